@@ -1,0 +1,142 @@
+package bolt
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// Fault says what is wrong with a page.
+type Fault string
+
+// The faults that a page can have.
+const (
+	Missing    Fault = "past the end of the file"
+	OutOfRange Fault = "outside the pages in use"
+	Zeroed     Fault = "all zeros"
+	WrongID    Fault = "has another page's number"
+	WrongType  Fault = "not a branch or leaf"
+	Repeated   Fault = "reached twice"
+	Unbounded  Fault = "has elements that point outside it"
+	Disordered Fault = "has keys out of order"
+	// Misshapen pages can be read, and bbolt reads them, but it never writes them that way.
+	Misshapen   Fault = "is not laid out as bbolt writes"
+	BadFreelist Fault = "not a valid freelist"
+	FreeButUsed Fault = "is in use and on the freelist"
+)
+
+// Damage is one bad page.
+type Damage struct {
+	Page   PageID `json:"page"`
+	Offset int64  `json:"offset"`
+	Bucket string `json:"bucket"`
+	Fault  Fault  `json:"fault"`
+}
+
+func (d Damage) String() string {
+	where := "the bucket list"
+	if d.Bucket != "" {
+		where = fmt.Sprintf("bucket %q", d.Bucket)
+	}
+	if d.Fault == BadFreelist || d.Fault == FreeButUsed {
+		where = "the freelist"
+	}
+	return fmt.Sprintf("page %d (offset %d) of %s: %s", d.Page, d.Offset, where, d.Fault)
+}
+
+// Item is one element of a page. Key and Value are valid only until the callback returns.
+type Item struct {
+	Key, Value []byte
+	// Offset is where Value starts in the file.
+	Offset int64
+
+	child  PageID
+	bucket bool
+}
+
+// node is a decoded page.
+type node struct {
+	leaf  bool
+	pages int
+	items []Item
+}
+
+// load reads and checks the page id. Pages from limit on are not part of the file's tree.
+func (w *window) load(n *node, id, limit PageID, ahead int) (Fault, error) {
+	n.items, n.pages = n.items[:0], 1
+	switch {
+	case id < 2 || id >= limit:
+		return OutOfRange, nil
+	case id >= w.file.Pages():
+		return Missing, nil
+	}
+	data, err := w.pages(id, 1, ahead)
+	if err != nil {
+		return "", err
+	}
+	flags, pages := le.Uint16(data[8:]), int(le.Uint32(data[12:]))+1
+	switch self := PageID(le.Uint64(data)); {
+	case self == 0 && flags == 0:
+		return Zeroed, nil
+	case self != id:
+		return WrongID, nil
+	case flags != branchFlag && flags != leafFlag:
+		return WrongType, nil
+	case id+PageID(pages) > limit || pages*w.file.PageSize > maxNode:
+		return OutOfRange, nil
+	case id+PageID(pages) > w.file.Pages():
+		return Missing, nil
+	}
+	if data, err = w.pages(id, pages, ahead); err != nil {
+		return "", err
+	}
+	n.pages = pages
+	used, fault := n.decode(data, w.file.offset(id))
+	// Old bbolt gives a node that exactly fills its pages one more.
+	if fault == "" && pages > used/w.file.PageSize+1 {
+		fault = Misshapen
+	}
+	return fault, nil
+}
+
+// decode fills the node from a page and returns the bytes used. bbolt packs keys and values without gaps, which
+// makes a wrong count, position or size show even though pages have no checksum.
+func (n *node) decode(data []byte, offset int64) (used int, fault Fault) {
+	n.leaf = le.Uint16(data[8:]) == leafFlag
+	count := int(le.Uint16(data[10:]))
+	used = headerSize + count*elementSize
+	if used > len(data) {
+		return 0, Unbounded
+	}
+	for i := range count {
+		at := headerSize + i*elementSize
+		e := data[at : at+elementSize]
+		var item Item
+		var pos, keySize, valueSize int
+		if n.leaf {
+			pos, keySize, valueSize = int(le.Uint32(e[4:])), int(le.Uint32(e[8:])), int(le.Uint32(e[12:]))
+			item.bucket = le.Uint32(e)&1 != 0
+		} else {
+			pos, keySize, item.child = int(le.Uint32(e)), int(le.Uint32(e[4:])), PageID(le.Uint64(e[8:]))
+		}
+		start := at + pos
+		end := start + keySize + valueSize
+		if end > len(data) {
+			n.items = n.items[:0]
+			return 0, Unbounded
+		}
+		item.Key, item.Value = data[start:start+keySize], data[start+keySize:end]
+		item.Offset = offset + int64(start+keySize)
+		if i > 0 && bytes.Compare(n.items[i-1].Key, item.Key) >= 0 {
+			fault = Disordered
+		}
+		if fault == "" && (start != used || keySize == 0) {
+			fault = Misshapen
+		}
+		used = end
+		n.items = append(n.items, item)
+	}
+	if count == 0 && !n.leaf {
+		fault = Unbounded
+	}
+	return used, fault
+}

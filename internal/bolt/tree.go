@@ -1,0 +1,247 @@
+package bolt
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"sync"
+)
+
+// Tree is the buckets of one commit. It gathers the damage that its walks meet, so walk each bucket once.
+type Tree struct {
+	Meta Meta
+
+	file   *File
+	mu     sync.Mutex
+	used   []uint64 // a bit for each page reached
+	inUse  int64
+	damage []Damage
+}
+
+// Bucket is a top-level bucket; etcd nests none.
+type Bucket struct {
+	Name string
+
+	root   PageID
+	inline []byte
+	offset int64
+}
+
+// Tree starts a walk of one commit.
+func (f *File) Tree(m Meta) *Tree {
+	return &Tree{Meta: m, file: f, used: make([]uint64, f.Pages()/64+1)}
+}
+
+// Damage lists the bad pages met so far, in file order.
+func (t *Tree) Damage() []Damage {
+	slices.SortStableFunc(t.damage, func(a, b Damage) int { return cmp.Compare(a.Page, b.Page) })
+	return t.damage
+}
+
+// InUse is the size of the pages reached so far, with the two metas.
+func (t *Tree) InUse() int64 { return (t.inUse + 2) * int64(t.file.PageSize) }
+
+// Reached reports whether a walk has met this page.
+func (t *Tree) Reached(id PageID) bool {
+	return id < t.file.Pages() && t.used[id/64]&(1<<(id%64)) != 0
+}
+
+// settle claims a loaded page for the tree and records its fault, if any.
+func (t *Tree) settle(bucket string, id PageID, n *node, fault Fault) Fault {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if fault == "" || fault == Misshapen {
+		for p := id; p < id+PageID(n.pages); p++ {
+			if t.Reached(p) {
+				fault = Repeated
+				break
+			}
+			t.used[p/64] |= 1 << (p % 64)
+			t.inUse++
+		}
+	}
+	if fault != "" {
+		t.damage = append(t.damage, Damage{id, t.file.offset(min(id, 1<<40)), bucket, fault})
+	}
+	return fault
+}
+
+// bounds is what a parent promises of a child: its first key, and a key above all of its keys.
+type bounds struct{ first, limit []byte }
+
+func (b bounds) check(n *node) Fault {
+	switch {
+	case b.first == nil:
+		return ""
+	case len(n.items) == 0:
+		return Misshapen
+	case bytes.Compare(n.items[0].Key, b.first) < 0,
+		b.limit != nil && bytes.Compare(n.items[len(n.items)-1].Key, b.limit) >= 0:
+		return Disordered
+	case !bytes.Equal(n.items[0].Key, b.first):
+		return Misshapen
+	}
+	return ""
+}
+
+func (b bounds) child(items []Item, i int) bounds {
+	if i+1 < len(items) {
+		return bounds{items[i].Key, items[i+1].Key}
+	}
+	return bounds{items[i].Key, b.limit}
+}
+
+// visit loads a page and holds it to its parent's promise.
+func (t *Tree) visit(w *window, n *node, bucket string, id PageID, b bounds, ahead int) (Fault, error) {
+	fault, err := w.load(n, id, t.Meta.HighWater, ahead)
+	if err != nil {
+		return "", err
+	}
+	if fault == "" {
+		fault = b.check(n)
+	}
+	return t.settle(bucket, id, n, fault), nil
+}
+
+// Buckets lists the buckets in name order. whole is false if some may be missing.
+func (t *Tree) Buckets() (buckets []Bucket, whole bool, err error) {
+	sound := true
+	whole, err = t.Walk(Bucket{root: t.Meta.Root}, func(item Item) {
+		b, ok := item.Bucket()
+		if !ok {
+			sound = false
+			t.settle("", t.Meta.Root, &node{}, Misshapen)
+			return
+		}
+		buckets = append(buckets, b)
+	})
+	return buckets, whole && sound, err
+}
+
+// Bucket reads the item as an entry of the bucket list.
+func (item Item) Bucket() (Bucket, bool) {
+	if !item.bucket || len(item.Value) < 16 {
+		return Bucket{}, false
+	}
+	b := Bucket{Name: string(item.Key), root: PageID(le.Uint64(item.Value)), offset: item.Offset + 16}
+	if b.root == 0 {
+		b.inline = bytes.Clone(item.Value[16:])
+	}
+	return b, b.root != 0 || len(b.inline) >= headerSize
+}
+
+// Walk gives a bucket's items in key order. whole is false if damage hid any.
+func (t *Tree) Walk(b Bucket, each func(Item)) (whole bool, err error) {
+	if b.inline != nil {
+		return t.walkInline(b, each), nil
+	}
+	return t.walk(b.Name, b.root, bounds{}, 0, each)
+}
+
+func (t *Tree) walkInline(b Bucket, each func(Item)) bool {
+	var n node
+	used, fault := n.decode(b.inline, b.offset)
+	switch {
+	case !n.leaf:
+		fault = WrongType
+	case fault == "" && used != len(b.inline):
+		fault = Misshapen
+	}
+	if fault != "" {
+		t.settle(b.Name, PageID(b.offset/int64(t.file.PageSize)), &node{}, fault)
+		return false
+	}
+	for _, item := range n.items {
+		each(item)
+	}
+	return true
+}
+
+func (t *Tree) walk(bucket string, id PageID, b bounds, depth int, each func(Item)) (bool, error) {
+	var n node
+	fault, err := t.visit(&window{file: t.file}, &n, bucket, id, b, 1)
+	if fault != "" || err != nil || depth > maxDepth {
+		return false, err
+	}
+	whole := true
+	for i, item := range n.items {
+		if n.leaf {
+			each(item)
+			continue
+		}
+		ok, err := t.walk(bucket, item.child, b.child(n.items, i), depth+1, each)
+		if err != nil {
+			return false, err
+		}
+		whole = whole && ok
+	}
+	return whole, nil
+}
+
+// LastKey returns the highest key of a bucket from one descent. ok is false if damage hides it.
+func (t *Tree) LastKey(b Bucket) (key []byte, ok bool, err error) {
+	if b.inline != nil {
+		ok = t.walkInline(b, func(item Item) { key = item.Key })
+		return key, ok, nil
+	}
+	w, id := &window{file: t.file}, b.root
+	var n node
+	for range maxDepth {
+		if fault, err := t.visit(w, &n, b.Name, id, bounds{}, 1); fault != "" || err != nil || len(n.items) == 0 {
+			return nil, fault == "", err
+		}
+		last := n.items[len(n.items)-1]
+		if n.leaf {
+			return last.Key, true, nil
+		}
+		id = last.child
+	}
+	return nil, false, nil
+}
+
+// CheckFreelist holds a stored freelist against the pages reached, so call it after every bucket has been walked.
+// etcd stores one up to 3.2, and later only in files that other tools have opened.
+func (t *Tree) CheckFreelist() error {
+	id := t.Meta.Freelist
+	if id == noFreelist {
+		return nil
+	}
+	report := func(page PageID, fault Fault) error {
+		t.settle("", page, &node{}, fault)
+		return nil
+	}
+	if id < 2 || id >= t.Meta.HighWater {
+		return report(id, BadFreelist)
+	}
+	if id >= t.file.Pages() {
+		return report(id, Missing)
+	}
+	w := &window{file: t.file}
+	data, err := w.pages(id, 1, 1)
+	if err != nil {
+		return err
+	}
+	pages := int(le.Uint32(data[12:])) + 1
+	if le.Uint16(data[8:]) != freelistFlag || id+PageID(pages) > t.file.Pages() || pages*t.file.PageSize > maxNode {
+		return report(id, BadFreelist)
+	}
+	if data, err = w.pages(id, pages, 1); err != nil {
+		return err
+	}
+	count, ids := uint64(le.Uint16(data[10:])), data[headerSize:]
+	if count == 0xFFFF {
+		count, ids = le.Uint64(ids), ids[8:]
+	}
+	if count > uint64(len(ids)/8) {
+		return report(id, BadFreelist)
+	}
+	for i := range count {
+		switch free := PageID(le.Uint64(ids[8*i:])); {
+		case free < 2 || free >= t.Meta.HighWater:
+			return report(id, BadFreelist)
+		case t.Reached(free):
+			return report(free, FreeButUsed)
+		}
+	}
+	return nil
+}

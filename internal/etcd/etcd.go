@@ -1,0 +1,127 @@
+// Package etcd holds the small value types that every layer shares.
+package etcd
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// Index is a position in the raft log.
+type Index uint64
+
+// Revision is a position in the key store's history.
+type Revision int64
+
+// Span is the indices First to Last, both included.
+type Span struct {
+	First Index `json:"first"`
+	Last  Index `json:"last"`
+}
+
+// Len is the number of indices in the span.
+func (s Span) Len() int {
+	if s.Last < s.First {
+		return 0
+	}
+	return int(s.Last-s.First) + 1
+}
+
+func (s Span) String() string {
+	if s.First == s.Last {
+		return fmt.Sprint(s.First)
+	}
+	return fmt.Sprintf("%d to %d", s.First, s.Last)
+}
+
+// ID names a member or a cluster. It prints in hex, as etcd logs it.
+type ID uint64
+
+func (id ID) String() string { return strconv.FormatUint(uint64(id), 16) }
+
+// MarshalText writes the ID in hex.
+func (id ID) MarshalText() ([]byte, error) { return []byte(id.String()), nil }
+
+// UnmarshalText reads a hex ID.
+func (id *ID) UnmarshalText(text []byte) error {
+	n, err := strconv.ParseUint(string(text), 16, 64)
+	*id = ID(n)
+	return err
+}
+
+// ConfState is raft's view of the membership.
+type ConfState struct {
+	Voters   []ID `json:"voters"`
+	Learners []ID `json:"learners,omitempty"`
+}
+
+// Member is one member of a cluster.
+type Member struct {
+	ID         ID       `json:"id"`
+	Name       string   `json:"name"`
+	PeerURLs   []string `json:"peer_urls"`
+	ClientURLs []string `json:"client_urls,omitempty"`
+	Learner    bool     `json:"learner,omitempty"`
+}
+
+// Label is the member's name, or its ID if it never started and so has none.
+func (m Member) Label() string { return cmp.Or(m.Name, m.ID.String()) }
+
+// Membership is the members of a cluster, in ID order, and those it has removed.
+type Membership struct {
+	Members []Member `json:"members"`
+	Removed []ID     `json:"removed,omitempty"`
+}
+
+// Find returns the member with this ID.
+func (m Membership) Find(id ID) (Member, bool) {
+	for _, member := range m.Members {
+		if member.ID == id {
+			return member, true
+		}
+	}
+	return Member{}, false
+}
+
+// ConfState splits the members into voters and learners.
+func (m Membership) ConfState() ConfState {
+	var cs ConfState
+	for _, member := range m.Members {
+		if member.Learner {
+			cs.Learners = append(cs.Learners, member.ID)
+		} else {
+			cs.Voters = append(cs.Voters, member.ID)
+		}
+	}
+	return cs
+}
+
+// Sort puts both lists in ID order.
+func (m *Membership) Sort() {
+	slices.SortFunc(m.Members, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
+	slices.Sort(m.Removed)
+}
+
+// Quorum is the smallest majority of this many voters.
+func Quorum(voters int) int { return voters/2 + 1 }
+
+// The names of etcd's alarms.
+const (
+	NoSpace = "NOSPACE"
+	Corrupt = "CORRUPT"
+)
+
+// Alarm is an alarm that a member raised.
+type Alarm struct {
+	Member ID     `json:"member"`
+	Type   string `json:"type"`
+}
+
+// HasAlarm reports whether any member has raised an alarm of this type.
+func HasAlarm(alarms []Alarm, kind string) bool {
+	return slices.ContainsFunc(alarms, func(a Alarm) bool { return a.Type == kind })
+}
+
+// DefaultQuota is etcd's --quota-backend-bytes when the flag is not given.
+const DefaultQuota = 2 << 30

@@ -1,0 +1,310 @@
+package mvcc
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+)
+
+// Hole is a stretch of the key bucket whose rows are lost or cannot be trusted. Both ends are outside it.
+type Hole struct {
+	After  Place `json:"after"`
+	Before Place `json:"before"`
+}
+
+// Holds reports whether a place is inside the hole.
+func (h Hole) Holds(p Place) bool { return h.After.Compare(p) < 0 && p.Compare(h.Before) < 0 }
+
+// BadRow is a row that is not as etcd writes it.
+type BadRow struct {
+	Revision etcd.Revision `json:"revision"`
+	Offset   int64         `json:"offset"`
+	Flaw     Flaw          `json:"flaw"`
+}
+
+// BucketSize is the weight of one bucket.
+type BucketSize struct {
+	Name    string `json:"name"`
+	Entries int    `json:"entries"`
+	Bytes   int64  `json:"bytes"`
+}
+
+// Condition is what reading one commit of a db found out about the file.
+type Condition struct {
+	// InUse is the size of the pages that the tree reaches. Allocated adds the free ones.
+	InUse      int64         `json:"in_use"`
+	Allocated  int64         `json:"allocated"`
+	Sizes      []BucketSize  `json:"buckets"`
+	Damage     []bolt.Damage `json:"damage,omitempty"`
+	BadRows    []BadRow      `json:"bad_rows,omitempty"`
+	BadRecords []BadRecord   `json:"bad_records,omitempty"`
+	Holes      []Hole        `json:"holes,omitempty"`
+	// Lost names the small buckets that could not be read whole.
+	Lost []string `json:"lost_buckets,omitempty"`
+}
+
+// Whole reports whether all the data could be read. A bad freelist hides none.
+func (c *Condition) Whole() bool { return len(c.Holes) == 0 && len(c.Lost) == 0 }
+
+// DB is one commit of a db file.
+type DB struct {
+	*Image
+	Condition
+	// Suspect holds rows from inside the holes that decode but cannot be trusted.
+	Suspect []Row
+
+	file   *bolt.File
+	fileID uint16
+}
+
+// Depth is how much of a db to read.
+type Depth int
+
+// The depths. Heads reads a few pages, and leaves the image with no row but the place of the last.
+const (
+	Heads Depth = iota
+	Everything
+)
+
+// Load reads one commit of a db. With an invalid meta, the result is one hole. It fails only when reading does.
+func Load(ctx context.Context, pool *Pool, r io.ReaderAt, file *bolt.File, meta bolt.Meta, depth Depth) (*DB, error) {
+	db := &DB{Image: Empty(pool), file: file, fileID: pool.addFile(r)}
+	tree := file.Tree(meta)
+	var buckets []bolt.Bucket
+	var whole bool
+	var err error
+	if meta.Valid {
+		if buckets, whole, err = tree.Buckets(); err != nil {
+			return nil, err
+		}
+	}
+	for _, b := range buckets {
+		switch {
+		case b.Name != KeyBucket:
+			err = db.loadSmall(tree, b)
+		case depth == Heads:
+			err = db.loadLastRow(tree, b)
+		default:
+			err = db.loadRows(ctx, tree, b)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	// A bucket is absent from a db that etcd has only just made. Beside one that etcd never makes, its name has rotted.
+	strange := slices.ContainsFunc(buckets, func(b bolt.Bucket) bool { return !slices.Contains(Buckets, b.Name) })
+	for _, name := range Buckets {
+		switch {
+		case whole && !strange || slices.ContainsFunc(buckets, func(b bolt.Bucket) bool { return b.Name == name }):
+		case name == KeyBucket:
+			db.Holes = []Hole{{Before: End}}
+		default:
+			db.Lost = append(db.Lost, name)
+		}
+	}
+	if depth == Everything && meta.Valid {
+		if err := tree.CheckFreelist(); err != nil {
+			return nil, err
+		}
+		if db.Whole() {
+			db.checkHistory()
+		}
+	}
+	db.Damage, db.InUse, db.Allocated = tree.Damage(), tree.InUse(), int64(meta.HighWater)*int64(file.PageSize)
+	return db, nil
+}
+
+func (db *DB) loadSmall(tree *bolt.Tree, b bolt.Bucket) error {
+	bucket, size, sound := db.Bucket(b.Name), BucketSize{Name: b.Name}, true
+	whole, err := tree.Walk(b, func(item bolt.Item) {
+		size.Entries++
+		size.Bytes += int64(len(item.Key) + len(item.Value))
+		if decodes, sensible := checkRecord(b.Name, string(item.Key), item.Value); !decodes || !sensible {
+			sound, db.BadRecords = false, append(db.BadRecords, BadRecord{b.Name, !decodes})
+			return
+		}
+		bucket[string(item.Key)] = append([]byte{}, item.Value...)
+	})
+	if db.Sizes = append(db.Sizes, size); !whole || !sound {
+		db.Lost = append(db.Lost, b.Name)
+	}
+	return err
+}
+
+func (db *DB) loadLastRow(tree *bolt.Tree, b bolt.Bucket) error {
+	key, ok, err := tree.LastKey(b)
+	if len(key) >= revisionLen {
+		db.Rows = []Row{{Main: DecodePlace(key).Main, Key: db.Pool.Intern(nil)}}
+	} else if !ok {
+		db.Holes = []Hole{{Before: End}}
+	}
+	return err
+}
+
+// leafRows is the rows of one leaf. A zero row stands for one that is lost.
+type leafRows []Row
+
+func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) error {
+	leaves, err := tree.Leaves(b)
+	if err != nil {
+		return err
+	}
+	add, done := progress.Start(ctx, "reading the db", int64(leaves.Len()))
+	defer done()
+	byLeaf := make([]leafRows, leaves.Len())
+	var mu sync.Mutex
+	err = leaves.Scan(ctx, func() bolt.Visitor {
+		var block []Row
+		return func(ordinal int, items []bolt.Item, sound bool) {
+			if cap(block) < len(items)+1 {
+				block = make([]Row, 0, max(len(items)+1, min(4096, 64*leaves.Len())))
+			}
+			for _, item := range items {
+				row, flaw := db.row(item)
+				if flaw != "" || !sound {
+					mu.Lock()
+					db.distrust(row, flaw)
+					mu.Unlock()
+					row = Row{}
+				}
+				block = append(block, row)
+			}
+			if !sound {
+				block = append(block, Row{})
+			}
+			byLeaf[ordinal], block = block, block[len(block):]
+		}
+	}, add)
+	if err != nil {
+		return err
+	}
+	db.setRows(slices.Concat(byLeaf...))
+	slices.SortFunc(db.BadRows, func(a, b BadRow) int { return int(a.Offset - b.Offset) })
+	size := BucketSize{Name: KeyBucket, Entries: len(db.Rows)}
+	for _, row := range db.Rows {
+		size.Bytes += int64(row.Size) + revisionLen
+	}
+	db.Sizes = append(db.Sizes, size)
+	return nil
+}
+
+func (db *DB) row(item bolt.Item) (Row, Flaw) {
+	row, flaw := db.Pool.decodeRow(item.Key, item.Value)
+	row.file, row.offset = db.fileID, item.Offset
+	return row, flaw
+}
+
+// maxBadRows keeps the report of a ruined file short.
+const maxBadRows = 1000
+
+func (db *DB) distrust(row Row, flaw Flaw) {
+	if flaw == "" || flaw == BadChain {
+		db.Suspect = append(db.Suspect, row)
+	}
+	if flaw != "" && len(db.BadRows) < maxBadRows {
+		db.BadRows = append(db.BadRows, BadRow{row.Main, row.offset, flaw})
+	}
+}
+
+// setRows keeps the sound rows, and turns each run of zero rows into a hole.
+func (db *DB) setRows(rows []Row) {
+	db.Rows = rows[:0]
+	var last Place
+	open := false
+	for _, row := range rows {
+		if row.Main == 0 || row.Place().Compare(last) <= 0 {
+			open = true
+			continue
+		}
+		if open {
+			db.Holes = append(db.Holes, Hole{last, row.Place()})
+		}
+		db.Rows, last, open = append(db.Rows, row), row.Place(), false
+	}
+	if open {
+		db.Holes = append(db.Holes, Hole{last, End})
+	}
+}
+
+// checkHistory holds the rows above the compact revision to etcd's rules: no revision is skipped, and each row of a
+// key follows from the one before.
+func (db *DB) checkHistory() {
+	compacted := db.Compacted()
+	previous := make([]int32, db.Pool.Len()) // position+1
+	last := Place{Main: max(compacted, 1)}
+	var broken, before []int
+	for i, row := range db.Rows {
+		var prior Row
+		at := int(previous[row.Key]) - 1
+		if previous[row.Key] = int32(i + 1); at >= 0 {
+			prior = db.Rows[at]
+		}
+		if row.Main <= compacted {
+			continue
+		}
+		if here := row.Place(); here != (Place{last.Main + 1, 0}) && here != (Place{last.Main, last.Sub + 1}) && !row.Bump() {
+			db.distrust(row, Skipped)
+			db.Holes = append(db.Holes, Hole{last, here})
+		}
+		last = row.Place()
+		existed := at >= 0 && !prior.Tombstone
+		if !row.Bump() && !follows(prior, existed, row) {
+			broken = append(broken, i)
+			if existed && prior.Main <= compacted {
+				before = append(before, at)
+			}
+		}
+	}
+	if len(db.Holes) > 0 || len(broken) == 0 {
+		return // skipped revisions explain any break
+	}
+	if len(broken) == 1 {
+		broken = append(broken, before...) // nothing says which of the two is wrong
+	}
+	for _, i := range broken {
+		db.distrust(db.Rows[i], BadChain)
+		db.Rows[i] = Row{}
+	}
+	db.setRows(db.Rows)
+}
+
+func follows(prior Row, existed bool, row Row) bool {
+	switch {
+	case row.Tombstone:
+		return existed
+	case existed:
+		return row.Create == prior.Create && row.Version == prior.Version+1
+	}
+	return row.Version == 1
+}
+
+// Blank reports whether the db has never applied an entry.
+func (db *DB) Blank() bool { return db.Whole() && db.Index() == 0 && len(db.Rows) == 0 }
+
+// Match selects keys: one key, or all that start with it.
+type Match struct {
+	Key    []byte
+	Prefix bool
+}
+
+// Holds reports whether key is selected.
+func (m Match) Holds(key []byte) bool {
+	return m.Prefix && bytes.HasPrefix(key, m.Key) || bytes.Equal(key, m.Key)
+}
+
+// Select returns the rows whose keys match.
+func (im *Image) Select(rows []Row, m Match) []Row {
+	var out []Row
+	for _, row := range rows {
+		if m.Holds(im.Pool.Key(row.Key)) {
+			out = append(out, row)
+		}
+	}
+	return out
+}

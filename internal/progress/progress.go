@@ -1,0 +1,32 @@
+// Package progress carries a progress display through a context, so that long work needs no knowledge of terminals.
+package progress
+
+import "context"
+
+// Display shows work as it goes. Its methods may be called from several goroutines.
+type Display interface {
+	// Start announces a task of total units and returns the functions that advance and end it.
+	Start(label string, total int64) (add func(int64), done func())
+	// Note prints one line.
+	Note(line string)
+}
+
+type key struct{}
+
+// With attaches a display to the context.
+func With(ctx context.Context, d Display) context.Context { return context.WithValue(ctx, key{}, d) }
+
+// Start announces a task on the context's display, if it has one.
+func Start(ctx context.Context, label string, total int64) (add func(int64), done func()) {
+	if d, ok := ctx.Value(key{}).(Display); ok {
+		return d.Start(label, total)
+	}
+	return func(int64) {}, func() {}
+}
+
+// Note prints a line on the context's display, if it has one.
+func Note(ctx context.Context, line string) {
+	if d, ok := ctx.Value(key{}).(Display); ok {
+		d.Note(line)
+	}
+}

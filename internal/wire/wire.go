@@ -1,0 +1,138 @@
+// Package wire steps through protobuf fields without copying or allocating.
+// The generated decoders copy every value, which would double the cost of a scan.
+package wire
+
+import (
+	"encoding/binary"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Message is a cursor over the fields of one message.
+type Message struct {
+	// Field is the number of the current field.
+	Field int
+
+	rest  []byte
+	kind  protowire.Type
+	num   uint64
+	bytes []byte
+	state state
+}
+
+type state uint8
+
+const (
+	sound state = iota
+	short
+	malformed
+	wrongType
+)
+
+// Read starts a cursor before the first field.
+func Read(data []byte) Message { return Message{rest: data} }
+
+// Next moves to the next field. It is false at the end and after an error.
+func (m *Message) Next() bool {
+	if len(m.rest) == 0 || m.state == short || m.state == malformed {
+		return false
+	}
+	tag, ok := m.varint()
+	if !ok {
+		return false
+	}
+	if tag>>3 == 0 || tag>>3 > uint64(protowire.MaxValidNumber) {
+		m.state = malformed
+		return false
+	}
+	m.Field, m.kind = int(tag>>3), protowire.Type(tag&7)
+	switch m.kind {
+	case protowire.VarintType:
+		m.num, ok = m.varint()
+		return ok
+	case protowire.BytesType:
+		n, ok := m.varint()
+		return ok && m.take(n)
+	case protowire.Fixed64Type:
+		return m.take(8)
+	case protowire.Fixed32Type:
+		return m.take(4)
+	}
+	m.state = malformed
+	return false
+}
+
+func (m *Message) varint() (uint64, bool) {
+	v, n := binary.Uvarint(m.rest)
+	switch {
+	case n > 0:
+		m.rest = m.rest[n:]
+	case n == 0:
+		m.state = short
+	default:
+		m.state = malformed
+	}
+	return v, n > 0
+}
+
+func (m *Message) take(n uint64) bool {
+	if n > uint64(len(m.rest)) {
+		m.state = short
+		return false
+	}
+	m.bytes, m.rest = m.rest[:n:n], m.rest[n:]
+	return true
+}
+
+// IsBytes reports whether the current field is length-delimited.
+func (m *Message) IsBytes() bool { return m.kind == protowire.BytesType }
+
+// Uint is the current field as a varint.
+func (m *Message) Uint() uint64 {
+	if m.kind != protowire.VarintType {
+		m.state = wrongType
+		return 0
+	}
+	return m.num
+}
+
+// Bytes is the current field as bytes or a nested message. It points into the input.
+func (m *Message) Bytes() []byte {
+	if !m.IsBytes() {
+		m.state = wrongType
+		return nil
+	}
+	return m.bytes
+}
+
+// Rest is the number of bytes after the current field.
+func (m *Message) Rest() int { return len(m.rest) }
+
+// OK reports whether all that was read was well formed and of the type asked for.
+func (m *Message) OK() bool { return m.state == sound }
+
+// Short reports whether the message ended inside a field.
+func (m *Message) Short() bool { return m.state == short }
+
+// WrongType reports whether the framing held but a field had another type than was asked for.
+func (m *Message) WrongType() bool { return m.state == wrongType }
+
+// Bytes returns the first length-delimited field with this number, or nil.
+func Bytes(data []byte, field int) []byte {
+	for m := Read(data); m.Next(); {
+		if m.Field == field && m.IsBytes() {
+			return m.bytes
+		}
+	}
+	return nil
+}
+
+// Uint returns the first varint field with this number, or 0.
+func Uint(data []byte, field int) uint64 {
+	for m := Read(data); m.Next(); {
+		if m.Field == field && m.kind == protowire.VarintType {
+			return m.num
+		}
+	}
+	return 0
+}

@@ -1,7 +1,10 @@
 // Package progress carries a progress display through a context, so that long work needs no knowledge of terminals.
 package progress
 
-import "context"
+import (
+	"context"
+	"io"
+)
 
 // Display shows work as it goes. Its methods may be called from several goroutines.
 type Display interface {
@@ -30,3 +33,17 @@ func Note(ctx context.Context, line string) {
 		d.Note(line)
 	}
 }
+
+type reader struct {
+	io.Reader
+	add func(int64)
+}
+
+func (r reader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.add(int64(n))
+	return n, err
+}
+
+// Reader advances a task by the bytes read from r.
+func Reader(r io.Reader, add func(int64)) io.Reader { return reader{r, add} }

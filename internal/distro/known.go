@@ -1,0 +1,91 @@
+package distro
+
+import (
+	"cmp"
+	"maps"
+	"path/filepath"
+	"strings"
+)
+
+func asIs(path string) string { return filepath.Join("/", path) }
+
+// rancher finds k3s and rke2, whose etcd settings are in a file that they write at each start.
+func (f *finder) rancher() {
+	for _, distro := range []Name{K3s, RKE2} {
+		name := string(distro)
+		unit := map[Name]string{K3s: "k3s", RKE2: "rke2-server"}[distro]
+		own := Flags{}
+		for _, file := range append([]string{"/etc/rancher/" + name + "/config.yaml"}, f.glob("/etc/rancher/"+name+"/config.yaml.d/*.yaml")...) {
+			flags, _ := f.configFile(file)
+			maps.Copy(own, flags)
+		}
+		if u, ok := f.unit(unit + ".service"); ok {
+			maps.Copy(own, parseFlags(u.command))
+		}
+		server := filepath.Join(cmp.Or(own["data-dir"], own["d"], "/var/lib/rancher/"+name), "server")
+		dir := filepath.Join(server, "db", "etcd")
+		f.look(filepath.Dir(dir))
+		n := Node{Distro: distro, Origin: dir, DataDir: dir, Units: []string{unit}}
+		if config := filepath.Join(server, "cred", "encryption-config.json"); f.exists(config) {
+			n.EncryptionConfig = config
+		}
+		switch state := filepath.Join(server, "db", "state.db"); {
+		case f.exists(dir+"/member") || f.exists(dir+"/config"):
+			flags, ok := f.configFile(dir + "/config")
+			if ok {
+				n.Origin = dir + "/config"
+			}
+			n.Name, _ = f.read(dir + "/name")
+			n.Name = strings.TrimSpace(n.Name)
+			f.add(n, flags, asIs)
+		case f.exists(state):
+			n.Origin, n.DataDir = state, state
+			f.add(n, nil, asIs)
+		}
+	}
+}
+
+// fallbacks tries config files and the usual data dirs, when no manifest or unit says where etcd is.
+func (f *finder) fallbacks() {
+	if len(f.Nodes) > 0 {
+		return
+	}
+	for _, file := range []string{"/etc/etcd/etcd.conf.yml", "/etc/etcd/etcd.conf.yaml", "/etc/etcd/etcd.yml", "/etc/etcd/etcd.yaml", "/opt/bitnami/etcd/conf/etcd.yaml"} {
+		if f.exists(file) {
+			f.add(Node{Distro: Plain, Origin: file}, Flags{"config-file": file}, asIs)
+		}
+	}
+	for _, file := range []string{"/etc/etcd.env", "/etc/etcd/etcd.env", "/etc/etcd/etcd.conf", "/etc/default/etcd"} {
+		env := map[string]string{}
+		content, _ := f.read(file)
+		if readEnv(content, env); env["ETCD_DATA_DIR"] != "" {
+			f.add(Node{Distro: Plain, Origin: file}, settings(env, nil), asIs)
+		}
+	}
+	f.look("/etc/etcd")
+	if len(f.Nodes) > 0 {
+		return
+	}
+	release, _ := f.read("/etc/os-release")
+	for _, known := range []struct {
+		distro  Name
+		pattern string
+	}{
+		{K0s, "/var/lib/k0s/etcd"}, {K0s, "/var/lib/k0s/db/state.db"}, {KOps, "/mnt/master-*/data/*"}, {KOps, "/mnt/disks/master-*/data/*"},
+		{Plain, "/var/lib/etcd"}, {Plain, "/var/lib/etcd/default*"}, {Plain, "/var/lib/minikube/etcd"}, {Plain, "/bitnami/etcd/data"},
+	} {
+		f.look(known.pattern)
+		for _, dir := range f.glob(known.pattern) {
+			n := Node{Distro: known.distro, Origin: dir, DataDir: dir}
+			switch {
+			case n.Distro == K0s:
+				n.Units = []string{"k0scontroller"}
+			case strings.Contains(release, "ID=talos"), f.exists("/system/secrets/etcd"):
+				n.Distro = Talos
+			}
+			if f.exists(dir+"/member") || strings.HasSuffix(dir, ".db") {
+				f.add(n, nil, asIs)
+			}
+		}
+	}
+}

@@ -1,0 +1,185 @@
+package distro
+
+import (
+	"bytes"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf16"
+
+	"sigs.k8s.io/yaml"
+)
+
+func decodeText(data []byte) string {
+	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
+		if rest, ok := bytes.CutPrefix(data, []byte(mark)); ok {
+			units := make([]uint16, len(rest)/2)
+			for i := range units {
+				units[i] = order.Uint16(rest[2*i:])
+			}
+			data = []byte(string(utf16.Decode(units)))
+			break
+		}
+	}
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
+}
+
+// Words splits a line as a shell would, without expanding anything.
+func Words(line string) ([]string, error) {
+	var words []string
+	var word strings.Builder
+	var quote byte
+	open := false
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == quote:
+			quote = 0
+		case c == '\\' && quote != '\'' && i+1 < len(line) && (quote == 0 || strings.IndexByte("\"\\$`\n", line[i+1]) >= 0):
+			if i++; line[i] != '\n' {
+				word.WriteByte(line[i])
+				open = true
+			}
+		case quote != 0:
+			word.WriteByte(c)
+		case c == '"' || c == '\'':
+			quote, open = c, true
+		case c == '#' && !open:
+			for i < len(line) && line[i] != '\n' {
+				i++
+			}
+		case c == ' ' || c == '\t' || c == '\n':
+			if open {
+				words, open = append(words, word.String()), false
+				word.Reset()
+			}
+		default:
+			word.WriteByte(c)
+			open = true
+		}
+	}
+	if open {
+		words = append(words, word.String())
+	}
+	if quote != 0 {
+		return words, errors.New("a quote is not closed")
+	}
+	return words, nil
+}
+
+// parseFlags reads --flag=value, --flag value and -flag.
+func parseFlags(args []string) Flags {
+	flags := Flags{}
+	for i, arg := range args {
+		if !strings.HasPrefix(arg, "-") {
+			continue
+		}
+		name, value, has := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		if !has {
+			if value = "true"; i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+				value = args[i+1]
+			}
+		}
+		flags[name] = value
+	}
+	return flags
+}
+
+// settings merges ETCD_* variables and arguments, which win.
+func settings(env map[string]string, args []string) Flags {
+	flags := Flags{}
+	for name, value := range env {
+		if rest, ok := strings.CutPrefix(name, "ETCD_"); ok && value != "" {
+			flags[strings.ReplaceAll(strings.ToLower(rest), "_", "-")] = value
+		}
+	}
+	maps.Copy(flags, parseFlags(args))
+	return flags
+}
+
+// readEnv adds the assignments in an env file to env.
+func readEnv(content string, env map[string]string) {
+	for line := range strings.Lines(strings.ReplaceAll(content, "\\\n", "")) {
+		line = strings.TrimSpace(line)
+		if rest, ok := strings.CutPrefix(line, "export"); ok && strings.TrimLeft(rest, " \t") != rest {
+			line = strings.TrimSpace(rest)
+		}
+		name, value, ok := strings.Cut(line, "=")
+		if !ok || strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
+			continue
+		}
+		words, _ := Words(value) // systemd takes an open quote to the end of the line too
+		env[strings.TrimSpace(name)] = strings.Join(words, " ")
+	}
+}
+
+// flatYAML reads a YAML map of settings. Lists are joined with commas.
+func flatYAML(content string) (Flags, error) {
+	var top map[string]json.RawMessage
+	if err := yaml.Unmarshal([]byte(content), &top); err != nil {
+		return nil, err
+	}
+	flags := Flags{}
+	prefixes := map[string]string{"client-transport-security": "", "peer-transport-security": "peer-"}
+	for name, raw := range top {
+		var nested map[string]json.RawMessage
+		if prefix, ok := prefixes[name]; ok && json.Unmarshal(raw, &nested) == nil {
+			for inner, raw := range nested {
+				flags[prefix+inner] = scalar(raw)
+			}
+		} else {
+			flags[name] = scalar(raw)
+		}
+	}
+	maps.DeleteFunc(flags, func(_, value string) bool { return value == "" })
+	return flags, nil
+}
+
+func scalar(raw json.RawMessage) string {
+	var s string
+	var list []string
+	switch {
+	case json.Unmarshal(raw, &s) == nil:
+		return s
+	case json.Unmarshal(raw, &list) == nil:
+		return strings.Join(list, ",")
+	}
+	return string(raw)
+}
+
+func (f *finder) configFile(onNode string) (Flags, bool) {
+	content, ok := f.read(onNode)
+	if !ok {
+		return nil, false
+	}
+	flags, err := flatYAML(content)
+	if err != nil {
+		f.problem(onNode, err)
+	}
+	return flags, err == nil
+}
+
+// etcdArgs finds the arguments of etcd in a command, looking inside `sh -c` scripts.
+func etcdArgs(command []string, program string) ([]string, bool) {
+	for i, word := range slices.Backward(command) {
+		if !strings.HasPrefix(word, "-") && word[strings.LastIndexByte(word, '/')+1:] == program && (i == 0 || !takesValue(command[i-1])) {
+			return command[i+1:], true
+		}
+		if strings.ContainsAny(word, " \n") && i > 0 && strings.HasPrefix(command[i-1], "-") && strings.HasSuffix(command[i-1], "c") {
+			for _, line := range slices.Backward(strings.Split(strings.ReplaceAll(word, "\\\n", " "), "\n")) {
+				words, _ := Words(line) // scripts quote across lines, and only the line that starts etcd matters
+				if args, ok := etcdArgs(words, program); ok && (len(args) == 0 || strings.HasPrefix(args[0], "-")) {
+					return args, true
+				}
+			}
+		}
+	}
+	return nil, false
+}
+
+// takesValue reports whether the word after this one is a flag's value, such as the "etcd" of `--name etcd`.
+func takesValue(word string) bool {
+	return strings.HasPrefix(word, "--") && !strings.Contains(word, "=") && word != "--"
+}

@@ -1,0 +1,193 @@
+package host
+
+import (
+	"bufio"
+	"context"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/fault"
+)
+
+// greeting is the agent's first line. Its number changes whenever an operation's meaning does.
+const greeting = "etcd-rescue agent 1"
+
+// A call is one frame with Op set, then any data frames, then an end frame. The answer is any data frames, then an end
+// frame with the result or the error.
+type frame struct {
+	Op   string
+	Data []byte
+	End  bool
+	Err  *fail.Error
+}
+
+const chunkSize = 256 << 10
+
+// link is one end of a connection.
+type link struct {
+	out     *bufio.Writer
+	encoder *gob.Encoder
+	decoder *gob.Decoder
+}
+
+func newLink(r io.Reader, w io.Writer) *link {
+	out := bufio.NewWriter(w)
+	return &link{out, gob.NewEncoder(out), gob.NewDecoder(r)}
+}
+
+func (l *link) send(f frame) error {
+	if err := l.encoder.Encode(f); err != nil {
+		return err
+	}
+	return l.out.Flush()
+}
+
+func (l *link) receive() (f frame, err error) {
+	err = l.decoder.Decode(&f)
+	return f, err
+}
+
+// Write sends data frames.
+func (l *link) Write(p []byte) (int, error) {
+	for rest := p; len(rest) > 0; {
+		n := min(len(rest), chunkSize)
+		if err := l.send(frame{Data: rest[:n]}); err != nil {
+			return 0, err
+		}
+		rest = rest[n:]
+	}
+	return len(p), nil
+}
+
+// connection is the calling end. Calls take turns.
+type connection struct {
+	mu   sync.Mutex
+	link *link
+	name string
+	// hangUp ends the ssh process and returns what it said.
+	hangUp func() string
+	broken error
+}
+
+func (c *connection) close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.broken == nil {
+		c.broken = errors.New("the connection is closed")
+		c.hangUp()
+	}
+}
+
+func (c *connection) call(ctx context.Context, op string, request []byte, in io.Reader, out io.Writer) ([]byte, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.broken != nil {
+		return nil, c.broken
+	}
+	defer context.AfterFunc(ctx, func() { c.hangUp() })()
+	last, err := c.exchange(op, request, in, out)
+	if err != nil {
+		said := c.hangUp()
+		c.broken = fail.New("the connection to %s was lost: %w", c.name, errors.Join(ctx.Err(), err))
+		if said != "" {
+			c.broken = fmt.Errorf("%w (%s)", c.broken, said)
+		}
+		return nil, c.broken
+	}
+	if last.Err != nil {
+		last.Err.Cause = "on " + c.name + ": " + last.Err.Cause
+		return nil, last.Err
+	}
+	return last.Data, nil
+}
+
+func (c *connection) exchange(op string, request []byte, in io.Reader, out io.Writer) (frame, error) {
+	if err := fault.Do("call "+op, c.name, func() error { return c.link.send(frame{Op: op, Data: request}) }); err != nil {
+		return frame{}, err
+	}
+	if in != nil {
+		if _, err := io.CopyBuffer(c.link, struct{ io.Reader }{in}, make([]byte, chunkSize)); err != nil {
+			return frame{}, err
+		}
+	}
+	if err := c.link.send(frame{End: true}); err != nil {
+		return frame{}, err
+	}
+	for {
+		f, err := c.link.receive()
+		if err != nil {
+			return f, err
+		}
+		if f.End {
+			return f, fault.Check("answer "+op, c.name)
+		}
+		if _, err := out.Write(f.Data); err != nil {
+			return f, err
+		}
+	}
+}
+
+// frameReader is a call's input stream.
+type frameReader struct {
+	frames <-chan frame
+	rest   []byte
+	err    error
+}
+
+func (r *frameReader) Read(p []byte) (int, error) {
+	for len(r.rest) == 0 && r.err == nil {
+		switch f, open := <-r.frames; {
+		case !open:
+			r.err = io.ErrUnexpectedEOF
+		case f.End:
+			r.err = io.EOF
+		default:
+			r.rest = f.Data
+		}
+	}
+	if len(r.rest) == 0 {
+		return 0, r.err
+	}
+	n := copy(p, r.rest)
+	r.rest = r.rest[n:]
+	return n, nil
+}
+
+// Serve answers calls until the other side hangs up, which also cancels the call under way.
+func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
+	if _, err := fmt.Fprintln(out, greeting); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	l, frames := newLink(in, out), make(chan frame, 4)
+	go func() {
+		defer cancel()
+		defer close(frames)
+		for f, err := l.receive(); err == nil; f, err = l.receive() {
+			frames <- f
+		}
+	}()
+	var held holdings
+	defer held.close()
+	for call := range frames {
+		input, buffered := &frameReader{frames: frames}, bufio.NewWriterSize(l, chunkSize)
+		answer := frame{End: true}
+		err := fmt.Errorf("this copy of etcd-rescue has no operation %q", call.Op)
+		if run := registry[call.Op]; run != nil {
+			answer.Data, err = run(ctx, &Session{input, buffered, &held}, call.Data)
+		}
+		if err != nil {
+			answer.Err = fail.From(err)
+		}
+		_, err = io.Copy(io.Discard, input)
+		if err = errors.Join(err, buffered.Flush(), l.send(answer)); err != nil {
+			return err
+		}
+	}
+	return nil
+}

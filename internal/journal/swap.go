@@ -1,0 +1,278 @@
+package journal
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// recover completes an exchange that a kill cut short.
+func (j *Job) recover() error {
+	return cmp.Or(finishExchange(j.member(), j.old()), finishExchange(j.member(), j.Staged()))
+}
+
+// takeOut exchanges a member that etcd could start on with the fence in slot. want is its fingerprint, if it must have one.
+//
+// etcd opens the db, waits for its lock, and only then opens the WAL by path. So one that started just before the
+// exchange could pair the old db with a new WAL. Holding the lock stops it there; if it is found waiting afterwards,
+// the exchange is taken back.
+func (j *Job) takeOut(ctx context.Context, slot, want string) error {
+	started := fail.Refusef("etcd is using %s", j.Dir).Because("Stop it, and whatever restarts it, then run this again.")
+	db, err := source.OpenQuietly(filepath.Join(j.member(), source.DBName))
+	if err == nil {
+		defer db.Close()
+		if unix.Flock(int(db.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+			return started
+		}
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := exchange(j.member(), slot); err != nil {
+		return err
+	}
+	var refusal error
+	if db != nil && openElsewhere(db) {
+		refusal = started
+	} else if now, err := Fingerprint(ctx, slot, j.WALDir); want != "" && (err != nil || now != want) {
+		refusal = cmp.Or(err, error(fail.Refusef("%s changed after it was read", j.Dir).Because("Something is still starting etcd. Stop it, then run this again.")))
+	}
+	if refusal != nil {
+		return cmp.Or(exchange(j.member(), slot), refusal)
+	}
+	return nil
+}
+
+// Fence takes the original out and leaves a file on which etcd cannot start.
+func (j *Job) Fence(ctx context.Context) error {
+	if j.Phase != Begun && j.Phase != Fencing {
+		return nil
+	}
+	return steps(
+		func() error { return j.enter(Fencing) },
+		j.recover,
+		func() error {
+			switch {
+			case !isFence(j.old()):
+				return nil
+			case j.HadMember:
+				return j.takeOut(ctx, j.old(), j.Before)
+			case exists(j.member()):
+				return fail.Refusef("%s changed after it was read: something has made member/ in it", j.Dir)
+			}
+			return rename(j.old(), j.member())
+		},
+		func() error {
+			if j.WALDir == "" {
+				return nil
+			}
+			return moveLog(j.WALDir, filepath.Join(j.walHome(), "old"))
+		},
+		func() error { return j.enter(Fenced) },
+	)
+}
+
+// MoveOriginal moves a fenced original to the other disk, to make room for staging.
+func (j *Job) MoveOriginal(ctx context.Context) error {
+	if j.KeepIn == "" || !j.HadMember {
+		return nil
+	}
+	local, localWAL := j.old(), filepath.Join(j.walHome(), "old")
+	if !j.Moved {
+		j.Moved = true
+		member, wal := j.Original()
+		if err := j.copyMember(ctx, local, localWAL, member, wal); err != nil {
+			return err
+		}
+		if err := j.save(); err != nil {
+			return err
+		}
+	}
+	return j.emptyOriginal()
+}
+
+// emptyOriginal leaves old as a folder, since being one is what says that the member is fenced.
+func (j *Job) emptyOriginal() error {
+	names, err := source.Names(j.old())
+	for _, name := range names {
+		err = cmp.Or(err, removeAll(filepath.Join(j.old(), name)))
+	}
+	if j.WALDir != "" {
+		err = cmp.Or(err, removeAll(filepath.Join(j.walHome(), "old")))
+	}
+	return err
+}
+
+// copyMember copies the original and holds the copy to its fingerprint.
+func (j *Job) copyMember(ctx context.Context, member, wal, toMember, toWAL string) error {
+	err := copyTree(member, toMember)
+	if j.WALDir == "" {
+		toWAL = ""
+	} else if err == nil {
+		err = copyTree(wal, toWAL)
+	}
+	if err != nil {
+		return err
+	}
+	if got, err := Fingerprint(ctx, toMember, toWAL); err != nil || got != j.Before {
+		return cmp.Or(err, fmt.Errorf("the copy of the original in %s differs from it", toMember))
+	}
+	return cmp.Or(syncPath(filepath.Dir(toMember)), syncPath(j.KeepIn))
+}
+
+// Install puts the staged member in the fence's place.
+func (j *Job) Install() error {
+	if j.Phase == Done {
+		return nil
+	}
+	if j.After == "" || j.Phase != Fenced && j.Phase != Installing {
+		return fmt.Errorf("the job in %s is %s and cannot be installed", j.Dir, j.Phase)
+	}
+	j.Installed = true
+	return steps(
+		func() error { return j.enter(Installing) },
+		j.recover,
+		func() error {
+			if j.WALDir == "" {
+				return nil
+			}
+			return moveLog(j.StagedWAL(), j.WALDir)
+		},
+		func() error {
+			if !isDir(j.Staged()) {
+				return nil
+			}
+			return exchange(j.member(), j.Staged())
+		},
+		func() error { return j.enter(Done) },
+	)
+}
+
+// InPlace reports whether the replacement is what etcd would start on.
+func (j *Job) InPlace() bool { return j.Installed && isFence(j.Staged()) && isDir(j.member()) }
+
+// Withdraw takes the replacement out again, and leaves the fence. keep says that etcd has run on it.
+func (j *Job) Withdraw(ctx context.Context, keep bool) error {
+	if j.Phase == Returning || j.Phase == Undone || j.Phase == Begun {
+		return nil
+	}
+	was := j.Phase
+	j.Displaced = j.Displaced || keep
+	return steps(
+		func() error { return j.enter(Withdrawing) },
+		j.recover,
+		func() error {
+			if !j.InPlace() {
+				return nil
+			}
+			want := j.After
+			if j.Displaced {
+				want = ""
+			}
+			err := j.takeOut(ctx, j.Staged(), want)
+			if fail.IsRefusal(err) {
+				return cmp.Or(j.enter(was), err)
+			}
+			return err
+		},
+		func() error {
+			if j.WALDir == "" || !j.Installed {
+				return nil
+			}
+			return moveLog(j.WALDir, j.StagedWAL())
+		},
+		func() error { return j.enter(Returning) },
+	)
+}
+
+// Return puts the original back in the fence's place.
+func (j *Job) Return(ctx context.Context) error {
+	if j.Phase != Returning {
+		return nil
+	}
+	return steps(
+		j.recover,
+		func() error { return j.fetchOriginal(ctx) },
+		func() error {
+			if j.WALDir == "" {
+				return nil
+			}
+			return moveLog(filepath.Join(j.walHome(), "old"), j.WALDir)
+		},
+		func() error {
+			switch {
+			case !isFence(j.member()):
+				return nil
+			case j.HadMember:
+				return exchange(j.member(), j.old())
+			}
+			return rename(j.member(), j.old())
+		},
+		func() error { return j.enter(Undone) },
+	)
+}
+
+func (j *Job) fetchOriginal(ctx context.Context) error {
+	if !j.Moved {
+		return nil
+	}
+	member, wal := j.Original()
+	return steps(
+		func() error {
+			if j.Displaced {
+				return nil
+			}
+			return cmp.Or(removeAll(j.Staged()), removeAll(j.StagedWAL())) // the disk had room for only one of the two
+		},
+		j.emptyOriginal,
+		func() error { return j.copyMember(ctx, member, wal, j.old(), filepath.Join(j.walHome(), "old")) },
+		func() error { j.Moved = false; return j.save() },
+	)
+}
+
+// Shadow hides the job from a plain undo.
+func (j *Job) Shadow() error {
+	j.Shadowed = true
+	return j.save()
+}
+
+// Remove deletes the job and all that it keeps. The member must be whole: the job is begun, done or undone.
+func (j *Job) Remove() error {
+	if j.Unfinished() && j.Phase != Begun {
+		return fmt.Errorf("the job in %s is %s and cannot be removed", j.Dir, j.Phase)
+	}
+	// A job whose original is partly gone must not be offered to undo.
+	if j.Phase == Done {
+		if err := j.enter(Undone); err != nil {
+			return err
+		}
+	}
+	err := Sweep(j.Dir)
+	if j.WALDir != "" {
+		err = cmp.Or(err, removeAll(j.walHome()))
+	}
+	if j.KeepIn != "" {
+		err = cmp.Or(err, removeAll(j.keptHome()))
+	}
+	if err != nil {
+		return err
+	}
+	if err := steps(
+		func() error { return rename(j.home(), filepath.Join(j.Dir, Folder, trashName)) },
+		func() error { return Sweep(j.Dir) },
+	); err != nil {
+		return err
+	}
+	for _, dir := range j.MadeDirs {
+		_ = os.Remove(dir) // it stays if it holds anything
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package rebuild
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// olderCommit names the state under a db's other meta page.
+const olderCommit = source.DBName + " (older commit)"
+
+// dbCopy is one state of the store that some file holds.
+type dbCopy struct {
+	source *source.Contents
+	file   string
+	db     *mvcc.DB
+	// image is the db's contents, with rotten rows mended from the log.
+	image       *mvcc.Image
+	index       etcd.Index
+	holes       []mvcc.Hole
+	lost        []string
+	checksummed bool
+	audit       audit
+	mended      []mvcc.Row
+}
+
+func (c *dbCopy) String() string {
+	switch {
+	case c.source.Kind == source.Backup:
+		return c.source.Name
+	case c.file == source.DBName:
+		return "the db of " + c.source.Name
+	}
+	return c.file + " of " + c.source.Name
+}
+
+func (c *dbCopy) whole() bool { return len(c.holes) == 0 && len(c.lost) == 0 }
+
+// contradicted reports whether the log alone shows that the db is not what its consistent index says.
+func (c *dbCopy) contradicted() bool {
+	return len(c.audit.broken) > 0 || len(c.audit.strays) > 0 || c.audit.alien || c.audit.early
+}
+
+func (c *dbCopy) checkedFrom() etcd.Revision {
+	if n := len(c.audit.matches); n > 0 {
+		return c.audit.matches[n-1].revision
+	}
+	return 0
+}
+
+// owns reports whether the db comes from a member whose log is part of the merged one.
+func (e *engine) owns(c *dbCopy) bool { return slices.Contains(e.holders, c.source) }
+
+func (e *engine) gatherCopies() {
+	add := func(s *source.Contents, file string, db *mvcc.DB, sum source.Checksum) {
+		// A db that etcd has just made stands for nothing, unless it is all that a backup holds.
+		if db != nil && (!db.Blank() || s.Kind == source.Backup) {
+			e.copies = append(e.copies, &dbCopy{
+				source: s, file: file, db: db, image: db.Image, index: db.Index(), holes: db.Holes, lost: db.Lost,
+				checksummed: sum == source.GoodChecksum,
+			})
+		}
+	}
+	for _, s := range e.sources {
+		if e.excluded[s] {
+			continue
+		}
+		if s.DB != nil {
+			add(s, source.DBName, s.DB.DB, s.DB.Checksum)
+			add(s, olderCommit, s.DB.Older, source.NoChecksum)
+		}
+		for _, spare := range s.Spares {
+			// A defrag's output is whole only once its last bucket, meta, is there.
+			if spare.Whole() && spare.Index() > 0 {
+				add(s, spare.File.Name, spare.DB, spare.Checksum)
+			}
+		}
+	}
+	slices.SortStableFunc(e.copies, func(a, b *dbCopy) int { return cmp.Compare(a.index, b.index) })
+}
+
+// auditCopies holds each db against the log, and mends the rows that have rotted.
+func (e *engine) auditCopies() error {
+	for _, c := range e.copies {
+		if c.audit = e.audit(c); len(c.audit.strays) == 0 || c.audit.alien {
+			continue
+		}
+		mended, err := e.mendStrays(c)
+		if err != nil {
+			return err
+		}
+		if len(mended) > 0 {
+			c.image = c.image.Clone()
+			c.image.Rows, c.mended = mvcc.Merge(c.image.Rows, mended), mended
+			c.audit = e.audit(c)
+		}
+	}
+	return nil
+}
+
+// baseOf returns the earliest state that a db can vouch for, or nil if it cannot be built on.
+func (e *engine) baseOf(c *dbCopy) *base {
+	trusted := c.source.Name == e.opts.Trust && c.whole()
+	if e.offers != nil && (!trusted || !c.contradicted() && e.opts.At != Point{}) {
+		if b := e.rewind(c); b != nil {
+			return b
+		}
+	}
+	if trusted || c.whole() && !c.contradicted() {
+		return &base{image: c.image, index: c.index, origin: c}
+	}
+	return nil
+}
+
+// foreign says why a db from outside cannot belong to the log, or returns "".
+func (e *engine) foreign(c *dbCopy) string {
+	if e.owns(c) || len(e.holders) == 0 {
+		return ""
+	}
+	entry, covered := e.log.At(c.index)
+	switch {
+	case c.audit.alien:
+		return "none of its last writes is in that log"
+	case covered && c.image.Term() != 0 && c.image.Term() != entry.Term && len(c.audit.matches) == 0:
+		return "its last entry has another term there"
+	}
+	return ""
+}

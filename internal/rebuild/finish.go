@@ -1,0 +1,366 @@
+package rebuild
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// finish takes the chosen line, which may be nil, to the end of the log. Where nothing sound leads there, it falls
+// back on a damaged db, and then replays what is readable across the gaps. Both are recorded as loss.
+func (e *engine) finish(ctx context.Context, l *line) (_ *line, err error) {
+	if l != nil {
+		if err := l.advance(ctx, maxIndex); err != nil {
+			return nil, err
+		}
+	}
+	if l, err = e.lastResort(ctx, l); err != nil {
+		return nil, err
+	}
+	if l == nil {
+		if len(e.log.Entries) == 0 {
+			return nil, fail.New("there is nothing to rebuild from: %s no readable db and no log entry", e.sourcesHave())
+		}
+		l = e.newLine(&base{image: mvcc.Empty(e.pool)})
+		if e.log.First() == 1 {
+			l.losses = append(l.losses, Lossf(GapLoss, "the cluster may have been restored from a backup, whose keys are in no source; only the writes in the log are kept"))
+		}
+	}
+	for {
+		if err := l.advance(ctx, maxIndex); err != nil {
+			return nil, err
+		}
+		rest := e.log.Between(l.index, maxIndex)
+		if len(rest) == 0 {
+			return l, nil
+		}
+		gap := etcd.Span{First: l.index + 1, Last: rest[0].Index - 1}
+		l.losses = append(l.losses, Lossf(GapLoss,
+			"no source holds %s (%s), so the writes in them are lost. Later entries are applied without them, and may come out differently than they did; the last exact state is index %d, revision %d",
+			plural(gap, "entry", "entries"), text.Count(gap.Len(), "entry"), l.index, l.now.Revision))
+		l.index = gap.Last
+	}
+}
+
+func plural(s etcd.Span, one, many string) string {
+	if s.Len() == 1 {
+		return one + " " + s.String()
+	}
+	return many + " " + s.String()
+}
+
+func (e *engine) sourcesHave() string {
+	if len(e.sources) == 1 {
+		return e.sources[0].Name + " has"
+	}
+	return "the sources have"
+}
+
+// lastResort moves the line to the latest db that is ahead of it but could not be built on.
+func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
+	complete := l != nil && len(e.log.Entries) > 0 && l.index >= e.log.Last().Index
+	for _, c := range slices.Backward(e.copies) {
+		unknown := slices.Contains(c.lost, mvcc.MetaBucket)
+		if l != nil && (c.index <= l.index && (complete || !unknown) || l.verdicts[c] == nil || l.verdicts[c].State.Wrong() && c.image.Revision() <= l.now.Revision) {
+			continue
+		}
+		image, loss, err := e.makeDo(ctx, c, l)
+		if err != nil {
+			return nil, err
+		}
+		index := image.Index()
+		if c.audit.early {
+			index = c.audit.matches[0].index
+		} else if len(c.audit.broken) > 0 && len(c.audit.matches) > 0 && c.audit.matches[0].revision == image.Revision() {
+			index = c.audit.matches[0].index
+		}
+		if l != nil && image.Revision() < l.now.Revision || len(image.Rows) == 0 && index == 0 {
+			e.proof.Salvage = nil
+			continue
+		}
+		b := &base{image: image, index: index, origin: c}
+		if l == nil {
+			l = e.newLine(b)
+		} else {
+			l.jump(b)
+		}
+		l.losses = append(l.losses, loss...)
+		r := newRuling(c)
+		if r.State = Damaged; c.whole() {
+			r.State, r.Grounds = Diverged, ByReplay
+			e.explainAudit(c, &r.Verdict)
+		}
+		l.verdicts[c] = r
+		return l, nil
+	}
+	return l, nil
+}
+
+func (e *engine) explainAudit(c *dbCopy, v *Verdict) {
+	for _, f := range slices.Backward(c.audit.broken) {
+		v.Keys = append(v.Keys, KeyDiff{string(e.pool.Key(f.key)), Changed})
+		if v.FirstIndex == 0 {
+			e.describe(v, f.index)
+		}
+	}
+	for _, s := range c.audit.strays {
+		v.FirstRevision = s.row.Main
+		if key := string(e.pool.Key(s.row.Key)); !slices.Contains(v.KeyNames(), key) && len(v.Keys) < 1000 {
+			v.Keys = append(v.Keys, KeyDiff{key, Changed})
+		}
+	}
+	if c.audit.early {
+		v.State = Misindexed
+	}
+}
+
+// makeDo returns the most that can be had from a db that is damaged or that the log contradicts.
+func (e *engine) makeDo(ctx context.Context, c *dbCopy, l *line) (*mvcc.Image, []Loss, error) {
+	if c.whole() {
+		var v Verdict
+		e.explainAudit(c, &v)
+		loss := Lossf(UnprovenLoss, "%s does not match the log, and no earlier state is at hand to rebuild it from", c)
+		loss.Keys = v.KeyNames()
+		return c.image, []Loss{loss}, nil
+	}
+	db := *c.db
+	db.Image = c.image
+	if l != nil {
+		// An earlier state is a better witness than loose pages, but it may hold keys that were deleted since.
+		filled, _ := fillHoles(c.image, c.holes, l.machine.Image())
+		diffs, _ := mvcc.Diff(c.image.Rows, filled.Rows)
+		db.Suspect = slices.Concat(db.Suspect, theirRows(diffs))
+	}
+	image, report, err := db.Salvage(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	e.proof.Salvage = &report
+	names := func(ids []mvcc.KeyID) []string {
+		out := text.Map(ids, func(id mvcc.KeyID) string { return string(e.pool.Key(id)) })
+		slices.Sort(out)
+		return slices.Compact(out)
+	}
+	losses := []Loss{Lossf(SalvageLoss,
+		"%s is damaged and was salvaged: %s proven by its tree, %s inferred from loose pages. It cannot be proven that no key is missing, or that none had been deleted",
+		c, text.Count(report.Proven, "row"), text.Count(report.Inferred, "row"))}
+	for _, h := range report.Lost {
+		losses = append(losses, Lossf(SalvageLoss, "revisions %d to %d are lost", h.After.Main+1, h.Before.Main-1))
+	}
+	for _, h := range c.holes {
+		if h.After.Main < image.Compacted() && len(losses) < 12 && (h != mvcc.Hole{Before: mvcc.End}) {
+			losses = append(losses, Lossf(SalvageLoss, "keys last written between revisions %d and %d may be missing", h.After.Main, min(h.Before.Main, image.Revision())))
+		}
+	}
+	if keys := names(report.MaybeDeleted); len(keys) > 0 {
+		losses = append(losses, Loss{SalvageLoss, text.Count(len(keys), "key") + " came from stale copies and may have been deleted since", keys})
+	}
+	if keys := names(report.Withheld); len(keys) > 0 {
+		losses = append(losses, Loss{SalvageLoss, text.Count(len(keys), "key") + " found on stale pages only had most likely been deleted, and stay out", keys})
+	}
+	if len(report.Guessed) > 0 {
+		losses = append(losses, Lossf(SalvageLoss, "these buckets come from their newest loose copy: %s", strings.Join(report.Guessed, ", ")))
+	}
+	return image, losses, nil
+}
+
+// conclude fills in the proof and returns the state asked for.
+func (e *engine) conclude(l *line) (*mvcc.Image, error) {
+	p := &e.proof
+	if why := e.unjoined(l); why != "" {
+		p.Conflict = why
+		return nil, nil
+	}
+	at := l.point
+	if chosen := e.opts.At; at == nil && chosen != (Point{}) && !chosen.OrLater {
+		if at = e.truncate(l); at == nil {
+			return nil, e.unreachable(l)
+		}
+	} else if at == nil {
+		l.keep()
+		at = l.point
+		e.checkEnd(l.index)
+		e.checkRevisions(l)
+	}
+	p.Losses = slices.Concat(l.losses[:at.losses], p.Losses)
+	for _, d := range l.doubts {
+		if d.index <= at.index {
+			e.lose(UnprovenLoss, "entry %d is refused on replay, but the etcd that wrote the log may have carried it out: %s", d.index, d.why)
+		}
+	}
+	e.publishVerdicts(l)
+	im := at.image
+	p.Index, p.Term, p.Base = at.index, e.termAt(at.index, im), at.from.String()
+	p.Replayed = etcd.Span{First: at.from.index + 1, Last: at.index}
+	e.completeCluster(im)
+	im.Stamp(p.Index, p.Term, im.ClusterVersion())
+	p.Summary, p.Version, p.Trail = im.Summary(), im.ClusterVersion(), thin(l.trail)
+	p.Best, p.Why = e.best(l)
+	return im, nil
+}
+
+// unjoined enforces that a db from outside and a log are joined only on evidence that they share a history.
+func (e *engine) unjoined(l *line) string {
+	c := l.root.origin
+	if c == nil || e.owns(c) || e.opts.Trust != "" || l.index == c.index || len(c.audit.matches) > 0 || e.offers == nil {
+		return ""
+	}
+	for other, r := range l.verdicts {
+		if _, equal, _ := clashes(c.image.Rows, other.image.Rows); e.owns(other) && (equal > 0 || r.State == Verified) {
+			return ""
+		}
+	}
+	return fmt.Sprintf("%s and the log of %s cannot be shown to share a history: they have no write in common", c, e.holders[0].Name)
+}
+
+// checkRevisions is the last net: no db that was not shown to be wrong may be ahead of the result.
+func (e *engine) checkRevisions(l *line) {
+	for _, c := range e.copies {
+		r := l.verdicts[c]
+		if n := len(c.image.Rows); r != nil && r.State != Diverged && n > 0 && c.image.Rows[n-1].Main > l.now.Revision {
+			e.lose(TailLoss, "%s holds revision %d, but the result reaches only %d", c, c.image.Rows[n-1].Main, l.now.Revision)
+		}
+	}
+}
+
+// truncate reaches a revision without the log, from a db that still has the history since then.
+func (e *engine) truncate(l *line) *point {
+	rev := e.opts.At.Revision
+	for _, c := range e.copies {
+		if r := l.verdicts[c]; rev != 0 && r != nil && r.agrees() && c.image.CheckRevision(rev) == nil {
+			im := c.image.Clone()
+			im.Rows = mvcc.Through(im.Rows, rev)
+			im.AdoptOrphans(rev)
+			e.note("revision %d comes from the history in %s. Keys are as they were then; leases, users and members are as of revision %d", rev, c, c.image.Revision())
+			return &point{image: im, index: c.index, from: &base{index: c.index, origin: c}}
+		}
+	}
+	return nil
+}
+
+func (e *engine) unreachable(l *line) error {
+	var reach []string
+	for _, s := range l.stretches {
+		reach = append(reach, fmt.Sprintf("  revisions %d to %d (indices %d to %d)", s.first.Revision, s.last.Revision, s.first.Index, s.last.Index))
+	}
+	for _, c := range e.copies {
+		if r, from := l.verdicts[c], max(c.image.Compacted(), 1); r != nil && r.agrees() && from < l.stretches[0].first.Revision {
+			reach = append(reach, fmt.Sprintf("  revisions %d to %d, from the history in %s", from, c.image.Revision(), c))
+		}
+	}
+	what := fmt.Sprintf("index %d", e.opts.At.Index)
+	if e.opts.At.Revision != 0 {
+		what = fmt.Sprintf("revision %d", e.opts.At.Revision)
+	}
+	return fail.New("%s cannot be reached from these sources", what).Because("These points can:").Because(reach...).
+		Because("An earlier point needs a backup from before it, and a WAL that reaches back to that backup.")
+}
+
+func (e *engine) termAt(index etcd.Index, im *mvcc.Image) uint64 {
+	if entry, ok := e.log.At(index); ok {
+		return entry.Term
+	}
+	if im.Index() == index && im.Term() != 0 {
+		return im.Term()
+	}
+	term := uint64(1)
+	if before := e.log.Between(0, index); len(before) > 0 {
+		term = before[len(before)-1].Term
+	}
+	for _, s := range e.sources {
+		if snap := s.NewestSnap(index); snap != nil {
+			term = max(term, snap.Term)
+		}
+	}
+	return term
+}
+
+// completeCluster takes the members and version from a raft snapshot when a salvage or a gap has lost them.
+func (e *engine) completeCluster(im *mvcc.Image) {
+	for _, s := range e.sources {
+		if snap := s.NewestSnap(maxIndex); snap != nil && !e.excluded[s] {
+			v2, _ := snap.Store.Contents() // what does not decode stays empty
+			if len(im.Membership().Members) == 0 {
+				im.SetMembership(v2.Membership)
+			}
+			if !im.ClusterVersion().Known() && v2.Version.Known() {
+				im.SetClusterVersion(v2.Version)
+			}
+		}
+	}
+}
+
+// best names the source that is furthest ahead among those that are not wrong.
+func (e *engine) best(l *line) (name, why string) {
+	wrong := func(s *source.Contents) bool {
+		v, _ := e.proof.Verdict(s.Name, source.DBName)
+		return e.excluded[s] || v.State.Wrong()
+	}
+	candidates := slices.DeleteFunc(slices.Clone(e.sources), wrong)
+	if len(candidates) == 0 {
+		candidates = e.sources
+	}
+	reach := func(s *source.Contents) (end Position, applied etcd.Index) {
+		if s.DB != nil && s.DB.Whole() {
+			applied = s.DB.Index()
+		}
+		if end = (Position{e.termAt(applied, l.root.image), applied}); s.Log != nil && EndOf(s.Log).Index >= applied {
+			end = EndOf(s.Log)
+		}
+		return end, applied
+	}
+	winner := slices.MaxFunc(candidates, func(a, b *source.Contents) int {
+		endA, appliedA := reach(a)
+		endB, appliedB := reach(b)
+		return cmp.Or(endA.Compare(endB), cmp.Compare(appliedA, appliedB))
+	})
+	end, _ := reach(winner)
+	if len(e.sources) == 1 {
+		return winner.Name, "it is the only source"
+	}
+	var others []string
+	for _, s := range e.sources {
+		switch other, _ := reach(s); {
+		case s == winner:
+		case wrong(s):
+			others = append(others, s.Name+" holds wrong data")
+		default:
+			others = append(others, fmt.Sprintf("%s reaches %d", s.Name, other.Index))
+		}
+	}
+	return winner.Name, fmt.Sprintf("it reaches index %d at term %d; %s", end.Index, end.Term, strings.Join(others, ", "))
+}
+
+// V2Keys names the v2 user keys that a member holds: those in its raft snapshot, and those written after it.
+func V2Keys(c *source.Contents) (inSnap, inLog []string, err error) {
+	var after etcd.Index
+	if snap := c.NewestSnap(maxIndex); snap != nil {
+		v2, _ := snap.Store.Contents() // what does not decode stays empty
+		inSnap, after = v2.UserKeys, snap.Index
+	}
+	if c.Log == nil {
+		return inSnap, nil, nil
+	}
+	reader := c.Log.Reader()
+	for _, entry := range c.Log.Between(after, maxIndex) {
+		if entry.Op == wal.OpV2Key {
+			payload, err := reader.Payload(entry)
+			if err != nil {
+				return nil, nil, err
+			}
+			request, _ := wal.DecodeV2(payload)
+			inLog = append(inLog, strings.TrimPrefix(request.Path, "/1"))
+		}
+	}
+	slices.Sort(inLog)
+	return inSnap, slices.Compact(inLog), nil
+}

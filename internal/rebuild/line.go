@@ -1,0 +1,248 @@
+package rebuild
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/replay"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// base is a state that replay can start from.
+type base struct {
+	image *mvcc.Image
+	index etcd.Index
+	// origin is nil for the empty state before entry 1.
+	origin  *dbCopy
+	rewound bool
+}
+
+func (b *base) String() string {
+	switch {
+	case b.origin == nil:
+		return "an empty store"
+	case b.rewound:
+		return fmt.Sprintf("%s, wound back to index %d", b.origin, b.index)
+	}
+	return fmt.Sprintf("%s at index %d", b.origin, b.index)
+}
+
+// made is one row that replay wrote.
+type made struct {
+	revision etcd.Revision
+	index    etcd.Index
+	key      mvcc.KeyID
+	sum      uint32
+}
+
+type doubt struct {
+	index etcd.Index
+	why   string
+}
+
+// point is the state at which the operator asked to stop.
+type point struct {
+	image *mvcc.Image
+	index etcd.Index
+	// from and the counts say how the line stood when it passed.
+	from           *base
+	losses, doubts int
+}
+
+// stretch is a run of states that a line passed through.
+type stretch struct{ first, last Checkpoint }
+
+// line is one account of the history: a base, moved forward by the log and by later dbs that agree with it.
+type line struct {
+	e       *engine
+	machine *replay.Machine
+	index   etcd.Index
+	// root is the base under the rows in made. from is where the machine last started, which may be a later db.
+	root, from *base
+	made       []made
+	doubts     []doubt
+	losses     []Loss
+
+	live      []mvcc.Digest // by key
+	now       Checkpoint
+	trail     []Checkpoint
+	stretches []stretch
+	point     *point
+
+	verdicts map[*dbCopy]*ruling
+	// bases holds each db that the result rests on.
+	bases []*dbCopy
+}
+
+func (e *engine) newLine(b *base) *line {
+	l := &line{e: e, verdicts: map[*dbCopy]*ruling{}}
+	e.lines = append(e.lines, l)
+	l.jump(b)
+	return l
+}
+
+// jump restarts the line at a base that replay cannot reach.
+func (l *line) jump(b *base) {
+	l.root, l.made, l.doubts = b, nil, nil
+	if b.origin != nil {
+		l.bases = append(l.bases, b.origin)
+	}
+	l.live, l.now = make([]mvcc.Digest, l.e.pool.Len()), Checkpoint{Index: b.index, Revision: b.image.Revision()}
+	l.track(b.image.Rows)
+	l.stretches = append(l.stretches, stretch{l.now, l.now})
+	l.adopt(b)
+	l.record()
+}
+
+// adopt restarts the machine from a state with the same keys.
+func (l *line) adopt(b *base) {
+	if l.machine != nil {
+		l.machine.Close()
+	}
+	l.machine, l.index, l.from = replay.New(b.image), b.index, b
+}
+
+func (l *line) track(rows []mvcc.Row) {
+	for _, row := range rows {
+		if int(row.Key) >= len(l.live) {
+			l.live = append(l.live, make([]mvcc.Digest, l.e.pool.Len()-len(l.live))...)
+		}
+		l.now.Digest += row.Digest() - l.live[row.Key]
+		l.live[row.Key] = row.Digest()
+	}
+}
+
+// record notes the state just reached, and keeps it if it is the one asked for.
+func (l *line) record() {
+	if n := len(l.trail); n == 0 || l.trail[n-1].Index < l.index {
+		l.trail = append(l.trail, l.now)
+	}
+	l.stretches[len(l.stretches)-1].last = l.now
+	at := l.e.opts.At
+	if l.point == nil && (at.Revision != 0 && l.now.Revision == at.Revision || at.Index != 0 && (l.index == at.Index || at.OrLater && l.index > at.Index)) {
+		l.keep()
+	}
+}
+
+func (l *line) keep() {
+	l.point = &point{l.machine.Image(), l.index, l.from, len(l.losses), len(l.doubts)}
+}
+
+// advance replays towards an index, as far as the log has no gap.
+func (l *line) advance(ctx context.Context, to etcd.Index) error {
+	entries := l.e.log.Between(l.index, to)
+	return l.apply(ctx, entries[:sort.Search(len(entries), func(i int) bool { return entries[i].Index != l.index+1+etcd.Index(i) })])
+}
+
+func (l *line) apply(ctx context.Context, entries []wal.Entry) error {
+	if len(entries) == 0 {
+		return nil
+	}
+	return l.machine.Apply(ctx, l.e.log, entries, func(effect replay.Effect) {
+		l.index, l.now.Index, l.now.Revision = effect.Entry.Index, effect.Entry.Index, effect.Revision
+		l.track(effect.Rows)
+		for _, row := range effect.Rows {
+			l.made = append(l.made, made{row.Main, l.index, row.Key, row.Sum})
+		}
+		if effect.Doubt != "" {
+			l.doubts = append(l.doubts, doubt{l.index, effect.Doubt})
+		}
+		if l.e.opts.Observe != nil {
+			l.e.opts.Observe(effect)
+		}
+		l.record()
+	})
+}
+
+// madeAt returns the rows that replay wrote at a revision.
+func (l *line) madeAt(rev etcd.Revision) []made {
+	rest := l.made[sort.Search(len(l.made), func(i int) bool { return l.made[i].revision >= rev }):]
+	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].revision > rev })]
+}
+
+// held reports whether the line has ever had this very row.
+func (l *line) held(row mvcc.Row) bool {
+	rows := l.root.image.Rows
+	if at := mvcc.Search(rows, row.Place()); at < len(rows) && rows[at].Same(row) {
+		return true
+	}
+	return slices.ContainsFunc(l.madeAt(row.Main), func(m made) bool { return m.sum == row.Sum })
+}
+
+// follow carries the line through the dbs, in index order, and judges each.
+func (l *line) follow(ctx context.Context) error {
+	for _, c := range l.e.copies {
+		if l.verdicts[c] != nil || c.index < l.index && c != l.root.origin {
+			continue
+		}
+		if err := l.meet(ctx, c); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *line) meet(ctx context.Context, c *dbCopy) error {
+	if err := l.advance(ctx, c.index); err != nil {
+		return err
+	}
+	im := l.machine.Image()
+	if l.index < c.index && c.image.Revision() >= im.Revision() || l.index < c.index && len(c.holes) > 0 {
+		return l.bridge(ctx, c, im)
+	}
+	r := l.judge(c, im)
+	l.verdicts[c] = r
+	switch {
+	case r.State == Verified && r.adoptable, r.State == Unverified && c == l.root.origin:
+		// The db itself is the truer copy of what replay cannot reproduce, such as password salts.
+		if b := (&base{image: c.image, index: c.index, origin: c}); r.State == Verified {
+			l.adopt(b)
+		} else if l.root.rewound {
+			l.point, l.trail, l.stretches = nil, nil, l.stretches[:len(l.stretches)-1]
+			l.jump(b)
+		}
+		l.doubts = nil
+	}
+	// A db has applied only committed entries, so its index raises the commit index, which lags on disk.
+	if at := l.e.opts.At; at.OrLater && l.index >= at.Index && c.source == l.e.sources[0] && r.State != Misindexed && r.State != Diverged && l.index == c.index {
+		l.keep()
+	}
+	return nil
+}
+
+// bridge moves the line over a gap in the log to a later db, if the rows that both hold agree.
+func (l *line) bridge(ctx context.Context, c *dbCopy, im *mvcc.Image) error {
+	r, image := l.judgeAcrossGap(c, im)
+	if image == nil {
+		l.verdicts[c] = r
+		return nil
+	}
+	mended := *c
+	mended.image, mended.holes = image, nil
+	if image != c.image && l.e.offers != nil {
+		mended.audit = l.e.audit(&mended)
+	}
+	b := l.e.baseOf(&mended)
+	if b == nil {
+		l.verdicts[c] = r
+		return nil
+	}
+	if b.rewound && b.index <= l.index {
+		b = &base{image: image, index: c.index}
+	}
+	b.origin = c
+	l.jump(b)
+	if r.State != Unverified || !b.rewound {
+		l.verdicts[c] = r
+		return l.advance(ctx, c.index)
+	}
+	if err := l.meet(ctx, c); err != nil {
+		return err
+	}
+	l.verdicts[c].shared += r.shared
+	return nil
+}

@@ -1,0 +1,196 @@
+package source
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/snap"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// Checksum is the state of the SHA-256 that `snapshot save` puts after a db.
+type Checksum string
+
+// The states of a checksum.
+const (
+	NoChecksum   Checksum = "absent"
+	GoodChecksum Checksum = "good"
+	BadChecksum  Checksum = "wrong"
+	Unchecked    Checksum = "not checked"
+)
+
+// DBFile is a db file, read at the commit that bbolt would use.
+type DBFile struct {
+	*mvcc.DB
+	File     *File
+	Bolt     *bolt.File
+	Checksum Checksum
+	// Older is the commit before, read only when the newest is damaged.
+	Older *mvcc.DB
+}
+
+// SnapFile is one raft snapshot file.
+type SnapFile struct {
+	Name string
+	snap.Snapshot
+}
+
+// Contents is a source with its files read.
+type Contents struct {
+	*Source
+	// DB and Log are nil when the source has none.
+	DB  *DBFile
+	Log *wal.Log
+	// Spares are the other dbs in snap/: ones received from the leader, and the output of a defrag.
+	Spares []*DBFile
+	// Snaps are in name order, oldest first.
+	Snaps []SnapFile
+	// LogStart is the first index of the WAL, even if only its end was read.
+	LogStart etcd.Index
+}
+
+// Reach says how much of a source to read.
+type Reach struct {
+	Depth mvcc.Depth
+	// DBOnly leaves out the WAL, the .snap files and spare dbs.
+	DBOnly       bool
+	SkipChecksum bool
+}
+
+// Whole reads everything.
+var Whole = Reach{Depth: mvcc.Everything}
+
+// Read reads the db and the WAL side by side. It fails only when reading does.
+func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Contents, error) {
+	c := &Contents{Source: s}
+	group, ctx := errgroup.WithContext(ctx)
+	if f := s.File(DBName); f != nil {
+		group.Go(func() (err error) {
+			c.DB, err = readDB(ctx, pool, f, reach)
+			return err
+		})
+	}
+	if !reach.DBOnly {
+		group.Go(func() error { return c.readLog(ctx, reach.Depth) })
+		group.Go(func() error { return c.readSnaps(ctx, pool, reach) })
+	}
+	if err := group.Wait(); err != nil {
+		return nil, fmt.Errorf("read %s: %w", s.Name, err)
+	}
+	return c, nil
+}
+
+func readDB(ctx context.Context, pool *mvcc.Pool, f *File, reach Reach) (db *DBFile, err error) {
+	db = &DBFile{File: f, Checksum: NoChecksum}
+	size := f.Size
+	group, ctx := errgroup.WithContext(ctx)
+	if size%512 == sha256.Size { // etcd's own test
+		size, db.Checksum = size-sha256.Size, Unchecked
+		if reach.Depth == mvcc.Everything && !reach.SkipChecksum {
+			group.Go(func() error { return db.verify(ctx) })
+		}
+	}
+	group.Go(func() (err error) {
+		if db.Bolt, err = bolt.Open(f, size); err != nil {
+			return err
+		}
+		commits := append(db.Bolt.Commits(), bolt.Meta{}, bolt.Meta{})
+		if db.DB, err = mvcc.Load(ctx, pool, f, db.Bolt, commits[0], reach.Depth); err != nil {
+			return err
+		}
+		if !db.Whole() && commits[1].Valid && commits[1].Root != commits[0].Root {
+			db.Older, err = mvcc.Load(ctx, pool, f, db.Bolt, commits[1], reach.Depth)
+		}
+		return err
+	})
+	return db, group.Wait()
+}
+
+func (db *DBFile) verify(ctx context.Context) error {
+	size := db.File.Size - sha256.Size
+	add, done := progress.Start(ctx, "checking the backup", size)
+	defer done()
+	hash, buf := sha256.New(), make([]byte, 256<<10)
+	for off := int64(0); off < size; off += int64(len(buf)) {
+		chunk := buf[:min(int64(len(buf)), size-off)]
+		if _, err := db.File.ReadAt(chunk, off); err != nil || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+		hash.Write(chunk)
+		add(int64(len(chunk)))
+	}
+	if _, err := io.ReadFull(io.NewSectionReader(db.File, size, sha256.Size), buf[:sha256.Size]); err != nil {
+		return err
+	}
+	if db.Checksum = BadChecksum; bytes.Equal(hash.Sum(nil), buf[:sha256.Size]) {
+		db.Checksum = GoodChecksum
+	}
+	return nil
+}
+
+func (c *Contents) readLog(ctx context.Context, depth mvcc.Depth) (err error) {
+	files := c.segments()
+	if len(files) == 0 {
+		return nil
+	}
+	if depth == mvcc.Heads {
+		if c.LogStart, err = wal.FirstIndex(files[0]); err != nil {
+			return err
+		}
+		last := len(files) - 1
+		if first, err := wal.FirstIndex(files[last]); err == nil && first == 0 && last > 0 {
+			last-- // a segment that was only just cut has no entry yet
+		}
+		files = files[last:]
+	}
+	var total int64
+	for _, f := range files {
+		total += f.Size
+	}
+	add, done := progress.Start(ctx, "reading the WAL", total)
+	defer done()
+	if c.Log, err = wal.Scan(ctx, files, add); err == nil && c.LogStart == 0 {
+		c.LogStart = c.Log.First()
+	}
+	return err
+}
+
+func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, reach Reach) error {
+	for _, f := range c.match("snap/*.snap") {
+		s, err := snap.Read(f, f.Size)
+		if err != nil {
+			return err
+		}
+		c.Snaps = append(c.Snaps, SnapFile{path.Base(f.Name), s})
+	}
+	for _, f := range slices.Concat(c.match("snap/*.snap.db"), c.match("snap/db.tmp*")) {
+		db, err := readDB(ctx, pool, f, reach)
+		if err != nil {
+			return err
+		}
+		c.Spares = append(c.Spares, db)
+	}
+	return nil
+}
+
+// NewestSnap returns the newest sound .snap file at or below an index, or nil.
+func (c *Contents) NewestSnap(limit etcd.Index) *SnapFile {
+	for i, s := range slices.Backward(c.Snaps) {
+		if s.Damage == "" && s.Index <= limit {
+			return &c.Snaps[i]
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package source
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/cespare/xxhash/v2"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+)
+
+// needed reports whether a file bears on the member's data. etcd's .tmp files hold nothing.
+func (f *File) needed() bool {
+	return f.handle != nil && f.Name != "wal/0.tmp" && f.Name != "wal/1.tmp"
+}
+
+// Send writes the source's files as one compressed stream for Receive.
+func (s *Source) Send(w io.Writer) error {
+	z, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
+	if err != nil {
+		return err
+	}
+	archive := tar.NewWriter(z)
+	for _, f := range s.Files {
+		if !f.needed() {
+			continue
+		}
+		if err := archive.WriteHeader(&tar.Header{Name: f.Name, Size: f.Size, Mode: int64(f.Mode.Perm()), Uid: f.UID, Gid: f.GID, ModTime: f.ModTime}); err != nil {
+			return err
+		}
+		if _, err := io.Copy(archive, io.NewSectionReader(f, 0, f.Size)); err != nil {
+			return err
+		}
+	}
+	return errors.Join(archive.Close(), z.Close())
+}
+
+// Receive rebuilds a source in scratch space from what Send wrote on another host.
+func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (*Source, error) {
+	z, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return nil, err
+	}
+	defer z.Close()
+	s := &Source{Header: Header{Name: header.Name}}
+	u := &unpacker{ctx: ctx, source: s, scratch: dir}
+	for archive := tar.NewReader(z); err == nil && s.Cut == ""; {
+		var h *tar.Header
+		if h, err = archive.Next(); err == nil {
+			s.Files, err = u.keep(s.Files, Stat{Name: h.Name, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}, archive, true)
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		s.Close()
+		return nil, fmt.Errorf("the copy of %s did not arrive whole: %w", s.Name, errors.Join(err, io.ErrUnexpectedEOF))
+	}
+	s.Header = header
+	return s, nil
+}
+
+// Fingerprint changes whenever a byte of the source's data does. It ignores times and owners, so it holds for a copy.
+func (s *Source) Fingerprint(ctx context.Context) (string, error) {
+	all, buf := sha256.New(), make([]byte, 256<<10)
+	for _, f := range s.Files {
+		if !f.needed() {
+			continue
+		}
+		sum := xxhash.New()
+		for off := int64(0); off < f.Size; off += int64(len(buf)) {
+			chunk := buf[:min(int64(len(buf)), f.Size-off)]
+			if f.NextData(off) >= off+int64(len(chunk)) {
+				continue
+			}
+			if _, err := f.ReadAt(chunk, off); err != nil || ctx.Err() != nil {
+				return "", fmt.Errorf("read %s: %w", s.Name, errors.Join(err, ctx.Err()))
+			}
+			// Zeros count as a hole does, since a copy may have either.
+			if !isZero(chunk) {
+				fmt.Fprintln(sum, off, xxhash.Sum64(chunk))
+			}
+		}
+		fmt.Fprintf(all, "%q %d %x\n", f.Name, f.Size, sum.Sum64())
+	}
+	return fmt.Sprintf("%x", all.Sum(nil)[:16]), nil
+}
+
+func isZero(data []byte) bool {
+	return len(data) == 0 || data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])
+}

@@ -129,6 +129,12 @@ func (f *File) Commits() []Meta {
 	return out
 }
 
+// StoresFreelist reports whether the newest commit has a freelist. Without one, bbolt walks the whole tree at open.
+func (f *File) StoresFreelist() bool {
+	commits := f.Commits()
+	return len(commits) > 0 && commits[0].Freelist != noFreelist
+}
+
 // Pages is the number of whole pages in the file.
 func (f *File) Pages() PageID { return PageID(f.size / int64(f.PageSize)) }
 

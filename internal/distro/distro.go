@@ -16,6 +16,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // Name is a distribution.
@@ -297,4 +298,27 @@ func Siblings(dataDir string) []string {
 		return slices.ContainsFunc([]string{"-old", "-backup", ".old", ".bak", "-bak"}, func(mark string) bool { return strings.HasPrefix(name, base+mark) })
 	})
 	return out
+}
+
+// Describe says what was found, a line a fact.
+func (n *Node) Describe() []string {
+	lines := []string{fmt.Sprintf("Found %s (%s) in %s", n.DataDir, n.Distro, n.Origin)}
+	add := func(label, value string) {
+		if value != "" {
+			lines = append(lines, fmt.Sprintf("  %-18s %s", label, value))
+		}
+	}
+	add("name", n.Name)
+	add("WAL dir", n.WALDir)
+	add("peer URLs", strings.Join(n.PeerURLs, ","))
+	add("client URLs", strings.Join(n.ClientURLs, ","))
+	if n.Version.Known() {
+		add("version", n.Version.String())
+	}
+	if n.Quota > 0 {
+		add("quota", text.Size(n.Quota))
+	}
+	add("encryption config", n.EncryptionConfig)
+	add("backups", text.List(n.Backups, 3))
+	return lines
 }

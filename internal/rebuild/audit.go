@@ -24,8 +24,10 @@ type audit struct {
 	alien bool
 	// early is set when the db's last rows come from entries past its consistent index.
 	early bool
-	calm  calm
-	run   etcd.Span
+	// tied is set when the db's last put is in the log, where it should be.
+	tied bool
+	calm calm
+	run  etcd.Span
 }
 
 type match struct {
@@ -49,12 +51,13 @@ const recent = 8
 func (e *engine) audit(c *dbCopy) audit {
 	a := e.align(c.image, c.index)
 	last := lastPuts(c.image.Rows)
-	if len(last) > 0 && (len(a.matches) == 0 || a.matches[0].revision != last[0].Main) {
+	a.tied = len(last) > 0 && len(a.matches) > 0 && a.matches[0].revision == last[0].Main
+	if len(last) > 0 && !a.tied {
 		later := e.align(c.image, e.log.Last().Index)
 		found := e.offers.matching(last[0])
 		if n := len(last); len(found) > 0 && e.offers.all[found[0]].index > c.index && len(later.matches) >= n &&
 			later.matches[n-1].revision == last[n-1].Main && (n == recent || c.index >= e.log.First()-1) {
-			later.early = true
+			later.early, later.tied = true, true
 			return later
 		}
 	}

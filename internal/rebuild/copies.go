@@ -69,8 +69,8 @@ func (e *engine) gatherCopies() {
 			continue
 		}
 		if s.DB != nil {
-			add(s, source.DBName, s.DB.DB, s.DB.Checksum)
 			add(s, olderCommit, s.DB.Older, source.NoChecksum)
+			add(s, source.DBName, s.DB.DB, s.DB.Checksum)
 		}
 		for _, spare := range s.Spares {
 			// A defrag's output is whole only once its last bucket, meta, is there.
@@ -124,7 +124,7 @@ func (e *engine) foreign(c *dbCopy) string {
 	switch {
 	case c.audit.alien:
 		return "none of its last writes is in that log"
-	case covered && c.image.Term() != 0 && c.image.Term() != entry.Term && len(c.audit.matches) == 0:
+	case covered && c.image.Term() != 0 && c.image.Term() != entry.Term && !c.audit.tied:
 		return "its last entry has another term there"
 	}
 	return ""

@@ -41,7 +41,7 @@ func (e *engine) finish(ctx context.Context, l *line) (_ *line, err error) {
 		}
 		rest := e.log.Between(l.index, maxIndex)
 		if len(rest) == 0 {
-			return l, nil
+			return l, e.reconcile(l)
 		}
 		gap := etcd.Span{First: l.index + 1, Last: rest[0].Index - 1}
 		l.losses = append(l.losses, Lossf(GapLoss,
@@ -49,6 +49,43 @@ func (e *engine) finish(ctx context.Context, l *line) (_ *line, err error) {
 			plural(gap, "entry", "entries"), text.Count(gap.Len(), "entry"), l.index, l.now.Revision))
 		l.index = gap.Last
 	}
+}
+
+// reconcile brings a salvaged state into line with the log: each key whose last write there is unconditional gets that
+// write again, as a new revision, since the one that it had is lost.
+func (e *engine) reconcile(l *line) error {
+	if e.proof.Salvage == nil || e.offers == nil || l.point != nil {
+		return nil
+	}
+	im := l.machine.Image()
+	a := e.align(im, l.index)
+	if a.run.Last != l.index {
+		return nil
+	}
+	live, reader := map[mvcc.KeyID]mvcc.Row{}, e.log.Reader()
+	for _, row := range im.Live(im.Revision()) {
+		live[row.Key] = row
+	}
+	var keys []string
+	for _, f := range slices.Backward(e.unmetWrites(im, a)) {
+		entry, _ := e.log.At(f.index)
+		payload, err := reader.Payload(entry)
+		if err != nil {
+			return err
+		}
+		w, rev, old := wal.DecodeRequest(payload).Writes[f.nth], im.Revision()+1, live[f.key]
+		row, err := e.pool.Put(mvcc.Row{Main: rev, Create: cmp.Or(old.Create, rev), Version: old.Version + 1, Tombstone: w.Delete}, w.Key, w.Value)
+		if err != nil {
+			return err
+		}
+		im.Rows, keys = append(im.Rows, row), append(keys, string(w.Key))
+	}
+	if len(keys) > 0 {
+		l.jump(&base{image: im, index: l.index, origin: l.root.origin})
+		slices.Sort(keys)
+		l.losses = append(l.losses, Loss{SalvageLoss, text.Count(len(keys), "key") + " set right from the log, under new revisions and versions", keys})
+	}
+	return nil
 }
 
 func plural(s etcd.Span, one, many string) string {
@@ -203,7 +240,7 @@ func (e *engine) conclude(l *line) (*mvcc.Image, error) {
 	p.Replayed = etcd.Span{First: at.from.index + 1, Last: at.index}
 	e.completeCluster(im)
 	im.Stamp(p.Index, p.Term, im.ClusterVersion())
-	p.Summary, p.Version, p.Trail = im.Summary(), im.ClusterVersion(), thin(l.trail)
+	p.Summary, p.Version, p.Trail, p.Parts = im.Summary(), im.ClusterVersion(), thin(l.trail), im.Parts()
 	p.Best, p.Why = e.best(l)
 	return im, nil
 }
@@ -211,7 +248,7 @@ func (e *engine) conclude(l *line) (*mvcc.Image, error) {
 // unjoined enforces that a db from outside and a log are joined only on evidence that they share a history.
 func (e *engine) unjoined(l *line) string {
 	c := l.root.origin
-	if c == nil || e.owns(c) || e.opts.Trust != "" || l.index == c.index || len(c.audit.matches) > 0 || e.offers == nil {
+	if c == nil || e.owns(c) || e.opts.Trust != "" || l.index == c.index || c.audit.tied || e.offers == nil {
 		return ""
 	}
 	for other, r := range l.verdicts {

@@ -164,6 +164,14 @@ func (l *line) madeAt(rev etcd.Revision) []made {
 	return rest[:sort.Search(len(rest), func(i int) bool { return rest[i].revision > rev })]
 }
 
+// revisionAt is the revision that an entry made, or 0.
+func (l *line) revisionAt(index etcd.Index) etcd.Revision {
+	if at := slices.IndexFunc(l.made, func(m made) bool { return m.index == index }); at >= 0 {
+		return l.made[at].revision
+	}
+	return 0
+}
+
 // held reports whether the line has ever had this very row.
 func (l *line) held(row mvcc.Row) bool {
 	rows := l.root.image.Rows

@@ -106,7 +106,7 @@ func (e *engine) checkEnd(end etcd.Index) {
 		case d.Before.Last < best.Log.Last().Index || d.Fault == wal.Mislabelled || d.Fault == wal.BadSeed:
 		case d.Tail && d.Unchecked == 0:
 			e.note("the log of %s ends in %d bytes that do not decode, past both the commit and the consistent index. They are taken for a write that was never acknowledged", best.Name, d.End-d.Offset)
-		case d.End-d.Offset > maxStateFrame || d.Tail:
+		case d.End-d.Offset > wal.MaxStateFrame || d.Tail:
 			e.lose(TailLoss, "records follow the damage at the end of the log of %s, so an acknowledged entry after %d may be lost in it", best.Name, end)
 			return
 		}
@@ -115,8 +115,5 @@ func (e *engine) checkEnd(end etcd.Index) {
 		e.lose(TailLoss, "the last WAL segment of %s, %s, holds no record, so entries after %d may be lost", best.Name, last.Name, end)
 	}
 }
-
-// maxStateFrame is the largest frame that a HardState needs. No entry that holds a request is as small.
-const maxStateFrame = 40
 
 const maxIndex = ^etcd.Index(0)

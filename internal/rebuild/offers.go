@@ -41,6 +41,7 @@ type offers struct {
 	byValue   []int32 // the puts, by key, checksum and index
 	inherited map[mvcc.KeyID]bool
 	events    []event
+	historic  int
 }
 
 func readOffers(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*offers, error) {
@@ -72,6 +73,9 @@ func readOffers(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*offers, er
 func (o *offers) add(pool *mvcc.Pool, index etcd.Index, r wal.Request) {
 	// One refusal stops a whole transaction, so a write is unconditional only if all of them are.
 	refusable := r.ReadsHistory || slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return w.Lease != 0 || w.Inherits })
+	if r.ReadsHistory {
+		o.historic++
+	}
 	for nth, w := range r.Writes {
 		f := offer{
 			index: index, key: pool.Intern(w.Key), sum: mvcc.Sum(w.Value), lease: w.Lease, end: slices.Clone(w.End), nth: int32(nth),

@@ -140,6 +140,8 @@ type Proof struct {
 	Salvage  *mvcc.Salvage `json:"salvage,omitempty"`
 	// Trail lets members on different hosts be compared at one index without moving their data.
 	Trail []Checkpoint `json:"trail,omitempty"`
+	// Parts checksums the result's state besides keys.
+	Parts map[string]uint32 `json:"parts,omitempty"`
 }
 
 // Verdict returns the verdict on a source's own db.

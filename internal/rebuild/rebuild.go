@@ -46,6 +46,8 @@ type Result struct {
 	// Log is the merged log, which may have no entries.
 	Log   *wal.Log
 	Proof Proof
+	// HistoricTxns counts the transactions that write and also read at a fixed revision, in a deep run.
+	HistoricTxns int
 }
 
 // Refusal is the error for a result that has a conflict, or nil.
@@ -93,7 +95,11 @@ func Run(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, opts 
 	if err != nil {
 		return nil, err
 	}
-	return &Result{image, e.log, e.proof}, nil
+	result := &Result{Image: image, Log: e.log, Proof: e.proof}
+	if e.offers != nil {
+		result.HistoricTxns = e.offers.historic
+	}
+	return result, nil
 }
 
 func (e *engine) run(ctx context.Context) (_ *mvcc.Image, err error) {
@@ -224,13 +230,14 @@ func (e *engine) elect() *line {
 		}
 		switch {
 		case r.State != Disputed:
-		case r.shared == 0 && len(c.audit.matches) == 0 && !e.owns(c) && len(c.image.Rows) > 0:
+		case r.shared == 0 && !c.audit.tied && !e.owns(c) && len(c.image.Rows) > 0:
 			delete(best.verdicts, c)
 			e.reject(c, fmt.Sprintf("%s and %s are from different histories: they have no row in common", c, best.root))
 		case c.contradicted() && best.votes() > 0:
 			r.State, r.Grounds = Diverged, ByReplay
 			if n := len(c.audit.broken); n > 0 && r.FirstIndex == 0 {
 				e.describe(&r.Verdict, c.audit.broken[n-1].index)
+				r.FirstRevision = best.revisionAt(r.FirstIndex)
 			}
 		case best.votes() == 0 && !tie:
 			r.State, r.Grounds = Diverged, ByReplay

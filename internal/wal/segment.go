@@ -24,6 +24,9 @@ import (
 // SegmentSize is what etcd preallocates for a segment.
 const SegmentSize = 64_000_000
 
+// MaxStateFrame is the largest frame that a HardState needs. No entry that holds a request is as small.
+const MaxStateFrame = 40
+
 const (
 	metadataType = 1
 	entryType    = 2

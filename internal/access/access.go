@@ -1,0 +1,181 @@
+// Package access reaches sources and places wherever they are. Reading happens on their own host; files cross the
+// wire only when the engine needs them.
+package access
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Options says how to reach sources and places. The zero value serves for local ones.
+type Options struct {
+	// WALDir is a separate WAL folder. It is needed only where discovery cannot find it. With several data dirs on one
+	// host, {name} in it stands for the data dir's own last path element.
+	WALDir string
+	// ScratchDir is where temporary files go on this machine.
+	ScratchDir string
+	// Root is a mounted disk in which to discover etcd.
+	Root string
+	// SSHCommand replaces ssh. It is split into words as a shell would.
+	SSHCommand string
+	// Sudo runs the tool through sudo on other hosts.
+	Sudo bool
+	// RemoteBinaries are builds of etcd-rescue for other hosts. A program other than etcd-rescue must give one.
+	RemoteBinaries []string
+}
+
+// Session holds one command's connections, open files and scratch space.
+type Session struct {
+	Options
+	Pool *mvcc.Pool
+
+	mu    sync.Mutex
+	hosts map[string]*host.Host
+	open  []*source.Source
+	read  map[string]*source.Contents
+}
+
+// Open starts a session.
+func Open(opts Options) *Session {
+	return &Session{Options: opts, Pool: mvcc.NewPool(scratch.Dir(opts.ScratchDir)), hosts: map[string]*host.Host{}, read: map[string]*source.Contents{}}
+}
+
+// Scratch is where this machine's temporary files go.
+func (s *Session) Scratch() scratch.Dir { return scratch.Dir(s.ScratchDir) }
+
+// CloseSources closes the sources' files, so that nothing of ours has a member open when it is swapped.
+func (s *Session) CloseSources() {
+	for _, open := range s.open {
+		open.Close()
+	}
+	s.open, s.read = nil, map[string]*source.Contents{}
+}
+
+// Close ends the session.
+func (s *Session) Close() {
+	s.CloseSources()
+	s.Pool.Close()
+	var wait sync.WaitGroup
+	for _, h := range s.hosts {
+		wait.Go(h.Close)
+	}
+	wait.Wait()
+}
+
+// Site is a source or a place, with a connection to its host.
+type Site struct {
+	// Name is the site as the operator typed it, or as discovery found it.
+	Name string
+	Host *host.Host
+	Where
+}
+
+// Where locates a site on its own host.
+type Where struct {
+	Label, Path, WALDir, Root string
+	// Scratch is empty on other hosts, which choose their own.
+	Scratch scratch.Dir
+}
+
+// Reach connects to each name's host, one after the other so that SSH can ask for passwords. An empty name, or a bare
+// host, stands for the etcd that is found there.
+func (s *Session) Reach(ctx context.Context, names ...string) ([]*Site, error) {
+	var sites []*Site
+	for _, name := range names {
+		a, err := host.Parse(name)
+		if err != nil {
+			return nil, err
+		}
+		h, err := s.dial(ctx, name, a)
+		if err != nil {
+			return nil, err
+		}
+		site := &Site{name, h, Where{Path: a.Path, WALDir: s.WALDir, Root: s.Root}}
+		if !h.IsRemote() {
+			site.Scratch = s.Scratch()
+		}
+		if a.Path == "" {
+			node, err := discover(ctx, site, a)
+			if err != nil {
+				return nil, err
+			}
+			site.Name, site.Path = a.On(node.DataDir), node.DataDir
+		}
+		site.Label = site.Name
+		if !slices.ContainsFunc(sites, func(other *Site) bool { return other.Name == site.Name }) {
+			sites = append(sites, site)
+		}
+	}
+	return sites, nil
+}
+
+func (s *Session) dial(ctx context.Context, name string, a host.Address) (*host.Host, error) {
+	if s.hosts[name] != nil {
+		return s.hosts[name], nil
+	}
+	command, err := distro.Words(s.SSHCommand)
+	if err != nil {
+		return nil, fail.Usagef("--ssh-command: %w", err)
+	}
+	h, err := host.SSH{Command: command, Sudo: s.Sudo, Binaries: s.RemoteBinaries}.Dial(ctx, a)
+	if err == nil {
+		s.hosts[name] = h
+	}
+	return h, err
+}
+
+var discoverOp = host.Define("discover", func(_ context.Context, _ *host.Session, root string) (distro.Search, error) {
+	return distro.Discover(root), nil
+})
+
+// discover finds the one etcd of a host, and says what it found and where.
+func discover(ctx context.Context, site *Site, a host.Address) (distro.Node, error) {
+	search, err := discoverOp.Call(ctx, site.Host, site.Root)
+	where := "this machine"
+	if a.Login != "" {
+		where = a.Login
+	}
+	switch {
+	case err != nil:
+		return distro.Node{}, err
+	case len(search.Nodes) == 0:
+		return distro.Node{}, fail.New("found no etcd on %s", where).Because(search.Problems...).
+			Because("Looked in: "+text.List(search.Looked, 20)+".", "Name the data dir, or give --root for a mounted disk.")
+	case len(search.Nodes) > 1:
+		failure := fail.Usagef("found %d etcd data dirs on %s; which do you mean?", len(search.Nodes), where)
+		for _, n := range search.Nodes {
+			failure.Because(a.On(n.DataDir) + "  (" + string(n.Distro) + ", from " + n.Origin + ")").Try(text.Rescue("diagnose", a.On(n.DataDir)))
+		}
+		return distro.Node{}, failure
+	}
+	for _, line := range append(search.Nodes[0].Describe(), search.Problems...) {
+		progress.Note(ctx, line)
+	}
+	return search.Nodes[0], nil
+}
+
+// Each runs work for every site at once, and returns the results in order. One failure does not cut the others short,
+// since that would drop their connections.
+func Each[S, T any](sites []S, work func(S) (T, error)) ([]T, error) {
+	results := make([]T, len(sites))
+	var group errgroup.Group
+	for i, site := range sites {
+		group.Go(func() (err error) {
+			results[i], err = work(site)
+			return err
+		})
+	}
+	return results, group.Wait()
+}

@@ -1,0 +1,191 @@
+package access
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// Resolve returns the data dir that the path names, its separate WAL folder, and what discovery finds on the host.
+func (w Where) Resolve() (dir, walDir string, search distro.Search) {
+	dir, search = source.DataDirOf(w.Path), distro.Discover(w.Root)
+	walDir = strings.ReplaceAll(w.WALDir, "{name}", filepath.Base(dir))
+	if node := search.At(dir); node != nil {
+		walDir = cmp.Or(walDir, node.WALDir)
+	}
+	if own := host.Absolute(filepath.Join(dir, "member", "wal")); host.Absolute(walDir) == own {
+		walDir = ""
+	}
+	return dir, walDir, search
+}
+
+// Open opens a source on this host. A member that an unfinished job has fenced is read from its kept original.
+func (w Where) Open(ctx context.Context) (*source.Source, distro.Search, error) {
+	dir, walDir, search := w.Resolve()
+	jobs, _ := journal.List(dir) // Surround reports a journal that cannot be read
+	if n := len(jobs); n > 0 && jobs[n-1].Unfinished() && !jobs[n-1].InPlace() {
+		if member, wal := jobs[n-1].Original(); member != "" {
+			s, err := source.OpenMember(member, wal)
+			if err == nil {
+				s.Name, s.Dir, s.WALDir = w.Label, dir, walDir
+			}
+			return s, search, err
+		}
+	}
+	s, err := source.Open(ctx, w.Path, source.Options{WALDir: walDir, Scratch: w.Scratch})
+	if err == nil {
+		s.Name = w.Label
+	}
+	return s, search, err
+}
+
+// Check says how hard to look at a source.
+type Check struct {
+	source.Reach
+	// Prove runs the engine on the source alone. Unless Skip is set, it also runs when the files look troubled.
+	Prove, Skip bool
+}
+
+// examine opens and reads a source on this host.
+func (w Where) examine(ctx context.Context, pool *mvcc.Pool, check Check) (m *facts.Member, c *source.Contents, err error) {
+	s, search, err := w.Open(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() {
+		if err != nil {
+			s.Close()
+		}
+	}()
+	if c, err = s.Read(ctx, pool, check.Reach); err != nil {
+		return nil, nil, err
+	}
+	if m, err = facts.Of(c, check.Depth); err != nil {
+		return nil, nil, err
+	}
+	if m.Surroundings, err = facts.Surround(ctx, s, s.Dir, search); err != nil {
+		return nil, nil, err
+	}
+	if m.Holder == nil && check.Depth == mvcc.Everything && (check.Prove || !check.Skip && m.Troubled()) {
+		err = m.Prove(ctx, pool, c)
+	}
+	return m, c, err
+}
+
+type examineRequest struct {
+	Where Where
+	Check Check
+}
+
+var examineOp = host.Define("examine", func(ctx context.Context, _ *host.Session, r examineRequest) (*facts.Member, error) {
+	pool := mvcc.NewPool(r.Where.Scratch)
+	defer pool.Close()
+	m, c, err := r.Where.examine(ctx, pool, r.Check)
+	if err == nil {
+		c.Close()
+	}
+	return m, err
+})
+
+// Examine gathers a source's Facts on its own host.
+func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.Member, error) {
+	if site.Host.IsRemote() {
+		return examineOp.Call(ctx, site.Host, examineRequest{site.Where, check})
+	}
+	m, c, err := site.examine(ctx, s.Pool, check)
+	if err == nil {
+		s.keep(site, c)
+	}
+	return m, err
+}
+
+func (s *Session) keep(site *Site, c *source.Contents) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.open, s.read[site.Name] = append(s.open, c.Source), c
+}
+
+var sendOp = host.Define("send", func(ctx context.Context, session *host.Session, w Where) (host.None, error) {
+	s, _, err := w.Open(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer s.Close()
+	return false, s.Send(session.Out)
+})
+
+// Contents returns the files of a source that has been examined, fetching them if they are on another host.
+func (s *Session) Contents(ctx context.Context, site *Site, m *facts.Member) (*source.Contents, error) {
+	s.mu.Lock()
+	c := s.read[site.Name]
+	s.mu.Unlock()
+	if c != nil {
+		return c, nil
+	}
+	var size int64
+	for _, db := range slices.Concat(m.Spares, []facts.DB{*cmp.Or(m.DB, &facts.DB{})}) {
+		size += db.Size
+	}
+	for _, segment := range cmp.Or(m.WAL, &facts.WAL{}).Segments {
+		size += segment.Used
+	}
+	if err := s.Scratch().Need(size); err != nil {
+		return nil, err
+	}
+	add, done := progress.Start(ctx, "fetching "+site.Name, -1)
+	defer done()
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		_, err := sendOp.Stream(ctx, site.Host, site.Where, nil, w)
+		w.CloseWithError(err)
+		sent <- err
+	}()
+	fetched, err := source.Receive(ctx, m.Header, progress.Reader(r, add), s.Scratch())
+	if err == nil {
+		_, err = io.Copy(io.Discard, r)
+	}
+	r.CloseWithError(errStopped)
+	if sendErr := <-sent; sendErr != nil && !errors.Is(sendErr, errStopped) {
+		err = sendErr
+	}
+	if err == nil {
+		c, err = fetched.Read(ctx, s.Pool, source.Whole)
+	}
+	if err != nil {
+		if fetched != nil {
+			fetched.Close()
+		}
+		return nil, err
+	}
+	s.keep(site, c)
+	return c, nil
+}
+
+var errStopped = errors.New("the receiver stopped")
+
+var fingerprintOp = host.Define("fingerprint", func(ctx context.Context, _ *host.Session, w Where) (string, error) {
+	s, _, err := w.Open(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer s.Close()
+	return s.Fingerprint(ctx)
+})
+
+// Fingerprint changes whenever a byte of the source's data does.
+func (site *Site) Fingerprint(ctx context.Context) (string, error) {
+	return fingerprintOp.Call(ctx, site.Host, site.Where)
+}

@@ -1,0 +1,264 @@
+// Package facts reduces a source to one plain value. Rules, planners and reports read nothing else, so a member on
+// another host is judged by the same code as a local one. Facts hold no values of keys.
+package facts
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// Member is what is known of one source.
+type Member struct {
+	source.Header
+	Files []source.Stat `json:"files"`
+	// DB and WAL are nil when the source has none.
+	DB     *DB    `json:"db"`
+	WAL    *WAL   `json:"wal"`
+	Spares []DB   `json:"spare_dbs,omitempty"`
+	Snaps  []Snap `json:"snaps,omitempty"`
+
+	// Membership, Alarms and Version are the latest that any file shows, the log included.
+	Membership etcd.Membership `json:"membership"`
+	Alarms     []etcd.Alarm    `json:"alarms,omitempty"`
+	Version    etcd.Version    `json:"version"`
+	// V2InSnap and V2InLog name the v2 user keys in the newest raft snapshot and in the entries after it.
+	V2InSnap []string `json:"v2_keys_in_snap,omitempty"`
+	V2InLog  []string `json:"v2_keys_in_log,omitempty"`
+
+	// Proof is what the engine makes of this source alone, or nil if it was not run. Unbuildable is its error.
+	Proof       *rebuild.Proof `json:"proof,omitempty"`
+	Unbuildable string         `json:"unbuildable,omitempty"`
+
+	Surroundings
+}
+
+// Surroundings is what the host, rather than the files, says of a member.
+type Surroundings struct {
+	Holder     *source.Holder `json:"holder,omitempty"`
+	Supervisor string         `json:"supervisor,omitempty"`
+	Node       *distro.Node   `json:"node,omitempty"`
+	Disk       scratch.Space  `json:"disk"`
+	// Owner is that of the data dir.
+	Owner    source.Stat `json:"owner"`
+	Jobs     []Job       `json:"jobs,omitempty"`
+	Siblings []Sibling   `json:"siblings,omitempty"`
+}
+
+// Job is a repair or restore that has left something in the data dir.
+type Job struct {
+	ID         string   `json:"id"`
+	Command    string   `json:"command"`
+	Places     []string `json:"places"`
+	Unfinished bool     `json:"unfinished"`
+	Kept       string   `json:"kept"`
+}
+
+// Sibling is a member folder that was set aside near the data dir.
+type Sibling struct {
+	Path     string        `json:"path"`
+	Revision etcd.Revision `json:"revision"`
+}
+
+// DB is one db file.
+type DB struct {
+	File     string          `json:"file"`
+	Size     int64           `json:"size"`
+	PageSize int             `json:"page_size"`
+	Metas    [2]bolt.Meta    `json:"metas"`
+	Checksum source.Checksum `json:"checksum"`
+	// StoredFreelist is set when bbolt can open the file without walking the tree.
+	StoredFreelist bool `json:"stored_freelist"`
+	mvcc.Condition
+
+	Index          etcd.Index      `json:"consistent_index"`
+	Term           uint64          `json:"term"`
+	Revision       etcd.Revision   `json:"revision"`
+	LastRow        etcd.Revision   `json:"last_row"`
+	Compacted      etcd.Revision   `json:"compact_revision"`
+	Finished       etcd.Revision   `json:"finished_compaction"`
+	ClusterVersion etcd.Version    `json:"cluster_version"`
+	StorageVersion string          `json:"storage_version"`
+	Membership     etcd.Membership `json:"membership"`
+	AuthEnabled    bool            `json:"auth_enabled"`
+	Users          int             `json:"users"`
+	Leases         int             `json:"leases"`
+
+	// The rest is known only when every row was read.
+	Keys *Keys `json:"keys,omitempty"`
+}
+
+// Keys describes the key bucket.
+type Keys struct {
+	mvcc.Summary
+	Rows int `json:"rows"`
+	// Packed is the size of the db after compaction and defragmentation.
+	Packed int64   `json:"packed_size"`
+	Space  []Usage `json:"space"`
+	// Orphans counts the live keys whose lease does not exist.
+	Orphans int `json:"orphans"`
+	// Purge is the revision that deleted the most keys.
+	Purge struct {
+		Revision etcd.Revision `json:"revision"`
+		Keys     int           `json:"keys"`
+	} `json:"largest_delete"`
+	// Samples are some rows' checksums, by which two sources can be shown to share a history.
+	Samples []Sample `json:"samples"`
+}
+
+// Sample identifies one row.
+type Sample struct {
+	mvcc.Place
+	Sum uint32 `json:"sum"`
+}
+
+// Usage is the space that the keys under one prefix take.
+type Usage struct {
+	Prefix  string `json:"prefix"`
+	Keys    int    `json:"keys"`
+	Live    int64  `json:"live_bytes"`
+	History int64  `json:"history_bytes"`
+}
+
+// Readable reports whether bbolt can open the file at all.
+func (d *DB) Readable() bool { return d != nil && (d.Metas[0].Valid || d.Metas[1].Valid) }
+
+// IndexKnown reports whether the consistent index could be read.
+func (d *DB) IndexKnown() bool { return d.Readable() && !slices.Contains(d.Lost, mvcc.MetaBucket) }
+
+// RevisionKnown reports whether the last row could be read.
+func (d *DB) RevisionKnown() bool {
+	return d.IndexKnown() && (len(d.Holes) == 0 || d.Holes[len(d.Holes)-1].Before != mvcc.End)
+}
+
+// Blank reports whether the db is absent, empty, or has never applied an entry.
+func (d *DB) Blank() bool {
+	return d == nil || d.Size == 0 || d.Readable() && d.Whole() && d.Index == 0 && d.LastRow == 0
+}
+
+// Truncated reports whether the file is shorter than its meta page says.
+func (d *DB) Truncated() bool { return d.Readable() && d.Size < d.Allocated }
+
+// Sound reports whether nothing at all is wrong with the file's structure.
+func (d *DB) Sound() bool {
+	return d.Readable() && d.Whole() && len(d.Damage) == 0 && !d.Truncated() && d.Metas[0].Valid && d.Metas[1].Valid && !d.Metas[0].BadHeader && !d.Metas[1].BadHeader
+}
+
+// WAL is one member's log.
+type WAL struct {
+	wal.Summary
+	First etcd.Index       `json:"first_index"`
+	End   rebuild.Position `json:"end"`
+	Runs  []etcd.Span      `json:"runs"`
+	// Unapplied counts the entries past the consistent index, split at each raft snapshot.
+	Unapplied   []Census         `json:"unapplied,omitempty"`
+	ConfChanges []wal.ConfChange `json:"conf_changes,omitempty"`
+	// V2Keys and V2Syncs span the v2 requests that 3.6 refuses to replay.
+	V2Keys  etcd.Span `json:"v2_requests"`
+	V2Syncs etcd.Span `json:"v2_syncs"`
+	// LastWrite is the last entry that can make a revision.
+	LastWrite etcd.Index `json:"last_write"`
+	// HistoricTxns counts transactions that write and also read at a fixed revision. Only a deep check counts them.
+	HistoricTxns int `json:"historic_txns,omitempty"`
+}
+
+// Census counts the entries of a span by operation.
+type Census struct {
+	etcd.Span
+	Ops map[string]int `json:"ops"`
+	// Effective counts those that can change the db.
+	Effective int `json:"effective"`
+}
+
+// Through sums the unapplied entries up to a raft snapshot's index.
+func (w *WAL) Through(index etcd.Index) Census {
+	total := Census{Ops: map[string]int{}}
+	for _, c := range w.Unapplied {
+		if c.Last <= index {
+			total.Effective += c.Effective
+			for op, n := range c.Ops {
+				total.Ops[op] += n
+			}
+		}
+	}
+	return total
+}
+
+// HasRecords reports whether the log holds anything that says whose it is.
+func (w *WAL) HasRecords() bool { return w != nil && (w.Member != 0 || len(w.Runs) > 0) }
+
+// Snap is one raft snapshot file.
+type Snap struct {
+	Name       string          `json:"name"`
+	Index      etcd.Index      `json:"index"`
+	Term       uint64          `json:"term"`
+	ConfState  etcd.ConfState  `json:"conf_state"`
+	Membership etcd.Membership `json:"membership"`
+	Version    etcd.Version    `json:"version"`
+	V2Keys     int             `json:"v2_keys"`
+	Damage     string          `json:"damage,omitempty"`
+}
+
+// ID is the member's own ID, or 0. Only the WAL holds it.
+func (m *Member) ID() etcd.ID {
+	if m.WAL == nil {
+		return 0
+	}
+	return m.WAL.Member
+}
+
+// Self is the member's own entry in the membership.
+func (m *Member) Self() (etcd.Member, bool) {
+	if self, ok := m.Membership.Find(m.ID()); ok || m.ID() != 0 {
+		return self, ok
+	}
+	for _, member := range m.Membership.Members {
+		if len(m.Membership.Members) == 1 || m.Node != nil && member.Name == m.Node.Name {
+			return member, true
+		}
+	}
+	return etcd.Member{}, false
+}
+
+// Lone reports whether the member is, for certain, the only one of its cluster.
+func (m *Member) Lone() bool {
+	if _, ok := m.Self(); !ok || len(m.Membership.Members) != 1 {
+		return false
+	}
+	// A removal that is not known to be committed may yet be replaced.
+	return m.WAL == nil || !slices.ContainsFunc(m.WAL.ConfChanges, func(cc wal.ConfChange) bool {
+		return cc.Change == wal.RemoveMember && cc.Index > m.WAL.State.Commit && (m.DB == nil || cc.Index > m.DB.Index)
+	})
+}
+
+// Spare returns the db that the leader sent with the raft snapshot at an index, or nil.
+func (m *Member) Spare(index etcd.Index) *DB {
+	name := fmt.Sprintf("snap/%016x.snap.db", uint64(index))
+	if at := slices.IndexFunc(m.Spares, func(d DB) bool { return d.File == name }); at >= 0 {
+		return &m.Spares[at]
+	}
+	return nil
+}
+
+// Survey is several sources, looked at together.
+type Survey struct {
+	Members []*Member `json:"members"`
+	// Joint is what the engine makes of all of them, or nil if it was not run.
+	Joint *rebuild.Proof `json:"joint,omitempty"`
+}
+
+// ProofFor returns the best-informed proof that has a say on a member, or nil.
+func (s *Survey) ProofFor(m *Member) *rebuild.Proof {
+	if s.Joint != nil && s.Joint.Conflict == "" {
+		return s.Joint
+	}
+	return m.Proof
+}

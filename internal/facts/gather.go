@@ -1,0 +1,254 @@
+package facts
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/wire"
+)
+
+// Of reduces a source's contents, read to the given depth.
+func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
+	m = &Member{Header: c.Header, Files: text.Map(c.Files, func(f *source.File) source.Stat { return f.Stat })}
+	var applied etcd.Index
+	if c.DB != nil {
+		m.DB, applied = ofDB(c.DB, depth), c.DB.Index()
+		m.Membership, m.Alarms, m.Version = m.DB.Membership, c.DB.Alarms(), m.DB.ClusterVersion
+	}
+	for _, spare := range c.Spares {
+		m.Spares = append(m.Spares, *ofDB(spare, mvcc.Heads))
+	}
+	for _, file := range c.Snaps {
+		m.Snaps = append(m.Snaps, ofSnap(file))
+	}
+	since := m.takeNewestSnap(applied)
+	if c.Log != nil {
+		if m.WAL, err = m.ofLog(c, applied, since); err != nil {
+			return nil, err
+		}
+	}
+	m.V2InSnap, m.V2InLog, err = rebuild.V2Keys(c)
+	return m, err
+}
+
+func ofSnap(file source.SnapFile) Snap {
+	s := Snap{Name: file.Name, Index: file.Index, Term: file.Term, ConfState: file.ConfState, Damage: file.Damage}
+	if s.Damage == "" {
+		v2, err := file.Store.Contents()
+		if s.Membership, s.Version, s.V2Keys = v2.Membership, v2.Version, len(v2.UserKeys); err != nil {
+			s.Damage = err.Error()
+		}
+	}
+	return s
+}
+
+// takeNewestSnap takes the membership from the raft snapshot where that is the better witness, and returns the index
+// that the membership is of. Before 3.5 etcd never reads the db's copy, which old restores left stale.
+func (m *Member) takeNewestSnap(applied etcd.Index) etcd.Index {
+	for _, s := range slices.Backward(m.Snaps) {
+		if s.Damage != "" || len(s.Membership.Members) == 0 {
+			continue
+		}
+		m.Version = cmp.Or(m.Version, s.Version)
+		if s.Index > applied || len(m.Membership.Members) == 0 || !m.DB.Whole() || !m.Version.AtLeast(5, 0) {
+			m.Membership = etcd.Membership{Members: slices.Clone(s.Membership.Members), Removed: slices.Clone(s.Membership.Removed)}
+			return s.Index
+		}
+		break
+	}
+	if m.DB == nil || !m.DB.Whole() {
+		return 0
+	}
+	return applied
+}
+
+func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
+	d := &DB{
+		File: db.File.Name, Size: db.File.Size, PageSize: db.Bolt.PageSize, Metas: db.Bolt.Metas, Checksum: db.Checksum,
+		StoredFreelist: db.Bolt.StoresFreelist(), Condition: db.Condition,
+		Index: db.Index(), Term: db.Term(), Revision: db.Revision(), Compacted: db.Compacted(), Finished: db.Finished(),
+		ClusterVersion: db.ClusterVersion(), StorageVersion: db.StorageVersion(), Membership: db.Membership(),
+		AuthEnabled: db.AuthEnabled(), Users: db.Users(), Leases: len(db.Buckets[mvcc.LeaseBucket]),
+	}
+	if n := len(db.Rows); n > 0 {
+		d.LastRow = db.Rows[n-1].Main
+	}
+	if depth == mvcc.Everything {
+		d.Keys = KeysOf(db.Image)
+	}
+	return d
+}
+
+func (m *Member) ofLog(c *source.Contents, applied, membersAt etcd.Index) (*WAL, error) {
+	log := c.Log
+	w := &WAL{Summary: log.Summary, First: c.LogStart, End: rebuild.EndOf(log), Runs: log.Runs()}
+	m.Membership.Members = slices.Clone(m.Membership.Members)
+	cuts := slices.Concat(text.Map(log.Markers, func(k wal.Marker) etcd.Index { return k.Index }), text.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
+	slices.Sort(cuts)
+	reader := log.Reader()
+	for _, e := range log.Entries {
+		if e.Op.Writes() {
+			w.LastWrite = e.Index
+		}
+		if e.Index > applied {
+			passed := false
+			for ; len(cuts) > 0 && cuts[0] < e.Index; cuts = cuts[1:] {
+				passed = true
+			}
+			w.count(e, passed)
+		}
+		switch e.Op {
+		case wal.OpV2Key:
+			w.V2Keys = etcd.Span{First: cmp.Or(w.V2Keys.First, e.Index), Last: e.Index}
+		case wal.OpV2Sync:
+			w.V2Syncs = etcd.Span{First: cmp.Or(w.V2Syncs.First, e.Index), Last: e.Index}
+		case wal.OpConfChange, wal.OpMemberAttributes, wal.OpClusterVersion, wal.OpAlarm:
+			payload, err := reader.Payload(e)
+			if err != nil {
+				return nil, err
+			}
+			if e.Op == wal.OpConfChange {
+				w.ConfChanges = append(w.ConfChanges, wal.DecodeConfChange(e.Index, payload))
+			}
+			if e.Op == wal.OpAlarm && e.Index > applied {
+				m.foldAlarm(wal.DecodeRequest(payload))
+			} else if e.Index > membersAt {
+				m.fold(e, payload)
+			}
+		default:
+		}
+	}
+	m.Membership.Sort()
+	return w, nil
+}
+
+func (w *WAL) count(e wal.Entry, newSpan bool) {
+	if newSpan || len(w.Unapplied) == 0 {
+		w.Unapplied = append(w.Unapplied, Census{Span: etcd.Span{First: e.Index}, Ops: map[string]int{}})
+	}
+	c := &w.Unapplied[len(w.Unapplied)-1]
+	c.Last = e.Index
+	if c.Ops[e.Op.String()]++; !e.Op.Inert() {
+		c.Effective++
+	}
+}
+
+func (m *Member) foldAlarm(r wal.Request) {
+	alarm := etcd.Alarm{Member: etcd.ID(wire.Uint(r.Body, 2)), Type: map[uint64]string{1: etcd.NoSpace, 2: etcd.Corrupt}[wire.Uint(r.Body, 3)]}
+	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
+	if r.Raises() && alarm.Type != "" {
+		m.Alarms = append(m.Alarms, alarm)
+	}
+}
+
+// fold applies an entry to the membership and version.
+func (m *Member) fold(e wal.Entry, payload []byte) {
+	members := &m.Membership
+	find := func(id etcd.ID) int {
+		return slices.IndexFunc(members.Members, func(other etcd.Member) bool { return other.ID == id })
+	}
+	switch e.Op {
+	case wal.OpClusterVersion:
+		m.Version = cmp.Or(etcd.OnDisk(wal.DecodeClusterVersion(payload)), m.Version)
+	case wal.OpMemberAttributes:
+		if published, err := wal.DecodeAttributes(payload); err == nil && find(published.ID) >= 0 {
+			member := &members.Members[find(published.ID)]
+			member.Name, member.ClientURLs = published.Name, published.ClientURLs
+		}
+	case wal.OpConfChange:
+		cc := wal.DecodeConfChange(e.Index, payload)
+		sameURL := func(other etcd.Member) bool { return slices.Equal(other.PeerURLs, cc.Member.PeerURLs) }
+		switch at := find(cc.Member.ID); {
+		case at < 0 && cc.Change == wal.AddMember && !slices.Contains(members.Removed, cc.Member.ID) && !slices.ContainsFunc(members.Members, sameURL):
+			members.Members = append(members.Members, cc.Member)
+		case at < 0:
+		case cc.Change == wal.RemoveMember:
+			members.Members, members.Removed = slices.Delete(members.Members, at, at+1), append(members.Removed, cc.Member.ID)
+		case cc.Change == wal.UpdateMember:
+			members.Members[at].PeerURLs = cc.Member.PeerURLs
+		case cc.Change == wal.PromoteMember:
+			members.Members[at].Learner = false
+		}
+	default:
+	}
+}
+
+// Troubled reports whether the files show anything whose remedy depends on what a rebuild can prove.
+func (m *Member) Troubled() bool {
+	if m.Kind != source.DataDir {
+		return m.DB != nil && !m.DB.Whole()
+	}
+	if !m.DB.Sound() || !m.WAL.HasRecords() || len(m.WAL.Damage) > 0 || etcd.HasAlarm(m.Alarms, etcd.Corrupt) {
+		return true
+	}
+	last := m.WAL.End.Index
+	return m.DB.Index > last || m.WAL.State.Commit > last || len(wal.Missing(m.WAL.Runs, etcd.Span{First: m.DB.Index + 1, Last: last})) > 0 ||
+		slices.ContainsFunc(m.WAL.Markers, func(k wal.Marker) bool { return k.Index > m.DB.Index }) ||
+		slices.ContainsFunc(m.Snaps, func(s Snap) bool { return s.Index > m.DB.Index })
+}
+
+// Prove runs the engine on this source alone.
+func (m *Member) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
+	result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{Deep: true})
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		m.Unbuildable = err.Error()
+		return nil
+	}
+	if m.Proof = &result.Proof; m.WAL != nil {
+		m.WAL.HistoricTxns = result.HistoricTxns
+	}
+	return nil
+}
+
+// Surround looks at the host around a data dir. s may be nil, and search is what discovery found there.
+func Surround(ctx context.Context, s *source.Source, dir string, search distro.Search) (Surroundings, error) {
+	var out Surroundings
+	if s != nil {
+		out.Holder = s.Holder()
+	}
+	if dir == "" {
+		return out, nil
+	}
+	out.Node = search.At(dir)
+	out.Supervisor = distro.Supervisor(ctx, out.Node, dir)
+	out.Disk, _ = scratch.SpaceAt(dir) // zero stands for unknown
+	if info, err := os.Stat(dir); err == nil {
+		out.Owner = source.StatOf("", info)
+	}
+	jobs, err := journal.List(dir)
+	for _, j := range jobs {
+		out.Jobs = append(out.Jobs, Job{j.ID, j.Command, j.Places, j.Unfinished(), j.Kept()})
+	}
+	for _, path := range distro.Siblings(dir) {
+		out.Siblings = append(out.Siblings, Sibling{path, revisionAt(ctx, path)})
+	}
+	return out, err
+}
+
+// revisionAt is the revision of the db in a set-aside folder, or 0 if it cannot be read.
+func revisionAt(ctx context.Context, path string) etcd.Revision {
+	s, err := source.Open(ctx, path, source.Options{})
+	if err != nil {
+		return 0
+	}
+	defer s.Close()
+	c, err := s.Read(ctx, mvcc.NewPool(""), source.Reach{Depth: mvcc.Heads, DBOnly: true})
+	if err != nil || c.DB == nil {
+		return 0
+	}
+	return c.DB.Revision()
+}

@@ -1,0 +1,168 @@
+// Package remedy is the pure planner for one member: from Facts and what the engine can prove, it decides what a repair
+// would change, or why raft's promises forbid one. diagnose bases its advice on the same decision.
+package remedy
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/boot"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// LogAction is what happens to the WAL.
+type LogAction int
+
+// The actions on a WAL.
+const (
+	KeepLog LogAction = iota
+	// TrimLog zeroes an undecodable tail.
+	TrimLog
+	// RewriteLog starts a new WAL at a new raft snapshot of the rebuilt db.
+	RewriteLog
+)
+
+// Remedy is what a repair would do.
+type Remedy struct {
+	// DB says why the db must be replaced, or is empty.
+	DB  string
+	Log LogAction
+	// LogWhy says why the WAL must change.
+	LogWhy string
+	// Compact drops the history and clears NOSPACE. ClearCorrupt clears a CORRUPT alarm whose cause is mended.
+	Compact, ClearCorrupt bool
+	// Forbidden says why no repair of this member alone is safe, or is empty.
+	Forbidden string
+	Losses    []rebuild.Loss
+}
+
+// Needed reports whether there is anything to do.
+func (r Remedy) Needed() bool { return r.DB != "" || r.Log != KeepLog || r.Compact || r.ClearCorrupt }
+
+// For decides on a member. proof may be nil when nothing suggested that a rebuild is needed.
+func For(m *facts.Member, proof *rebuild.Proof, f boot.Forecast) Remedy {
+	var verdict rebuild.Verdict
+	var r Remedy
+	if proof != nil {
+		verdict, _ = proof.Verdict(m.Name, source.DBName)
+		r.Losses = slices.Clone(proof.Losses)
+	}
+	r.DB = dbTrouble(m, verdict, f)
+	r.Log, r.LogWhy = logTrouble(m, verdict, f)
+	if m.Lone() {
+		r.Compact = etcd.HasAlarm(m.Alarms, etcd.NoSpace)
+		r.ClearCorrupt = etcd.HasAlarm(m.Alarms, etcd.Corrupt)
+		// The old log would lead a new member, or a later check, to another state than the db's.
+		if edited := r.Compact || r.ClearCorrupt || len(r.Losses) > 0 && r.Needed() || verdict.Grounds == rebuild.ByTrust; edited && r.Log != RewriteLog {
+			r.Log, r.LogWhy = RewriteLog, "the db will no longer be what the old log leads to"
+		}
+	} else {
+		r.restrain(m, verdict, f)
+	}
+	if r.Log == RewriteLog && len(m.V2InLog) > 0 {
+		r.Losses = append(r.Losses, rebuild.Loss{Kind: rebuild.V2Loss, Text: "the v2 writes since the last raft snapshot are dropped", Keys: m.V2InLog})
+	}
+	if slices.Contains(m.Membership.Removed, m.ID()) {
+		r.Forbidden = "it has been removed from its cluster"
+	} else if !m.Lone() && len(r.Losses) > 0 && r.Needed() && r.Forbidden == "" {
+		r.Forbidden = "its data cannot be shown to equal its peers': " + r.Losses[0].Text
+	}
+	return r
+}
+
+func dbTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) string {
+	db := m.DB
+	switch {
+	case db.Blank() && m.WAL.HasRecords() && (m.WAL.LastWrite > 0 || f.Snapshot > 0):
+		if db != nil && f.Starts() && m.Spare(f.Snapshot) != nil {
+			return "" // etcd installs that one by itself
+		}
+		return "it is missing or blank"
+	case db.Blank():
+		return ""
+	case !db.Sound():
+		return "it is damaged"
+	case verdict.State == rebuild.Rotten:
+		return "some of its values have rotted"
+	case verdict.State == rebuild.Misindexed:
+		return "its consistent index is wrong"
+	case verdict.State == rebuild.Diverged:
+		return "it has diverged from the log"
+	case f.Fails == boot.DBSnapshot:
+		return "it is behind the raft snapshot"
+	}
+	return ""
+}
+
+func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogAction, string) {
+	w := m.WAL
+	switch {
+	case !w.HasRecords():
+		if m.DB.Blank() {
+			return KeepLog, ""
+		}
+		return RewriteLog, "it is missing"
+	case slices.ContainsFunc(w.Damage, func(d wal.Damage) bool { return !d.Tail || d.Segment != len(w.Segments)-1 }), w.Segments[len(w.Segments)-1].Used == 0:
+		return RewriteLog, "it is damaged"
+	case w.State.Commit > w.End.Index, f.Fails == boot.CommitRange:
+		return RewriteLog, "its commit index is out of range"
+	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !verdict.State.Wrong():
+		return RewriteLog, "it ends before the db's consistent index"
+	case len(wal.Missing(w.Runs, etcd.Span{First: f.Snapshot + 1, Last: w.End.Index})) > 0, w.Segments[0].From > f.Snapshot, f.Fails == boot.FindSegment, f.Fails == boot.EntryOrder:
+		return RewriteLog, "it does not lead on from a raft snapshot that etcd can use"
+	case len(w.Damage) > 0:
+		return TrimLog, "it ends in bytes that do not decode"
+	}
+	return KeepLog, ""
+}
+
+// restrain applies safety rule 7: one member of a larger cluster must not forget an entry or a vote.
+func (r *Remedy) restrain(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) {
+	w := m.WAL
+	switch {
+	case r.Log == KeepLog:
+	case len(m.Membership.Members) == 0:
+		r.Forbidden = "no file says who its cluster's members are"
+	case !w.HasRecords():
+		r.Forbidden = "its log is gone, and with it the entries and the vote that it has acknowledged to its peers"
+	case r.Log == TrimLog && w.Damage[0].Unchecked == 0 && (f.Cuts || r.DB != "" && w.Damage[0].Torn):
+		r.Log, r.LogWhy = KeepLog, "" // etcd drops a torn write by itself
+	case w.StateInDoubt || w.Segments[len(w.Segments)-1].Used == 0 || slices.ContainsFunc(w.Damage, func(d wal.Damage) bool { return hidesEntries(w, d) }):
+		r.Forbidden = "the end of its log is damaged, and may hide an entry or a vote that it has acknowledged to its peers"
+	case w.State.Commit > w.End.Index:
+		r.Forbidden = fmt.Sprintf("its log has lost entries %d to %d, which it knew to be committed", w.End.Index+1, w.State.Commit)
+	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !verdict.State.Wrong():
+		r.Forbidden = fmt.Sprintf("its log has lost entries %d to %d at least, which it has acknowledged to its peers", w.End.Index+1, m.DB.Index)
+	}
+}
+
+func hidesEntries(w *facts.WAL, d wal.Damage) bool {
+	return d.Fault != wal.Mislabelled && d.Before.Last >= w.End.Index && d.End-d.Offset > wal.MaxStateFrame
+}
+
+// LiveDataFills reports whether a db would be at its quota even when packed. The quota is a flag and is not on disk;
+// when it is not known, the size at which the alarm was raised stands in for it.
+func LiveDataFills(packed, allocated, quota int64) bool {
+	if quota > 0 {
+		return packed >= quota
+	}
+	return quota == 0 && packed >= allocated*8/10
+}
+
+// Largest orders prefixes by their live data.
+func Largest(space []facts.Usage) []facts.Usage {
+	return slices.SortedStableFunc(slices.Values(space), func(a, b facts.Usage) int { return cmp.Compare(b.Live, a.Live) })
+}
+
+// LargestPrefixes describes the few prefixes with the most live data.
+func LargestPrefixes(space []facts.Usage) []string {
+	return text.Map(Largest(space)[:min(len(space), 3)], func(u facts.Usage) string {
+		return fmt.Sprintf("%s holds %s in %s", u.Prefix, text.Size(u.Live), text.Count(u.Keys, "key"))
+	})
+}

@@ -1,0 +1,145 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// flags repeats what the tool must be told again to open this source.
+func (c *Case) flags() []string {
+	if c.WALDir != "" && (c.Node == nil || c.Node.WALDir != c.WALDir) {
+		return []string{"--wal-dir", c.WALDir}
+	}
+	return nil
+}
+
+func riskOf(p *rebuild.Proof) string {
+	switch {
+	case p == nil:
+		return "Nothing is lost."
+	case len(p.Losses) == 0:
+		return "Nothing is lost: the data is " + p.Claim() + "."
+	}
+	return "Data may be lost: " + p.Losses[0].Text + "."
+}
+
+// mend completes a finding with the way out for this member: repair where that is safe, else replacement or restore.
+func (c *Case) mend(f Finding) *Finding {
+	proof, with := c.Proof, []string(nil)
+	if joint := c.Survey.Joint; joint != nil && joint.Conflict == "" && (proof == nil || len(proof.Losses) > 0 || proof.Conflict != "" || c.verdict().State.Wrong() && !wrongAlone(c)) {
+		proof = joint
+		for _, other := range c.Cases {
+			if other != c {
+				with = append(with, "--with", other.Name)
+			}
+		}
+	}
+	f.Risk = cmp.Or(f.Risk, riskOf(proof))
+	r := remedy.For(c.Member, proof, c.Boot)
+	switch {
+	case c.Unbuildable != "" && with == nil:
+		f.Risk, f.Advice = "The data cannot be rebuilt from these files: "+c.Unbuildable+".", "Restore from a backup."
+		f.Next = []string{text.Rescue("restore", c.Name, "--from", c.backup())}
+		if !c.Lone() && len(c.Membership.Members) > 1 {
+			f.Advice, f.Next = remedy.Replace(c.Member, c.membership())
+		}
+	case c.Dir == "":
+		f.Advice = "This is not a data dir that etcd could start on, so it cannot be repaired in place. Write its best state as a snapshot."
+		f.Next = []string{text.Rescue("export", c.Name, "--to", "rescued.db")}
+	case !c.Lone() && (c.needsNewCluster() || r.Forbidden != "" && !c.peersCanCarryOn()):
+		c.restore(&f)
+	case r.Forbidden != "":
+		f.Risk = "This member cannot be mended alone: " + r.Forbidden + ". Its peers hold the cluster's data."
+		f.Advice, f.Next = remedy.Replace(c.Member, c.membership())
+	case !r.Needed():
+		f.Advice = cmp.Or(f.Advice, "Start etcd; it deals with this by itself.")
+	case len(r.Losses) > 0:
+		f.Advice = "A backup or a peer may close the gap: add it with --with. Otherwise read the plan, then repeat it with --apply --accept-data-loss."
+		if with == nil && c.backup() != anyBackup {
+			with = []string{"--with", c.backup()}
+		}
+		f.Next = []string{text.Rescue(slices.Concat([]string{"repair", c.Name}, with, c.flags())...)}
+	default:
+		f.Next = append(remedy.On(c.Name, c.stop()...), text.Rescue(slices.Concat([]string{"repair", c.Name}, with, c.flags(), []string{"--apply"})...))
+	}
+	return &f
+}
+
+func wrongAlone(c *Case) bool {
+	if c.Proof == nil {
+		return false
+	}
+	v, _ := c.Proof.Verdict(c.Name, source.DBName)
+	return v.State.Wrong()
+}
+
+// stop lists the commands that stop this member's etcd, if anything would start it.
+func (c *Case) stop() []string {
+	if c.Supervisor == "" && c.Holder == nil {
+		return nil
+	}
+	return c.Node.Commands(true)
+}
+
+const anyBackup = "BACKUP"
+
+func (c *Case) backup() string {
+	if c.Node != nil && len(c.Node.Backups) > 0 {
+		return c.near(c.Node.Backups[0])
+	}
+	return anyBackup
+}
+
+// needsNewCluster reports whether mending members one by one would still leave a cluster that takes no writes.
+func (c *Case) needsNewCluster() bool {
+	if !etcd.HasAlarm(c.Alarms, etcd.NoSpace) {
+		return false
+	}
+	return !c.peersCanCarryOn() || len(c.cluster()) == 1 && !c.Boot.Serves()
+}
+
+// peersCanCarryOn reports whether the members that are not known to be broken make a quorum.
+func (c *Case) peersCanCarryOn() bool {
+	voters := c.membership().ConfState().Voters
+	able := len(voters)
+	for _, other := range c.cluster() {
+		if self, _ := other.Self(); slices.Contains(voters, self.ID) && other.Holder == nil && (other == c && !c.Boot.Serves() || !other.Boot.Serves()) {
+			able--
+		}
+	}
+	return able >= etcd.Quorum(len(voters))
+}
+
+func (c *Case) restore(f *Finding) {
+	members := text.Map(c.cluster(), func(other *Case) *facts.Member { return other.Member })
+	proof := c.Survey.ProofFor(c.Member)
+	f.Risk = riskOf(proof)
+	f.Advice, f.Next = remedy.Restore(members, c.membership(), proof == nil || len(proof.Losses) > 0)
+	if at := len(f.Next) - 1; c.Node.Manageable() && c.stop() != nil {
+		f.Next[at] += " --manage-services"
+	}
+}
+
+func indexOrUnknown(known bool, index etcd.Index) string {
+	if !known {
+		return "unreadable"
+	}
+	return fmt.Sprint(index)
+}
+
+// some returns the first few lines, and says how many more there are.
+func some(lines []string) []string {
+	const limit = 5
+	if len(lines) > limit+1 {
+		return append(slices.Clip(lines[:limit]), fmt.Sprintf("and %d more", len(lines)-limit))
+	}
+	return lines
+}

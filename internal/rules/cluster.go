@@ -1,0 +1,284 @@
+package rules
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/boot"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+func (c *Case) differsOnlyIn(part string) bool {
+	v := c.verdict()
+	return v.State == rebuild.Diverged && len(v.Keys) == 0 && slices.Equal(v.Parts, []string{part})
+}
+
+// raftView is the membership that raft has at the db's index: the snapshot's, and the changes since.
+func (c *Case) raftView() (view etcd.ConfState, ok bool) {
+	if c.WAL == nil || c.DB == nil || !c.DB.Whole() || c.DB.Index < c.Boot.Snapshot || len(c.WAL.Damage) > 0 {
+		return view, false
+	}
+	at := slices.IndexFunc(c.Snaps, func(s facts.Snap) bool { return s.Index == c.Boot.Snapshot && s.Damage == "" })
+	if at >= 0 {
+		view = etcd.ConfState{Voters: slices.Clone(c.Snaps[at].ConfState.Voters), Learners: slices.Clone(c.Snaps[at].ConfState.Learners)}
+	} else if c.Boot.Snapshot > 0 || c.WAL.First != 1 {
+		return view, false
+	}
+	for _, cc := range c.WAL.ConfChanges {
+		id := cc.Member.ID
+		is := func(other etcd.ID) bool { return other == id }
+		_, inDB := c.DB.Membership.Find(id)
+		switch {
+		case cc.Index <= c.Boot.Snapshot || cc.Change == wal.UpdateMember:
+		case cc.Index > c.DB.Index:
+			return view, c.DB.Term != 0 // before 3.5 the members bucket can be ahead of the consistent index
+		case cc.Change == wal.RemoveMember:
+			view.Voters, view.Learners = slices.DeleteFunc(view.Voters, is), slices.DeleteFunc(view.Learners, is)
+		case !inDB || slices.Contains(view.Voters, id): // the change was refused
+		case cc.Change == wal.AddMember && cc.Member.Learner:
+			view.Learners = append(view.Learners, id)
+		default:
+			view.Voters, view.Learners = append(view.Voters, id), slices.DeleteFunc(view.Learners, is)
+		}
+	}
+	return view, len(view.Voters) > 0
+}
+
+var clusterRules = []Rule{{
+	ID: "member-removed", Kills: []boot.Check{boot.Removed}, Live: true,
+	Doc:  "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
+	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed"},
+	Fix:  "Move the dir aside and join as a new member.",
+	Run: func(c *Case) *Finding {
+		at := slices.IndexFunc(c.cluster(), func(other *Case) bool { return slices.Contains(other.Membership.Removed, c.ID()) })
+		if at < 0 {
+			return nil
+		}
+		witness := c.cluster()[at]
+		f := &Finding{
+			Severity: Error, Summary: "This member has been removed from the cluster, and must rejoin as a new one.",
+			Evidence: []string{fmt.Sprintf("%s lists %s among the removed members", witness.Name, c.ID())},
+			Risk:     "Nothing is lost while the other members have a quorum. Keep this dir until it has rejoined.",
+		}
+		if c.Boot.Starts() {
+			f.Consequences = []string{"etcd starts, and exits when a peer tells it: the member has been permanently removed from the cluster"}
+		}
+		f.Advice, f.Next = remedy.Replace(c.Member, c.membership())
+		return f
+	},
+}, {
+	ID: "cluster-id-mismatch", Live: true,
+	Doc:  "The data dirs given belong to different clusters, as after restores with different tokens or a start with `--initial-cluster-state=new`.",
+	Logs: []string{"cluster ID mismatch", "ID mismatch"},
+	Fix:  "Replace the odd member, or restore all from one source. Writes made only to the discarded side are lost.",
+	Run: func(c *Case) *Finding {
+		at := slices.IndexFunc(c.Cases, func(other *Case) bool {
+			if c.WAL == nil || other.WAL == nil || c.WAL.Cluster == 0 || other.WAL.Cluster == 0 || other.WAL.Cluster == c.WAL.Cluster {
+				return false
+			}
+			return len(other.cluster()) >= len(c.cluster())
+		})
+		if at < 0 {
+			return nil
+		}
+		other := c.Cases[at]
+		f := &Finding{
+			Severity: Error, Summary: "This member belongs to another cluster than " + other.Name + ", so the two will not talk.",
+			Evidence: []string{fmt.Sprintf("cluster %s here, %s there", c.WAL.Cluster, other.WAL.Cluster)},
+			Risk:     "Writes made only to the side that you discard are lost.",
+			Advice:   "Decide which side holds the data that you want, and restore every member from it.",
+			Next:     []string{text.Rescue("inspect", c.Name), text.Rescue("inspect", other.Name)},
+		}
+		return f
+	},
+}, {
+	ID:   "lost-log-rejoin",
+	Doc:  "The member's log holds only its bootstrap entries, though its peers have seen it run: its dir was wiped. A dir that was rolled back looks like one that is merely behind, and cannot be told from one.",
+	Logs: []string{"tocommit(", "has already been bootstrapped"},
+	Fix:  "Remove the member and add it again.",
+	Run: func(c *Case) *Finding {
+		known, _ := c.membership().Find(c.ID())
+		if !c.WAL.HasRecords() || c.WAL.End.Term > 1 || len(known.ClientURLs) == 0 ||
+			!slices.ContainsFunc(c.cluster(), func(other *Case) bool { return other.WAL != nil && other.WAL.End.Term > 1 }) {
+			return nil
+		}
+		f := &Finding{
+			Severity: Error, Summary: "This member has lost the log that its peers know it to have had.",
+			Evidence:     []string{fmt.Sprintf("its log ends at entry %d of term %d, yet its peers have its client URL, which it publishes through the log", c.WAL.End.Index, c.WAL.End.Term)},
+			Consequences: []string{"a leader that remembers it makes it panic with: tocommit is out of range"}, Risk: "Nothing is lost while the other members have a quorum.",
+		}
+		f.Advice, f.Next = remedy.Replace(c.Member, c.membership())
+		return f
+	},
+}, {
+	ID:   "auth-divergence",
+	Doc:  "This member's users, roles or auth revision differ from the cluster's, so it refuses writes that the others apply.",
+	Logs: []string{"auth: revision in header is old"},
+	Fix:  "`repair` rebuilds them from the log or a peer.",
+	Run: func(c *Case) *Finding {
+		if !c.differsOnlyIn(mvcc.PartAuth) {
+			return nil
+		}
+		return c.mend(Finding{Severity: Error, Summary: "This member's auth data differs from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
+	},
+}, {
+	ID: "zombie-members", Explains: []string{"member-divergence"},
+	Doc:  "The db lists members that raft does not know. etcd 3.6 and later believe the db, and then count them towards the quorum.",
+	Logs: []string{"Detected member only in v3store but missing in v2store"},
+	Fix:  "Run etcd 3.5.26 or later before upgrading, or `restore`. No key is lost.",
+	Run: func(c *Case) *Finding {
+		view, ok := c.raftView()
+		if !ok {
+			return nil
+		}
+		f := &Finding{Severity: Warning, Summary: "The db lists members that raft does not know.", Risk: "No key is at stake.", Advice: "Start etcd 3.5.26 or later once before you upgrade, or restore.", Next: c.restoreWith()}
+		for _, m := range c.DB.Membership.Members {
+			if !slices.Contains(view.Voters, m.ID) && !slices.Contains(view.Learners, m.ID) {
+				f.Evidence = append(f.Evidence, fmt.Sprintf("%s (%s)", m.Label(), strings.Join(m.PeerURLs, ",")))
+			}
+		}
+		if f.Evidence == nil {
+			return nil
+		}
+		return f
+	},
+}, {
+	ID: "learner-flag-stale", Kills: []boot.Check{boot.Learners}, Explains: []string{"member-divergence"},
+	Doc:  "The db marks voters as learners, since 3.5.1 to 3.5.19 did not store promotions. Two of them stop etcd 3.6.",
+	Logs: []string{"too many learner members in cluster"},
+	Fix:  "Run etcd 3.5.24 or later before upgrading, or `restore`. No key is lost.",
+	Run: func(c *Case) *Finding {
+		view, _ := c.raftView()
+		f := &Finding{Severity: Warning, Summary: "The db marks voting members as learners.", Risk: "No key is at stake.", Advice: "Start etcd 3.5.24 or later once before you upgrade, or restore.", Next: c.restoreWith()}
+		for _, id := range view.Voters {
+			if m, _ := c.DB.Membership.Find(id); m.Learner {
+				f.Evidence = append(f.Evidence, m.Label()+" votes, and is marked as a learner")
+			}
+		}
+		if f.Evidence == nil && c.Boot.Fails == boot.Learners {
+			return &Finding{Severity: Error, Summary: "The cluster has more learners than etcd allows by default.", Advice: "Start etcd with a higher --max-learners."}
+		} else if f.Evidence == nil {
+			return nil
+		}
+		return f
+	},
+}, {
+	ID: "member-divergence", Kinds: everyKind,
+	Doc:  "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, or its consistent index was changed. Found with `--deep`, or when several sources are given.",
+	Logs: []string{"found data inconsistency with peers", "required revision is a future revision", "corrupt cluster"},
+	Fix:  "`repair` rebuilds the db where the log or a peer allows; otherwise replace the member.",
+	Run:  divergence,
+}, {
+	ID:   "quorum-lost",
+	Doc:  "Too many voters have never started, or cannot start, for the cluster to elect a leader. A member that is merely down leaves no trace in the others' files.",
+	Logs: []string{"etcdserver: no leader", "starting a new election"},
+	Fix:  "Start the missing members, or `restore`.",
+	Run: func(c *Case) *Finding {
+		if c != c.cluster()[0] || c.WAL == nil || c.WAL.End.Term <= 1 {
+			return nil
+		}
+		voters := c.membership().ConfState().Voters
+		var absent []string
+		for _, m := range c.membership().Members {
+			if !m.Learner && m.Name == "" {
+				absent = append(absent, fmt.Sprintf("%s (%s) was added and never started", m.ID, strings.Join(m.PeerURLs, ",")))
+			}
+		}
+		if absent == nil || len(voters)-len(absent) >= etcd.Quorum(len(voters)) {
+			return nil
+		}
+		f := &Finding{Severity: Error, Summary: "The cluster has no quorum: it counts voters that never started.", Evidence: absent, Risk: "Nothing is lost."}
+		if c.Boot.Starts() {
+			f.Consequences = []string{"etcd starts, but elects no leader and takes no write"}
+		}
+		started := slices.DeleteFunc(slices.Clone(c.membership().Members), func(m etcd.Member) bool { return m.Name == "" })
+		f.Advice, f.Next = "Start the missing members, or restore without them.", c.restoreWith("--initial-cluster", remedy.InitialCluster(started))
+		return f
+	},
+}, {
+	ID:   "revision-regressed",
+	Doc:  "The member was restored without a revision bump, and an older dir of the cluster shows a higher revision. Watchers that outlived the restore miss events.",
+	Logs: []string{"Too large resource version"},
+	Fix:  "`restore` again, which bumps the revision, or restart every client.",
+	Run: func(c *Case) *Finding {
+		if c.WAL == nil || c.WAL.BornEmpty || !c.DB.RevisionKnown() {
+			return nil
+		}
+		olds := slices.Clone(c.Siblings)
+		for _, other := range c.Cases {
+			if other.WAL != nil && other.WAL.Cluster != c.WAL.Cluster && other.DB.RevisionKnown() {
+				olds = append(olds, facts.Sibling{Path: other.Name, Revision: other.DB.Revision})
+			}
+		}
+		for _, old := range olds {
+			if old.Revision > c.DB.Revision && c.WAL.First == 1 {
+				return &Finding{
+					Severity: Warning, Summary: "This cluster was restored to a lower revision than its clients may have seen.",
+					Evidence: []string{fmt.Sprintf("revision %d here, %d in %s", c.DB.Revision, old.Revision, old.Path)}, Risk: "Watchers that ran before the restore keep a stale view.",
+					Advice: "Restart every client, or restore again, which bumps the revision.", Next: c.restoreWith(),
+				}
+			}
+		}
+		return nil
+	},
+}}
+
+func divergence(c *Case) *Finding {
+	v := c.verdict()
+	if joint := c.Survey.Joint; joint != nil && joint.Conflict != "" && !v.State.Wrong() {
+		return c.dispute(joint)
+	}
+	if v.State != rebuild.Diverged && v.State != rebuild.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
+		return nil
+	}
+	f := Finding{Severity: Error, Summary: "This member's data has diverged: at its raft index it should hold something else.", Evidence: []string{"shown by " + string(v.Grounds)}}
+	if v.State == rebuild.Misindexed {
+		f.Summary = "The db's consistent index is wrong, so etcd would skip writes or apply them twice."
+	}
+	if v.Expected != 0 && v.Expected != v.Revision {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("at index %d it is at revision %d, and should be at %d", v.Index, v.Revision, v.Expected))
+	}
+	if v.FirstIndex != 0 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("the first difference that still shows is at index %d, revision %d: %s", v.FirstIndex, v.FirstRevision, v.Entry))
+	}
+	if f.Evidence = append(f.Evidence, describeKeys(v)...); len(v.Parts) > 0 {
+		f.Evidence = append(f.Evidence, "it differs in "+text.List(v.Parts, 5))
+	}
+	if c.Kind == source.Backup {
+		f.Summary, f.Risk = "This backup was taken from a member that had diverged.", "Do not restore from it."
+		return &f
+	}
+	f.Consequences = []string{"etcd starts, and serves the wrong data to any client that reaches this member"}
+	return c.mend(f)
+}
+
+// dispute reports, once, that the sources differ and that nothing decides between them.
+func (c *Case) dispute(joint *rebuild.Proof) *Finding {
+	blamed := c.Cases[0].Name
+	var evidence []string
+	for _, v := range joint.Verdicts {
+		if v.State == rebuild.Disputed || v.State == rebuild.Foreign {
+			blamed, evidence = v.Source, describeKeys(v)
+		}
+	}
+	if c.Name != blamed || slices.ContainsFunc(c.Cases, func(other *Case) bool { return other.WAL != nil && len(other.cluster()) < len(c.dataDirs()) }) {
+		return nil // different cluster IDs have their own rule
+	}
+	return &Finding{
+		Severity: Error, Summary: "The sources disagree, and nothing proves which is right.", Evidence: append([]string{joint.Conflict}, evidence...),
+		Risk: "Whichever is wrong serves wrong data.", Advice: "Add another member or an older backup to decide it. Failing that, restore needs --trust SOURCE.",
+		Next: []string{text.Rescue(append([]string{"compare"}, text.Map(c.Cases, func(other *Case) string { return other.Name })...)...)},
+	}
+}
+
+func (c *Case) dataDirs() []*Case {
+	return slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Kind != source.DataDir })
+}

@@ -89,9 +89,12 @@ type Where struct {
 	Scratch scratch.Dir
 }
 
-// Reach connects to each name's host, one after the other so that SSH can ask for passwords. An empty name, or a bare
-// host, stands for the etcd that is found there.
+// Reach connects to each name's host, one after the other so that SSH can ask for passwords. No name, an empty one, or
+// a bare host stands for the etcd that is found there.
 func (s *Session) Reach(ctx context.Context, names ...string) ([]*Site, error) {
+	if len(names) == 0 {
+		names = []string{""}
+	}
 	var sites []*Site
 	for _, name := range names {
 		a, err := host.Parse(name)

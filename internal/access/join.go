@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -85,4 +86,30 @@ func agree(m, best *facts.Member) bool {
 		}
 	}
 	return false
+}
+
+// Judge holds examined sources against each other. It returns nil if fewer than two are fit to be compared.
+func (s *Session) Judge(ctx context.Context, sites []*Site, members []*facts.Member, opts rebuild.Options) (*rebuild.Proof, error) {
+	sites, members = slices.Clone(sites), slices.Clone(members)
+	for i, m := range slices.Backward(members) {
+		if m.Holder != nil || m.Cut != "" || m.Kind == source.Backup && (m.DB.Checksum == source.BadChecksum || !m.DB.Whole()) {
+			sites, members = slices.Delete(sites, i, i+1), slices.Delete(members, i, i+1)
+		}
+	}
+	if joint, _ := Concord(members); joint != nil || len(members) < 2 {
+		return joint, nil
+	}
+	contents, err := Each(sites, func(site *Site) (*source.Contents, error) {
+		return s.Contents(ctx, site, members[slices.Index(sites, site)])
+	})
+	if err != nil {
+		return nil, err
+	}
+	result, err := rebuild.Run(ctx, s.Pool, contents, opts)
+	if errors.Is(err, rebuild.ErrNothing) {
+		return nil, nil // each source's own findings say why
+	} else if err != nil {
+		return nil, err
+	}
+	return &result.Proof, nil
 }

@@ -269,11 +269,7 @@ func (r *run) chooseSnapshot() {
 }
 
 func (r *run) matchDB() {
-	var applied etcd.Index
-	if r.db != nil {
-		applied = r.db.Index
-	}
-	if applied >= r.Snapshot {
+	if r.db.IndexOrZero() >= r.Snapshot {
 		return
 	}
 	switch spare := r.m.Spare(r.Snapshot); {

@@ -3,6 +3,8 @@ package etcd
 
 import (
 	"cmp"
+	"crypto/sha1"
+	"encoding/binary"
 	"fmt"
 	"slices"
 	"strconv"
@@ -125,3 +127,13 @@ func HasAlarm(alarms []Alarm, kind string) bool {
 
 // DefaultQuota is etcd's --quota-backend-bytes when the flag is not given.
 const DefaultQuota = 2 << 30
+
+// ClusterID derives a cluster's ID from those of its first members, as etcd does.
+func ClusterID(members []ID) ID {
+	var data []byte
+	for _, id := range slices.Sorted(slices.Values(members)) {
+		data = binary.BigEndian.AppendUint64(data, uint64(id))
+	}
+	sum := sha1.Sum(data)
+	return ID(binary.BigEndian.Uint64(sum[:]))
+}

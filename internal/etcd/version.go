@@ -80,3 +80,15 @@ func (v *Version) UnmarshalText(text []byte) (err error) {
 	}
 	return err
 }
+
+// Requested reads --etcd-version. An empty one gives the zero Version.
+func Requested(s string) (Version, error) {
+	if s == "" {
+		return Version{}, nil
+	}
+	v, err := ParseVersion(s)
+	if err == nil && (v.Minor < OldestMinor || v.Minor > NewestMinor) {
+		err = fmt.Errorf("this release knows etcd 3.%d to 3.%d, not %s", OldestMinor, NewestMinor, v)
+	}
+	return v, err
+}

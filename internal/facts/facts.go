@@ -134,6 +134,14 @@ func (d *DB) Readable() bool { return d != nil && (d.Metas[0].Valid || d.Metas[1
 // IndexKnown reports whether the consistent index could be read.
 func (d *DB) IndexKnown() bool { return d.Readable() && !slices.Contains(d.Lost, mvcc.MetaBucket) }
 
+// IndexOrZero is the consistent index as etcd would take it: 0 for a db that is missing.
+func (d *DB) IndexOrZero() etcd.Index {
+	if d == nil {
+		return 0
+	}
+	return d.Index
+}
+
 // RevisionKnown reports whether the last row could be read.
 func (d *DB) RevisionKnown() bool {
 	return d.IndexKnown() && (len(d.Holes) == 0 || d.Holes[len(d.Holes)-1].Before != mvcc.End)
@@ -261,4 +269,21 @@ func (s *Survey) ProofFor(m *Member) *rebuild.Proof {
 		return s.Joint
 	}
 	return m.Proof
+}
+
+// SnapshotIndex is that of the newest raft snapshot that the log or a .snap file records.
+func (m *Member) SnapshotIndex() (index etcd.Index, known bool) {
+	if known = m.WAL.HasRecords(); known {
+		for _, k := range m.WAL.Markers {
+			if k.Index <= m.WAL.State.Commit {
+				index = max(index, k.Index)
+			}
+		}
+	}
+	for _, s := range m.Snaps {
+		if s.Damage == "" && (!m.WAL.HasRecords() || s.Index <= m.WAL.State.Commit) {
+			index, known = max(index, s.Index), true
+		}
+	}
+	return index, known
 }

@@ -32,7 +32,7 @@ func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
 	for _, file := range c.Snaps {
 		m.Snaps = append(m.Snaps, ofSnap(file))
 	}
-	since := m.takeNewestSnap(applied)
+	since := m.takeNewestSnap(c.Log, applied)
 	if c.Log != nil {
 		if m.WAL, err = m.ofLog(c, applied, since); err != nil {
 			return nil, err
@@ -54,20 +54,21 @@ func ofSnap(file source.SnapFile) Snap {
 }
 
 // takeNewestSnap takes the membership from the raft snapshot where that is the better witness, and returns the index
-// that the membership is of. Before 3.5 etcd never reads the db's copy, which old restores left stale.
-func (m *Member) takeNewestSnap(applied etcd.Index) etcd.Index {
+// that the membership is of. Before 3.6 etcd does not go by the db's copy, which old restores left stale.
+func (m *Member) takeNewestSnap(log *wal.Log, applied etcd.Index) etcd.Index {
 	for _, s := range slices.Backward(m.Snaps) {
 		if s.Damage != "" || len(s.Membership.Members) == 0 {
 			continue
 		}
 		m.Version = cmp.Or(m.Version, s.Version)
-		if s.Index > applied || len(m.Membership.Members) == 0 || !m.DB.Whole() || !m.Version.AtLeast(5, 0) {
+		bridged := log != nil && len(log.Between(s.Index, applied)) == int(applied-s.Index)
+		if s.Index > applied || len(m.Membership.Members) == 0 || len(m.DB.Lost) > 0 || bridged && !m.Version.AtLeast(6, 0) {
 			m.Membership = etcd.Membership{Members: slices.Clone(s.Membership.Members), Removed: slices.Clone(s.Membership.Removed)}
 			return s.Index
 		}
 		break
 	}
-	if m.DB == nil || !m.DB.Whole() {
+	if m.DB == nil || len(m.DB.Lost) > 0 {
 		return 0
 	}
 	return applied

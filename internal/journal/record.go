@@ -58,7 +58,9 @@ type Record struct {
 	Command string    `json:"command"`
 	Started time.Time `json:"started"`
 	// Request tells whether a later command is the same one.
-	Request string   `json:"request"`
+	Request string `json:"request"`
+	// Sources is the fingerprint of the inputs besides the places.
+	Sources string   `json:"sources,omitempty"`
 	Places  []string `json:"places"`
 	Token   string   `json:"token,omitempty"`
 	// Member is who the replacement is. Commit and Last are those of the original's log.
@@ -82,6 +84,8 @@ type Record struct {
 	Installed bool `json:"installed,omitempty"`
 	// Displaced is set when undo keeps a replacement that etcd has run on.
 	Displaced bool `json:"displaced,omitempty"`
+	// Stopped is set while the services that the job stopped have yet to be started.
+	Stopped bool `json:"stopped,omitempty"`
 	// Shadowed is set once a later job has been undone, so that repeating that undo does not reach this one.
 	Shadowed bool `json:"shadowed,omitempty"`
 }

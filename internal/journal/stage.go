@@ -120,7 +120,7 @@ func (j *Job) stagedPath(name string) (string, error) {
 }
 
 // Put stages one file from r, and pads it with zeros to size.
-func (j *Job) Put(ctx context.Context, name string, size int64, r io.Reader, advance func(int64)) error {
+func (j *Job) Put(ctx context.Context, name string, size int64, r io.Reader) error {
 	target, err := j.stagedPath(name)
 	if err != nil {
 		return err
@@ -137,7 +137,7 @@ func (j *Job) Put(ctx context.Context, name string, size int64, r io.Reader, adv
 			} else {
 				n, err = io.Copy(io.NewOffsetWriter(out, at), io.LimitReader(r, chunk))
 			}
-			if advance(n); err != nil || n < chunk {
+			if err != nil || n < chunk {
 				return err
 			}
 			startWriteback(out, at, n)

@@ -244,6 +244,12 @@ func (j *Job) Shadow() error {
 	return j.save()
 }
 
+// Restarted records that the services are running again.
+func (j *Job) Restarted() error {
+	j.Stopped = false
+	return j.save()
+}
+
 // Remove deletes the job and all that it keeps. The member must be whole: the job is begun, done or undone.
 func (j *Job) Remove() error {
 	if j.Unfinished() && j.Phase != Begun {

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"runtime/debug"
 
 	"go.etcd.io/bbolt"
 	"golang.org/x/sys/unix"
 
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 )
@@ -132,6 +134,22 @@ func (im *Image) writeRows(tx *bbolt.Tx, rows []Row, buf []byte) (err error) {
 		if err := b.Put(buf[start:split], buf[split:]); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// Verify reads back a file that Write made, and holds it to the image.
+func (im *Image) Verify(ctx context.Context, r io.ReaderAt, size int64) error {
+	file, err := bolt.Open(r, size)
+	if err != nil {
+		return err
+	}
+	db, err := Load(ctx, im.Pool, r, file, append(file.Commits(), bolt.Meta{})[0], Everything)
+	if err != nil {
+		return err
+	}
+	if diffs, _ := Diff(im.Rows, db.Rows); len(diffs) > 0 || !db.Whole() || len(db.Damage) > 0 {
+		return errors.New("the new db does not read back as it was written; the disk may be failing")
 	}
 	return nil
 }

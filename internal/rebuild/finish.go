@@ -28,7 +28,7 @@ func (e *engine) finish(ctx context.Context, l *line) (_ *line, err error) {
 	}
 	if l == nil {
 		if len(e.log.Entries) == 0 {
-			return nil, fail.New("there is nothing to rebuild from: %s no readable db and no log entry", e.sourcesHave())
+			return nil, fail.New("%w: %s no readable db and no log entry", ErrNothing, e.sourcesHave())
 		}
 		l = e.newLine(&base{image: mvcc.Empty(e.pool)})
 		if e.log.First() == 1 {

@@ -178,3 +178,10 @@ func thin(trail []Checkpoint) []Checkpoint {
 	}
 	return out
 }
+
+func (l Loss) String() string {
+	if len(l.Keys) == 0 {
+		return l.Text
+	}
+	return l.Text + ": " + text.List(l.Keys, 5)
+}

@@ -9,6 +9,7 @@ package rebuild
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -20,6 +21,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
+
+// ErrNothing means that no source holds any data.
+var ErrNothing = errors.New("there is nothing to rebuild from")
 
 // Point is where to stop. The zero value is the end of the log.
 type Point struct {

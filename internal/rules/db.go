@@ -181,10 +181,7 @@ func behindSnapshot(c *Case) *Finding {
 	if c.WAL == nil || !c.DB.IndexKnown() && !c.DB.Blank() {
 		return nil
 	}
-	var applied etcd.Index
-	if c.DB != nil {
-		applied = c.DB.Index
-	}
+	applied := c.DB.IndexOrZero()
 	gap := etcd.Span{First: applied + 1, Last: c.Boot.Snapshot}
 	if gap.Len() == 0 {
 		return nil

@@ -107,7 +107,7 @@ var walRules = []Rule{{
 		}
 		if lost := wal.Missing(c.WAL.Runs, etcd.Span{First: c.WAL.First, Last: c.WAL.End.Index}); lost != nil {
 			evidence = append(evidence, fmt.Sprintf("unreadable: entries %s; the db's consistent index is %s",
-				text.List(text.Map(lost, etcd.Span.String), 4), indexOrUnknown(c.DB.IndexKnown(), c.applied())))
+				text.List(text.Map(lost, etcd.Span.String), 4), indexOrUnknown(c.DB.IndexKnown(), c.DB.IndexOrZero())))
 		}
 		f := Finding{Severity: Error, Summary: "The WAL is damaged in the middle.", Evidence: evidence}
 		if c.Boot.Cuts {
@@ -238,10 +238,3 @@ var walRules = []Rule{{
 		}
 	},
 }}
-
-func (c *Case) applied() etcd.Index {
-	if c.DB == nil {
-		return 0
-	}
-	return c.DB.Index
-}

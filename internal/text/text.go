@@ -92,3 +92,11 @@ func Shell(words ...string) string { return strings.Join(Map(words, Quote), " ")
 
 // Rescue is a command line of this tool.
 func Rescue(args ...string) string { return "etcd-rescue " + Shell(args...) }
+
+// If returns a pointer to value, or nil if it is not known. JSON shows nil as null.
+func If[T any](known bool, value T) *T {
+	if !known {
+		return nil
+	}
+	return &value
+}

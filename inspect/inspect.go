@@ -1,0 +1,135 @@
+// Package inspect reads the data dirs and backups of stopped etcd members and says what is wrong with them. It never
+// changes a source, and works on a read-only mount.
+//
+// A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar or zip of a data
+// dir, or ssh://[user@]host[:port]/path. With no source, a function finds this node's etcd.
+package inspect
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Access says how to reach sources. The zero value serves for local ones.
+type Access = access.Options
+
+// Finding is one thing that is wrong, or worth knowing. docs/findings.md lists the IDs.
+type Finding = rules.Finding
+
+// Options tunes a diagnosis.
+type Options struct {
+	Access Access
+	// EtcdVersion is the etcd whose start is forecast, such as "3.5" or "3.5.37". It defaults to the one that the node
+	// is set up to run, or else the newest patch of the version on disk.
+	EtcdVersion string
+	// Deep also checks the db's contents against the log. Several sources are always checked so.
+	Deep bool
+	// QuotaBackendBytes is etcd's quota, where discovery cannot find it.
+	QuotaBackendBytes int64
+	// LogFile is an etcd log, whose fatal line is tied to a finding.
+	LogFile string
+}
+
+// Report is a diagnosis.
+type Report struct {
+	SchemaVersion int `json:"schema_version"`
+	// Verdict says it all in a sentence.
+	Verdict  string    `json:"verdict"`
+	Members  []Member  `json:"members"`
+	Findings []Finding `json:"findings"`
+}
+
+// Healthy reports whether nothing above info was found.
+func (r *Report) Healthy() bool { return healthy(r.Findings) }
+
+func healthy(findings []Finding) bool {
+	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity != rules.Info })
+}
+
+// Member is one source in brief. A value that could not be read, or that a backup does not have, is nil.
+type Member struct {
+	Source string `json:"source"`
+	Kind   string `json:"kind"`
+	// Starts says whether etcd's process stays up, and DiesWith what it logs if not.
+	Starts   *bool  `json:"starts"`
+	DiesWith string `json:"dies_with,omitempty"`
+	// TakesWrites is false for a member that starts and never completes a write.
+	TakesWrites     *bool   `json:"takes_writes"`
+	EtcdVersion     *string `json:"etcd_version"`
+	Name            *string `json:"name"`
+	MemberID        *string `json:"member_id"`
+	ClusterID       *string `json:"cluster_id"`
+	ConsistentIndex *uint64 `json:"consistent_index"`
+	SnapshotIndex   *uint64 `json:"snapshot_index"`
+	CommitIndex     *uint64 `json:"commit_index"`
+	LastIndex       *uint64 `json:"last_index"`
+	// Revision is the db's own, without what only the WAL holds.
+	Revision *int64 `json:"revision"`
+	// VerifiedFrom is the first revision whose rows were checked against the log. Older ones are in no log at hand.
+	VerifiedFrom *int64 `json:"verified_from_revision"`
+}
+
+// Diagnose says whether etcd will start on each source, what is wrong, and what to do next. Several members of a
+// cluster are judged together.
+func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, error) {
+	version, err := etcd.Requested(opts.EtcdVersion)
+	if err != nil {
+		return nil, fail.Usagef("--etcd-version: %w", err)
+	}
+	fatal, err := fatalLine(opts.LogFile)
+	if err != nil {
+		return nil, err
+	}
+	s := access.Open(opts.Access)
+	defer s.Close()
+	survey, err := look(ctx, s, sources, opts.Deep)
+	if err != nil {
+		return nil, err
+	}
+	cases := rules.Cases(survey, rules.Options{Version: version, Quota: opts.QuotaBackendBytes})
+	r := &Report{SchemaVersion: plan.SchemaVersion, Members: text.Map(cases, summarise), Findings: rules.Run(cases)}
+	if opts.LogFile != "" {
+		r.Findings = rules.TieLog(r.Findings, opts.LogFile, fatal)
+	}
+	r.Verdict = verdict(cases, r.Findings)
+	return r, nil
+}
+
+func fatalLine(path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return "", fail.New("--log: %w", err)
+	}
+	defer f.Close()
+	return rules.FatalLine(f)
+}
+
+// look gathers the Facts of each source, and judges them together if there is a data dir to hold the others against.
+func look(ctx context.Context, s *access.Session, sources []string, deep bool) (*facts.Survey, error) {
+	sites, err := s.Reach(ctx, sources...)
+	if err != nil {
+		return nil, err
+	}
+	survey := &facts.Survey{}
+	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep}); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(survey.Members, func(m *facts.Member) bool { return m.Kind == source.DataDir }) {
+		survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true})
+	}
+	return survey, err
+}

@@ -1,0 +1,278 @@
+// Package best builds the state that export and restore start from, and adds up what it may lack.
+package best
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Selection says which state to build, and what to leave out of it.
+type Selection struct {
+	// Trust names the source to believe where sources disagree and nothing proves which is right.
+	Trust string `json:"trust,omitempty"`
+	// AtRevision or AtIndex is the last one to keep. Zero keeps all.
+	AtRevision int64  `json:"at_revision,omitempty"`
+	AtIndex    uint64 `json:"at_index,omitempty"`
+	// SkipHashCheck accepts a backup whose checksum is absent or wrong.
+	SkipHashCheck bool `json:"skip_hash_check,omitempty"`
+	// DropPrefixes removes every key under these prefixes.
+	DropPrefixes []string `json:"drop_prefixes,omitempty"`
+	DisableAuth  bool     `json:"disable_auth,omitempty"`
+}
+
+// Chosen reports whether the operator has picked a point in the past.
+func (s Selection) Chosen() bool { return s.AtRevision != 0 || s.AtIndex != 0 }
+
+// Validate checks the options against each other.
+func (s Selection) Validate() error {
+	switch {
+	case s.AtRevision != 0 && s.AtIndex != 0:
+		return fail.Usagef("give --at-revision or --at-index, not both")
+	case s.AtRevision < 0:
+		return fail.Usagef("--at-revision must be 1 or more")
+	case slices.Contains(s.DropPrefixes, ""):
+		return fail.Usagef("an empty --drop-prefix would drop every key")
+	}
+	return nil
+}
+
+// State is the best state of some sources.
+type State struct {
+	*rebuild.Result
+	Members []*facts.Member
+	// Unedited is the image's rows before any edit.
+	Unedited []mvcc.Row
+}
+
+// Trusted returns the name of the source that --trust means.
+func Trusted(trust string, sites []*access.Site) (string, error) {
+	if trust == "" {
+		return "", nil
+	}
+	for _, site := range sites {
+		if site.Name == trust || host.Absolute(site.Name) == host.Absolute(trust) {
+			return site.Name, nil
+		}
+	}
+	return "", fail.Usagef("--trust %s is not one of the sources", trust)
+}
+
+// CheckSource refuses a source that is changing, and a backup that is damaged. It returns what using one anyway loses.
+func CheckSource(m *facts.Member, skipHashCheck bool) ([]rebuild.Loss, error) {
+	if m.Holder != nil {
+		return nil, fail.Refusef("%s is in use: %s", m.Name, m.Holder).Because("A running member's files change as they are read. Stop it, or use `etcdctl snapshot save`.").
+			Try(remedy.On(m.Name, m.Node.Commands(true)...)...)
+	}
+	var why string
+	switch backup := m.Kind == source.Backup; {
+	case m.Cut != "":
+		why = m.Cut
+	case backup && m.DB.Truncated():
+		why = fmt.Sprintf("it has lost its end, and has %d of %d bytes", m.DB.Size, m.DB.Allocated)
+	case backup && m.DB.Checksum == source.BadChecksum:
+		why = "its checksum does not match, so something in it has changed"
+	default:
+		return nil, nil
+	}
+	if !skipHashCheck {
+		return nil, fail.Refusef("%s is damaged: %s", m.Name, why).
+			Because("Use another backup. If it is the only copy, --skip-hash-check with --accept-data-loss takes what it still holds.", "Nothing was changed.")
+	}
+	return []rebuild.Loss{rebuild.Lossf(rebuild.UnprovenLoss, "%s is damaged: %s", m.Name, why)}, nil
+}
+
+// Build examines the sources, rebuilds their best state, applies the selection's edits, and writes it all into p.
+func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Selection, p *plan.Plan) (*State, error) {
+	trust, err := Trusted(sel.Trust, sites)
+	if err != nil {
+		return nil, err
+	}
+	members, err := s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Skip: true})
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range members {
+		losses, err := CheckSource(m, sel.SkipHashCheck)
+		if p.Losses = append(p.Losses, losses...); err != nil {
+			return nil, err
+		}
+	}
+	at := rebuild.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex)}
+	result, err := s.Rebuild(ctx, sites, members, rebuild.Options{Deep: true, Trust: trust, At: at})
+	if err == nil {
+		err = result.Refusal()
+	}
+	if err != nil {
+		return nil, err
+	}
+	state := &State{result, members, result.Image.Rows}
+	if err := CheckAlarm(result, trust); err != nil {
+		return nil, err
+	}
+	p.Losses = append(p.Losses, result.Proof.Losses...)
+	if !sel.Chosen() {
+		p.Losses = append(p.Losses, state.quorumLoss()...)
+	}
+	p.Losses = append(p.Losses, state.v2Loss()...)
+	return state, state.edit(sel, p)
+}
+
+// CheckAlarm refuses a CORRUPT alarm unless the checks have found the member at fault, or have cleared them all.
+func CheckAlarm(result *rebuild.Result, trust string) error {
+	if !etcd.HasAlarm(result.Image.Alarms(), etcd.Corrupt) || trust != "" {
+		return nil
+	}
+	agreeing := map[string]bool{}
+	for _, v := range result.Proof.Verdicts {
+		if v.State.Wrong() && len(result.Proof.Losses) == 0 || v.State == rebuild.Verified && v.CheckedFrom == 1 {
+			return nil
+		}
+		if v.State == rebuild.Verified || v.State == rebuild.Unverified {
+			agreeing[v.Source] = true
+		}
+	}
+	if members := len(result.Image.Membership().Members); members > 1 && len(agreeing) >= members {
+		return nil
+	}
+	return fail.Refusef("the CORRUPT alarm is raised, and these sources do not show which member was wrong").
+		Because("Add the other members' data dirs, or name the source to believe with --trust SOURCE.", "Nothing was changed.")
+}
+
+// Latest returns the data dir whose log is furthest ahead, or nil.
+func Latest(members []*facts.Member) *facts.Member {
+	var latest *facts.Member
+	for _, m := range members {
+		if m.WAL != nil && len(m.Membership.Members) > 0 && (latest == nil || m.WAL.End.Compare(latest.WAL.End) > 0) {
+			latest = m
+		}
+	}
+	return latest
+}
+
+// Membership is the cluster's as the sources last knew it.
+func (s *State) Membership() etcd.Membership {
+	if latest := Latest(s.ours()); latest != nil && (latest.WAL.End.Index >= s.Proof.Index || len(s.Image.Membership().Members) == 0) {
+		return latest.Membership
+	}
+	return s.Image.Membership()
+}
+
+// ours is the data dirs of the cluster that the result comes from.
+func (s *State) ours() []*facts.Member {
+	return slices.DeleteFunc(slices.Clone(s.Members), func(m *facts.Member) bool {
+		return m.Kind != source.DataDir || m.WAL != nil && m.WAL.Cluster != s.Log.Cluster
+	})
+}
+
+// quorumLoss checks that the logs at hand meet every majority, so that each acknowledged entry is in one of them.
+func (s *State) quorumLoss() []rebuild.Loss {
+	dirs, membership := s.ours(), s.Membership()
+	voters := membership.ConfState().Voters
+	var have, lack []string
+	for _, id := range voters {
+		member, _ := membership.Find(id)
+		// A voter that never started has acknowledged nothing.
+		if member.Name == "" || slices.ContainsFunc(dirs, func(m *facts.Member) bool { return m.ID() == id && (len(voters) == 1 || wholeToItsEnd(m)) }) {
+			have = append(have, member.Label())
+		} else {
+			lack = append(lack, member.Label())
+		}
+	}
+	if len(dirs) == 0 || len(voters) < 2 || len(lack) < etcd.Quorum(len(voters)) {
+		return nil
+	}
+	return []rebuild.Loss{rebuild.Lossf(rebuild.QuorumLoss, "the whole logs of only %d of %d voters are at hand; %s could have acknowledged later writes by themselves. Add one of their data dirs as a source to rule that out",
+		len(have), len(voters), text.List(lack, 5))}
+}
+
+func wholeToItsEnd(m *facts.Member) bool {
+	w := m.WAL
+	if w.State.Commit > w.End.Index || m.DB.IndexKnown() && m.DB.Index > w.End.Index {
+		return false
+	}
+	for _, d := range w.Damage {
+		if d.Before.Last >= w.End.Index && (!d.Tail || !d.Torn || d.Unchecked > 0) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *State) v2Loss() []rebuild.Loss {
+	var keys []string
+	for _, m := range s.ours() {
+		keys = slices.Concat(keys, m.V2InSnap, m.V2InLog)
+	}
+	if slices.Sort(keys); keys == nil {
+		return nil
+	}
+	keys = slices.Compact(keys)
+	return []rebuild.Loss{{Kind: rebuild.V2Loss, Text: "a snapshot has no v2 store, so these v2 keys are dropped", Keys: keys}}
+}
+
+func (s *State) edit(sel Selection, p *plan.Plan) error {
+	im := s.Image
+	revision, compact := im.Revision(), etcd.HasAlarm(im.Alarms(), etcd.NoSpace)
+	for _, prefix := range sel.DropPrefixes {
+		match := mvcc.Match{Key: []byte(prefix), Prefix: true}
+		dropped := len(im.Select(im.Live(revision), match))
+		if dropped == 0 {
+			return fail.Usagef("--drop-prefix %s matches no key", prefix).Try(text.Rescue("inspect", "space", s.Proof.Best))
+		}
+		im.Compact(revision)
+		im.Rows = slices.DeleteFunc(slices.Clone(im.Rows), func(row mvcc.Row) bool { return match.Holds(im.Pool.Key(row.Key)) })
+		p.Stepf("Drop %s under %s, as asked, and compact the history.", text.Count(dropped, "key"), prefix)
+	}
+	if sel.DisableAuth && im.AuthEnabled() {
+		im.DisableAuth()
+		p.Stepf("Turn auth off. Users and roles stay: set a new root password, then run `etcdctl auth enable`.")
+	}
+	if alarms := im.Alarms(); len(alarms) > 0 {
+		delete(im.Buckets, mvcc.AlarmBucket)
+		p.Stepf("Leave the old cluster's %s alarm behind%s.", alarms[0].Type, map[bool]string{true: ", and drop the history that filled the db"}[compact])
+	}
+	if compact {
+		im.Compact(revision)
+	}
+	return nil
+}
+
+// WarnOfQuota notes a result that would raise NOSPACE again. quota is 0 when it is not known.
+func (s *State) WarnOfQuota(quota int64, p *plan.Plan) {
+	var alarmedAt int64
+	for _, m := range s.Members {
+		if m.Node != nil {
+			quota = cmp.Or(quota, m.Node.Quota)
+		}
+		if m.DB != nil && etcd.HasAlarm(m.Alarms, etcd.NoSpace) {
+			alarmedAt = max(alarmedAt, m.DB.Allocated)
+		}
+	}
+	if size := s.Image.Size(); (quota > 0 || alarmedAt > 0) && remedy.LiveDataFills(size, alarmedAt, quota) {
+		p.Notef("the db will take %s, which is at or near the quota, so NOSPACE may come back. Raise --quota-backend-bytes, or use --drop-prefix: %s",
+			text.Size(size), text.List(remedy.LargestPrefixes(facts.KeysOf(s.Image).Space), 3))
+	}
+}
+
+// Checkpoint returns the digest that the live keys had at a revision, if the result still knows it.
+func (s *State) Checkpoint(revision etcd.Revision) (mvcc.Digest, bool) {
+	at := slices.IndexFunc(s.Proof.Trail, func(c rebuild.Checkpoint) bool { return c.Revision == revision })
+	if at < 0 {
+		return 0, false
+	}
+	return s.Proof.Trail[at].Digest, true
+}

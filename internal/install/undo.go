@@ -1,0 +1,198 @@
+package install
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Undo is the reversal of each place's last job.
+type Undo struct {
+	places Places
+	jobs   map[*Place]JobState
+	ran    map[*Place]bool
+}
+
+// PlanUndo picks the job to reverse in each place, or the one with this ID, and writes what that means into p.
+func (ps Places) PlanUndo(ctx context.Context, s *access.Session, id string, p *plan.Plan) (*Undo, error) {
+	u := &Undo{places: ps, jobs: map[*Place]JobState{}, ran: map[*Place]bool{}}
+	if open, found := ps.unfinished(); found {
+		id = open.ID
+	}
+	var active Places
+	for _, place := range ps {
+		for _, j := range place.State.Jobs {
+			if j.Phase != journal.Undone && (j.ID == id || id == "" && !j.Shadowed) {
+				u.jobs[place] = j
+			}
+		}
+		j, ok := u.jobs[place]
+		if !ok {
+			continue
+		}
+		if later := slices.IndexFunc(place.State.Jobs, func(other JobState) bool { return other.Number > j.Number && other.Phase != journal.Undone }); later >= 0 {
+			return nil, fail.Refusef("%s has had a %s since job %s; undo that first", place.Name, place.State.Jobs[later].Command, id)
+		}
+		if j.WALDir != place.State.WALDir { // the journal knows best where the WAL is
+			place.WALDir = j.WALDir
+			if err := (Places{place}).Refresh(ctx, "", false); err != nil {
+				return nil, err
+			}
+		}
+		if j.Phase == journal.Done && !j.InPlace {
+			return nil, fail.Refusef("%s has no member folder, though job %s installed one", place.Name, j.ID).Because("The original is whole in " + j.Kept + ". Move it to member by hand.")
+		}
+		place.job, active = j.Number, append(active, place)
+		u.ran[place] = j.Displaced || j.InPlace && place.State.Fingerprint != j.After
+		p.Places = append(p.Places, plan.Place{Place: place.Name, MemberID: j.Member, Free: place.State.Disk.Free})
+		p.Stepf("%s: %s.", place.Name, describeUndo(j, u.ran[place]))
+	}
+	if active == nil {
+		p.Status, p.Summary = plan.Unchanged, "There is nothing to undo in "+text.List(ps.Names(), 7)+"."
+		for _, j := range ps[0].State.Jobs {
+			if j.Phase == journal.Done {
+				p.Notef("the earlier %s %s can still be undone with --job %s", j.Command, j.ID, j.ID)
+			}
+		}
+		return u, nil
+	}
+	p.Summary = fmt.Sprintf("Undo the %s of %s.", u.jobs[active[0]].Command, text.List(active.Names(), 7))
+	p.Blockers = append(p.Blockers, slices.DeleteFunc(slices.Clone(active), func(place *Place) bool { return !u.jobs[place].InPlace }).Running()...)
+	return u, u.weigh(ctx, s, active, p)
+}
+
+func describeUndo(j JobState, ran bool) string {
+	step := fmt.Sprintf("put back what %s %s replaced", j.Command, j.ID)
+	switch {
+	case j.Phase == journal.Begun:
+		return fmt.Sprintf("remove what %s %s had staged", j.Command, j.ID)
+	case !j.HadMember:
+		step = fmt.Sprintf("take out the member that %s %s installed; there was none before", j.Command, j.ID)
+	}
+	if ran {
+		step += ", and keep the present files"
+	}
+	return step
+}
+
+// weigh applies safety rule 7: a cluster that has run is rewound whole or not at all.
+func (u *Undo) weigh(ctx context.Context, s *access.Session, active Places, p *plan.Plan) error {
+	first := u.jobs[active[0]]
+	oneJob := !slices.ContainsFunc(active, func(place *Place) bool { return u.jobs[place].ID != first.ID })
+	if !oneJob && slices.ContainsFunc(active, func(place *Place) bool { return len(u.jobs[place].Places) > 1 }) {
+		return fail.Refusef("the last jobs in these places are not the same one").Because("Name the one to undo with --job, or undo the places of each in turn.")
+	}
+	ran := slices.DeleteFunc(slices.Clone(active), func(place *Place) bool { return !u.ran[place] || !u.jobs[place].InPlace })
+	if len(ran) == 0 {
+		if len(active) < len(first.Places) && !first.Unfinished() {
+			p.Notef("that %s also covered other places, which stay as they are: it was on %s", first.Command, text.List(first.Places, 7))
+		}
+		return nil
+	}
+	p.Losses = append(p.Losses, rebuild.Lossf(rebuild.NewerLoss, "etcd has run on %s since, and whatever it has acknowledged goes out of service. Those files are kept until cleanup", text.List(ran.Names(), 7)))
+	if slices.ContainsFunc(active, func(place *Place) bool { return u.jobs[place].Reversing() }) {
+		return nil // this was weighed when the undo began
+	}
+	defer s.CloseSources()
+	for _, place := range ran {
+		m, err := s.Examine(ctx, place.Site, access.Check{Reach: source.Reach{Depth: mvcc.Heads}})
+		if err != nil {
+			return err
+		}
+		var absent []string
+		for _, member := range m.Membership.Members {
+			if !slices.ContainsFunc(active, func(other *Place) bool { return u.jobs[other].Member == member.ID }) {
+				absent = append(absent, member.Label())
+			}
+		}
+		if absent != nil {
+			return fail.Refusef("etcd has run on %s since the %s, and undo would rewind it without %s", place.Name, first.Command, text.List(absent, 7)).
+				Because("A member must never forget what it has acknowledged to its peers. Undo every member together, replace this one, or restore.", "Nothing was changed.")
+		}
+	}
+	if oneJob {
+		return nil
+	}
+	// Originals from different moments are one cluster only if a majority of them holds all that any knew to be committed.
+	commit := slices.Max(text.Map(active, func(place *Place) etcd.Index { return u.jobs[place].Commit }))
+	if holders := slices.DeleteFunc(slices.Clone(active), func(place *Place) bool { return u.jobs[place].Last < commit }); len(holders) < etcd.Quorum(len(active)) {
+		return fail.Refusef("the members were repaired at different times, and the cluster ran in between").
+			Because("Their originals could elect a leader that lacks committed entries. Restore from one of them instead.", "Nothing was changed.")
+	}
+	return nil
+}
+
+// Run carries out the undo.
+func (u *Undo) Run(ctx context.Context) error {
+	for _, place := range u.places {
+		chosen := place.job
+		for _, j := range place.State.Jobs {
+			var err error
+			switch place.job = j.Number; {
+			case j.Phase == journal.Undone && !j.Displaced:
+				err = place.take(ctx, remove)
+			case j.Number != chosen && !j.Shadowed && len(u.jobs) > 0:
+				err = place.take(ctx, shadow)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		place.job = chosen
+	}
+	if err := u.places.reverse(ctx, u.ran); err != nil {
+		return fail.From(err).Because("The undo is not finished. Nothing is lost; run it again.")
+	}
+	return u.places.sweep(ctx)
+}
+
+func (ps Places) sweep(ctx context.Context) error {
+	return ps.each(func(p *Place) error { _, err := sweepOp.Call(ctx, p.Host, p.State.Dir); return err })
+}
+
+// Cleanup removes what finished jobs have kept, or only lists it.
+func (ps Places) Cleanup(ctx context.Context, p *plan.Plan, apply bool) error {
+	if open, found := ps.unfinished(); found {
+		return fail.Refusef("a %s stopped half-way, and the files that it keeps may be the only whole copy", open.Command).
+			Because("Run it again to finish it, or reverse it:").Try(text.Rescue(slices.Concat([]string{"undo"}, open.Places, []string{"--apply"})...))
+	}
+	for _, place := range ps {
+		for _, j := range place.State.Jobs {
+			p.Stepf("%s: remove %s, of %s %s.", place.Name, cmp.Or(j.Kept, "the journal"), j.Command, j.ID)
+			if j.Phase == journal.Done && j.After == place.State.Fingerprint {
+				p.Notef("etcd has not yet run on %s since that %s", place.Name, j.Command)
+			}
+			if place.job = j.Number; apply {
+				if err := place.take(ctx, remove); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	switch {
+	case len(p.Steps) == 0:
+		p.Status, p.Summary = plan.Unchanged, "Nothing is kept in "+text.List(ps.Names(), 7)+"."
+	case !apply:
+		p.Summary = "Remove the kept originals. After that, undo is no longer possible."
+	default:
+		p.Status, p.Summary = plan.Done, "Removed the kept originals."
+	}
+	if !apply {
+		return nil
+	}
+	return ps.sweep(ctx)
+}
+
+// Forget removes the journal of the job that has just run.
+func (ps Places) Forget(ctx context.Context) error { return ps.inTurn(ctx, remove) }

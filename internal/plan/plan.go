@@ -1,0 +1,245 @@
+// Package plan is what every changing command reports, before and after it acts, and the file that --save-plan writes.
+package plan
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// SchemaVersion is that of every JSON document that the tool prints.
+const SchemaVersion = 1
+
+// Status says whether a plan has been carried out.
+type Status string
+
+// The statuses.
+const (
+	Planned Status = "planned"
+	Done    Status = "done"
+	// Unchanged means that there was nothing to do, or that it had been done before.
+	Unchanged Status = "unchanged"
+)
+
+// Plan is what a command would do, or has done.
+type Plan struct {
+	SchemaVersion int    `json:"schema_version"`
+	Command       string `json:"command"`
+	Status        Status `json:"status"`
+	Summary       string `json:"summary"`
+	// Data describes the keys that result. It is null for undo and cleanup.
+	Data   *Data          `json:"data"`
+	Losses []rebuild.Loss `json:"losses"`
+	Steps  []string       `json:"steps"`
+	Places []Place        `json:"places"`
+	Notes  []string       `json:"notes"`
+	// Blockers are what must be settled before --apply goes ahead.
+	Blockers []Blocker `json:"blockers"`
+	// Next holds the commands to run once the plan has been carried out.
+	Next []string `json:"next"`
+
+	Token     string  `json:"token,omitempty"`
+	ClusterID etcd.ID `json:"cluster_id,omitempty"`
+}
+
+// New starts a plan.
+func New(command string) *Plan {
+	return &Plan{
+		SchemaVersion: SchemaVersion, Command: command, Status: Planned,
+		Losses: []rebuild.Loss{}, Steps: []string{}, Places: []Place{}, Notes: []string{}, Blockers: []Blocker{}, Next: []string{},
+	}
+}
+
+// Data is the state that a plan installs or writes.
+type Data struct {
+	Source string `json:"best_source"`
+	Why    string `json:"why"`
+	// Claim says what is proven about the state that was rebuilt from the sources.
+	Claim string     `json:"claim"`
+	Index etcd.Index `json:"index"`
+	// Revision, Keys and Hash are those of the result, after any bump or edit.
+	Revision etcd.Revision `json:"revision"`
+	Keys     int           `json:"keys"`
+	Hash     uint32        `json:"hash"`
+	Version  etcd.Version  `json:"etcd_version"`
+	Size     int64         `json:"db_size"`
+	Salvage  *mvcc.Salvage `json:"salvage,omitempty"`
+}
+
+// Place is one data dir that a plan touches.
+type Place struct {
+	Place    string   `json:"place"`
+	Name     string   `json:"name,omitempty"`
+	MemberID etcd.ID  `json:"member_id,omitempty"`
+	PeerURLs []string `json:"peer_urls,omitempty"`
+	Needed   int64    `json:"bytes_needed"`
+	Free     int64    `json:"bytes_free"`
+	// Kept is where the replaced files are, or will be, kept.
+	Kept string `json:"kept_in,omitempty"`
+}
+
+// Blocker is one reason for which a plan cannot be applied as it stands.
+type Blocker struct {
+	Reason string `json:"reason"`
+	// Flag lifts it, or else Commands do.
+	Flag     string   `json:"flag,omitempty"`
+	Commands []string `json:"commands,omitempty"`
+	// Failure is set when the cause is no safety rule, such as a full disk.
+	Failure bool `json:"-"`
+}
+
+// AcceptLoss is the flag that lets a plan with losses go ahead.
+const AcceptLoss = "--accept-data-loss"
+
+// Stepf adds a step.
+func (p *Plan) Stepf(format string, args ...any) {
+	p.Steps = append(p.Steps, fmt.Sprintf(format, args...))
+}
+
+// Notef adds a note.
+func (p *Plan) Notef(format string, args ...any) {
+	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
+}
+
+// Describe records a rebuilt state: where it came from, what it lacks, and the image that will be written.
+func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
+	hash, _ := im.HashKV(0) // the current revision can always be hashed
+	p.Data = &Data{
+		Source: proof.Best, Why: proof.Why, Claim: proof.Claim(), Index: proof.Index, Revision: im.Revision(), Keys: im.Summary().Keys,
+		Hash: hash.Hash, Version: proof.Version, Size: im.Size(), Salvage: proof.Salvage,
+	}
+	step := "Take " + proof.Base
+	if n := proof.Replayed.Len(); n > 0 {
+		step += fmt.Sprintf(", and replay %s (%s) through etcd's applier", text.Count(n, "entry"), proof.Replayed)
+	}
+	p.Steps, p.Notes = slices.Insert(p.Steps, 0, step+"."), append(p.Notes, proof.Notes...)
+	for _, v := range proof.Verdicts {
+		if v.State.Wrong() {
+			p.Notef("the db of %s is %s, as shown by %s, and is not built on. It is wrong in %s: %s",
+				v.Source, v.State, v.Grounds, text.Count(len(v.Keys)+len(v.Parts), "item"), text.List(append(v.KeyNames(), v.Parts...), 5))
+		}
+	}
+}
+
+// Weigh blocks a plan that has losses, unless the operator has accepted them.
+func (p *Plan) Weigh(accepted bool) {
+	if len(p.Losses) > 0 && !accepted {
+		p.Blockers = append(p.Blockers, Blocker{Reason: "it loses acknowledged data, or cannot prove that it does not", Flag: AcceptLoss})
+	}
+}
+
+// Refusal is the error for applying a plan that has blockers, or nil.
+func (p *Plan) Refusal() error {
+	if len(p.Blockers) == 0 {
+		return nil
+	}
+	refusal := fail.Refusef("%s", p.Blockers[0].Reason)
+	if !slices.ContainsFunc(p.Blockers, func(b Blocker) bool { return !b.Failure }) {
+		refusal.Kind = fail.Failed
+	}
+	for i, b := range p.Blockers {
+		if i > 0 {
+			refusal.Because("Also, " + b.Reason + ".")
+		}
+		if b.Flag == AcceptLoss {
+			refusal.Because(text.Map(p.Losses, func(l rebuild.Loss) string { return "- " + l.String() })...)
+		}
+		if b.Flag != "" {
+			refusal.Because("If that is what you want, add " + b.Flag + ".")
+		}
+		refusal.Try(b.Commands...)
+	}
+	return refusal.Because("Nothing was changed.")
+}
+
+// Signature tells whether two requests are the same.
+func Signature[T any](request T) string {
+	data, _ := json.Marshal(request) // requests are plain data
+	return fmt.Sprintf("%x", sha256.Sum256(data))[:32]
+}
+
+// Format is the version of a saved plan.
+const Format = 1
+
+// Input is the fingerprint that a source or place had when a plan was made.
+type Input struct {
+	Name        string `json:"name"`
+	Fingerprint string `json:"fingerprint"`
+}
+
+// Saved is a plan file. Request holds the command's options, with all that was random or derived filled in.
+type Saved[Request any] struct {
+	Format int `json:"format"`
+	*Plan
+	Request Request `json:"request"`
+	Inputs  []Input `json:"inputs"`
+	// Snapshot names a file beside the plan that holds the result, for hosts that cannot reach the sources.
+	Snapshot string `json:"snapshot,omitempty"`
+}
+
+// Save writes the plan file.
+func (s Saved[Request]) Save(path string) error {
+	s.Format = Format
+	if old, err := Load[json.RawMessage](path); err == nil && old.Snapshot == "" {
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	return scratch.Output(path, func(f *os.File) error {
+		out := json.NewEncoder(f)
+		out.SetIndent("", "  ")
+		return out.Encode(s)
+	})
+}
+
+// Load reads a plan file.
+func Load[Request any](path string) (*Saved[Request], error) {
+	content, err := distro.ReadText(path)
+	if err != nil {
+		return nil, fail.New("cannot read the plan: %w", err)
+	}
+	return Parse[Request](path, []byte(content))
+}
+
+// Parse decodes a plan file.
+func Parse[Request any](path string, content []byte) (*Saved[Request], error) {
+	var s Saved[Request]
+	switch err := json.Unmarshal(content, &s); {
+	case s.Format > Format:
+		return nil, fail.New("%s is a plan of format %d, from a later release of etcd-rescue", path, s.Format)
+	case err != nil:
+		return nil, fail.New("%s is not a plan: %w", path, err)
+	case s.Format < 1 || s.Plan == nil || s.Data == nil:
+		return nil, fail.New("%s is not a plan that --save-plan wrote", path)
+	}
+	return &s, nil
+}
+
+// Changed is the refusal for a plan whose input is no longer as it was.
+func Changed(name string) error {
+	return fail.Refusef("%s has changed since the plan was made", name).Because("The plan may no longer be right, so nothing was written. Make a new one.")
+}
+
+// Check refuses unless each input, and the result, are as they were when the plan was saved.
+func (s *Saved[Request]) Check(now []Input, result *Data) error {
+	for _, in := range now {
+		if at := slices.IndexFunc(s.Inputs, func(old Input) bool { return old.Name == in.Name }); at >= 0 && s.Inputs[at] != in {
+			return Changed(in.Name)
+		}
+	}
+	if result != nil && (result.Hash != s.Data.Hash || result.Revision != s.Data.Revision) {
+		return fail.Refusef("the plan promised revision %d with hash %d, and its sources now give revision %d with hash %d", s.Data.Revision, s.Data.Hash, result.Revision, result.Hash).
+			Because("Nothing was written. Make a new plan.")
+	}
+	return nil
+}

@@ -1,0 +1,62 @@
+package scratch
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/fault"
+)
+
+// CheckOutput fails unless a new file of this size can be written at path. An existing file is never replaced: it may
+// be someone's only backup.
+func CheckOutput(path string, size int64) error {
+	if _, err := os.Lstat(path); err == nil {
+		return fail.Refusef("%s already exists, and is not overwritten", path).Because("Choose another name, or move it away.")
+	}
+	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
+		return fail.New("cannot write %s: the folder %s does not exist", path, filepath.Dir(path))
+	}
+	space, err := SpaceAt(path)
+	if err == nil && space.Free < size {
+		return space.Lacks(filepath.Dir(path), size)
+	}
+	return err
+}
+
+// Output has fill write a file, of mode 0600, that appears at path whole or not at all.
+func Output(path string, fill func(*os.File) error) error {
+	dir := filepath.Dir(path)
+	if err := fault.Check("create", path); err != nil {
+		return err
+	}
+	f, link, err := unnamedFile(dir)
+	if err != nil {
+		if f, err = os.CreateTemp(dir, "."+filepath.Base(path)+".part-"); err != nil {
+			return fmt.Errorf("write %s: %w", path, err)
+		}
+		defer os.Remove(f.Name())
+		link = func(path string) error { return os.Rename(f.Name(), path) }
+	}
+	defer f.Close()
+	if err := fill(f); err != nil {
+		return err
+	}
+	// Without the syncs, a power cut could leave a name on an empty file.
+	if err := fault.Do("sync", path, f.Sync); err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	if err := fault.Do("link", path, func() error { return link(path) }); errors.Is(err, fs.ErrExist) {
+		return CheckOutput(path, 0)
+	} else if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	parent, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(parent.Sync(), parent.Close())
+}

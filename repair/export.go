@@ -1,0 +1,56 @@
+package repair
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/best"
+	"github.com/etcdrescue/etcd-rescue/internal/emit"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Selection says which state to build from the sources, and what to leave out of it.
+type Selection = best.Selection
+
+// ExportOptions tunes an export.
+type ExportOptions struct {
+	Access inspect.Access
+	Selection
+	AcceptDataLoss bool
+}
+
+// Export writes the best state of the sources to a new file, as a snapshot with its checksum that etcdutl accepts.
+// With no sources, it takes this node's etcd.
+func Export(ctx context.Context, sources []string, to string, opts ExportOptions) (*Plan, error) {
+	if err := cmp.Or(opts.Validate(), scratch.CheckOutput(to, 0)); err != nil {
+		return nil, err
+	}
+	s := access.Open(opts.Access)
+	defer s.Close()
+	sites, err := s.Reach(ctx, sources...)
+	if err != nil {
+		return nil, err
+	}
+	p := plan.New("export")
+	state, err := best.Build(ctx, s, sites, opts.Selection, p)
+	if err != nil {
+		return nil, err
+	}
+	p.Describe(&state.Proof, state.Image)
+	state.WarnOfQuota(0, p)
+	p.Weigh(opts.AcceptDataLoss)
+	if err := cmp.Or(p.Refusal(), scratch.CheckOutput(to, p.Data.Size)); err != nil {
+		return p, err
+	}
+	if err := emit.Backup(ctx, state.Image, to); err != nil {
+		return p, err
+	}
+	p.Status, p.Summary = plan.Done, fmt.Sprintf("Wrote %s: %s at revision %d.", to, text.Count(p.Data.Keys, "key"), p.Data.Revision)
+	p.Next = append(p.Next, state.Members[0].Node.OwnRestore(to)...)
+	return p, nil
+}

@@ -1,0 +1,286 @@
+package repair
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/best"
+	"github.com/etcdrescue/etcd-rescue/internal/boot"
+	"github.com/etcdrescue/etcd-rescue/internal/emit"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// mending is one repair on its way from Facts to files.
+type mending struct {
+	request
+	session *access.Session
+	sites   []*access.Site
+	place   *install.Place
+	plan    *plan.Plan
+
+	members  []*facts.Member
+	self     *facts.Member
+	contents *source.Contents
+	forecast boot.Forecast
+	result   *rebuild.Result
+	remedy   remedy.Remedy
+	newLog   *emit.Log
+}
+
+// draw reads the sources and fills in the plan.
+func (m *mending) draw(ctx context.Context) error {
+	if err := m.rebuild(ctx); err != nil {
+		return err
+	}
+	m.remedy = remedy.For(m.self, &m.result.Proof, m.forecast)
+	if err := m.refuse(); err != nil {
+		return err
+	}
+	if !m.remedy.Needed() {
+		m.plan.Status, m.plan.Summary = plan.Unchanged, fmt.Sprintf("%s needs no repair: etcd %s will start on it.", m.self.Name, m.forecast.Version)
+		m.plan.Notes, m.plan.Losses = append(m.plan.Notes, m.result.Proof.Notes...), m.plan.Losses[:0]
+		return nil
+	}
+	p := m.plan
+	p.Summary, p.Losses = "Repair "+m.self.Name+".", append(p.Losses, m.remedy.Losses...)
+	if err := m.planDB(); err != nil {
+		return err
+	}
+	if err := m.planLog(); err != nil {
+		return err
+	}
+	p.Describe(&m.result.Proof, m.result.Image)
+	p.Stepf("Stage the new member/ beside the old, check it, and swap the two.")
+	places := install.Places{m.place}
+	m.place.DataNeed += p.Data.Size
+	places.Check(p, m.KeepOriginalsIn, m.session.Scratch(), p.Data.Size+emit.ScratchSize)
+	p.Blockers = append(places.Running(), p.Blockers...)
+	p.Weigh(m.AcceptDataLoss)
+	p.Next = places.Commands(false)
+	return nil
+}
+
+func (m *mending) rebuild(ctx context.Context) (err error) {
+	version, err := etcd.Requested(m.EtcdVersion)
+	if err != nil {
+		return fail.Usagef("--etcd-version: %w", err)
+	}
+	trust, err := best.Trusted(m.Trust, m.sites)
+	if err != nil {
+		return err
+	}
+	m.members, err = access.Each(m.sites, func(site *access.Site) (*facts.Member, error) {
+		return m.session.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
+	})
+	if err != nil {
+		return err
+	}
+	for _, member := range m.members {
+		losses, err := best.CheckSource(member, m.SkipHashCheck)
+		if m.plan.Losses = append(m.plan.Losses, losses...); err != nil {
+			return err
+		}
+	}
+	m.self = m.members[0]
+	m.forecast = boot.Predict(m.self, version)
+	opts := rebuild.Options{Deep: true, Trust: trust}
+	if !m.self.Lone() && m.self.WAL != nil {
+		// Entries past the commit index stay in the log, and out of the db: a new leader may yet replace them.
+		opts.At = rebuild.Point{Index: max(m.self.WAL.State.Commit, 1), OrLater: true}
+	}
+	if m.contents, err = m.session.Contents(ctx, m.sites[0], m.self); err != nil {
+		return err
+	}
+	if m.result, err = m.session.Rebuild(ctx, m.sites, m.members, opts); err != nil {
+		return err
+	}
+	if err := m.result.Refusal(); err != nil {
+		return err
+	}
+	if len(m.self.Membership.Members) == 0 { // only a salvage or another source knows them
+		m.self.Membership, m.self.Alarms = m.result.Image.Membership(), m.result.Image.Alarms()
+	}
+	if m.self.Lone() {
+		m.self.Alarms = m.result.Image.Alarms()
+	}
+	if latest := best.Latest(m.members); latest != nil && slices.Contains(latest.Membership.Removed, m.self.ID()) {
+		m.self.Membership = latest.Membership
+	}
+	return best.CheckAlarm(m.result, trust)
+}
+
+// refuse turns away what no repair of this member can safely mend.
+func (m *mending) refuse() error {
+	self, r := m.self, m.remedy
+	restore := func(refusal *fail.Error) error {
+		advice, commands := remedy.Restore(m.members[:1], self.Membership, true)
+		return refusal.Because("If the cluster has lost its quorum: "+advice, "Nothing was changed.").Try(commands...)
+	}
+	switch {
+	case r.Forbidden != "" && len(self.Membership.Members) == 0:
+		return restore(fail.Refusef("%s cannot be repaired in place: %s", self.Name, r.Forbidden))
+	case r.Forbidden != "":
+		advice, commands := remedy.Replace(self, self.Membership)
+		return restore(fail.Refusef("%s cannot be repaired alone, whatever the flags: %s", self.Name, r.Forbidden).Because(advice).Try(commands...).Try("# or, with no quorum:"))
+	case r.Needed():
+		return nil
+	case len(self.Alarms) > 0:
+		return restore(fail.Refusef("the files of %s are sound, and its %s alarm must be cleared on all members at once", self.Name, self.Alarms[0].Type).
+			Because("While the cluster runs, do that with etcdctl.").
+			Try(fmt.Sprint("etcdctl compact --physical ", m.result.Proof.Revision), "etcdctl defrag --cluster", "etcdctl alarm disarm", "# or, with no quorum:"))
+	case !m.forecast.Serves():
+		return fail.New("etcd %s will not run on %s, and repair cannot change that: %s", m.forecast.Version, self.Name, cmp.Or(m.forecast.Message, "it never finished its first start")).
+			Try(text.Rescue("diagnose", self.Name))
+	}
+	return nil
+}
+
+func (m *mending) planDB() error {
+	p, im := m.plan, m.result.Image
+	if m.remedy.DB != "" {
+		p.Stepf("Replace the db, since %s.", m.remedy.DB)
+	}
+	if m.remedy.ClearCorrupt {
+		im.Disarm(etcd.Corrupt)
+		p.Stepf("Clear the CORRUPT alarm: the result has been checked against the log.")
+	}
+	if !m.self.Lone() && len(im.Alarms()) > 0 {
+		p.Notef("the %s alarm stays, since it must be cleared on all members at once. Do that with etcdctl once they run, or use restore instead", im.Alarms()[0].Type)
+	}
+	if !m.remedy.Compact {
+		return nil
+	}
+	before := im.Size()
+	if m.self.DB != nil {
+		before = max(before, m.self.DB.Allocated)
+	}
+	im.Compact(im.Revision())
+	im.Disarm(etcd.NoSpace)
+	p.Stepf("Compact at revision %d, defragment, and clear NOSPACE: the db goes from %s to %s. Only old revisions are dropped.", im.Revision(), text.Size(before), text.Size(im.Size()))
+	quota := m.QuotaBackendBytes
+	if m.self.Node != nil {
+		quota = cmp.Or(quota, m.self.Node.Quota)
+	}
+	if !remedy.LiveDataFills(im.Size(), before, quota) {
+		return nil
+	}
+	space := facts.KeysOf(im).Space
+	if quota == 0 {
+		p.Notef("live data alone seems to fill the quota, so NOSPACE will come back unless you raise --quota-backend-bytes: %s", text.List(remedy.LargestPrefixes(space), 3))
+		return nil
+	}
+	return fail.Refusef("live data alone takes %s, and the quota is %s, so compaction cannot clear NOSPACE", text.Size(im.Size()), text.Size(quota)).
+		Because(remedy.LargestPrefixes(space)...).
+		Because("Raise etcd's --quota-backend-bytes and give repair the same flag, or drop what fills it.", "Nothing was changed.").
+		Try(text.Rescue("restore", m.self.Name, "--drop-prefix", remedy.Largest(space)[0].Prefix))
+}
+
+// planLog decides which of the original's files stay, or lays out the new log.
+func (m *mending) planLog() error {
+	w, proof := m.self.WAL, &m.result.Proof
+	action, why := m.remedy.Log, m.remedy.LogWhy
+	if action != remedy.RewriteLog {
+		// A peer or a backup can be ahead of this member, whose log must then start afresh from there.
+		if own, ok := m.contents.Log.At(proof.Index); proof.Index != m.forecast.Snapshot && (!ok || own.Term != proof.Term) && proof.Index > m.self.DB.IndexOrZero() || proof.Index > w.End.Index {
+			action, why = remedy.RewriteLog, "the rebuilt db is ahead of it"
+		}
+	}
+	if w != nil {
+		m.place.Member, m.place.Commit, m.place.Last = w.Member, w.State.Commit, w.End.Index
+	}
+	if action == remedy.RewriteLog {
+		m.plan.Stepf("Start a new WAL at a new raft snapshot, index %d, since %s.", proof.Index, why)
+		m.place.WALNeed = wal.SegmentSize
+		return m.layOutLog()
+	}
+	for _, f := range m.self.Files {
+		carry := install.Carry{Name: f.Name, Length: f.Size}
+		if action == remedy.TrimLog && f.Name == "wal/"+w.Segments[len(w.Segments)-1].Name {
+			carry.Length = w.Damage[0].Offset
+			m.plan.Stepf("Zero %s from offset %d, since %s.", f.Name, carry.Length, why)
+		}
+		switch ext := path.Ext(f.Name); {
+		case !f.Mode.IsRegular():
+		case ext == ".wal":
+			m.place.Carry, m.place.WALNeed = append(m.place.Carry, carry), m.place.WALNeed+f.Size
+		case ext == ".snap":
+			m.place.Carry, m.place.DataNeed = append(m.place.Carry, carry), m.place.DataNeed+f.Size
+		}
+	}
+	return nil
+}
+
+func (m *mending) layOutLog() error {
+	proof, im, w := &m.result.Proof, m.result.Image, cmp.Or(m.self.WAL, &facts.WAL{})
+	l := &emit.Log{Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version), From: m.result.Log}
+	if l.Membership = im.Membership(); !slices.ContainsFunc(w.ConfChanges, func(cc wal.ConfChange) bool { return cc.Index > proof.Index }) && w.End.Index >= proof.Index || m.self.Lone() {
+		l.Membership = m.self.Membership // raft's own view, where the db's may hold stale members
+	}
+	if l.Member == 0 {
+		self, _ := m.self.Self()
+		l.Member, l.Cluster = self.ID, cmp.Or(m.result.Log.Cluster, etcd.ClusterID([]etcd.ID{self.ID}))
+		if len(l.Membership.Removed) > 0 {
+			m.plan.Notef("only the WAL held the cluster ID, so the cluster gets a new one, %s", l.Cluster)
+		}
+	}
+	l.State = wal.HardState{Term: max(w.State.Term, w.End.Term, proof.Term), Commit: proof.Index}
+	if l.State.Term == w.State.Term {
+		l.State.Vote = w.State.Vote
+	}
+	if old := m.contents.NewestSnap(proof.Index); old != nil && len(m.self.V2InSnap) > 0 {
+		l.V2 = old.Store
+	}
+	if !m.self.Lone() && w.End.Index > proof.Index {
+		l.Tail = m.result.Log.Between(proof.Index, w.End.Index)
+		if n := len(l.Tail); n != int(w.End.Index-proof.Index) || !l.Tail[n-1].Same(m.contents.Log.Last()) {
+			m.remedy.Forbidden = fmt.Sprintf("entries after %d, which it may have acknowledged to its peers, cannot all be read", proof.Index)
+			return m.refuse()
+		}
+	}
+	im.SetMembership(l.Membership)
+	if l.Version.Known() {
+		im.SetClusterVersion(l.Version)
+	}
+	im.Stamp(l.Index, l.Term, l.Version)
+	m.newLog, m.place.Member = l, l.Member
+	return nil
+}
+
+func (m *mending) apply(ctx context.Context, job install.Job) (err error) {
+	if job.Sources, err = m.sourcesSignature(ctx); err != nil {
+		return err
+	}
+	im := m.result.Image
+	db, err := emit.DB(ctx, m.session.Scratch(), im)
+	if err != nil {
+		return err
+	}
+	m.place.Files = []emit.File{db}
+	defer func() { emit.Close(m.place.Files) }()
+	if m.newLog != nil {
+		files, err := m.newLog.Files(m.session.Scratch())
+		if m.place.Files = append(m.place.Files, files...); err != nil {
+			return err
+		}
+	}
+	job.Expect = install.ExpectOf(im)
+	m.session.CloseSources()
+	if err := (install.Places{m.place}).Run(ctx, job); err != nil {
+		return err
+	}
+	m.plan.Status, m.plan.Summary = plan.Done, fmt.Sprintf("Repaired %s. It has been read back and checked, and etcd %s will start on it.", m.self.Name, cmp.Or(im.ClusterVersion(), m.forecast.Version))
+	return nil
+}

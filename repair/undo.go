@@ -1,0 +1,70 @@
+package repair
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+)
+
+// UndoOptions tunes an undo or a cleanup.
+type UndoOptions struct {
+	Access inspect.Access
+	Consent
+	// Job is the ID of the job to undo. It defaults to the last.
+	Job string
+}
+
+func survey(ctx context.Context, s *access.Session, names []string, lock bool) (install.Places, error) {
+	sites, err := s.Reach(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	places, err := install.Survey(ctx, sites, "", lock)
+	if err == nil && !slices.ContainsFunc(places, func(p *install.Place) bool { return p.State.Owner.Mode.IsDir() }) {
+		return nil, fail.New("%s does not exist", places[0].Name)
+	}
+	return places, err
+}
+
+// Undo puts back, byte for byte, what the last repair or restore replaced in each place.
+func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
+	s := access.Open(opts.Access)
+	defer s.Close()
+	found, err := survey(ctx, s, places, opts.Apply)
+	if err != nil {
+		return nil, err
+	}
+	p := plan.New("undo")
+	undo, err := found.PlanUndo(ctx, s, opts.Job, p)
+	if err != nil {
+		return nil, err
+	}
+	if p.Weigh(opts.AcceptDataLoss); !opts.Apply {
+		return p, nil
+	}
+	if err := p.Refusal(); err != nil {
+		return p, err
+	}
+	if err := undo.Run(ctx); err != nil || p.Status == plan.Unchanged {
+		return p, err
+	}
+	p.Status, p.Summary = plan.Done, "Undone: the original files are back in place."
+	return p, nil
+}
+
+// Cleanup removes the originals that repairs and restores have kept in each place.
+func Cleanup(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
+	s := access.Open(opts.Access)
+	defer s.Close()
+	found, err := survey(ctx, s, places, opts.Apply)
+	if err != nil {
+		return nil, err
+	}
+	p := plan.New("cleanup")
+	return p, found.Cleanup(ctx, p, opts.Apply)
+}

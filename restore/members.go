@@ -80,10 +80,7 @@ func (r *run) chooseMembers() (err error) {
 		return err
 	}
 	p.ClusterID = clusterID(r.members)
-	if err := cmp.Or(r.assign(), r.checkToken()); err != nil {
-		return err
-	}
-	return nil
+	return cmp.Or(r.assign(), r.checkToken())
 }
 
 func ownName(old *facts.Member) string {

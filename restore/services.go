@@ -94,6 +94,7 @@ func (r *run) start(ctx context.Context) error {
 			Try(r.places.Commands(true)...).Try(text.Rescue(slices.Concat([]string{"undo"}, names, []string{"--apply", plan.AcceptLoss})...))
 	}
 	r.plan.Status, r.plan.Summary = plan.Done, "Restored "+text.List(r.places.Names(), 7)+" and started it: "+verdict+"."
+	r.plan.Started = true
 	r.plan.Notef("restart the controller managers, schedulers and kubelets, so that none acts on a stale cache")
 	return nil
 }

@@ -120,7 +120,10 @@ func emptyPlace(ctx context.Context, s *access.Session, dir string, p *plan.Plan
 	}
 	if jobs := places[0].State.Jobs; len(jobs) == 1 && jobs[0].Command == p.Command && !jobs[0].Installed {
 		undo, err := places.PlanUndo(ctx, s, "", plan.New("undo"))
-		if err = cmp.Or(err, undo.Run(ctx), places.Refresh(ctx, "", true)); err != nil {
+		if err == nil {
+			err = undo.Run(ctx)
+		}
+		if err = cmp.Or(err, places.Refresh(ctx, "", true)); err != nil {
 			return nil, err
 		}
 	}

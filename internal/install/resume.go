@@ -90,6 +90,7 @@ func (ps Places) Resume(ctx context.Context, p *plan.Plan, job Job, apply bool, 
 		return earlier, ps.halfDone(err, "Every new member is staged.")
 	}
 	earlier.Settled, p.Status, p.Token = true, plan.Done, open.Token
+	p.Places = text.Map(ps, func(place *Place) plan.Place { return plan.Place{Place: place.Name, MemberID: place.last().Member} })
 	p.Summary = fmt.Sprintf("Finished the %s of %s that had stopped half-way.", open.Command, text.List(ps.Names(), 7))
 	return earlier, ps.commit(ctx)
 }

@@ -179,7 +179,10 @@ func (ps Places) AwaitHealth(ctx context.Context, limit time.Duration) (string, 
 	if err == nil && complaint != "" {
 		return "", fail.New("the new members were installed and started, but after %s %s", limit, complaint)
 	}
-	return verdict, cmp.Or(err, ps.inTurn(ctx, restarted))
+	if err != nil {
+		return "", err
+	}
+	return verdict, ps.inTurn(ctx, restarted)
 }
 
 func (ps Places) complain(all []health, err error) string {

@@ -3,6 +3,7 @@ package mvcc
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"io"
 	"slices"
 	"sync"
@@ -26,6 +27,10 @@ type BadRow struct {
 	Revision etcd.Revision `json:"revision"`
 	Offset   int64         `json:"offset"`
 	Flaw     Flaw          `json:"flaw"`
+}
+
+func (b BadRow) String() string {
+	return fmt.Sprintf("revision %d (offset %d): %s", b.Revision, b.Offset, b.Flaw)
 }
 
 // BucketSize is the weight of one bucket.

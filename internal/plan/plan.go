@@ -48,6 +48,8 @@ type Plan struct {
 	// Next holds the commands to run once the plan has been carried out.
 	Next []string `json:"next"`
 
+	// Started is set when the command has also started the services.
+	Started   bool    `json:"started,omitempty"`
 	Token     string  `json:"token,omitempty"`
 	ClusterID etcd.ID `json:"cluster_id,omitempty"`
 }

@@ -144,9 +144,7 @@ func inFreelist(d bolt.Damage) bool {
 
 func (c *Case) badRows() []string {
 	return slices.Concat(
-		text.Map(c.DB.BadRows, func(b mvcc.BadRow) string {
-			return fmt.Sprintf("revision %d (offset %d): %s", b.Revision, b.Offset, b.Flaw)
-		}),
+		text.Map(c.DB.BadRows, mvcc.BadRow.String),
 		text.Map(c.DB.BadRecords, func(b mvcc.BadRecord) string {
 			return fmt.Sprintf("an entry of bucket %q does not make sense", b.Bucket)
 		}))

@@ -67,6 +67,8 @@ type Reach struct {
 	// DBOnly leaves out the WAL, the .snap files and spare dbs.
 	DBOnly       bool
 	SkipChecksum bool
+	// WholeLog reads every segment even at depth Heads, which otherwise reads the last.
+	WholeLog bool
 }
 
 // Whole reads everything.
@@ -83,7 +85,7 @@ func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Conte
 		})
 	}
 	if !reach.DBOnly {
-		group.Go(func() error { return c.readLog(ctx, reach.Depth) })
+		group.Go(func() error { return c.readLog(ctx, reach.Depth == mvcc.Heads && !reach.WholeLog) })
 		group.Go(func() error { return c.readSnaps(ctx, pool, reach) })
 	}
 	if err := group.Wait(); err != nil {
@@ -140,12 +142,12 @@ func (db *DBFile) verify(ctx context.Context) error {
 	return nil
 }
 
-func (c *Contents) readLog(ctx context.Context, depth mvcc.Depth) (err error) {
+func (c *Contents) readLog(ctx context.Context, endOnly bool) (err error) {
 	files := c.segments()
 	if len(files) == 0 {
 		return nil
 	}
-	if depth == mvcc.Heads {
+	if endOnly {
 		if c.LogStart, err = wal.FirstIndex(files[0]); err != nil {
 			return err
 		}

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/report"
+)
+
+func (a *app) diagnose() *cobra.Command {
+	var opts inspect.Options
+	cmd := &cobra.Command{
+		Use: "diagnose [SOURCE...]", Short: "Say whether etcd will start, what is wrong, and what to do next",
+		Long:    "Reads every page of the db and every record of the WAL, and changes nothing. Several members are\njudged together, and backups are verified. Exits 3 if it finds a warning or an error.",
+		Example: "  etcd-rescue diagnose\n  etcd-rescue diagnose /var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd\n  etcd-rescue diagnose backup.db.gz",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			opts.Access = a.access
+			r, err := inspect.Diagnose(cmd.Context(), args, opts)
+			if err != nil {
+				return err
+			}
+			if err := show(a, r, func(p *report.Page) { drawDiagnosis(p, r) }); err != nil || r.Healthy() {
+				return err
+			}
+			return errFound
+		},
+	}
+	versionFlag(cmd.Flags(), &opts.EtcdVersion)
+	quotaFlag(cmd.Flags(), &opts.QuotaBackendBytes)
+	cmd.Flags().BoolVar(&opts.Deep, "deep", false, "also check every row of the db against the log")
+	cmd.Flags().StringVar(&opts.LogFile, "log", "", "an etcd log `file`, whose fatal line is tied to a finding")
+	return cmd
+}
+
+func drawDiagnosis(p *report.Page, r *inspect.Report) {
+	p.Prose("", r.Verdict)
+	p.Risks(r.Findings)
+	p.Gap()
+	rows := [][]string{{"SOURCE", "ETCD", "STARTS", "SNAPSHOT", "CONSISTENT", "COMMIT", "LAST", "REVISION", "ROWS CHECKED"}}
+	for _, m := range r.Members {
+		starts, checked := map[string]string{"true": "yes", "false": "no", "-": "-"}[report.Or(m.Starts)], "structure only"
+		if m.VerifiedFrom != nil {
+			checked = "from revision " + report.Or(m.VerifiedFrom)
+		}
+		rows = append(rows, []string{
+			m.Source, report.Or(m.EtcdVersion), starts, report.Or(m.SnapshotIndex), report.Or(m.ConsistentIndex), report.Or(m.CommitIndex),
+			report.Or(m.LastIndex), report.Or(m.Revision), checked,
+		})
+	}
+	p.Table(rows)
+	p.Findings(r.Findings)
+}

@@ -1,0 +1,16 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcdrescue/etcd-rescue/internal/view"
+)
+
+func (a *app) hashKV() *cobra.Command {
+	r := &view.Request{Kind: view.HashKV}
+	cmd := a.viewCommand("hashkv [SOURCE]", "Print etcd's own hash of the keys, its revision and the compact revision", r)
+	cmd.Annotations = map[string]string{etcdutlFormats: "yes"}
+	revisionFlag(cmd, r)
+	replayFlag(cmd, r, false)
+	return cmd
+}

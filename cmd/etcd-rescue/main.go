@@ -1,0 +1,139 @@
+// Command etcd-rescue is an offline disaster-recovery toolkit for etcd.
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/report"
+)
+
+const (
+	exitOK          = 0
+	exitFailed      = 1
+	exitUsage       = 2
+	exitFound       = 3
+	exitRefused     = 4
+	exitInterrupted = 130
+)
+
+// errFound ends a command that has printed a warning or an error about its sources.
+var errFound = errors.New("found a problem")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C kills at once, which the journal allows for
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// app is what the commands share.
+type app struct {
+	args   []string
+	out    io.Writer
+	format string
+	access inspect.Access
+	// started is set once the command line has been understood.
+	started bool
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	a := &app{args: args, out: stdout}
+	root := a.root()
+	root.SetArgs(append([]string{}, args...))
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	cmd, err := root.ExecuteContextC(progress.With(ctx, report.NewTerminal(stderr)))
+	switch {
+	case err == nil:
+		return exitOK
+	case errors.Is(err, errFound):
+		return exitFound
+	case ctx.Err() != nil:
+		failure := fail.From(err)
+		failure.Kind, failure.Cause = fail.Failed, "interrupted"
+		report.Error(stderr, failure)
+		return exitInterrupted
+	case !a.started:
+		err = fail.Usagef("%s", strings.Join(strings.Fields(err.Error()), " ")).Try(cmd.CommandPath() + " --help")
+	}
+	report.Error(stderr, err)
+	return map[fail.Kind]int{fail.Failed: exitFailed, fail.Usage: exitUsage, fail.Refused: exitRefused}[fail.From(err).Kind]
+}
+
+const rootHelp = `etcd-rescue opens the data dirs of stopped etcd members, says what is wrong, mends what can be
+mended, and restores whole clusters. Start with diagnose: it prints the command to run next.
+
+A SOURCE is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar
+or zip of a data dir, or ssh://[user@]host[:port]/path. A PLACE is a data dir, local or ssh://.
+With none, the tool finds this node's etcd. Nothing changes without --apply.
+
+Exit codes: 0 done or healthy, 1 failed, 2 wrong usage, 3 a problem was found,
+4 refused for safety with nothing changed, 130 interrupted.`
+
+// etcdutlFormats marks the commands that also take etcdutl's formats.
+const etcdutlFormats = "etcdutl-formats"
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use: "etcd-rescue", Short: "Offline disaster recovery for etcd", Long: rootHelp, SilenceErrors: true, SilenceUsage: true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			formats := []string{"text", "json", "simple"}
+			if cmd.Annotations[etcdutlFormats] != "" {
+				formats = append(formats, "table", "fields")
+			}
+			if !slices.Contains(formats, a.format) {
+				return fail.Usagef("-o takes text or json, not %q", a.format)
+			}
+			err := cmd.ValidateRequiredFlags()
+			a.started = err == nil
+			return err
+		},
+	}
+	flags := root.PersistentFlags()
+	flags.StringVarP(&a.format, "output", "o", "text", "text or json")
+	flags.StringVarP(&a.format, "write-out", "w", "text", "the same as --output")
+	flags.StringVar(&a.access.WALDir, "wal-dir", "", "a separate WAL `folder`; {name} stands for each data dir's own name")
+	flags.StringVar(&a.access.ScratchDir, "scratch-dir", "", "the `folder` for temporary files (default $TMPDIR or /var/tmp)")
+	flags.StringVar(&a.access.Root, "root", "", "find etcd on the disk mounted on this `folder`")
+	flags.StringVar(&a.access.SSHCommand, "ssh-command", "", "the `command` to use in place of ssh")
+	flags.BoolVar(&a.access.Sudo, "sudo", false, "run through sudo on other hosts")
+	flags.StringArrayVar(&a.access.RemoteBinaries, "remote-binary", nil, "a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
+	cobra.EnableCommandSorting = false
+	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
+		a.snapshot(), a.drill(), a.agent())
+	return root
+}
+
+func (a *app) json() bool { return a.format == "json" }
+
+// show writes a result as JSON, or has draw write it as text.
+func show[T any](a *app, result T, draw func(*report.Page)) error {
+	if a.json() {
+		return report.JSON(a.out, result)
+	}
+	page := report.NewPage(a.out)
+	draw(page)
+	return page.Flush()
+}
+
+func quotaFlag(flags *pflag.FlagSet, quota *int64) {
+	flags.Int64Var(quota, "quota-backend-bytes", 0, "etcd's quota, where it cannot be discovered")
+}
+
+func versionFlag(flags *pflag.FlagSet, version *string) {
+	flags.StringVar(version, "etcd-version", "", "the etcd that is to start, such as 3.5 or 3.5.37 (default: the newest patch of the version on disk)")
+}
+
+func first(args []string) string { return append(slices.Clip(args), "")[0] }

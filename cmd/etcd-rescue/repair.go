@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/etcdrescue/etcd-rescue/repair"
+)
+
+func (a *app) repair() *cobra.Command {
+	var opts repair.Options
+	cmd := &cobra.Command{
+		Use: "repair [SOURCE]", Short: "Mend one member in place, keeping its identity", Args: cobra.MaximumNArgs(1),
+		Long:    "Checks the db against the log, rebuilds what is wrong, and swaps the result in. The original files\nare kept for undo. One member of a larger cluster is never made to forget an entry or a vote.",
+		Example: "  etcd-rescue repair /var/lib/etcd\n  etcd-rescue repair /var/lib/etcd --with backup.db --apply",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			opts.Access = a.access
+			p, err := repair.Member(cmd.Context(), first(args), opts)
+			return a.showPlan(p, err, opts.SavePlan)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringArrayVar(&opts.With, "with", nil, "a backup or peer to draw on (`source`, repeatable)")
+	swapFlags(flags, &opts.Consent, &opts.KeepOriginalsIn, &opts.SavePlan)
+	sourceFlags(flags, &opts.Trust, &opts.SkipHashCheck)
+	versionFlag(flags, &opts.EtcdVersion)
+	quotaFlag(flags, &opts.QuotaBackendBytes)
+	return cmd
+}

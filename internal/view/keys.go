@@ -1,0 +1,133 @@
+package view
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/report"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+type keyValue struct {
+	Key            string        `json:"key"`
+	CreateRevision etcd.Revision `json:"create_revision"`
+	ModRevision    etcd.Revision `json:"mod_revision"`
+	Version        int64         `json:"version"`
+	Lease          etcd.ID       `json:"lease,omitempty"`
+	Size           uint32        `json:"stored_size"`
+	// Value is base64 in JSON, as etcdctl has it.
+	Value []byte `json:"value,omitempty"`
+}
+
+type keysHead struct {
+	header
+	Revision etcd.Revision `json:"revision"`
+	Count    int           `json:"count"`
+}
+
+// selected finds the keys asked for, and returns a function that yields them in key order.
+func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func(keyValue)) error, error) {
+	im, err := v.state(ctx)
+	if err != nil {
+		return keysHead{}, nil, err
+	}
+	revision := cmp.Or(v.Revision, im.Revision())
+	if err := im.CheckRevision(revision); err != nil {
+		return keysHead{}, nil, err
+	}
+	rows := im.Sorted(im.Select(im.Live(revision), v.Match))
+	return keysHead{v.header(), revision, len(rows)}, func(emit func(keyValue)) (err error) {
+		for _, row := range rows[:min(len(rows), cmp.Or(v.Limit, math.MaxInt))] {
+			kv := keyValue{string(im.Pool.Key(row.Key)), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, nil}
+			if values {
+				kv.Value, err = im.Pool.Value(row)
+			}
+			if err = cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			emit(kv)
+		}
+		return nil
+	}, nil
+}
+
+func (v *viewer) keys(ctx context.Context) error {
+	head, each, err := v.selected(ctx, false)
+	if err != nil {
+		return err
+	}
+	if v.json() {
+		return report.Stream(v.out, head, "keys", each)
+	}
+	v.notes = append(v.notes, fmt.Sprintf("%s at revision %d.", text.Count(head.Count, "key"), head.Revision))
+	v.page.Linef("%11s %11s %8s %10s  %s", "CREATED", "MODIFIED", "VERSION", "SIZE", "KEY")
+	return each(func(kv keyValue) {
+		if kv.Lease != 0 {
+			kv.Key += fmt.Sprintf("  (lease %s)", kv.Lease)
+		}
+		v.page.Linef("%11d %11d %8d %10s  %s", kv.CreateRevision, kv.ModRevision, kv.Version, text.Size(int64(kv.Size)), kv.Key)
+	})
+}
+
+func (v *viewer) get(ctx context.Context) error {
+	head, each, err := v.selected(ctx, true)
+	if err != nil {
+		return err
+	}
+	if head.Count == 0 {
+		v.notes = append(v.notes, fmt.Sprintf("No such key at revision %d.", head.Revision))
+	}
+	switch {
+	case v.Raw:
+		var failed error
+		err := each(func(kv keyValue) { _, err := v.out.Write(kv.Value); failed = cmp.Or(failed, err) })
+		return cmp.Or(err, failed)
+	case v.json():
+		return report.Stream(v.out, head, "kvs", each)
+	}
+	return each(func(kv keyValue) {
+		v.page.Linef("%s", kv.Key)
+		v.page.Block(string(kv.Value))
+	})
+}
+
+func (v *viewer) space(ctx context.Context) error {
+	db, err := v.soundDB(ctx, false)
+	if err != nil {
+		return err
+	}
+	live := db.Live(db.Revision())
+	doc := struct {
+		header
+		Size     int64         `json:"size"`
+		Live     int64         `json:"live_bytes"`
+		History  int64         `json:"history_bytes"`
+		Free     int64         `json:"free_bytes"`
+		Packed   int64         `json:"size_after_compaction"`
+		Prefixes []facts.Usage `json:"prefixes"`
+	}{header: v.header(), Size: db.Allocated, Free: db.Allocated - db.InUse, Packed: mvcc.PackedSize(live, db.Buckets)}
+	doc.Prefixes = append([]facts.Usage{}, facts.Space(db.Image, live, v.Depth)...)
+	for _, u := range doc.Prefixes {
+		doc.Live, doc.History = doc.Live+u.Live, doc.History+u.History
+	}
+	if v.json() {
+		return report.JSON(v.out, doc)
+	}
+	v.page.Prose("", fmt.Sprintf("The db takes %s of its quota: %s of live keys, %s of history, %s of free pages, and the rest in padding. Compacted and defragmented, it would take %s.",
+		text.Size(doc.Size), text.Size(doc.Live), text.Size(doc.History), text.Size(doc.Free), text.Size(doc.Packed)))
+	v.page.Gap()
+	rows := [][]string{{"PREFIX", "KEYS", "LIVE", "HISTORY"}}
+	shown := min(len(doc.Prefixes), cmp.Or(v.Limit, math.MaxInt))
+	for _, u := range doc.Prefixes[:shown] {
+		rows = append(rows, report.Row(cmp.Or(u.Prefix, "(no folder)"), u.Keys, text.Size(u.Live), text.Size(u.History)))
+	}
+	if v.page.Table(rows); shown < len(doc.Prefixes) {
+		v.page.Linef("and %d smaller ones; --limit 0 shows all", len(doc.Prefixes)-shown)
+	}
+	return nil
+}

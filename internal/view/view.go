@@ -1,0 +1,168 @@
+// Package view answers the commands that show one source: inspect, get, hashkv and snapshot status. Each runs on the
+// source's own host and streams its output back, so memory does not grow with what is shown.
+package view
+
+import (
+	"context"
+	"io"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/report"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Kind names a view.
+type Kind string
+
+// The views.
+const (
+	Overview Kind = "overview"
+	WAL      Kind = "wal"
+	Snaps    Kind = "snap"
+	DB       Kind = "db"
+	Keys     Kind = "keys"
+	Space    Kind = "space"
+	Get      Kind = "get"
+	HashKV   Kind = "hashkv"
+	Status   Kind = "status"
+)
+
+var views = map[Kind]func(*viewer, context.Context) error{
+	Overview: (*viewer).overview, WAL: (*viewer).wal, Snaps: (*viewer).snaps, DB: (*viewer).db, Keys: (*viewer).keys,
+	Space: (*viewer).space, Get: (*viewer).get, HashKV: (*viewer).hashKV, Status: (*viewer).status,
+}
+
+// Request says what to show. Each view reads the fields that apply to it.
+type Request struct {
+	Kind Kind
+	// Format is "text" or "json". The two views that stand in for etcdutl also take its "table" and "fields".
+	Format string
+	Match  mvcc.Match
+	// Revision is the one to read at, or 0 for the last.
+	Revision etcd.Revision
+	// Replay first applies what the WAL holds beyond the db.
+	Replay  bool
+	Indices etcd.Span
+	Ops     []string
+	Limit   int
+	Depth   int
+	// Raw writes values as they are stored, and nothing else.
+	Raw bool
+
+	Where access.Where
+}
+
+// viewer is one request on the source's host.
+type viewer struct {
+	Request
+	out    io.Writer
+	page   *report.Page
+	pool   *mvcc.Pool
+	source *source.Source
+	search distro.Search
+	notes  []string
+}
+
+var showOp = host.Define("show", func(ctx context.Context, s *host.Session, r Request) (notes []string, err error) {
+	v := &viewer{Request: r, out: s.Out, page: report.NewPage(s.Out), pool: mvcc.NewPool(r.Where.Scratch)}
+	defer v.pool.Close()
+	if v.source, v.search, err = r.Where.Open(ctx); err != nil {
+		return nil, err
+	}
+	defer v.source.Close()
+	if holder := v.source.Holder(); holder != nil {
+		v.notes = append(v.notes, "The member is running ("+holder.String()+"), so its files may change as they are read.")
+	}
+	if err := views[r.Kind](v, ctx); err != nil {
+		return nil, err
+	}
+	return v.notes, v.page.Flush()
+})
+
+// Show writes a view of a source to w.
+func Show(ctx context.Context, reach access.Options, name string, r Request, w io.Writer) error {
+	s := access.Open(reach)
+	defer s.Close()
+	sites, err := s.Reach(ctx, name)
+	if err != nil {
+		return err
+	}
+	r.Where = sites[0].Where
+	notes, err := showOp.Stream(ctx, sites[0].Host, r, nil, w)
+	for _, note := range notes {
+		progress.Note(ctx, note)
+	}
+	return err
+}
+
+// header starts every document.
+type header struct {
+	SchemaVersion int    `json:"schema_version"`
+	Source        string `json:"source"`
+}
+
+func (v *viewer) header() header { return header{plan.SchemaVersion, v.source.Name} }
+
+func (v *viewer) json() bool { return v.Format == "json" }
+
+// soundDB reads the db alone, and fails if an answer from it would be wrong.
+func (v *viewer) soundDB(ctx context.Context, checksum bool) (*source.DBFile, error) {
+	c, err := v.source.Read(ctx, v.pool, source.Reach{Depth: mvcc.Everything, DBOnly: true, SkipChecksum: !checksum})
+	if err != nil {
+		return nil, err
+	}
+	diagnose := text.Rescue("diagnose", v.source.Name)
+	switch db := c.DB; {
+	case db == nil:
+		return nil, fail.New("%s has no db", v.source.Name).Try(diagnose)
+	case db.Checksum == source.BadChecksum:
+		return nil, fail.New("the checksum of %s does not match: it has changed since it was saved", v.source.Name).Try(diagnose)
+	case !db.Whole() || v.source.Cut != "":
+		return nil, fail.New("the db of %s is damaged, so any answer from it would be wrong", v.source.Name).Try(diagnose)
+	}
+	return c.DB, nil
+}
+
+// state is what etcd would serve: the db, with the rest of the log applied if Replay is set.
+func (v *viewer) state(ctx context.Context) (*mvcc.Image, error) {
+	if !v.Replay {
+		db, err := v.soundDB(ctx, false)
+		if err != nil {
+			return nil, err
+		}
+		return db.Image, nil
+	}
+	c, err := v.source.Read(ctx, v.pool, source.Whole)
+	if err != nil {
+		return nil, err
+	}
+	damaged := c.DB == nil || !c.DB.Whole()
+	result, err := rebuild.Run(ctx, v.pool, []*source.Contents{c}, rebuild.Options{Deep: damaged})
+	if err != nil {
+		return nil, err
+	}
+	if result.Image == nil {
+		return nil, fail.New("%s", result.Proof.Conflict).Try(text.Rescue("diagnose", v.source.Name))
+	}
+	if damaged {
+		v.notes = append(v.notes, "The db is missing or damaged, so this was rebuilt from "+result.Proof.Base+" and the log.")
+	} else if c.DB.Checksum == source.BadChecksum {
+		v.notes = append(v.notes, "Warning: the backup's checksum does not match, so some value in it is wrong.")
+	}
+	for _, loss := range result.Proof.Losses {
+		if v.Kind == HashKV && loss.Kind != rebuild.TailLoss {
+			return nil, fail.New("the state of %s cannot be rebuilt exactly, so its hash would be wrong: %s", v.source.Name, loss).Try(text.Rescue("diagnose", v.source.Name))
+		}
+		v.notes = append(v.notes, "Warning: "+loss.String()+".")
+	}
+	return result.Image, nil
+}

@@ -107,10 +107,11 @@ func (r *run) membersInData() []etcd.Member {
 // assign gives each place its member.
 func (r *run) assign() error {
 	free := slices.Clone(r.members.Members)
-	names := text.List(text.Map(free, etcd.Member.Label), 9)
+	names := text.List(slices.Sorted(slices.Values(text.Map(free, etcd.Member.Label))), 9)
 	take := func(place *install.Place, fits func(etcd.Member) bool) {
 		if at := slices.IndexFunc(free, fits); at >= 0 && place.Member == 0 {
-			place.Member, free = free[at].ID, slices.Delete(free, at, at+1)
+			place.Member = free[at].ID
+			free = slices.Delete(free, at, at+1)
 		}
 	}
 	named := func(name string) func(etcd.Member) bool { return func(m etcd.Member) bool { return m.Name == name } }

@@ -40,17 +40,22 @@ func (p *Page) Findings(findings []rules.Finding) {
 		p.group(slices.DeleteFunc(slices.Clone(rest), func(f rules.Finding) bool { return !alike(f) }))
 		rest = slices.DeleteFunc(rest, alike)
 	}
-	var shown []string
+	var steps []rules.Finding
 	for _, f := range serious(findings) {
-		key := f.Advice + strings.Join(f.Next, "\n")
-		if key == "" || slices.Contains(shown, key) {
-			continue
+		if at := slices.IndexFunc(steps, func(step rules.Finding) bool { return step.Advice == f.Advice }); at < 0 {
+			steps = append(steps, f)
+		} else if !slices.ContainsFunc(f.Next, func(command string) bool { return slices.Contains(steps[at].Next, command) }) {
+			steps[at].Next = slices.Concat(steps[at].Next, f.Next)
 		}
-		if p.Gap(); len(f.Next) == 0 {
-			p.Prose("Next: ", f.Advice)
+	}
+	for _, step := range steps {
+		if len(step.Next) > 0 {
+			p.Gap()
+			p.Commands(strings.TrimSpace("Next: "+step.Advice), step.Next)
+		} else if step.Advice != "" {
+			p.Gap()
+			p.Prose("Next: ", step.Advice)
 		}
-		p.Commands(strings.TrimSpace("Next: "+f.Advice), f.Next)
-		shown = append(shown, key)
 	}
 }
 

@@ -68,6 +68,7 @@ func (v *viewer) overview(ctx context.Context) error {
 		o.ConsistentIndex, o.Revision, o.CompactRevision = &db.Index, text.If(db.RevisionKnown(), db.Revision), &db.Compacted
 		o.StorageVersion, o.AuthEnabled, o.DBSize = text.If(db.StorageVersion != "", db.StorageVersion), &db.AuthEnabled, &db.Size
 	}
+	slices.SortStableFunc(o.Members, func(a, b etcd.Member) int { return strings.Compare(a.Name, b.Name) })
 	if v.json() {
 		return report.JSON(v.out, o)
 	}

@@ -1,0 +1,194 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/fault"
+	"github.com/etcdrescue/etcd-rescue/internal/journal"
+)
+
+// binary is this test program under the tool's name, as which it runs the tool.
+var binary string
+
+// faultVariable holds "MODE N [PREFIX]": at its Nth operation, counting those that start with PREFIX, the tool is
+// killed, fails, is interrupted, or pauses until the file named by resumeVariable exists.
+const (
+	faultVariable    = "RESCUE_TEST_FAULT"
+	resumeVariable   = "RESCUE_TEST_RESUME"
+	exchangeVariable = "RESCUE_TEST_NO_EXCHANGE"
+	faultMark        = "injected fault"
+)
+
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "etcd-rescue" {
+		journal.NoExchange = os.Getenv(exchangeVariable) != ""
+		injectFault(os.Getenv(faultVariable))
+		main()
+	}
+	dir, err := os.MkdirTemp("", "tool-")
+	self, err2 := os.Executable()
+	binary = filepath.Join(dir, "etcd-rescue")
+	if err != nil || err2 != nil || os.Symlink(self, binary) != nil {
+		panic("cannot link the test program")
+	}
+	defer os.RemoveAll(dir)
+	m.Run()
+}
+
+func injectFault(spec string) {
+	var mode, prefix string
+	var at int64
+	if n, _ := fmt.Sscan(spec, &mode, &at, &prefix); n < 2 {
+		return
+	}
+	var seen atomic.Int64
+	fault.Hook = func(op, path string) error {
+		if !strings.HasPrefix(op, prefix) || op == "read" && prefix == "" || seen.Add(1) != at {
+			return nil
+		}
+		fmt.Fprintln(os.Stderr, faultMark, "at", op, path)
+		switch mode {
+		case "kill":
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+			select {}
+		case "interrupt":
+			_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+			time.Sleep(50 * time.Millisecond)
+		case "pause":
+			resume := os.Getenv(resumeVariable)
+			_ = os.WriteFile(resume+".paused", nil, 0o600)
+			for _, err := os.Stat(resume); err != nil; _, err = os.Stat(resume) {
+				time.Sleep(10 * time.Millisecond)
+			}
+		default:
+			return syscall.EIO
+		}
+		return nil
+	}
+}
+
+// tool runs the program as a process of its own, in a folder.
+type tool struct {
+	t   testing.TB
+	dir string
+	env []string
+}
+
+func in(t testing.TB, dir string) tool { return tool{t: t, dir: dir} }
+
+func (c tool) with(env ...string) tool {
+	c.env = slices.Concat(c.env, env)
+	return c
+}
+
+type outcome struct {
+	t              testing.TB
+	args           []string
+	exit           int
+	stdout, stderr string
+}
+
+func (o outcome) String() string {
+	return fmt.Sprintf("etcd-rescue %s: exit %d\n%s%s", strings.Join(o.args, " "), o.exit, o.stdout, o.stderr)
+}
+
+func (c tool) run(args ...string) outcome {
+	c.t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.Command(binary, args...)
+	// An empty root keeps discovery away from whatever etcd this machine has.
+	cmd.Env = slices.Concat(os.Environ(), []string{"ETCD_RESCUE_ROOT=" + filepath.Dir(binary), "TMPDIR=" + os.TempDir()}, c.env)
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = c.dir, &stdout, &stderr, time.Second
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		c.t.Fatal(err)
+	}
+	return outcome{c.t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+// expect runs the tool and fails the test unless it exits with this code.
+func (c tool) expect(exit int, args ...string) outcome {
+	c.t.Helper()
+	o := c.run(args...)
+	if o.exit != exit {
+		c.t.Fatalf("want exit %d from %s", exit, o)
+	}
+	return o
+}
+
+func (c tool) ok(args ...string) outcome { c.t.Helper(); return c.expect(exitOK, args...) }
+
+// refuses checks that the tool refuses, and changes nothing in its folder.
+func (c tool) refuses(args ...string) outcome {
+	c.t.Helper()
+	before := fixtures.Tree(c.t, c.dir)
+	o := c.expect(exitRefused, args...)
+	same(c.t, "the files after a refusal", fixtures.Tree(c.t, c.dir), before)
+	return o
+}
+
+// says checks that the output has each phrase, however it was wrapped.
+func (o outcome) says(phrases ...string) outcome {
+	o.t.Helper()
+	all := strings.Join(strings.Fields(o.stdout+" "+o.stderr), " ")
+	for _, phrase := range phrases {
+		if !strings.Contains(all, phrase) {
+			o.t.Fatalf("want %q from %s", phrase, o)
+		}
+	}
+	return o
+}
+
+func decode[T any](o outcome) (value T) {
+	o.t.Helper()
+	if err := json.Unmarshal([]byte(o.stdout), &value); err != nil {
+		o.t.Fatalf("%v in %s", err, o)
+	}
+	return value
+}
+
+func same[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s:\n got %v\nwant %v", what, got, want)
+	}
+}
+
+// diagnose checks that the findings above info are exactly these, in any order, and that the exit code goes with them.
+func (c tool) diagnose(want string, args ...string) inspect.Report {
+	c.t.Helper()
+	o := c.run(slices.Concat([]string{"diagnose", "-o", "json"}, args)...)
+	r := decode[inspect.Report](o)
+	var ids []string
+	for _, f := range r.Findings {
+		if f.Severity != "info" {
+			ids = append(ids, f.ID)
+		}
+	}
+	slices.Sort(ids)
+	if got := strings.Join(slices.Compact(ids), " "); got != want || o.exit != map[bool]int{true: exitOK, false: exitFound}[want == ""] {
+		c.t.Fatalf("want the findings %q, not %q, from %s", want, got, o)
+	}
+	return r
+}
+
+func finding(t testing.TB, r inspect.Report, id string) inspect.Finding {
+	t.Helper()
+	at := slices.IndexFunc(r.Findings, func(f inspect.Finding) bool { return f.ID == id })
+	if at < 0 {
+		t.Fatalf("no finding %s among %+v", id, r.Findings)
+	}
+	return r.Findings[at]
+}

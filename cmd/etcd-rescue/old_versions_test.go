@@ -1,0 +1,18 @@
+//go:build all
+
+package main
+
+import (
+	"testing"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+)
+
+func TestAllHealthyOldVersions(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{fixtures.V32, fixtures.V33, fixtures.V34} {
+		t.Run(version, func(t *testing.T) { checkHealthy(t, version) })
+	}
+}
+
+func TestAllDBMissingOnItsOwnEtcd(t *testing.T) { dbMissing.check(t, "") }

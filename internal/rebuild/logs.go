@@ -104,6 +104,10 @@ func (e *engine) checkEnd(end etcd.Index) {
 	for _, d := range best.Log.Damage {
 		switch {
 		case d.Before.Last < best.Log.Last().Index || d.Fault == wal.Mislabelled || d.Fault == wal.BadSeed:
+		case d.Tail && best.Log.Segments[d.Segment].Size < wal.SegmentSize:
+			// A torn write leaves the preallocated file its size. This one was cut, and nothing says how much went.
+			e.lose(TailLoss, "the last WAL segment of %s has been truncated inside a record, so entries after %d may be lost", best.Name, end)
+			return
 		case d.Tail && d.Unchecked == 0:
 			e.note("the log of %s ends in %d bytes that do not decode, past both the commit and the consistent index. They are taken for a write that was never acknowledged", best.Name, d.End-d.Offset)
 		case d.End-d.Offset > wal.MaxStateFrame || d.Tail:

@@ -29,12 +29,15 @@ const (
 	faultVariable    = "RESCUE_TEST_FAULT"
 	resumeVariable   = "RESCUE_TEST_RESUME"
 	exchangeVariable = "RESCUE_TEST_NO_EXCHANGE"
-	faultMark        = "injected fault"
+	// labelStandIn takes the place of the SELinux label, which only a kernel with SELinux has.
+	labelStandIn = "user.selinux"
+	faultMark    = "injected fault"
 )
 
 func TestMain(m *testing.M) {
 	if filepath.Base(os.Args[0]) == "etcd-rescue" {
 		journal.NoExchange = os.Getenv(exchangeVariable) != ""
+		journal.LabelAttribute = labelStandIn
 		injectFault(os.Getenv(faultVariable))
 		main()
 	}

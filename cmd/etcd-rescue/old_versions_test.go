@@ -16,3 +16,11 @@ func TestAllHealthyOldVersions(t *testing.T) {
 }
 
 func TestAllDBMissingOnItsOwnEtcd(t *testing.T) { dbMissing.check(t, "") }
+
+func TestAllFreshStaleDBOnOldVersions(t *testing.T) {
+	forEachVersion(t, []string{fixtures.V32, fixtures.V33, fixtures.V34}, checkFreshStaleDB)
+}
+
+func TestAllFreshAuthOnOldVersions(t *testing.T) {
+	forEachVersion(t, []string{fixtures.V34}, checkFreshAuth)
+}

@@ -57,6 +57,12 @@ func (e *engine) mergeLogs() {
 		return
 	}
 	e.holders, e.log = holders, holders[0].Log
+	for _, s := range holders {
+		if at := slices.IndexFunc(s.Log.Damage, func(d wal.Damage) bool { return d.Fault == wal.Foreign }); at >= 0 {
+			e.proof.Conflict = fmt.Sprintf("the WAL of %s has segments of two members, such as %s; move the stray ones out of it", s.Name, s.Log.Segments[s.Log.Damage[at].Segment].Name)
+			return
+		}
+	}
 	for _, other := range holders[1:] {
 		if conflict := logConflict(holders[0], other); conflict != "" {
 			e.proof.Conflict = conflict

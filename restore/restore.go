@@ -128,7 +128,7 @@ func (r *run) reach(ctx context.Context) (err error) {
 		return fail.Usagef("a place is named twice")
 	}
 	for i, site := range sites {
-		site.WALDir = cmp.Or(r.Places[i].WALDir, site.WALDir)
+		site.WALDir, site.NewWAL = cmp.Or(r.Places[i].WALDir, site.WALDir), true
 	}
 	r.places, err = install.Survey(ctx, sites, r.KeepOriginalsIn, r.Apply)
 	return err

@@ -191,7 +191,12 @@ func TestHashesAndValuesEqualEtcds(t *testing.T) {
 			at := []string{"--rev", fmt.Sprint(revision), "-o", "json"}
 			hash, err := c.Client().HashKV(t.Context(), c.Members[0].ClientURL, revision)
 			fixtures.Must(t, err)
-			same(t, "the hash", decode[mvcc.KVHash](tool.ok(append([]string{"hashkv", backup}, at...)...)).Hash, hash.Hash)
+			ours := tool.ok(append([]string{"hashkv", backup}, at...)...)
+			same(t, "the hash, to etcdutl's", ours.stdout, etcdutl(t, "hashkv", fixtures.Copy(t, backup), "--rev", at[1], "-w", "json").stdout)
+			// At the compact revision a running member answers with the hash that it took before compacting.
+			if revision != compacted {
+				same(t, "the hash, to the running member's", decode[mvcc.KVHash](ours).Hash, hash.Hash)
+			}
 			reply, err := c.Client().Get(t.Context(), "/app/", clientv3.WithPrefix(), clientv3.WithRev(revision))
 			fixtures.Must(t, err)
 			got := decode[struct {

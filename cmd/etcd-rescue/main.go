@@ -18,6 +18,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 const (
@@ -96,6 +97,7 @@ func (a *app) root() *cobra.Command {
 			if !slices.Contains(formats, a.format) {
 				return fail.Usagef("-o takes text or json, not %q", a.format)
 			}
+			text.Remote.SSH, text.Remote.Sudo, text.Remote.Binaries = a.access.SSHCommand, a.access.Sudo, a.access.RemoteBinaries
 			err := cmd.ValidateRequiredFlags()
 			a.started = err == nil
 			return err

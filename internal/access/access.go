@@ -87,6 +87,8 @@ type Where struct {
 	Label, Path, WALDir, Root string
 	// Scratch is empty on other hosts, which choose their own.
 	Scratch scratch.Dir
+	// NewWAL says that WALDir is where a restore will put the WAL, so the present one may still be in the member.
+	NewWAL bool
 }
 
 // Reach connects to each name's host, one after the other so that SSH can ask for passwords. No name, an empty one, or
@@ -163,7 +165,11 @@ func discover(ctx context.Context, site *Site, a host.Address) (distro.Node, err
 		}
 		return distro.Node{}, failure
 	}
-	for _, line := range append(search.Nodes[0].Describe(), search.Problems...) {
+	lines := append(search.Nodes[0].Describe(), search.Problems...)
+	if a.Login != "" {
+		lines[0] += " on " + a.Login
+	}
+	for _, line := range lines {
 		progress.Note(ctx, line)
 	}
 	return search.Nodes[0], nil

@@ -37,18 +37,30 @@ func (w Where) Open(ctx context.Context) (*source.Source, distro.Search, error) 
 	jobs, _ := journal.List(dir) // Surround reports a journal that cannot be read
 	if n := len(jobs); n > 0 && jobs[n-1].Unfinished() && !jobs[n-1].InPlace() {
 		if member, wal := jobs[n-1].Original(); member != "" {
-			s, err := source.OpenMember(member, wal)
+			s, err := source.OpenMember(member, w.presentWAL(member, wal))
 			if err == nil {
 				s.Name, s.Dir, s.WALDir = w.Label, dir, walDir
 			}
 			return s, search, err
 		}
 	}
-	s, err := source.Open(ctx, w.Path, source.Options{WALDir: walDir, Scratch: w.Scratch})
+	s, err := source.Open(ctx, w.Path, source.Options{WALDir: w.presentWAL(filepath.Join(dir, "member"), walDir), Scratch: w.Scratch})
 	if err == nil {
 		s.Name = w.Label
 	}
 	return s, search, err
+}
+
+// presentWAL is walDir, or "" if a restore has yet to move the member's log there.
+func (w Where) presentWAL(member, walDir string) string {
+	holdsLog := func(dir string) bool {
+		names, _ := source.Names(dir) // opening the source reports a folder that cannot be read
+		return slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, ".wal") })
+	}
+	if w.NewWAL && walDir != "" && !holdsLog(walDir) && holdsLog(filepath.Join(member, "wal")) {
+		return ""
+	}
+	return walDir
 }
 
 // Check says how hard to look at a source.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
@@ -113,6 +114,9 @@ func isDir(path string) bool {
 
 func unwritable(st State, keepIn string) string {
 	member := filepath.Join(st.Dir, "member")
+	if !utf8.ValidString(st.WALDir) || !utf8.ValidString(keepIn) {
+		return "the journal cannot record a WAL folder, or a folder for the originals, whose name is not UTF-8"
+	}
 	for _, dir := range []string{st.Dir, st.WALDir, keepIn} {
 		for dir != "" && !isDir(dir) && dir != filepath.Dir(dir) {
 			dir = filepath.Dir(dir)
@@ -153,6 +157,10 @@ var beginOp = host.Define("begin", func(ctx context.Context, s *host.Session, r 
 	made, err := journal.MakeDir(r.Dir)
 	if err = cmp.Or(err, lock(ctx, s, r.Dir)); err != nil {
 		return 0, err
+	}
+	// A folder that did not exist could not be locked when it was surveyed.
+	if r.Record.Before == "" && isDir(filepath.Join(r.Dir, "member")) {
+		return 0, fail.Refusef("%s changed after it was read: something has made member/ in it", r.Dir)
 	}
 	r.Record.MadeDirs = made
 	j, err := journal.Begin(r.Dir, r.Record)

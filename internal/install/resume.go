@@ -105,17 +105,18 @@ func (ps Places) recogniseDone(p *plan.Plan, job Job, sources func() (string, er
 		}
 		untouched, stopped = untouched && j.After == place.State.Fingerprint, stopped || j.Stopped
 	}
-	if !stopped {
-		if !untouched {
-			return Earlier{}, nil
-		}
-		if now, err := sources(); err != nil || now != first.Sources {
-			return Earlier{}, err
-		}
+	if !stopped && !untouched {
+		return Earlier{}, nil
+	}
+	if now, err := sources(); err != nil || now != first.Sources {
+		return Earlier{}, err
 	}
 	ps.choose(first.ID)
 	p.Status, p.Token = plan.Unchanged, first.Token
 	p.Summary = fmt.Sprintf("This %s of %s has already been done. Nothing was changed.", first.Command, text.List(ps.Names(), 7))
+	if stopped {
+		p.Status, p.Summary = plan.Planned, fmt.Sprintf("This %s is installed, but its services have not been seen to come up. With --apply they are started.", first.Command)
+	}
 	return Earlier{Settled: true, Token: first.Token, Stopped: stopped}, nil
 }
 

@@ -20,11 +20,16 @@ func On(name string, commands ...string) []string {
 	if err != nil || a.Login == "" {
 		return commands
 	}
-	ssh := []string{"ssh", a.Login}
+	ssh := cmp.Or(text.Remote.SSH, "ssh")
 	if a.Port != "" {
-		ssh = []string{"ssh", "-p", a.Port, a.Login}
+		ssh += " -p " + a.Port
 	}
-	return text.Map(commands, func(command string) string { return text.Shell(append(slices.Clone(ssh), command)...) })
+	return text.Map(commands, func(command string) string {
+		if text.Remote.Sudo {
+			command = "sudo " + strings.ReplaceAll(command, " && ", " && sudo ")
+		}
+		return ssh + " " + text.Shell(a.Login, command)
+	})
 }
 
 // InitialCluster is the value of etcd's --initial-cluster for these members.

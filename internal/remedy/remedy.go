@@ -131,6 +131,8 @@ func (r *Remedy) restrain(m *facts.Member, verdict rebuild.Verdict, f boot.Forec
 		r.Forbidden = "no file says who its cluster's members are"
 	case !w.HasRecords():
 		r.Forbidden = "its log is gone, and with it the entries and the vote that it has acknowledged to its peers"
+	case w.Member == 0:
+		r.Forbidden = "the record that says which member it is has been lost"
 	case r.Log == TrimLog && w.Damage[0].Unchecked == 0 && (f.Cuts || r.DB != "" && w.Damage[0].Torn):
 		r.Log, r.LogWhy = KeepLog, "" // etcd drops a torn write by itself
 	case w.StateInDoubt || w.Segments[len(w.Segments)-1].Used == 0 || slices.ContainsFunc(w.Damage, func(d wal.Damage) bool { return hidesEntries(w, d) }):

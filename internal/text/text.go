@@ -3,6 +3,7 @@ package text
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -90,8 +91,36 @@ func Quote(word string) string {
 // Shell joins words into a command that can be pasted.
 func Shell(words ...string) string { return strings.Join(Map(words, Quote), " ") }
 
+// Remote is how the operator reaches other hosts. The command line sets it once, so that advice works when pasted.
+var Remote struct {
+	// SSH is the client's command line, or empty for ssh.
+	SSH      string
+	Sudo     bool
+	Binaries []string
+}
+
 // Rescue is a command line of this tool.
-func Rescue(args ...string) string { return "etcd-rescue " + Shell(args...) }
+func Rescue(args ...string) string {
+	has := func(part string) bool {
+		return slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, part) })
+	}
+	var flags []string
+	if Remote.SSH != "" && !has("--ssh-command") {
+		flags = append(flags, "--ssh-command", Remote.SSH)
+	}
+	if Remote.Sudo && !has("--sudo") {
+		flags = append(flags, "--sudo")
+	}
+	for _, binary := range Remote.Binaries {
+		if !has("--remote-binary") {
+			flags = append(flags, "--remote-binary", binary)
+		}
+	}
+	if !has("ssh://") && !slices.Contains(args, "apply") {
+		flags = nil
+	}
+	return "etcd-rescue " + Shell(slices.Concat(args, flags)...)
+}
 
 // If returns a pointer to value, or nil if it is not known. JSON shows nil as null.
 func If[T any](known bool, value T) *T {

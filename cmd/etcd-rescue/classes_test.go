@@ -314,7 +314,7 @@ func TestHalfBootstrapped(t *testing.T) {
 func TestVersionSkew(t *testing.T) {
 	t.Parallel()
 	for data, binaries := range map[string]map[string]string{
-		"3.7.4":  {fixtures.V36: "is not supported", fixtures.V35: "invalid downgrade"},
+		"3.7.4":  {fixtures.V36: "invalid downgrade", fixtures.V35: "invalid downgrade"},
 		"3.6.18": {fixtures.V35: "invalid downgrade", fixtures.V37: ""},
 		"3.5.37": {fixtures.V36: "", fixtures.V37: ""},
 	} {
@@ -416,7 +416,10 @@ func TestNewLogBesideAnOldDBNeverReplacesIt(t *testing.T) {
 	}
 	want := c.Members[0].Served()
 	c.Stop()
-	in(t, rootOf(c)).ok("restore", "m1", "--apply")
+	tool := in(t, rootOf(c))
+	tool.diagnose("restore-mixed", "m1", "--deep")
+	tool.refuses("restore", "m1", "--apply", "--accept-data-loss").says("the log does not explain", "--trust")
+	tool.ok("restore", "m1", "--apply", "--trust", "m1")
 	c.Judge(want)
 }
 

@@ -171,7 +171,9 @@ func TestVotersMarkedAsLearners(t *testing.T) {
 		}
 		return nil
 	})
-	confirm(t, tool, tool.diagnose("learner-flag-stale", "m1", "--etcd-version", "3.6"), fixtures.V36, dir, "too many learner members")
+	for version, dies := range map[string]string{fixtures.V36: "", fixtures.V37: "too many learner members"} {
+		confirm(t, tool, tool.diagnose("learner-flag-stale", "m1", "--etcd-version", version), version, dir, dies)
+	}
 	tool.ok("restore", "m1", "m2", "m3", "--apply")
 	c.Version = fixtures.V36
 	c.Judge(c.Ledger.Keys)

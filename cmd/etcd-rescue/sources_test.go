@@ -80,8 +80,8 @@ func TestInspect(t *testing.T) {
 			History int64 `json:"history_bytes"`
 		}
 	}](in(t, fixtures.Incident(t, "nospace").Dir).ok("inspect", "space", "m1", "-o", "json"))
-	if space.Prefixes[0].History < 10<<20 {
-		t.Fatalf("history should fill the db: %+v", space)
+	if space.Prefixes[0].Prefix != "/bulk/" || space.Prefixes[0].History < 16<<20/2 {
+		t.Fatalf("history should fill most of the 16 MiB quota: %+v", space)
 	}
 	fixtures.Remove(t, fixtures.DB(r.Path("m1")))
 	member := decode[struct{ Members []map[string]json.RawMessage }](tool.expect(exitFound, "diagnose", "m1", "-w", "json")).Members[0]

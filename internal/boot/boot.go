@@ -350,7 +350,11 @@ func (r *run) checkCluster() {
 		return
 	}
 	raised := r.m.Node != nil && r.m.Node.Flags["max-learners"]+r.m.Node.Flags["experimental-max-learners"] != ""
-	if len(r.db.Membership.ConfState().Learners) > 1 && !raised {
+	learners := r.db.Membership.ConfState().Learners
+	if r.Version.Minor == 6 { // it first corrects the db from the raft snapshot
+		learners = slices.DeleteFunc(learners, func(id etcd.ID) bool { return slices.Contains(r.snap.Membership.ConfState().Voters, id) })
+	}
+	if len(learners) > 1 && !raised {
 		r.die(Learners, "membership: too many learner members in cluster")
 	}
 }

@@ -91,7 +91,8 @@ func lastPuts(rows []mvcc.Row) []mvcc.Row {
 // align walks the rows and the log backwards from an index, and gives each revision the latest entry that fits.
 func (e *engine) align(im *mvcc.Image, from etcd.Index) audit {
 	var a audit
-	for _, run := range e.log.Runs() {
+	runs := e.log.Runs()
+	for _, run := range runs {
 		if run.First <= from {
 			a.run = etcd.Span{First: run.First, Last: min(run.Last, from)}
 		}
@@ -101,7 +102,7 @@ func (e *engine) align(im *mvcc.Image, from etcd.Index) audit {
 	}
 	a.calm = e.offers.calm(im, a.run)
 	cursor := match{revision: im.Revision() + 1, index: from + 1, exact: a.run.Last == from}
-	for _, row := range slices.Backward(im.Rows) {
+	for i, row := range slices.Backward(im.Rows) {
 		// An entry makes one revision at most.
 		distance := etcd.Index(cursor.revision - row.Main)
 		if distance >= cursor.index || cursor.index-distance < e.log.First() {
@@ -118,6 +119,10 @@ func (e *engine) align(im *mvcc.Image, from etcd.Index) audit {
 			a.strays = append(a.strays, stray{row: row, through: through, below: len(a.matches)})
 		case n > 0 && distance > 0 && !e.offers.inherited[row.Key]:
 			f := &e.offers.all[found[n-1]]
+			// The row's own entry may be in a gap, and this one only look like it.
+			if wal.Missing(runs, etcd.Span{First: f.index, Last: through}) != nil && !e.leadsUpTo(lastPuts(im.Rows[:i]), f.index) {
+				continue
+			}
 			certain := f.index >= a.run.First && a.calm.certain(f)
 			cursor = match{row.Main, f.index, len(found) == 1 || certain && cursor.exact && row.Main >= im.Compacted(), certain}
 			a.matches = append(a.matches, cursor)
@@ -125,6 +130,14 @@ func (e *engine) align(im *mvcc.Image, from etcd.Index) audit {
 	}
 	a.strays = e.withinLog(a)
 	return a
+}
+
+// leadsUpTo reports whether the log holds these rows, newest first, at or before an index.
+func (e *engine) leadsUpTo(rows []mvcc.Row, index etcd.Index) bool {
+	return !slices.ContainsFunc(rows, func(row mvcc.Row) bool {
+		found := e.offers.matching(row)
+		return len(found) == 0 || e.offers.all[found[0]].index > index
+	})
 }
 
 func (e *engine) leaseRotted(im *mvcc.Image, row mvcc.Row, at int32) bool {

@@ -244,8 +244,8 @@ func (e *engine) elect() *line {
 				r.FirstRevision = best.revisionAt(r.FirstIndex)
 			}
 		case best.votes() == 0 && !tie:
-			r.State, r.Grounds = Diverged, ByReplay
-			best.losses = append(best.losses, Lossf(UnprovenLoss, "%s contradicts the log, and holds %s that the log does not explain. The result follows the log", c, text.Count(r.unexplained, "row")))
+			// A WAL that was deleted and begun again looks like this, and there the db is all that holds the older keys.
+			e.proof.Conflict = cmp.Or(e.proof.Conflict, fmt.Sprintf("%s is not what its log leads to, and holds %s that the log does not explain", c, text.Count(r.unexplained, "row")))
 		case tie:
 			e.proof.Conflict = cmp.Or(e.proof.Conflict, fmt.Sprintf("%s and %s differ, and the log does not reach back to where they part", c, best.root))
 		case best.votes() >= 1<<20:

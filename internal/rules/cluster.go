@@ -152,7 +152,7 @@ var clusterRules = []Rule{{
 	},
 }, {
 	ID: "learner-flag-stale", Kills: []boot.Check{boot.Learners}, Explains: []string{"member-divergence"},
-	Doc:  "The db marks voters as learners, since 3.5.1 to 3.5.19 did not store promotions. Two of them stop etcd 3.6.",
+	Doc:  "The db marks voters as learners, since 3.5.1 to 3.5.19 did not store promotions. etcd 3.6 corrects those that its raft snapshot knows as voters; two others stop it, as any two stop 3.7.",
 	Logs: []string{"too many learner members in cluster"},
 	Fix:  "Run etcd 3.5.24 or later before upgrading, or `restore`. No key is lost.",
 	Run: func(c *Case) *Finding {
@@ -209,7 +209,7 @@ var clusterRules = []Rule{{
 	Logs: []string{"Too large resource version"},
 	Fix:  "`restore` again, which bumps the revision, or restart every client.",
 	Run: func(c *Case) *Finding {
-		if c.WAL == nil || c.WAL.BornEmpty || !c.DB.RevisionKnown() {
+		if c.WAL == nil || !c.WAL.Restored || !c.DB.RevisionKnown() {
 			return nil
 		}
 		olds := slices.Clone(c.Siblings)
@@ -219,7 +219,7 @@ var clusterRules = []Rule{{
 			}
 		}
 		for _, old := range olds {
-			if old.Revision > c.DB.Revision && c.WAL.First == 1 {
+			if old.Revision > c.DB.Revision {
 				return &Finding{
 					Severity: Warning, Summary: "This cluster was restored to a lower revision than its clients may have seen.",
 					Evidence: []string{fmt.Sprintf("revision %d here, %d in %s", c.DB.Revision, old.Revision, old.Path)}, Risk: "Watchers that ran before the restore keep a stale view.",

@@ -110,7 +110,7 @@ var dbRules = []Rule{{
 }, {
 	ID: "mvcc-invalid", Kills: dbChecks, Explains: []string{"db-behind-snapshot", "lease-divergence"},
 	Doc:  "Rows of the db do not decode, contradict each other or, with `--deep`, differ from the entries that wrote them. etcd serves a rotten value without complaint.",
-	Logs: []string{"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev", "put with unexpected smaller revision", "invalid revision length"},
+	Logs: []string{"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev", "put with unexpected smaller revision", "invalid revision length", "runtime error: slice bounds out of range", "runtime error: index out of range"},
 	Fix:  "`repair` takes the right rows from the log, a backup or a peer.",
 	Run: func(c *Case) *Finding {
 		if v := c.verdict(); v.State == rebuild.Rotten {

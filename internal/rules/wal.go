@@ -70,9 +70,9 @@ var walRules = []Rule{{
 		return c.mend(f)
 	},
 }, {
-	ID: "restore-mixed", Kills: walChecks, Explains: []string{"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "snap-file-lost"},
+	ID: "restore-mixed", Kills: walChecks, Explains: []string{"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "snap-file-lost", "wal-gap", "commit-out-of-range"},
 	Doc:  "The db, the WAL segments or the sources given do not come from one history, as when a restore left an old WAL folder, or members were restored from different backups.",
-	Logs: []string{"wal: conflicting metadata found"},
+	Logs: []string{"wal: conflicting metadata found", "wal: crc mismatch"},
 	Fix:  "Restore all members from one source, with the right `--wal-dir`.",
 	Run: func(c *Case) *Finding {
 		evidence := c.damage(func(d wal.Damage) bool { return d.Fault == wal.Foreign })
@@ -91,8 +91,8 @@ var walRules = []Rule{{
 		}
 		return &Finding{
 			Severity: Error, Summary: "The files of this member come from different histories.", Evidence: evidence,
-			Risk: "Whichever history is dropped loses its writes. Keep a copy of the whole dir.", Advice: "Restore every member from the one source that you trust.",
-			Next: []string{text.Rescue("restore", c.Name, "--from", c.backup())},
+			Risk: "Whichever history is dropped loses its writes. Keep a copy of the whole dir.", Advice: "Restore every member from the one source that you trust: a backup, or this db as it is.",
+			Next: slices.Concat(c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name)),
 		}
 	},
 }, {
@@ -171,7 +171,7 @@ var walRules = []Rule{{
 }, {
 	ID: "snap-file-lost", Kills: walChecks, Explains: []string{"wal-gap"},
 	Doc:  "The `.snap` file that the log starts from is gone or damaged, or a WAL segment is. etcd 3.7 needs no `.snap` files.",
-	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file"},
+	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "wal: crc mismatch"},
 	Fix:  "`repair` makes a new raft snapshot from the db, which holds all the v3 data.",
 	Run: func(c *Case) *Finding {
 		if !c.WAL.HasRecords() {

@@ -86,6 +86,8 @@ type Summary struct {
 	StateInDoubt bool `json:"state_in_doubt,omitempty"`
 	// BornEmpty is set when the log starts at entry 1 of a cluster that was not restored from a backup.
 	BornEmpty bool `json:"born_empty"`
+	// Restored is set when the log starts with a restore from a backup.
+	Restored bool `json:"restored,omitempty"`
 	// Largest is the length of the longest sound record.
 	Largest int64 `json:"largest"`
 }
@@ -103,7 +105,6 @@ type scanner struct {
 	damaged  bool // damage came after the last entry
 	commitAt etcd.Index
 	last     etcd.Index
-	restored bool
 }
 
 // Scan reads segments, which must be in name order, and checks every checksum. It fails only when reading does.
@@ -120,7 +121,7 @@ func Scan(ctx context.Context, files []File, advance func(bytes int64)) (*Log, e
 		}
 		advance(file.Size)
 	}
-	s.BornEmpty = s.BornEmpty && !s.restored && s.First() == 1
+	s.BornEmpty = s.BornEmpty && !s.Restored && s.First() == 1
 	return s.Log, nil
 }
 
@@ -217,7 +218,7 @@ func (s *scanner) record(f frame, n int, off int64) {
 		s.State = HardState{wire.Uint(f.data, 1), etcd.ID(wire.Uint(f.data, 2)), etcd.Index(wire.Uint(f.data, 3))}
 		s.StateInDoubt = false
 		// Elections start at term 2. Only a restore writes a vote at term 1.
-		s.restored = s.restored || s.State.Term == 1 && s.State.Vote != 0
+		s.Restored = s.Restored || s.State.Term == 1 && s.State.Vote != 0
 	case markerType:
 		m := Marker{Index: etcd.Index(wire.Uint(f.data, 1)), Term: wire.Uint(f.data, 2)}
 		m.ConfState, _ = etcd.DecodeConfState(wire.Bytes(f.data, 3))

@@ -1,0 +1,106 @@
+package mvcc_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+)
+
+// written is a db of n keys with values of one size.
+func written(t testing.TB, n, size int) (path string, predicted int64) {
+	pool := mvcc.NewPool("")
+	defer pool.Close()
+	im := mvcc.Empty(pool)
+	for i := range etcd.Revision(n) {
+		row, err := pool.Put(mvcc.Row{Main: i + 2, Create: i + 2, Version: 1}, []byte{'k', byte(i), byte(i >> 8)}, bytes.Repeat([]byte{byte(i)}, size))
+		fixtures.Must(t, err)
+		im.Rows = append(im.Rows, row)
+	}
+	im.Stamp(etcd.Index(n), 2, etcd.Latest(6))
+	f, err := os.Create(filepath.Join(t.TempDir(), "db"))
+	fixtures.Must(t, err)
+	defer f.Close()
+	fixtures.Must(t, im.Write(t.Context(), f))
+	return f.Name(), im.Size()
+}
+
+func load(t testing.TB, pool *mvcc.Pool, data []byte) *mvcc.DB {
+	r := bytes.NewReader(data)
+	file, err := bolt.Open(r, r.Size())
+	fixtures.Must(t, err)
+	db, err := mvcc.Load(t.Context(), pool, r, file, append(file.Commits(), bolt.Meta{})[0], mvcc.Everything)
+	fixtures.Must(t, err)
+	return db
+}
+
+func read(t testing.TB, path string) []byte {
+	data, err := os.ReadFile(path)
+	fixtures.Must(t, err)
+	return data
+}
+
+func TestWrittenDBPassesBboltsCheckAtThePredictedSize(t *testing.T) {
+	for size, n := range map[int]int{0: 50_000, 300: 20_000, 3000: 5000, 100_000: 200} {
+		path, predicted := written(t, n, size)
+		fixtures.ViewDB(t, path, func(tx *bbolt.Tx) error {
+			if rows := tx.Bucket([]byte("key")).Stats().KeyN; rows != n || tx.Size() > predicted*105/100 || tx.Size() < predicted*90/100 {
+				t.Errorf("values of %d bytes: %d rows in %d bytes, and %d were predicted", size, rows, tx.Size(), predicted)
+			}
+			return <-tx.Check()
+		})
+	}
+}
+
+func TestMemoryDoesNotGrowWithValues(t *testing.T) {
+	path, _ := written(t, 600, 200_000)
+	data := read(t, path)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	db := load(t, mvcc.NewPool(""), data)
+	runtime.ReadMemStats(&after)
+	if used := after.TotalAlloc - before.TotalAlloc; len(db.Rows) != 600 || used > 8<<20 {
+		t.Fatalf("reading %d rows of a %d-byte db allocated %d bytes", len(db.Rows), len(data), used)
+	}
+}
+
+// Whichever bit of a page's structure flips, the db is either reported as damaged or reads as it did.
+func TestNoFlipInThePagesStructureGoesUnseen(t *testing.T) {
+	path, _ := written(t, 40, 300)
+	data, pool := read(t, path), mvcc.NewPool("")
+	sound := load(t, pool, data)
+	for _, page := range fixtures.Pages(t, path) {
+		for at := page.Offset; at < page.Offset+48 && page.Type != "meta"; at++ {
+			for bit := range 8 {
+				data[at] ^= 1 << bit
+				db := load(t, pool, data)
+				data[at] ^= 1 << bit
+				if diffs, _ := mvcc.Diff(sound.Rows, db.Rows); db.Whole() && (len(diffs) > 0 || db.Index() != sound.Index()) {
+					t.Fatalf("bit %d at byte %d of a %s page changes %d rows unseen", bit, at-page.Offset, page.Type, len(diffs))
+				}
+			}
+		}
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	path, _ := written(f, 20, 300)
+	f.Add(read(f, path))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		im, _, err := load(t, mvcc.NewPool(""), data).Salvage(t.Context())
+		fixtures.Must(t, err)
+		for i, row := range im.Rows {
+			if _, err := im.Pool.Value(row); err != nil || i > 0 && row.Place().Compare(im.Rows[i-1].Place()) <= 0 {
+				t.Fatalf("row %v is out of order, or cannot be read back: %v", row.Place(), err)
+			}
+		}
+	})
+}

@@ -4,6 +4,11 @@ run:
 linters:
   enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
   settings:
+    errcheck:
+      # These return their receiver, for chaining.
+      exclude-functions:
+        - (*github.com/etcdrescue/etcd-rescue/internal/fail.Error).Because
+        - (*github.com/etcdrescue/etcd-rescue/internal/fail.Error).Try
     gocritic:
       disabled-checks: [appendAssign, ifElseChain]
     nolintlint:

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	enc "encoding/binary"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -178,9 +179,9 @@ func TestClassesOnALoneMember(t *testing.T) {
 }
 
 // confirm starts real etcd, holds the forecast to it, and checks that --log ties its last words to a finding.
-func confirm(t *testing.T, tool tool, report inspect.Report, version, dir, dies string, flags ...string) fixtures.Fate {
+func confirm(t *testing.T, tool tool, report inspect.Report, version, dir, dies string) fixtures.Fate {
 	t.Helper()
-	fate := fixtures.Try(t, version, dir, flags...)
+	fate := fixtures.Try(t, version, dir)
 	if fate.Starts != (dies == "") || !strings.Contains(fate.Log, dies) || fate.Starts != *report.Members[0].Starts {
 		t.Fatalf("want %q, and the forecast is %v %q, but etcd %s", dies, *report.Members[0].Starts, report.Members[0].DiesWith, fate)
 	}
@@ -288,6 +289,28 @@ func TestSalvageNamesWhatItMayHaveBroughtBack(t *testing.T) {
 		judge.Kill()
 	}
 }
+
+func TestSalvageWithoutMetaPagesRootOrLog(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(*salvageSeeds) {
+		c := fixtures.NewCluster(t, fixtures.Current[seed%3], 1, 60+seed, "--backend-batch-limit=20").Start().Write(1500)
+		c.Stop()
+		dir := c.Members[0].Dir
+		var top int64
+		fixtures.ViewDB(t, fixtures.DB(dir), func(tx *bbolt.Tx) error { top = int64(tx.Bucket([]byte("key")).Root()); return nil })
+		for _, page := range []int64{0, 1, top} {
+			fixtures.Overwrite(t, fixtures.DB(dir), page*fixtures.PageSize, make([]byte, fixtures.PageSize))
+		}
+		fixtures.Remove(t, filepath.Join(dir, "member", "wal"))
+		in(t, rootOf(c)).ok("repair", "m1", "--apply", "--accept-data-loss")
+		if wrong := c.Ledger.Keys.Diff(c.Start().Members[0].Served()); len(wrong)*1000 > len(c.Ledger.Keys)*5 {
+			t.Errorf("seed %d: %d of %d keys are wrong: %q", seed, len(wrong), len(c.Ledger.Keys), wrong)
+		}
+		c.Kill()
+	}
+}
+
+var salvageSeeds = flag.Int("salvage-seeds", 3, "how many workloads to salvage")
 
 func TestMissingSegmentInTheMiddle(t *testing.T) {
 	t.Parallel()
@@ -408,7 +431,8 @@ func TestNewLogBesideAnOldDBNeverReplacesIt(t *testing.T) {
 	c.Stop()
 	fixtures.Remove(t, filepath.Join(c.Members[0].Dir, "member", "wal"))
 	c.Start()
-	for c.Members[0].TakesWrite(50*time.Millisecond) != nil { //nolint:revive // each attempt adds an entry, until the log passes the db
+	for c.Members[0].TakesWrite(50*time.Millisecond) != nil {
+		// Each attempt adds an entry, until the log passes the db
 	}
 	for n := range 60 {
 		_, err := c.Client().Put(t.Context(), fmt.Sprint("/later/", n), fmt.Sprint(n))

@@ -143,8 +143,11 @@ func TestFreshAuth(t *testing.T) { forEachVersion(t, fixtures.Current, checkFres
 
 // Writes that an alarm refused, and a lease that ran out, must come out of a replay as they did the first time.
 func TestReplayOfAlarmsAndExpiry(t *testing.T) {
-	t.Parallel()
-	c := fixtures.NewCluster(t, fixtures.V36, 1, 12, smallQuota, "--snapshot-count=20").Start().Write(30)
+	forEachVersion(t, []string{fixtures.V36}, checkAlarmsAndExpiry)
+}
+
+func checkAlarmsAndExpiry(t *testing.T, version string, seed uint64) {
+	c := fixtures.NewCluster(t, version, 1, seed, smallQuota, "--snapshot-count=20").Start().Write(30)
 	ctx, client := t.Context(), c.Client()
 	lease, err := client.Grant(ctx, 1)
 	fixtures.Must(t, err)
@@ -158,6 +161,7 @@ func TestReplayOfAlarmsAndExpiry(t *testing.T) {
 	fixtures.Must(t, err)
 	want := c.Members[0].Served()
 	c.Stop()
+	in(t, rootOf(c)).diagnose("nospace", "m1", "--deep")
 	fixtures.Remove(t, fixtures.DB(c.Members[0].Dir))
 	in(t, rootOf(c)).ok("repair", "m1").says("clear NOSPACE")
 	in(t, rootOf(c)).ok("repair", "m1", "--apply")
@@ -208,7 +212,7 @@ func TestHashesAndValuesEqualEtcds(t *testing.T) {
 			}](tool.ok(append([]string{"get", backup, "/app/", "--prefix"}, at...)...)).KVs
 			same(t, "the number of keys", len(got), len(reply.Kvs))
 			for i, kv := range reply.Kvs {
-				same(t, "a key", fmt.Sprint(got[i].Key, got[i].Value, got[i].Mod), fmt.Sprint(string(kv.Key), kv.Value, kv.ModRevision))
+				same(t, "a key", fmt.Sprintf("%s %x %d", got[i].Key, got[i].Value, got[i].Mod), fmt.Sprintf("%s %x %d", kv.Key, kv.Value, kv.ModRevision))
 			}
 		}
 		tool.expect(exitFailed, "hashkv", backup, "--rev", fmt.Sprint(compacted-1)).says("compacted")
@@ -240,7 +244,7 @@ func restored(t *testing.T, dir string) string {
 	metadata, state, entries, err := w.ReadAll()
 	fixtures.Must(t, err)
 	names, _ := os.ReadDir(dir)
-	return fmt.Sprint(out, metadata, state, entries, filepath.Base(fixtures.Snaps(t, dir)[0]), names)
+	return fmt.Sprint(out, string(metadata), state, entries, filepath.Base(fixtures.Snaps(t, dir)[0]), names)
 }
 
 func TestSnapshotRestoreEqualsEtcdutls(t *testing.T) {

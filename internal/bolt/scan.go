@@ -188,8 +188,11 @@ func (l *Leaves) scanBatch(w *window, batch []int32, visit Visitor) error {
 	return nil
 }
 
-// Carve gives every well-formed leaf in the file, whether or not a tree leads to it.
-func (f *File) Carve(ctx context.Context, each func(id PageID, items []Item)) error {
+// Child is the page that an element of a branch points to.
+func (item Item) Child() PageID { return item.child }
+
+// Carve gives every well-formed leaf and branch in the file, whether or not a tree leads to it.
+func (f *File) Carve(ctx context.Context, each func(id PageID, leaf bool, items []Item)) error {
 	w := &window{file: f}
 	var n node
 	for id := PageID(2); id < f.Pages() && ctx.Err() == nil; id++ {
@@ -198,8 +201,8 @@ func (f *File) Carve(ctx context.Context, each func(id PageID, items []Item)) er
 		if err != nil {
 			return err
 		}
-		if fault == "" && n.leaf && len(n.items) > 0 && !overwritten(w, id, n.pages) {
-			each(id, n.items)
+		if fault == "" && len(n.items) > 0 && !overwritten(w, id, n.pages) {
+			each(id, n.leaf, n.items)
 		}
 	}
 	return ctx.Err()

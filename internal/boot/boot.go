@@ -210,7 +210,7 @@ func (r *run) reaction(d wal.Damage) (torn bool, fatal string) {
 		return false, "proto: cannot parse invalid wire-format data, or illegal tag"
 	case d.Fault == wal.Foreign:
 		return false, "wal: conflicting metadata found"
-	case d.Fault == wal.BadCRC:
+	case d.Fault == wal.BadCRC, r.atLeast(6, 0):
 		return false, "walpb: crc mismatch"
 	}
 	return false, "wal: crc mismatch"

@@ -45,7 +45,7 @@ type File struct {
 // Close frees the files' scratch space.
 func Close(files []File) {
 	for _, f := range files {
-		f.File.Close()
+		f.Close()
 	}
 }
 

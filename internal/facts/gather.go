@@ -202,12 +202,9 @@ func (m *Member) Troubled() bool {
 // Prove runs the engine on this source alone.
 func (m *Member) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
 	result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{Deep: true})
-	switch {
-	case ctx.Err() != nil:
-		return ctx.Err()
-	case err != nil:
+	if err != nil {
 		m.Unbuildable = err.Error()
-		return nil
+		return ctx.Err()
 	}
 	if m.Proof = &result.Proof; m.WAL != nil {
 		m.WAL.HistoricTxns = result.HistoricTxns

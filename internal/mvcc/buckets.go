@@ -239,7 +239,7 @@ type BadRecord struct {
 func checkRecord(bucket, key string, value []byte) (decodes, sensible bool) {
 	wellFormed := func(data []byte) bool {
 		m := wire.Read(data)
-		for m.Next() { //nolint:revive // stepping through is the check
+		for m.Next() { // stepping through is the check
 		}
 		return m.OK()
 	}

@@ -3,6 +3,7 @@ package mvcc
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
@@ -15,6 +16,8 @@ type Carving struct {
 	Rows []Row
 
 	leaves [][]Row
+	// gaps are stretches that some branch page shows to have had no leaf.
+	gaps []Hole
 	// lists holds the copies of the bucket list, newest first.
 	lists []*Image
 }
@@ -23,7 +26,13 @@ type Carving struct {
 func (db *DB) Carve(ctx context.Context) (*Carving, error) {
 	c := &Carving{}
 	var lists [][]bolt.Bucket
-	err := db.file.Carve(ctx, func(_ bolt.PageID, items []bolt.Item) {
+	var branches [][]pointer
+	leafAt := map[bolt.PageID][]Row{}
+	err := db.file.Carve(ctx, func(id bolt.PageID, leaf bool, items []bolt.Item) {
+		if !leaf {
+			branches = append(branches, pointers(items))
+			return
+		}
 		var rows []Row
 		var buckets []bolt.Bucket
 		for _, item := range items {
@@ -34,7 +43,7 @@ func (db *DB) Carve(ctx context.Context) (*Carving, error) {
 			}
 		}
 		if len(rows) > 0 {
-			c.leaves = append(c.leaves, rows)
+			c.leaves, leafAt[id] = append(c.leaves, rows), rows
 		}
 		if len(buckets) > 0 {
 			lists = append(lists, buckets)
@@ -58,8 +67,37 @@ func (db *DB) Carve(ctx context.Context) (*Carving, error) {
 	slices.SortStableFunc(c.lists, func(a, b *Image) int {
 		return cmp.Or(cmp.Compare(b.Index(), a.Index()), cmp.Compare(b.Compacted(), a.Compacted()), cmp.Compare(b.Finished(), a.Finished()))
 	})
-	c.Rows = distinct(slices.Concat(c.leaves...))
+	c.Rows, c.gaps = distinct(slices.Concat(c.leaves...)), gapsBetween(branches, leafAt)
 	return c, nil
+}
+
+// pointer is one element of a branch of the key bucket.
+type pointer struct {
+	first Place
+	child bolt.PageID
+}
+
+func pointers(items []bolt.Item) (out []pointer) {
+	for _, item := range items {
+		if len(item.Key) >= revisionLen {
+			out = append(out, pointer{DecodePlace(item.Key), item.Child()})
+		}
+	}
+	return out
+}
+
+// gapsBetween finds the stretches between neighbours in a branch, live or stale, whose leaves are both still there.
+func gapsBetween(branches [][]pointer, leafAt map[bolt.PageID][]Row) []Hole {
+	intact := func(p pointer) bool { return len(leafAt[p.child]) > 0 && leafAt[p.child][0].Place() == p.first }
+	seen := map[Hole]bool{}
+	for _, branch := range branches {
+		for i := 1; i < len(branch); i++ {
+			if left := leafAt[branch[i-1].child]; intact(branch[i-1]) && intact(branch[i]) {
+				seen[Hole{left[len(left)-1].Place(), branch[i].first}] = true
+			}
+		}
+	}
+	return slices.Collect(maps.Keys(seen))
 }
 
 // distinct sorts rows and keeps one for each place: the version found most often, should copies differ.
@@ -103,7 +141,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 	if err != nil {
 		return nil, Salvage{}, err
 	}
-	im, report := db.Image.Clone(), Salvage{Proven: len(db.Rows), Guessed: db.Lost}
+	im, report := db.Clone(), Salvage{Proven: len(db.Rows), Guessed: db.Lost}
 	for _, name := range db.Lost {
 		for _, list := range c.lists {
 			if list.Buckets[name] != nil {
@@ -120,7 +158,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 		c.leaves = append(c.leaves, slices.Collect(slices.Chunk(db.Suspect, 1))...)
 	}
 	all := Merge(distinct(slices.Concat(c.Rows, db.Suspect)), db.Rows)
-	verdicts := judgeRows(im, all, c.leaves, db.Holes)
+	verdicts := judgeRows(im, all, c, db.Holes)
 	leafLost := db.lostLeaves()
 	var found []Row
 	var doubted []bool
@@ -165,7 +203,7 @@ const (
 
 // judgeRows tells live rows from those that a compaction removed. Rows are only ever appended or removed, so a leaf
 // that steps over a row proves that the row was removed, and a leaf that holds a removed row is stale.
-func judgeRows(im *Image, all []Row, leaves [][]Row, holes []Hole) []verdict {
+func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []verdict {
 	verdicts := make([]verdict, len(all))
 	compacted := im.Finished()
 	old := Through(all, compacted)
@@ -180,17 +218,24 @@ func judgeRows(im *Image, all []Row, leaves [][]Row, holes []Hole) []verdict {
 			verdicts[Search(all, row.Place())] = dead
 		}
 	}
-	for _, leaf := range leaves {
+	for _, leaf := range c.leaves {
 		for i := 1; i < len(leaf); i++ {
 			for at := Search(all, leaf[i-1].Place()) + 1; at < len(old) && all[at].Place().Compare(leaf[i].Place()) < 0; at++ {
 				verdicts[at] = dead
 			}
 		}
 	}
-	for _, leaf := range leaves {
+	// A leaf whose every row was removed shows no such sign itself, but the branch above its neighbours leaves it out.
+	skipped := make([]bool, len(all))
+	for _, gap := range c.gaps {
+		for at := Search(all, gap.After) + 1; at < len(old) && gap.Holds(all[at].Place()); at++ {
+			skipped[at] = true
+		}
+	}
+	for _, leaf := range c.leaves {
 		stale := slices.ContainsFunc(leaf, func(row Row) bool {
 			return verdicts[Search(all, row.Place())] == dead && (!row.Tombstone || row.Main != compacted)
-		})
+		}) || !slices.ContainsFunc(leaf, func(row Row) bool { return !skipped[Search(all, row.Place())] })
 		for _, row := range leaf {
 			if at := Search(all, row.Place()); verdicts[at] != dead && (!stale || row.Main > compacted) {
 				verdicts[at] = onCleanLeaf

@@ -114,13 +114,8 @@ func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
 		if err != nil {
 			return nil, err
 		}
-		index := image.Index()
-		if c.audit.early {
-			index = c.audit.matches[0].index
-		} else if len(c.audit.broken) > 0 && len(c.audit.matches) > 0 && c.audit.matches[0].revision == image.Revision() {
-			index = c.audit.matches[0].index
-		}
-		if l != nil && image.Revision() < l.now.Revision || len(image.Rows) == 0 && index == 0 {
+		index := e.trueIndex(c, image)
+		if l != nil && image.Revision() < l.now.Revision || len(image.Rows) == 0 && image.Index() == 0 {
 			e.proof.Salvage = nil
 			continue
 		}
@@ -140,6 +135,25 @@ func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
 		return l, nil
 	}
 	return l, nil
+}
+
+// trueIndex is the entry that a salvaged or contradicted db has really come to. Its own word may be lost or wrong, or
+// its last rows may be gone; the entry that wrote its last row is then the place from which to go on.
+func (e *engine) trueIndex(c *dbCopy, image *mvcc.Image) etcd.Index {
+	index := image.Index()
+	tailLost := len(c.holes) > 0 && c.holes[len(c.holes)-1].Before == mvcc.End
+	if e.offers != nil && (tailLost || len(c.lost) > 0 || c.audit.early || len(c.audit.broken) > 0) {
+		if a := e.align(image, e.log.Last().Index); len(a.matches) > 0 && a.matches[0].exact && a.matches[0].revision == image.Revision() {
+			return a.matches[0].index
+		}
+	}
+	if index == 0 { // a db is never behind its raft snapshot
+		index = 1
+		if snap := c.source.NewestSnap(maxIndex); snap != nil {
+			index = snap.Index
+		}
+	}
+	return index
 }
 
 func (e *engine) explainAudit(c *dbCopy, v *Verdict) {

@@ -73,7 +73,7 @@ func (l *line) judge(c *dbCopy, im *mvcc.Image) *ruling {
 		left, _ := mvcc.Diff(ours, mvcc.Compact(l.e.pool, mvcc.Merge(c.image.Rows, clashing), level))
 		rot = len(left) == 0
 	}
-	proven := true
+	var proven bool
 	switch {
 	case rot:
 		r.State, r.FirstRevision = Rotten, clashing[0].Main

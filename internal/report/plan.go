@@ -35,9 +35,10 @@ func (p *Page) Plan(pl *plan.Plan, again []string) {
 	for _, note := range pl.Notes {
 		p.Prose("Note: ", note+".")
 	}
-	if pl.Status == plan.Planned {
+	switch pl.Status {
+	case plan.Planned:
 		p.wayForward(pl, again)
-	} else if pl.Status == plan.Done {
+	case plan.Done:
 		p.afterwards(pl)
 	}
 }

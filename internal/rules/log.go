@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"slices"
 	"strings"
@@ -28,9 +29,9 @@ func FatalLine(r io.Reader) (string, error) {
 			}
 			since = 0
 		}
-		if err == io.EOF { //nolint:errorlint // ReadSlice returns it bare
+		if errors.Is(err, io.EOF) {
 			return last, nil
-		} else if err != nil && err != bufio.ErrBufferFull { //nolint:errorlint // likewise
+		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
 			return "", err
 		}
 	}

@@ -72,7 +72,7 @@ var walRules = []Rule{{
 }, {
 	ID: "restore-mixed", Kills: walChecks, Explains: []string{"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "snap-file-lost", "wal-gap", "commit-out-of-range"},
 	Doc:  "The db, the WAL segments or the sources given do not come from one history, as when a restore left an old WAL folder, or members were restored from different backups.",
-	Logs: []string{"wal: conflicting metadata found", "wal: crc mismatch"},
+	Logs: []string{"wal: conflicting metadata found", "crc mismatch"},
 	Fix:  "Restore all members from one source, with the right `--wal-dir`.",
 	Run: func(c *Case) *Finding {
 		evidence := c.damage(func(d wal.Damage) bool { return d.Fault == wal.Foreign })
@@ -171,7 +171,7 @@ var walRules = []Rule{{
 }, {
 	ID: "snap-file-lost", Kills: walChecks, Explains: []string{"wal-gap"},
 	Doc:  "The `.snap` file that the log starts from is gone or damaged, or a WAL segment is. etcd 3.7 needs no `.snap` files.",
-	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "wal: crc mismatch"},
+	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "crc mismatch"},
 	Fix:  "`repair` makes a new raft snapshot from the db, which holds all the v3 data.",
 	Run: func(c *Case) *Finding {
 		if !c.WAL.HasRecords() {

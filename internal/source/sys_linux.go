@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -37,12 +38,26 @@ func flockHolder(f *os.File) (pid int, locked bool) {
 	if err != nil || unix.Fstat(int(f.Fd()), &st) != nil {
 		return 0, false
 	}
-	file := fmt.Sprintf("%02x:%02x:%d", unix.Major(st.Dev), unix.Minor(st.Dev), st.Ino)
+	device, inode := fmt.Sprintf("%02x:%02x", unix.Major(st.Dev), unix.Minor(st.Dev)), fmt.Sprintf(":%d", st.Ino)
 	for line := range strings.Lines(string(locks)) {
-		if w := strings.Fields(line); len(w) > 5 && w[1] == "FLOCK" && w[3] == "WRITE" && w[5] == file {
-			pid, _ = strconv.Atoi(w[4]) // 0 stands for a process that cannot be seen
+		w := strings.Fields(line)
+		if len(w) < 6 || w[1] != "FLOCK" || w[3] != "WRITE" || !strings.HasSuffix(w[5], inode) {
+			continue
+		}
+		pid, _ = strconv.Atoi(w[4]) // 0 stands for a process that cannot be seen
+		// On btrfs and overlayfs, the device in /proc/locks is not the one that stat gives.
+		if w[5] == device+inode || hasOpen(pid, st) {
 			return pid, true
 		}
 	}
 	return 0, false
+}
+
+func hasOpen(pid int, file unix.Stat_t) bool {
+	dir := fmt.Sprintf("/proc/%d/fd/", pid)
+	names, _ := Names(dir) // a process that cannot be looked into shows nothing
+	return slices.ContainsFunc(names, func(name string) bool {
+		var st unix.Stat_t
+		return unix.Stat(dir+name, &st) == nil && st.Dev == file.Dev && st.Ino == file.Ino
+	})
 }

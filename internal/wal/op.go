@@ -105,7 +105,9 @@ func txnWrites(txn []byte, depth int) bool {
 // V2Request is a request to the v2 store. Up to 3.5, members publish their names and the cluster version this way.
 type V2Request struct{ Method, Path, Value string }
 
-var v2Methods = []string{"PUT", "POST", "DELETE", "QGET", "SYNC", "GET"}
+const v2Put = "PUT"
+
+var v2Methods = []string{v2Put, "POST", "DELETE", "QGET", "SYNC", "GET"}
 
 // DecodeV2 reads a v2 request, bare or wrapped in field 2 of a v3 one.
 func DecodeV2(payload []byte) (V2Request, bool) {
@@ -123,9 +125,9 @@ func (r V2Request) op() Op {
 	switch {
 	case r.Method == "SYNC":
 		return OpV2Sync
-	case r.Method == "PUT" && r.Path == "/0/version":
+	case r.Method == v2Put && r.Path == "/0/version":
 		return OpClusterVersion
-	case r.Method == "PUT" && strings.HasPrefix(r.Path, "/0/members/") && strings.HasSuffix(r.Path, "/attributes"):
+	case r.Method == v2Put && strings.HasPrefix(r.Path, "/0/members/") && strings.HasSuffix(r.Path, "/attributes"):
 		return OpMemberAttributes
 	}
 	return OpV2Key

@@ -53,7 +53,7 @@ func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error)
 	if err := undo.Run(ctx); err != nil || p.Status == plan.Unchanged {
 		return p, err
 	}
-	p.Status, p.Summary = plan.Done, "Undone: the original files are back in place."
+	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", found.Commands(false)
 	return p, nil
 }
 

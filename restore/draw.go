@@ -187,6 +187,10 @@ func (r *run) newer(old *facts.Member) string {
 	}
 	whole := old.Proof != nil && len(old.Proof.Losses) == 0
 	wrote := old.WAL != nil && old.WAL.LastWrite > 0
+	revision, index, carried := proof.Revision, proof.Index, r.carried && !r.saved.Request.Chosen()
+	if carried { // its snapshot has already been bumped and given a new log
+		revision, index = revision-etcd.Revision(*cmp.Or(r.saved.Request.BumpRevision, new(uint64))), r.saved.Data.Index
+	}
 	alike, different := keys.Kinship(r.state.Unedited)
 	if digest, ok := r.state.Checkpoint(holds.Revision); ok && digest == holds.Digest {
 		alike++
@@ -198,16 +202,24 @@ func (r *run) newer(old *facts.Member) string {
 		return ""
 	case r.Chosen() && different == 0 && (alike > 0 || old.WAL != nil && old.WAL.Cluster == r.state.Log.Cluster):
 		return ""
-	case holds.Revision > proof.Revision:
-		return fmt.Sprintf("holds revision %d, and the result reaches only %d", holds.Revision, proof.Revision)
+	case holds.Revision > revision:
+		return fmt.Sprintf("holds revision %d, and the result reaches only %d", holds.Revision, revision)
+	case skipsOver(r.state.Unedited, holds.Revision):
+		return fmt.Sprintf("holds revision %d, which an earlier restore of the source jumped over", holds.Revision)
 	case different > 0:
 		return "holds data from another history"
-	case !whole && wrote && old.WAL.LastWrite > proof.Index:
-		return fmt.Sprintf("has writes up to index %d, and the result reaches only %d", old.WAL.LastWrite, proof.Index)
+	case (!whole || carried) && wrote && old.WAL.LastWrite > index:
+		return fmt.Sprintf("has writes up to index %d, and the result reaches only %d", old.WAL.LastWrite, index)
 	case alike == 0:
 		return "holds data that cannot be shown to be part of the result"
 	}
 	return ""
+}
+
+// skipsOver reports whether a revision falls where a bump left none, so that a higher one says nothing of being newer.
+func skipsOver(rows []mvcc.Row, revision etcd.Revision) bool {
+	next := rows[mvcc.Search(rows, mvcc.Place{Main: revision}):]
+	return len(next) > 0 && next[0].Main > revision && (next[0].Bump() || next[0].Main-revision > autoBump/2)
 }
 
 // bumpRevision lifts the revision above any that a client may have seen, and compacts, so that watchers list again.

@@ -51,6 +51,9 @@ func TestOldBackupOverNewerDataIsRefused(t *testing.T) {
 	c.Write(50).Kill()
 	tool := in(t, rootOf(c))
 	tool.refuses("restore", "m1", "--from", backup, "--apply").says(fmt.Sprint("holds revision ", c.Ledger.Revision), "--from m1")
+	// A bump gives the same old data a higher revision than the place's.
+	tool.ok("restore", "bumped", "--from", backup, "--apply")
+	tool.refuses("restore", "m1", "--from", "bumped", "--apply").says("jumped over")
 	p := decode[repair.Plan](tool.ok("restore", "m1", "--from", backup, "--apply", "--accept-data-loss", "-o", "json"))
 	if int64(p.Data.Revision) < c.Ledger.Revision+1_000_000_000 {
 		t.Fatalf("revision %d does not clear the place's %d by a billion", p.Data.Revision, c.Ledger.Revision)

@@ -225,7 +225,7 @@ func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []verdict {
 			}
 		}
 	}
-	// A leaf whose every row was removed shows no such sign itself, but the branch above its neighbours leaves it out.
+	// No leaf steps over a row that was removed from the edge of one, but the branch above its neighbours does.
 	skipped := make([]bool, len(all))
 	for _, gap := range c.gaps {
 		for at := Search(all, gap.After) + 1; at < len(old) && gap.Holds(all[at].Place()); at++ {
@@ -235,9 +235,9 @@ func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []verdict {
 	for _, leaf := range c.leaves {
 		stale := slices.ContainsFunc(leaf, func(row Row) bool {
 			return verdicts[Search(all, row.Place())] == dead && (!row.Tombstone || row.Main != compacted)
-		}) || !slices.ContainsFunc(leaf, func(row Row) bool { return !skipped[Search(all, row.Place())] })
+		})
 		for _, row := range leaf {
-			if at := Search(all, row.Place()); verdicts[at] != dead && (!stale || row.Main > compacted) {
+			if at := Search(all, row.Place()); verdicts[at] != dead && (!stale && !skipped[at] || row.Main > compacted) {
 				verdicts[at] = onCleanLeaf
 			}
 		}

@@ -114,6 +114,9 @@ func (e *engine) checkEnd(end etcd.Index) {
 			// A torn write leaves the preallocated file its size. This one was cut, and nothing says how much went.
 			e.lose(TailLoss, "the last WAL segment of %s has been truncated inside a record, so entries after %d may be lost", best.Name, end)
 			return
+		case d.Tail && d.Overruns():
+			e.lose(TailLoss, "garbage covers the end of the log of %s from inside a record on, so acknowledged entries after %d may be under it", best.Name, end)
+			return
 		case d.Tail && d.Unchecked == 0:
 			e.note("the log of %s ends in %d bytes that do not decode, past both the commit and the consistent index. They are taken for a write that was never acknowledged", best.Name, d.End-d.Offset)
 		case d.End-d.Offset > wal.MaxStateFrame || d.Tail:

@@ -64,6 +64,12 @@ type Damage struct {
 	Before Progress `json:"before"`
 }
 
+// Overruns reports whether the damage starts inside a record and goes on past its end. An unfinished write stops
+// short of the end, and stray bytes after the log start where a record would.
+func (d Damage) Overruns() bool {
+	return (d.Fault == BadCRC || d.Fault == Undecodable) && d.End > d.Offset+d.Length+2*wordSize
+}
+
 // Jump is an entry that does not follow the one before it.
 type Jump struct {
 	After   etcd.Index `json:"after"`

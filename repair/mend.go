@@ -63,6 +63,9 @@ func (m *mending) draw(ctx context.Context) error {
 		return err
 	}
 	p.Describe(&m.result.Proof, m.result.Image)
+	if len(m.remedy.Losses) > 0 {
+		p.Notef("if writes were lost, clients have seen revisions that will be used again. Restart those that watch, or use restore, which bumps the revision")
+	}
 	p.Stepf("Stage the new member/ beside the old, check it, and swap the two.")
 	places := install.Places{m.place}
 	m.place.DataNeed += p.Data.Size
@@ -195,7 +198,7 @@ func (m *mending) planLog() error {
 	if action != remedy.RewriteLog {
 		// A peer or a backup can be ahead of this member, whose log must then start afresh from there.
 		if own, ok := m.contents.Log.At(proof.Index); proof.Index != m.forecast.Snapshot && (!ok || own.Term != proof.Term) && proof.Index > m.self.DB.IndexOrZero() || proof.Index > w.End.Index {
-			action, why = remedy.RewriteLog, "the rebuilt db is ahead of it"
+			action, why = remedy.RewriteLog, "the rebuilt db is ahead of the old one"
 		}
 	}
 	if w != nil {

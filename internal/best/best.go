@@ -182,21 +182,20 @@ func (s *State) ours() []*facts.Member {
 func (s *State) quorumLoss() []rebuild.Loss {
 	dirs, membership := s.ours(), s.Membership()
 	voters := membership.ConfState().Voters
-	var have, lack []string
+	var lack []string
 	for _, id := range voters {
 		member, _ := membership.Find(id)
 		// A voter that never started has acknowledged nothing.
-		if member.Name == "" || slices.ContainsFunc(dirs, func(m *facts.Member) bool { return m.ID() == id && (len(voters) == 1 || wholeToItsEnd(m)) }) {
-			have = append(have, member.Label())
-		} else {
+		if member.Name != "" && !slices.ContainsFunc(dirs, func(m *facts.Member) bool { return m.ID() == id && wholeToItsEnd(m) }) {
 			lack = append(lack, member.Label())
 		}
 	}
+	slices.Sort(lack)
 	if len(dirs) == 0 || len(voters) < 2 || len(lack) < etcd.Quorum(len(voters)) {
 		return nil
 	}
 	return []rebuild.Loss{rebuild.Lossf(rebuild.QuorumLoss, "the whole logs of only %d of %d voters are at hand; %s could have acknowledged later writes by themselves. Add one of their data dirs as a source to rule that out",
-		len(have), len(voters), text.List(lack, 5))}
+		len(voters)-len(lack), len(voters), text.List(lack, 5))}
 }
 
 func wholeToItsEnd(m *facts.Member) bool {

@@ -79,7 +79,9 @@ func (e *engine) gatherCopies() {
 			}
 		}
 	}
-	slices.SortStableFunc(e.copies, func(a, b *dbCopy) int { return cmp.Compare(a.index, b.index) })
+	// Of equal dbs the last is built on, which had best be the one beside the leading log.
+	rank := func(c *dbCopy) int { return slices.Index(e.holders[:min(1, len(e.holders))], c.source) }
+	slices.SortStableFunc(e.copies, func(a, b *dbCopy) int { return cmp.Or(cmp.Compare(a.index, b.index), cmp.Compare(rank(a), rank(b))) })
 }
 
 // auditCopies holds each db against the log, and mends the rows that have rotted.

@@ -107,15 +107,15 @@ func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogA
 		if m.DB.Blank() {
 			return KeepLog, ""
 		}
-		return RewriteLog, "it is missing"
+		return RewriteLog, "there is none"
 	case slices.ContainsFunc(w.Damage, func(d wal.Damage) bool { return !d.Tail || d.Segment != len(w.Segments)-1 }), w.Segments[len(w.Segments)-1].Used == 0:
-		return RewriteLog, "it is damaged"
+		return RewriteLog, "the old one is damaged"
 	case w.State.Commit > w.End.Index, f.Fails == boot.CommitRange:
-		return RewriteLog, "its commit index is out of range"
+		return RewriteLog, "the old one's commit index is out of range"
 	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !verdict.State.Wrong():
-		return RewriteLog, "it ends before the db's consistent index"
+		return RewriteLog, "the old one ends before the db's consistent index"
 	case len(wal.Missing(w.Runs, etcd.Span{First: f.Snapshot + 1, Last: w.End.Index})) > 0, w.Segments[0].From > f.Snapshot, f.Fails == boot.FindSegment, f.Fails == boot.EntryOrder:
-		return RewriteLog, "it does not lead on from a raft snapshot that etcd can use"
+		return RewriteLog, "the old one does not lead on from a raft snapshot that etcd can use"
 	case len(w.Damage) > 0:
 		return TrimLog, "it ends in bytes that do not decode"
 	}

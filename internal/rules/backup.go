@@ -71,7 +71,7 @@ var backupRules = []Rule{{
 	Doc: "A db copied out of a data dir. It has no checksum, and lacks the writes that were only in the WAL.",
 	Fix: "Prefer the whole data dir. To restore this file, add `--skip-hash-check`.",
 	Run: func(c *Case) *Finding {
-		if c.DB.Checksum != source.NoChecksum {
+		if c.DB.Checksum != source.NoChecksum || !c.DB.Sound() {
 			return nil
 		}
 		return &Finding{

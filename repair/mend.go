@@ -140,6 +140,8 @@ func (m *mending) refuse() error {
 		return restore(fail.Refusef("%s cannot be repaired alone, whatever the flags: %s", self.Name, r.Forbidden).Because(advice).Try(commands...).Try("# or, with no quorum:"))
 	case r.Needed():
 		return nil
+	case self.DB.Blank() && !self.WAL.HasRecords():
+		return fail.New("%s holds no member to repair", self.Name).Try(text.Rescue("restore", self.Name, "--from", m.result.Proof.Best))
 	case len(self.Alarms) > 0:
 		return restore(fail.Refusef("the files of %s are sound, and its %s alarm must be cleared on all members at once", self.Name, self.Alarms[0].Type).
 			Because("While the cluster runs, do that with etcdctl.").

@@ -56,6 +56,11 @@ func pagesOfType(t *testing.T, dir, kind string) []fixtures.Page {
 	return slices.DeleteFunc(fixtures.Pages(t, fixtures.DB(dir)), func(p fixtures.Page) bool { return p.Type != kind })
 }
 
+// firstLeaf is the offset of the leaf with the oldest rows, in a db that has one branch page.
+func firstLeaf(t *testing.T, dir string) int64 {
+	return int64(enc.LittleEndian.Uint64(fixtures.ReadAt(t, fixtures.DB(dir), pagesOfType(t, dir, "branch")[0].Offset+24, 8))) * fixtures.PageSize
+}
+
 // storeFreelist has bbolt write a freelist, as etcd 3.2 does, and returns its offset.
 func storeFreelist(t *testing.T, dir string) int64 {
 	db, err := bbolt.Open(fixtures.DB(dir), 0o600, nil)
@@ -77,8 +82,7 @@ var classes = []class{
 		fixtures.Overwrite(t, fixtures.DB(dir), branch+40, fixtures.ReadAt(t, fixtures.DB(dir), branch+24, 8))
 	}},
 	{name: "a leaf that has lost count of its rows", findings: "bolt-tree-damage", damage: func(t *testing.T, dir string) {
-		first := enc.LittleEndian.Uint64(fixtures.ReadAt(t, fixtures.DB(dir), pagesOfType(t, dir, "branch")[0].Offset+24, 8))
-		fixtures.Overwrite(t, fixtures.DB(dir), int64(first)*fixtures.PageSize+10, []byte{1, 0})
+		fixtures.Overwrite(t, fixtures.DB(dir), firstLeaf(t, dir)+10, []byte{1, 0})
 	}},
 	{name: "the newer meta page zeroed", findings: "bolt-tree-damage", damage: func(t *testing.T, dir string) {
 		var newer int
@@ -255,8 +259,7 @@ func TestRotAndLostPagesWithAPurgedLog(t *testing.T) {
 	exact(tool, "--with", backup)
 
 	tool = broken(func(dir string) {
-		first := enc.LittleEndian.Uint64(fixtures.ReadAt(t, fixtures.DB(dir), pagesOfType(t, dir, "branch")[0].Offset+24, 8))
-		fixtures.Overwrite(t, fixtures.DB(dir), int64(first)*fixtures.PageSize, make([]byte, fixtures.PageSize))
+		fixtures.Overwrite(t, fixtures.DB(dir), firstLeaf(t, dir), make([]byte, fixtures.PageSize))
 	})
 	tool.refuses("repair", "m1", "--apply").says("salvaged", "may be missing")
 	exact(tool, "--with", backup)

@@ -90,6 +90,20 @@ func TestDifferenceOlderThanTheLogNeedsAMajorityOrTrust(t *testing.T) {
 	c.Judge(c.Ledger.Keys)
 }
 
+func TestSalvageIsNeverInstalledInOneMemberOfThree(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V35, 3, 47, "--snapshot-count=50").Start().Write(200)
+	c.CutSegment()
+	c.Write(120).Stop()
+	dir, tool := c.Members[0].Dir, in(t, rootOf(c))
+	fixtures.Remove(t, fixtures.Segments(t, dir)[0])
+	fixtures.Overwrite(t, fixtures.DB(dir), firstLeaf(t, dir), make([]byte, fixtures.PageSize))
+	tool.refuses("repair", "m1", "--apply", "--accept-data-loss").says("whatever the flags", "salvaged")
+	tool.refuses("export", "m1", "--to", "out.db", "--at-revision", fmt.Sprint(c.Ledger.Revision)).says("salvaged")
+	tool.ok("repair", "m1", "--with", "m2", "--apply")
+	c.Judge(c.Ledger.Keys)
+}
+
 func TestFollowerThatCaughtUpBySnapshot(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V36, 3, 42, "--snapshot-count=20", "--snapshot-catchup-entries=5").Start().Write(30)

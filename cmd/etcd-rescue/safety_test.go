@@ -44,6 +44,23 @@ func TestBackupOfAnotherClusterWithTheSameIDsIsRefused(t *testing.T) {
 	}
 }
 
+func TestBackupsOfTwoClustersAreNotRanked(t *testing.T) {
+	t.Parallel()
+	r, other := fixtures.Incident(t, "backups"), fixtures.Incident(t, "accidental-delete")
+	in(t, r.Dir).refuses("export", "good.db", other.Path("backup.db"), "--to", "out.db", "--accept-data-loss").says("--trust")
+	in(t, r.Dir).ok("export", "good.db", other.Path("backup.db"), "--to", "out.db", "--trust", other.Path("backup.db")).says("at revision 408")
+}
+
+func TestMemberWithOnlyItsRaftSnapshotsLeft(t *testing.T) {
+	t.Parallel()
+	r := fixtures.Incident(t, "stale-db-purged-wal")
+	fixtures.Remove(t, fixtures.DB(r.Path("m1")), r.Path("m1/member/wal"))
+	tool := in(t, r.Dir)
+	tool.diagnose("db-missing-or-blank", "m1")
+	tool.expect(exitFailed, "repair", "m1").says("nothing to rebuild from")
+	tool.refuses("repair", "m1", "--with", "backup.db", "--apply").says("raft snapshot at index 2107")
+}
+
 func TestOldBackupOverNewerDataIsRefused(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 3).Start().Write(200)

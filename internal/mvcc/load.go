@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sort"
 	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
@@ -21,6 +22,12 @@ type Hole struct {
 
 // Holds reports whether a place is inside the hole.
 func (h Hole) Holds(p Place) bool { return h.After.Compare(p) < 0 && p.Compare(h.Before) < 0 }
+
+// InHoles reports whether a place is inside one of the holes, which are in order.
+func InHoles(holes []Hole, p Place) bool {
+	at := sort.Search(len(holes), func(i int) bool { return p.Compare(holes[i].Before) < 0 })
+	return at < len(holes) && holes[at].Holds(p)
+}
 
 // BadRow is a row that is not as etcd writes it.
 type BadRow struct {

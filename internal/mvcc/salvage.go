@@ -164,7 +164,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 	var doubted []bool
 	for i, row := range all {
 		switch v := verdicts[i]; {
-		case !slices.ContainsFunc(db.Holes, func(h Hole) bool { return h.Holds(row.Place()) }), v == dead:
+		case !InHoles(db.Holes, row.Place()), v == dead:
 		case v == onStaleLeaf && !leafLost:
 			report.Withheld = append(report.Withheld, row.Key)
 		default:
@@ -213,7 +213,7 @@ func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []verdict {
 		}
 	}
 	for _, row := range old {
-		outside := !slices.ContainsFunc(holes, func(h Hole) bool { return h.Holds(row.Place()) })
+		outside := !InHoles(holes, row.Place())
 		if at := Search(im.Rows, row.Place()); outside && (at == len(im.Rows) || im.Rows[at].Place() != row.Place()) {
 			verdicts[Search(all, row.Place())] = dead
 		}

@@ -45,6 +45,9 @@ type stray struct {
 	below int
 }
 
+// maxStrays ends the audit of a db that is plainly not the log's.
+const maxStrays = 2000
+
 // recent is how many of a db's last rows decide whether it belongs to a log.
 const recent = 8
 
@@ -105,7 +108,7 @@ func (e *engine) align(im *mvcc.Image, from etcd.Index) audit {
 	for i, row := range slices.Backward(im.Rows) {
 		// An entry makes one revision at most.
 		distance := etcd.Index(cursor.revision - row.Main)
-		if distance >= cursor.index || cursor.index-distance < e.log.First() {
+		if distance >= cursor.index || cursor.index-distance < e.log.First() || len(a.strays) == maxStrays && a.run.Last == from {
 			break
 		}
 		if row.Tombstone || row.Bump() {

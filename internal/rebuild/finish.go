@@ -120,12 +120,13 @@ func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
 			continue
 		}
 		b := &base{image: image, index: index, origin: c}
+		// The losses come first, since the base may itself be the point at which to stop.
 		if l == nil {
-			l = e.newLine(b)
+			l = e.newLine(b, loss...)
 		} else {
+			l.losses = append(l.losses, loss...)
 			l.jump(b)
 		}
-		l.losses = append(l.losses, loss...)
 		r := newRuling(c)
 		if r.State = Damaged; c.whole() {
 			r.State, r.Grounds = Diverged, ByReplay
@@ -227,9 +228,11 @@ func (e *engine) makeDo(ctx context.Context, c *dbCopy, l *line) (*mvcc.Image, [
 // conclude fills in the proof and returns the state asked for.
 func (e *engine) conclude(l *line) (*mvcc.Image, error) {
 	p := &e.proof
-	if why := e.unjoined(l); why != "" {
+	if why := e.unjoined(l); why != "" && e.opts.Trust == "" {
 		p.Conflict = why
 		return nil, nil
+	} else if why != "" {
+		e.lose(UnprovenLoss, "%s", why)
 	}
 	at := l.point
 	if chosen := e.opts.At; at == nil && chosen != (Point{}) && !chosen.OrLater {
@@ -262,7 +265,7 @@ func (e *engine) conclude(l *line) (*mvcc.Image, error) {
 // unjoined enforces that a db from outside and a log are joined only on evidence that they share a history.
 func (e *engine) unjoined(l *line) string {
 	c := l.root.origin
-	if c == nil || e.owns(c) || e.opts.Trust != "" || l.index == c.index || c.audit.tied || e.offers == nil {
+	if c == nil || e.owns(c) || l.index == c.index || c.audit.tied || e.offers == nil {
 		return ""
 	}
 	for other, r := range l.verdicts {

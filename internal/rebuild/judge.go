@@ -286,6 +286,9 @@ func (l *line) judgeAcrossGap(c *dbCopy, im *mvcc.Image) (*ruling, *mvcc.Image) 
 	image := c.image
 	origin := l.root.origin
 	switch {
+	case equal == 0 && len(im.Rows) > 0 && c.whole() && !l.e.owns(c) && !c.audit.tied && (origin == nil || origin.source != c.source):
+		r.State = Disputed // a higher index means nothing in another history
+		return r, nil
 	case len(clashing) == 0, rot && c.checksummed && origin != nil && !origin.checksummed:
 	case rot && (clashing[0].Main > l.root.image.Revision() || origin != nil && origin.checksummed && !c.checksummed):
 		image = image.Clone()
@@ -315,7 +318,7 @@ func fillHoles(im *mvcc.Image, holes []mvcc.Hole, donor *mvcc.Image) (filled *mv
 	proven = donor.Revision() >= im.Compacted() && donor.Compacted() <= im.Compacted()
 	var found []mvcc.Row
 	for _, row := range mvcc.Compact(im.Pool, donor.Rows, im.Compacted()) {
-		if slices.ContainsFunc(holes, func(h mvcc.Hole) bool { return h.Holds(row.Place()) }) {
+		if mvcc.InHoles(holes, row.Place()) {
 			found = append(found, row)
 		}
 	}

@@ -49,8 +49,8 @@ type point struct {
 	image *mvcc.Image
 	index etcd.Index
 	// from and the counts say how the line stood when it passed.
-	from           *base
-	losses, doubts int
+	from   *base
+	losses int
 }
 
 // stretch is a run of states that a line passed through.
@@ -74,12 +74,11 @@ type line struct {
 	point     *point
 
 	verdicts map[*dbCopy]*ruling
-	// bases holds each db that the result rests on.
-	bases []*dbCopy
 }
 
-func (e *engine) newLine(b *base) *line {
-	l := &line{e: e, verdicts: map[*dbCopy]*ruling{}}
+// newLine starts a line at a base. losses are what the base already lacks.
+func (e *engine) newLine(b *base, losses ...Loss) *line {
+	l := &line{e: e, verdicts: map[*dbCopy]*ruling{}, losses: losses}
 	e.lines = append(e.lines, l)
 	l.jump(b)
 	return l
@@ -88,9 +87,6 @@ func (e *engine) newLine(b *base) *line {
 // jump restarts the line at a base that replay cannot reach.
 func (l *line) jump(b *base) {
 	l.root, l.made, l.doubts = b, nil, nil
-	if b.origin != nil {
-		l.bases = append(l.bases, b.origin)
-	}
 	l.live, l.now = make([]mvcc.Digest, l.e.pool.Len()), Checkpoint{Index: b.index, Revision: b.image.Revision()}
 	l.track(b.image.Rows)
 	l.stretches = append(l.stretches, stretch{l.now, l.now})
@@ -129,7 +125,7 @@ func (l *line) record() {
 }
 
 func (l *line) keep() {
-	l.point = &point{l.machine.Image(), l.index, l.from, len(l.losses), len(l.doubts)}
+	l.point = &point{l.machine.Image(), l.index, l.from, len(l.losses)}
 }
 
 // advance replays towards an index, as far as the log has no gap.

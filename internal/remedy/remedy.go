@@ -79,7 +79,7 @@ func For(m *facts.Member, proof *rebuild.Proof, f boot.Forecast) Remedy {
 func dbTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) string {
 	db := m.DB
 	switch {
-	case db.Blank() && m.WAL.HasRecords() && (m.WAL.LastWrite > 0 || f.Snapshot > 0):
+	case db.Blank() && (len(m.Snaps) > 0 || m.WAL.HasRecords() && (m.WAL.LastWrite > 0 || f.Snapshot > 0)):
 		if db != nil && f.Starts() && m.Spare(f.Snapshot) != nil {
 			return "" // etcd installs that one by itself
 		}
@@ -104,7 +104,7 @@ func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogA
 	w := m.WAL
 	switch {
 	case !w.HasRecords():
-		if m.DB.Blank() {
+		if m.DB.Blank() && len(m.Snaps) == 0 {
 			return KeepLog, ""
 		}
 		return RewriteLog, "there is none"

@@ -97,6 +97,9 @@ func TestControlCodesNeverReachTheTerminal(t *testing.T) {
 		if o := in(t, rootOf(c)).ok(strings.Fields(args)...).says(`\x1b[2J`); strings.ContainsAny(o.stdout, "\x1b\a\r\u009b") {
 			t.Fatalf("control codes in %q", o)
 		}
+		if o := in(t, rootOf(c)).ok(strings.Fields(args + " -o json")...).says(`[2J`); strings.ContainsAny(o.stdout, "\x1b\a\r\u009b") {
+			t.Fatalf("control codes in %q", o)
+		}
 	}
 }
 

@@ -100,10 +100,32 @@ func Or[T any](value *T) string {
 
 // JSON prints one document.
 func JSON[T any](w io.Writer, value T) error {
-	out := json.NewEncoder(w)
+	var buf strings.Builder
+	out := json.NewEncoder(&buf)
 	out.SetEscapeHTML(false)
 	out.SetIndent("", "  ")
-	return out.Encode(value)
+	if err := out.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, tame(buf.String()))
+	return err
+}
+
+// tame escapes the control codes that JSON allows bare: DEL and the C1 range, on which terminals act too.
+func tame(document string) string {
+	wild := func(r rune) bool { return r >= 0x7f && r <= 0x9f }
+	if !strings.ContainsFunc(document, wild) {
+		return document
+	}
+	var out strings.Builder
+	for _, r := range document {
+		if wild(r) {
+			fmt.Fprintf(&out, `\u%04x`, r)
+		} else {
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
 }
 
 // Stream prints a document whose last field is a list that may be too long to hold. head must have a field.
@@ -113,12 +135,12 @@ func Stream[Head, Item any](w io.Writer, head Head, field string, produce func(e
 	if err != nil {
 		return err
 	}
-	p.raw(fmt.Sprintf("%s,\n  %q: [", strings.TrimSuffix(string(data), "\n}"), field))
+	p.raw(fmt.Sprintf("%s,\n  %q: [", strings.TrimSuffix(tame(string(data)), "\n}"), field))
 	separator := "\n    "
 	failed := produce(func(item Item) {
 		data, problem := json.Marshal(item)
 		err = cmp.Or(err, problem)
-		p.raw(separator + string(data))
+		p.raw(separator + tame(string(data)))
 		separator = ",\n    "
 	})
 	if err = cmp.Or(failed, err); err != nil {

@@ -208,6 +208,10 @@ func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member 
 	if walDir := place.State.WALDir; walDir != "" && (node == nil || node.WALDir != walDir) {
 		flags = append(flags, "--wal-dir="+walDir)
 	}
+	if node != nil && node.WALDir != "" && node.WALDir != place.State.WALDir {
+		r.plan.Blockers = append(r.plan.Blockers, plan.Blocker{Reason: fmt.Sprintf(
+			"%s keeps the WAL of %s in %s, and the old log would stay there for etcd to pair with the new db. Restore without --wal-dir, and move that folder afterwards", node.Origin, place.Name, node.WALDir)})
+	}
 	if flags != nil {
 		r.plan.Notef("%s: %s %s", place.Name, where, text.Shell(flags...))
 	}

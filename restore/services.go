@@ -1,9 +1,14 @@
 package restore
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/best"
+	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/install"
@@ -19,11 +24,12 @@ func (r *run) managed(ctx context.Context) (*plan.Plan, error) {
 	if err := r.preflight(ctx); err != nil || !r.Apply {
 		return r.plan, err
 	}
-	err := r.places.Switch(ctx, true)
-	if err == nil {
-		err = r.places.AwaitStop(ctx, r.Wait)
+	etcds, err := r.places.Started(ctx, distro.EtcdPart)
+	apiServers, err2 := r.places.Started(ctx, distro.APIServerPart)
+	if err = cmp.Or(err, err2); err != nil {
+		return nil, err
 	}
-	if err == nil {
+	if err = r.places.Stop(ctx, r.Wait); err == nil {
 		r.session.CloseSources()
 		r.plan, r.sources = plan.New("restore"), nil
 		err = r.places.Refresh(ctx, r.KeepOriginalsIn, true)
@@ -35,7 +41,7 @@ func (r *run) managed(ctx context.Context) (*plan.Plan, error) {
 		err = r.install(ctx)
 	}
 	if err != nil {
-		return r.plan, r.giveUp(ctx, err)
+		return r.plan, r.giveUp(ctx, err, etcds, apiServers)
 	}
 	return r.plan, r.start(ctx)
 }
@@ -57,6 +63,9 @@ func (r *run) preflight(ctx context.Context) error {
 	if r.SavePlan != "" {
 		return fail.Refusef("a plan cannot be saved while etcd is running, since its inputs keep changing")
 	}
+	if err := r.checkArguments(ctx); err != nil {
+		return err
+	}
 	p.Summary = "Stop etcd, and restore " + text.List(r.places.Names(), 7) + " as a new cluster."
 	p.Steps = append(p.Steps, "Stop the API server and etcd on every host.", "Read the data, and restore it. If that is refused, start the old members again.", "Start the services, and wait for a leader and equal hashes.")
 	p.Notef("etcd is running, so what the data holds, and what would be lost, is known only once it has stopped")
@@ -70,31 +79,85 @@ func (r *run) preflight(ctx context.Context) error {
 	return nil
 }
 
-// giveUp starts the old members again, unless the job has left some of them fenced.
-func (r *run) giveUp(ctx context.Context, cause error) error {
-	ctx = context.WithoutCancel(ctx)
-	if r.places.Refresh(ctx, "", false) != nil || r.places.HalfDone() {
-		return fail.From(cause).Because("The services are still stopped.")
+// checkArguments keeps a mistyped source or member list from costing a running cluster its service.
+func (r *run) checkArguments(ctx context.Context) error {
+	if r.InitialCluster != "" {
+		if _, err := newMembers(r.InitialCluster, r.Token); err != nil {
+			return err
+		}
 	}
-	if err := r.places.Switch(ctx, false); err != nil {
-		return fail.From(errors.Join(cause, err)).Because("Start the services by hand:").Try(r.places.Commands(false)...)
+	if err := r.reachSources(ctx); err != nil {
+		return err
+	}
+	for _, site := range r.outsiders() {
+		m, err := r.session.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
+		if err != nil {
+			return err
+		}
+		if _, err := best.CheckSource(m, r.SkipHashCheck); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// giveUp starts again what was running before, unless the job has left some member fenced or replaced. What the
+// operator had stopped stays stopped, since etcd may destroy evidence when it starts.
+func (r *run) giveUp(ctx context.Context, cause error, etcds, apiServers install.Places) error {
+	ctx = context.WithoutCancel(ctx)
+	before := text.Map(r.places, func(p *install.Place) install.State { return p.State })
+	unknown := r.places.Refresh(ctx, "", false) != nil
+	if unknown || r.places.HalfDone() || r.places.Installed(r.plan.Token) {
+		failure := fail.From(cause).Because("The services are still stopped. The same command carries on from here, and starts them.")
+		for i, place := range r.places {
+			place.State.Node = cmp.Or(place.State.Node, before[i].Node)
+		}
+		return failure.Try("# or, once no restore is left half-way, start the old members by hand:").Try(r.places.Commands(false)...)
+	}
+	if err := cmp.Or(etcds.Switch(ctx, distro.EtcdPart, false), apiServers.Switch(ctx, distro.APIServerPart, false)); err != nil {
+		return fail.From(cause).Because("The services could not be started again: " + err.Error() + ". Start them by hand:").Try(r.places.Commands(false)...)
+	}
+	if len(etcds)+len(apiServers) == 0 {
+		return cause
 	}
 	return fail.From(cause).Because("The services have been started again, on the old data.")
 }
 
+// start starts the API servers only once etcd has been shown to be sound, so that nothing is written to a bad cluster.
 func (r *run) start(ctx context.Context) error {
-	verdict, err := "", r.places.Switch(ctx, false)
+	verdict, err := "", r.places.Switch(ctx, distro.EtcdPart, false)
 	if err == nil {
 		verdict, err = r.places.AwaitHealth(ctx, r.Wait)
 	}
-	if err != nil {
-		names := r.places.Names()
-		return fail.From(err).Because(r.plan.Notes...).
-			Because("etcd's own log on those hosts says more. Once the cause is mended, the same command waits again. To go back to the old files instead:").
-			Try(r.places.Commands(true)...).Try(text.Rescue(slices.Concat([]string{"undo"}, names, []string{"--apply", plan.AcceptLoss})...))
+	if err == nil {
+		err = r.places.Switch(ctx, distro.APIServerPart, false)
 	}
-	r.plan.Status, r.plan.Summary = plan.Done, "Restored "+text.List(r.places.Names(), 7)+" and started it: "+verdict+"."
-	r.plan.Started = true
-	r.plan.Notef("restart the controller managers, schedulers and kubelets, so that none acts on a stale cache")
+	if err == nil {
+		err = r.places.Restarted(ctx)
+	}
+	if err != nil {
+		return r.notUp(ctx, err)
+	}
+	names := text.List(r.places.Names(), 7)
+	r.plan.Status, r.plan.Started, r.plan.Summary = plan.Done, true, "Restored "+names+" and started it: "+verdict+"."
+	if r.state == nil {
+		r.plan.Summary = "Finished the restore of " + names + " that an earlier run began, with the data that it read then, and started it: " + verdict + "."
+	}
+	if slices.ContainsFunc(r.places, func(p *install.Place) bool { return p.State.Node.APIServer != distro.Service{} }) {
+		r.plan.Notef("restart the controller managers, schedulers and kubelets, so that none acts on a stale cache")
+	}
 	return nil
+}
+
+// notUp says how to go on, and how to go back, when the new members are installed and the cluster is not up.
+func (r *run) notUp(ctx context.Context, cause error) error {
+	failure := fail.From(cause)
+	for _, note := range r.plan.Notes {
+		failure.Because("Note: " + note + ".")
+	}
+	failure.Because("etcd's own log on those hosts says more. Once the cause is mended, the same command waits again. To go back to the old files instead:")
+	// The commands depend on where the manifests are now. A host that is out of reach gets none.
+	_ = r.places.Refresh(context.WithoutCancel(ctx), "", false)
+	undo := slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply", plan.AcceptLoss})
+	return failure.Try(r.places.Commands(true)...).Try(text.Rescue(undo...))
 }

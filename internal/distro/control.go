@@ -1,6 +1,8 @@
 package distro
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,9 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -33,9 +33,37 @@ func (n *Node) OwnRestore(snapshot string) []string {
 	}
 }
 
-// Manageable reports whether Stop and Start know what to do.
+// Service is what starts a program: a static pod, a systemd unit, or for rke2 both.
+type Service struct {
+	// Manifest is where the kubelet reads the pod. Aside is where the file is instead, if it has been moved out.
+	Manifest string `json:"manifest,omitempty"`
+	Aside    string `json:"moved_to,omitempty"`
+	Unit     string `json:"unit,omitempty"`
+	// EtcdServers is that flag of an API server, by which its process is known.
+	EtcdServers string `json:"-"`
+}
+
+func (s Service) String() string { return cmp.Or(s.Manifest, s.Unit) }
+
+// Part is one of the two programs that must be stopped for a restore.
+type Part string
+
+// The parts, in the order in which they are stopped.
+const (
+	APIServerPart Part = "the API servers"
+	EtcdPart      Part = "etcd"
+)
+
+func (n *Node) service(part Part) Service {
+	if part == APIServerPart {
+		return n.APIServer
+	}
+	return n.Etcd
+}
+
+// Manageable reports whether Switch knows what to do.
 func (n *Node) Manageable() bool {
-	return n != nil && len(n.Manifests)+len(n.Units) > 0 && n.OwnRestore("") == nil
+	return n != nil && n.Live && n.Etcd != (Service{}) && n.OwnRestore("") == nil
 }
 
 // action is one command, as it is shown and as it is carried out.
@@ -46,149 +74,97 @@ type action struct {
 
 func command(args ...string) action {
 	return action{text.Shell(args...), func(ctx context.Context) error {
-		if out, err := exec.CommandContext(ctx, args[0], args[1:]...).CombinedOutput(); err != nil {
+		// sudo and sshd often leave rke2's folders out of PATH.
+		program := args[0]
+		for _, dir := range []string{"", "/usr/local/bin/", "/opt/rke2/bin/"} {
+			if path, err := exec.LookPath(dir + args[0]); err == nil {
+				program = path
+				break
+			}
+		}
+		if out, err := exec.CommandContext(ctx, program, args[1:]...).CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w: %s", text.Shell(args...), err, strings.TrimSpace(string(out)))
 		}
 		return nil
 	}}
 }
 
-// move is safe to repeat: a manifest that has already been moved is left where it is.
-func move(from, to string) action {
-	return action{text.Shell("mkdir", "-p", filepath.Dir(to)) + " && " + text.Shell("mv", from, to), func(context.Context) error {
-		if _, err := os.Stat(from); errors.Is(err, fs.ErrNotExist) {
-			if _, err := os.Stat(to); err == nil || !strings.HasSuffix(filepath.Dir(from), "-stopped") {
-				return nil
-			}
-			return fmt.Errorf("%s is not there, and was not moved aside by this tool; put it back by hand", to)
-		}
-		if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+func present(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// park moves a manifest out of the kubelet's sight. It is safe to repeat, and never overwrites a file that differs.
+func park(manifest string) action {
+	to := parked(manifest)
+	return action{text.Shell("mkdir", "-p", filepath.Dir(to)) + " && " + text.Shell("mv", manifest, to), func(context.Context) error {
+		live, err := os.ReadFile(manifest)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
 			return err
 		}
-		return os.Rename(from, to)
+		if old, err := os.ReadFile(to); err == nil && !bytes.Equal(old, live) {
+			return fmt.Errorf("%s is in the way of %s, and differs from it; move it elsewhere", to, manifest)
+		}
+		return cmp.Or(os.MkdirAll(filepath.Dir(to), 0o700), os.Rename(manifest, to))
 	}}
 }
 
-// actions lists what stops the API server and then etcd, or starts them in the other order.
-func (n *Node) actions(stop bool) []action {
-	var out []action
-	switch {
-	case n == nil:
+// unpark leaves a manifest that is already in place as it is.
+func unpark(s Service) action {
+	from := cmp.Or(s.Aside, parked(s.Manifest))
+	return action{text.Shell("mv", from, s.Manifest), func(context.Context) error {
+		if present(s.Manifest) {
+			return nil
+		}
+		err := os.Rename(from, s.Manifest)
+		if from == parked(s.Manifest) {
+			_ = os.Remove(filepath.Dir(from)) // it stays while it holds anything
+		}
+		return err
+	}}
+}
+
+func (n *Node) actions(part Part, stop bool) []action {
+	switch s := n.service(part); {
+	case !n.Live, n.Distro == OpenShift && part == APIServerPart: // commands for a mounted disk would hit the wrong system
 	case n.Distro == OpenShift && stop:
-		out = append(out, command("/usr/local/bin/disable-etcd.sh"))
+		return []action{command("/usr/local/bin/disable-etcd.sh")}
 	case n.Distro == OpenShift:
-		out = append(out, command("mv", filepath.Join(openShiftStopped, "etcd-pod.yaml"), kubeletManifests))
-	case n.Distro == RKE2 && stop: // its pods outlive the service
-		out = append(out, command("systemctl", "stop", "rke2-server"), command("rke2-killall.sh"))
-	default:
-		for _, manifest := range n.Manifests {
-			if stop {
-				out = append(out, move(manifest, parked(manifest)))
-			} else if n.Distro != RKE2 {
-				back := move(parked(manifest), manifest)
-				back.shown = text.Shell("mv", parked(manifest), manifest)
-				out = append(out, back)
-			}
-		}
-		for _, unit := range n.Units {
-			if stop {
-				out = append(out, command("systemctl", "stop", unit))
-			} else { // etcd tells systemd that it is ready only once it has a quorum
-				out = append(out, command("systemctl", "start", "--no-block", unit))
-			}
-		}
-		if !stop {
-			slices.Reverse(out)
-		}
+		return []action{command("mv", cmp.Or(s.Aside, filepath.Join(openShiftStopped, "etcd-pod.yaml")), s.Manifest)}
+	case s.Unit != "" && stop && n.Distro == RKE2: // its pods outlive the service
+		return []action{command("systemctl", "stop", s.Unit), command("rke2-killall.sh")}
+	case s.Unit != "" && stop:
+		return []action{command("systemctl", "stop", s.Unit)}
+	case s.Unit != "": // etcd tells systemd that it is ready only once it has a quorum
+		return []action{command("systemctl", "start", "--no-block", s.Unit)}
+	case s.Manifest != "" && !stop:
+		return []action{unpark(s)}
+	case s.Manifest != "" && s.Aside == "":
+		return []action{park(s.Manifest)}
 	}
-	return out
+	return nil
 }
 
-// Commands lists what an operator types to stop, or to start, the API server and etcd.
+// Commands lists what an operator types to stop the API server and then etcd, or to start them in the other order.
 func (n *Node) Commands(stop bool) []string {
-	return text.Map(n.actions(stop), func(a action) string { return a.shown })
+	if n == nil {
+		return nil
+	}
+	all := slices.Concat(n.actions(EtcdPart, stop), n.actions(APIServerPart, stop))
+	if stop {
+		all = slices.Concat(n.actions(APIServerPart, stop), n.actions(EtcdPart, stop))
+	}
+	return text.Map(all, func(a action) string { return a.shown })
 }
 
-// Switch stops or starts the API server and etcd. It does not wait for them.
-func (n *Node) Switch(ctx context.Context, stop bool) error {
-	for _, a := range n.actions(stop) {
+// Switch stops or starts one part. It does not wait for it.
+func (n *Node) Switch(ctx context.Context, part Part, stop bool) error {
+	for _, a := range n.actions(part, stop) {
 		if err := a.run(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// Supervisor says what would start etcd on this data dir again, or returns "". A member in a crash loop holds no lock
-// between attempts, so this is the only sign of one. n may be nil.
-func Supervisor(ctx context.Context, n *Node, dataDir string) string {
-	running := processes()
-	if p := slices.IndexFunc(running, func(p process) bool { return p.startsEtcdOn(dataDir) }); p >= 0 {
-		return fmt.Sprintf("process %d (%s) runs etcd on it", running[p].pid, filepath.Base(running[p].args[0]))
-	}
-	if n == nil || !n.Live {
-		return ""
-	}
-	if last := len(n.Manifests) - 1; last >= 0 && n.Distro != Systemd {
-		_, err := os.Stat(n.Manifests[last])
-		if err == nil && slices.ContainsFunc(running, func(p process) bool { return filepath.Base(p.args[0]) == "kubelet" }) {
-			return "the kubelet is running and will start " + n.Manifests[last]
-		}
-	}
-	if last := len(n.Units) - 1; last >= 0 {
-		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
-		defer cancel()
-		out, _ := exec.CommandContext(ctx, "systemctl", "is-active", n.Units[last]).Output() // it fails for every state but one
-		if state := strings.TrimSpace(string(out)); slices.Contains([]string{"active", "activating", "reloading", "deactivating"}, state) {
-			return fmt.Sprintf("the systemd unit %s is %s", n.Units[last], state)
-		}
-	}
-	return ""
-}
-
-type process struct {
-	pid  int
-	args []string
-}
-
-// processes lists the others on this machine, leaving out this one's ancestors: a runbook's own shell may well mention etcd.
-func processes() []process {
-	ancestors := map[int]bool{}
-	for pid := os.Getpid(); pid > 1 && !ancestors[pid]; {
-		ancestors[pid] = true
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // without /proc there are no processes to see either
-		_, rest, _ := strings.Cut(string(status), "\nPPid:\t")
-		parent, _, _ := strings.Cut(rest, "\n")
-		pid, _ = strconv.Atoi(parent)
-	}
-	var out []process
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && !ancestors[pid] {
-			if line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline"); len(line) > 0 {
-				out = append(out, process{pid, strings.Split(strings.TrimRight(string(line), "\x00"), "\x00")})
-			}
-		}
-	}
-	return out
-}
-
-// startsEtcdOn recognises etcd itself and any loop or wrapper that carries its command line.
-func (p process) startsEtcdOn(dataDir string) bool {
-	words := strings.FieldsFunc(strings.Join(p.args, " "), func(r rune) bool { return strings.ContainsRune(" \n\t;'\"", r) })
-	program := slices.IndexFunc(words, func(word string) bool {
-		name := filepath.Base(word)
-		return name == "etcd" || strings.HasPrefix(name, "etcd-3") || strings.HasPrefix(name, "etcd-v3")
-	})
-	if program < 0 || slices.ContainsFunc(words[:program], func(word string) bool { return strings.HasPrefix(filepath.Base(word), "etcd") }) {
-		return false
-	}
-	dir := parseFlags(words[program:])["data-dir"]
-	base := fmt.Sprintf("/proc/%d/cwd/", p.pid)
-	if filepath.IsAbs(dir) {
-		base = fmt.Sprintf("/proc/%d/root/", p.pid) // it may be in a container
-	}
-	theirs, err := os.Stat(base + dir)
-	ours, err2 := os.Stat(dataDir)
-	return dir != "" && err == nil && err2 == nil && os.SameFile(theirs, ours)
 }

@@ -63,10 +63,10 @@ type Node struct {
 	Backups          []string     `json:"backups,omitempty"`
 	TLS              TLS          `json:"tls"`
 	Flags            Flags        `json:"flags,omitempty"`
-	// Manifests are the static pods of the API server and of etcd, in that order, where the kubelet reads them.
-	Manifests []string `json:"manifests,omitempty"`
-	// Units are the systemd units to stop, in order.
-	Units []string `json:"units,omitempty"`
+	// Etcd and APIServer say what starts each. Rivals would start an etcd on the same data dir too.
+	Etcd      Service   `json:"etcd,omitzero"`
+	APIServer Service   `json:"api_server,omitzero"`
+	Rivals    []Service `json:"rivals,omitempty"`
 	// Live is set when the files are those of the running system, not of a mounted disk.
 	Live bool `json:"live"`
 }
@@ -93,9 +93,12 @@ type finder struct {
 func Discover(root string) Search {
 	f := &finder{root: filepath.Clean(cmp.Or(root, os.Getenv(RootVariable), "/"))}
 	f.live = root == "" || f.root == "/"
-	f.staticPods()
+	// The first file to name a data dir describes it, so a manifest that is only lying around comes last.
+	pods, loose := f.staticPods()
+	f.addPods(pods)
 	f.rancher()
 	f.units()
+	f.addPods(loose)
 	f.fallbacks()
 	return f.Search
 }
@@ -216,6 +219,10 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	n.Origin, n.Flags, n.Live = f.path(n.Origin), flags, f.live
 	n.Name = cmp.Or(flags["name"], n.Name)
 	n.DataDir = filepath.Clean(cmp.Or(local("data-dir"), f.path(n.DataDir), f.path(toHost(cmp.Or(n.Name, "default")+".etcd"))))
+	if strings.Contains(flags["data-dir"]+flags["wal-dir"], "$") {
+		f.Problems = append(f.Problems, n.Origin+": its data dir or WAL dir depends on a variable that is set only when etcd starts")
+		return
+	}
 	n.WALDir, n.PeerURLs, n.ClientURLs = local("wal-dir"), list("initial-advertise-peer-urls"), list("advertise-client-urls")
 	if quota := flags["quota-backend-bytes"]; quota != "" {
 		var err error
@@ -231,8 +238,10 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	}
 	n.EncryptionConfig = f.path(cmp.Or(n.EncryptionConfig, f.first(encryptionConfigs)))
 	n.Backups = f.backups(n.DataDir)
-	if !slices.ContainsFunc(f.Nodes, func(other Node) bool { return other.DataDir == n.DataDir }) {
+	if first := f.At(n.DataDir); first == nil {
 		f.Nodes = append(f.Nodes, n)
+	} else if n.Etcd.Aside == "" && n.Etcd != (Service{}) && (n.Etcd.Manifest != "" || n.Etcd.Unit != first.Etcd.Unit) {
+		first.Rivals = append(first.Rivals, n.Etcd)
 	}
 }
 
@@ -318,6 +327,7 @@ func (n *Node) Describe() []string {
 	if n.Quota > 0 {
 		add("quota", text.Size(n.Quota))
 	}
+	add("also started by", text.List(text.Map(n.Rivals, Service.String), 3))
 	add("encryption config", n.EncryptionConfig)
 	add("backups", text.List(n.Backups, 3))
 	return lines

@@ -25,7 +25,7 @@ func (f *finder) rancher() {
 		server := filepath.Join(cmp.Or(own["data-dir"], own["d"], "/var/lib/rancher/"+name), "server")
 		dir := filepath.Join(server, "db", "etcd")
 		f.look(filepath.Dir(dir))
-		n := Node{Distro: distro, Origin: dir, DataDir: dir, Units: []string{unit}}
+		n := Node{Distro: distro, Origin: dir, DataDir: dir, Etcd: Service{Unit: unit}}
 		if config := filepath.Join(server, "cred", "encryption-config.json"); f.exists(config) {
 			n.EncryptionConfig = config
 		}
@@ -58,7 +58,7 @@ func (f *finder) fallbacks() {
 	for _, file := range []string{"/etc/etcd.env", "/etc/etcd/etcd.env", "/etc/etcd/etcd.conf", "/etc/default/etcd"} {
 		env := map[string]string{}
 		content, _ := f.read(file)
-		if readEnv(content, env); env["ETCD_DATA_DIR"] != "" {
+		if readEnv(content, env, true); env["ETCD_DATA_DIR"] != "" {
 			f.add(Node{Distro: Plain, Origin: file}, settings(env, nil), asIs)
 		}
 	}
@@ -79,7 +79,7 @@ func (f *finder) fallbacks() {
 			n := Node{Distro: known.distro, Origin: dir, DataDir: dir}
 			switch {
 			case n.Distro == K0s:
-				n.Units = []string{"k0scontroller"}
+				n.Etcd.Unit = "k0scontroller"
 			case strings.Contains(release, "ID=talos"), f.exists("/system/secrets/etcd"):
 				n.Distro = Talos
 			}

@@ -2,9 +2,11 @@ package distro
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/yaml"
@@ -49,31 +51,46 @@ type foundPod struct {
 	container
 	file, home string
 	flags      Flags
+	// script is the whole command, with the pod's variables filled in.
+	script string
 }
 
-func (f *finder) staticPods() {
-	for _, dir := range []string{kubeletManifests, rke2Manifests} {
-		f.look(dir)
-		files := append(f.glob(dir+"/*"), f.glob(dir+"-stopped/*")...)
-		if dir == kubeletManifests {
-			// These are where people and OpenShift's own script move a manifest to stop it.
-			files = append(append(files, f.glob(openShiftStopped+"/*")...), f.glob("/etc/kubernetes/*.yaml")...)
+// pods lists the manifests that run a program: those that the kubelet reads from dir, then those that were moved out.
+func (f *finder) pods(program, dir string) []foundPod {
+	folders := []string{dir + "/*", dir + "-stopped/*"}
+	if dir == kubeletManifests {
+		// These are where OpenShift's own script and people move a manifest to stop it.
+		folders = append(folders, openShiftStopped+"/*", "/etc/kubernetes/*.yaml")
+	}
+	var out []foundPod
+	for _, folder := range folders {
+		files := f.glob(folder)
+		// Of several copies, the one with the usual name is the real one.
+		if at := slices.IndexFunc(files, func(file string) bool { return filepath.Base(file) == program+".yaml" }); at > 0 {
+			files[0], files[at] = files[at], files[0]
 		}
-		var apiServer foundPod
-		var etcds []foundPod
 		for _, file := range files {
-			p := f.readPod(file)
-			if found, ok := p.running("kube-apiserver", file, dir); ok && apiServer.file == "" {
-				apiServer = found
+			if found, ok := f.readPod(file).running(program, file, dir); ok {
+				out = append(out, found)
 			}
-			if found, ok := p.running("etcd", file, dir); ok {
-				etcds = append(etcds, found)
-			}
-		}
-		for _, found := range etcds {
-			f.addPod(found, apiServer)
 		}
 	}
+	return out
+}
+
+// staticPods finds etcd's manifests. The loose ones may be no more than old copies.
+func (f *finder) staticPods() (pods, loose []foundPod) {
+	for _, dir := range []string{kubeletManifests, rke2Manifests} {
+		f.look(dir)
+		for _, p := range f.pods("etcd", dir) {
+			if filepath.Dir(p.file) == filepath.Dir(kubeletManifests) {
+				loose = append(loose, p)
+			} else {
+				pods = append(pods, p)
+			}
+		}
+	}
+	return pods, loose
 }
 
 func (f *finder) readPod(file string) pod {
@@ -88,6 +105,8 @@ func (f *finder) readPod(file string) pod {
 	}
 	return p
 }
+
+var exportedName = regexp.MustCompile(`export ETCD_NAME="?([\w.-]+)`)
 
 var podVariable = regexp.MustCompile(`\$\((\w+)\)|\$\{(\w+)\}`)
 
@@ -106,14 +125,19 @@ func (p pod) running(program, file, dir string) (foundPod, bool) {
 			args, ok = command, true // the image's own entry point starts it
 		}
 		if ok && (c.Name == program || len(p.Spec.Containers) == 1) {
-			return foundPod{p, c, file, filepath.Join(dir, filepath.Base(file)), settings(env, args)}, true
+			return foundPod{p, c, file, filepath.Join(dir, filepath.Base(file)), settings(env, args), strings.Join(command, "\n")}, true
 		}
 	}
 	return foundPod{}, false
 }
 
-// toHost maps a path in the container through the longest mount that holds it.
 func (p foundPod) toHost(path string) string {
+	onHost, _ := p.mounted(path)
+	return onHost
+}
+
+// mounted maps a path in the container through the longest mount that holds it, and reports whether the host has it.
+func (p foundPod) mounted(path string) (string, bool) {
 	path = filepath.Join("/", path)
 	best, out := -1, path
 	for _, mount := range p.VolumeMounts {
@@ -127,28 +151,53 @@ func (p foundPod) toHost(path string) string {
 			}
 		}
 	}
-	return out
+	return out, best >= 0
 }
 
-func (f *finder) addPod(p, apiServer foundPod) {
-	n := Node{Distro: Kubeadm, Origin: p.file}
-	image, _, _ := strings.Cut(p.Image, "@")
-	n.Version, _ = etcd.ParseVersion(image[strings.LastIndexByte(image, ':')+1:]) // a digest or "latest" leaves it unknown
-	if apiServer.file != "" {
-		n.Manifests = append(n.Manifests, f.path(apiServer.home))
-		if config := apiServer.flags["encryption-provider-config"]; config != "" {
-			n.EncryptionConfig = apiServer.toHost(config)
+func (f *finder) service(p foundPod) Service {
+	s := Service{Manifest: f.path(p.home), EtcdServers: p.flags["etcd-servers"]}
+	if p.file != p.home {
+		s.Aside = f.path(p.file)
+	}
+	return s
+}
+
+func (f *finder) apiServerPod(n *Node, dir string) {
+	if found := f.pods("kube-apiserver", dir); found != nil {
+		n.APIServer = f.service(found[0])
+		if config := found[0].flags["encryption-provider-config"]; config != "" {
+			n.EncryptionConfig = found[0].toHost(config)
 		}
 	}
-	n.Manifests = append(n.Manifests, f.path(p.home))
+}
+
+func (f *finder) addPods(pods []foundPod) {
+	for _, p := range pods {
+		if _, ok := p.mounted(p.flags["data-dir"]); !ok && p.flags["data-dir"] != "" && p.flags["config-file"] == "" {
+			f.problem(p.file, fmt.Errorf("its data dir %s is on no hostPath volume, so it is not a folder of this host", p.flags["data-dir"]))
+		} else {
+			f.addPod(p)
+		}
+	}
+}
+
+func (f *finder) addPod(p foundPod) {
+	n := Node{Distro: Kubeadm, Origin: p.file, Etcd: f.service(p)}
+	image, _, _ := strings.Cut(p.Image, "@")
+	n.Version, _ = etcd.ParseVersion(image[strings.LastIndexByte(image, ':')+1:]) // a digest or "latest" leaves it unknown
+	f.apiServerPod(&n, filepath.Dir(p.home))
 	switch {
 	case strings.HasPrefix(p.home, rke2Manifests):
-		n.Distro, n.Units = RKE2, []string{"rke2-server"}
+		n.Distro, n.Etcd.Unit, n.APIServer = RKE2, "rke2-server", Service{} // one service runs both
 	case p.Metadata.Namespace == "openshift-etcd":
 		n.Distro, n.DataDir = OpenShift, p.toHost("/var/lib/etcd")
 		n.Name = f.hostname()
+		if name := exportedName.FindStringSubmatch(p.script); name != nil {
+			n.Name = name[1]
+		}
 		if configs := f.glob("/etc/kubernetes/static-pod-resources/kube-apiserver-pod-*/secrets/encryption-config/encryption-config"); len(configs) > 0 {
-			n.EncryptionConfig = configs[len(configs)-1]
+			// The newest revision has the highest number, and so the longest or last name.
+			n.EncryptionConfig = slices.MaxFunc(configs, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
 		}
 		if strings.Contains(p.flags["name"], "$") {
 			delete(p.flags, "name")

@@ -99,12 +99,17 @@ func settings(env map[string]string, args []string) Flags {
 	return flags
 }
 
-// readEnv adds the assignments in an env file to env.
-func readEnv(content string, env map[string]string) {
+// readEnv adds the assignments in an env file to env. A shell takes those that start with export; systemd skips them,
+// and they are returned.
+func readEnv(content string, env map[string]string, shell bool) (skipped []string) {
 	for line := range strings.Lines(strings.ReplaceAll(content, "\\\n", "")) {
 		line = strings.TrimSpace(line)
 		if rest, ok := strings.CutPrefix(line, "export"); ok && strings.TrimLeft(rest, " \t") != rest {
-			line = strings.TrimSpace(rest)
+			if line = strings.TrimSpace(rest); !shell {
+				name, _, _ := strings.Cut(line, "=")
+				skipped = append(skipped, name)
+				continue
+			}
 		}
 		name, value, ok := strings.Cut(line, "=")
 		if !ok || strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
@@ -113,6 +118,7 @@ func readEnv(content string, env map[string]string) {
 		words, _ := Words(value) // systemd takes an open quote to the end of the line too
 		env[strings.TrimSpace(name)] = strings.Join(words, " ")
 	}
+	return skipped
 }
 
 // flatYAML reads a YAML map of settings. Lists are joined with commas.

@@ -2,11 +2,14 @@ package distro
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // unitDirs are in systemd's order of precedence.
@@ -17,6 +20,7 @@ type unit struct {
 	name, file, workDir string
 	command             []string
 	env                 map[string]string
+	oneShot             bool
 }
 
 func (f *finder) units() {
@@ -30,25 +34,42 @@ func (f *finder) units() {
 			}
 		}
 	}
+	// A backup job often shares etcd's env file, so a unit that only has the variables counts after those that run etcd.
+	var direct, wrapped []unit
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		u, ok := f.unit(name)
-		args, isEtcd := etcdArgs(u.command, "etcd")
-		if !names[name] || !ok || !isEtcd && u.env["ETCD_DATA_DIR"] == "" {
-			continue
+		switch _, isEtcd := etcdArgs(u.command, "etcd"); {
+		case !names[name] || !ok:
+		case isEtcd:
+			direct = append(direct, u)
+		case u.env["ETCD_DATA_DIR"] != "" && !u.oneShot:
+			wrapped = append(wrapped, u)
 		}
-		n := Node{Distro: Systemd, Origin: u.file, Units: []string{strings.TrimSuffix(name, ".service")}}
-		if api, ok := f.unit("kube-apiserver.service"); ok {
-			n.Units, n.EncryptionConfig = slices.Insert(n.Units, 0, "kube-apiserver"), parseFlags(api.command)["encryption-provider-config"]
-		} else if manifest := kubeletManifests + "/kube-apiserver.yaml"; f.exists(manifest) || f.exists(parked(manifest)) {
-			n.Manifests = []string{f.path(manifest)}
-		}
-		f.add(n, settings(u.env, args), func(path string) string {
-			if filepath.IsAbs(path) {
-				return path
-			}
-			return filepath.Join(cmp.Or(u.workDir, "/"), path)
-		})
 	}
+	for _, u := range direct {
+		f.addUnit(u)
+	}
+	for _, u := range wrapped {
+		if f.At(f.path(u.env["ETCD_DATA_DIR"])) == nil {
+			f.addUnit(u)
+		}
+	}
+}
+
+func (f *finder) addUnit(u unit) {
+	n := Node{Distro: Systemd, Origin: u.file, Etcd: Service{Unit: strings.TrimSuffix(u.name, ".service")}}
+	if api, ok := f.unit("kube-apiserver.service"); ok {
+		n.APIServer.Unit, n.EncryptionConfig = "kube-apiserver", parseFlags(api.command)["encryption-provider-config"]
+	} else {
+		f.apiServerPod(&n, kubeletManifests)
+	}
+	args, _ := etcdArgs(u.command, "etcd")
+	f.add(n, settings(u.env, args), func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(cmp.Or(u.workDir, "/"), path)
+	})
 }
 
 func (f *finder) unit(name string) (unit, bool) {
@@ -90,6 +111,8 @@ func (f *finder) unit(name string) (unit, bool) {
 			switch value = specifiers.Replace(value); {
 			case key == "ExecStart":
 				start = strings.TrimLeft(value, "-@+!:")
+			case key == "Type":
+				u.oneShot = value == "oneshot"
 			case key == "WorkingDirectory":
 				u.workDir = strings.TrimPrefix(value, "-")
 			case key == "Environment" && value == "":
@@ -112,7 +135,9 @@ func (f *finder) unit(name string) (unit, bool) {
 		if !ok && !strings.HasPrefix(file, "-") {
 			f.problem(file, os.ErrNotExist)
 		}
-		readEnv(content, u.env)
+		if skipped := readEnv(content, u.env, false); skipped != nil {
+			f.problem(strings.TrimPrefix(file, "-"), fmt.Errorf("systemd ignores lines that start with export, and so %s", text.List(skipped, 5)))
+		}
 	}
 	words, err := Words(start)
 	if err != nil {

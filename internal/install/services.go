@@ -4,19 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"go.etcd.io/etcd/client/pkg/v3/transport"
-	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-
-	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
@@ -25,35 +16,118 @@ import (
 
 const pollEvery = 250 * time.Millisecond
 
-// Manageable fails unless the tool knows how to stop and start etcd in every place.
+// Manageable fails unless the tool knows how to stop and start etcd in every place, and that etcd would use its files.
 func (ps Places) Manageable() error {
+	const byHand = "Stop etcd yourself, and leave the flag out."
 	for _, p := range ps {
-		if node := p.State.Node; node.OwnRestore("") != nil {
-			return fail.Refusef("%s manages etcd on %s itself, so --manage-services cannot", node.Distro, p.Name)
-		} else if !node.Manageable() {
-			return fail.Usagef("--manage-services: no static pod or systemd unit was found that runs etcd on %s", p.Name).
-				Because("Stop etcd yourself, and leave the flag out.")
+		node := p.State.Node
+		switch {
+		case node.OwnRestore("") != nil:
+			return fail.Refusef("%s manages etcd on %s itself, so --manage-services cannot", node.Distro, p.Name).
+				Because("Export a snapshot for its own tool.").Try(text.Rescue("export", p.Name, "--to", "rescued.db")).Try(node.OwnRestore("rescued.db")...)
+		case node != nil && !node.Live:
+			return fail.Usagef("--manage-services cannot start the etcd of a disk that is mounted with --root").Because("Leave the flag out.")
+		case !node.Manageable():
+			return fail.Usagef("--manage-services: no static pod or systemd unit was found that runs etcd on %s", p.Name).Because(byHand)
+		case p.State.WALDir != "" && p.State.WALDir != node.WALDir:
+			// Such an etcd would find a db with no log, and found a cluster of its own on it.
+			return fail.Refusef("the WAL of %s is to go in %s, but %s does not tell etcd so", p.Name, p.State.WALDir, node.Origin).
+				Because(byHand+" Set --wal-dir there before you start it.", "Nothing was changed.")
+		}
+		for _, rival := range node.Rivals {
+			if rival.Manifest != "" {
+				return fail.Refusef("both %s and %s start etcd on %s", node.Etcd, rival, p.Name).
+					Because("The kubelet loads every file in that folder, backups included. Move the wrong one out.", "Nothing was changed.")
+			}
 		}
 	}
 	return nil
 }
 
-type switchRequest struct {
+type partRequest struct {
 	Node *distro.Node
+	Part distro.Part
 	Stop bool
 }
 
-var switchOp = host.Define("switch", func(ctx context.Context, _ *host.Session, r switchRequest) (host.None, error) {
-	return false, r.Node.Switch(ctx, r.Stop)
+var switchOp = host.Define("switch", func(ctx context.Context, _ *host.Session, r partRequest) (host.None, error) {
+	return false, r.Node.Switch(context.WithoutCancel(ctx), r.Part, r.Stop)
 })
 
-// Switch stops or starts the API server and etcd in every place. It does not wait for them.
-func (ps Places) Switch(ctx context.Context, stop bool) error {
-	progress.Note(ctx, map[bool]string{true: "Stopping", false: "Starting"}[stop]+" the API servers and etcd.")
-	return ps.each(func(p *Place) error {
-		_, err := switchOp.Call(ctx, p.Host, switchRequest{p.State.Node, stop})
-		return err
-	})
+var startedOp = host.Define("started", func(ctx context.Context, _ *host.Session, r partRequest) (bool, error) {
+	return r.Node.Started(ctx, r.Part), nil
+})
+
+var apiServerOp = host.Define("apiserver", func(_ context.Context, _ *host.Session, n *distro.Node) (int, error) {
+	return n.APIServerProcess(), nil
+})
+
+// Switch stops or starts one part in every place. It does not wait for it.
+func (ps Places) Switch(ctx context.Context, part distro.Part, stop bool) error {
+	if slices.ContainsFunc(ps, func(p *Place) bool {
+		return part == distro.EtcdPart || p.State.Node != nil && p.State.Node.APIServer != distro.Service{}
+	}) {
+		progress.Note(ctx, map[bool]string{true: "Stopping ", false: "Starting "}[stop]+string(part)+".")
+	}
+	// Places on one host may share an API server, so they take turns. A host that fails does not hold up the rest.
+	var first error
+	for _, p := range ps {
+		err := fmt.Errorf("nothing that starts etcd on %s can be found any more", p.Name)
+		if p.State.Node != nil {
+			_, err = switchOp.Call(context.WithoutCancel(ctx), p.Host, partRequest{p.State.Node, part, stop})
+		}
+		first = cmp.Or(first, err)
+	}
+	return first
+}
+
+// Started lists the places in which a part is set to run.
+func (ps Places) Started(ctx context.Context, part distro.Part) (Places, error) {
+	var out Places
+	for _, p := range ps {
+		started, err := startedOp.Call(ctx, p.Host, partRequest{Node: p.State.Node, Part: part})
+		if err != nil {
+			return nil, err
+		}
+		if started {
+			out = append(out, p)
+		}
+	}
+	return out, nil
+}
+
+// Stop stops every API server and then every etcd, and waits until each has gone. An API server that outlived its
+// etcd would go on serving from its cache.
+func (ps Places) Stop(ctx context.Context, limit time.Duration) error {
+	for _, part := range []distro.Part{distro.APIServerPart, distro.EtcdPart} {
+		if err := ps.Switch(ctx, part, true); err != nil {
+			return err
+		}
+		complaint, err := poll(ctx, limit, func() (string, error) { return ps.lingering(context.WithoutCancel(ctx), part) })
+		if err != nil {
+			return err
+		}
+		if complaint != "" {
+			return fail.Refusef("after %s, %s", limit, complaint)
+		}
+	}
+	return nil
+}
+
+// lingering says where a part is still running, or returns "".
+func (ps Places) lingering(ctx context.Context, part distro.Part) (string, error) {
+	if part == distro.EtcdPart {
+		if err := ps.survey(ctx, surveyRequest{Quick: true}); err != nil || ps.Running() == nil {
+			return "", err
+		}
+		return ps.Running()[0].Reason, nil
+	}
+	for _, p := range ps {
+		if pid, err := apiServerOp.Call(ctx, p.Host, p.State.Node); err != nil || pid != 0 {
+			return fmt.Sprintf("the API server beside %s is still running, as process %d", p.Name, pid), err
+		}
+	}
+	return "", nil
 }
 
 // poll calls try until it has nothing to complain of, and otherwise returns its last complaint.
@@ -63,143 +137,4 @@ func poll(ctx context.Context, limit time.Duration, try func() (complaint string
 			return complaint, cmp.Or(ctx.Err(), err)
 		}
 	}
-}
-
-// AwaitStop waits for the locks to go.
-func (ps Places) AwaitStop(ctx context.Context, limit time.Duration) error {
-	complaint, err := poll(ctx, limit, func() (string, error) {
-		if err := ps.survey(ctx, surveyRequest{Quick: true}); err != nil || ps.Running() == nil {
-			return "", err
-		}
-		return ps.Running()[0].Reason, nil
-	})
-	if err == nil && complaint != "" {
-		return fail.Refusef("after %s, %s", limit, complaint)
-	}
-	return err
-}
-
-type healthRequest struct {
-	Node *distro.Node
-	// Revision is the one to hash at, or 0 for no hash.
-	Revision int64
-}
-
-type health struct {
-	Problem        string
-	Member, Leader etcd.ID
-	Revision       int64
-	Hash           uint32
-	Compacted      int64
-	// Private is set when auth keeps the answer from us.
-	Private bool
-}
-
-// endpoint is where the node's own etcd listens.
-func endpoint(n *distro.Node) string {
-	for _, listen := range strings.Split(n.Flags["listen-client-urls"], ",") {
-		if u, err := url.Parse(listen); err == nil && u.Host != "" && u.Hostname() != "0.0.0.0" && u.Hostname() != "::" {
-			return listen
-		}
-	}
-	return cmp.Or(append(slices.Clone(n.ClientURLs), "http://localhost:2379")...)
-}
-
-var healthOp = host.Define("health", func(ctx context.Context, _ *host.Session, r healthRequest) (health, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second+time.Duration(min(r.Revision, 1))*time.Minute)
-	defer cancel()
-	h, err := askHealth(ctx, r)
-	if known := rpctypes.Error(err); known == rpctypes.ErrUserEmpty || known == rpctypes.ErrPermissionDenied { //nolint:errorlint // rpctypes compares by value
-		h.Private = true
-	} else if err != nil {
-		h.Problem = fmt.Sprintf("%s does not answer: %v", endpoint(r.Node), err)
-	}
-	return h, nil
-})
-
-func askHealth(ctx context.Context, r healthRequest) (h health, err error) {
-	at := endpoint(r.Node)
-	config := clientv3.Config{Endpoints: []string{at}, Logger: zap.NewNop(), Context: ctx}
-	if tls := r.Node.TLS; strings.HasPrefix(at, "https") {
-		if config.TLS, err = (transport.TLSInfo{TrustedCAFile: tls.CA, CertFile: tls.Cert, KeyFile: tls.Key}).ClientConfig(); err != nil {
-			return h, err
-		}
-	}
-	client, err := clientv3.New(config)
-	if err != nil {
-		return h, err
-	}
-	defer client.Close()
-	status, err := client.Status(ctx, at)
-	if err != nil {
-		return h, err
-	}
-	h = health{Member: etcd.ID(status.Header.MemberId), Leader: etcd.ID(status.Leader), Revision: status.Header.Revision}
-	if r.Revision == 0 {
-		return h, nil
-	}
-	if r.Revision == h.Revision {
-		r.Revision = 0 // up to 3.5.0, the compact revision can be hashed only as "the current one"
-	}
-	hash, err := client.HashKV(ctx, at, r.Revision)
-	if err == nil {
-		h.Hash, h.Compacted = hash.Hash, hash.CompactRevision
-	}
-	return h, err
-}
-
-// AwaitHealth waits until the members that were just started have a leader and equal hashes, and describes them.
-func (ps Places) AwaitHealth(ctx context.Context, limit time.Duration) (string, error) {
-	var verdict string
-	ask := func(revision int64) ([]health, error) {
-		return access.Each(ps, func(p *Place) (health, error) {
-			return healthOp.Call(ctx, p.Host, healthRequest{p.State.Node, revision})
-		})
-	}
-	complaint, err := poll(ctx, limit, func() (string, error) {
-		all, err := ask(0)
-		if complaint := ps.complain(all, err); complaint != "" || err != nil {
-			return complaint, err
-		}
-		revision := slices.Min(text.Map(all, func(h health) int64 { return h.Revision }))
-		all, err = ask(revision)
-		if complaint := ps.complain(all, err); complaint != "" || err != nil {
-			return complaint, err
-		}
-		if slices.ContainsFunc(all, func(h health) bool { return h.Private }) {
-			verdict = "every member answers, but auth is on, so their hashes could not be compared"
-			return "", nil
-		}
-		if slices.ContainsFunc(all, func(h health) bool { return h.Hash != all[0].Hash || h.Compacted != all[0].Compacted }) {
-			return fmt.Sprintf("the members' hashes differ at revision %d", revision), nil
-		}
-		verdict = fmt.Sprintf("the cluster has a leader, and every member has hash %d at revision %d", all[0].Hash, revision)
-		return "", nil
-	})
-	if err == nil && complaint != "" {
-		return "", fail.New("the new members were installed and started, but after %s %s", limit, complaint)
-	}
-	if err != nil {
-		return "", err
-	}
-	return verdict, ps.inTurn(ctx, restarted)
-}
-
-func (ps Places) complain(all []health, err error) string {
-	if err != nil {
-		return ""
-	}
-	var silent, others []string
-	for i, h := range all {
-		switch want := cmp.Or(ps[i].Member, ps[i].last().Member); {
-		case h.Problem != "":
-			silent = append(silent, ps[i].Name+": "+h.Problem)
-		case h.Private && h.Member == 0:
-		case h.Member != want:
-			others = append(others, fmt.Sprintf("%s answers as member %s, not %s, so its etcd uses another data dir", ps[i].Name, h.Member, want))
-		case h.Leader == 0:
-			others = append(others, ps[i].Name+" has no leader")
-		}
-	}
-	return strings.Join(append(silent, others...), "; ")
 }

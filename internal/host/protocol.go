@@ -106,7 +106,7 @@ func (c *connection) call(ctx context.Context, op string, request []byte, in io.
 }
 
 func (c *connection) exchange(op string, request []byte, in io.Reader, out io.Writer) (frame, error) {
-	if err := fault.Do("call "+op, c.name, func() error { return c.link.send(frame{Op: op, Data: request}) }); err != nil {
+	if err := fault.Do("call:"+op, c.name, func() error { return c.link.send(frame{Op: op, Data: request}) }); err != nil {
 		return frame{}, err
 	}
 	if in != nil {
@@ -123,7 +123,7 @@ func (c *connection) exchange(op string, request []byte, in io.Reader, out io.Wr
 			return f, err
 		}
 		if f.End {
-			return f, fault.Check("answer "+op, c.name)
+			return f, fault.Check("answer:"+op, c.name)
 		}
 		if _, err := out.Write(f.Data); err != nil {
 			return f, err

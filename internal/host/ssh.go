@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"debug/elf"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -115,6 +116,9 @@ func explain(name, said string, err error) error {
 	if said == "" || fail.From(err).Details != nil {
 		return fmt.Errorf("cannot use %s: %w", name, err)
 	}
+	if !errors.Is(err, io.EOF) { // it got further than logging in
+		said = err.Error() + ": " + said
+	}
 	failure := fail.New("cannot use %s: %s", name, said)
 	if strings.Contains(said, "sudo") {
 		failure.Because("--sudo needs sudo to work there without a password.")
@@ -142,13 +146,16 @@ func (s SSH) start(ctx context.Context, name string, r *bufio.Reader, w io.Write
 		return err
 	}
 	if _, err := io.Copy(w, progress.Reader(binary, add)); err != nil {
-		return err
+		return fmt.Errorf("copy %s there: %w", binary.Name(), err)
 	}
 	version, err := awaitLine(r, "etcd-rescue agent ")
-	if err == nil && !strings.HasSuffix(greeting, " "+version) {
+	if err != nil {
+		return fmt.Errorf("%s did not start there as etcd-rescue", binary.Name())
+	}
+	if !strings.HasSuffix(greeting, " "+version) {
 		return fail.New("%s is another release of etcd-rescue", binary.Name()).Because("--remote-binary must be of the same release as this one.")
 	}
-	return err
+	return nil
 }
 
 // awaitLine skips whatever login scripts print.

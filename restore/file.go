@@ -3,6 +3,9 @@ package restore
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -14,35 +17,45 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 )
 
-// words is a YAML value that people write as one word, a comma-separated list, or a list.
-type words []string
+// word is a YAML value that must be text. YAML reads 01, 1e3 and no as other things, and their spelling is then lost.
+type word string
 
-func (w *words) UnmarshalJSON(data []byte) error {
-	if data[0] == '[' {
-		return json.Unmarshal(data, (*[]string)(w))
+func (w *word) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, (*string)(w)) != nil {
+		return fmt.Errorf("a value that YAML reads as %s stands where text belongs; put it in quotes", data)
 	}
-	one := string(data) // a number
-	if data[0] == '"' || one == "null" {
-		one = ""
-		if err := json.Unmarshal(data, &one); err != nil {
-			return err
-		}
-	}
-	if one != "" {
-		*w = words{one}
-	}
+	*w = word(strings.TrimSpace(string(*w)))
 	return nil
 }
 
+// words is one word, or a list.
+type words []string
+
+func (w *words) UnmarshalJSON(data []byte) error {
+	if data[0] != '[' {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	var list []word
+	err := json.Unmarshal(data, &list)
+	for _, item := range list {
+		if item != "" {
+			*w = append(*w, string(item))
+		}
+	}
+	return err
+}
+
+var laterDocument = regexp.MustCompile(`(?m)^\s*[^#\s%-].*\n(.*\n)*---.*\n(.*\n)*\s*[^#\s.-]`)
+
 type clusterFile struct {
-	Token   string `json:"token"`
-	Bump    words  `json:"bump-revision"`
-	From    words  `json:"from"`
+	Token   word            `json:"token"`
+	Bump    json.RawMessage `json:"bump-revision"`
+	From    words           `json:"from"`
 	Members []struct {
-		Name     string `json:"name"`
-		Place    string `json:"place"`
-		WALDir   string `json:"wal-dir"`
-		PeerURLs words  `json:"peer-urls"`
+		Name     word  `json:"name"`
+		Place    word  `json:"place"`
+		WALDir   word  `json:"wal-dir"`
+		PeerURLs words `json:"peer-urls"`
 	} `json:"members"`
 }
 
@@ -52,9 +65,13 @@ func (o *Options) ReadClusterFile(path string) error {
 	if err != nil {
 		return fail.Usagef("--cluster: %w", err)
 	}
+	if laterDocument.MatchString(content) {
+		return fail.Usagef("--cluster %s holds more than one YAML document", path)
+	}
 	var file clusterFile
 	if err := yaml.UnmarshalStrict([]byte(content), &file); err != nil {
-		return fail.Usagef("--cluster %s: %w", path, err).Because("Its keys are token, bump-revision, from and members; a member has name, place, peer-urls and wal-dir.")
+		cause := strings.NewReplacer("error unmarshaling JSON: ", "", "while decoding JSON: ", "", "error converting YAML to JSON: ", "", "json: ", "").Replace(err.Error())
+		return fail.Usagef("--cluster %s: %s", path, cause).Because("Its keys are token, bump-revision, from and members; a member has name, place, peer-urls and wal-dir.")
 	}
 	if len(file.Members) == 0 {
 		return fail.Usagef("--cluster %s lists no members", path)
@@ -62,22 +79,33 @@ func (o *Options) ReadClusterFile(path string) error {
 	var members []etcd.Member
 	var places []Place
 	for i, m := range file.Members {
-		if m.Name == "" || len(m.PeerURLs) == 0 != (len(file.Members[0].PeerURLs) == 0) {
-			return fail.Usagef("--cluster %s: member %d needs a name, and either every member has peer-urls or none does", path, i+1)
+		name := string(m.Name)
+		switch {
+		case name == "":
+			return fail.Usagef("--cluster %s: member %d needs a name", path, i+1)
+		case strings.ContainsAny(name, ",=&;%+"):
+			return fail.Usagef("--cluster %s: the name %q has one of , = & ; %% +, which etcd's --initial-cluster cannot carry", path, name)
+		case len(m.PeerURLs) == 0 != (len(file.Members[0].PeerURLs) == 0):
+			return fail.Usagef("--cluster %s: see %s; either every member has peer-urls or none does", path, name)
+		case slices.ContainsFunc(members, func(other etcd.Member) bool { return other.Name == name }):
+			return fail.Usagef("--cluster %s names %s twice", path, name)
 		}
-		members = append(members, etcd.Member{Name: m.Name, PeerURLs: strings.Fields(strings.ReplaceAll(strings.Join(m.PeerURLs, ","), ",", " "))})
+		members = append(members, etcd.Member{Name: name, PeerURLs: strings.Fields(strings.ReplaceAll(strings.Join(m.PeerURLs, ","), ",", " "))})
 		if m.Place != "" {
-			places = append(places, Place{m.Place, m.Name, m.WALDir})
+			places = append(places, Place{string(m.Place), name, string(m.WALDir)})
 		}
 	}
-	o.Token, o.InitialCluster = cmp.Or(o.Token, file.Token), cmp.Or(o.InitialCluster, remedy.InitialCluster(members))
+	o.Token, o.InitialCluster = cmp.Or(o.Token, string(file.Token)), cmp.Or(o.InitialCluster, remedy.InitialCluster(members))
 	if len(o.Places) == 0 {
-		o.Places = places
+		// With no place at all, the restore would go to whatever etcd this node has.
+		if o.Places = places; places == nil {
+			return fail.Usagef("--cluster %s gives no member a place", path).Because("Add place: to each, or name the places on the command line.")
+		}
 	}
 	if len(o.From) == 0 {
 		o.From = file.From
 	}
-	if bump := strings.Join(file.Bump, ","); o.BumpRevision == nil && bump != "" && bump != "auto" {
+	if bump := strings.Trim(string(file.Bump), `"`); o.BumpRevision == nil && bump != "" && bump != "null" && bump != "auto" {
 		amount, err := strconv.ParseUint(bump, 10, 63)
 		if o.BumpRevision = &amount; err != nil {
 			return fail.Usagef("--cluster %s: bump-revision is %q, and must be auto or a whole number", path, bump)

@@ -87,7 +87,6 @@ func TestAllProbeCrashloopOverSSH(t *testing.T) {
 	same(t, "the last line", strings.TrimSpace(lines[len(lines)-1]), text.Rescue(s.onAll("restore", "--apply")...))
 
 	done := s.tool.ok(s.onAll("restore", "--apply")...).says("Data lost: none")
-	t.Log(o, done)
 	restored := s.tree()
 	s.tool.ok(s.onAll("restore", "--apply")...).says("already been done")
 	same(t, "the files after a repeat", s.tree(), restored)
@@ -305,4 +304,12 @@ func TestAllRemoteBinary(t *testing.T) {
 	fixtures.WriteFile(t, h.Path("/system"), "Linux riscv64\n")
 	s.tool.expect(exitFailed, s.onAll("diagnose")...).says("it runs Linux riscv64", "--remote-binary")
 	s.tool.expect(exitFailed, s.onAll("diagnose", "--remote-binary", "riscv")...).says("riscv did not start")
+}
+
+func TestAllOneToFiveOnTwoHostsAndThisOne(t *testing.T) {
+	t.Parallel()
+	n := fixtures.NewNetwork(t, 2).Boot()
+	topologyOneToFive(t, func(i int, dir string) string {
+		return []string{"ssh://cp1", "ssh://cp1", "ssh://cp2", "ssh://cp2", ""}[i] + dir
+	}, "--ssh-command", n.SSH)
 }

@@ -93,6 +93,12 @@ type finder struct {
 func Discover(root string) Search {
 	f := &finder{root: filepath.Clean(cmp.Or(root, os.Getenv(RootVariable), "/"))}
 	f.live = root == "" || f.root == "/"
+	if info, err := os.Stat(f.root); err != nil || !info.IsDir() {
+		f.Problems = append(f.Problems, f.root+" is not a folder.")
+	}
+	if full, err := filepath.Abs(f.root); err == nil {
+		f.root = full // the paths found are compared with absolute ones
+	}
 	// The first file to name a data dir describes it, so a manifest that is only lying around comes last.
 	pods, loose := f.staticPods()
 	f.addPods(pods)

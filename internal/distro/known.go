@@ -2,6 +2,7 @@ package distro
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"path/filepath"
 	"strings"
@@ -51,8 +52,10 @@ func (f *finder) fallbacks() {
 		return
 	}
 	for _, file := range []string{"/etc/etcd/etcd.conf.yml", "/etc/etcd/etcd.conf.yaml", "/etc/etcd/etcd.yml", "/etc/etcd/etcd.yaml", "/opt/bitnami/etcd/conf/etcd.yaml"} {
-		if f.exists(file) {
-			f.add(Node{Distro: Plain, Origin: file}, Flags{"config-file": file}, asIs)
+		if flags, ok := f.configFile(file); ok && filepath.IsAbs(flags["data-dir"]) {
+			f.add(Node{Distro: Plain, Origin: file}, flags, asIs)
+		} else if ok {
+			f.problem(file, errors.New("it gives no absolute data-dir, so that depends on where etcd was started"))
 		}
 	}
 	for _, file := range []string{"/etc/etcd.env", "/etc/etcd/etcd.env", "/etc/etcd/etcd.conf", "/etc/default/etcd"} {
@@ -63,7 +66,8 @@ func (f *finder) fallbacks() {
 		}
 	}
 	f.look("/etc/etcd")
-	if len(f.Nodes) > 0 {
+	// A file that cannot be read may name another data dir, and what lies in the usual one may be long out of use.
+	if len(f.Nodes) > 0 || len(f.Problems) > 0 {
 		return
 	}
 	release, _ := f.read("/etc/os-release")

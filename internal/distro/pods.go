@@ -2,6 +2,7 @@ package distro
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -99,7 +100,11 @@ func (f *finder) readPod(file string) pod {
 		return p
 	}
 	if content, ok := f.read(file); ok {
-		if err := yaml.Unmarshal([]byte(content), &p); err != nil && strings.Contains(filepath.Base(file), "etcd") {
+		err := yaml.Unmarshal([]byte(content), &p)
+		if err == nil && filepath.Base(file) == "etcd.yaml" && len(p.Spec.Containers) == 0 {
+			err = errors.New("it is empty, or describes no container")
+		}
+		if err != nil && strings.Contains(filepath.Base(file), "etcd") {
 			f.problem(file, err)
 		}
 	}

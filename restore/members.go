@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"net"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -179,6 +181,15 @@ func (r *run) checkToken() error {
 	return nil
 }
 
+// listenURL is where etcd must listen to be reached at a URL. It cannot listen on a name.
+func listenURL(peer string) string {
+	u, err := url.Parse(peer)
+	if err != nil || !strings.HasPrefix(u.Scheme, "http") || u.Hostname() == "localhost" || net.ParseIP(u.Hostname()) != nil {
+		return peer
+	}
+	return u.Scheme + "://0.0.0.0:" + u.Port()
+}
+
 // noteConfiguration says which flags or files must change for a place's etcd to run as this member.
 func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member etcd.Member) {
 	node, was := place.State.Node, etcd.Member{}
@@ -197,7 +208,7 @@ func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member 
 		flags = append(flags, "--name="+member.Name)
 	}
 	if urls := strings.Join(member.PeerURLs, ","); !sameURLs(was.PeerURLs, member.PeerURLs) {
-		flags = append(flags, "--initial-advertise-peer-urls="+urls, "--listen-peer-urls="+urls)
+		flags = append(flags, "--initial-advertise-peer-urls="+urls, "--listen-peer-urls="+strings.Join(text.Map(member.PeerURLs, listenURL), ","))
 	}
 	if flags != nil {
 		flags = append(flags, "--initial-cluster="+remedy.InitialCluster(r.members.Members))

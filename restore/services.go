@@ -46,28 +46,48 @@ func (r *run) managed(ctx context.Context) (*plan.Plan, error) {
 	return r.plan, r.start(ctx)
 }
 
-// preflight finds what it can before anything is stopped. The files of a running member cannot be read reliably, so
-// where there is one, the plan says only what will be done.
+// preflight finds what it can before anything is stopped.
 func (r *run) preflight(ctx context.Context) error {
-	p := r.plan
-	if !slices.ContainsFunc(r.places, func(place *install.Place) bool { return place.State.Holder != nil }) {
-		opts := r.Options
-		if r.Apply {
-			r.SavePlan = "" // the plan that counts is drawn once the services are down
-		}
-		err := r.prepare(ctx)
-		r.Options, p.Steps = opts, slices.Insert(p.Steps, 0, "Stop the API server and etcd on every host.")
-		p.Stepf("Start them again, and wait for a leader and equal hashes.")
-		return err
+	if r.places.Running() == nil {
+		return r.fullPlan(ctx)
 	}
 	if r.SavePlan != "" {
-		return fail.Refusef("a plan cannot be saved while etcd is running, since its inputs keep changing")
+		return fail.Refusef("a plan cannot be saved until etcd has been stopped, since its inputs keep changing").Try(r.places.Commands(true)...)
 	}
+	// A member in a crash loop can often be read between its attempts. That is good enough to show, never to act on.
+	if !r.Apply && r.fullPlan(ctx) == nil {
+		r.plan.Notef("etcd is still being restarted, so its data is read again once it has stopped")
+		return nil
+	}
+	r.plan = plan.New("restore")
+	return r.outline(ctx)
+}
+
+func (r *run) fullPlan(ctx context.Context) error {
+	opts := r.Options
+	if r.Apply {
+		r.SavePlan = "" // the plan that counts is drawn once the services are down
+	}
+	err := r.prepare(ctx)
+	r.Options, r.plan.Steps = opts, slices.Insert(r.plan.Steps, 0, stopStep)
+	r.plan.Stepf(startStep)
+	return err
+}
+
+const (
+	stopStep  = "Stop the API server and then etcd on every host."
+	startStep = "Start etcd, wait for a leader and equal hashes, then start the API servers."
+)
+
+// outline says only what will be done, since the files of a running member cannot be read reliably.
+func (r *run) outline(ctx context.Context) error {
+	p := r.plan
+	r.session.CloseSources()
 	if err := r.checkArguments(ctx); err != nil {
 		return err
 	}
 	p.Summary = "Stop etcd, and restore " + text.List(r.places.Names(), 7) + " as a new cluster."
-	p.Steps = append(p.Steps, "Stop the API server and etcd on every host.", "Read the data, and restore it. If that is refused, start the old members again.", "Start the services, and wait for a leader and equal hashes.")
+	p.Steps = append(p.Steps, stopStep, "Read the data, and restore it. If that is refused, start the old members again.", startStep)
 	p.Notef("etcd is running, so what the data holds, and what would be lost, is known only once it has stopped")
 	for _, place := range r.places {
 		place.DataNeed = place.State.Size
@@ -85,6 +105,9 @@ func (r *run) checkArguments(ctx context.Context) error {
 		if _, err := newMembers(r.InitialCluster, r.Token); err != nil {
 			return err
 		}
+	}
+	if len(r.From) == 0 {
+		return nil
 	}
 	if err := r.reachSources(ctx); err != nil {
 		return err
@@ -159,5 +182,5 @@ func (r *run) notUp(ctx context.Context, cause error) error {
 	// The commands depend on where the manifests are now. A host that is out of reach gets none.
 	_ = r.places.Refresh(context.WithoutCancel(ctx), "", false)
 	undo := slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply", plan.AcceptLoss})
-	return failure.Try(r.places.Commands(true)...).Try(text.Rescue(undo...))
+	return failure.Try(r.places.Commands(true)...).Try("# once etcd has stopped:", text.Rescue(undo...)).Try(r.places.Commands(false)...)
 }

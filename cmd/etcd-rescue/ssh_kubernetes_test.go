@@ -115,9 +115,7 @@ func TestAllAPIServerAndWatchersSeeTheRestoredState(t *testing.T) {
 	// This API server is left running, with the mistake in its cache.
 	const etcd, aside = fixtures.Manifests + "/etcd.yaml", "/etc/kubernetes/etcd.yaml"
 	h.Shell(text.Shell("mv", h.Path(etcd), h.Path(aside)))
-	fixtures.Eventually(t, "etcd to stop", func() error {
-		return map[bool]error{false: io.ErrNoProgress}[strings.Contains(h.Log(), "supervisor: ended etcd.yaml")]
-	})
+	h.AwaitLog("supervisor: ended etcd.yaml", 1)
 	s.tool.ok(s.onAll("restore", "--at-revision", good, "--apply")...).says(text.Shell("mv", h.Path(aside), h.Path(etcd)))
 	h.Shell(text.Shell("mv", h.Path(aside), h.Path(etcd)))
 	select {

@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -52,7 +51,7 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	client, manifests, old := s.Hosts[0].Client(), s.manifests(), s.clusterID()
 
 	s.tool.expect(exitRefused, s.onAll("restore", "--apply")...).says("is in use", "manifests-stopped")
-	t.Log(s.tool.ok(s.onAll("restore", "--manage-services")...).says("Stop the API server", "Found "+s.dirs[1]+" (kubeadm)"))
+	s.tool.ok(s.onAll("restore", "--manage-services")...).says("Stop the API server", "Found "+s.dirs[1]+" (kubeadm)")
 	s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--from", "mistyped.db")...).says("mistyped.db")
 	if strings.Contains(s.Hosts[0].Log(), "supervisor: stopping") {
 		t.Fatal("etcd was stopped by a command that could not go ahead")
@@ -73,7 +72,8 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	}
 	began := time.Now()
 	done := s.tool.ok(s.onAll("restore", "--manage-services", "--apply", "--at-revision", fmt.Sprint(deleted.Header.Revision-1))...)
-	t.Log(time.Since(began), done.says("has a leader, and every member has hash", "Data lost: none"))
+	t.Log("the restore took", time.Since(began))
+	done.says("has a leader, and every member has hash", "Data lost: none")
 	s.Judge(want)
 	same(t, "the manifests", s.manifests(), manifests)
 	if s.clusterID() == old {
@@ -85,15 +85,21 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 func TestAllClusterThatDoesNotComeUpSaysWhyAndHowToGoBack(t *testing.T) {
 	t.Parallel()
 	s, ledger := sshControlPlane(t)
-	old := s.clusterID()
+	old, manifests := s.clusterID(), s.manifests()
 	// Nothing listens on the new addresses, since nobody has changed the manifests.
 	moved := strings.Join([]string{"cp1=" + fixtures.FreeURL(t), "cp2=" + fixtures.FreeURL(t), "cp3=" + fixtures.FreeURL(t)}, ",")
-	o := s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--initial-cluster", moved, "--wait", "12s")...)
-	t.Log(o.says("installed and started, but", "etcd.yaml, set --initial-advertise-peer-urls="))
+	o := s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--initial-cluster", moved, "--wait", "5s")...)
+	o.says("the cluster is not up after 5s", "etcd.yaml, set --initial-advertise-peer-urls=")
 	if _, err := os.Stat(s.Hosts[0].Path(fixtures.Manifests + "/kube-apiserver.yaml")); err == nil {
 		t.Fatal("an API server was started on a cluster that is not sound")
 	}
-	sshPaste(t, o.stderr, "Next:")
+	stop, _, _ := strings.Cut(o.stderr, "# once")
+	sshPaste(t, stop, "Next:")
+	for _, h := range s.Hosts {
+		h.AwaitLog("supervisor: ended etcd.yaml", 2)
+	}
+	sshPaste(t, o.stderr, "# once etcd has stopped:")
+	same(t, "the manifests after undo", s.manifests(), manifests)
 	s.Judge(ledger.Acknowledged())
 	same(t, "the cluster after undo", s.clusterID(), old)
 }
@@ -114,9 +120,7 @@ func sshCrashLoop(t *testing.T) *sshScene {
 	}
 	s.Boot()
 	for _, h := range s.Hosts {
-		fixtures.Eventually(t, "the crash loop", func() error {
-			return map[bool]error{false: errors.New("no crash yet")}[strings.Contains(h.Log(), "failed to recover v3 backend from snapshot")]
-		})
+		h.AwaitLog("panic: failed to recover v3 backend from snapshot", 1)
 	}
 	return s
 }

@@ -81,7 +81,11 @@ func sshBreakAndFinish(t *testing.T, r *fixtures.Recorded, fault string, undo bo
 	if o.exit == exitOK {
 		t.Fatalf("with %s, it claims success: %s", fault, o)
 	}
-	t.Log(fault, o.stderr)
+	defer func() {
+		if t.Failed() {
+			t.Log("the fault was", fault, "in", o)
+		}
+	}()
 	token := sshCheckUnmixed(t, c.Dirs(), originals)
 	if undo {
 		tool.ok(append([]string{"undo"}, reach...)...)

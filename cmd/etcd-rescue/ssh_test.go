@@ -222,7 +222,7 @@ func TestAllEveryCommandTakesSSHSources(t *testing.T) {
 			return args
 		}
 		want, got := tool.run(spell("")...), remote(spell("ssh://cp1")...)
-		if got.exit != want.exit || want.stdout == "" || strings.ReplaceAll(got.stdout, "ssh://cp1", "") != want.stdout {
+		if got.exit != want.exit || want.stdout == "" || strings.NewReplacer("ssh://cp1", "", " --ssh-command "+text.Quote(n.SSH), "").Replace(got.stdout) != want.stdout {
 			t.Fatalf("over SSH, %s\nbut locally, %s", got, want)
 		}
 	}

@@ -61,7 +61,7 @@ var healthOp = host.Define("health", func(ctx context.Context, _ *host.Session, 
 		if errors.Is(err, context.DeadlineExceeded) {
 			err = errNoQuorum
 		}
-		h.Problem = fmt.Sprintf("%s does not answer: %v", endpoint(r.Node), err)
+		h.Problem = fmt.Sprintf("%s: %v", endpoint(r.Node), err)
 	}
 	return h, nil
 })
@@ -151,7 +151,7 @@ func (ps Places) AwaitHealth(ctx context.Context, limit time.Duration) (string, 
 		return "", nil
 	})
 	if err == nil && complaint != "" {
-		return "", fail.New("the new members were installed and started, but after %s %s", limit, complaint)
+		return "", fail.New("the new members were installed and started, but the cluster is not up after %s", limit).Because(strings.Split(complaint, "\n")...)
 	}
 	if err != nil {
 		return "", err
@@ -183,5 +183,5 @@ func (ps Places) complain(all []health, err error) string {
 			others = append(others, ps[i].Name+" has no leader")
 		}
 	}
-	return strings.Join(append(silent, others...), "; ")
+	return strings.Join(append(silent, others...), "\n")
 }

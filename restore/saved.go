@@ -121,6 +121,8 @@ func Apply(ctx context.Context, file string, opts ApplyOptions) (*repair.Plan, e
 	r.Consent = repair.Consent{Apply: true, AcceptDataLoss: r.AcceptDataLoss || opts.AcceptDataLoss}
 	r.OldMembersStopped = r.OldMembersStopped || opts.OldMembersStopped
 	if r.carried {
+		// This host may hold data that the planner never saw, and consent given there cannot cover that.
+		r.AcceptDataLoss = opts.AcceptDataLoss
 		r.Selection, r.BumpRevision, r.ManageServices = repair.Selection{}, new(uint64(0)), false
 		r.From, r.Places = []string{filepath.Join(filepath.Dir(file), filepath.Base(saved.Snapshot))}, slices.Clone(opts.Places)
 		for i := range r.Places {

@@ -33,7 +33,7 @@ func sshControlPlane(t *testing.T) (*sshScene, *workload.Ledger) {
 
 func (s *sshScene) manifests() (trees string) {
 	for _, h := range s.Hosts {
-		trees += fixtures.Tree(s.t, h.Path("/etc/kubernetes"))
+		trees += fixtures.Tree(s.t, h.Path(fixtures.Manifests))
 	}
 	return trees
 }

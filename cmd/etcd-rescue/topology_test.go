@@ -17,7 +17,7 @@ func TestTopologyThreeToOne(t *testing.T) {
 	r := fixtures.Incident(t, "probe-crashloop")
 	c := fixtures.On(t, r.Judging(), []string{r.Path("m1")})
 	command := []string{"restore", "m1", "--from", "m1", "--from", "m2", "--from", "m3", "--initial-cluster", c.InitialCluster(), "--apply"}
-	in(t, r.Dir).refuses(command...).says("m2 and m3 of the old cluster", "--old-members-stopped")
+	in(t, r.Dir).refuses(command...).says("of the old cluster are not places", "--old-members-stopped")
 	in(t, r.Dir).ok(append(command, "--old-members-stopped")...).says("Data lost: none", "--initial-advertise-peer-urls="+c.Members[0].PeerURL)
 	c.Judge(r.Acknowledged)
 }
@@ -65,7 +65,8 @@ func TestTopologyPlanCarriedToEachHost(t *testing.T) {
 	for _, place := range []string{"m1", "m2=" + r.Path("m2"), "m3=" + r.Path("m3")} {
 		host := carry()
 		p := decode[repair.Plan](host.ok("apply", "plan.json", place, "-o", "json"))
-		same(t, "the result on "+place, fmt.Sprint(p.Token, p.ClusterID, p.Data.Hash, p.Data.Revision, p.Losses), fmt.Sprint(planned.Token, planned.ClusterID, planned.Data.Hash, planned.Data.Revision, "[]"))
+		same(t, "the result on "+place, fmt.Sprint(p.Token, p.ClusterID, p.Data.Hash, p.Data.Revision), fmt.Sprint(planned.Token, planned.ClusterID, planned.Data.Hash, planned.Data.Revision))
+		same(t, "the losses on "+place, len(p.Losses), 0)
 		host.ok("apply", "plan.json", place).says("already been done")
 	}
 	c.Judge(r.Acknowledged)

@@ -104,30 +104,40 @@ func TestAllClusterThatDoesNotComeUpSaysWhyAndHowToGoBack(t *testing.T) {
 	same(t, "the cluster after undo", s.clusterID(), old)
 }
 
-// sshCrashLoop is probe-crashloop on three hosts whose systemd keeps starting the etcd that wrote it.
-func sshCrashLoop(t *testing.T) *sshScene {
-	s := newSSHScene(t, "probe-crashloop")
+// underSystemd boots the hosts with a unit that keeps starting this etcd, without TLS.
+func (s *sshScene) underSystemd(version string) {
 	for i, h := range s.Hosts {
 		h.PeerURL, h.ClientURL = strings.Replace(h.PeerURL, "https", "http", 1), strings.Replace(h.ClientURL, "https", "http", 1)
 		s.places[i] = h.Name + "=ssh://" + h.Name
 	}
 	for _, h := range s.Hosts {
-		fixtures.WriteFile(t, h.Path("/etc/systemd/system/etcd.service"), fmt.Sprintf("[Service]\nRestart=always\nExecStart=/usr/bin/etcd --name=%s --data-dir=%s "+
+		fixtures.WriteFile(s.t, h.Path("/etc/systemd/system/etcd.service"), fmt.Sprintf("[Service]\nRestart=always\nExecStart=/usr/bin/etcd --name=%s --data-dir=%s "+
 			"--listen-peer-urls=%s --initial-advertise-peer-urls=%[3]s --listen-client-urls=%s --advertise-client-urls=%[4]s --initial-cluster=%s\n",
 			h.Name, sshDataDir, h.PeerURL, h.ClientURL, s.InitialCluster()))
-		h.Supervisor, h.Programs["etcd"] = fixtures.Systemd, fixtures.Etcd(t, fixtures.V354)
+		h.Supervisor, h.Programs["etcd"] = fixtures.Systemd, fixtures.Etcd(s.t, version)
 		h.StartUnit("etcd")
 	}
 	s.Boot()
-	for _, h := range s.Hosts {
-		h.AwaitLog("panic: failed to recover v3 backend from snapshot", 1)
-	}
-	return s
+}
+
+func TestAllManagedRestoreWithAuthClaimsNoHash(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 1).Start().Write(20)
+	c.EnableAuth()
+	c.Stop()
+	s := &sshScene{Network: fixtures.NewNetwork(t, 1), t: t, tool: in(t, t.TempDir()), places: []string{""}}
+	fixtures.CopyTo(t, c.Members[0].Dir, s.Hosts[0].Path(sshDataDir))
+	s.underSystemd(fixtures.V36)
+	s.tool.ok(s.onAll("restore", "--manage-services", "--apply", "--initial-cluster", s.InitialCluster())...).says("auth is on, so their hashes could not be compared")
 }
 
 func TestAllManagedRestoreOfACrashLoopSurvivesKills(t *testing.T) {
 	t.Parallel()
-	s := sshCrashLoop(t)
+	s := newSSHScene(t, "probe-crashloop")
+	s.underSystemd(fixtures.V354)
+	for _, h := range s.Hosts {
+		h.AwaitLog("panic: failed to recover v3 backend from snapshot", 1)
+	}
 	command := s.onAll("restore", "--apply", "-o", "json", "--initial-cluster", s.InitialCluster())
 	s.tool.expect(exitRefused, command...).says("systemctl stop etcd")
 	command = append(command, "--manage-services")

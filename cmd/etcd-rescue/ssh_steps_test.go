@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,7 +12,9 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -20,6 +23,8 @@ import (
 const sshStandIn = `echo etcd-rescue host $(uname -sm); read -r size; head -c $size > /dev/null
 case " $* " in *" cp2 "*) export ` + faultVariable + `="$AGENT_FAULT";; esac
 exec "$TOOL" agent`
+
+var sshStandInFlags = []string{"--ssh-command", `sh -c 'eval "$STAND_IN"' sh`, "--remote-binary", "/bin/true"}
 
 func sshMembers(t *testing.T, dirs []string) (trees []string) {
 	for _, dir := range dirs {
@@ -69,7 +74,7 @@ func sshBreakAndFinish(t *testing.T, r *fixtures.Recorded, fault string, undo bo
 		places = append(places, fmt.Sprint("ssh://cp", i+1, dir))
 	}
 	before, originals := fixtures.Tree(t, root), sshMembers(t, c.Dirs())
-	reach := append(places, "--apply", "--ssh-command", `sh -c 'eval "$STAND_IN"' sh`, "--remote-binary", "/bin/true")
+	reach := slices.Concat(places, []string{"--apply"}, sshStandInFlags)
 	restore := slices.Concat([]string{"restore", "-o", "json", "--initial-cluster", c.InitialCluster()}, reach)
 	tool := in(t, root).with("STAND_IN="+sshStandIn, "TOOL="+binary)
 
@@ -124,6 +129,33 @@ func TestAllRestoreSurvivesAKillAtEveryStep(t *testing.T) {
 			if t.Log(steps, "steps"); steps < c.least {
 				t.Fatalf("only %d steps were reached", steps)
 			}
+		})
+	}
+}
+
+// Remote members prove themselves apart, and are fetched only if that does not settle it. No answer may depend on that.
+func TestAllRemoteSourcesGiveTheLocalAnswers(t *testing.T) {
+	t.Parallel()
+	archives, err := filepath.Glob(fixtures.Archive("*"))
+	fixtures.Must(t, err)
+	for _, archive := range archives {
+		t.Run(filepath.Base(archive), func(t *testing.T) {
+			r := fixtures.Incident(t, strings.TrimSuffix(filepath.Base(archive), ".tar.zst"))
+			sources := text.Map(r.Names(), r.Path)
+			if len(sources) == 0 {
+				sources = []string{r.Path("good.db.gz")}
+			}
+			tool := in(t, r.Dir).with("STAND_IN="+sshStandIn, "TOOL="+binary)
+			answers := func(prefix string) string {
+				args := slices.Concat(text.Map(sources, func(s string) string { return prefix + s }), sshStandInFlags, []string{"-o", "json"})
+				report := decode[inspect.Report](tool.run(append([]string{"diagnose", "--deep"}, args...)...))
+				members, err := json.Marshal(report.Members)
+				fixtures.Must(t, err)
+				findings := text.Map(report.Findings, func(f inspect.Finding) string { return fmt.Sprintln(f.ID, f.Severity, f.Source, f.Evidence) })
+				p := decode[repair.Plan](tool.ok(append([]string{"export", "--accept-data-loss", "--to", filepath.Join(t.TempDir(), "out.db")}, args...)...))
+				return strings.ReplaceAll(fmt.Sprintln(string(members), findings, p.Data.Source, p.Data.Claim, p.Data.Hash, p.Losses), "ssh://cp1", "")
+			}
+			same(t, "the answers over SSH", answers("ssh://cp1"), answers(""))
 		})
 	}
 }

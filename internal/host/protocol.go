@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
@@ -23,12 +24,19 @@ type frame struct {
 	Data []byte
 	End  bool
 	Err  *fail.Error
+	// Alive frames come between any others, and say only that the caller is still there.
+	Alive bool
 }
+
+// sshd can take hours to notice a caller that has lost its network, and the agent would hold its locks all that time.
+// So the caller speaks up every aliveEvery, and an agent that hears nothing for patience ends.
+var aliveEvery, patience = 5 * time.Second, time.Minute
 
 const chunkSize = 256 << 10
 
 // link is one end of a connection.
 type link struct {
+	sending sync.Mutex
 	out     *bufio.Writer
 	encoder *gob.Encoder
 	decoder *gob.Decoder
@@ -36,10 +44,19 @@ type link struct {
 
 func newLink(r io.Reader, w io.Writer) *link {
 	out := bufio.NewWriter(w)
-	return &link{out, gob.NewEncoder(out), gob.NewDecoder(r)}
+	return &link{out: out, encoder: gob.NewEncoder(out), decoder: gob.NewDecoder(r)}
+}
+
+// keepAlive runs until the connection is closed.
+func (l *link) keepAlive(every time.Duration) {
+	for l.send(frame{Alive: true}) == nil {
+		time.Sleep(every)
+	}
 }
 
 func (l *link) send(f frame) error {
+	l.sending.Lock()
+	defer l.sending.Unlock()
 	if err := l.encoder.Encode(f); err != nil {
 		return err
 	}
@@ -157,35 +174,52 @@ func (r *frameReader) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-// Serve answers calls until the other side hangs up, which also cancels the call under way.
+// Serve answers calls until the other side hangs up, which also cancels the call under way, or goes silent. The
+// process must end when it returns.
 func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	if _, err := fmt.Fprintln(out, greeting); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	l, frames := newLink(in, out), make(chan frame, 4)
+	l, frames, ended := newLink(in, out), make(chan frame, 4), make(chan error, 1)
+	silence := time.NewTimer(patience)
 	go func() {
 		defer cancel()
 		defer close(frames)
 		for f, err := l.receive(); err == nil; f, err = l.receive() {
-			frames <- f
+			if silence.Stop(); !f.Alive {
+				frames <- f
+			}
+			silence.Reset(patience)
 		}
+		silence.Stop()
 	}()
+	go func() { ended <- answer(ctx, l, frames) }()
+	select {
+	case err := <-ended:
+		return err
+	case <-silence.C:
+		// The call under way may be stuck on the dead link. Ending the process under it is a kill, which the journal allows for.
+		return errors.New("the other side has gone silent")
+	}
+}
+
+func answer(ctx context.Context, l *link, frames <-chan frame) error {
 	var held holdings
 	defer held.close()
 	for call := range frames {
 		input, buffered := &frameReader{frames: frames}, bufio.NewWriterSize(l, chunkSize)
-		answer := frame{End: true}
+		reply := frame{End: true}
 		err := fmt.Errorf("this copy of etcd-rescue has no operation %q", call.Op)
 		if run := registry[call.Op]; run != nil {
-			answer.Data, err = run(ctx, &Session{input, buffered, &held}, call.Data)
+			reply.Data, err = run(ctx, &Session{input, buffered, &held}, call.Data)
 		}
 		if err != nil {
-			answer.Err = fail.From(err)
+			reply.Err = fail.From(err)
 		}
 		_, err = io.Copy(io.Discard, input)
-		if err = errors.Join(err, buffered.Flush(), l.send(answer)); err != nil {
+		if err = errors.Join(err, buffered.Flush(), l.send(reply)); err != nil {
 			return err
 		}
 	}

@@ -109,6 +109,7 @@ func (s SSH) Dial(ctx context.Context, a Address) (*Host, error) {
 		return nil, explain(c.name, c.hangUp(), err)
 	}
 	c.link = newLink(r, stdin)
+	go c.link.keepAlive(aliveEvery)
 	return &Host{remote: c}, nil
 }
 

@@ -16,6 +16,7 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
@@ -90,7 +91,7 @@ var errNoQuorum = errors.New("it does not serve clients yet, as when it cannot r
 
 func askHealth(ctx context.Context, r healthRequest) (h health, err error) {
 	at := endpoint(r.Node)
-	config := clientv3.Config{Endpoints: []string{at}, Logger: zap.NewNop(), Context: ctx}
+	config := clientv3.Config{Endpoints: []string{at}, Logger: zap.NewNop(), Context: ctx, DialOptions: []grpc.DialOption{grpc.WithNoProxy()}}
 	if files := r.Node.TLS; strings.HasPrefix(at, "https") {
 		if config.TLS, err = (transport.TLSInfo{TrustedCAFile: files.CA, CertFile: files.Cert, KeyFile: files.Key}).ClientConfig(); err != nil {
 			return h, err

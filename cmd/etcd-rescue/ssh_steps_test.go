@@ -61,16 +61,16 @@ func sshCheckUnmixed(t *testing.T, dirs, originals []string) (token string) {
 	return token
 }
 
-// sshBreakAndFinish restores probe-crashloop with a fault, and reports whether the fault was reached.
-func sshBreakAndFinish(t *testing.T, r *fixtures.Recorded, fault string, undo bool) bool {
-	c := fixtures.On(t, r.Judging(), nil, "--election-timeout=300")
+// sshBreakAndFinish restores a copy of a stopped cluster with a fault, and reports whether the fault was reached.
+func sshBreakAndFinish(t *testing.T, old *fixtures.Cluster, fault string, undo bool) bool {
+	c := fixtures.On(t, old.Version, nil, "--heartbeat-interval=20", "--election-timeout=150")
 	defer c.Kill()
 	root := t.TempDir()
 	defer os.RemoveAll(root)
 	var places []string
-	for i, name := range r.Names() {
-		dir := c.Add(name, filepath.Join(root, name), fixtures.FreeURL(t)).Dir
-		fixtures.CopyTo(t, r.Path(name), dir)
+	for i, m := range old.Members {
+		dir := c.Add(m.Name, filepath.Join(root, m.Name), fixtures.FreeURL(t)).Dir
+		fixtures.CopyTo(t, m.Dir, dir)
 		places = append(places, fmt.Sprint("ssh://cp", i+1, dir))
 	}
 	before, originals := fixtures.Tree(t, root), sshMembers(t, c.Dirs())
@@ -100,12 +100,14 @@ func sshBreakAndFinish(t *testing.T, r *fixtures.Recorded, fault string, undo bo
 	if p := decode[repair.Plan](tool.ok(restore...)); token != "" {
 		same(t, "the token", p.Token, token)
 	}
-	c.Judge(r.Acknowledged)
+	c.Judge(old.Ledger.Acknowledged())
 	return true
 }
 
 func TestAllRestoreSurvivesAKillAtEveryStep(t *testing.T) {
 	t.Parallel()
+	old := fixtures.NewCluster(t, fixtures.V36, 3, 1).Start().Write(60)
+	old.Kill()
 	for _, c := range []struct {
 		name, fault string
 		// least is how many steps three places must take.
@@ -122,8 +124,8 @@ func TestAllRestoreSurvivesAKillAtEveryStep(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
-			r, steps := fixtures.Incident(t, "probe-crashloop"), 0
-			for sshBreakAndFinish(t, r, fmt.Sprintf(c.fault, steps+1), c.undo) {
+			steps := 0
+			for sshBreakAndFinish(t, old, fmt.Sprintf(c.fault, steps+1), c.undo) {
 				steps++
 			}
 			if t.Log(steps, "steps"); steps < c.least {

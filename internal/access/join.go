@@ -74,10 +74,10 @@ func Concord(members []*facts.Member) (*rebuild.Proof, int) {
 	return &joint, best
 }
 
-// agree reports whether m's state, at some index no earlier than its db's, is one that best passed through.
+// agree reports whether m's state, at some index no earlier than all it knows to be committed, is one that best passed through.
 func agree(m, best *facts.Member) bool {
 	for _, c := range slices.Backward(m.Proof.Trail) {
-		if m.DB != nil && c.Index < m.DB.Index {
+		if c.Index < max(m.DB.IndexOrZero(), m.WAL.State.Commit) {
 			break
 		}
 		if slices.Contains(best.Proof.Trail, c) {

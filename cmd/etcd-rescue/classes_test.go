@@ -229,6 +229,7 @@ func TestRotAndLostPagesWithAPurgedLog(t *testing.T) {
 	put := func(key string) { fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), key, "the value of "+key, 0)) }
 	put("/before-the-log")
 	c.Write(200).CutSegment()
+	put("/first-in-the-log")
 	c.Write(20)
 	put("/in-the-log")
 	backup := c.Write(200).Backup()
@@ -250,6 +251,8 @@ func TestRotAndLostPagesWithAPurgedLog(t *testing.T) {
 	tool.diagnose("", "m1")
 	tool.expect(exitFound, "diagnose", "m1", "--deep").says("mvcc-invalid", "1 key changed: /in-the-log")
 	exact(tool)
+
+	exact(broken(func(dir string) { rot(t, dir, "the value of /first-in-the-log") }))
 
 	tool = broken(func(dir string) { rot(t, dir, "the value of /before-the-log") })
 	if from := *tool.diagnose("", "m1", "--deep").Members[0].VerifiedFrom; from <= c.Ledger.Keys["/in-the-log"].Mod-25 || from > c.Ledger.Keys["/in-the-log"].Mod {

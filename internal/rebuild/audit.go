@@ -158,7 +158,7 @@ func (e *engine) withinLog(a audit) []stray {
 		} else if len(below) > 1 || len(below) == 1 && below[0].certain {
 			// A match can be later than the truth, never earlier, so the window opens at one that is exact.
 			s.after = below[max(0, slices.IndexFunc(below, func(m match) bool { return m.exact }))].index
-		} else if s.after = a.run.First - 1; !e.certainlyAfter(a, s) {
+		} else if s.after = a.run.First - 1; !e.certainlyAfter(a, s) && !e.certainlyRewritten(a, s) {
 			continue
 		}
 		if len(wal.Missing(runs, etcd.Span{First: s.after + 1, Last: s.through})) == 0 {
@@ -183,6 +183,14 @@ func (e *engine) certainlyAfter(a audit, s stray) bool {
 		}
 	}
 	return false
+}
+
+// certainlyRewritten reports whether an unconditional put of the stray's key comes before its upper neighbour. Had the
+// stray been older than the log, that put would have made a later row, which would have been matched to it.
+func (e *engine) certainlyRewritten(a audit, s stray) bool {
+	return s.below > 0 && slices.ContainsFunc(e.offers.between(a.run.First-1, s.through), func(f offer) bool {
+		return f.key == s.row.Key && !f.remove && a.calm.certain(&f) && len(e.offers.matching(mvcc.Row{Key: f.key, ValueSum: f.sum})) == 1
+	})
 }
 
 // maxRanges bounds the work of unmetWrites, which tests each key against each later delete of a range.

@@ -203,11 +203,10 @@ func (l *line) meet(ctx context.Context, c *dbCopy) error {
 	switch {
 	case r.State == Verified && r.adoptable, r.State == Unverified && c == l.root.origin:
 		// The db itself is the truer copy of what replay cannot reproduce, such as password salts.
-		if b := (&base{image: c.image, index: c.index, origin: c}); r.State == Verified {
-			l.adopt(b)
+		if r.State == Verified {
+			l.adopt(&base{image: c.image, index: c.index, origin: c})
 		} else if l.root.rewound {
-			l.point, l.trail, l.stretches = nil, nil, l.stretches[:len(l.stretches)-1]
-			l.jump(b)
+			l.retreat(c)
 		}
 		l.doubts = nil
 	}
@@ -218,9 +217,25 @@ func (l *line) meet(ctx context.Context, c *dbCopy) error {
 	return nil
 }
 
+// retreat gives up what was replayed from a rewound db, and takes the db as it is.
+func (l *line) retreat(c *dbCopy) {
+	if l.point != nil && l.point.index >= l.root.index {
+		l.point = nil
+	}
+	l.trail, l.stretches = nil, l.stretches[:len(l.stretches)-1]
+	l.jump(&base{image: c.image, index: c.index, origin: c})
+}
+
 // bridge moves the line over a gap in the log to a later db, if the rows that both hold agree.
 func (l *line) bridge(ctx context.Context, c *dbCopy, im *mvcc.Image) error {
 	r, image := l.judgeAcrossGap(c, im)
+	if r.State == Disputed && c == l.root.origin && c.whole() && !c.contradicted() {
+		// The db was wound back without knowing which leases the lost entries ended, so the fault may be the rewind's.
+		r = newRuling(c)
+		r.State, l.verdicts[c] = Unverified, r
+		l.retreat(c)
+		return nil
+	}
 	if image == nil {
 		l.verdicts[c] = r
 		return nil

@@ -125,7 +125,7 @@ func look(ctx context.Context, s *access.Session, sources []string, deep bool) (
 		return nil, err
 	}
 	survey := &facts.Survey{}
-	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep}); err != nil {
+	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep, Kubernetes: true}); err != nil {
 		return nil, err
 	}
 	if slices.ContainsFunc(survey.Members, func(m *facts.Member) bool { return m.Kind == source.DataDir }) {

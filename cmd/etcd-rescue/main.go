@@ -112,9 +112,10 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.access.SSHCommand, "ssh-command", "", "the `command` to use in place of ssh")
 	flags.BoolVar(&a.access.Sudo, "sudo", false, "run through sudo on other hosts")
 	flags.StringArrayVar(&a.access.RemoteBinaries, "remote-binary", nil, "a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
+	flags.StringVar(&a.access.EncryptionConfig, "encryption-config", "", "the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
 	cobra.EnableCommandSorting = false
-	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
-		a.snapshot(), a.drill(), a.agent())
+	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
+		a.history(), a.deletions(), a.undelete(), a.snapshot(), a.drill(), a.agent())
 	return root
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
@@ -34,6 +35,9 @@ type Options struct {
 	Sudo bool
 	// RemoteBinaries are builds of etcd-rescue for other hosts. A program other than etcd-rescue must give one.
 	RemoteBinaries []string
+	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
+	// to the one that is discovered beside each source.
+	EncryptionConfig string
 }
 
 // Session holds one command's connections, open files and scratch space.
@@ -45,6 +49,7 @@ type Session struct {
 	hosts map[string]*host.Host
 	open  []*source.Source
 	read  map[string]*source.Contents
+	ring  *kube.Keyring
 }
 
 // Open starts a session.

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -68,10 +69,12 @@ type Check struct {
 	source.Reach
 	// Prove runs the engine on the source alone. Unless Skip is set, it also runs when the files look troubled.
 	Prove, Skip bool
+	// Kubernetes also audits the objects in the store, which takes reading every live value.
+	Kubernetes bool
 }
 
 // examine opens and reads a source on this host.
-func (w Where) examine(ctx context.Context, pool *mvcc.Pool, check Check) (m *facts.Member, c *source.Contents, err error) {
+func (w Where) examine(ctx context.Context, pool *mvcc.Pool, check Check, ring *kube.Keyring) (m *facts.Member, c *source.Contents, err error) {
 	s, search, err := w.Open(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -93,18 +96,22 @@ func (w Where) examine(ctx context.Context, pool *mvcc.Pool, check Check) (m *fa
 	if m.Holder == nil && check.Depth == mvcc.Everything && (check.Prove || !check.Skip && m.Troubled()) {
 		err = m.Prove(ctx, pool, c)
 	}
+	if err == nil && m.Holder == nil && check.Kubernetes {
+		err = m.AuditKubernetes(ctx, pool, c, KeyringOf(ctx, ring, m.Node))
+	}
 	return m, c, err
 }
 
 type examineRequest struct {
 	Where Where
 	Check Check
+	Ring  *kube.Keyring
 }
 
 var examineOp = host.Define("examine", func(ctx context.Context, _ *host.Session, r examineRequest) (*facts.Member, error) {
 	pool := mvcc.NewPool(r.Where.Scratch)
 	defer pool.Close()
-	m, c, err := r.Where.examine(ctx, pool, r.Check)
+	m, c, err := r.Where.examine(ctx, pool, r.Check, r.Ring)
 	if err == nil {
 		c.Close()
 	}
@@ -113,10 +120,14 @@ var examineOp = host.Define("examine", func(ctx context.Context, _ *host.Session
 
 // Examine gathers a source's Facts on its own host.
 func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.Member, error) {
-	if site.Host.IsRemote() {
-		return examineOp.Call(ctx, site.Host, examineRequest{site.Where, check})
+	ring, err := s.GivenKeyring()
+	if err != nil {
+		return nil, err
 	}
-	m, c, err := site.examine(ctx, s.Pool, check)
+	if site.Host.IsRemote() {
+		return examineOp.Call(ctx, site.Host, examineRequest{site.Where, check, ring})
+	}
+	m, c, err := site.examine(ctx, s.Pool, check, ring)
 	if err == nil {
 		s.keep(site, c)
 	}

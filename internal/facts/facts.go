@@ -38,6 +38,7 @@ type Member struct {
 	Proof       *rebuild.Proof `json:"proof,omitempty"`
 	Unbuildable string         `json:"unbuildable,omitempty"`
 
+	Workloads
 	Surroundings
 }
 

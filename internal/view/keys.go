@@ -5,9 +5,12 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -20,8 +23,7 @@ type keyValue struct {
 	Version        int64         `json:"version"`
 	Lease          etcd.ID       `json:"lease,omitempty"`
 	Size           uint32        `json:"stored_size"`
-	// Value is base64 in JSON, as etcdctl has it.
-	Value []byte `json:"value,omitempty"`
+	kube.Shown
 }
 
 type keysHead struct {
@@ -40,10 +42,15 @@ func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func
 	if err := im.CheckRevision(revision); err != nil {
 		return keysHead{}, nil, err
 	}
-	rows := im.Sorted(im.Select(im.Live(revision), v.Match))
+	live := im.Live(revision)
+	rows := im.Select(live, v.Match)
+	if name, ok := kube.ParseName(string(v.Match.Key)); ok && len(rows) == 0 && !v.Match.Prefix {
+		rows = slices.DeleteFunc(slices.Clone(live), func(row mvcc.Row) bool { return !name.Names(string(im.Pool.Key(row.Key))) })
+	}
+	rows = im.Sorted(rows)
 	return keysHead{v.header(), revision, len(rows)}, func(emit func(keyValue)) (err error) {
 		for _, row := range rows[:min(len(rows), cmp.Or(v.Limit, math.MaxInt))] {
-			kv := keyValue{string(im.Pool.Key(row.Key)), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, nil}
+			kv := keyValue{string(im.Pool.Key(row.Key)), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, kube.Shown{}}
 			if values {
 				kv.Value, err = im.Pool.Value(row)
 			}
@@ -82,18 +89,28 @@ func (v *viewer) get(ctx context.Context) error {
 	if head.Count == 0 {
 		v.notes = append(v.notes, fmt.Sprintf("No such key at revision %d.", head.Revision))
 	}
-	switch {
-	case v.Raw:
-		var failed error
+	var failed error
+	if v.Raw {
 		err := each(func(kv keyValue) { _, err := v.out.Write(kv.Value); failed = cmp.Or(failed, err) })
 		return cmp.Or(err, failed)
-	case v.json():
-		return report.Stream(v.out, head, "kvs", each)
 	}
-	return each(func(kv keyValue) {
+	ring := access.KeyringOf(ctx, v.Ring, v.search.At(v.source.Dir))
+	decoded := func(emit func(keyValue)) error {
+		return each(func(kv keyValue) {
+			kv.Shown = ring.Show([]byte(kv.Key), kv.Value, kv.ModRevision, v.Secrets)
+			emit(kv)
+		})
+	}
+	if v.json() {
+		return report.Stream(v.out, head, "kvs", decoded)
+	}
+	err = decoded(func(kv keyValue) {
+		shown, err := kv.Text()
+		failed = cmp.Or(failed, err)
 		v.page.Linef("%s", kv.Key)
-		v.page.Block(string(kv.Value))
+		v.page.Block(shown)
 	})
+	return cmp.Or(err, failed)
 }
 
 func (v *viewer) space(ctx context.Context) error {

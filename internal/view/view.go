@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
@@ -57,8 +58,11 @@ type Request struct {
 	Depth   int
 	// Raw writes values as they are stored, and nothing else.
 	Raw bool
+	// Secrets prints the data of Kubernetes Secrets.
+	Secrets bool
 
 	Where access.Where
+	Ring  *kube.Keyring
 }
 
 // viewer is one request on the source's host.
@@ -92,11 +96,15 @@ var showOp = host.Define("show", func(ctx context.Context, s *host.Session, r Re
 func Show(ctx context.Context, reach access.Options, name string, r Request, w io.Writer) error {
 	s := access.Open(reach)
 	defer s.Close()
+	ring, err := s.GivenKeyring()
+	if err != nil {
+		return err
+	}
 	sites, err := s.Reach(ctx, name)
 	if err != nil {
 		return err
 	}
-	r.Where = sites[0].Where
+	r.Where, r.Ring = sites[0].Where, ring
 	notes, err := showOp.Stream(ctx, sites[0].Host, r, nil, w)
 	for _, note := range notes {
 		progress.Note(ctx, note)

@@ -1,0 +1,258 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// Comparison says which sources are right, and which is furthest ahead. What could not be determined is nil.
+type Comparison struct {
+	SchemaVersion int `json:"schema_version"`
+	// Verdict says it all in a few sentences.
+	Verdict string `json:"verdict"`
+	// BestSource is the furthest ahead of those that are right.
+	BestSource *string `json:"best_source"`
+	// Diverged lists the sources that are shown to be wrong. It is empty when they differ and nothing decides between them.
+	Diverged []string `json:"diverged"`
+	// The first divergent entry is the earliest that still shows: compaction can hide earlier ones.
+	FirstDivergentIndex    *uint64      `json:"first_divergent_index"`
+	FirstDivergentRevision *int64       `json:"first_divergent_revision"`
+	FirstDivergentEntry    *string      `json:"first_divergent_entry"`
+	Sources                []Standing   `json:"sources"`
+	Differences            []Difference `json:"differences"`
+	Findings               []Finding    `json:"findings"`
+}
+
+// Standing is how one source came out.
+type Standing struct {
+	Member
+	// State is "agrees", "not compared", "unconfirmed", "damaged", "rotten", "misindexed", "diverged", "foreign" or "disputed".
+	State string `json:"state"`
+	// Grounds is what shows it to be wrong.
+	Grounds string `json:"grounds,omitempty"`
+	// Parts names what differs besides keys: leases, auth, membership and the like.
+	Parts []string `json:"differs_in,omitempty"`
+}
+
+// Difference is a key on which sources disagree, once they are brought to one index.
+type Difference struct {
+	Key string `json:"key"`
+	// Resource is the Kubernetes resource, or else the key's folder.
+	Resource  string   `json:"resource"`
+	PresentOn []string `json:"present_on"`
+	// On says, for each source that differs, whether the key is "extra", "missing" or "changed" there.
+	On map[string]string `json:"on"`
+}
+
+// Healthy reports whether nothing above info was found.
+func (c *Comparison) Healthy() bool { return healthy(c.Findings) }
+
+// The states that are not the engine's own.
+const (
+	agrees      = "agrees"
+	notCompared = "not compared"
+	unconfirmed = "unconfirmed"
+)
+
+// Compare brings members and backups of one cluster to one index, and says which of them have diverged, where, and in
+// which keys. A source that is merely behind agrees.
+func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, error) {
+	s := access.Open(reach)
+	defer s.Close()
+	sites, err := s.Reach(ctx, sources...)
+	if err != nil {
+		return nil, err
+	}
+	if len(sites) < 2 {
+		return nil, fail.Usagef("compare takes at least two different sources").Try(text.Rescue("diagnose", "--deep", sites[0].Name))
+	}
+	survey := &facts.Survey{}
+	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole}); err != nil {
+		return nil, err
+	}
+	// Only a deep run finds the fork, or a fault that all the sources share.
+	if survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true}); err != nil {
+		return nil, err
+	}
+	cases := rules.Cases(survey, rules.Options{})
+	findings := slices.DeleteFunc(rules.Run(cases), func(f Finding) bool { return f.Severity == rules.Info && f.ID != "db-locked" })
+	if survey.Joint == nil {
+		failure := fail.New("fewer than two of the sources can be compared")
+		for _, f := range findings {
+			failure.Because(f.Source + ": " + f.Summary)
+		}
+		return nil, failure.Try(text.Rescue(append([]string{"diagnose"}, sources...)...))
+	}
+	c := &Comparison{SchemaVersion: plan.SchemaVersion, Diverged: []string{}, Findings: findings}
+	c.take(cases, survey.Joint)
+	if survey.Joint.Conflict != "" {
+		c.adviseTrust(cases)
+		if err := c.findLogFork(ctx, s, sites, survey.Members); err != nil {
+			return nil, err
+		}
+	}
+	c.Verdict = c.sumUp(survey.Joint)
+	return c, nil
+}
+
+func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
+	c.BestSource = text.If(proof.Conflict == "", proof.Best)
+	var first rebuild.Verdict
+	states := map[string]map[string]string{}
+	for _, one := range cases {
+		v, judged := proof.Verdict(one.Name, source.DBName)
+		standing := Standing{Member: summarise(one), State: string(v.State), Grounds: string(v.Grounds), Parts: v.Parts}
+		switch {
+		case !judged:
+			standing.State = notCompared
+		case v.State.Wrong():
+			c.Diverged = append(c.Diverged, one.Name)
+		case v.State != rebuild.Verified && v.State != rebuild.Unverified:
+		case proof.Conflict != "":
+			standing.State = string(rebuild.Disputed)
+		default:
+			standing.State = agrees
+		}
+		if v.FirstRevision != 0 && (first.FirstRevision == 0 || v.FirstRevision < first.FirstRevision) || first.FirstRevision == 0 && v.FirstIndex != 0 {
+			first = v
+		}
+		for _, k := range v.Keys {
+			if states[k.Key] == nil {
+				states[k.Key] = map[string]string{}
+			}
+			states[k.Key][one.Name] = string(k.State)
+		}
+		c.Sources = append(c.Sources, standing)
+	}
+	c.FirstDivergentIndex, c.FirstDivergentEntry = text.If(first.FirstIndex != 0, uint64(first.FirstIndex)), text.If(first.Entry != "", first.Entry)
+	c.FirstDivergentRevision = text.If(first.FirstRevision != 0, int64(first.FirstRevision))
+	c.Differences = text.Map(slices.Sorted(maps.Keys(states)), func(key string) Difference { return c.difference(key, states[key]) })
+	c.markUnconfirmed(cases)
+}
+
+func (c *Comparison) difference(key string, on map[string]string) Difference {
+	d := Difference{Key: key, Resource: history.Resource(key), PresentOn: []string{}, On: on}
+	belongs := !slices.Contains(slices.Collect(maps.Values(on)), string(rebuild.Extra))
+	for _, s := range c.Sources {
+		compared := s.State != notCompared && s.State != string(rebuild.Damaged) && s.State != string(rebuild.Foreign)
+		if state := on[s.Source]; state == "" && belongs && compared || state != "" && state != string(rebuild.Missing) {
+			d.PresentOn = append(d.PresentOn, s.Source)
+		}
+	}
+	return d
+}
+
+// markUnconfirmed tells "agrees" from "nothing contradicts it": a db that no log links to the best one's was compared
+// only in the rows that both still hold.
+func (c *Comparison) markUnconfirmed(cases []*rules.Case) {
+	var runs []etcd.Span
+	var furthest *rules.Case
+	for i, one := range cases {
+		if one.WAL != nil && one.Holder == nil {
+			runs = append(runs, one.WAL.Runs...)
+		}
+		if c.Sources[i].State == agrees && (furthest == nil || one.DB.Index > furthest.DB.Index) {
+			furthest = one
+		}
+	}
+	slices.SortFunc(runs, func(a, b etcd.Span) int { return cmp.Compare(a.First, b.First) })
+	for i, one := range cases {
+		if c.Sources[i].State != agrees || one.DB.Revision == furthest.DB.Revision {
+			continue
+		}
+		if len(wal.Missing(runs, etcd.Span{First: one.DB.Index + 1, Last: furthest.DB.Index})) > 0 {
+			c.Sources[i].State = unconfirmed
+		}
+	}
+}
+
+// adviseTrust replaces the advice to run compare with the ways on from it.
+func (c *Comparison) adviseTrust(cases []*rules.Case) {
+	names := text.Map(cases, func(one *rules.Case) string { return one.Name })
+	for i, f := range c.Findings {
+		if slices.Equal(f.Next, []string{text.Rescue(append([]string{"compare"}, names...)...)}) {
+			c.Findings[i].Advice = "Add another member or an older backup to decide it. Failing that, choose the source to believe; restore takes --trust too."
+			c.Findings[i].Next = []string{text.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", "rescued.db", "--trust", "SOURCE"})...)}
+		}
+	}
+}
+
+// findLogFork looks for the entry at which two logs of one cluster part.
+func (c *Comparison) findLogFork(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) error {
+	var logs []*wal.Log
+	for i, m := range members {
+		if m.WAL == nil || m.Holder != nil {
+			continue
+		}
+		contents, err := s.Contents(ctx, sites[i], m)
+		if err != nil {
+			return err
+		}
+		for _, log := range logs {
+			at := wal.Agree(log, contents.Log).Conflict
+			if at == 0 || log.Cluster != contents.Log.Cluster || c.FirstDivergentIndex != nil && *c.FirstDivergentIndex <= uint64(at) {
+				continue
+			}
+			entry, _ := log.At(at)
+			payload, err := log.Reader().Payload(entry)
+			if err != nil {
+				return err
+			}
+			c.FirstDivergentIndex, c.FirstDivergentEntry = new(uint64(at)), new(wal.Describe(entry, payload))
+		}
+		logs = append(logs, contents.Log)
+	}
+	return nil
+}
+
+func (c *Comparison) sumUp(proof *rebuild.Proof) string {
+	if proof.Conflict != "" {
+		return "The sources disagree, and nothing proves which is right: " + proof.Conflict + "."
+	}
+	in := func(states ...string) (names []string) {
+		for _, s := range c.Sources {
+			if slices.Contains(states, s.State) {
+				names = append(names, s.Source)
+			}
+		}
+		return names
+	}
+	var verdict string
+	for _, s := range c.Sources {
+		if slices.Contains(c.Diverged, s.Source) {
+			verdict += fmt.Sprintf("%s has diverged, as shown by %s. ", s.Source, s.Grounds)
+		}
+	}
+	if slices.ContainsFunc(c.Sources, func(s Standing) bool { return s.Grounds == string(rebuild.ByMajority) }) {
+		verdict += "The log does not reach back to the fork, so that is a vote and not a proof. "
+	}
+	if names := in(agrees); len(names) > 1 {
+		verdict += text.List(names, 7) + " agree. "
+	}
+	if names := in(unconfirmed); len(names) > 0 {
+		verdict += "No log leads from " + text.List(names, 7) + " to the others: the rows that they share agree, and the rest cannot be compared. "
+	}
+	if names := in(notCompared, string(rebuild.Damaged)); len(names) > 0 {
+		verdict += "The keys of " + text.List(names, 7) + " could not be compared. "
+	}
+	if slices.Contains(c.Diverged, proof.Best) {
+		c.BestSource = nil
+		return verdict + "No source is right as it stands."
+	}
+	return verdict + "The best source is " + proof.Best + ": " + proof.Why + "."
+}

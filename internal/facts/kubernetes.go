@@ -1,0 +1,55 @@
+package facts
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// AuditKubernetes checks the objects that etcd would serve. It leaves a damaged store alone, where an owner that seems
+// to be missing may only be unreadable.
+func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source.Contents, ring *kube.Keyring) error {
+	if c.DB == nil || !c.DB.Whole() || c.Cut != "" {
+		return nil
+	}
+	im := c.DB.Image
+	behind := m.WAL != nil && m.WAL.LastWrite > m.DB.Index
+	if !slices.ContainsFunc(im.Rows, func(row mvcc.Row) bool { return kube.IsKey(pool.Key(row.Key)) }) {
+		return nil
+	}
+	if behind {
+		result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{})
+		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, func(l rebuild.Loss) bool { return l.Kind == rebuild.GapLoss }) {
+			return ctx.Err() // the rules on the log say what is wrong with it
+		}
+		im = result.Image
+	}
+	audit := kube.NewAudit(ring)
+	for _, row := range im.Rows {
+		if row.Tombstone {
+			audit.Deleted(string(pool.Key(row.Key)))
+		}
+	}
+	for _, row := range im.Live(im.Revision()) {
+		if key := pool.Key(row.Key); kube.IsKey(key) {
+			value, err := pool.Value(row)
+			if err = cmp.Or(err, ctx.Err()); err != nil {
+				return err
+			}
+			audit.Live(key, value)
+		}
+	}
+	m.Kubernetes = audit.Health()
+	return nil
+}
+
+// Workloads is what the store holds for Kubernetes.
+type Workloads struct {
+	// Kubernetes is nil if the store is not Kubernetes', or was not audited.
+	Kubernetes *kube.Health `json:"kubernetes,omitempty"`
+}

@@ -1,0 +1,197 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// builder holds what is needed only while a Timeline is put together.
+type builder struct {
+	*Timeline
+	byPlace map[mvcc.Place]*Change
+	// marks holds the store's revision after an entry, where a db or a replay shows it.
+	marks map[etcd.Index]etcd.Revision
+	// guarded is set if an alarm or auth may have refused some write.
+	guarded bool
+	sweeps  sweeps
+}
+
+func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
+	var replayed runs
+	result, err := rebuild.Run(ctx, pool, sources, rebuild.Options{Deep: true, Trust: trust, Observe: replayed.observe})
+	if err != nil {
+		return nil, err
+	}
+	if err := result.Refusal(); err != nil {
+		return nil, err
+	}
+	b := &builder{
+		Timeline: &Timeline{
+			pool: pool, ring: ring, log: result.Log, reader: result.Log.Reader(),
+			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{},
+		},
+		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]etcd.Revision{}, guarded: mayRefuse(result),
+	}
+	for _, loss := range result.Proof.Losses {
+		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
+	}
+	replayed = replayed.sound(result)
+	b.takeReplay(replayed)
+	if _, exact := exactThrough(result); exact {
+		b.final = result.Image
+		b.takeRows(b.final.Rows, nil, true)
+		b.whole = append(b.whole, span{b.final.Compacted(), b.final.Revision()})
+	}
+	for _, take := range []func(context.Context, *source.Contents, *rebuild.Proof) error{b.takeDBs, b.takeFreePages} {
+		for _, c := range sources {
+			if err := take(ctx, c, &result.Proof); err != nil {
+				return nil, err
+			}
+		}
+	}
+	b.order()
+	if err := b.inferAround(ctx, replayed); err != nil {
+		return nil, err
+	}
+	b.order()
+	b.presumeDeletes()
+	b.order()
+	b.creditLogs(sources)
+	return b.Timeline, b.err
+}
+
+func (b *builder) add(c *Change) {
+	b.changes, b.byKey[c.key] = append(b.changes, c), append(b.byKey[c.key], c)
+}
+
+func (b *builder) order() {
+	slices.SortStableFunc(b.changes, (*Change).compare)
+	for _, changes := range b.byKey {
+		slices.SortStableFunc(changes, (*Change).compare)
+	}
+}
+
+// takeRow returns the change that a row records. That is nil if another row has its place, or if none has and the row
+// is not to be believed.
+func (b *builder) takeRow(row *mvcc.Row, believe bool) *Change {
+	c := b.byPlace[row.Place()]
+	switch {
+	case c != nil && c.row.Same(*row):
+		return c
+	case c != nil || !believe || row.Bump():
+		return nil
+	}
+	c = &Change{Revision: row.Main, Deleted: row.Tombstone, Lease: row.Lease, key: row.Key, at: row.Main, sub: row.Sub, row: row, created: row.Version == 1}
+	b.byPlace[row.Place()] = c
+	b.add(c)
+	return c
+}
+
+func (b *builder) takeRows(rows []mvcc.Row, w *witness, believe bool) {
+	for i := range rows {
+		if c := b.takeRow(&rows[i], believe); c != nil && w != nil {
+			c.found = append(c.found, w)
+		}
+	}
+}
+
+func (b *builder) takeReplay(replayed runs) {
+	for _, r := range replayed {
+		for i := range r.rows {
+			if c := b.takeRow(&r.rows[i], true); c != nil {
+				c.Index = r.madeBy[i]
+			}
+		}
+		b.whole, b.marks[r.indices.First-1] = append(b.whole, r.revisions), r.revisions.after
+	}
+}
+
+// believed reports whether a db's rows are part of the cluster's history. Those of a damaged db are, as far as they go.
+func believed(proof *rebuild.Proof, c *source.Contents, db *source.DBFile) (believe, whole bool) {
+	file := db.File.Name
+	if db == c.DB {
+		file = source.DBName
+	}
+	v, judged := proof.Verdict(c.Name, file)
+	whole = v.State == rebuild.Verified || v.State == rebuild.Unverified
+	return whole || v.State == rebuild.Damaged || !judged && db == c.DB && db.Blank(), whole && db.Whole()
+}
+
+func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *rebuild.Proof) error {
+	w := &witness{c.Name, InDB}
+	if c.Kind == source.Backup {
+		w.part = InBackup
+	}
+	for _, db := range append([]*source.DBFile{c.DB}, c.Spares...) {
+		if db == nil {
+			continue
+		}
+		believe, whole := believed(proof, c, db)
+		if b.takeRows(db.Rows, w, believe); whole {
+			b.whole, b.marks[db.Index()] = append(b.whole, span{db.Compacted(), db.Revision()}), db.Revision()
+		}
+		if !believe && db == c.DB {
+			b.Notes = append(b.Notes, "The db of "+c.Name+" holds wrong data, so nothing rests on it where another source or the log can be used.")
+		}
+		if db.Checksum == source.BadChecksum {
+			b.Notes = append(b.Notes, "The checksum of "+c.Name+" does not match, so some value in it is wrong.")
+		}
+	}
+	return nil
+}
+
+func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *rebuild.Proof) error {
+	if c.DB == nil {
+		return nil
+	}
+	if believe, _ := believed(proof, c, c.DB); !believe {
+		return nil
+	}
+	carving, err := c.DB.Carve(ctx)
+	if err != nil {
+		return fmt.Errorf("read the free pages of %s: %w", c.Name, err)
+	}
+	w := &witness{c.Name, InFreePages}
+	for _, row := range carving.Rows {
+		if at := mvcc.Search(c.DB.Rows, row.Place()); at < len(c.DB.Rows) && c.DB.Rows[at].Place() == row.Place() {
+			continue
+		}
+		// A row that is missing where every row is known never was one.
+		plausible := !within(b.whole, row.Main) && (b.final == nil || row.Main <= b.final.Revision())
+		b.takeRows([]mvcc.Row{row}, w, plausible)
+	}
+	return nil
+}
+
+// creditLogs adds the members whose logs hold each change's entry.
+func (b *builder) creditLogs(sources []*source.Contents) {
+	for _, s := range sources {
+		if s.Log == nil {
+			continue
+		}
+		w := &witness{s.Name, InWAL}
+		for _, c := range b.changes {
+			if own, ok := s.Log.At(c.Index); ok {
+				if merged, _ := b.log.At(c.Index); merged.Same(own) {
+					c.found = append(c.found, w)
+				}
+			}
+		}
+	}
+}
+
+// undecidedNote says how many writes to some keys are left out for lack of proof.
+func undecidedNote(n int) []string {
+	if n == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("Left out: %s in the log that can be shown neither to have happened nor to have failed. A backup from within the log's reach would settle that.", text.Count(n, "write"))}
+}

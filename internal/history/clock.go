@@ -1,0 +1,70 @@
+package history
+
+import (
+	"fmt"
+	"time"
+)
+
+// Bracket is when something happened. It is an estimate: etcd records no time, so it rests on the clocks of the clients
+// that wrote just before and after. Either end is nil if nothing nearby has a timestamp.
+type Bracket struct {
+	After    *time.Time `json:"after"`
+	Before   *time.Time `json:"before"`
+	Estimate bool       `json:"estimate"`
+}
+
+// nearby is how many changes on each side are searched for a timestamp.
+const nearby = 200
+
+// bracket estimates when the changes from first to end happened.
+func (t *Timeline) bracket(first, end *Change) Bracket {
+	b := Bracket{Estimate: true}
+	start := first
+	if life := t.Life(first); first.Deleted && !first.Placed() && len(life) > 0 {
+		start = last(life)
+	}
+	past, _ := split(t.changes, start)
+	for _, c := range past[max(0, len(past)-nearby):] {
+		if o := t.Object(c); o != nil && !o.Stamp().IsZero() && (b.After == nil || o.Stamp().After(*b.After)) {
+			b.After = new(o.Stamp().Truncate(time.Second))
+		}
+	}
+	_, future := split(t.changes, end)
+	for _, c := range future[:min(len(future), nearby)] {
+		// Most stamps are in whole seconds. A client whose clock is behind the lower bound says nothing.
+		if at := t.writtenAt(c); !at.IsZero() && (b.After == nil || !at.Before(*b.After)) {
+			b.Before = new(at.Truncate(time.Second).Add(time.Second))
+			break
+		}
+	}
+	return b
+}
+
+// writtenAt is when a version was written, if it says so itself. A stamp that it carries over from an earlier one does not.
+func (t *Timeline) writtenAt(c *Change) time.Time {
+	o := t.Object(c)
+	if o == nil {
+		return time.Time{}
+	}
+	if c.created || o.Is("Lease") {
+		return o.Stamp()
+	}
+	past, _ := split(t.byKey[c.key], &Change{at: c.at - 1})
+	if before := last(past); t.Object(before) != nil && (within(t.whole, c.Revision) || c.replaces != 0 && c.replaces == before.Revision) && o.Stamp().After(t.Object(before).Stamp()) {
+		return o.Stamp()
+	}
+	return time.Time{}
+}
+
+func (b Bracket) String() string {
+	const layout = "2006-01-02 15:04:05 UTC"
+	switch {
+	case b.After != nil && b.Before != nil:
+		return fmt.Sprintf("between %s and %s (an estimate, from nearby objects)", b.After.Format(layout), b.Before.Format(layout))
+	case b.After != nil:
+		return "after " + b.After.Format(layout) + " (an estimate, from nearby objects)"
+	case b.Before != nil:
+		return "before " + b.Before.Format(layout) + " (an estimate, from nearby objects)"
+	}
+	return "unknown: etcd records no time, and no nearby value has one"
+}

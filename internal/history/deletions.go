@@ -1,0 +1,286 @@
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Deletion is one key's. What no source records is nil.
+type Deletion struct {
+	Key      string         `json:"key"`
+	Revision *etcd.Revision `json:"revision"`
+	Index    *etcd.Index    `json:"index"`
+	UID      *string        `json:"uid"`
+	Cause    Cause          `json:"cause"`
+	Evidence []string       `json:"evidence"`
+	// Cascade is the ID of the one that it is part of.
+	Cascade int `json:"cascade"`
+	// Recreated is set if the key exists again, and Recoverable if some version from before the deletion is left.
+	Recreated   bool `json:"recreated"`
+	Recoverable bool `json:"recoverable"`
+
+	end *Change
+}
+
+// Cascade is a deletion with all that it set off.
+type Cascade struct {
+	ID int `json:"id"`
+	// Summary says what went first, and Cause and Evidence say why.
+	Summary  string   `json:"summary"`
+	Cause    Cause    `json:"cause"`
+	Evidence []string `json:"evidence"`
+	// Request is the entry that deleted it, if a log holds that.
+	Request string      `json:"request,omitempty"`
+	Index   *etcd.Index `json:"index"`
+	// FirstRevision is the one at which the deletion began.
+	FirstRevision *etcd.Revision `json:"first_revision"`
+	LastRevision  *etcd.Revision `json:"last_revision"`
+	Time          Bracket        `json:"time"`
+	Keys          int            `json:"keys"`
+	StillGone     int            `json:"still_gone"`
+	// Undelete brings the keys back, and Restore takes the whole cluster back to just before. Either may be impossible.
+	Undelete string `json:"undelete,omitempty"`
+	Restore  string `json:"restore,omitempty"`
+
+	Deletions []*Deletion `json:"-"`
+	root      *Change
+}
+
+// Deletions is the answer of that command.
+type Deletions struct {
+	SchemaVersion int `json:"schema_version"`
+	// Deletions is oldest first. Cascades has those first that are most likely to be what the operator is looking for.
+	Deletions []*Deletion `json:"deletions"`
+	Cascades  []*Cascade  `json:"cascades"`
+	// Reach says how far back every deletion is known.
+	Reach string   `json:"reach"`
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Deletions explains the deletes of keys with a prefix, from a revision on.
+func (t *Timeline) Deletions(prefix string, since etcd.Revision) (*Deletions, error) {
+	r := &Deletions{SchemaVersion: plan.SchemaVersion, Deletions: []*Deletion{}, Cascades: []*Cascade{}, Reach: t.reach()}
+	byRoot, roots := map[cascadeID]*Cascade{}, map[*Change]*Change{}
+	for _, end := range t.changes {
+		if !end.Deleted || !end.Since(since) || !strings.HasPrefix(t.Key(end), prefix) {
+			continue
+		}
+		e := t.explain(end)
+		d := t.deletion(end, e)
+		root, id := end, cascadeID{root: end}
+		if e.parent != nil {
+			if roots[e.parent] == nil {
+				roots[e.parent] = t.Root(e.parent)
+			}
+			root, id = roots[e.parent], cascadeID{root: roots[e.parent]}
+		} else if e.cause == LeaseEnded || e.cause == RangeDelete || !kube.IsKey(d.Key) {
+			id = cascadeID{revision: end.Revision, index: end.Index, cause: e.cause}
+		}
+		if byRoot[id] == nil {
+			byRoot[id] = &Cascade{root: root}
+			r.Cascades = append(r.Cascades, byRoot[id])
+		}
+		byRoot[id].Deletions, r.Deletions = append(byRoot[id].Deletions, d), append(r.Deletions, d)
+	}
+	for _, c := range r.Cascades {
+		t.describe(c)
+	}
+	slices.Reverse(r.Cascades)
+	slices.SortStableFunc(r.Cascades, func(a, b *Cascade) int { return cmp.Compare(b.weight(), a.weight()) })
+	for i, c := range r.Cascades {
+		c.ID = i + 1
+		for _, d := range c.Deletions {
+			d.Cascade = c.ID
+		}
+	}
+	undecided := 0
+	for key, n := range t.undecided {
+		if strings.HasPrefix(string(t.pool.Key(key)), prefix) {
+			undecided += n
+		}
+	}
+	r.Notes = slices.Concat(t.Notes, undecidedNote(undecided))
+	return r, t.err
+}
+
+// cascadeID is a cascade's first deletion, or the request that made many at once.
+type cascadeID struct {
+	root     *Change
+	revision etcd.Revision
+	index    etcd.Index
+	cause    Cause
+}
+
+// maxDepth bounds a chain of owners, which may be a cycle.
+const maxDepth = 32
+
+// Root returns the deletion that set off this one, and so on up. It is a version if that deletion is not over.
+func (t *Timeline) Root(end *Change) *Change {
+	for depth := 0; end.Deleted && depth < maxDepth; depth++ {
+		parent := t.explain(end).parent
+		if parent == nil {
+			break
+		}
+		end = parent
+	}
+	return end
+}
+
+func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
+	life := t.Life(end)
+	d := &Deletion{
+		Key: t.Key(end), Revision: text.If(end.Revision != 0, end.Revision), Index: text.If(end.Index != 0, end.Index),
+		Cause: e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
+	}
+	d.Recreated = t.Live(d.Key) != nil
+	if o := t.Object(last(life)); o != nil && o.UID != "" {
+		d.UID = new(string(o.UID))
+	}
+	if !end.Placed() {
+		d.Evidence = append(d.Evidence, fmt.Sprintf("no source records the delete: the key was there %s, and gone by revision %d", position(last(life)), end.at))
+	} else if end.presumed && !t.Whole(end) {
+		d.Evidence = append(d.Evidence, fmt.Sprintf("the key was last seen %s, so it may have gone before this request", position(last(life))))
+	}
+	return d
+}
+
+// weight ranks cascades: much that is still gone comes first, as does a cause that is itself a fault.
+func (c *Cascade) weight() int {
+	switch {
+	case c.Cause == LeaseEnded:
+		return -1
+	case c.StillGone > 0 && (c.Cause == InvalidOwner || c.Cause == NameReused):
+		return c.StillGone + 4
+	}
+	return c.StillGone
+}
+
+func (t *Timeline) describe(c *Cascade) {
+	began, end := t.Began(c.root), c.Deletions[len(c.Deletions)-1].end
+	if first := c.Deletions[0].end; first.Before(began) {
+		began = first
+	}
+	c.Keys, c.Cause, c.Evidence = len(c.Deletions), Direct, []string{"it is still terminating"}
+	if c.root.Deleted {
+		root := t.deletion(c.root, t.explain(c.root))
+		c.Cause, c.Evidence, c.Index, c.Request = root.Cause, root.Evidence, root.Index, t.describeRequest(c.root)
+	}
+	c.FirstRevision, c.LastRevision = text.If(began.Revision != 0, began.Revision), text.If(end.Revision != 0, end.Revision)
+	c.Time = t.bracket(began, began)
+	var wanted []string
+	for _, d := range c.Deletions {
+		// A key that came back and went again belongs to the later cascade.
+		if last(t.Changes(d.Key)) != d.end {
+			continue
+		}
+		if c.StillGone++; d.Recoverable {
+			wanted = append(wanted, d.Key)
+		}
+	}
+	path, _ := kube.ParseKey(t.Key(c.root))
+	together := c.Keys > 1 && !slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Cause != c.Cause })
+	switch o := t.Object(cmp.Or(last(t.Life(c.root)), c.root)); {
+	case together && c.Cause != OwnerDeleted:
+		c.Summary = text.Count(c.Keys, "key") + " under " + cmp.Or(commonPrefix(text.Map(c.Deletions, func(d *Deletion) string { return d.Key })), "several prefixes")
+	case o != nil:
+		c.Summary = o.String()
+	default:
+		c.Summary = t.Key(c.root)
+	}
+	if c.Keys > 1 && !together {
+		c.Summary += ", with " + text.Count(c.Keys-1, "key") + " that went with it"
+	}
+	switch {
+	case path.Is("namespaces") && !together && slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Recoverable }):
+		if since := fmt.Sprint(began.at); t.ending(last(t.byKey[c.root.key])) == c.root {
+			c.Undelete = t.Command("undelete", "--namespace", path.Name, "--to", "undeleted")
+		} else {
+			c.Undelete = t.Command("undelete", "--namespace", path.Name, "--since", since, "--to", "undeleted")
+		}
+	case len(wanted) > maxKeyFlags:
+		c.Undelete = t.Command("undelete", "--prefix", commonPrefix(wanted), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at), "--to", "undeleted")
+	case len(wanted) > 0:
+		var args []string
+		for _, key := range wanted {
+			args = append(args, "--key", key)
+		}
+		if slices.Contains(wanted, t.Key(c.root)) && !together {
+			args = []string{"--key", t.Key(c.root)} // which brings what it owned
+		}
+		c.Undelete = t.Command("undelete", append(args, "--to", "undeleted")...)
+	}
+	if within(t.whole, began.Revision) {
+		c.Restore = t.rewind(began.Revision - 1)
+	}
+}
+
+// maxKeyFlags is how many keys a command names one by one.
+const maxKeyFlags = 4
+
+// commonPrefix is the folder that holds all the keys.
+func commonPrefix(keys []string) string {
+	low, high := slices.Min(keys), slices.Max(keys)
+	n := 0
+	for n < len(low) && low[n] == high[n] {
+		n++
+	}
+	return low[:strings.LastIndexByte(low[:n], '/')+1]
+}
+
+func (t *Timeline) reach() string {
+	if t.final == nil {
+		return "The sources have gaps, so there may have been more."
+	}
+	from := t.final.Revision()
+	for within(t.whole, from) {
+		for _, s := range t.whole {
+			if s.after < from && from <= s.through {
+				from = s.after
+			}
+		}
+	}
+	if from <= 1 {
+		return fmt.Sprintf("The sources hold every change, up to revision %d.", t.final.Revision())
+	}
+	return fmt.Sprintf("The sources hold every change after revision %d, up to %d. Of earlier ones they hold only some.", from, t.final.Revision())
+}
+
+// Resources counts keys by their folder, which for Kubernetes is their resource. The largest come first.
+func Resources(keys []string) []string {
+	counts := map[string]int{}
+	var order []string
+	for _, key := range keys {
+		name := Resource(key)
+		if counts[name]++; counts[name] == 1 {
+			order = append(order, name)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b string) int { return counts[b] - counts[a] })
+	return text.Map(order, func(name string) string { return fmt.Sprintf("%s (%d)", name, counts[name]) })
+}
+
+// Resource is a Kubernetes key's resource, or another key's folder.
+func Resource(key string) string {
+	if p, ok := kube.ParseKey(key); ok {
+		return p.Type()
+	}
+	return cmp.Or(string(facts.Prefix([]byte(key), 0)), "(no folder)")
+}
+
+// Follows reports whether a deletion was set off by another, at any remove.
+func (t *Timeline) Follows(end, cause *Change) bool {
+	for depth := 0; end != nil && end.Deleted && depth < maxDepth; depth++ {
+		if end = t.explain(end).parent; end == cause {
+			return true
+		}
+	}
+	return false
+}

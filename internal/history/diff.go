@@ -1,0 +1,101 @@
+package history
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// diff lists what differs between two versions: by field for objects and JSON, by line for text. With hide, it names
+// the fields that hold secret data and leaves out their values.
+func diff(old, now kube.Shown, hide bool) []string {
+	a, b := fieldsOf(old), fieldsOf(now)
+	switch {
+	case a != nil && b != nil:
+		return diffFields(flatten(a), flatten(b), hide)
+	case bytes.Equal(old.Value, now.Value):
+		return nil
+	case hide || a != nil && old.Object != nil || now.Object != nil || !isText(old.Value) || !isText(now.Value):
+		return []string{fmt.Sprintf("~ %s, was %s; the contents cannot be compared", text.Size(int64(len(now.Value))), text.Size(int64(len(old.Value))))}
+	}
+	return diffLines(strings.Split(string(old.Value), "\n"), strings.Split(string(now.Value), "\n"))
+}
+
+func isText(value []byte) bool { return utf8.Valid(value) && !bytes.Contains(value, []byte{0}) }
+
+func fieldsOf(s kube.Shown) kube.Fields {
+	if s.Object != nil {
+		s.Object.Map("metadata").Drop("managedFields", "resourceVersion")
+		return s.Object
+	}
+	if !json.Valid(s.Value) {
+		return nil
+	}
+	f, _ := kube.ParseFields(s.Value) // nil for JSON that is not an object
+	return f
+}
+
+// flatten gives each leaf under its path, as JSON.
+func flatten(f kube.Fields) map[string]string {
+	leaves := map[string]string{}
+	var walk func(path string, value any)
+	walk = func(path string, value any) {
+		if m, ok := value.(map[string]any); ok && len(m) > 0 {
+			for name, inner := range m {
+				walk(path+"."+name, inner)
+			}
+		} else if list, ok := value.([]any); ok && len(list) > 0 {
+			for i, inner := range list {
+				walk(fmt.Sprintf("%s[%d]", path, i), inner)
+			}
+		} else {
+			data, _ := json.Marshal(value) // it came from JSON
+			leaves[strings.TrimPrefix(path, ".")] = string(data)
+		}
+	}
+	walk("", map[string]any(f))
+	return leaves
+}
+
+func diffFields(a, b map[string]string, hide bool) []string {
+	all := maps.Clone(a)
+	maps.Copy(all, b)
+	var lines []string
+	for _, path := range slices.Sorted(maps.Keys(all)) {
+		was, is := a[path], b[path]
+		if was == is {
+			continue
+		}
+		wasShown, isShown := was, is
+		if hide && (!strings.HasPrefix(path, "metadata.") || strings.HasPrefix(path, "metadata.annotations")) {
+			wasShown, isShown = kube.Hidden, kube.Hidden
+		}
+		switch {
+		case was == "":
+			lines = append(lines, "+ "+path+": "+isShown)
+		case is == "":
+			lines = append(lines, "- "+path+": "+wasShown)
+		default:
+			lines = append(lines, "~ "+path+": "+wasShown+" -> "+isShown)
+		}
+	}
+	return lines
+}
+
+// diffLines gives the lines between what the two share at their start and at their end.
+func diffLines(a, b []string) []string {
+	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return slices.Concat(text.Map(a, func(line string) string { return "- " + line }), text.Map(b, func(line string) string { return "+ " + line }))
+}

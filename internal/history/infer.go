@@ -1,0 +1,295 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// A production log has lost its start, and the db is compacted far past that, so most of the log has no state to be
+// replayed onto. Yet each entry makes one revision or none, and three kinds of evidence say which:
+//
+//   - count: between two known revisions, just so many entries made one;
+//   - link: a row, or a later transaction's compare, holds a revision that only one entry can have made;
+//   - simulate: once a key's state is known, so is the outcome of a compare on it.
+//
+// Each feeds the others, so they run until nothing changes. A step that stays open is never reported as a version.
+
+// solver decides the steps of one unbroken stretch of the log.
+type solver struct {
+	*builder
+	steps []step
+	// onKey lists the steps that ask to write each key by name.
+	onKey map[mvcc.KeyID][]int
+	// trusting takes honest compares at their word.
+	trusting       bool
+	moved, clashed bool
+}
+
+const (
+	maxRounds = 40
+	// maxLookBack bounds the search for the step that made a revision.
+	maxLookBack = 64
+)
+
+func (b *builder) inferAround(ctx context.Context, replayed runs) error {
+	var covered []etcd.Span
+	for _, r := range replayed {
+		covered = append(covered, r.indices)
+	}
+	slices.SortFunc(covered, func(x, y etcd.Span) int { return int(x.First) - int(y.First) })
+	for _, present := range b.log.Runs() {
+		for _, indices := range wal.Missing(covered, present) {
+			steps, err := b.readSteps(ctx, indices)
+			if err != nil {
+				return err
+			}
+			s := &solver{builder: b, steps: steps, onKey: map[mvcc.KeyID][]int{}}
+			for i, st := range steps {
+				for _, w := range st.writes {
+					if on := s.onKey[w.key]; len(w.end) == 0 && (len(on) == 0 || on[len(on)-1] != i) {
+						s.onKey[w.key] = append(on, i)
+					}
+				}
+			}
+			if !s.solve(true) && !s.solve(false) {
+				s.reset()
+				b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, so nothing is taken from them.", indices))
+			}
+			s.publish()
+		}
+	}
+	return nil
+}
+
+func (s *solver) reset() {
+	for i := range s.steps {
+		st := &s.steps[i]
+		if st.fate, st.lo, st.hi = open, 1, unbounded; st.form == mark || st.form == swap && st.compare == 0 && st.writes[0].remove {
+			st.fate = failed
+		}
+	}
+}
+
+// solve reports whether the evidence is free of contradiction.
+func (s *solver) solve(trusting bool) bool {
+	s.reset()
+	s.trusting, s.moved, s.clashed = trusting, true, false
+	for i, st := range s.steps {
+		if rev, ok := s.marks[st.index]; ok && st.form == mark && i > 0 {
+			s.bound(i, rev, rev)
+		} else if trusting && st.honest {
+			s.bound(i-1, st.compare, unbounded)
+		}
+	}
+	if trusting {
+		s.linkCreates()
+	}
+	for round := 0; s.moved && !s.clashed && round < maxRounds; round++ {
+		s.moved = false
+		for _, pass := range []func(){s.linkRows, s.linkCompares, s.simulate} {
+			s.count()
+			pass()
+		}
+	}
+	s.count()
+	return !s.clashed
+}
+
+func (s *solver) bound(i int, lo, hi etcd.Revision) {
+	st := &s.steps[i]
+	if hi > unbounded/2 {
+		hi = unbounded
+	}
+	if lo > st.lo || hi < st.hi {
+		st.lo, st.hi, s.moved = max(st.lo, lo), min(st.hi, hi), true
+		s.clashed = s.clashed || st.lo > st.hi
+	}
+}
+
+func (s *solver) decide(i int, f fate) {
+	if st := &s.steps[i]; st.fate == open {
+		st.fate, s.moved = f, true
+	} else if st.fate != f {
+		s.clashed = true
+	}
+}
+
+func (s *solver) pin(i int, rev etcd.Revision) {
+	s.decide(i, made)
+	s.bound(i, rev, rev)
+}
+
+// gain is the least and the most that a step adds to the revision.
+func (s *step) gain() (least, most etcd.Revision) {
+	switch s.fate {
+	case made:
+		return 1, 1
+	case failed:
+		return 0, 0
+	default:
+		return 0, 1
+	}
+}
+
+func (s *solver) count() {
+	for i := 1; i < len(s.steps); i++ {
+		least, most := s.steps[i].gain()
+		s.bound(i, s.steps[i-1].lo+least, s.steps[i-1].hi+most)
+	}
+	for i := len(s.steps) - 1; i > 0; i-- {
+		least, most := s.steps[i].gain()
+		s.bound(i-1, s.steps[i].lo-most, s.steps[i].hi-least)
+	}
+	for i := 1; i < len(s.steps); i++ {
+		if before, st := s.steps[i-1], s.steps[i]; st.lo > before.hi {
+			s.decide(i, made)
+		} else if st.hi <= before.lo {
+			s.decide(i, failed)
+		}
+	}
+}
+
+// mayMake reports whether a step can be the one that made a revision.
+func (s *solver) mayMake(i int, rev etcd.Revision) bool {
+	st := &s.steps[i]
+	return st.fate != failed && s.steps[i-1].lo < rev && st.lo <= rev && rev <= st.hi && (st.form != swap || st.compare < rev)
+}
+
+// inLog reports whether one of the steps made a revision.
+func (s *solver) inLog(rev etcd.Revision) bool {
+	return rev > s.steps[0].hi && rev <= s.steps[len(s.steps)-1].lo
+}
+
+// maker picks, from the steps that may have made a revision of a key, the one that did. Of several updates it is the
+// first that saw the latest revision. It returns 0 if the steps leave that open.
+func (s *solver) maker(candidates []int) int {
+	if len(candidates) == 0 {
+		return 0
+	}
+	best := candidates[0]
+	for _, i := range candidates[1:] {
+		a, b := &s.steps[best], &s.steps[i]
+		switch {
+		case !s.trusting || !a.honest || !b.honest || a.compare == 0 || b.compare == 0, a.compare == b.compare && (a.refusable || b.refusable):
+			return 0
+		case b.compare > a.compare, b.compare == a.compare && i < best:
+			best = i
+		}
+	}
+	return best
+}
+
+// linkCreates finds the creates that went through, by their UID showing in a later update.
+func (s *solver) linkCreates() {
+	for _, on := range s.onKey {
+		creates := map[uint32][]int{}
+		for _, i := range on {
+			switch st := s.steps[i]; {
+			case !st.honest || st.writes[0].uid == 0:
+			case st.compare == 0:
+				creates[st.writes[0].uid] = append(creates[st.writes[0].uid], i)
+			case len(creates[st.writes[0].uid]) == 1:
+				s.decide(creates[st.writes[0].uid][0], made)
+			}
+		}
+	}
+}
+
+func (s *solver) linkRows() {
+	for key, on := range s.onKey {
+		bySum := map[uint32][]int{}
+		for _, i := range on {
+			for _, w := range s.steps[i].writes {
+				if w.key == key && !w.remove {
+					bySum[w.sum] = append(bySum[w.sum], i)
+				}
+				if w.key == key && w.inherit {
+					bySum = nil // the step does not say what it stored
+					break
+				}
+			}
+			if bySum == nil {
+				break
+			}
+		}
+		for _, c := range s.byKey[key] {
+			if c.row != nil && !c.Deleted && c.Index == 0 && len(bySum[c.row.ValueSum]) <= maxLookBack {
+				s.linkRow(c.row, bySum[c.row.ValueSum], on)
+			}
+		}
+	}
+}
+
+func (s *solver) linkRow(row *mvcc.Row, sameValue, on []int) {
+	i := s.maker(slices.DeleteFunc(slices.Clone(sameValue), func(i int) bool {
+		st := &s.steps[i]
+		return !s.mayMake(i, row.Main) || st.form == swap && (st.compare == 0) != (row.Version == 1)
+	}))
+	// An API server's value holds its UID and times, so no write outside the log gave the same bytes.
+	if i > 0 && (s.trusting && s.steps[i].honest || s.inLog(row.Main) || s.endsAs(row, i, on)) {
+		s.pin(i, row.Main)
+	}
+}
+
+// endsAs reports whether step i is certainly the last to write a key, and row is what the key held after the stretch.
+func (s *solver) endsAs(row *mvcc.Row, i int, on []int) bool {
+	end := s.steps[len(s.steps)-1]
+	if s.final == nil || end.lo != end.hi || s.steps[i].fate != made || s.steps[i].form == opaque {
+		return false
+	}
+	at := mvcc.Search(s.final.Rows, row.Place())
+	after, _ := slices.BinarySearch(on, i+1)
+	return at < len(s.final.Rows) && s.final.Rows[at].Same(*row) &&
+		!slices.ContainsFunc(on[after:], func(j int) bool { return s.steps[j].fate != failed }) &&
+		!slices.ContainsFunc(s.byKey[row.Key], func(c *Change) bool { return c.at > row.Main && c.at <= end.hi })
+}
+
+func (s *solver) linkCompares() {
+	if !s.trusting {
+		return
+	}
+	for _, on := range s.onKey {
+		for n, i := range on {
+			if st := &s.steps[i]; st.honest && st.compare != 0 {
+				s.linkCompare(st, on[:n])
+			}
+		}
+	}
+}
+
+// linkCompare finds which of the earlier steps on a key made the revision that a transaction had read.
+func (s *solver) linkCompare(reader *step, earlier []int) {
+	rev, uid := reader.compare, reader.writes[0].uid
+	var candidates []int
+	for n, i := range slices.Backward(earlier) {
+		st := &s.steps[i]
+		w := st.writes[0]
+		if st.hi < rev {
+			break
+		} else if len(earlier)-n > maxLookBack {
+			return
+		}
+		if s.mayMake(i, rev) && (len(st.writes) > 1 || !w.remove) && (uid == 0 || w.uid == 0 || w.uid == uid) {
+			candidates = append(candidates, i)
+		}
+		if st.fate == made && st.form == swap && st.compare != 0 && st.compare < rev {
+			break // nothing before it made a later revision than the one that it replaced
+		}
+	}
+	i := s.maker(candidates)
+	if i == 0 {
+		return
+	}
+	known := func(j int) bool {
+		st := &s.steps[j]
+		return st.fate == made && st.honest && (st.compare != 0 || uid != 0 && st.writes[0].uid == uid)
+	}
+	if rev > s.steps[0].hi || slices.ContainsFunc(candidates, known) {
+		s.pin(i, rev)
+	}
+}

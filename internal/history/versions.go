@@ -1,0 +1,116 @@
+package history
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Version is one put or delete of a key. What no source records is nil.
+type Version struct {
+	Revision *etcd.Revision `json:"revision"`
+	Index    *etcd.Index    `json:"index"`
+	Deleted  bool           `json:"deleted"`
+	// FoundIn is empty for a delete that shows only in the key being gone.
+	FoundIn []Part   `json:"found_in"`
+	Sources []string `json:"sources"`
+	UID     *string  `json:"uid"`
+	Lease   etcd.ID  `json:"lease,omitempty"`
+	// Diff is what changed since the version before it in the list. It is empty for the first of a life.
+	Diff []string `json:"diff,omitempty"`
+	// First is set for the first version that is left of a life, and Created if it is known to have made the key.
+	First   bool `json:"-"`
+	Created bool `json:"created"`
+	kube.Shown
+}
+
+// History is the answer of that command.
+type History struct {
+	SchemaVersion int       `json:"schema_version"`
+	Key           string    `json:"key"`
+	Versions      []Version `json:"versions"`
+	Notes         []string  `json:"notes,omitempty"`
+	// Undelete brings the key back, if it is gone.
+	Undelete string `json:"undelete,omitempty"`
+}
+
+// One returns the one key that a key or a kind/namespace/name stands for.
+func (t *Timeline) One(name string) (string, error) {
+	switch keys := t.Resolve(name); len(keys) {
+	case 0:
+		return "", fail.New("no source holds any version of %s", name).
+			Because("A key is given in full, or as kind/namespace/name, or as kind/name outside namespaces. An older backup may hold it.").
+			Because(undecidedNote(t.undecided[t.pool.Intern([]byte(name))])...).Try(t.Command("deletions"))
+	case 1:
+		return keys[0], nil
+	default:
+		return "", fail.Usagef("%s stands for %d keys; give one of them", name, len(keys)).Because(keys...)
+	}
+}
+
+// History lists every version of a key. Secret data is left out unless secrets is set.
+func (t *Timeline) History(name string, secrets bool) (*History, error) {
+	key, err := t.One(name)
+	if err != nil {
+		return nil, err
+	}
+	h := &History{SchemaVersion: plan.SchemaVersion, Key: key}
+	var before *kube.Shown
+	for _, c := range t.Changes(key) {
+		v := Version{
+			Revision: text.If(c.Revision != 0, c.Revision), Index: text.If(c.Index != 0, c.Index), Deleted: c.Deleted,
+			FoundIn: []Part{}, Sources: []string{}, Lease: etcd.ID(c.Lease), Created: c.created, First: before == nil && !c.Deleted,
+		}
+		for _, w := range c.found {
+			v.FoundIn, v.Sources = addOnce(v.FoundIn, w.part), addOnce(v.Sources, w.source)
+		}
+		subject := c
+		if c.Deleted {
+			subject, before = last(t.Life(c)), nil
+		} else {
+			value := t.Value(c)
+			v.Shown = t.ring.Show([]byte(key), value, c.Revision, secrets)
+			full := t.ring.Show([]byte(key), value, c.Revision, true)
+			if before != nil {
+				v.Diff = diff(*before, full, !secrets && kube.IsSecret(key, t.Object(c)))
+			}
+			before = &full
+		}
+		if o := t.Object(subject); o != nil && o.UID != "" {
+			v.UID = new(string(o.UID))
+		}
+		h.Versions = append(h.Versions, v)
+	}
+	end := last(t.Changes(key))
+	if end.Deleted && len(t.Life(end)) > 0 {
+		h.Undelete = t.Command("undelete", "--key", key, "--to", "undeleted")
+	}
+	h.Notes = slices.Concat(t.Notes, undecidedNote(t.undecided[end.key]))
+	return h, t.err
+}
+
+// Stored returns the bytes that a key was given at a revision.
+func (t *Timeline) Stored(name string, rev etcd.Revision) ([]byte, error) {
+	key, err := t.One(name)
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range t.Changes(key) {
+		if c.Revision == rev && !c.Deleted {
+			value := t.Value(c)
+			return value, t.err
+		}
+	}
+	return nil, fail.New("no source holds a version of %s that was written at revision %d", key, rev).Try(t.Command("history", key))
+}
+
+func addOnce[T comparable](list []T, item T) []T {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}

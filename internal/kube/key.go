@@ -1,0 +1,109 @@
+// Package kube reads what the Kubernetes API server stores in etcd: its keys, its three encodings and its encryption.
+package kube
+
+import (
+	"slices"
+	"strings"
+)
+
+// roots are the storage prefixes of Kubernetes and OpenShift.
+var roots = []string{"/registry/", "/kubernetes.io/", "/openshift.io/"}
+
+// IsKey reports whether a key lies where an API server keeps objects.
+func IsKey[S string | []byte](key S) bool {
+	return slices.ContainsFunc(roots, func(root string) bool { return len(key) > len(root) && string(key[:len(root)]) == root })
+}
+
+// Path is a key taken apart: ROOT/[GROUP/]RESOURCE/[NAMESPACE/]NAME. Only custom resources have their group in the key.
+type Path struct{ Group, Resource, Namespace, Name string }
+
+// folders maps the storage folders that are not named after their resource.
+var folders = map[string]string{
+	"minions": "nodes", "controllers": "replicationcontrollers", "ingress": "ingresses", "podsecuritypolicy": "podsecuritypolicies",
+	"services/specs": "services", "services/endpoints": "endpoints", "oauth/accesstokens": "oauthaccesstokens",
+	"oauth/authorizetokens": "oauthauthorizetokens", "oauth/clients": "oauthclients", "oauth/clientauthorizations": "oauthclientauthorizations",
+}
+
+// ParseKey takes a key apart. It fails for one that is not an object's.
+func ParseKey(key string) (p Path, ok bool) {
+	if !IsKey(key) {
+		return p, false
+	}
+	parts := strings.Split(key, "/")[2:]
+	if len(parts) > 2 && strings.Contains(parts[0], ".") {
+		p.Group, parts = parts[0], parts[1:]
+	} else if len(parts) > 2 && folders[parts[0]+"/"+parts[1]] != "" {
+		parts = append([]string{parts[0] + "/" + parts[1]}, parts[2:]...)
+	}
+	if p.Resource = parts[0]; p.Group == "" && folders[p.Resource] != "" {
+		p.Resource = folders[p.Resource]
+	}
+	switch len(parts) {
+	case 2:
+		p.Name = parts[1]
+	case 3:
+		p.Namespace, p.Name = parts[1], parts[2]
+	}
+	return p, p.Name != ""
+}
+
+// Is reports whether the path is that of a built-in resource.
+func (p Path) Is(resource string) bool { return p.Group == "" && p.Resource == resource }
+
+// IsDefinition reports whether the path is that of a CustomResourceDefinition.
+func (p Path) IsDefinition() bool {
+	return p.Group == "apiextensions.k8s.io" && p.Resource == "customresourcedefinitions"
+}
+
+// Type is the resource with its group, if the key has one.
+func (p Path) Type() string { return strings.TrimSuffix(p.Resource+"."+p.Group, ".") }
+
+var shortNames = map[string]string{
+	"cj": "cronjobs", "cm": "configmaps", "crd": "customresourcedefinitions", "deploy": "deployments", "ds": "daemonsets", "ep": "endpoints",
+	"hpa": "horizontalpodautoscalers", "ing": "ingresses", "limits": "limitranges", "netpol": "networkpolicies", "no": "nodes", "ns": "namespaces",
+	"pdb": "poddisruptionbudgets", "po": "pods", "pv": "persistentvolumes", "pvc": "persistentvolumeclaims", "quota": "resourcequotas",
+	"rc": "replicationcontrollers", "rs": "replicasets", "sa": "serviceaccounts", "sc": "storageclasses", "sts": "statefulsets", "svc": "services",
+}
+
+// ParseName reads kind/namespace/name, or kind/name for an object outside namespaces. The kind may be singular, plural
+// or kubectl's short name, with or without its group.
+func ParseName(name string) (p Path, ok bool) {
+	parts := strings.Split(name, "/")
+	if len(parts) < 2 || len(parts) > 3 || parts[0] == "" {
+		return p, false
+	}
+	p.Resource, p.Group, _ = strings.Cut(strings.ToLower(parts[0]), ".")
+	if p.Name = parts[len(parts)-1]; len(parts) == 3 {
+		p.Namespace = parts[1]
+	}
+	return p, true
+}
+
+// Names reports whether a name from ParseName stands for the object at a key.
+func (p Path) Names(key string) bool {
+	if !strings.HasSuffix(key, p.Name) {
+		return false
+	}
+	at, ok := ParseKey(key)
+	if !ok || at.Name != p.Name || at.Namespace != p.Namespace {
+		return false
+	}
+	if p.Group != "" && p.Group != at.Group && (at.Group != "" || !isBuiltIn(p.Group) && !strings.HasSuffix(p.Group, ".openshift.io")) {
+		return false
+	}
+	kind := p.Resource
+	return slices.Contains([]string{kind, kind + "s", kind + "es", strings.TrimSuffix(kind, "y") + "ies", shortNames[kind]}, at.Resource)
+}
+
+// isBuiltIn reports whether an API group belongs to Kubernetes itself.
+func isBuiltIn(group string) bool {
+	return !strings.Contains(group, ".") || strings.HasSuffix(group, ".k8s.io")
+}
+
+// GroupOf returns the group of an apiVersion. The core group is empty.
+func GroupOf(apiVersion string) string {
+	return apiVersion[:max(0, strings.IndexByte(apiVersion, '/'))]
+}
+
+// VersionOf returns the version of an apiVersion.
+func VersionOf(apiVersion string) string { return apiVersion[strings.IndexByte(apiVersion, '/')+1:] }

@@ -89,6 +89,11 @@ func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, 
 	if survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true}); err != nil {
 		return nil, err
 	}
+	if survey.Joint != nil {
+		if err := level(ctx, s, sites, survey); err != nil {
+			return nil, err
+		}
+	}
 	cases := rules.Cases(survey, rules.Options{})
 	findings := slices.DeleteFunc(rules.Run(cases), func(f Finding) bool { return f.Severity == rules.Info && f.ID != "db-locked" })
 	if survey.Joint == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"unicode/utf8"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -95,7 +96,22 @@ func (f Fields) Set(name string, value any) {
 }
 
 // YAML prints the object as kubectl does.
-func (f Fields) YAML() ([]byte, error) { return yaml.Marshal(f) }
+func (f Fields) YAML() ([]byte, error) {
+	data, err := json.Marshal(f)
+	if err != nil {
+		return nil, err
+	}
+	// The converter reads JSON as YAML, which refuses or folds some characters that JSON leaves bare.
+	var escaped []byte
+	for _, r := range string(data) {
+		if r >= 0x7f && r <= 0x9f || r == 0xfeff || r == 0xfffe || r == 0xffff {
+			escaped = fmt.Appendf(escaped, `\u%04x`, r)
+		} else {
+			escaped = utf8.AppendRune(escaped, r)
+		}
+	}
+	return yaml.JSONToYAML(escaped)
+}
 
 // LastApplied is the annotation in which kubectl keeps a copy of the manifest, a Secret's data included.
 const LastApplied = "kubectl.kubernetes.io/last-applied-configuration"

@@ -1,0 +1,80 @@
+package inspect
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/replay"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// level restates which keys differ on each diverged member, as of the end of the log. The engine compares a db at the
+// db's own index, and what the member would serve also has the entries after that.
+func level(ctx context.Context, s *access.Session, sites []*access.Site, survey *facts.Survey) error {
+	proof := survey.Joint
+	contents := func(name string) (*source.Contents, error) {
+		at := slices.IndexFunc(sites, func(site *access.Site) bool { return site.Name == name })
+		return s.Contents(ctx, sites[at], survey.Members[at])
+	}
+	diverged := func(v rebuild.Verdict) bool {
+		return v.State == rebuild.Diverged && v.File == source.DBName && len(v.Keys) > 0
+	}
+	if proof.Conflict != "" || !slices.ContainsFunc(proof.Verdicts, diverged) {
+		return nil
+	}
+	best, err := contents(proof.Best)
+	if err != nil {
+		return err
+	}
+	truth, err := rebuild.Run(ctx, s.Pool, []*source.Contents{best}, rebuild.Options{})
+	if err != nil || truth.Image == nil || truth.Proof.Summary != proof.Summary {
+		return ctx.Err() // the best source alone does not give the state, so the engine's lists stand
+	}
+	for i, v := range proof.Verdicts {
+		rest := truth.Log.Between(v.Index, proof.Index)
+		if !diverged(v) || v.Index >= proof.Index || len(rest) != int(proof.Index-v.Index) {
+			continue
+		}
+		c, err := contents(v.Source)
+		if err != nil {
+			return err
+		} else if c.Kind != source.DataDir {
+			continue
+		}
+		machine := replay.New(c.DB.Image)
+		if machine.Apply(ctx, truth.Log, rest, func(replay.Effect) {}) == nil {
+			proof.Verdicts[i].Keys = differingKeys(truth.Image, machine.Image())
+		}
+		machine.Close()
+	}
+	return ctx.Err()
+}
+
+func differingKeys(truth, served *mvcc.Image) []rebuild.KeyDiff {
+	want := map[mvcc.KeyID]mvcc.Row{}
+	for _, row := range truth.Live(truth.Revision()) {
+		want[row.Key] = row
+	}
+	states := map[mvcc.KeyID]rebuild.KeyState{}
+	var rows []mvcc.Row
+	for _, row := range served.Live(served.Revision()) {
+		if right, ok := want[row.Key]; !ok {
+			states[row.Key], rows = rebuild.Extra, append(rows, row)
+		} else if !right.Same(row) {
+			states[row.Key], rows = rebuild.Changed, append(rows, row)
+		}
+		delete(want, row.Key)
+	}
+	for _, row := range want {
+		states[row.Key], rows = rebuild.Missing, append(rows, row)
+	}
+	var keys []rebuild.KeyDiff
+	for _, row := range truth.Sorted(rows) {
+		keys = append(keys, rebuild.KeyDiff{Key: string(truth.Pool.Key(row.Key)), State: states[row.Key]})
+	}
+	return keys
+}

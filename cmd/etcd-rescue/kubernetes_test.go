@@ -259,3 +259,48 @@ func TestDeletionsFindsTheRequestAndItsAdviceIsExact(t *testing.T) {
 	tool.ok(append(strings.Fields(top.Restore)[1:], "--apply")...)
 	fixtures.Judge(t, r.Judging(), r.Path("m1"), r.Acknowledged)
 }
+
+func TestEncryptionConfigIsDiscovered(t *testing.T) {
+	tool, truth := kubernetesIncident(t)
+	root := t.TempDir()
+	manifests := filepath.Join(root, "etc/kubernetes/manifests")
+	fixtures.Must(t, os.MkdirAll(manifests, 0o755))
+	fixtures.CopyTo(t, filepath.Join(tool.dir, "m1"), filepath.Join(root, "data"))
+	fixtures.CopyTo(t, filepath.Join(tool.dir, "encryption.yaml"), filepath.Join(root, "keys.yaml"))
+	for name, flag := range map[string]string{"etcd": "--data-dir=/data", "kube-apiserver": "--encryption-provider-config=/keys.yaml"} {
+		pod := fmt.Sprintf("{apiVersion: v1, kind: Pod, spec: {containers: [{name: %[1]s, command: [%[1]s, %[2]q]}]}}", name, flag)
+		fixtures.Must(t, os.WriteFile(filepath.Join(manifests, name+".yaml"), []byte(pod), 0o600))
+	}
+	for _, command := range []string{"get", "history"} {
+		tool.ok(command, "secret/kept/"+truth.Canaries.Name, "--root", root, "--show-secrets").says(base64.StdEncoding.EncodeToString([]byte(truth.Canaries.Secret)))
+	}
+}
+
+func TestMassDeleteThatOnlyAPurgedLogHolds(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V35, 1, 70, "--snapshot-count=100").Start().Write(200)
+	backup := c.Backup()
+	c.Write(30).CutSegment()
+	before := c.Write(300).Ledger.Acknowledged()
+	fixtures.Must(t, c.Ledger.DeletePrefix(t.Context(), c.Client(), "/app/"))
+	revision := c.Ledger.Revision
+	for i := range 5 {
+		fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/later", fmt.Sprint(i), 0))
+	}
+	fixtures.Must(t, c.Ledger.Compact(t.Context(), c.Client(), c.Ledger.Revision))
+	_, err := c.Client().Defragment(t.Context(), c.Members[0].ClientURL)
+	fixtures.Must(t, err)
+	c.Stop()
+	fixtures.Remove(t, fixtures.Segments(t, c.Members[0].Dir)[0])
+	r := decode[history.Deletions](in(t, rootOf(c)).ok("deletions", "m1", backup, "-o", "json"))
+	top := r.Cascades[0]
+	same(t, "the deletion", fmt.Sprint(top.Cause, *top.LastRevision), fmt.Sprint(history.RangeDelete, revision))
+	if top.Restore != "" || top.Undelete == "" || top.Keys < len(before)*8/10 {
+		t.Errorf("want undelete for most of the %d keys, and no restore to a revision that is out of reach: %+v", len(before), top)
+	}
+	for _, d := range r.Deletions {
+		if _, existed := before[d.Key]; d.Cascade == top.ID && !existed && !strings.Contains(fmt.Sprint(d.Evidence), "may have gone before") {
+			t.Errorf("%s is said to have gone with the rest, and was gone already", d.Key)
+		}
+	}
+}

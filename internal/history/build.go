@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
@@ -36,7 +37,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 	b := &builder{
 		Timeline: &Timeline{
 			pool: pool, ring: ring, log: result.Log, reader: result.Log.Reader(),
-			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{},
+			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
 		},
 		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]etcd.Revision{}, guarded: mayRefuse(result),
 	}

@@ -167,7 +167,10 @@ func (t *Timeline) ownerAt(ref kube.Reference, namespace string, moment *Change)
 				found.unsure = true
 			}
 			for _, c := range slices.Backward(past) {
-				if version := last(t.Life(c)); c.Deleted && is(version) {
+				if !c.Deleted {
+					continue
+				}
+				if version := last(t.Life(c)); is(version) {
 					return owner{version: version, object: t.Object(version), gone: true}
 				}
 			}

@@ -25,8 +25,8 @@ func (t *Timeline) bracket(first, end *Change) Bracket {
 	}
 	past, _ := split(t.changes, start)
 	for _, c := range past[max(0, len(past)-nearby):] {
-		if o := t.Object(c); o != nil && !o.Stamp().IsZero() && (b.After == nil || o.Stamp().After(*b.After)) {
-			b.After = new(o.Stamp().Truncate(time.Second))
+		if at := t.stamp(c); !at.IsZero() && (b.After == nil || at.After(*b.After)) {
+			b.After = new(at.Truncate(time.Second))
 		}
 	}
 	_, future := split(t.changes, end)
@@ -40,6 +40,19 @@ func (t *Timeline) bracket(first, end *Change) Bracket {
 	return b
 }
 
+// stamp is the latest time that a version records, or zero. Neighbouring brackets ask for the same ones.
+func (t *Timeline) stamp(c *Change) time.Time {
+	at, ok := t.stamps[c]
+	if ok {
+		return at
+	}
+	if o := t.Object(c); o != nil {
+		at = o.Stamp()
+		t.stamps[c] = at
+	}
+	return at
+}
+
 // writtenAt is when a version was written, if it says so itself. A stamp that it carries over from an earlier one does not.
 func (t *Timeline) writtenAt(c *Change) time.Time {
 	o := t.Object(c)
@@ -47,11 +60,11 @@ func (t *Timeline) writtenAt(c *Change) time.Time {
 		return time.Time{}
 	}
 	if c.created || o.Is("Lease") {
-		return o.Stamp()
+		return t.stamp(c)
 	}
 	past, _ := split(t.byKey[c.key], &Change{at: c.at - 1})
-	if before := last(past); t.Object(before) != nil && (within(t.whole, c.Revision) || c.replaces != 0 && c.replaces == before.Revision) && o.Stamp().After(t.Object(before).Stamp()) {
-		return o.Stamp()
+	if before := last(past); t.Object(before) != nil && (within(t.whole, c.Revision) || c.replaces != 0 && c.replaces == before.Revision) && t.stamp(c).After(t.stamp(before)) {
+		return t.stamp(c)
 	}
 	return time.Time{}
 }

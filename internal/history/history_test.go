@@ -1,6 +1,7 @@
 package history
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
@@ -8,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
@@ -48,6 +51,8 @@ type apiServer struct {
 	// reads holds each key's states, of which the last is current. A zero one stands for absent.
 	reads map[string][]read
 	n     int
+	// idle ones only update, as the holders of leases do.
+	idle bool
 }
 
 type read struct {
@@ -57,21 +62,27 @@ type read struct {
 
 func (a *apiServer) write(t *testing.T, client *clientv3.Client, count int) {
 	for range count {
-		name := fmt.Sprint("o", a.random.IntN(80))
+		name := fmt.Sprint("o", a.random.IntN(map[bool]int{false: 80, true: 10}[a.idle]))
 		key := "/registry/configmaps/ns/" + name
 		reads := append([]read{{}}, a.reads[key]...)
 		seen := reads[len(reads)-1]
 		if a.random.IntN(4) == 0 {
 			seen = reads[max(0, len(reads)-2-a.random.IntN(2))]
 		}
+		if a.idle && (seen.revision == 0 || reads[len(reads)-1].revision == 0) {
+			continue
+		}
 		if a.n++; seen.revision == 0 {
 			seen.uid = a.n
 		}
 		op := clientv3.OpPut(key, fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":%q,"namespace":"ns","uid":"%d"},"data":{"n":"%d"}}`, name, seen.uid, a.n))
-		if seen.revision != 0 && a.random.IntN(4) == 0 {
+		if seen.revision != 0 && !a.idle && a.random.IntN(4) == 0 {
 			op = clientv3.OpDelete(key)
 		}
 		reply, err := client.Txn(t.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", seen.revision)).Then(op).Else(clientv3.OpGet(key)).Commit()
+		if errors.Is(err, rpctypes.ErrNoSpace) { // it is in the log all the same
+			continue
+		}
 		fixtures.Must(t, err)
 		if reply.Succeeded && op.IsDelete() {
 			a.reads[key] = append(a.reads[key], read{})
@@ -131,11 +142,10 @@ func judge(t *testing.T, truth []event, after etcd.Revision, sources ...string) 
 func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
 	for i, test := range []struct {
 		name, version string
-		kubernetes    bool
 		// least is the share of the changes in the purged log that must be found.
 		least float64
 	}{
-		{"kubernetes", fixtures.V35, true, 0.95}, {"kubernetes", fixtures.V37, true, 0.95}, {"plain", fixtures.V36, false, 0.4},
+		{"kubernetes", fixtures.V35, 0.95}, {"idle", fixtures.V37, 0.85}, {"plain", fixtures.V36, 0.4}, {"alarm", fixtures.V36, 0.85},
 	} {
 		t.Run(test.name+"-"+test.version, func(t *testing.T) {
 			t.Parallel()
@@ -143,10 +153,10 @@ func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
 			c := fixtures.NewCluster(t, test.version, 1, seed, "--snapshot-count=100").Start()
 			events, api := watch(t, c.Client()), &apiServer{random: rand.New(rand.NewPCG(seed, 0)), reads: map[string][]read{}}
 			write := func(n int) etcd.Revision {
-				if test.kubernetes {
-					api.write(t, c.Client(), n)
-				} else {
+				if test.name == "plain" {
 					c.Write(n)
+				} else {
+					api.write(t, c.Client(), n)
 				}
 				all := events()
 				return all[len(all)-1].revision
@@ -155,7 +165,14 @@ func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
 			early := c.Backup()
 			cut := write(150)
 			c.CutSegment()
-			write(500)
+			api.idle = test.name == "idle"
+			if write(500); test.name == "alarm" {
+				for _, action := range []pb.AlarmRequest_AlarmAction{pb.AlarmRequest_ACTIVATE, pb.AlarmRequest_DEACTIVATE} {
+					api.write(t, c.Client(), 60)
+					_, err := pb.NewMaintenanceClient(c.Client().ActiveConnection()).Alarm(t.Context(), &pb.AlarmRequest{Action: action, MemberID: 1, Alarm: pb.AlarmType_NOSPACE})
+					fixtures.Must(t, err)
+				}
+			}
 			middle := c.Backup()
 			_, err := c.Client().Compact(t.Context(), int64(write(500)), clientv3.WithCompactPhysical())
 			fixtures.Must(t, err)

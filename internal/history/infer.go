@@ -34,6 +34,9 @@ const (
 	maxRounds = 40
 	// maxLookBack bounds the search for the step that made a revision.
 	maxLookBack = 64
+	// staleReads is how many ever later revisions of one key an API server can compare against before one of them must
+	// have been made within the log. It reads the current one as soon as it has lost.
+	staleReads = 8
 )
 
 func (b *builder) inferAround(ctx context.Context, replayed runs) error {
@@ -254,8 +257,15 @@ func (s *solver) linkCompares() {
 		return
 	}
 	for _, on := range s.onKey {
+		var newest etcd.Revision
+		seen := 0
 		for n, i := range on {
 			if st := &s.steps[i]; st.honest && st.compare != 0 {
+				if st.compare > newest {
+					if newest, seen = st.compare, seen+1; seen > staleReads {
+						s.bound(0, 1, newest-1)
+					}
+				}
 				s.linkCompare(st, on[:n])
 			}
 		}

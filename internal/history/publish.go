@@ -110,12 +110,12 @@ func (b *builder) presumeDeletes() {
 		// by is the last revision at which the delete can have come.
 		by, gone := unbounded, false
 		switch {
-		case next == nil && live[c.key], next != nil && next.row != nil && !next.Deleted && next.row.Create <= c.at:
+		case next == nil && live[c.key], next != nil && next.Deleted, next != nil && next.row != nil && next.row.Create <= c.at:
 			continue
 		case next == nil && b.final != nil:
 			by, gone = b.final.Compacted(), true
 		case next == nil:
-		case next.row != nil && !next.Deleted && c.row != nil:
+		case next.row != nil && c.row != nil:
 			by, gone = next.row.Create-1, true
 		case next.replaces != 0 && next.replaces == c.Revision:
 			continue

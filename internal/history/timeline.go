@@ -9,6 +9,7 @@ import (
 	"errors"
 	"slices"
 	"sort"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
@@ -103,6 +104,7 @@ type Timeline struct {
 
 	byName  map[string][]mvcc.KeyID
 	objects map[*Change]opened
+	stamps  map[*Change]time.Time
 	// err is the first failure to read a file, which every answer is checked for.
 	err error
 }

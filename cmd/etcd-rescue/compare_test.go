@@ -66,7 +66,7 @@ func TestCompareNamesTheDivergedMember(t *testing.T) {
 	for _, d := range tool.compare(exitFound, "m3", "m1", "m3").Differences[:5] {
 		revisions := func(sources ...string) (all []string) {
 			for _, v := range decode[history.History](tool.ok(slices.Concat([]string{"history", "-o", "json"}, sources, []string{d.Key})...)).Versions {
-				all = append(all, fmt.Sprint(*v.Revision, v.Deleted, v.Value))
+				all = append(all, fmt.Sprint(*v.Revision, v.Deleted, string(v.Value)))
 			}
 			return all
 		}
@@ -77,7 +77,9 @@ func TestCompareNamesTheDivergedMember(t *testing.T) {
 func TestCompareDoesNotCallBehindDiverged(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V35, 3, 60).Start().Write(100)
-	backup := c.Backup()
+	_, err := c.Client().RoleAdd(t.Context(), "reader")
+	fixtures.Must(t, err)
+	backup := c.Write(5).Backup()
 	c.Stop()
 	c.Members[0].Launch()
 	c.Members[1].Launch()
@@ -95,11 +97,17 @@ func TestCompareDoesNotCallBehindDiverged(t *testing.T) {
 
 	ssh := filepath.Join(t.TempDir(), "ssh")
 	fixtures.Must(t, os.WriteFile(ssh, []byte("#!/bin/sh\nfor last; do :; done\nexec sh -c \"$last\"\n"), 0o700))
-	fixtures.EditDB(t, fixtures.DB(c.Members[2].Dir), func(tx *bbolt.Tx) error {
-		lease, _ := tx.Bucket([]byte("lease")).Cursor().First()
-		return tx.Bucket([]byte("lease")).Delete(lease)
-	})
-	same(t, "what differs", fmt.Sprint(tool.compare(exitFound, "m3", "m3", "m1").Sources[0].Parts), "[leases]")
+	sound := fixtures.Copy(t, fixtures.DB(c.Members[2].Dir))
+	for bucket, part := range map[string]string{"lease": "lease", "authRoles": "auth", "members": "member"} {
+		fixtures.CopyTo(t, sound, fixtures.DB(c.Members[2].Dir))
+		fixtures.EditDB(t, fixtures.DB(c.Members[2].Dir), func(tx *bbolt.Tx) error {
+			key, _ := tx.Bucket([]byte(bucket)).Cursor().First()
+			return tx.Bucket([]byte(bucket)).Delete(key)
+		})
+		if parts := tool.compare(exitFound, "m3", "m3", "m1").Sources[0].Parts; len(parts) != 1 || !strings.Contains(parts[0], part) {
+			t.Errorf("without a row of %s, m3 differs in %q", bucket, parts)
+		}
+	}
 	remote := "ssh://node3" + c.Members[2].Dir
 	tool.compare(exitFound, remote, remote, "m1", "--ssh-command", ssh)
 	tool.ok("deletions", "ssh://node1"+c.Members[0].Dir, "--ssh-command", ssh).says("Likely cause")

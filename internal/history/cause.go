@@ -130,7 +130,8 @@ func (t *Timeline) byNamespace(end *Change) *explanation {
 	case now != nil && t.Object(now) != nil && t.Object(now).Terminating():
 		over := t.ending(now)
 		return because(NamespaceDeleted, over, "the namespace %s was terminating, since it was deleted %s", path.Namespace, position(t.Began(over)))
-	case now != nil && now.Deleted && !(now.Placed() && end.Placed()):
+	case t.Surrounded(end):
+	case now != nil && now.Deleted && (!now.Placed() || !end.Placed()):
 		return because(NamespaceDeleted, now, "the namespace %s is gone too; the order of the two is not recorded", path.Namespace)
 	case len(future) > 0 && future[0].Deleted && (!t.Whole(future[0]) || !end.Placed()):
 		return because(NamespaceDeleted, future[0], "the namespace %s went %s; when it began to terminate is not recorded", path.Namespace, position(future[0]))

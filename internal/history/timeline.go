@@ -215,6 +215,9 @@ func (t *Timeline) Whole(end *Change) bool {
 	return within(t.whole, end.Revision) || unbroken && t.undecided[end.key] == 0
 }
 
+// Surrounded reports whether the state of every key is known at the moment of a change.
+func (t *Timeline) Surrounded(c *Change) bool { return within(t.whole, c.Revision) }
+
 // Value reads what a put stored.
 func (t *Timeline) Value(c *Change) []byte {
 	if c.row != nil {

@@ -97,7 +97,7 @@ func (o *Object) readProtobuf() error {
 	if !envelope.OK() || o.body == nil {
 		return errors.New("its protobuf envelope is broken")
 	}
-	if err := o.ObjectMeta.Unmarshal(wire.Bytes(o.body, 1)); err != nil {
+	if err := o.Unmarshal(wire.Bytes(o.body, 1)); err != nil {
 		return fmt.Errorf("its metadata does not decode: %w", err)
 	}
 	return nil

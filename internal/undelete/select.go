@@ -89,23 +89,24 @@ func (j *job) selectKey(key string) {
 
 // selectNamespace takes what went with a namespace, or if that was never deleted, all that has gone from it.
 func (j *job) selectNamespace(name string) {
-	// before is the last moment at which the namespace is known to have been in use.
-	var before *history.Change
+	// began is the first sign of the namespace's deletion. inUse is its version before that, if some may be missing between.
+	var began, inUse *history.Change
 	key := j.t.KeyOf("namespaces", "", name)
 	if end := j.deletion(key); end != nil {
 		j.consider(key, end)
-		began := j.t.Began(end)
-		if life := j.t.Life(began); j.t.Whole(began) {
-			before = began
-		} else if len(life) > 0 {
-			before = life[len(life)-1]
+		began = j.t.Began(end)
+		if life := j.t.Life(began); len(life) > 0 {
+			inUse = life[len(life)-1]
 		}
+	}
+	earlier := func(end *history.Change) bool {
+		return began != nil && end.Before(began) && (j.t.Whole(began) || j.t.Surrounded(end) || inUse != nil && end.Before(inUse))
 	}
 	for _, key := range j.t.Keys(func(key string) bool { p, _ := kube.ParseKey(key); return p.Namespace == name }) {
 		path, _ := kube.ParseKey(key)
 		switch end := j.deletion(key); {
 		case end == nil:
-		case j.Since != 0 || before == nil || !end.Before(before):
+		case j.Since != 0 || !earlier(end):
 			j.consider(key, end)
 		case transient(path) == "" && j.t.Gone(key) != nil:
 			j.leaveOut(key, "it was deleted before its namespace was; --since 1 includes it")

@@ -84,8 +84,10 @@ func Run(t *history.Timeline, r Request) (*Result, error) {
 	if err := j.selectKeys(); err != nil {
 		return nil, err
 	}
-	for i := 0; i < len(j.queue); i++ {
-		j.prepare(j.queue[i])
+	for len(j.queue) > 0 {
+		next := j.queue[0]
+		j.queue = j.queue[1:]
+		j.prepare(next)
 	}
 	if err := t.Err(); err != nil {
 		return nil, err

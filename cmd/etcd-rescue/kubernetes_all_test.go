@@ -77,7 +77,8 @@ func TestAllKubernetes(t *testing.T) {
 	fixtures.Must(t, os.WriteFile(filepath.Join(root, "encryption.yaml"), []byte(encryption), 0o600))
 	k := fixtures.StartAPIServer(t, c, "--encryption-provider-config="+filepath.Join(root, "encryption.yaml"), "--feature-gates=CBORServingAndStorage=true")
 	l := lab{k, t, c, in(t, root)}
-	k.Shell(".", "kubectl apply -f testdata/definitions.yaml; kubectl wait --for=condition=Established -f testdata/definitions.yaml", "")
+	k.Shell(".", "kubectl apply -f testdata/definitions.yaml", "")
+	k.Await("the custom resources", func() bool { return k.Has("/apis/db.example.com/v1") && k.Has("/apis/shop.example.com/v1") })
 	k.StartControllers()
 	c.CutSegment()
 	k.Shell(".", "kubectl apply -f testdata/shop.yaml", "")

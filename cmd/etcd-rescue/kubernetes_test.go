@@ -265,10 +265,11 @@ func TestEncryptionConfigIsDiscovered(t *testing.T) {
 	root := t.TempDir()
 	manifests := filepath.Join(root, "etc/kubernetes/manifests")
 	fixtures.Must(t, os.MkdirAll(manifests, 0o755))
-	fixtures.CopyTo(t, filepath.Join(tool.dir, "m1"), filepath.Join(root, "data"))
-	fixtures.CopyTo(t, filepath.Join(tool.dir, "encryption.yaml"), filepath.Join(root, "keys.yaml"))
-	for name, flag := range map[string]string{"etcd": "--data-dir=/data", "kube-apiserver": "--encryption-provider-config=/keys.yaml"} {
-		pod := fmt.Sprintf("{apiVersion: v1, kind: Pod, spec: {containers: [{name: %[1]s, command: [%[1]s, %[2]q]}]}}", name, flag)
+	fixtures.CopyTo(t, filepath.Join(tool.dir, "m1"), filepath.Join(root, "srv/data"))
+	fixtures.CopyTo(t, filepath.Join(tool.dir, "encryption.yaml"), filepath.Join(root, "srv/keys.yaml"))
+	for name, flag := range map[string]string{"etcd": "--data-dir=/mnt/data", "kube-apiserver": "--encryption-provider-config=/mnt/keys.yaml"} {
+		pod := fmt.Sprintf("{apiVersion: v1, kind: Pod, spec: {volumes: [{name: host, hostPath: {path: /srv}}], "+
+			"containers: [{name: %[1]s, command: [%[1]s, %[2]q], volumeMounts: [{name: host, mountPath: /mnt}]}]}}", name, flag)
 		fixtures.Must(t, os.WriteFile(filepath.Join(manifests, name+".yaml"), []byte(pod), 0o600))
 	}
 	for _, command := range []string{"get", "history"} {

@@ -95,8 +95,9 @@ func (j *job) writeManifests(save saver) error {
 			definitions = append(definitions, "-f", c.File)
 		}
 	}
-	if len(definitions) > 0 { // kubectl looks up every kind before it applies anything
-		j.result.Next = append(j.result.Next, "kubectl apply "+text.Shell(definitions...), "kubectl wait --for=condition=Established "+text.Shell(definitions...))
+	if files := text.Shell(definitions...); files != "" {
+		// kubectl looks up every kind before it applies anything, and its wait fails on a definition with no conditions yet.
+		j.result.Next = append(j.result.Next, "kubectl apply "+files, "for try in 1 2 3 4 5; do kubectl wait --for=condition=Established "+files+" && break; sleep 1; done")
 	}
 	if len(j.manifests) > 0 {
 		j.result.Next = append(j.result.Next, text.Shell("kubectl", "apply", "-f", j.Dir))

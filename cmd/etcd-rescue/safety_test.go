@@ -61,6 +61,13 @@ func TestMemberWithOnlyItsRaftSnapshotsLeft(t *testing.T) {
 	tool.refuses("repair", "m1", "--with", "backup.db", "--apply").says("raft snapshot at index 2107")
 }
 
+func TestGarbageTailWithoutADBCannotBeShownHarmless(t *testing.T) {
+	t.Parallel()
+	r := fixtures.Incident(t, "wal-bad-length")
+	fixtures.Remove(t, fixtures.DB(r.Path("m1")))
+	in(t, r.Dir).refuses("repair", "m1", "--apply").says("consistent index lost", "--accept-data-loss")
+}
+
 func TestOldBackupOverNewerDataIsRefused(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 3).Start().Write(200)

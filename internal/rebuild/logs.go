@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
@@ -116,6 +117,9 @@ func (e *engine) checkEnd(end etcd.Index) {
 			return
 		case d.Tail && d.Overruns():
 			e.lose(TailLoss, "garbage covers the end of the log of %s from inside a record on, so acknowledged entries after %d may be under it", best.Name, end)
+			return
+		case d.Tail && (best.DB == nil || slices.Contains(best.DB.Lost, mvcc.MetaBucket)):
+			e.lose(TailLoss, "the log of %s ends in bytes that do not decode, and with its consistent index lost, nothing shows that no applied entry after %d is under them", best.Name, end)
 			return
 		case d.Tail && d.Unchecked == 0:
 			e.note("the log of %s ends in %d bytes that do not decode, past both the commit and the consistent index. They are taken for a write that was never acknowledged", best.Name, d.End-d.Offset)

@@ -44,11 +44,14 @@ func (c *dbCopy) contradicted() bool {
 	return len(c.audit.broken) > 0 || len(c.audit.strays) > 0 || c.audit.alien || c.audit.early
 }
 
-func (c *dbCopy) checkedFrom() etcd.Revision {
-	if n := len(c.audit.matches); n > 0 {
-		return c.audit.matches[n-1].revision
+// checkedFrom stops at the log's last gap, since the rows that the lost entries wrote have nothing to be checked against.
+func (c *dbCopy) checkedFrom() (from etcd.Revision) {
+	for _, m := range c.audit.matches {
+		if m.index >= c.audit.run.First {
+			from = m.revision
+		}
 	}
-	return 0
+	return from
 }
 
 // owns reports whether the db comes from a member whose log is part of the merged one.

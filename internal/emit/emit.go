@@ -30,7 +30,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/snap"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -216,9 +215,8 @@ func (l Log) snapshot(lg *zap.Logger, w *etcdwal.WAL, dir string) error {
 	if err = cmp.Or(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
-	plain := func(ids []etcd.ID) []uint64 { return text.Map(ids, func(id etcd.ID) uint64 { return uint64(id) }) }
 	members := l.Membership.ConfState()
-	confState := &raftpb.ConfState{Voters: plain(members.Voters), Learners: plain(members.Learners)}
+	confState := &raftpb.ConfState{Voters: etcd.Numbers(members.Voters), Learners: etcd.Numbers(members.Learners)}
 	metadata := &raftpb.SnapshotMetadata{Index: new(uint64(l.Index)), Term: new(l.Term), ConfState: confState}
 	if err := etcdsnap.New(lg, dir).SaveSnap(&raftpb.Snapshot{Data: store, Metadata: metadata}); err != nil {
 		return err

@@ -52,6 +52,15 @@ func (id *ID) UnmarshalText(text []byte) error {
 	return err
 }
 
+// Numbers returns IDs as raft takes them.
+func Numbers(ids []ID) []uint64 {
+	out := make([]uint64, len(ids))
+	for i, id := range ids {
+		out[i] = uint64(id)
+	}
+	return out
+}
+
 // ConfState is raft's view of the membership.
 type ConfState struct {
 	Voters   []ID `json:"voters"`
@@ -113,6 +122,9 @@ const (
 	NoSpace = "NOSPACE"
 	Corrupt = "CORRUPT"
 )
+
+// AlarmName names an alarm type as etcd numbers it, or returns "".
+func AlarmName(number uint64) string { return map[uint64]string{1: NoSpace, 2: Corrupt}[number] }
 
 // Alarm is an alarm that a member raised.
 type Alarm struct {

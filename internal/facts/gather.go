@@ -146,7 +146,7 @@ func (w *WAL) count(e wal.Entry, newSpan bool) {
 }
 
 func (m *Member) foldAlarm(r wal.Request) {
-	alarm := etcd.Alarm{Member: etcd.ID(wire.Uint(r.Body, 2)), Type: map[uint64]string{1: etcd.NoSpace, 2: etcd.Corrupt}[wire.Uint(r.Body, 3)]}
+	alarm := etcd.Alarm{Member: etcd.ID(wire.Uint(r.Body, 2)), Type: etcd.AlarmName(wire.Uint(r.Body, 3))}
 	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
 	if r.Raises() && alarm.Type != "" {
 		m.Alarms = append(m.Alarms, alarm)

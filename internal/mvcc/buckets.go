@@ -85,8 +85,7 @@ func (im *Image) Stamp(index etcd.Index, term uint64, version etcd.Version) {
 	if version.AtLeast(5, 0) || !version.Known() || meta[termKey] != nil {
 		meta[termKey] = encodeNumber(term)
 		cs := im.Membership().ConfState()
-		plain := func(ids []etcd.ID) []uint64 { return text.Map(ids, func(id etcd.ID) uint64 { return uint64(id) }) }
-		meta[confStateKey], _ = json.Marshal(storedConfState{plain(cs.Voters), plain(cs.Learners), false}) // numbers cannot fail
+		meta[confStateKey], _ = json.Marshal(storedConfState{etcd.Numbers(cs.Voters), etcd.Numbers(cs.Learners), false}) // numbers cannot fail
 	}
 	if version.AtLeast(6, 0) && meta[storageVersionKey] == nil {
 		meta[storageVersionKey] = []byte(version.Stored())
@@ -134,8 +133,7 @@ func (im *Image) SetMembership(m etcd.Membership) {
 }
 
 func decodeAlarm(key string) etcd.Alarm {
-	names := map[uint64]string{1: etcd.NoSpace, 2: etcd.Corrupt}
-	return etcd.Alarm{Member: etcd.ID(wire.Uint([]byte(key), 1)), Type: names[wire.Uint([]byte(key), 2)]}
+	return etcd.Alarm{Member: etcd.ID(wire.Uint([]byte(key), 1)), Type: etcd.AlarmName(wire.Uint([]byte(key), 2))}
 }
 
 // Alarms lists the alarms that are raised.

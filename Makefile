@@ -5,8 +5,11 @@ LINT_VERSION := 2.12.2
 LINT := $(CACHE)/conda/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 CASES ?= 1000
 SEED ?= 1
+BENCH ?= standard
+BENCH_DIR ?= $(CACHE)/bench
+RUNS ?= 3
 
-.PHONY: build drill test test-all campaign lint docs
+.PHONY: build drill test test-all campaign bench lint docs
 
 build:
 	go build -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -26,6 +29,11 @@ test-all:
 
 campaign:
 	go test -timeout 0 -tags all -count 1 -v -run '^TestAllCampaign$$' ./fixtures -cases $(CASES) -seed $(SEED)
+
+# BENCH picks shapes and jobs as `go test -run` does: "tiny", "standard/restore", "." for all. See docs/speed.md.
+bench: build
+	cd fixtures/bench && go test -timeout 0 -tags all -count 1 -run 'TestBench/$(BENCH)' \
+		-program $(CURDIR)/bin/etcd-rescue -folder $(abspath $(BENCH_DIR)) -runs $(RUNS)
 
 lint: $(LINT)
 	go vet -tags all ./...

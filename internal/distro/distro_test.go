@@ -32,7 +32,7 @@ func (fs files) lay(t *testing.T) (root string) {
 	return root
 }
 
-func sample(t *testing.T, name string) string {
+func sample(t testing.TB, name string) string {
 	data, err := os.ReadFile(filepath.Join("testdata", name))
 	fixtures.Must(t, err)
 	return string(data)

@@ -5,14 +5,29 @@ LINT_VERSION := 2.12.2
 LINT := $(CACHE)/conda/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 CASES ?= 1000
 SEED ?= 1
+FUZZ ?= Fuzz
+FUZZTIME ?= 5m
+
+NFPM := $(CACHE)/bin/nfpm-$(shell awk '$$1 == "github.com/goreleaser/nfpm/v2" {print $$2}' packaging/nfpm/go.mod)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+TRIMPATH ?= -trimpath
+VERSION := $(shell packaging/version)
+COMMIT := $(if $(VERSION),$(shell git describe --always --abbrev=40 --dirty --exclude '*'))
+STAMP := -X main.release=$(VERSION) -X main.commit=$(COMMIT)
 BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build drill test test-all campaign bench lint docs
+.PHONY: build dist fuzz drill test test-all campaign bench lint docs
 
 build:
-	go build -o bin/etcd-rescue ./cmd/etcd-rescue
+	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
+
+dist: $(NFPM)
+	@VERSION='$(VERSION)' STAMP='$(STAMP)' PLATFORMS='$(PLATFORMS)' TRIMPATH='$(TRIMPATH)' NFPM='$(NFPM)' packaging/dist
+
+$(NFPM):
+	go build -C packaging/nfpm -o $@ github.com/goreleaser/nfpm/v2/cmd/nfpm
 
 drill: build
 	bin/etcd-rescue drill
@@ -34,6 +49,16 @@ campaign:
 bench: build
 	cd fixtures/bench && go test -timeout 0 -tags all -count 1 -run 'TestBench/$(BENCH)' \
 		-program $(CURDIR)/bin/etcd-rescue -folder $(abspath $(BENCH_DIR)) -runs $(RUNS)
+
+# Runs each target whose name starts with FUZZ. Only this module is instrumented: with etcd and Kubernetes too, as
+# `go test -fuzz` has it, the fuzzer explores their code instead.
+fuzz:
+	@grep -ro --include='*_test.go' '^func $(FUZZ)[A-Za-z]*' . | sed 's/:func//' | while read -r file target; do \
+		echo "$$target"; \
+		go test -c -o bin/fuzz.test -gcflags="$$(go list -m)/...=-d=libfuzzer" "$${file%/*}" && \
+		(cd "$${file%/*}" && '$(CURDIR)/bin/fuzz.test' -test.run '^$$' -test.fuzz "^$$target\$$" -test.fuzztime $(FUZZTIME) \
+			-test.fuzzminimizetime 5x -test.fuzzcachedir '$(CACHE)/fuzz') || exit; \
+	done
 
 lint: $(LINT)
 	go vet -tags all ./...

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // word is a YAML value that must be text. YAML reads 01, 1e3 and no as other things, and their spelling is then lost.
@@ -70,8 +71,7 @@ func (o *Options) ReadClusterFile(path string) error {
 	}
 	var file clusterFile
 	if err := yaml.UnmarshalStrict([]byte(content), &file); err != nil {
-		cause := strings.NewReplacer("error unmarshaling JSON: ", "", "while decoding JSON: ", "", "error converting YAML to JSON: ", "", "json: ", "").Replace(err.Error())
-		return fail.Usagef("--cluster %s: %s", path, cause).Because("Its keys are token, bump-revision, from and members; a member has name, place, peer-urls and wal-dir.")
+		return fail.Usagef("--cluster %s: %w", path, text.YAMLError(content, err)).Because("Its keys are token, bump-revision, from and members; a member has name, place, peer-urls and wal-dir.")
 	}
 	if len(file.Members) == 0 {
 		return fail.Usagef("--cluster %s lists no members", path)

@@ -16,7 +16,8 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 	if err != nil {
 		return err
 	}
-	again := slices.Concat(a.args, []string{"--apply"})
+	// After --, a flag would be taken for a place.
+	again := slices.Insert(slices.Clone(a.args), slices.Index(append(slices.Clip(a.args), "--"), "--"), "--apply")
 	if saved != "" {
 		again = []string{"apply", saved}
 	}

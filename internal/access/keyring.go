@@ -2,30 +2,26 @@ package access
 
 import (
 	"context"
-	"io"
-	"os"
+	"errors"
 
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
-// maxConfig is far more than any encryption config takes, and keeps a db given by mistake out of memory.
-const maxConfig = 1 << 20
-
 func readKeyring(path string) (*kube.Keyring, error) {
-	f, err := os.Open(path)
+	content, err := distro.ReadPipe(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, maxConfig))
-	if err != nil {
-		return nil, err
+	ring, err := kube.ParseKeyring([]byte(content))
+	if flaw := text.Flaw(content); err != nil && flaw != "" {
+		err = errors.New(flaw)
 	}
-	return kube.ParseKeyring(data)
+	return ring, err
 }
 
 // GivenKeyring returns the keys of --encryption-config, or nil without that flag. The file is read once, since it may

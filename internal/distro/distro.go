@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -150,7 +149,8 @@ func (f *finder) glob(pattern string) []string {
 	}
 	var out []string
 	for _, dir := range dirs {
-		names, _ := source.Names(f.path(dir)) // a folder that is not there holds nothing
+		names, err := source.Names(f.path(dir)) // a folder that is not there holds nothing
+		f.denied(dir, err)
 		for _, name := range names {
 			if ok, _ := filepath.Match(filepath.Base(pattern), name); ok && !strings.HasPrefix(name, ".") {
 				out = append(out, filepath.Join(dir, name))
@@ -162,27 +162,15 @@ func (f *finder) glob(pattern string) []string {
 
 func (f *finder) exists(onNode string) bool {
 	_, err := os.Stat(f.path(onNode))
+	f.denied(filepath.Dir(onNode), err)
 	return err == nil
 }
 
-// MaxConfigSize bounds every file that people write by hand.
-const MaxConfigSize = 4 << 20
-
-// ReadText reads a hand-written file, without its byte order mark and with Unix line ends.
-func ReadText(path string) (string, error) {
-	file, err := source.OpenQuietly(path)
-	if err != nil {
-		return "", err
+// denied reports a folder that this user may not look into, since what it holds could name another data dir.
+func (f *finder) denied(dir string, err error) {
+	if errors.Is(err, fs.ErrPermission) {
+		f.problem(dir, errors.New("permission denied; run this as root"))
 	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		return "", cmp.Or(err, fmt.Errorf("%s is not a regular file", path))
-	}
-	data, err := io.ReadAll(io.LimitReader(file, MaxConfigSize+1))
-	if len(data) > MaxConfigSize {
-		return "", fmt.Errorf("%s is larger than %d bytes", path, MaxConfigSize)
-	}
-	return decodeText(data), err
 }
 
 func (f *finder) read(onNode string) (string, bool) {
@@ -210,6 +198,10 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 			f.problem(n.Origin, fmt.Errorf("its config file %s cannot be used", file))
 			return
 		}
+	}
+	if err := misspelt(flags); err != nil {
+		f.problem(n.Origin, err)
+		return
 	}
 	local := func(names ...string) string {
 		for _, name := range names {

@@ -60,8 +60,14 @@ func (f *finder) fallbacks() {
 	}
 	for _, file := range []string{"/etc/etcd.env", "/etc/etcd/etcd.env", "/etc/etcd/etcd.conf", "/etc/default/etcd"} {
 		env := map[string]string{}
-		content, _ := f.read(file)
-		if readEnv(content, env, true); env["ETCD_DATA_DIR"] != "" {
+		content, ok := f.read(file)
+		if ok && content == "" {
+			f.problem(file, errors.New("it is empty"))
+		}
+		for _, err := range readEnv(content, env, true) {
+			f.problem(file, err)
+		}
+		if env["ETCD_DATA_DIR"] != "" {
 			f.add(Node{Distro: Plain, Origin: file}, settings(env, nil), asIs)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // pod is the part of a static pod that says how etcd runs.
@@ -100,7 +101,7 @@ func (f *finder) readPod(file string) pod {
 		return p
 	}
 	if content, ok := f.read(file); ok {
-		err := yaml.Unmarshal([]byte(content), &p)
+		err := text.YAMLError(content, yaml.Unmarshal([]byte(content), &p))
 		if err == nil && filepath.Base(file) == "etcd.yaml" && len(p.Spec.Containers) == 0 {
 			err = errors.New("it is empty, or describes no container")
 		}

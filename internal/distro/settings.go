@@ -1,31 +1,17 @@
 package distro
 
 import (
-	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf16"
 
 	"sigs.k8s.io/yaml"
-)
 
-func decodeText(data []byte) string {
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if rest, ok := bytes.CutPrefix(data, []byte(mark)); ok {
-			units := make([]uint16, len(rest)/2)
-			for i := range units {
-				units[i] = order.Uint16(rest[2*i:])
-			}
-			data = []byte(string(utf16.Decode(units)))
-			break
-		}
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(data), "\ufeff"))
-}
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
 
 // Words splits a line as a shell would, without expanding anything.
 func Words(line string) ([]string, error) {
@@ -69,11 +55,32 @@ func Words(line string) ([]string, error) {
 	return words, nil
 }
 
+// typographicDashes are what a word processor makes of two hyphens.
+const typographicDashes = "\u2013\u2014"
+
+// misspelt finds a setting that names a folder in a way that etcd does not understand. Passing over it would give the
+// default folder, which may be long out of use.
+func misspelt(flags Flags) error {
+	for _, name := range slices.Sorted(maps.Keys(flags)) {
+		words := strings.Fields(strings.TrimLeft(name, "-"+typographicDashes))
+		if len(words) == 0 || !slices.Contains([]string{"data-dir", "wal-dir", "config-file"}, words[0]) {
+			continue
+		}
+		if words[0] != name {
+			return fmt.Errorf("etcd does not understand %q; write --%s=PATH with plain hyphens and no space", name, words[0])
+		}
+		if strings.ContainsAny(flags[name], "‘’“”") {
+			return fmt.Errorf("its %s, %s, is in curly quotes, which etcd takes for part of the name", name, flags[name])
+		}
+	}
+	return nil
+}
+
 // parseFlags reads --flag=value, --flag value and -flag.
 func parseFlags(args []string) Flags {
 	flags := Flags{}
 	for i, arg := range args {
-		if !strings.HasPrefix(arg, "-") {
+		if !strings.HasPrefix(arg, "-") && !strings.ContainsAny(arg[:min(len(arg), 3)], typographicDashes) {
 			continue
 		}
 		name, value, has := strings.Cut(strings.TrimLeft(arg, "-"), "=")
@@ -99,33 +106,11 @@ func settings(env map[string]string, args []string) Flags {
 	return flags
 }
 
-// readEnv adds the assignments in an env file to env. A shell takes those that start with export; systemd skips them,
-// and they are returned.
-func readEnv(content string, env map[string]string, shell bool) (skipped []string) {
-	for line := range strings.Lines(strings.ReplaceAll(content, "\\\n", "")) {
-		line = strings.TrimSpace(line)
-		if rest, ok := strings.CutPrefix(line, "export"); ok && strings.TrimLeft(rest, " \t") != rest {
-			if line = strings.TrimSpace(rest); !shell {
-				name, _, _ := strings.Cut(line, "=")
-				skipped = append(skipped, name)
-				continue
-			}
-		}
-		name, value, ok := strings.Cut(line, "=")
-		if !ok || strings.HasPrefix(line, "#") || strings.HasPrefix(line, ";") {
-			continue
-		}
-		words, _ := Words(value) // systemd takes an open quote to the end of the line too
-		env[strings.TrimSpace(name)] = strings.Join(words, " ")
-	}
-	return skipped
-}
-
 // flatYAML reads a YAML map of settings. Lists are joined with commas.
 func flatYAML(content string) (Flags, error) {
 	var top map[string]json.RawMessage
 	if err := yaml.Unmarshal([]byte(content), &top); err != nil {
-		return nil, err
+		return nil, text.YAMLError(content, err)
 	}
 	flags := Flags{}
 	prefixes := map[string]string{"client-transport-security": "", "peer-transport-security": "peer-"}

@@ -2,14 +2,12 @@ package distro
 
 import (
 	"cmp"
-	"fmt"
+	"errors"
 	"maps"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // unitDirs are in systemd's order of precedence.
@@ -106,7 +104,10 @@ func (f *finder) unit(name string) (unit, bool) {
 		files = append(files, dropIns[name])
 	}
 	for _, file := range files {
-		content, _ := f.read(file)
+		content, ok := f.read(file)
+		if ok && content == "" && file == u.file {
+			f.problem(file, errors.New("it is empty, so systemd takes the unit for masked"))
+		}
 		for key, value := range serviceLines(content) {
 			switch value = specifiers.Replace(value); {
 			case key == "ExecStart":
@@ -135,8 +136,11 @@ func (f *finder) unit(name string) (unit, bool) {
 		if !ok && !strings.HasPrefix(file, "-") {
 			f.problem(file, os.ErrNotExist)
 		}
-		if skipped := readEnv(content, u.env, false); skipped != nil {
-			f.problem(strings.TrimPrefix(file, "-"), fmt.Errorf("systemd ignores lines that start with export, and so %s", text.List(skipped, 5)))
+		if ok && content == "" && strings.Contains(name, "etcd") {
+			f.problem(strings.TrimPrefix(file, "-"), errors.New("it is empty"))
+		}
+		for _, err := range readEnv(content, u.env, false) {
+			f.problem(strings.TrimPrefix(file, "-"), err)
 		}
 	}
 	words, err := Words(start)

@@ -2,8 +2,11 @@
 package plan
 
 import (
+	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -192,6 +195,10 @@ type Saved[Request any] struct {
 // Save writes the plan file.
 func (s Saved[Request]) Save(path string) error {
 	s.Format = Format
+	// JSON would change such a name, and the plan would then act on another folder.
+	if request, err := json.Marshal(s.Request); err != nil || bytes.Contains(bytes.ReplaceAll(request, []byte(`\\`), nil), []byte(`\ufffd`)) {
+		return cmp.Or(err, error(fail.Usagef("a plan cannot record a path, name or prefix that is not UTF-8").Because("Rename it, or run the command with --apply and without --save-plan.")))
+	}
 	if old, err := Load[json.RawMessage](path); err == nil && old.Snapshot == "" {
 		if err := os.Remove(path); err != nil {
 			return err
@@ -220,11 +227,20 @@ func Parse[Request any](path string, content []byte) (*Saved[Request], error) {
 	case s.Format > Format:
 		return nil, fail.New("%s is a plan of format %d, from a later release of etcd-rescue", path, s.Format)
 	case err != nil:
-		return nil, fail.New("%s is not a plan: %w", path, err)
+		return nil, fail.New("%s is not a plan: %s", path, describe(content, err))
 	case s.Format < 1 || s.Plan == nil || s.Data == nil:
 		return nil, fail.New("%s is not a plan that --save-plan wrote", path)
 	}
 	return &s, nil
+}
+
+func describe(content []byte, err error) string {
+	cause := err.Error()
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		cause = fmt.Sprintf("line %d: %s", bytes.Count(content[:syntax.Offset], []byte("\n"))+1, cause)
+		cause = cmp.Or(text.Flaw(string(content)), cause)
+	}
+	return cause
 }
 
 // Changed is the refusal for a plan whose input is no longer as it was.

@@ -6,6 +6,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
@@ -14,11 +17,17 @@ import (
 // CheckOutput fails unless a new file of this size can be written at path. An existing file is never replaced: it may
 // be someone's only backup.
 func CheckOutput(path string, size int64) error {
+	if info, err := os.Stat(path); path == "" || path == "-" || strings.HasSuffix(path, "/") || err == nil && !info.Mode().IsRegular() {
+		return fail.Usagef("%q is not the name of a new file", path).Because("The result is checked before it appears, so it cannot go to a folder, a pipe or standard output.")
+	}
 	if _, err := os.Lstat(path); err == nil {
 		return fail.Refusef("%s already exists, and is not overwritten", path).Because("Choose another name, or move it away.")
 	}
 	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
 		return fail.New("cannot write %s: the folder %s does not exist", path, filepath.Dir(path))
+	}
+	if err := unix.Access(filepath.Dir(path), unix.W_OK); err != nil {
+		return fail.New("cannot write %s in the folder %s: %w", filepath.Base(path), filepath.Dir(path), err)
 	}
 	space, err := SpaceAt(path)
 	if err == nil && space.Free < size {

@@ -85,6 +85,10 @@ func Quote(word string) string {
 	if word != "" && strings.Trim(word, plain) == "" {
 		return word
 	}
+	// What a page would escape must be in the quotes in which a shell reads the escapes back.
+	if Safe(word) != word {
+		return "$'" + Safe(strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(word)) + "'"
+	}
 	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }
 
@@ -128,4 +132,20 @@ func If[T any](known bool, value T) *T {
 		return nil
 	}
 	return &value
+}
+
+// Exact returns the bytes of a key that a JSON string cannot hold, for a base64 field beside it, or else nil.
+func Exact(key string) []byte {
+	if utf8.ValidString(key) {
+		return nil
+	}
+	return []byte(key)
+}
+
+// AllExact is Exact for a list: it returns every key if any needs it.
+func AllExact(keys []string) [][]byte {
+	if !slices.ContainsFunc(keys, func(key string) bool { return !utf8.ValidString(key) }) {
+		return nil
+	}
+	return Map(keys, func(key string) []byte { return []byte(key) })
 }

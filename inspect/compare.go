@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
@@ -36,6 +37,8 @@ type Comparison struct {
 	Sources                []Standing   `json:"sources"`
 	Differences            []Difference `json:"differences"`
 	Findings               []Finding    `json:"findings"`
+	// Caveats is as in Report.
+	Caveats []string `json:"caveats,omitempty"`
 }
 
 // Standing is how one source came out.
@@ -74,25 +77,49 @@ const (
 func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, error) {
 	s := access.Open(reach)
 	defer s.Close()
-	sites, err := s.Reach(ctx, sources...)
+	sites, err := s.Locate(ctx, sources...)
+	switch {
+	case err != nil:
+		return nil, err
+	case anyBundle(sites):
+		return compareBundles(ctx, sites)
+	case len(sites) < 2:
+		return nil, tooFewToCompare(sites[0].Name)
+	}
+	members, err := s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole})
 	if err != nil {
 		return nil, err
 	}
-	if len(sites) < 2 {
-		return nil, fail.Usagef("compare takes at least two different sources").Try(text.Rescue("diagnose", "--deep", sites[0].Name))
-	}
-	survey := &facts.Survey{}
-	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole}); err != nil {
+	joint, err := join(ctx, s, sites, members)
+	if err != nil {
 		return nil, err
 	}
+	return compare(sources, members, joint, nil)
+}
+
+func tooFewToCompare(name string) error {
+	return fail.Usagef("compare takes at least two different sources, or a bundle that holds them").Try(text.Rescue("diagnose", "--deep", name))
+}
+
+// join does the part of a comparison that needs the data.
+func join(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) (joint bundle.Joint, err error) {
 	// Only a deep run finds the fork, or a fault that all the sources share.
-	if survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true}); err != nil {
-		return nil, err
+	joint.Proof, err = s.Judge(ctx, sites, members, rebuild.Options{Deep: true})
+	switch {
+	case err != nil || joint.Proof == nil:
+	case joint.Proof.Conflict != "":
+		joint.Fork, err = findLogFork(ctx, s, sites, members)
+	default:
+		joint.Levelled, err = level(ctx, s, sites, members, joint.Proof)
 	}
-	if survey.Joint != nil {
-		if err := level(ctx, s, sites, survey); err != nil {
-			return nil, err
-		}
+	return joint, err
+}
+
+// compare does the rest. unlinked names the sources of which it is known only that nothing contradicts them.
+func compare(sources []string, members []*facts.Member, joint bundle.Joint, unlinked []string) (*Comparison, error) {
+	survey := &facts.Survey{Members: members, Joint: joint.Proof}
+	if joint.Proof != nil && joint.Levelled != nil {
+		survey.Joint.Verdicts = joint.Levelled
 	}
 	cases := rules.Cases(survey, rules.Options{})
 	findings := slices.DeleteFunc(rules.Run(cases), func(f Finding) bool { return f.Severity == rules.Info && f.ID != "db-locked" })
@@ -105,11 +132,16 @@ func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, 
 	}
 	c := &Comparison{SchemaVersion: plan.SchemaVersion, Diverged: []string{}, Findings: findings}
 	c.take(cases, survey.Joint)
+	for i, s := range c.Sources {
+		if s.State == agrees && slices.Contains(unlinked, s.Source) {
+			c.Sources[i].State = unconfirmed
+		}
+	}
 	if survey.Joint.Conflict != "" {
 		c.adviseTrust(cases)
-		if err := c.findLogFork(ctx, s, sites, survey.Members); err != nil {
-			return nil, err
-		}
+	}
+	if fork := joint.Fork; fork != nil && (c.FirstDivergentIndex == nil || uint64(fork.Index) < *c.FirstDivergentIndex) {
+		c.FirstDivergentIndex, c.FirstDivergentEntry = new(uint64(fork.Index)), &fork.Entry
 	}
 	c.Verdict = c.sumUp(survey.Joint)
 	return c, nil
@@ -198,7 +230,7 @@ func (c *Comparison) adviseTrust(cases []*rules.Case) {
 }
 
 // findLogFork looks for the entry at which two logs of one cluster part.
-func (c *Comparison) findLogFork(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) error {
+func findLogFork(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) (fork *bundle.Fork, err error) {
 	var logs []*wal.Log
 	for i, m := range members {
 		if m.WAL == nil || m.Holder != nil {
@@ -206,23 +238,23 @@ func (c *Comparison) findLogFork(ctx context.Context, s *access.Session, sites [
 		}
 		contents, err := s.Contents(ctx, sites[i], m)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, log := range logs {
 			at := wal.Agree(log, contents.Log).Conflict
-			if at == 0 || log.Cluster != contents.Log.Cluster || c.FirstDivergentIndex != nil && *c.FirstDivergentIndex <= uint64(at) {
+			if at == 0 || log.Cluster != contents.Log.Cluster || fork != nil && fork.Index <= at {
 				continue
 			}
 			entry, _ := log.At(at)
 			payload, err := log.Reader().Payload(entry)
 			if err != nil {
-				return err
+				return nil, err
 			}
-			c.FirstDivergentIndex, c.FirstDivergentEntry = new(uint64(at)), new(wal.Describe(entry, payload))
+			fork = &bundle.Fork{Index: at, Entry: wal.Describe(entry, payload)}
 		}
 		logs = append(logs, contents.Log)
 	}
-	return nil
+	return fork, nil
 }
 
 func (c *Comparison) sumUp(proof *rebuild.Proof) string {

@@ -2,20 +2,23 @@
 // changes a source, and works on a read-only mount.
 //
 // A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar or zip of a data
-// dir, or ssh://[user@]host[:port]/path. With no source, a function finds this node's etcd.
+// dir, a support bundle, or ssh://[user@]host[:port]/path. With no source, a function finds this node's etcd.
 package inspect
 
 import (
 	"context"
+	"io"
 	"os"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/rules"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -48,6 +51,17 @@ type Report struct {
 	Verdict  string    `json:"verdict"`
 	Members  []Member  `json:"members"`
 	Findings []Finding `json:"findings"`
+	// Caveats says what a bundle lacks, or holds besides, that bears on the findings.
+	Caveats []string `json:"caveats,omitempty"`
+
+	cases []*rules.Case
+	// origin says what was diagnosed, for a page that is passed on.
+	origin string
+}
+
+// WriteHTML writes the diagnosis as one page that needs no network.
+func (r *Report) WriteHTML(w io.Writer) error {
+	return report.HTML(w, report.Diagnosis{Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: r.Findings})
 }
 
 // Healthy reports whether nothing above info was found.
@@ -83,33 +97,51 @@ type Member struct {
 // Diagnose says whether etcd will start on each source, what is wrong, and what to do next. Several members of a
 // cluster are judged together.
 func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, error) {
-	version, err := etcd.Requested(opts.EtcdVersion)
-	if err != nil {
-		return nil, fail.Usagef("--etcd-version: %w", err)
-	}
-	fatal, err := fatalLine(opts.LogFile)
+	given, err := opts.given()
 	if err != nil {
 		return nil, err
 	}
 	s := access.Open(opts.Access)
 	defer s.Close()
-	survey, err := look(ctx, s, sources, opts.Deep)
+	sites, err := s.Locate(ctx, sources...)
 	if err != nil {
 		return nil, err
 	}
-	cases := rules.Cases(survey, rules.Options{Version: version, Quota: opts.QuotaBackendBytes})
-	r := &Report{SchemaVersion: plan.SchemaVersion, Members: text.Map(cases, summarise), Findings: rules.Run(cases)}
-	if opts.LogFile != "" {
-		r.Findings = rules.TieLog(r.Findings, opts.LogFile, fatal)
+	if anyBundle(sites) {
+		return diagnoseBundles(ctx, sites, given, opts.Deep)
 	}
-	r.Verdict = verdict(cases, r.Findings)
+	survey, err := look(ctx, s, sites, opts.Deep)
+	if err != nil {
+		return nil, err
+	}
+	r := diagnose(survey, given)
+	r.origin = "This page is not redacted: it may name keys, objects and users. To send a diagnosis, use etcd-rescue bundle."
 	return r, nil
 }
 
-func fatalLine(path string) (string, error) {
-	if path == "" {
-		return "", nil
+func (opts Options) given() (given bundle.Given, err error) {
+	given.Quota = opts.QuotaBackendBytes
+	if given.EtcdVersion, err = etcd.Requested(opts.EtcdVersion); err != nil {
+		return given, fail.Usagef("--etcd-version: %w", err)
 	}
+	if opts.LogFile != "" {
+		given.Fatal = []bundle.FatalLine{{File: opts.LogFile}}
+		given.Fatal[0].Line, err = fatalLine(opts.LogFile)
+	}
+	return given, err
+}
+
+func diagnose(survey *facts.Survey, given bundle.Given) *Report {
+	cases := rules.Cases(survey, rules.Options{Version: given.EtcdVersion, Quota: given.Quota})
+	r := &Report{SchemaVersion: plan.SchemaVersion, Members: text.Map(cases, summarise), Findings: rules.Run(cases), cases: cases}
+	for _, fatal := range given.Fatal {
+		r.Findings = rules.TieLog(r.Findings, fatal.File, fatal.Line)
+	}
+	r.Verdict = verdict(cases, r.Findings)
+	return r
+}
+
+func fatalLine(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", fail.New("--log: %w", err)
@@ -119,17 +151,17 @@ func fatalLine(path string) (string, error) {
 }
 
 // look gathers the Facts of each source, and judges them together if there is a data dir to hold the others against.
-func look(ctx context.Context, s *access.Session, sources []string, deep bool) (*facts.Survey, error) {
-	sites, err := s.Reach(ctx, sources...)
-	if err != nil {
-		return nil, err
-	}
-	survey := &facts.Survey{}
+func look(ctx context.Context, s *access.Session, sites []*access.Site, deep bool) (survey *facts.Survey, err error) {
+	survey = &facts.Survey{}
 	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep, Kubernetes: true}); err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(survey.Members, func(m *facts.Member) bool { return m.Kind == source.DataDir }) {
+	if anyDataDir(survey.Members) {
 		survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true})
 	}
 	return survey, err
+}
+
+func anyDataDir(members []*facts.Member) bool {
+	return slices.ContainsFunc(members, func(m *facts.Member) bool { return m.Kind == source.DataDir })
 }

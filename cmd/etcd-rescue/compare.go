@@ -14,8 +14,8 @@ import (
 
 func (a *app) compare() *cobra.Command {
 	return &cobra.Command{
-		Use: "compare SOURCE SOURCE...", Short: "Say who is furthest ahead, who diverged, where, and in which keys", Args: cobra.MinimumNArgs(2),
-		Long:    "Brings members and backups to one index by replaying the log, and compares their keys, leases, auth,\nmembership and logs. Changes nothing. Exits 3 if it finds a warning or an error.",
+		Use: "compare SOURCE SOURCE...", Short: "Say who is furthest ahead, who diverged, where, and in which keys", Args: cobra.MinimumNArgs(1),
+		Long:    "Brings members and backups to one index by replaying the log, and compares their keys, leases, auth,\nmembership and logs. Changes nothing. One bundle of several members will do.\nExits 3 if it finds a warning or an error.",
 		Example: "  etcd-rescue compare /var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd backup.db",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			c, err := inspect.Compare(cmd.Context(), args, a.access)
@@ -33,6 +33,7 @@ func (a *app) compare() *cobra.Command {
 func drawComparison(p *report.Page, c *inspect.Comparison) {
 	p.Prose("", c.Verdict)
 	p.Risks(c.Findings)
+	p.List("Note: ", c.Caveats)
 	p.Gap()
 	rows := [][]string{{"SOURCE", "STATE", "CONSISTENT", "LAST", "REVISION"}}
 	for _, s := range c.Sources {

@@ -1,23 +1,37 @@
 package main
 
 import (
+	"os"
+
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 )
 
 func (a *app) diagnose() *cobra.Command {
 	var opts inspect.Options
+	var html string
 	cmd := &cobra.Command{
 		Use: "diagnose [SOURCE...]", Short: "Say whether etcd will start, what is wrong, and what to do next",
 		Long:    "Reads every page of the db and every record of the WAL, and changes nothing. Several members are\njudged together, and backups are verified. Exits 3 if it finds a warning or an error.",
 		Example: "  etcd-rescue diagnose\n  etcd-rescue diagnose /var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd\n  etcd-rescue diagnose backup.db.gz",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Access = a.access
+			if html != "" {
+				if err := scratch.CheckOutput(html, 0); err != nil {
+					return err
+				}
+			}
 			r, err := inspect.Diagnose(cmd.Context(), args, opts)
 			if err != nil {
 				return err
+			}
+			if html != "" {
+				if err := scratch.Output(html, func(f *os.File) error { return r.WriteHTML(f) }); err != nil {
+					return err
+				}
 			}
 			if err := show(a, r, func(p *report.Page) { drawDiagnosis(p, r) }); err != nil || r.Healthy() {
 				return err
@@ -29,12 +43,14 @@ func (a *app) diagnose() *cobra.Command {
 	quotaFlag(cmd.Flags(), &opts.QuotaBackendBytes)
 	cmd.Flags().BoolVar(&opts.Deep, "deep", false, "also check every row of the db against the log")
 	cmd.Flags().StringVar(&opts.LogFile, "log", "", "an etcd log `file`, whose fatal line is tied to a finding")
+	cmd.Flags().StringVar(&html, "html", "", "also write the diagnosis as one web page to this `file`, which must not exist")
 	return cmd
 }
 
 func drawDiagnosis(p *report.Page, r *inspect.Report) {
 	p.Prose("", r.Verdict)
 	p.Risks(r.Findings)
+	p.List("Note: ", r.Caveats)
 	p.Gap()
 	rows := [][]string{{"SOURCE", "ETCD", "STARTS", "SNAPSHOT", "CONSISTENT", "COMMIT", "LAST", "REVISION", "ROWS CHECKED"}}
 	for _, m := range r.Members {

@@ -115,7 +115,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.access.EncryptionConfig, "encryption-config", "", "the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
-		a.history(), a.deletions(), a.undelete(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
+		a.history(), a.deletions(), a.undelete(), a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
 	return root
 }
 

@@ -84,6 +84,8 @@ type Site struct {
 	// Name is the site as the operator typed it, or as discovery found it.
 	Name string
 	Host *host.Host
+	// IsBundle is set for a support bundle, which only Bundle can read.
+	IsBundle bool
 	Where
 }
 
@@ -96,9 +98,23 @@ type Where struct {
 	NewWAL bool
 }
 
-// Reach connects to each name's host, one after the other so that SSH can ask for passwords. No name, an empty one, or
-// a bare host stands for the etcd that is found there.
+// Reach is Locate for a command that needs the data itself, and so has no use for a bundle.
 func (s *Session) Reach(ctx context.Context, names ...string) ([]*Site, error) {
+	sites, err := s.Locate(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	for _, site := range sites {
+		if site.IsBundle {
+			return nil, site.LacksData()
+		}
+	}
+	return sites, nil
+}
+
+// Locate connects to each name's host, one after the other so that SSH can ask for passwords. No name, an empty one, or
+// a bare host stands for the etcd that is found there.
+func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) {
 	if len(names) == 0 {
 		names = []string{""}
 	}
@@ -112,7 +128,7 @@ func (s *Session) Reach(ctx context.Context, names ...string) ([]*Site, error) {
 		if err != nil {
 			return nil, err
 		}
-		site := &Site{name, h, Where{Path: a.Path, WALDir: s.WALDir, Root: s.Root}}
+		site := &Site{Name: name, Host: h, Where: Where{Path: a.Path, WALDir: s.WALDir, Root: s.Root}}
 		if !h.IsRemote() {
 			site.Scratch = s.Scratch()
 		}
@@ -122,6 +138,8 @@ func (s *Session) Reach(ctx context.Context, names ...string) ([]*Site, error) {
 				return nil, err
 			}
 			site.Name, site.Path = a.On(node.DataDir), node.DataDir
+		} else if site.IsBundle, err = isBundleOp.Call(ctx, h, a.Path); err != nil {
+			return nil, err
 		}
 		site.Label = site.Name
 		if !slices.ContainsFunc(sites, func(other *Site) bool { return other.Name == site.Name }) {

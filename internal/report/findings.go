@@ -26,21 +26,51 @@ func serious(findings []rules.Finding) []rules.Finding {
 }
 
 // Risks prints what is at stake, which follows the verdict.
-func (p *Page) Risks(findings []rules.Finding) {
-	p.List("", distinct(serious(findings), func(f rules.Finding) []string { return []string{f.Risk} }))
+func (p *Page) Risks(findings []rules.Finding) { p.List("", risks(findings)) }
+
+func risks(findings []rules.Finding) []string {
+	return distinct(serious(findings), func(f rules.Finding) []string { return []string{f.Risk} })
 }
 
-// Findings prints each finding once for all the sources that share it, and ends with the commands to run.
-func (p *Page) Findings(findings []rules.Finding) {
+// merged is a finding, once for all the sources that share it.
+type merged struct {
+	rules.Finding
+	Sources string
+	// Advices is the advice of each, and Next holds all their commands.
+	Advices []string
+}
+
+func merge(findings []rules.Finding) (out []merged) {
 	for rest := slices.Clone(findings); len(rest) > 0; {
 		first := rest[0]
 		alike := func(f rules.Finding) bool {
 			return f.ID == first.ID && f.Summary == first.Summary && f.Severity == first.Severity
 		}
-		p.group(slices.DeleteFunc(slices.Clone(rest), func(f rules.Finding) bool { return !alike(f) }))
+		out = append(out, mergeGroup(slices.DeleteFunc(slices.Clone(rest), func(f rules.Finding) bool { return !alike(f) })))
 		rest = slices.DeleteFunc(rest, alike)
 	}
-	var steps []rules.Finding
+	return out
+}
+
+func mergeGroup(group []rules.Finding) merged {
+	m := merged{Finding: group[0], Sources: text.List(text.Map(group, func(f rules.Finding) string { return f.Source }), 7)}
+	m.Evidence = distinct(group, func(f rules.Finding) []string {
+		return text.Map(f.Evidence, func(line string) string {
+			if slices.ContainsFunc(group, func(other rules.Finding) bool { return !slices.Contains(other.Evidence, line) }) {
+				return fmt.Sprintf("%s: %s", f.Source, line)
+			}
+			return line
+		})
+	})
+	m.Consequences = distinct(group, func(f rules.Finding) []string { return f.Consequences })
+	m.Prevent = distinct(group, func(f rules.Finding) []string { return f.Prevent })
+	m.Advices = distinct(group, func(f rules.Finding) []string { return []string{f.Advice} })
+	m.Next = distinct(group, func(f rules.Finding) []string { return f.Next })
+	return m
+}
+
+// nextSteps gathers the commands of the serious findings, under each distinct advice.
+func nextSteps(findings []rules.Finding) (steps []rules.Finding) {
 	for _, f := range serious(findings) {
 		if at := slices.IndexFunc(steps, func(step rules.Finding) bool { return step.Advice == f.Advice }); at < 0 {
 			steps = append(steps, f)
@@ -48,35 +78,33 @@ func (p *Page) Findings(findings []rules.Finding) {
 			steps[at].Next = slices.Concat(steps[at].Next, f.Next)
 		}
 	}
-	for _, step := range steps {
-		if len(step.Next) > 0 {
-			p.Gap()
+	return slices.DeleteFunc(steps, func(step rules.Finding) bool { return step.Advice == "" && len(step.Next) == 0 })
+}
+
+// Findings prints each finding once for all the sources that share it, and ends with the commands to run.
+func (p *Page) Findings(findings []rules.Finding) {
+	for _, m := range merge(findings) {
+		p.finding(m)
+	}
+	for _, step := range nextSteps(findings) {
+		if p.Gap(); len(step.Next) > 0 {
 			p.Commands(strings.TrimSpace("Next: "+step.Advice), step.Next)
-		} else if step.Advice != "" {
-			p.Gap()
+		} else {
 			p.Prose("Next: ", step.Advice)
 		}
 	}
 }
 
-func (p *Page) group(group []rules.Finding) {
-	first := group[0]
+func (p *Page) finding(m merged) {
 	p.Gap()
-	p.Linef("%s %s: %s", strings.ToUpper(string(first.Severity)), first.ID, text.List(text.Map(group, func(f rules.Finding) string { return f.Source }), 7))
-	p.Prose("  ", first.Summary)
-	p.List("  Evidence  ", distinct(group, func(f rules.Finding) []string {
-		return text.Map(f.Evidence, func(line string) string {
-			if slices.ContainsFunc(group, func(other rules.Finding) bool { return !slices.Contains(other.Evidence, line) }) {
-				return fmt.Sprintf("%s: %s", f.Source, line)
-			}
-			return line
-		})
-	}))
-	p.List("  Effect    ", distinct(group, func(f rules.Finding) []string { return f.Consequences }))
-	p.List("  Prevent   ", distinct(group, func(f rules.Finding) []string { return f.Prevent }))
-	if first.Severity == rules.Info {
-		p.List("  ", distinct(group, func(f rules.Finding) []string { return []string{f.Advice} }))
-		for _, command := range distinct(group, func(f rules.Finding) []string { return f.Next }) {
+	p.Linef("%s %s: %s", strings.ToUpper(string(m.Severity)), m.ID, m.Sources)
+	p.Prose("  ", m.Summary)
+	p.List("  Evidence  ", m.Evidence)
+	p.List("  Effect    ", m.Consequences)
+	p.List("  Prevent   ", m.Prevent)
+	if m.Severity == rules.Info {
+		p.List("  ", m.Advices)
+		for _, command := range m.Next {
 			p.Linef("    %s", command)
 		}
 	}

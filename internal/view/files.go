@@ -43,15 +43,19 @@ func (v *viewer) wal(ctx context.Context) error {
 	if c.Log == nil {
 		return fail.New("%s has no WAL", c.Name).Because("If etcd keeps it in another folder, give that with --wal-dir.")
 	}
-	head := walHead{v.header(), c.Log.Segments, c.Log.State, text.Map(c.Log.Damage, c.Log.Describe)}
+	return v.printWAL(&c.Log.Summary, func(emit func(entry)) error { return v.entries(ctx, c.Log, emit) })
+}
+
+func (v *viewer) printWAL(log *wal.Summary, each func(emit func(entry)) error) error {
+	head := walHead{v.header(), log.Segments, log.State, text.Map(log.Damage, log.Describe)}
 	if v.json() {
-		return report.Stream(v.out, head, "entries", func(emit func(entry)) error { return v.entries(ctx, c.Log, emit) })
+		return report.Stream(v.out, head, "entries", each)
 	}
 	for _, d := range head.Damage {
 		v.notes = append(v.notes, "Damage in "+d)
 	}
 	v.page.Linef("%10s %5s  %-17s %s", "INDEX", "TERM", "OP", "REQUEST")
-	return v.entries(ctx, c.Log, func(e entry) {
+	return each(func(e entry) {
 		if e.Index > head.HardState.Commit {
 			e.Request += "  [past the commit index]"
 		}

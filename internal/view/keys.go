@@ -119,6 +119,10 @@ func (v *viewer) space(ctx context.Context) error {
 		return err
 	}
 	live := db.Live(db.Revision())
+	return v.printSpace(&db.Condition, mvcc.PackedSize(live, db.Buckets), facts.Space(db.Image, live, v.Depth))
+}
+
+func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.Usage) error {
 	doc := struct {
 		header
 		Size     int64         `json:"size"`
@@ -127,8 +131,8 @@ func (v *viewer) space(ctx context.Context) error {
 		Free     int64         `json:"free_bytes"`
 		Packed   int64         `json:"size_after_compaction"`
 		Prefixes []facts.Usage `json:"prefixes"`
-	}{header: v.header(), Size: db.Allocated, Free: db.Allocated - db.InUse, Packed: mvcc.PackedSize(live, db.Buckets)}
-	doc.Prefixes = append([]facts.Usage{}, facts.Space(db.Image, live, v.Depth)...)
+	}{header: v.header(), Size: db.Allocated, Free: db.Allocated - db.InUse, Packed: packed}
+	doc.Prefixes = append([]facts.Usage{}, prefixes...)
 	for _, u := range doc.Prefixes {
 		doc.Live, doc.History = doc.Live+u.Live, doc.History+u.History
 	}

@@ -38,6 +38,9 @@ type overview struct {
 }
 
 func (v *viewer) facts(ctx context.Context, reach source.Reach) (*facts.Member, error) {
+	if v.bundled != nil {
+		return v.bundled.Facts, nil
+	}
 	c, err := v.source.Read(ctx, v.pool, reach)
 	if err != nil {
 		return nil, err

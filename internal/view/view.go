@@ -7,6 +7,7 @@ import (
 	"io"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
@@ -73,7 +74,9 @@ type viewer struct {
 	pool   *mvcc.Pool
 	source *source.Source
 	search distro.Search
-	notes  []string
+	// bundled takes the place of source for a member of a bundle.
+	bundled *bundle.Member
+	notes   []string
 }
 
 var showOp = host.Define("show", func(ctx context.Context, s *host.Session, r Request) (notes []string, err error) {
@@ -100,9 +103,12 @@ func Show(ctx context.Context, reach access.Options, name string, r Request, w i
 	if err != nil {
 		return err
 	}
-	sites, err := s.Reach(ctx, name)
+	sites, err := s.Locate(ctx, name)
 	if err != nil {
 		return err
+	}
+	if sites[0].IsBundle {
+		return showBundle(ctx, sites[0], r, w)
 	}
 	r.Where, r.Ring = sites[0].Where, ring
 	notes, err := showOp.Stream(ctx, sites[0].Host, r, nil, w)
@@ -118,7 +124,12 @@ type header struct {
 	Source        string `json:"source"`
 }
 
-func (v *viewer) header() header { return header{plan.SchemaVersion, v.source.Name} }
+func (v *viewer) header() header {
+	if v.bundled != nil {
+		return header{plan.SchemaVersion, v.bundled.Facts.Name}
+	}
+	return header{plan.SchemaVersion, v.source.Name}
+}
 
 func (v *viewer) json() bool { return v.Format == "json" }
 

@@ -1,0 +1,126 @@
+package inspect
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/collect"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/report"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// BundleOptions says what goes into a support bundle.
+type BundleOptions struct {
+	Access Access
+	// Key is the secret under which names are hashed. It must be random, and stay with the operator.
+	Key [32]byte
+	// IncludeKeyNames keeps the names of keys and objects. HideAddresses hashes hosts, member names and paths too.
+	IncludeKeyNames, HideAddresses bool
+	// EtcdVersion and QuotaBackendBytes are as in Options, and are the defaults for a diagnosis of the bundle.
+	EtcdVersion       string
+	QuotaBackendBytes int64
+	// LogFiles are etcd logs on this machine. Without any, each source's log is looked for on its own host.
+	LogFiles []string
+}
+
+// Bundle is a redacted archive for support, which Diagnose and Compare take as a source. docs/bundle.md describes it.
+type Bundle struct {
+	// Archive is the content of the .tar.gz file.
+	Archive  []byte
+	Manifest bundle.Manifest
+	// Report is the deep diagnosis in it.
+	Report *Report
+}
+
+// MakeBundle makes a bundle of the sources. One that cannot be read is left out, and the manifest says so.
+func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bundle, error) {
+	if opts.Key == [32]byte{} {
+		return nil, fail.Usagef("a bundle needs a random key")
+	}
+	c, err := gather(ctx, sources, opts, false)
+	if err != nil {
+		return nil, err
+	}
+	b, _ := c.Redact(opts.Key, redact.Scope{KeyNames: opts.IncludeKeyNames, HideAddresses: opts.HideAddresses})
+	r := diagnoseForOthers(b)
+	onNode := diagnose(surveyToDiagnose(c.Survey), c.Given)
+	if ids := findingIDs(onNode); !slices.Equal(ids, findingIDs(r)) {
+		b.Manifest.Caveats = append(b.Manifest.Caveats, fmt.Sprintf("Redaction has changed the findings. On the node they are: %s.", text.List(append(ids, "no others"), 50)))
+		r.Caveats = b.Manifest.Caveats
+	}
+	var document, page, archive bytes.Buffer
+	if err := cmp.Or(report.JSON(&document, r), r.WriteHTML(&page)); err != nil {
+		return nil, err
+	}
+	if err := b.Write(&archive, bundle.Findings{JSON: document.Bytes(), HTML: page.Bytes()}); err != nil {
+		return nil, err
+	}
+	// A bundle that its reader would refuse must fail here, and not days later.
+	if _, err := bundle.Read(ctx, "of these sources", bytes.NewReader(archive.Bytes())); err != nil {
+		return nil, fail.New("%s", err.Error()).Because("Make a bundle of each source, with one key.")
+	}
+	return &Bundle{archive.Bytes(), b.Manifest, r}, nil
+}
+
+// diagnoseForOthers keeps the operator's --ssh-command, which may hold a user or a password, out of the advice.
+func diagnoseForOthers(b *bundle.Bundle) *Report {
+	if remote := text.Remote; remote.SSH != "" || remote.Binaries != nil {
+		text.Remote.SSH, text.Remote.Binaries = "", nil
+		defer func() { text.Remote = remote }()
+	}
+	return diagnoseBundle(b, b.Manifest.Given)
+}
+
+func findingIDs(r *Report) []string {
+	return text.Map(r.Findings, func(f Finding) string { return f.ID })
+}
+
+func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames bool) (*collect.Collection, error) {
+	given, err := Options{EtcdVersion: opts.EtcdVersion, QuotaBackendBytes: opts.QuotaBackendBytes}.given()
+	if err != nil {
+		return nil, err
+	}
+	s := access.Open(opts.Access)
+	defer s.Close()
+	c, err := collect.Gather(ctx, s, sources, collect.Options{Logs: opts.LogFiles, KeyNames: keyNames})
+	if err != nil {
+		return nil, err
+	}
+	c.Given.EtcdVersion, c.Given.Quota = given.EtcdVersion, given.Quota
+	if c.Joint, err = join(ctx, s, c.Sites, c.Survey.Members); err != nil && ctx.Err() == nil {
+		progress.Note(ctx, "The sources are not compared: "+err.Error())
+		c.NotJoined(err)
+	}
+	c.Survey.Joint = c.Joint.Proof
+	return c, ctx.Err()
+}
+
+// Reveal finds the names that a bundle's keyed hashes stand for, among those that the sources still hold. A hash that
+// is not found is not in the result.
+func Reveal(ctx context.Context, hashes, sources []string, opts BundleOptions) (map[string]string, error) {
+	c, err := gather(ctx, sources, opts, true)
+	if err != nil {
+		return nil, err
+	}
+	names := map[string]string{}
+	for _, scope := range []redact.Scope{{}, {HideAddresses: true}} {
+		_, r := c.Redact(opts.Key, scope)
+		for _, hash := range hashes {
+			if name, ok := r.Originals[hash]; ok {
+				names[hash] = name
+			}
+		}
+		if len(names) == len(hashes) {
+			break
+		}
+	}
+	return names, nil
+}

@@ -1,0 +1,134 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+func anyBundle(sites []*access.Site) bool {
+	return slices.ContainsFunc(sites, func(site *access.Site) bool { return site.IsBundle })
+}
+
+// withBundles reads bundles, and has judge work on all of them as one.
+func withBundles(ctx context.Context, sites []*access.Site, judge func(bundle.Joined) error) error {
+	var bundles []*bundle.Bundle
+	for _, site := range sites {
+		if !site.IsBundle {
+			return fail.Usagef("%s is not a bundle, so it cannot be judged together with one", site.Name).
+				Because("Make a bundle of it with the same key, and give both bundles.").
+				Try(text.Rescue("bundle", site.Name, "--key", bundle.KeyName, "--to", "other.tar.gz"))
+		}
+		b, member, err := site.Bundle(ctx)
+		if err != nil {
+			return err
+		} else if member != "" {
+			return fail.Usagef("a bundle is judged as a whole; only inspect takes one member of it").Try(text.Rescue("diagnose", strings.TrimSuffix(site.Name, "#"+member)))
+		}
+		progress.Note(ctx, fmt.Sprintf("%s is a bundle, made on %s at %s. Its paths and commands are for that machine.", b.Name, b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339)))
+		bundles = append(bundles, b)
+	}
+	return bundle.Guard(text.List(siteNames(sites), 7), func() error {
+		joined, err := bundle.Join(bundles)
+		if err != nil {
+			return err
+		}
+		return judge(joined)
+	})
+}
+
+func siteNames(sites []*access.Site) []string {
+	return text.Map(sites, func(site *access.Site) string { return site.Name })
+}
+
+// diagnoseBundles gives what the node gives with the same options. A bundle always holds a deep check, and what only
+// that shows is never passed over in silence.
+func diagnoseBundles(ctx context.Context, sites []*access.Site, given bundle.Given, deep bool) (r *Report, err error) {
+	err = withBundles(ctx, sites, func(b bundle.Joined) error {
+		stored := b.Manifest.Given
+		given = bundle.Given{EtcdVersion: cmp.Or(given.EtcdVersion, stored.EtcdVersion), Quota: cmp.Or(given.Quota, stored.Quota), Fatal: slices.Concat(stored.Fatal, given.Fatal)}
+		if r = diagnoseBundle(b.Bundle, given); deep || len(sites) > 1 {
+			return nil
+		}
+		whole := r
+		r = diagnoseBundle(shallow(b.Bundle), given)
+		missed := slices.DeleteFunc(slices.Clone(whole.Findings), func(f Finding) bool {
+			return f.Severity == rules.Info || slices.ContainsFunc(r.Findings, func(own Finding) bool { return own.ID == f.ID && own.Source == f.Source })
+		})
+		if len(missed) > 0 {
+			r.Verdict = whole.Verdict
+			r.Caveats = append(slices.Clip(r.Caveats), fmt.Sprintf("The deep check in the bundle also finds %s. To see that, run: %s",
+				text.List(text.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source }), 7), text.Rescue("diagnose", b.Name, "--deep")))
+		}
+		return nil
+	})
+	return r, err
+}
+
+func diagnoseBundle(b *bundle.Bundle, given bundle.Given) *Report {
+	r := diagnose(surveyToDiagnose(*b.Survey()), given)
+	r.Caveats, r.origin = b.Manifest.Caveats, "From a redacted bundle, which holds no values."
+	if !b.Manifest.Created.IsZero() {
+		r.origin += fmt.Sprintf(" It was made on %s at %s.", b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339))
+	}
+	if !b.Manifest.Scope.KeyNames {
+		r.origin += " Each anon-… is a keyed hash of a name, which the operator can look up with etcd-rescue bundle reveal."
+	}
+	return r
+}
+
+// surveyToDiagnose leaves out the joint proof where diagnose makes none.
+func surveyToDiagnose(survey facts.Survey) *facts.Survey {
+	if !anyDataDir(survey.Members) {
+		survey.Joint = nil
+	}
+	return &survey
+}
+
+// shallow leaves out the proofs that diagnose makes only with --deep.
+func shallow(b *bundle.Bundle) *bundle.Bundle {
+	out := *b
+	out.Members = slices.Clone(b.Members)
+	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, func(name string) bool { return strings.HasPrefix(name, host.Scheme) })
+	for i, m := range b.Members {
+		if spread || m.Facts.Troubled() {
+			continue
+		}
+		less := *m.Facts
+		if less.Proof, less.Unbuildable = nil, ""; less.WAL != nil {
+			less.WAL = new(*less.WAL)
+			less.WAL.HistoricTxns = 0
+		}
+		out.Members[i].Facts = &less
+	}
+	return &out
+}
+
+func compareBundles(ctx context.Context, sites []*access.Site) (c *Comparison, err error) {
+	err = withBundles(ctx, sites, func(b bundle.Joined) (err error) {
+		if len(b.Members) < 2 {
+			return tooFewToCompare(b.Name)
+		}
+		members := b.Survey().Members
+		for _, m := range members {
+			m.Kubernetes = nil // compare does not audit objects
+		}
+		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked); err == nil {
+			c.Caveats = b.Manifest.Caveats
+		}
+		return err
+	})
+	return c, err
+}

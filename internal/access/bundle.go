@@ -1,0 +1,74 @@
+package access
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// splitMember takes BUNDLE#MEMBER apart. The names of both may hold a # themselves.
+func splitMember(path string) (file, member string) {
+	for at, c := range path + "#" {
+		if c != '#' {
+			continue
+		}
+		if info, err := os.Stat(path[:at]); err == nil && info.Mode().IsRegular() {
+			file, member = path[:at], strings.TrimPrefix(path[at:], "#")
+		}
+	}
+	return file, member
+}
+
+var isBundleOp = host.Define("is-bundle", func(_ context.Context, _ *host.Session, path string) (bool, error) {
+	file, _ := splitMember(path)
+	f, err := source.OpenQuietly(file)
+	if err != nil {
+		return false, nil //nolint:nilerr // opening it as a source says what is wrong
+	}
+	defer f.Close()
+	return bundle.Recognise(f), nil
+})
+
+var sendBundleOp = host.Define("send-bundle", func(_ context.Context, s *host.Session, path string) (member string, err error) {
+	file, member := splitMember(path)
+	f, err := source.OpenQuietly(file)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	_, err = io.Copy(s.Out, f)
+	return member, err
+})
+
+// Bundle reads the bundle at a site. member is what the site's name has after a #.
+func (site *Site) Bundle(ctx context.Context) (b *bundle.Bundle, member string, err error) {
+	r, w := io.Pipe()
+	sent := make(chan error, 1)
+	go func() {
+		var err error
+		member, err = sendBundleOp.Stream(ctx, site.Host, site.Path, nil, w)
+		w.CloseWithError(err)
+		sent <- err
+	}()
+	b, err = bundle.Read(ctx, site.Name, r)
+	r.CloseWithError(errStopped)
+	if sendErr := <-sent; sendErr != nil && !errors.Is(sendErr, errStopped) && err == nil {
+		err = sendErr
+	}
+	return b, member, err
+}
+
+// LacksData is the error for a bundle that is given to a command that needs keys or values, or that writes.
+func (site *Site) LacksData() error {
+	return fail.New("%s is a support bundle, which holds no keys or values and cannot stand in for a member or a backup", site.Name).
+		Because("diagnose, inspect and compare read a bundle. Run any other command on the node, with the data dir or backup itself.").
+		Try(text.Rescue("diagnose", site.Name))
+}

@@ -1,0 +1,45 @@
+package bundle
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// check holds Facts from a file to what the readers guarantee of their own, and the rules rely on.
+func check(m *facts.Member) error {
+	switch {
+	case m.Kind != source.DataDir && m.Kind != source.Backup:
+		return fmt.Errorf("this release knows no source of the kind %.40q", m.Kind)
+	case m.Kind == source.Backup && m.DB == nil:
+		return errors.New("a backup has no db")
+	case m.Kubernetes != nil && slices.ContainsFunc([]kube.Faults{m.Kubernetes.BadOwners, m.Kubernetes.Undecodable}, func(f kube.Faults) bool { return f.Count != 0 && len(f.Some) == 0 }):
+		return errors.New("faulty objects are counted, and none is listed")
+	case m.WAL == nil:
+		return nil
+	case len(m.WAL.Segments) == 0:
+		return errors.New("its WAL has no segment")
+	}
+	if slices.ContainsFunc(m.WAL.Damage, func(d wal.Damage) bool {
+		return d.Segment < 0 || d.Segment >= len(m.WAL.Segments) || d.Fault == wal.BadSeed && d.Segment == 0 || d.Before.Markers < 0 || d.Before.Markers > len(m.WAL.Markers)
+	}) {
+		return errors.New("its WAL has damage in a place that is not there")
+	}
+	return nil
+}
+
+// Guard runs code that judges Facts from bundles. Should they contradict themselves in a way that check lets through,
+// the operator gets an error and not a crash.
+func Guard(name string, judge func() error) (err error) {
+	defer func() {
+		if r := recover(); r != nil {
+			err = Damaged(name, fmt.Errorf("its facts contradict each other (%v)", r))
+		}
+	}()
+	return judge()
+}

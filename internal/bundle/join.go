@@ -1,0 +1,102 @@
+package bundle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Joined is several bundles, taken as one.
+type Joined struct {
+	*Bundle
+	// Unlinked names the sources whose contents nothing ties to those of the best.
+	Unlinked []string
+}
+
+// Join holds bundles that were made apart against each other, by their keyed hashes. It takes them over.
+func Join(bundles []*Bundle) (Joined, error) {
+	if len(bundles) == 1 {
+		return Joined{Bundle: bundles[0]}, nil
+	}
+	first := bundles[0]
+	all := &Bundle{Name: text.List(text.Map(bundles, func(b *Bundle) string { return b.Name }), 7), Manifest: Manifest{Scope: first.Manifest.Scope}}
+	for _, b := range bundles {
+		if b.Manifest.KeyID != first.Manifest.KeyID || b.Manifest.Scope.HideAddresses != first.Manifest.Scope.HideAddresses {
+			return Joined{}, fail.New("%s and %s were not made with the same key and --hide-addresses, so they cannot be compared", first.Name, b.Name).
+				Because("Copy one node's " + KeyName + " to the others, and make their bundles again with --key. Each can be read alone.").
+				Try(text.Map(bundles, func(b *Bundle) string { return text.Rescue("diagnose", b.Name) })...)
+		}
+	}
+	nameApart(bundles)
+	var witnesses []*witness
+	var conflict string
+	for _, b := range bundles {
+		given, own := &all.Manifest.Given, b.Manifest.Given
+		given.EtcdVersion, given.Quota, given.Fatal = cmp.Or(given.EtcdVersion, own.EtcdVersion), cmp.Or(given.Quota, own.Quota), append(given.Fatal, own.Fatal...)
+		all.Members = append(all.Members, b.Members...)
+		all.Manifest.Caveats = append(all.Manifest.Caveats, text.Map(b.Manifest.Caveats, func(caveat string) string { return b.Name + ": " + caveat })...)
+		for _, m := range b.Members {
+			witnesses = append(witnesses, newWitness(m, b.Survey().ProofFor(m.Facts)))
+		}
+		if b.Joint.Proof != nil {
+			conflict, all.Joint.Fork = cmp.Or(conflict, b.Joint.Proof.Conflict), cmp.Or(all.Joint.Fork, b.Joint.Fork)
+		}
+	}
+	joined := Joined{Bundle: all}
+	all.Joint.Proof, joined.Unlinked = vote(witnesses, conflict)
+	all.Manifest.Caveats = append(all.Manifest.Caveats, "These bundles were made apart, so their members are compared by hashes alone. "+
+		"Only one bundle of all the members can replay one's log against another's db, and name every key that differs.")
+	if len(joined.Unlinked) > 0 {
+		all.Manifest.Caveats = append(all.Manifest.Caveats, "Nothing in the bundles shows whether the data of "+text.List(joined.Unlinked, 7)+" agrees with the others'.")
+	}
+	return joined, nil
+}
+
+// nameApart renames sources that have one name in several bundles, as /var/lib/etcd has on every node.
+func nameApart(bundles []*Bundle) {
+	// The first way gives addresses that work in the commands of the findings.
+	for _, newName := range []func(*Bundle, *facts.Member) string{
+		func(b *Bundle, m *facts.Member) string {
+			if strings.HasPrefix(m.Name, host.Scheme) || m.Dir == "" {
+				return m.Name
+			}
+			return host.Address{Login: b.Manifest.Host}.On(m.Dir)
+		},
+		func(b *Bundle, m *facts.Member) string { return fmt.Sprintf("%s#%s", b.Name, m.Name) },
+	} {
+		uses := map[string]int{}
+		for _, b := range bundles {
+			for _, m := range b.Members {
+				uses[m.Facts.Name]++
+			}
+		}
+		for _, b := range bundles {
+			for _, m := range b.Members {
+				if uses[m.Facts.Name] > 1 {
+					b.rename(m.Facts, newName(b, m.Facts))
+				}
+			}
+		}
+	}
+}
+
+func (b *Bundle) rename(m *facts.Member, name string) {
+	for _, p := range slices.DeleteFunc([]*rebuild.Proof{m.Proof, b.Joint.Proof}, func(p *rebuild.Proof) bool { return p == nil }) {
+		if p.Best == m.Name {
+			p.Best = name
+		}
+		for i, v := range p.Verdicts {
+			if v.Source == m.Name {
+				p.Verdicts[i].Source = name
+			}
+		}
+	}
+	m.Name = name
+}

@@ -1,0 +1,196 @@
+package bundle
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Limits on a bundle. It is read in memory, and none of its names is ever used as a path.
+const (
+	maxEntries  = 1000
+	maxFile     = 64 << 20
+	maxUnpacked = 256 << 20
+	// maxValues bounds the items in all the JSON, since a few bytes of it can stand for a large struct.
+	maxValues = 2_000_000
+	// MaxWALLines is the share of those limits that the outlines of all the WALs may take.
+	MaxWALLines = 4_000_000
+)
+
+// unzipped also takes a plain tar, as some browsers save a download.
+func unzipped(r io.Reader) (io.Reader, error) {
+	buffered := bufio.NewReader(r)
+	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" { // reading on meets the same error
+		return buffered, nil
+	}
+	return gzip.NewReader(buffered)
+}
+
+// inFolder returns an entry's name within the bundle's folder.
+func inFolder(name string) (string, bool) { return strings.CutPrefix(path.Clean(name)+"/", folder) }
+
+// Recognise reports whether r starts as a bundle does, even one that has been unpacked and packed again.
+func Recognise(r io.Reader) bool {
+	plain, err := unzipped(io.LimitReader(r, 1<<20))
+	if err != nil {
+		return false
+	}
+	archive := tar.NewReader(io.LimitReader(plain, 64<<10))
+	for range 3 { // "." and macOS's "._" file may come first
+		h, err := archive.Next()
+		if err != nil {
+			break
+		}
+		if _, ours := inFolder(h.Name); ours {
+			return true
+		}
+	}
+	return false
+}
+
+// Read reads and checks a bundle.
+func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
+	files, err := unpack(ctx, r)
+	b := &Bundle{Name: name}
+	if err == nil {
+		err = b.decode(files)
+	}
+	if _, advised := errors.AsType[*fail.Error](err); advised || ctx.Err() != nil {
+		return nil, fmt.Errorf("the bundle %s %w", name, cmp.Or(ctx.Err(), err))
+	} else if err != nil {
+		return nil, Damaged(name, err)
+	}
+	return b, nil
+}
+
+// Damaged is the error for a bundle that is not as it was written.
+func Damaged(name string, why error) error {
+	return fail.New("the bundle %s is damaged: %w", name, why).Because("Nothing in it can be relied on. Copy it again, or make a new one on the node.")
+}
+
+func tooLarge(format string, args ...any) error {
+	return fail.New("is refused: "+format, args...).Because("etcd-rescue writes no bundle of that size.")
+}
+
+func unpack(ctx context.Context, r io.Reader) (map[string][]byte, error) {
+	// The outer limit also holds for what unpacks to nothing, and the inner one for tar's own headers.
+	const slack = 4 << 20
+	plain, err := unzipped(io.LimitReader(r, maxUnpacked+slack))
+	if err != nil {
+		return nil, err
+	}
+	plain = io.LimitReader(plain, maxUnpacked+slack)
+	files, archive := map[string][]byte{}, tar.NewReader(plain)
+	var total int64
+	for entries := 1; ctx.Err() == nil; entries++ {
+		h, err := archive.Next()
+		if errors.Is(err, io.EOF) {
+			_, err = io.Copy(io.Discard, plain) // gzip's checksum comes after the tar's end
+			return files, err
+		} else if err != nil {
+			return nil, cutShort(err)
+		}
+		name, ours := inFolder(h.Name)
+		name = strings.TrimSuffix(name, "/")
+		switch total += min(h.Size, maxFile+1); {
+		case entries > maxEntries:
+			return nil, tooLarge("it has more than %d entries", maxEntries)
+		case h.Size > maxFile:
+			return nil, tooLarge("its entry %.80q is larger than %s", h.Name, text.Size(maxFile))
+		case total > maxUnpacked:
+			return nil, tooLarge("it unpacks to more than %s", text.Size(maxUnpacked))
+		case !ours || h.Typeflag != tar.TypeReg:
+			continue
+		case files[name] != nil:
+			return nil, fmt.Errorf("it holds %.80q twice", name)
+		}
+		if files[name], err = io.ReadAll(archive); err != nil {
+			return nil, cutShort(err)
+		}
+	}
+	return nil, ctx.Err()
+}
+
+func cutShort(err error) error {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		return errors.New("it is cut short")
+	}
+	return err
+}
+
+// decoder hands out the files that the manifest vouches for.
+type decoder struct {
+	files  map[string][]byte
+	values int
+}
+
+func decodeFile[T any](d *decoder, name string, into *T) error {
+	content, ok := d.files[name]
+	if !ok {
+		return fmt.Errorf("it lacks %s", name)
+	}
+	if d.values += bytes.Count(content, []byte(",")); d.values > maxValues {
+		return tooLarge("its JSON has more than %d items", maxValues)
+	}
+	if err := json.Unmarshal(content, into); err != nil {
+		return fmt.Errorf("%s does not decode: %w", name, err)
+	}
+	return nil
+}
+
+func (b *Bundle) decode(files map[string][]byte) error {
+	d := &decoder{files: files}
+	// The number comes first, since another format may differ in all the rest.
+	var version struct{ Format int }
+	if err := decodeFile(d, manifestName, &version); err != nil {
+		return err
+	}
+	if version.Format > Format {
+		return fail.New("has format %d, and this release reads up to format %d", version.Format, Format).Because("Use a newer etcd-rescue.")
+	}
+	if err := decodeFile(d, manifestName, &b.Manifest); err != nil {
+		return err
+	}
+	if b.Manifest.Format < 1 || len(b.Manifest.Sources) == 0 {
+		return errors.New("its manifest gives no format or no source")
+	}
+	d.files = map[string][]byte{}
+	for _, f := range b.Manifest.Files {
+		content, ok := files[f.Name]
+		if delete(files, f.Name); !ok {
+			return fmt.Errorf("it lacks %.80q, which its manifest lists", f.Name)
+		} else if fmt.Sprintf("%x", sha256.Sum256(content)) != f.SHA256 {
+			return fmt.Errorf("the checksum of %.80q is not the one in its manifest", f.Name)
+		}
+		d.files[f.Name] = content
+	}
+	for i, name := range b.Manifest.Sources {
+		m := Member{WAL: d.files[memberFile(i, walName)]}
+		if err := cmp.Or(decodeFile(d, memberFile(i, factsName), &m.Facts), decodeFile(d, memberFile(i, outlineName), &m.Outline)); err != nil {
+			return err
+		}
+		if m.Facts == nil || m.Facts.Name != name || slices.Index(b.Manifest.Sources, name) != i {
+			return fmt.Errorf("%s is not about the source that the manifest names", memberFile(i, factsName))
+		}
+		if err := check(m.Facts); err != nil {
+			return fmt.Errorf("%s: %w", memberFile(i, factsName), err)
+		}
+		b.Members = append(b.Members, m)
+	}
+	return decodeFile(d, jointName, &b.Joint)
+}

@@ -1,0 +1,230 @@
+package bundle
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// witness is one source's account of the cluster's history.
+type witness struct {
+	*facts.Member
+	// verdict is the one that its own bundle came to, if judged is set.
+	verdict rebuild.Verdict
+	judged  bool
+	// trail is the state that its own files lead to at some indices, and ranges the hashes of its db. Each is empty
+	// where it cannot be relied on.
+	trail  map[etcd.Index]rebuild.Checkpoint
+	ranges []Range
+}
+
+func newWitness(m Member, proof *rebuild.Proof) *witness {
+	w := &witness{Member: m.Facts, trail: map[etcd.Index]rebuild.Checkpoint{}}
+	if proof != nil {
+		w.verdict, w.judged = proof.Verdict(w.Name, source.DBName)
+	}
+	if !w.fit() {
+		return w
+	}
+	if w.judged && !w.verdict.State.Wrong() {
+		w.ranges = m.Outline.Ranges
+	}
+	// A result that only ends early is exact as far as it goes. One that its peers outvoted has had its say.
+	if slices.ContainsFunc(w.Proof.Losses, func(l rebuild.Loss) bool { return l.Kind != rebuild.TailLoss }) || w.verdict.State.Wrong() && !w.wrongAlone() {
+		return w
+	}
+	committed := w.DB.IndexOrZero()
+	if w.WAL != nil {
+		committed = max(committed, w.WAL.State.Commit)
+	}
+	for _, c := range w.Proof.Trail {
+		if c.Index <= committed { // a later leader may replace the entries after that
+			w.trail[c.Index] = c
+		}
+	}
+	return w
+}
+
+// fit is the engine's own test of a source that is worth comparing.
+func (w *witness) fit() bool {
+	return w.Proof != nil && w.Proof.Conflict == "" && w.Holder == nil && w.Cut == "" &&
+		(w.Kind != source.Backup || w.DB.Checksum != source.BadChecksum && w.DB.Whole())
+}
+
+func (w *witness) wrongAlone() bool {
+	v, _ := w.Proof.Verdict(w.Name, source.DBName)
+	return v.State.Wrong()
+}
+
+// relation is what the hashes say of two sources.
+type relation struct {
+	// same is set when they are shown to hold one state, no earlier than the db of the one that is behind.
+	same, differ bool
+	// here and there are their states at the first index at which they are seen to differ, if any.
+	here, there rebuild.Checkpoint
+	revisions   Range
+	parts       []string
+}
+
+func (w *witness) against(other *witness) (r relation) {
+	behind := min(w.DB.IndexOrZero(), other.DB.IndexOrZero())
+	for index, here := range w.trail {
+		switch there, shared := other.trail[index]; {
+		case !shared:
+		case here == there:
+			r.same = r.same || index >= behind
+		case !r.differ || index < r.here.Index:
+			r.differ, r.here, r.there = true, here, there
+		}
+	}
+	theirs := map[[2]etcd.Revision]mvcc.Digest{}
+	for _, span := range other.ranges {
+		theirs[[2]etcd.Revision{span.First, span.Last}] = span.Hash
+	}
+	for _, span := range w.ranges {
+		hash, shared := theirs[[2]etcd.Revision{span.First, span.Last}]
+		if shared && hash != span.Hash && (r.revisions.Last == 0 || span.Last < r.revisions.Last) {
+			r.differ, r.revisions = true, span
+		}
+	}
+	if len(w.trail) > 0 && len(other.trail) > 0 && w.Proof.Index == other.Proof.Index && w.Proof.Term == other.Proof.Term {
+		r.parts = mvcc.DifferingParts(w.Proof.Parts, other.Proof.Parts)
+		r.differ = r.differ || len(r.parts) > 0
+	}
+	r.same = r.same && !r.differ
+	return r
+}
+
+func (r relation) String() string {
+	switch {
+	case r.revisions.Last != 0 && r.revisions.First == r.revisions.Last:
+		return fmt.Sprintf("in revision %d", r.revisions.First)
+	case r.revisions.Last != 0:
+		return fmt.Sprintf("in revisions %d to %d", r.revisions.First, r.revisions.Last)
+	case r.here.Index != 0:
+		return fmt.Sprintf("at index %d", r.here.Index)
+	}
+	return "in " + strings.Join(r.parts, ", ")
+}
+
+// support counts the members that are shown to hold what w holds. Two bundles of one member have one vote.
+func (w *witness) support(all []*witness) int {
+	voters := map[string]bool{}
+	for _, other := range all {
+		if len(other.trail) > 0 && (other == w || w.against(other).same) {
+			voter := other.Name
+			if other.ID() != 0 {
+				voter = other.ID().String()
+			}
+			voters[voter] = true
+		}
+	}
+	return len(voters)
+}
+
+// furthest is the source that reaches furthest, and of two that are level, the one with less in doubt.
+func furthest(all []*witness) *witness {
+	doubt := func(w *witness) int {
+		if w.verdict.State.Wrong() {
+			return len(w.Proof.Losses) + 1
+		}
+		return len(w.Proof.Losses)
+	}
+	return slices.MaxFunc(all, func(a, b *witness) int {
+		return cmp.Or(cmp.Compare(a.Proof.Term, b.Proof.Term), cmp.Compare(a.Proof.Index, b.Proof.Index), doubt(b)-doubt(a))
+	})
+}
+
+// vote returns the joint proof, or nil if fewer than two sources are fit to be compared. conflict is one that some
+// bundle has found among its own members.
+func vote(all []*witness, conflict string) (joint *rebuild.Proof, unlinked []string) {
+	fit := slices.DeleteFunc(slices.Clone(all), func(w *witness) bool { return !w.fit() })
+	for _, w := range all {
+		if !w.fit() {
+			unlinked = append(unlinked, w.Name)
+		}
+	}
+	if len(fit) < 2 {
+		return nil, unlinked
+	}
+	if strangers := otherCluster(fit); strangers != "" {
+		return &rebuild.Proof{Conflict: strangers}, nil
+	}
+	leader := slices.MaxFunc(fit, func(a, b *witness) int { return a.support(fit) - b.support(fit) })
+	conflict = cmp.Or(conflict, outvote(leader, fit))
+
+	right := slices.DeleteFunc(slices.Clone(fit), func(w *witness) bool { return w.verdict.State.Wrong() })
+	if len(right) == 0 {
+		right = fit
+	}
+	best := furthest(right)
+	proof := *best.Proof
+	proof.Verdicts, proof.Best, proof.Conflict = nil, best.Name, conflict
+	proof.Why = fmt.Sprintf("it reaches index %d at term %d", proof.Index, proof.Term)
+	for _, w := range fit {
+		if w.judged {
+			proof.Verdicts = append(proof.Verdicts, w.verdict)
+		}
+		tied := func(other *witness) bool { return (other == best || other.against(best).same) && w.against(other).same }
+		if w != best && !w.verdict.State.Wrong() && conflict == "" && !slices.ContainsFunc(fit, tied) {
+			unlinked = append(unlinked, w.Name)
+		}
+	}
+	return &proof, unlinked
+}
+
+// outvote marks the sources that differ from the one with the most support. It returns a conflict for any difference
+// that a majority does not settle.
+func outvote(leader *witness, all []*witness) (conflict string) {
+	votes := leader.support(all)
+	for _, w := range all {
+		r := w.against(leader)
+		if !r.differ || w.verdict.State.Wrong() || votes < 2 || w.support(all) >= votes {
+			continue
+		}
+		// Several small camps that together match the leader's leave it without a majority.
+		if against := slices.DeleteFunc(slices.Clone(all), func(other *witness) bool { return !other.against(leader).differ }); len(against) >= votes {
+			continue
+		}
+		w.rule(rebuild.Diverged, r)
+		w.verdict.Grounds = rebuild.ByMajority
+	}
+	for i, w := range all {
+		for _, other := range all[:i] {
+			outvoted := w.verdict.Grounds == rebuild.ByMajority || other.verdict.Grounds == rebuild.ByMajority
+			if r := w.against(other); r.differ && !outvoted {
+				conflict = cmp.Or(conflict, fmt.Sprintf("%s and %s differ %s, and bundles that were made apart cannot show which is right", w.Name, other.Name, r))
+				if !w.verdict.State.Wrong() {
+					w.rule(rebuild.Disputed, r)
+				}
+			}
+		}
+	}
+	return conflict
+}
+
+func (w *witness) rule(state rebuild.State, r relation) {
+	w.judged, w.verdict = true, rebuild.Verdict{Source: w.Name, File: source.DBName, Index: w.DB.IndexOrZero(), State: state}
+	if r.here.Index != 0 {
+		w.verdict.Index, w.verdict.Revision, w.verdict.Expected = r.here.Index, r.here.Revision, r.there.Revision
+	} else if r.revisions.Last == 0 {
+		w.verdict.Parts = r.parts
+	}
+}
+
+func otherCluster(all []*witness) string {
+	logs := slices.DeleteFunc(slices.Clone(all), func(w *witness) bool { return w.WAL == nil || w.WAL.Cluster == 0 })
+	for _, w := range logs {
+		if w.WAL.Cluster != logs[0].WAL.Cluster {
+			return fmt.Sprintf("%s belongs to cluster %s and %s to cluster %s", logs[0].Name, logs[0].WAL.Cluster, w.Name, w.WAL.Cluster)
+		}
+	}
+	return ""
+}

@@ -1,0 +1,90 @@
+package bundle
+
+import (
+	"archive/tar"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+)
+
+// The layout of the archive.
+const (
+	folder       = "etcd-rescue-bundle/"
+	manifestName = "manifest.json"
+	jointName    = "joint.json"
+	factsName    = "facts.json"
+	outlineName  = "outline.json"
+	walName      = "wal.tsv"
+)
+
+func memberFile(position int, name string) string {
+	return fmt.Sprintf("members/%d/%s", position+1, name)
+}
+
+// Findings is a diagnosis of the bundle, for people who do not have the tool. It is not read back.
+type Findings struct{ JSON, HTML []byte }
+
+// packer gathers the files, so that the manifest can come first.
+type packer struct {
+	files    []File
+	contents [][]byte
+	err      error
+}
+
+func (p *packer) add(name, holds string, content []byte) {
+	p.files = append(p.files, File{name, int64(len(content)), fmt.Sprintf("%x", sha256.Sum256(content)), holds})
+	p.contents = append(p.contents, content)
+}
+
+func addJSON[T any](p *packer, name, holds string, value T) {
+	content, err := json.MarshalIndent(value, "", " ")
+	p.err = errors.Join(p.err, err)
+	p.add(name, holds, append(content, '\n'))
+}
+
+// Write writes the archive, and completes the manifest.
+func (b *Bundle) Write(w io.Writer, findings Findings) error {
+	var body, head packer
+	body.add("report.html", "the findings as one page, for a browser", findings.HTML)
+	body.add("findings.json", "the findings, as diagnose --deep -o json prints them", findings.JSON)
+	addJSON(&body, jointName, "what came of holding the sources against each other", b.Joint)
+	b.Manifest.Format, b.Manifest.Sources = Format, nil
+	for i, m := range b.Members {
+		name := m.Facts.Name
+		b.Manifest.Sources = append(b.Manifest.Sources, name)
+		addJSON(&body, memberFile(i, factsName), "indices, damage, space, files, disk and flags of "+name, m.Facts)
+		addJSON(&body, memberFile(i, outlineName), "filesystem, and keyed hashes by revision range, of "+name, m.Outline)
+		if m.WAL != nil {
+			body.add(memberFile(i, walName), "index, term, operation and size of the WAL entries of "+name, m.WAL)
+		}
+	}
+	for i, log := range b.Logs {
+		body.add(fmt.Sprintf("logs/%d.log", i+1), "the known messages at the end of "+log.Origin, []byte(log.Lines))
+	}
+	b.Manifest.Files = body.files
+	addJSON(&head, manifestName, "", b.Manifest)
+
+	z := gzip.NewWriter(w)
+	archive := tar.NewWriter(z)
+	for _, p := range []packer{head, body} {
+		if p.err != nil {
+			return p.err
+		}
+		for i, f := range p.files {
+			if err := archive.WriteHeader(&tar.Header{Name: folder + f.Name, Size: f.Size, Mode: 0o644, ModTime: b.Manifest.Created}); err != nil {
+				return err
+			}
+			if _, err := archive.Write(p.contents[i]); err != nil {
+				return err
+			}
+		}
+	}
+	if err := archive.Close(); err != nil {
+		return err
+	}
+	return z.Close()
+}

@@ -1,0 +1,114 @@
+package redact
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// class says what becomes of one kind of text.
+type class func(*Redactor, string) string
+
+// own is for fields that only ever hold constants of this program.
+func own(_ *Redactor, s string) string { return s }
+
+// shaped keeps text that fits a pattern as a whole, and hashes any other.
+func shaped(pattern string) class {
+	shape := regexp.MustCompile(`^(?:` + pattern + `)$`)
+	return func(r *Redactor, s string) string {
+		if shape.MatchString(s) {
+			return s
+		}
+		return r.hash(s)
+	}
+}
+
+// oneOf keeps the given words, and hashes any other.
+func oneOf(words ...string) class {
+	return func(r *Redactor, s string) string {
+		if slices.Contains(words, s) {
+			return s
+		}
+		return r.hash(s)
+	}
+}
+
+var (
+	secret     = (*Redactor).hash
+	keyName    = (*Redactor).keyName
+	sourceName = (*Redactor).Source
+	hostPath   = (*Redactor).path
+	fileName   = (*Redactor).fileName
+	bucket     = oneOf(mvcc.Buckets...)
+	version    = shaped(versionShape)
+	program    = oneOf("etcd", "etcdutl", "etcdctl", "etcd-rescue", "etcd-manager", "bbolt", "k3s", "k3s-server", "rke2", "k0s", "kine", "sh", "bash")
+)
+
+const versionShape = `v?\d{1,2}\.\d{1,3}(\.\d{1,3})?`
+
+// classes classifies every field that can hold text. One that is missing here is left empty, and fails a test.
+var classes = map[string]class{
+	"source.Header.Name": sourceName, "source.Header.Kind": own, "source.Header.Dir": hostPath, "source.Header.WALDir": hostPath,
+	"source.Header.Wrappers": own, "source.Header.Cut": (*Redactor).Failure, "source.Stat.Name": fileName,
+	"source.Holder.File": fileName, "source.Holder.Command": program,
+
+	"facts.Member.V2InSnap": keyName, "facts.Member.V2InLog": keyName, "facts.Member.Unbuildable": (*Redactor).Failure,
+	"facts.Surroundings.Supervisor": (*Redactor).supervisor, "facts.Sibling.Path": hostPath,
+	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore"),
+	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
+	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
+	"facts.Census.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
+
+	"etcd.Member.Name": ifVouched((*Redactor).Host), "etcd.Member.PeerURLs": ifVouched((*Redactor).url),
+	"etcd.Member.ClientURLs": ifVouched((*Redactor).url), "etcd.Alarm.Type": own,
+
+	"bolt.Damage.Bucket": bucket, "bolt.Damage.Fault": own,
+	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Flaw": own, "mvcc.BadRecord.Bucket": bucket, "mvcc.Condition.Lost": bucket, "mvcc.Salvage.Guessed": bucket,
+	"wal.Segment.Name": fileName, "wal.Damage.Fault": own, "wal.ConfChange.Change": own,
+
+	"rebuild.Proof.Best": sourceName, "rebuild.Proof.Why": (*Redactor).account, "rebuild.Proof.Base": (*Redactor).account,
+	"rebuild.Proof.Notes": (*Redactor).account, "rebuild.Proof.Conflict": (*Redactor).account, "rebuild.Proof.Parts": own,
+	"rebuild.Verdict.Source": sourceName, "rebuild.Verdict.File": fileName, "rebuild.Verdict.State": own, "rebuild.Verdict.Grounds": own,
+	"rebuild.Verdict.Entry": (*Redactor).entry, "rebuild.Verdict.Parts": own, "rebuild.KeyDiff.Key": keyName, "rebuild.KeyDiff.State": own,
+	"rebuild.Loss.Kind": own, "rebuild.Loss.Text": (*Redactor).account, "rebuild.Loss.Keys": keyName,
+
+	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault,
+
+	"distro.Node.Distro": own, "distro.Node.Origin": hostPath, "distro.Node.DataDir": hostPath, "distro.Node.WALDir": hostPath,
+	"distro.Node.Name": (*Redactor).Host, "distro.Node.PeerURLs": (*Redactor).url, "distro.Node.ClientURLs": (*Redactor).url,
+	"distro.Node.EncryptionConfig": hostPath, "distro.Node.Backups": hostPath,
+	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
+	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
+
+	"bundle.Fork.Entry": (*Redactor).entry, "bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
+}
+
+func ifVouched(c class) class {
+	return func(r *Redactor, s string) string {
+		if r.vouched[s] {
+			return c(r, s)
+		}
+		return r.hash(s)
+	}
+}
+
+// blur keeps only the magnitude of the numbers that were read out of damaged bytes.
+func blur(copied any) {
+	switch d := copied.(type) {
+	case *wal.Damage:
+		d.Label = magnitude(d.Label)
+		d.Length = int64(magnitude(uint64(d.Length)))
+	case *bolt.Damage:
+		if d.Fault == bolt.OutOfRange {
+			d.Page, d.Offset = bolt.PageID(magnitude(uint64(d.Page))), int64(magnitude(uint64(d.Offset)))
+		}
+	case *mvcc.BadRow:
+		if d.Flaw == mvcc.BadRevision {
+			d.Revision = etcd.Revision(magnitude(uint64(d.Revision)))
+		}
+	}
+}

@@ -1,0 +1,224 @@
+package redact
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// The sentences that other packages put into Facts. One that is reworded there is withheld until it is reworded here.
+
+var accounts = newPhrasebook(`
+	the cluster may have been restored from a backup, whose keys are in no source; only the writes in the log are kept
+	no source holds entry {n} (1 entry), so the writes in them are lost. Later entries are applied without them, and may come out differently than they did; the last exact state is index {n}, revision {n}
+	no source holds entries {n} to {n} ({n} entries), so the writes in them are lost. Later entries are applied without them, and may come out differently than they did; the last exact state is index {n}, revision {n}
+	{n} {key|keys} set right from the log, under new revisions and versions
+	{n} {key|keys} came from stale copies and may have been deleted since
+	{n} {key|keys} found on stale pages only had most likely been deleted, and stay out
+	{db} does not match the log, and no earlier state is at hand to rebuild it from
+	{db} is damaged and was salvaged: {n} {row|rows} proven by its tree, {n} {row|rows} inferred from loose pages. It cannot be proven that no key is missing, or that none had been deleted
+	revisions {n} to {n} are lost
+	keys last written between revisions {n} and {n} may be missing
+	these buckets come from their newest loose copy: {buckets}
+	entry {n} is refused on replay, but the etcd that wrote the log may have carried it out: {account}
+	it carries an old auth revision, which releases before 3.5 counted differently
+	auth denies it by a rule on transactions that older patch releases lack
+	NOSPACE refuses its nested put, which older patch releases overlook
+	{db} holds revision {n}, but the result reaches only {n}
+	{source} has committed entries up to {n}, but no source holds any past {n}
+	{source} has a raft snapshot at index {n}, but no source holds anything past {n}
+	there is no log, so writes after index {n}, which the db had not yet taken, cannot be ruled out
+	the db is at index {n} but the log ends at {n}, so more writes may have followed
+	the last WAL segment of {source} has been truncated inside a record, so entries after {n} may be lost
+	the last WAL segment of {source}, {file}, holds no record, so entries after {n} may be lost
+	garbage covers the end of the log of {source} from inside a record on, so acknowledged entries after {n} may be under it
+	the log of {source} ends in bytes that do not decode, and with its consistent index lost, nothing shows that no applied entry after {n} is under them
+	the log of {source} ends in {n} bytes that do not decode, past both the commit and the consistent index. They are taken for a write that was never acknowledged
+	records follow the damage at the end of the log of {source}, so an acknowledged entry after {n} may be lost in it
+	{db} could not be checked by replay: the log does not reach far enough back
+
+	# Conflicts.
+	{db} and the log of {source} cannot be shown to share a history: they have no write in common
+	the WAL of {source} has segments of two members, such as {file}; move the stray ones out of it
+	{source} belongs to cluster {id} and {source} to cluster {id}
+	the logs of {source} and {source} hold different entries at index {n}, so they are two histories under one cluster ID
+	{db} is from another history than the log of {source}: {account}
+	none of its last writes is in that log
+	its last entry has another term there
+	{db} and {account} are from different histories: they have no row in common
+	{db} is not what its log leads to, and holds {n} {row|rows} that the log does not explain
+	{db} and {account} differ, and the log does not reach back to where they part
+
+	# The best source, and the base.
+	it is the only source
+	it reaches index {n} at term {n}; {accounts}
+	{source} holds wrong data
+	{source} reaches {n}
+	an empty store
+	{db}, wound back to index {n}
+	{db} at index {n}
+`)
+
+// account redacts what the engine says of its result.
+func (r *Redactor) account(s string) string {
+	safe, _ := accounts.match(r, s)
+	return safe
+}
+
+func (r *Redactor) knownSource(name string) string {
+	if r.sources[name] {
+		return r.Source(name)
+	}
+	return r.hash(name)
+}
+
+var dbNames = newPhrasebook(`
+	the db of {source}
+	snap/{file} of {source}
+`)
+
+func (r *Redactor) db(s string) string {
+	if safe, known := dbNames.match(r, s); known && !r.sources[s] {
+		return safe
+	}
+	return r.knownSource(s)
+}
+
+var entries = newPhrasebook(`
+	txn: {writes}
+	a new leader's first entry
+	{add|remove|update|promote} member {id}
+	{add|remove|update|promote} member {id} {urls}
+	member {id} is "{member}" at {urls}
+	cluster version {version}
+	v2 {PUT|POST|DELETE|QGET|SYNC|GET} {key}
+	grant lease {id} for {n} s
+	revoke lease {id}
+	compact at revision {n}
+	list alarms (a health check)
+	{raise|clear} {NOSPACE|CORRUPT} for member {id}
+	auth {enable|disable|status}
+	auth {authenticate|user|role} {}
+`)
+
+var writes = newPhrasebook(`
+	{maybe |}put {key} ({size})
+	{maybe |}put {key} ({size}, lease {id})
+	{maybe |}delete [{key}, {key})
+	{maybe |}delete {key}
+	{n} more
+`)
+
+// entry redacts what wal.Describe says of an entry.
+func (r *Redactor) entry(s string) string {
+	s, _, _ = strings.Cut(s, " (user ")
+	if slices.Contains(wal.OpNames, s) {
+		return s
+	}
+	if safe, known := entries.match(r, s); known {
+		return safe
+	}
+	safe, _ := writes.match(r, s)
+	return safe
+}
+
+var nextWrite = regexp.MustCompile(`(, | and )(?:maybe |put |delete |\d+ more$)`)
+
+func (r *Redactor) writes(list string) string {
+	at := nextWrite.FindStringSubmatchIndex(list)
+	if at == nil {
+		safe, _ := writes.match(r, list)
+		return safe
+	}
+	return r.writes(list[:at[2]]) + list[at[2]:at[3]] + r.writes(list[at[3]:])
+}
+
+var objectFaults = newPhrasebook(`
+	its owner reference names {api} {kind}, but its UID is that of the {api} {kind} {name}
+	its owner reference points to {kind} {name} in namespace {name}, where only objects of that namespace may
+	its owner reference names {kind} {name}, but its UID is that of {name}
+	its owner reference names {api}, which is not a version in which {kind} is served
+	its owner reference to {kind} {name} has no UID
+	its owner reference names {kind} {name}, which was deleted lately
+	its owner reference has the UID {name}, which is not that of the live {kind} {name}
+	its owner reference names {kind} {name} (UID {name}), which does not exist
+	{aescbc|aesgcm|secretbox|kms}:{api}:{secret}: the encryption config has no key of that name
+	{aescbc|aesgcm|secretbox|kms}:{api}:{secret}: the key of that name in the encryption config does not open it
+	{type}: stored as {api}, while its definition lists only {apis}
+	it is not a Kubernetes object in protobuf, JSON or CBOR
+	its encryption prefix is cut short
+	its protobuf envelope is broken
+	its {metadata|CBOR|JSON} does not decode: {}
+	its protobuf does not decode as a {kind}
+	it does not decode as a {kind}: {}
+`)
+
+func (r *Redactor) objectFault(s string) string {
+	safe, _ := objectFaults.match(r, s)
+	return safe
+}
+
+var supervisors = newPhrasebook(`
+	process {n} ({program}) runs etcd on it
+	the kubelet is running and will start {path}
+	the systemd unit {path} is {active|activating|reloading|deactivating}
+	the systemd unit {path} is in a state that systemctl does not tell
+`)
+
+func (r *Redactor) supervisor(s string) string {
+	safe, _ := supervisors.match(r, s)
+	return safe
+}
+
+var failures = newPhrasebook(`
+	there is nothing to rebuild from: {source} has no readable db and no log entry
+	replay entry {n}: {failure}
+	etcd's own code failed: {failure}
+	it is of a kind that etcd 3.7 does not know
+	the cluster version does not decode: {}
+	the archive is cut short or damaged: {failure}
+	{gzip|zip}: {invalid checksum|invalid header|checksum error}
+	entry {n} in {file} changed while it was being read; is etcd running?
+	it is larger than the limit of {n} bytes
+	it is empty
+	it does not decode
+	its checksum is wrong
+	the v2 store does not decode: {}
+	a member in the v2 store does not decode: {}
+	{source} does not exist
+	{source} is not an etcd data dir or backup: it is an empty folder
+	{source} is not an etcd data dir or backup: {}
+	read {source}: {failure}
+	cannot read {source}: {failure}
+	found no etcd on {}
+	cannot use {source}: {}
+`)
+
+// Failure redacts an error. Its parts stay where they are known words of this program, of etcd or of the system.
+func (r *Redactor) Failure(s string) string {
+	if safe, known := failures.match(r, s); known {
+		return safe
+	}
+	parts := strings.Split(s, ": ")
+	for i, part := range parts {
+		if !isSystemError(part) {
+			parts[i], _ = etcdMessages.match(r, part)
+		}
+	}
+	if whole, known := etcdMessages.match(r, s); known && slices.Contains(parts, withheld) {
+		return whole
+	}
+	return strings.Join(slices.Compact(parts), ": ")
+}
+
+func isSystemError(s string) bool {
+	for errno := range syscall.Errno(134) {
+		if errno.Error() == s {
+			return true
+		}
+	}
+	return slices.Contains([]string{"EOF", "unexpected EOF", "context canceled", "context deadline exceeded", "i/o timeout", "runtime error"}, s)
+}

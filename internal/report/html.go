@@ -1,0 +1,108 @@
+package report
+
+import (
+	"cmp"
+	_ "embed"
+	"html/template"
+	"io"
+	"slices"
+	"sync"
+
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// Diagnosis is what the HTML page shows.
+type Diagnosis struct {
+	Verdict string
+	Caveats []string
+	// Origin says what the page was made from, and whether it is redacted.
+	Origin   string
+	Cases    []*rules.Case
+	Findings []rules.Finding
+}
+
+//go:embed page.html
+var pageSource string
+
+// The template escapes all text for its place, and the page's own policy forbids scripts and requests besides.
+var pageTemplate = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page").Funcs(template.FuncMap{"safe": text.Safe, "size": text.Size}).Parse(pageSource))
+})
+
+// HTML writes a diagnosis as one page that needs nothing else.
+func HTML(w io.Writer, d Diagnosis) error {
+	page := struct {
+		Diagnosis
+		Worst  rules.Severity
+		Risks  []string
+		Steps  []rules.Finding
+		Axis   *axis
+		Spaces []space
+		Merged []merged
+	}{Diagnosis: d, Worst: rules.Info, Risks: risks(d.Findings), Steps: nextSteps(d.Findings), Axis: newAxis(d.Cases, d.Findings), Spaces: spaces(d.Cases), Merged: merge(d.Findings)}
+	for _, severity := range []rules.Severity{rules.Warning, rules.Error} {
+		if slices.ContainsFunc(d.Findings, func(f rules.Finding) bool { return f.Severity == severity }) {
+			page.Worst = severity
+		}
+	}
+	return pageTemplate().Execute(w, page)
+}
+
+// space is what fills the dbs of some sources.
+type space struct {
+	Sources []string
+	// Partial is set when some rows could not be read, and so are not counted.
+	Partial bool
+	// Totals is nil unless the sources have a whole bbolt file.
+	Totals *spaceTotals
+	Rows   []spaceRow
+}
+
+type spaceTotals struct{ Allocated, Free, Packed, Quota int64 }
+
+type spaceRow struct {
+	facts.Usage
+	// LiveShare and HistoryShare are in percent of the largest row.
+	LiveShare, HistoryShare float64
+}
+
+// spaces has one table for all the sources whose keys take the same space.
+func spaces(cases []*rules.Case) (out []space) {
+	for _, c := range cases {
+		if c.DB == nil || c.DB.Keys == nil || len(c.DB.Keys.Space) == 0 {
+			continue
+		}
+		s := space{Sources: []string{c.Name}, Partial: !c.DB.Whole(), Rows: spaceRows(c.DB.Keys.Space)}
+		if !s.Partial {
+			s.Totals = &spaceTotals{c.DB.Allocated, c.DB.Allocated - c.DB.InUse, c.DB.Keys.Packed, c.Quota}
+		}
+		if at := slices.IndexFunc(out, func(other space) bool { return other.Partial == s.Partial && slices.Equal(other.Rows, s.Rows) }); at >= 0 {
+			out[at].Sources = append(out[at].Sources, c.Name)
+		} else {
+			out = append(out, s)
+		}
+	}
+	return out
+}
+
+func spaceRows(all []facts.Usage) []spaceRow {
+	const shown = 10
+	usage := slices.Clone(all[:min(len(all), shown)])
+	if len(all) > shown {
+		rest := facts.Usage{Prefix: "all others"}
+		for _, u := range all[shown:] {
+			rest.Keys, rest.Live, rest.History = rest.Keys+u.Keys, rest.Live+u.Live, rest.History+u.History
+		}
+		usage = append(usage, rest)
+	}
+	largest := int64(1)
+	for _, u := range usage {
+		largest = max(largest, u.Live+u.History)
+	}
+	return text.Map(usage, func(u facts.Usage) spaceRow {
+		u.Prefix = cmp.Or(u.Prefix, "(no folder)")
+		return spaceRow{u, float64(u.Live*1000/largest) / 10, float64(u.History*1000/largest) / 10}
+	})
+}

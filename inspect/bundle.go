@@ -29,6 +29,8 @@ type BundleOptions struct {
 	QuotaBackendBytes int64
 	// LogFiles are etcd logs on this machine. Without any, each source's log is looked for on its own host.
 	LogFiles []string
+	// Release names the program that makes the bundle, for its manifest.
+	Release string
 }
 
 // Bundle is a redacted archive for support, which Diagnose and Compare take as a source. docs/bundle.md describes it.
@@ -50,6 +52,7 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 		return nil, err
 	}
 	b, _ := c.Redact(opts.Key, redact.Scope{KeyNames: opts.IncludeKeyNames, HideAddresses: opts.HideAddresses})
+	b.Manifest.Release = opts.Release
 	r := diagnoseForOthers(b)
 	onNode := diagnose(surveyToDiagnose(c.Survey), c.Given)
 	if ids := findingIDs(onNode); !slices.Equal(ids, findingIDs(r)) {
@@ -95,7 +98,12 @@ func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames 
 		return nil, err
 	}
 	c.Given.EtcdVersion, c.Given.Quota = given.EtcdVersion, given.Quota
-	if c.Joint, err = join(ctx, s, c.Sites, c.Survey.Members); err != nil && ctx.Err() == nil {
+	if own := c.Survey.Members[0].Proof; len(c.Sites) == 1 && own != nil {
+		c.Joint.Levelled, err = level(ctx, s, c.Sites, c.Survey.Members, own) // for a comparison with other bundles
+	} else {
+		c.Joint, err = join(ctx, s, c.Sites, c.Survey.Members)
+	}
+	if err != nil && ctx.Err() == nil {
 		progress.Note(ctx, "The sources are not compared: "+err.Error())
 		c.NotJoined(err)
 	}

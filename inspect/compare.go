@@ -55,6 +55,8 @@ type Standing struct {
 // Difference is a key on which sources disagree, once they are brought to one index.
 type Difference struct {
 	Key string `json:"key"`
+	// ExactKey is set when the key is not UTF-8, which JSON cannot hold.
+	ExactKey []byte `json:"key_base64,omitempty"`
 	// Resource is the Kubernetes resource, or else the key's folder.
 	Resource  string   `json:"resource"`
 	PresentOn []string `json:"present_on"`
@@ -183,7 +185,7 @@ func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
 }
 
 func (c *Comparison) difference(key string, on map[string]string) Difference {
-	d := Difference{Key: key, Resource: history.Resource(key), PresentOn: []string{}, On: on}
+	d := Difference{Key: key, ExactKey: text.Exact(key), Resource: history.Resource(key), PresentOn: []string{}, On: on}
 	belongs := !slices.Contains(slices.Collect(maps.Values(on)), string(rebuild.Extra))
 	for _, s := range c.Sources {
 		compared := s.State != notCompared && s.State != string(rebuild.Damaged) && s.State != string(rebuild.Foreign)

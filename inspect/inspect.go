@@ -8,7 +8,6 @@ package inspect
 import (
 	"context"
 	"io"
-	"os"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
@@ -142,12 +141,16 @@ func diagnose(survey *facts.Survey, given bundle.Given) *Report {
 }
 
 func fatalLine(path string) (string, error) {
-	f, err := os.Open(path)
+	f, err := source.OpenQuietly(path) // it may be a pipe, and one with no writer must not block
 	if err != nil {
 		return "", fail.New("--log: %w", err)
 	}
 	defer f.Close()
-	return rules.FatalLine(f)
+	line, err := rules.FatalLine(f)
+	if err != nil {
+		return "", fail.New("--log %s: %w", path, err)
+	}
+	return line, nil
 }
 
 // look gathers the Facts of each source, and judges them together if there is a data dir to hold the others against.

@@ -40,7 +40,8 @@ func (a *app) bundle() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			opts.Access, opts.Key = a.access, d.Key
+			build := thisBuild()
+			opts.Access, opts.Key, opts.Release = a.access, d.Key, report.Or(cmp.Or(build.Version, build.Commit))
 			b, err := inspect.MakeBundle(cmd.Context(), args, opts)
 			if err != nil {
 				return err

@@ -51,12 +51,24 @@ func Join(bundles []*Bundle) (Joined, error) {
 	}
 	joined := Joined{Bundle: all}
 	all.Joint.Proof, joined.Unlinked = vote(witnesses, conflict)
+	if all.Joint.Proof != nil {
+		all.Joint.Levelled = text.Map(all.Joint.Proof.Verdicts, func(v rebuild.Verdict) rebuild.Verdict { return levelled(bundles, v) })
+	}
 	all.Manifest.Caveats = append(all.Manifest.Caveats, "These bundles were made apart, so their members are compared by hashes alone. "+
 		"Only one bundle of all the members can replay one's log against another's db, and name every key that differs.")
 	if len(joined.Unlinked) > 0 {
 		all.Manifest.Caveats = append(all.Manifest.Caveats, "Nothing in the bundles shows whether the data of "+text.List(joined.Unlinked, 7)+" agrees with the others'.")
 	}
 	return joined, nil
+}
+
+func levelled(bundles []*Bundle, v rebuild.Verdict) rebuild.Verdict {
+	for _, b := range bundles {
+		if own, ok := (&rebuild.Proof{Verdicts: b.Joint.Levelled}).Verdict(v.Source, v.File); ok && own.State == v.State {
+			v.Keys = own.Keys
+		}
+	}
+	return v
 }
 
 // nameApart renames sources that have one name in several bundles, as /var/lib/etcd has on every node.
@@ -88,7 +100,7 @@ func nameApart(bundles []*Bundle) {
 }
 
 func (b *Bundle) rename(m *facts.Member, name string) {
-	for _, p := range slices.DeleteFunc([]*rebuild.Proof{m.Proof, b.Joint.Proof}, func(p *rebuild.Proof) bool { return p == nil }) {
+	for _, p := range slices.DeleteFunc([]*rebuild.Proof{m.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}}, func(p *rebuild.Proof) bool { return p == nil }) {
 		if p.Best == m.Name {
 			p.Best = name
 		}

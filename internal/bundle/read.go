@@ -32,8 +32,8 @@ const (
 	MaxWALLines = 4_000_000
 )
 
-// unzipped also takes a plain tar, as some browsers save a download.
-func unzipped(r io.Reader) (io.Reader, error) {
+// Gunzip undoes gzip, if r has any. Some browsers save a .tar.gz as a plain tar.
+func Gunzip(r io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReader(r)
 	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" { // reading on meets the same error
 		return buffered, nil
@@ -46,7 +46,7 @@ func inFolder(name string) (string, bool) { return strings.CutPrefix(path.Clean(
 
 // Recognise reports whether r starts as a bundle does, even one that has been unpacked and packed again.
 func Recognise(r io.Reader) bool {
-	plain, err := unzipped(io.LimitReader(r, 1<<20))
+	plain, err := Gunzip(io.LimitReader(r, 1<<20))
 	if err != nil {
 		return false
 	}
@@ -90,7 +90,7 @@ func tooLarge(format string, args ...any) error {
 func unpack(ctx context.Context, r io.Reader) (map[string][]byte, error) {
 	// The outer limit also holds for what unpacks to nothing, and the inner one for tar's own headers.
 	const slack = 4 << 20
-	plain, err := unzipped(io.LimitReader(r, maxUnpacked+slack))
+	plain, err := Gunzip(io.LimitReader(r, maxUnpacked+slack))
 	if err != nil {
 		return nil, err
 	}

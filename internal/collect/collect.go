@@ -120,9 +120,6 @@ func (c *Collection) Redact(key redact.Key, scope redact.Scope) (*bundle.Bundle,
 		Created: time.Now().UTC().Truncate(time.Second), Host: r.Host(machine), KeyID: key.ID(), Scope: scope, LeftOut: leftOut(scope), Caveats: []string{},
 		Given: bundle.Given{EtcdVersion: c.Given.EtcdVersion, Quota: c.Given.Quota},
 	}}
-	if build, ok := debug.ReadBuildInfo(); ok {
-		b.Manifest.Release = build.Main.Version
-	}
 	caveat := func(format string, args ...any) {
 		if line := fmt.Sprintf(format, args...); !slices.Contains(b.Manifest.Caveats, line) {
 			b.Manifest.Caveats = append(b.Manifest.Caveats, line)

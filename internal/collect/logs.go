@@ -41,21 +41,30 @@ func (t *tail) String() string {
 	return strings.Join(lines[max(0, len(lines)-tailLines):], "")
 }
 
-// readLogs reads each file once, since it may be a pipe.
 func (c *Collection) readLogs(paths []string) error {
 	for _, path := range paths {
-		f, err := os.Open(path)
-		if err != nil {
-			return fail.New("--log: %w", err)
+		if err := c.readLog(path); err != nil {
+			return fail.New("--log %s: %w", path, err)
 		}
-		var end tail
-		fatal, err := rules.FatalLine(io.TeeReader(f, &end))
-		if f.Close(); err != nil {
-			return fail.New("--log: %w", err)
-		}
-		c.logs, c.Given.Fatal = append(c.logs, bundle.Log{Origin: path, Lines: end.String()}), append(c.Given.Fatal, bundle.FatalLine{File: path, Line: fatal})
 	}
 	return nil
+}
+
+// readLog reads a file once, since it may be a pipe.
+func (c *Collection) readLog(path string) error {
+	f, err := source.OpenQuietly(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	plain, err := bundle.Gunzip(f)
+	if err != nil {
+		return err
+	}
+	var end tail
+	fatal, err := rules.FatalLine(io.TeeReader(text.Decode(plain), &end))
+	c.logs, c.Given.Fatal = append(c.logs, bundle.Log{Origin: path, Lines: end.String()}), append(c.Given.Fatal, bundle.FatalLine{File: path, Line: fatal})
+	return err
 }
 
 // findLog returns the end of a node's etcd log, from the kubelet's files or the journal, or nothing.

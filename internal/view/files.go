@@ -20,12 +20,13 @@ import (
 )
 
 type entry struct {
-	Index   etcd.Index `json:"index"`
-	Term    uint64     `json:"term"`
-	Op      string     `json:"op"`
-	Size    uint32     `json:"size"`
-	Keys    []string   `json:"keys,omitempty"`
-	Request string     `json:"request"`
+	Index     etcd.Index `json:"index"`
+	Term      uint64     `json:"term"`
+	Op        string     `json:"op"`
+	Size      uint32     `json:"size"`
+	Keys      []string   `json:"keys,omitempty"`
+	ExactKeys [][]byte   `json:"keys_base64,omitempty"`
+	Request   string     `json:"request"`
 }
 
 type walHead struct {
@@ -80,7 +81,8 @@ func (v *viewer) entries(ctx context.Context, log *wal.Log, emit func(entry)) er
 		if len(v.Match.Key) > 0 && !slices.ContainsFunc(writes, func(w wal.Write) bool { return v.Match.Holds(w.Key) || w.Covers(v.Match.Key) }) {
 			continue
 		}
-		emit(entry{e.Index, e.Term, e.Op.String(), e.Size, text.Map(writes, func(w wal.Write) string { return string(w.Key) }), wal.Describe(e, payload)})
+		keys := text.Map(writes, func(w wal.Write) string { return string(w.Key) })
+		emit(entry{e.Index, e.Term, e.Op.String(), e.Size, keys, text.AllExact(keys), wal.Describe(e, payload)})
 		if left--; left == 0 {
 			break
 		}

@@ -18,6 +18,7 @@ import (
 
 type keyValue struct {
 	Key            string        `json:"key"`
+	ExactKey       []byte        `json:"key_base64,omitempty"`
 	CreateRevision etcd.Revision `json:"create_revision"`
 	ModRevision    etcd.Revision `json:"mod_revision"`
 	Version        int64         `json:"version"`
@@ -50,7 +51,8 @@ func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func
 	rows = im.Sorted(rows)
 	return keysHead{v.header(), revision, len(rows)}, func(emit func(keyValue)) (err error) {
 		for _, row := range rows[:min(len(rows), cmp.Or(v.Limit, math.MaxInt))] {
-			kv := keyValue{string(im.Pool.Key(row.Key)), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, kube.Shown{}}
+			key := string(im.Pool.Key(row.Key))
+			kv := keyValue{key, text.Exact(key), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, kube.Shown{}}
 			if values {
 				kv.Value, err = im.Pool.Value(row)
 			}
@@ -122,6 +124,11 @@ func (v *viewer) space(ctx context.Context) error {
 	return v.printSpace(&db.Condition, mvcc.PackedSize(live, db.Buckets), facts.Space(db.Image, live, v.Depth))
 }
 
+type usage struct {
+	facts.Usage
+	ExactPrefix []byte `json:"prefix_base64,omitempty"`
+}
+
 func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.Usage) error {
 	doc := struct {
 		header
@@ -130,9 +137,9 @@ func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.U
 		History  int64         `json:"history_bytes"`
 		Free     int64         `json:"free_bytes"`
 		Packed   int64         `json:"size_after_compaction"`
-		Prefixes []facts.Usage `json:"prefixes"`
+		Prefixes []usage `json:"prefixes"`
 	}{header: v.header(), Size: db.Allocated, Free: db.Allocated - db.InUse, Packed: packed}
-	doc.Prefixes = append([]facts.Usage{}, prefixes...)
+	doc.Prefixes = text.Map(prefixes, func(u facts.Usage) usage { return usage{u, text.Exact(u.Prefix)} })
 	for _, u := range doc.Prefixes {
 		doc.Live, doc.History = doc.Live+u.Live, doc.History+u.History
 	}

@@ -121,6 +121,9 @@ func compareBundles(ctx context.Context, sites []*access.Site) (c *Comparison, e
 		if len(b.Members) < 2 {
 			return tooFewToCompare(b.Name)
 		}
+		if len(sites) == 1 {
+			b.Bundle = shallow(b.Bundle)
+		}
 		members := b.Survey().Members
 		for _, m := range members {
 			m.Kubernetes = nil // compare does not audit objects

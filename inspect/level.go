@@ -30,7 +30,8 @@ func level(ctx context.Context, s *access.Session, sites []*access.Site, members
 	if err != nil {
 		return nil, err
 	}
-	truth, err := rebuild.Run(ctx, s.Pool, []*source.Contents{best}, rebuild.Options{})
+	own, _ := proof.Verdict(proof.Best, source.DBName)
+	truth, err := rebuild.Run(ctx, s.Pool, []*source.Contents{best}, rebuild.Options{Deep: own.State.Wrong()})
 	if err != nil || truth.Image == nil || truth.Proof.Summary != proof.Summary {
 		return nil, ctx.Err() // the best source alone does not give the state, so the engine's lists stand
 	}

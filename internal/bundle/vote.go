@@ -19,10 +19,11 @@ type witness struct {
 	// verdict is the one that its own bundle came to, if judged is set.
 	verdict rebuild.Verdict
 	judged  bool
-	// trail is the state that its own files lead to at some indices, and ranges the hashes of its db. Each is empty
-	// where it cannot be relied on.
-	trail  map[etcd.Index]rebuild.Checkpoint
-	ranges []Range
+	// trail is the state that its own files lead to at some indices, and ranges and samples are hashes of its db.
+	// Each is empty where it cannot be relied on.
+	trail   map[etcd.Index]rebuild.Checkpoint
+	ranges  []Range
+	samples []facts.Sample
 }
 
 func newWitness(m Member, proof *rebuild.Proof) *witness {
@@ -35,6 +36,9 @@ func newWitness(m Member, proof *rebuild.Proof) *witness {
 	}
 	if w.judged && !w.verdict.State.Wrong() {
 		w.ranges = m.Outline.Ranges
+		if w.DB != nil && w.DB.Whole() && w.DB.Keys != nil {
+			w.samples = w.DB.Keys.Samples
+		}
 	}
 	// A result that only ends early is exact as far as it goes. One that its peers outvoted has had its say.
 	if slices.ContainsFunc(w.Proof.Losses, func(l rebuild.Loss) bool { return l.Kind != rebuild.TailLoss }) || w.verdict.State.Wrong() && !w.wrongAlone() {
@@ -84,15 +88,8 @@ func (w *witness) against(other *witness) (r relation) {
 			r.differ, r.here, r.there = true, here, there
 		}
 	}
-	theirs := map[[2]etcd.Revision]mvcc.Digest{}
-	for _, span := range other.ranges {
-		theirs[[2]etcd.Revision{span.First, span.Last}] = span.Hash
-	}
-	for _, span := range w.ranges {
-		hash, shared := theirs[[2]etcd.Revision{span.First, span.Last}]
-		if shared && hash != span.Hash && (r.revisions.Last == 0 || span.Last < r.revisions.Last) {
-			r.differ, r.revisions = true, span
-		}
+	if r.revisions = w.firstClash(other); r.revisions.Last != 0 {
+		r.differ = true
 	}
 	if len(w.trail) > 0 && len(other.trail) > 0 && w.Proof.Index == other.Proof.Index && w.Proof.Term == other.Proof.Term {
 		r.parts = mvcc.DifferingParts(w.Proof.Parts, other.Proof.Parts)
@@ -100,6 +97,34 @@ func (w *witness) against(other *witness) (r relation) {
 	}
 	r.same = r.same && !r.differ
 	return r
+}
+
+// firstClash returns the earliest revisions in which two dbs are seen to hold different rows, or the zero Range.
+func (w *witness) firstClash(other *witness) (first Range) {
+	clash := func(span Range) {
+		if first.Last == 0 || span.Last < first.Last {
+			first = span
+		}
+	}
+	hashes, sums := map[[2]etcd.Revision]mvcc.Digest{}, map[mvcc.Place]uint32{}
+	for _, span := range other.ranges {
+		hashes[[2]etcd.Revision{span.First, span.Last}] = span.Hash
+	}
+	for _, span := range w.ranges {
+		if hash, shared := hashes[[2]etcd.Revision{span.First, span.Last}]; shared && hash != span.Hash {
+			clash(span)
+		}
+	}
+	// The samples reach below the compact revision, where no range does.
+	for _, s := range other.samples {
+		sums[s.Place] = s.Sum
+	}
+	for _, s := range w.samples {
+		if sum, shared := sums[s.Place]; shared && sum != s.Sum {
+			clash(Range{First: s.Main, Last: s.Main})
+		}
+	}
+	return first
 }
 
 func (r relation) String() string {

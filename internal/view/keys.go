@@ -132,11 +132,11 @@ type usage struct {
 func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.Usage) error {
 	doc := struct {
 		header
-		Size     int64         `json:"size"`
-		Live     int64         `json:"live_bytes"`
-		History  int64         `json:"history_bytes"`
-		Free     int64         `json:"free_bytes"`
-		Packed   int64         `json:"size_after_compaction"`
+		Size     int64   `json:"size"`
+		Live     int64   `json:"live_bytes"`
+		History  int64   `json:"history_bytes"`
+		Free     int64   `json:"free_bytes"`
+		Packed   int64   `json:"size_after_compaction"`
 		Prefixes []usage `json:"prefixes"`
 	}{header: v.header(), Size: db.Allocated, Free: db.Allocated - db.InUse, Packed: packed}
 	doc.Prefixes = text.Map(prefixes, func(u facts.Usage) usage { return usage{u, text.Exact(u.Prefix)} })

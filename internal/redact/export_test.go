@@ -1,0 +1,44 @@
+package redact
+
+import "reflect"
+
+// TextFields returns each field under a type that can hold text or bytes, and whether it is classified.
+func TextFields(t reflect.Type, found map[string]bool) {
+	var visit func(t reflect.Type, name string)
+	visit = func(t reflect.Type, name string) {
+		switch kind := t.Kind(); {
+		case t.String() == "time.Time" || t.String() == "distro.Flags":
+		case kind == reflect.Struct:
+			for field := range t.Fields() {
+				if stored(field) {
+					visit(field.Type, fieldName(t, field))
+				}
+			}
+		case kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Array:
+			visit(t.Elem(), name)
+		case kind == reflect.Map:
+			found[name] = classes[name] != nil
+			visit(t.Elem(), name+"'s values")
+		case kind == reflect.String || kind == reflect.Uint8 || kind == reflect.Interface:
+			found[name] = classes[name] != nil
+		}
+	}
+	visit(t, t.String())
+}
+
+// Classified lists the classified fields, and whether each is taken to hold only this program's constants.
+func Classified() map[string]bool {
+	out := map[string]bool{}
+	for name, c := range classes {
+		out[name] = reflect.ValueOf(c).Pointer() == reflect.ValueOf(own).Pointer()
+	}
+	return out
+}
+
+// Accounts returns the fixed words of each sentence that the engine is known to write.
+func Accounts() (words [][]string) {
+	for _, t := range accounts() {
+		words = append(words, t.words)
+	}
+	return words
+}

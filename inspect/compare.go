@@ -205,6 +205,9 @@ func (c *Comparison) markUnconfirmed(cases []*rules.Case) {
 		if one.WAL != nil && one.Holder == nil {
 			runs = append(runs, one.WAL.Runs...)
 		}
+		if one.Kine != nil {
+			return // the engine has held the tables to each other as far as anything can
+		}
 		if c.Sources[i].State == agrees && (furthest == nil || one.DB.Index > furthest.DB.Index) {
 			furthest = one
 		}

@@ -91,7 +91,7 @@ func diagnoseBundle(b *bundle.Bundle, given bundle.Given) *Report {
 
 // surveyToDiagnose leaves out the joint proof where diagnose makes none.
 func surveyToDiagnose(survey facts.Survey) *facts.Survey {
-	if !anyDataDir(survey.Members) {
+	if !anyPlace(survey.Members) {
 		survey.Joint = nil
 	}
 	return &survey

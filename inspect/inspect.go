@@ -41,6 +41,8 @@ type Options struct {
 	QuotaBackendBytes int64
 	// LogFile is an etcd log, whose fatal line is tied to a finding.
 	LogFile string
+	// TokenFile holds a k3s or rke2 token, to check against the store's bootstrap record in place of the node's own.
+	TokenFile string
 }
 
 // Report is a diagnosis.
@@ -109,7 +111,11 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if anyBundle(sites) {
 		return diagnoseBundles(ctx, sites, given, opts.Deep)
 	}
-	survey, err := look(ctx, s, sites, opts.Deep)
+	token, err := k3s.ReadToken(opts.TokenFile)
+	if err != nil {
+		return nil, fail.New("--token-file: %w", err)
+	}
+	survey, err := look(ctx, s, sites, opts.Deep, token)
 	if err != nil {
 		return nil, err
 	}
@@ -153,18 +159,18 @@ func fatalLine(path string) (string, error) {
 	return line, nil
 }
 
-// look gathers the Facts of each source, and judges them together if there is a data dir to hold the others against.
-func look(ctx context.Context, s *access.Session, sites []*access.Site, deep bool) (survey *facts.Survey, err error) {
+// look gathers the Facts of each source, and judges them together unless all are backups.
+func look(ctx context.Context, s *access.Session, sites []*access.Site, deep bool, token distro.Token) (survey *facts.Survey, err error) {
 	survey = &facts.Survey{}
-	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep, Kubernetes: true}); err != nil {
+	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep, Kubernetes: true, Token: token}); err != nil {
 		return nil, err
 	}
-	if anyDataDir(survey.Members) {
+	if anyPlace(survey.Members) {
 		survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true})
 	}
 	return survey, err
 }
 
-func anyDataDir(members []*facts.Member) bool {
-	return slices.ContainsFunc(members, func(m *facts.Member) bool { return m.Kind == source.DataDir })
+func anyPlace(members []*facts.Member) bool {
+	return slices.ContainsFunc(members, func(m *facts.Member) bool { return m.Kind != source.Backup })
 }

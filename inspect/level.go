@@ -23,7 +23,7 @@ func level(ctx context.Context, s *access.Session, sites []*access.Site, members
 	diverged := func(v rebuild.Verdict) bool {
 		return v.State == rebuild.Diverged && v.File == source.DBName && len(v.Keys) > 0
 	}
-	if !slices.ContainsFunc(proof.Verdicts, diverged) {
+	if proof.Index == 0 || !slices.ContainsFunc(proof.Verdicts, diverged) { // kine has no log
 		return nil, nil
 	}
 	best, err := contents(proof.Best)

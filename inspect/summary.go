@@ -21,6 +21,12 @@ func summarise(c *rules.Case) Member {
 		m.Starts, m.DiesWith, m.EtcdVersion = new(c.Boot.Starts()), c.Boot.Message, new(c.Boot.Version.String())
 		m.TakesWrites = new(c.Boot.Serves() && len(c.Alarms) == 0)
 	}
+	if k := c.Kine; k != nil {
+		m.Revision = text.If(k.RevisionKnown(), int64(k.Revision))
+		if starts, known := c.KineStarts(); known {
+			m.Starts = &starts
+		}
+	}
 	if c.DB.IndexKnown() {
 		m.ConsistentIndex, m.Revision = new(uint64(c.DB.Index)), text.If(c.DB.RevisionKnown(), int64(c.DB.Revision))
 	}
@@ -49,12 +55,20 @@ func standing(c *rules.Case, findings []Finding) (one, many string) {
 	switch {
 	case c.Holder != nil:
 		return "is running", "are running"
+	case has(rules.Error, "unfinished-job"):
+		return "is half-way through a repair or restore", "are half-way through a repair or restore"
+	case c.Kind != source.Backup && has(rules.Error, "k3s-token", "k3s-files-newer"):
+		return "does not match its server's own files, so k3s or rke2 will not start", "do not match their servers' own files, so k3s or rke2 will not start"
+	case has(rules.Error, "kine-migration"):
+		return "is part of a move from SQLite to etcd that did not finish", "are part of a move from SQLite to etcd that did not finish"
+	case c.Kine != nil && !c.Kine.Malformed() && has(rules.Error, "kine-row-vanished"):
+		return "has lost rows that were never deleted", "have lost rows that were never deleted"
+	case c.Kind != source.DataDir && !has(rules.Error) && has(rules.Warning) && c.Kine != nil:
+		return "needs attention", "need attention"
 	case c.Kind != source.DataDir && has(rules.Error):
 		return "is damaged", "are damaged"
 	case c.Kind != source.DataDir:
 		return "is sound", "are sound"
-	case has(rules.Error, "unfinished-job"):
-		return "is half-way through a repair or restore", "are half-way through a repair or restore"
 	case !c.Boot.Starts():
 		return same("will not start")
 	case has(rules.Error, "member-removed", "cluster-id-mismatch", "lost-log-rejoin"):

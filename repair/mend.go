@@ -67,37 +67,50 @@ func (m *mending) draw(ctx context.Context) error {
 		p.Notef("if writes were lost, clients have seen revisions that will be used again. Restart those that watch, or use restore, which bumps the revision")
 	}
 	p.Stepf("Stage the new member/ beside the old, check it, and swap the two.")
-	places := install.Places{m.place}
-	m.place.DataNeed += p.Data.Size
-	places.Check(p, m.KeepOriginalsIn, m.session.Scratch(), p.Data.Size+emit.ScratchSize)
-	p.Blockers = append(places.Running(), p.Blockers...)
-	p.Weigh(m.AcceptDataLoss)
-	p.Next = places.Commands(false)
+	m.check(p.Data.Size + emit.ScratchSize)
 	return nil
 }
 
-func (m *mending) rebuild(ctx context.Context) (err error) {
-	version, err := etcd.Requested(m.EtcdVersion)
-	if err != nil {
-		return fail.Usagef("--etcd-version: %w", err)
-	}
-	trust, err := best.Trusted(m.Trust, m.sites)
-	if err != nil {
-		return err
+// check adds what stands in the way of the plan.
+func (m *mending) check(scratchNeed int64) {
+	p, places := m.plan, install.Places{m.place}
+	m.place.DataNeed += p.Data.Size
+	places.Check(p, m.KeepOriginalsIn, m.session.Scratch(), scratchNeed)
+	p.Blockers = append(places.Running(), p.Blockers...)
+	p.Weigh(m.AcceptDataLoss)
+	p.Next = places.Commands(false)
+}
+
+// examine gathers the sources' Facts, and returns the name of the one to trust.
+func (m *mending) examine(ctx context.Context) (trust string, err error) {
+	if trust, err = best.Trusted(m.Trust, m.sites); err != nil {
+		return "", err
 	}
 	m.members, err = access.Each(m.sites, func(site *access.Site) (*facts.Member, error) {
 		return m.session.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
 	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	for _, member := range m.members {
 		losses, err := best.CheckSource(member, m.SkipHashCheck)
 		if m.plan.Losses = append(m.plan.Losses, losses...); err != nil {
-			return err
+			return "", err
 		}
 	}
 	m.self = m.members[0]
+	return trust, nil
+}
+
+func (m *mending) rebuild(ctx context.Context) error {
+	version, err := etcd.Requested(m.EtcdVersion)
+	if err != nil {
+		return fail.Usagef("--etcd-version: %w", err)
+	}
+	trust, err := m.examine(ctx)
+	if err != nil {
+		return err
+	}
 	m.forecast = boot.Predict(m.self, version)
 	opts := rebuild.Options{Deep: true, Trust: trust}
 	if !m.self.Lone() && m.self.WAL != nil {
@@ -264,10 +277,7 @@ func (m *mending) layOutLog() error {
 	return nil
 }
 
-func (m *mending) apply(ctx context.Context, job install.Job) (err error) {
-	if job.Sources, err = m.sourcesSignature(ctx); err != nil {
-		return err
-	}
+func (m *mending) apply(ctx context.Context, job install.Job) error {
 	im := m.result.Image
 	db, err := emit.DB(ctx, m.session.Scratch(), im)
 	if err != nil {

@@ -37,6 +37,8 @@ type Options struct {
 	Consent
 	// With names backups and peers to draw on.
 	With []string `json:"with,omitempty"`
+	// PutBack names keys to bring back into kine's database from With, though they may simply have been deleted.
+	PutBack []string `json:"put_back,omitempty"`
 	// Trust names the source to believe where sources disagree and nothing proves which is right.
 	Trust string `json:"trust,omitempty"`
 	// SkipHashCheck accepts a backup whose checksum is wrong.
@@ -58,7 +60,7 @@ type request struct {
 	Options
 }
 
-// Member mends the member in a data dir and keeps its identity. An empty name stands for this node's etcd.
+// Member mends the member in a data dir, and keeps its identity, or mends kine's database. An empty name stands for this node's etcd.
 func Member(ctx context.Context, name string, opts Options) (*Plan, error) {
 	return run(ctx, request{name, opts.Access.WALDir, opts}, nil)
 }
@@ -106,7 +108,14 @@ func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, err
 			return nil, err
 		}
 	}
-	if err := m.draw(ctx); err != nil || m.plan.Status == plan.Unchanged {
+	draw, apply := m.draw, m.apply
+	if m.place.State.Kine {
+		k := &kineMending{mending: m}
+		draw, apply = k.draw, k.apply
+	} else if r.PutBack != nil {
+		return nil, fail.Usagef("--put-back is for kine's database; undelete brings back etcd's keys")
+	}
+	if err := draw(ctx); err != nil || m.plan.Status == plan.Unchanged {
 		return m.plan, err
 	}
 	if saved != nil {
@@ -120,7 +129,10 @@ func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, err
 	if err := m.plan.Refusal(); err != nil {
 		return m.plan, err
 	}
-	return m.plan, m.apply(ctx, job)
+	if job.Sources, err = m.sourcesSignature(ctx); err != nil {
+		return m.plan, err
+	}
+	return m.plan, apply(ctx, job)
 }
 
 func (r request) absolute(name, walDir string) request {

@@ -25,7 +25,7 @@ func survey(ctx context.Context, s *access.Session, names []string, lock bool) (
 		return nil, err
 	}
 	places, err := install.Survey(ctx, sites, "", lock)
-	if err == nil && !slices.ContainsFunc(places, func(p *install.Place) bool { return p.State.Owner.Mode.IsDir() }) {
+	if err == nil && !slices.ContainsFunc(places, func(p *install.Place) bool { return p.State.Owner.Mode.IsDir() || p.State.Kine }) {
 		return nil, fail.New("%s does not exist", places[0].Name)
 	}
 	return places, err

@@ -252,6 +252,9 @@ func ceiling(m *facts.Member) etcd.Revision {
 		return 0
 	}
 	var revision etcd.Revision
+	if m.Kine != nil {
+		revision = m.Kine.Top()
+	}
 	if m.DB != nil {
 		revision = m.DB.Revision
 	}

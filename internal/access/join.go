@@ -91,8 +91,9 @@ func agree(m, best *facts.Member) bool {
 // Judge holds examined sources against each other. It returns nil if fewer than two are fit to be compared.
 func (s *Session) Judge(ctx context.Context, sites []*Site, members []*facts.Member, opts rebuild.Options) (*rebuild.Proof, error) {
 	sites, members = slices.Clone(sites), slices.Clone(members)
+	onlyKine := !slices.ContainsFunc(members, func(m *facts.Member) bool { return m.Kine == nil })
 	for i, m := range slices.Backward(members) {
-		if m.Holder != nil || m.Cut != "" || m.Kind == source.Backup && (m.DB.Checksum == source.BadChecksum || !m.DB.Whole()) {
+		if m.Holder != nil || m.Kine != nil && !onlyKine || m.Cut != "" || m.Kind == source.Backup && (m.DB.Checksum == source.BadChecksum || !m.DB.Whole()) {
 			sites, members = slices.Delete(sites, i, i+1), slices.Delete(members, i, i+1)
 		}
 	}

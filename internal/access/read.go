@@ -26,7 +26,7 @@ func (w Where) Resolve() (dir, walDir string, search distro.Search) {
 	if node := search.At(dir); node != nil {
 		walDir = cmp.Or(walDir, node.WALDir)
 	}
-	if own := host.Absolute(filepath.Join(dir, "member", "wal")); host.Absolute(walDir) == own {
+	if own := host.Absolute(filepath.Join(dir, "member", "wal")); host.Absolute(walDir) == own || source.IsKine(dir) {
 		walDir = ""
 	}
 	return dir, walDir, search
@@ -71,6 +71,8 @@ type Check struct {
 	Prove, Skip bool
 	// Kubernetes also audits the objects in the store, which takes reading every live value.
 	Kubernetes bool
+	// Token is the k3s token to check in that audit, in place of the node's own.
+	Token distro.Token
 }
 
 // examine opens and reads a source on this host.
@@ -98,6 +100,9 @@ func (w Where) examine(ctx context.Context, pool *mvcc.Pool, check Check, ring *
 	}
 	if err == nil && m.Holder == nil && check.Kubernetes {
 		err = m.AuditKubernetes(ctx, pool, c, KeyringOf(ctx, ring, m.Node))
+		if err == nil {
+			err = m.ExamineServer(ctx, c, w.Path, cmp.Or(check.Token, search.Token(m.Node)))
+		}
 	}
 	return m, c, err
 }
@@ -160,6 +165,9 @@ func (s *Session) Contents(ctx context.Context, site *Site, m *facts.Member) (*s
 	var size int64
 	for _, db := range slices.Concat(m.Spares, []facts.DB{*cmp.Or(m.DB, &facts.DB{})}) {
 		size += db.Size
+	}
+	if m.Kine != nil {
+		size += m.Kine.Size() + m.Kine.Log.Size
 	}
 	for _, segment := range cmp.Or(m.WAL, &facts.WAL{}).Segments {
 		size += segment.Used

@@ -74,7 +74,7 @@ func Trusted(trust string, sites []*access.Site) (string, error) {
 // CheckSource refuses a source that is changing, and a backup that is damaged. It returns what using one anyway loses.
 func CheckSource(m *facts.Member, skipHashCheck bool) ([]rebuild.Loss, error) {
 	if m.Holder != nil {
-		return nil, fail.Refusef("%s is in use: %s", m.Name, m.Holder).Because("A running member's files change as they are read. Stop it, or use `etcdctl snapshot save`.").
+		return nil, fail.Refusef("%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. Stop it first" + map[bool]string{true: ", or use `etcdctl snapshot save`"}[m.Kine == nil] + ".").
 			Try(remedy.On(m.Name, m.Node.Commands(true)...)...)
 	}
 	var why string

@@ -76,6 +76,20 @@ type Search struct {
 	// Looked lists the places tried, and Problems the files that could not be understood.
 	Looked   []string `json:"looked"`
 	Problems []string `json:"problems,omitempty"`
+
+	// tokens go by distribution. They are not in Node, and not exported, so that they never leave the host.
+	tokens map[Name]Token
+}
+
+// Token is a k3s or rke2 token, and the file that gives it.
+type Token struct{ Secret, Origin string }
+
+// Token returns the one that a node's configuration sets, if any.
+func (s Search) Token(n *Node) Token {
+	if n == nil {
+		return Token{}
+	}
+	return s.tokens[n.Distro]
 }
 
 // RootVariable names the folder under which the running host's files are seen, as in a debug container.

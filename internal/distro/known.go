@@ -12,17 +12,30 @@ func asIs(path string) string { return filepath.Join("/", path) }
 
 // rancher finds k3s and rke2, whose etcd settings are in a file that they write at each start.
 func (f *finder) rancher() {
+	f.tokens = map[Name]Token{}
 	for _, distro := range []Name{K3s, RKE2} {
 		name := string(distro)
 		unit := map[Name]string{K3s: "k3s", RKE2: "rke2-server"}[distro]
 		own := Flags{}
+		var token Token
+		take := func(flags Flags, origin string) {
+			maps.Copy(own, flags)
+			if secret := cmp.Or(flags["token"], flags["t"]); secret != "" {
+				token = Token{secret, f.path(origin)}
+			} else if file := flags["token-file"]; file != "" {
+				secret, _ = f.read(file)
+				token = Token{strings.TrimSpace(secret), f.path(file)}
+			}
+		}
+		// The environment gives only defaults, and the command line has the last word.
+		u, _ := f.unit(unit + ".service")
+		take(Flags{"token": u.env[strings.ToUpper(name)+"_TOKEN"], "token-file": u.env[strings.ToUpper(name)+"_TOKEN_FILE"]}, u.file)
 		for _, file := range append([]string{"/etc/rancher/" + name + "/config.yaml"}, f.glob("/etc/rancher/"+name+"/config.yaml.d/*.yaml")...) {
 			flags, _ := f.configFile(file)
-			maps.Copy(own, flags)
+			take(flags, file)
 		}
-		if u, ok := f.unit(unit + ".service"); ok {
-			maps.Copy(own, parseFlags(u.command))
-		}
+		take(parseFlags(u.command), u.file)
+		f.tokens[distro] = token
 		server := filepath.Join(cmp.Or(own["data-dir"], own["d"], "/var/lib/rancher/"+name), "server")
 		dir := filepath.Join(server, "db", "etcd")
 		f.look(filepath.Dir(dir))

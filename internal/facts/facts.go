@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
@@ -25,6 +26,12 @@ type Member struct {
 	WAL    *WAL   `json:"wal"`
 	Spares []DB   `json:"spare_dbs,omitempty"`
 	Snaps  []Snap `json:"snaps,omitempty"`
+	// Kine is set for that kind of source, which has none of the above.
+	Kine *Kine `json:"kine,omitempty"`
+	// K3s is nil unless the store has a bootstrap record and there was something to hold against it.
+	K3s *k3s.Check `json:"k3s,omitempty"`
+	// Migration is set if kine's database and an etcd data dir lie side by side.
+	Migration *Migration `json:"migration,omitempty"`
 
 	// Membership, Alarms and Version are the latest that any file shows, the log included.
 	Membership etcd.Membership `json:"membership"`

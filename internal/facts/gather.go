@@ -21,6 +21,10 @@ import (
 // Of reduces a source's contents, read to the given depth.
 func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
 	m = &Member{Header: c.Header, Files: text.Map(c.Files, func(f *source.File) source.Stat { return f.Stat })}
+	if c.Kine != nil {
+		m.Kine = ofKine(c.Kine, depth)
+		return m, nil
+	}
 	var applied etcd.Index
 	if c.DB != nil {
 		m.DB, applied = ofDB(c.DB, depth), c.DB.Index()
@@ -187,6 +191,9 @@ func (m *Member) fold(e wal.Entry, payload []byte) {
 
 // Troubled reports whether the files show anything whose remedy depends on what a rebuild can prove.
 func (m *Member) Troubled() bool {
+	if m.Kine != nil {
+		return m.Kine.Malformed() || m.Kine.Absent > 0 || m.Kine.Missing.Count > 0
+	}
 	if m.Kind != source.DataDir {
 		return m.DB != nil && !m.DB.Whole()
 	}

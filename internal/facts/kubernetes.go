@@ -17,6 +17,9 @@ func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source
 	if c.DB == nil || !c.DB.Whole() || c.Cut != "" {
 		return nil
 	}
+	if c.Kine != nil {
+		return m.auditKine(ctx, c.Kine, ring)
+	}
 	im := c.DB.Image
 	behind := m.WAL != nil && m.WAL.LastWrite > m.DB.Index
 	if !slices.ContainsFunc(im.Rows, func(row mvcc.Row) bool { return kube.IsKey(pool.Key(row.Key)) }) {

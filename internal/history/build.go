@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // builder holds what is needed only while a Timeline is put together.
@@ -25,7 +26,20 @@ type builder struct {
 	sweeps  sweeps
 }
 
+func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
+	return &builder{
+		Timeline: &Timeline{
+			pool: pool, ring: ring, log: log, reader: log.Reader(),
+			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
+		},
+		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]etcd.Revision{},
+	}
+}
+
 func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
+	if sources[0].Kine != nil {
+		return newBuilder(pool, ring, &wal.Log{}).takeTables(ctx, sources, trust)
+	}
 	var replayed runs
 	result, err := rebuild.Run(ctx, pool, sources, rebuild.Options{Deep: true, Trust: trust, Observe: replayed.observe})
 	if err != nil {
@@ -34,13 +48,8 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 	if err := result.Refusal(); err != nil {
 		return nil, err
 	}
-	b := &builder{
-		Timeline: &Timeline{
-			pool: pool, ring: ring, log: result.Log, reader: result.Log.Reader(),
-			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
-		},
-		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]etcd.Revision{}, guarded: mayRefuse(result),
-	}
+	b := newBuilder(pool, ring, result.Log)
+	b.guarded = mayRefuse(result)
 	for _, loss := range result.Proof.Losses {
 		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
 	}

@@ -71,6 +71,12 @@ func (t *Timeline) byRevision(end *Change) *explanation {
 	if end.Index != 0 {
 		return nil
 	}
+	if t.kine { // it deletes one key at a time
+		if version := last(t.Life(end)); version != nil && version.Lease != 0 {
+			return because(LeaseEnded, nil, "it had a TTL of %d seconds; kine does not record whether that had run out", version.Lease)
+		}
+		return nil
+	}
 	together := []*Change{end}
 	if end.Revision != 0 {
 		past, _ := split(t.changes, end)

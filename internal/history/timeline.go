@@ -26,6 +26,8 @@ const (
 	InBackup    Part = "backup"
 	InWAL       Part = "wal"
 	InFreePages Part = "free-pages"
+	// InOldValue is kine's copy of a version in the row that replaced it.
+	InOldValue Part = "old-value"
 )
 
 type witness struct {
@@ -94,6 +96,7 @@ type Timeline struct {
 	reader *wal.Reader
 	// final is the last state that is exact, or nil.
 	final *mvcc.Image
+	kine  bool
 
 	changes []*Change
 	byKey   map[mvcc.KeyID][]*Change

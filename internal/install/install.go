@@ -142,7 +142,7 @@ func (ps Places) Running() []plan.Blocker {
 			why = p.State.Holder.String()
 		}
 		if why != "" {
-			out = append(out, plan.Blocker{Reason: fmt.Sprintf("etcd has not been stopped on %s: %s", p.Name, why), Commands: Places{p}.Commands(true)})
+			out = append(out, plan.Blocker{Reason: fmt.Sprintf("%s has not been stopped on %s: %s", p.State.Program(), p.Name, why), Commands: Places{p}.Commands(true)})
 		}
 	}
 	return out
@@ -184,9 +184,9 @@ func (ps Places) Check(p *plan.Plan, keepIn string, dir scratch.Dir, scratchNeed
 		check(st.Machine, st.KeepDisk, keepIn, "Name a larger disk with --keep-originals-in")
 		entry := plan.Place{Place: place.Name, MemberID: place.Member, Needed: place.DataNeed + place.WALNeed, Free: st.Disk.Free}
 		if st.HasMember {
-			entry.Kept = cmp.Or(keepIn, path.Join(place.Name, journal.Folder))
-			if strings.HasPrefix(place.Name, host.Scheme) || path.Base(place.Path) == "member" {
-				entry.Kept = cmp.Or(keepIn, path.Join(st.Dir, journal.Folder))
+			entry.Kept = cmp.Or(keepIn, journal.Place{Dir: path.Clean(place.Name), Kine: st.Kine}.JobsFolder())
+			if host.Absolute(place.Name) != st.Dir {
+				entry.Kept = cmp.Or(keepIn, st.JobsFolder())
 			}
 		}
 		p.Places = append(p.Places, entry)

@@ -28,8 +28,9 @@ import (
 // State is what a place's own host says of it.
 type State struct {
 	// Dir and WALDir are absolute.
-	Dir, WALDir string
-	HasMember   bool
+	journal.Place
+	WALDir    string
+	HasMember bool
 	// Fingerprint is that of the member in place, or "" if there is none.
 	Fingerprint string
 	Size        int64
@@ -62,14 +63,17 @@ func lock(ctx context.Context, s *host.Session, dir string) error {
 
 var surveyOp = host.Define("survey", func(ctx context.Context, s *host.Session, r surveyRequest) (st State, err error) {
 	dir, walDir, search := r.Where.Resolve()
-	st.Dir, st.WALDir, st.Machine = host.Absolute(dir), host.Absolute(walDir), Machine()
+	st.Place, st.WALDir, st.Machine = journal.At(host.Absolute(dir)), host.Absolute(walDir), Machine()
 	info, err := os.Stat(st.Dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		return st, err
-	case !info.IsDir():
-		return st, fail.Usagef("%s is a file, not a data dir", r.Where.Label).Because("Only a data dir can be changed in place. A backup or an archive can be the source of a restore (--from) or an export.")
+	case st.Kine && r.Where.NewWAL:
+		return st, fail.Usagef("%s is kine's database, and a restore makes etcd data dirs", r.Where.Label).
+			Because("To move to etcd, name a new data dir, and give the database with --from. To mend it in place, use repair.")
+	case !info.IsDir() && !st.Kine:
+		return st, fail.Usagef("%s is a file, not a data dir", r.Where.Label).Because("Only a data dir, or kine's database, can be changed in place. A backup or an archive can be the source of a restore (--from) or an export.")
 	case isDir(filepath.Join(dir, "snap")) || isDir(filepath.Join(dir, "wal")):
 		return st, fail.Usagef("%s holds a member's files directly, where etcd expects a folder named member", r.Where.Label).Because("Use it as a source, or move it to DATA_DIR/member.")
 	case r.Lock:
@@ -77,9 +81,9 @@ var surveyOp = host.Define("survey", func(ctx context.Context, s *host.Session, 
 			return st, err
 		}
 	}
-	member := filepath.Join(st.Dir, "member")
 	var src *source.Source
-	if st.HasMember = isDir(member); st.HasMember {
+	var member string
+	if member, st.HasMember = st.Current(); st.HasMember {
 		if src, err = source.OpenMember(member, st.WALDir); err != nil {
 			return st, err
 		}
@@ -113,7 +117,7 @@ func isDir(path string) bool {
 }
 
 func unwritable(st State, keepIn string) string {
-	member := filepath.Join(st.Dir, "member")
+	member, _ := st.Current()
 	if !utf8.ValidString(st.WALDir) || !utf8.ValidString(keepIn) {
 		return "the journal cannot record a WAL folder, or a folder for the originals, whose name is not UTF-8"
 	}
@@ -130,11 +134,12 @@ func unwritable(st State, keepIn string) string {
 		return ""
 	}
 	own, _ := scratch.SpaceAt(member) // see above
+	around, _ := scratch.SpaceAt(st.Folder())
 	switch owner := source.StatOf("", info).UID; {
 	case info.Mode()&fs.ModeSymlink != 0:
 		return member + " is a link, which cannot be swapped; name the data dir that it leads into"
-	case own.Device != st.Disk.Device:
-		return member + " is a mount point, which cannot be swapped; mount its disk on the data dir instead"
+	case own.Device != around.Device:
+		return member + " is a mount point, which cannot be swapped; mount its disk on the folder above instead"
 	case os.Geteuid() != 0 && owner != os.Geteuid():
 		return fmt.Sprintf("%s belongs to user %d, and only root can make files for another user", member, owner)
 	}
@@ -154,7 +159,7 @@ type beginRequest struct {
 }
 
 var beginOp = host.Define("begin", func(ctx context.Context, s *host.Session, r beginRequest) (int, error) {
-	made, err := journal.MakeDir(r.Dir)
+	made, err := journal.MakeDir(journal.At(r.Dir).Folder())
 	if err = cmp.Or(err, lock(ctx, s, r.Dir)); err != nil {
 		return 0, err
 	}
@@ -260,11 +265,14 @@ func verify(ctx context.Context, s *source.Source, id etcd.ID, want Expect) erro
 	if err != nil {
 		return err
 	}
-	if !m.DB.Sound() || m.ID() != id || m.DB.Index != want.Index {
+	if m.Kine != nil && !m.Kine.Sound() || m.Kine == nil && (!m.DB.Sound() || m.ID() != id || m.DB.Index != want.Index) {
 		return errors.New("its db or WAL does not read back as it was written")
 	}
 	if got, err := c.DB.HashKV(0); err != nil || got != want.Hash {
 		return fmt.Errorf("its hash is %d at revision %d, not %d at %d", got.Hash, got.HashRevision, want.Hash.Hash, want.Hash.HashRevision)
+	}
+	if m.Kine != nil {
+		return nil
 	}
 	// The limit on learners is a flag, and so no fault of the files.
 	if f := boot.Predict(m, want.Version); !f.Serves() && f.Fails != boot.Learners {

@@ -100,7 +100,7 @@ func (u *Undo) weigh(ctx context.Context, s *access.Session, active Places, p *p
 		}
 		return nil
 	}
-	p.Losses = append(p.Losses, rebuild.Lossf(rebuild.NewerLoss, "etcd has run on %s since, and whatever it has acknowledged goes out of service. Those files are kept until cleanup", text.List(ran.Names(), 7)))
+	p.Losses = append(p.Losses, rebuild.Lossf(rebuild.NewerLoss, "%s has run on %s since, and whatever it has acknowledged goes out of service. Those files are kept until cleanup", ran[0].State.Program(), text.List(ran.Names(), 7)))
 	if slices.ContainsFunc(active, func(place *Place) bool { return u.jobs[place].Reversing() }) {
 		return nil // this was weighed when the undo began
 	}
@@ -171,7 +171,7 @@ func (ps Places) Cleanup(ctx context.Context, p *plan.Plan, apply bool) error {
 		for _, j := range place.State.Jobs {
 			p.Stepf("%s: remove %s, of %s %s.", place.Name, cmp.Or(j.Kept, "the journal"), j.Command, j.ID)
 			if j.Phase == journal.Done && j.After == place.State.Fingerprint {
-				p.Notef("etcd has not yet run on %s since that %s", place.Name, j.Command)
+				p.Notef("%s has not yet run on %s since that %s", place.State.Program(), place.Name, j.Command)
 			}
 			if place.job = j.Number; apply {
 				if err := place.take(ctx, remove); err != nil {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -187,24 +186,4 @@ func dress(path, like string, sameKind bool) error {
 		}
 		return copyLabel(like, path)
 	})
-}
-
-// isLogFile tells etcd's files in a separate WAL folder from the jobs' own and from lost+found.
-func isLogFile(name string) bool {
-	return strings.Contains(name, ".wal") || strings.HasSuffix(name, ".tmp")
-}
-
-// moveLog moves etcd's files from one WAL folder to another. It can be repeated.
-func moveLog(from, to string) error {
-	names, err := source.Names(from)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	err = cmp.Or(err, mkdir(to))
-	for _, name := range names {
-		if err == nil && isLogFile(name) {
-			err = rename(filepath.Join(from, name), filepath.Join(to, name))
-		}
-	}
-	return err
 }

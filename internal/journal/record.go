@@ -9,6 +9,9 @@
 // Fencing exchanges member with old, and installing exchanges member with new. So member is always the whole original,
 // the fence or the whole replacement, and which one it is can be read from what is a file and what is a folder.
 // etcd cannot start on the fence, whereas with no member/ at all it would start an empty cluster.
+//
+// For kine it is the other way round: the member is the file state.db, the fence is a folder, and the jobs are in
+// state.db.etcd-rescue. The -wal and -shm follow their database while it is fenced.
 package journal
 
 import (
@@ -30,8 +33,8 @@ import (
 // Format is the version of journal.json and of the folder around it.
 const Format = 1
 
-// Folder holds a data dir's jobs.
-const Folder = "etcd-rescue"
+// folder holds a data dir's jobs.
+const folder = "etcd-rescue"
 
 // Phase is how far a job has come. Each is written before the work that it names begins.
 type Phase string
@@ -98,22 +101,20 @@ func (r Record) Reversing() bool {
 	return r.Phase == Withdrawing || r.Phase == Returning || r.Phase == Undone
 }
 
-// Job is one record and the data dir that it is in.
+// Job is one record and the place that it is in.
 type Job struct {
 	Record
-	Dir string
+	Place
 }
 
-func (j *Job) home() string { return filepath.Join(j.Dir, Folder, fmt.Sprintf("%04d", j.Number)) }
-
-func (j *Job) member() string { return filepath.Join(j.Dir, "member") }
-func (j *Job) old() string    { return filepath.Join(j.home(), "old") }
+func (j *Job) home() string { return filepath.Join(j.JobsFolder(), fmt.Sprintf("%04d", j.Number)) }
+func (j *Job) old() string  { return filepath.Join(j.home(), "old") }
 
 // Staged is the folder of the replacement before it is installed.
 func (j *Job) Staged() string { return filepath.Join(j.home(), "new") }
 
 // walHome is inside a separate WAL folder, since that is often a mount point. etcd reads only *.wal there.
-func (j *Job) walHome() string { return filepath.Join(j.WALDir, Folder+"-"+j.ID) }
+func (j *Job) walHome() string { return filepath.Join(j.WALDir, folder+"-"+j.ID) }
 
 // StagedWAL is the replacement's separate WAL folder, or "".
 func (j *Job) StagedWAL() string {
@@ -124,7 +125,7 @@ func (j *Job) StagedWAL() string {
 }
 
 func (j *Job) keptHome() string {
-	return filepath.Join(j.KeepIn, Folder+"-"+j.ID+"-"+j.Member.String())
+	return filepath.Join(j.KeepIn, folder+"-"+j.ID+"-"+j.Member.String())
 }
 
 // Original returns where the original member and its separate WAL are now. member is "" if there was none.
@@ -133,13 +134,16 @@ func (j *Job) Original() (member, wal string) {
 	switch {
 	case j.Moved:
 		member, wal = filepath.Join(j.keptHome(), "member"), filepath.Join(j.keptHome(), "wal")
-	case !isDir(j.old()) && j.HadMember || j.Phase == Begun:
+	case !j.holds(j.old()) && j.HadMember || j.Phase == Begun:
 		member, wal = j.member(), j.WALDir
 	}
 	if !j.HadMember {
 		member = ""
 	}
-	if j.WALDir == "" {
+	switch {
+	case j.Kine && !j.Installed:
+		wal = j.member()
+	case j.WALDir == "":
 		wal = ""
 	}
 	return member, wal
@@ -159,7 +163,7 @@ func (j *Job) Undid() bool { return j.Phase == Undone }
 
 // List reads the jobs in a data dir, oldest first.
 func List(dir string) ([]*Job, error) {
-	names, err := source.Names(filepath.Join(dir, Folder))
+	names, err := source.Names(At(dir).JobsFolder())
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
 		return nil, nil
 	}
@@ -180,7 +184,7 @@ func List(dir string) ([]*Job, error) {
 
 // Load reads one job.
 func Load(dir string, number int) (*Job, error) {
-	j := &Job{Record{Number: number}, dir}
+	j := &Job{Record{Number: number}, At(dir)}
 	path := filepath.Join(j.home(), "journal.json")
 	f, err := source.OpenQuietly(path)
 	if err != nil {
@@ -226,5 +230,3 @@ func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }
-
-func isFence(path string) bool { return exists(path) && !isDir(path) }

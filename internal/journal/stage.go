@@ -19,12 +19,12 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-const fenceText = "etcd-rescue is replacing this member, and this file keeps etcd from starting meanwhile.\n" +
-	"Run the same etcd-rescue command again to finish, or `etcd-rescue undo` on this data dir to go back.\n"
+const fenceText = "etcd-rescue is replacing the data here, and this keeps etcd or kine from starting meanwhile.\n" +
+	"Run the same etcd-rescue command again to finish, or `etcd-rescue undo` to go back.\n"
 
 // Lock keeps other jobs out of a data dir until release is called. It writes nothing.
 func Lock(ctx context.Context, dir string) (release func(), err error) {
-	f, err := source.OpenQuietly(dir)
+	f, err := source.OpenQuietly(At(dir).Folder())
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func Begin(dir string, r Record) (*Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &Job{r, dir}
+	j := &Job{r, At(dir)}
 	j.Format, j.Phase, j.Number, j.HadMember = Format, Begun, 1, exists(j.member())
 	if n := len(earlier); n > 0 {
 		j.Number = earlier[n-1].Number + 1
@@ -76,14 +76,14 @@ func Begin(dir string, r Record) (*Job, error) {
 		}
 	}
 	// The job appears whole or not at all.
-	draft := filepath.Join(dir, Folder, draftName)
+	draft := filepath.Join(j.JobsFolder(), draftName)
 	return j, steps(
 		func() error { return Sweep(dir) },
 		func() error { return mkdir(draft) },
-		func() error { return writeSmall(filepath.Join(draft, "old"), []byte(fenceText)) },
+		func() error { return j.makeFence(filepath.Join(draft, "old")) },
 		func() error { return j.saveIn(draft) },
 		func() error { return rename(draft, j.home()) },
-		func() error { return syncPath(dir) },
+		func() error { return syncPath(j.Folder()) },
 	)
 }
 
@@ -92,14 +92,15 @@ const draftName, trashName = "draft", "trash"
 
 // Sweep removes what a kill left of a job that was being opened or closed.
 func Sweep(dir string) error {
+	jobs := At(dir).JobsFolder()
 	for _, name := range []string{draftName, trashName} {
-		if path := filepath.Join(dir, Folder, name); exists(path) {
+		if path := filepath.Join(jobs, name); exists(path) {
 			if err := removeAll(path); err != nil {
 				return err
 			}
 		}
 	}
-	_ = os.Remove(filepath.Join(dir, Folder)) // it stays while it holds a job
+	_ = os.Remove(jobs) // it stays while it holds a job
 	return nil
 }
 
@@ -112,6 +113,9 @@ func locate(member, wal, name string) string {
 }
 
 func (j *Job) stagedPath(name string) (string, error) {
+	if j.Kine {
+		return j.Staged(), nil
+	}
 	if !filepath.IsLocal(name) {
 		return "", fmt.Errorf("%q is not a file of a member", name)
 	}
@@ -169,6 +173,9 @@ func (j *Job) Carry(name string, length int64) error {
 // Dress gives each staged file the owner, mode and label of the one that it replaces, and syncs the folders.
 func (j *Job) Dress() error {
 	member, wal := j.Original()
+	if j.Kine {
+		return cmp.Or(dress(j.Staged(), member, true), syncPath(j.home()))
+	}
 	for _, folder := range []string{"snap", "wal", "."} {
 		dir := locate(j.Staged(), j.StagedWAL(), folder)
 		names, err := source.Names(dir)
@@ -216,9 +223,9 @@ func (j *Job) Seal(fingerprint string) error {
 	return j.save()
 }
 
-// Fingerprint is that of a member folder and its separate WAL, or "" if there is no such member.
-func Fingerprint(ctx context.Context, member, wal string) (string, error) {
-	if member == "" || !isDir(member) {
+// fingerprint is that of a member and its separate WAL, or "" if there is no such member.
+func (j *Job) fingerprint(ctx context.Context, member, wal string) (string, error) {
+	if !j.holds(member) {
 		return "", nil
 	}
 	s, err := source.OpenMember(member, wal)

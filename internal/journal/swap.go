@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
@@ -26,11 +24,11 @@ func (j *Job) recover() error {
 // exchange could pair the old db with a new WAL. Holding the lock stops it there; if it is found waiting afterwards,
 // the exchange is taken back.
 func (j *Job) takeOut(ctx context.Context, slot, want string) error {
-	started := fail.Refusef("etcd is using %s", j.Dir).Because("Stop it, and whatever restarts it, then run this again.")
-	db, err := source.OpenQuietly(filepath.Join(j.member(), source.DBName))
+	started := fail.Refusef("%s is using %s", j.Program(), j.Dir).Because("Stop it, and whatever restarts it, then run this again.")
+	db, locked, err := j.lockDB()
 	if err == nil {
 		defer db.Close()
-		if unix.Flock(int(db.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
+		if !locked {
 			return started
 		}
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -42,8 +40,8 @@ func (j *Job) takeOut(ctx context.Context, slot, want string) error {
 	var refusal error
 	if db != nil && openElsewhere(db) {
 		refusal = started
-	} else if now, err := Fingerprint(ctx, slot, j.WALDir); want != "" && (err != nil || now != want) {
-		refusal = cmp.Or(err, error(fail.Refusef("%s changed after it was read", j.Dir).Because("Something is still starting etcd. Stop it, then run this again.")))
+	} else if now, err := j.fingerprint(ctx, slot, j.liveLog()); want != "" && (err != nil || now != want) {
+		refusal = cmp.Or(err, error(fail.Refusef("%s changed after it was read", j.Dir).Because("Something is still starting "+j.Program()+". Stop it, then run this again.")))
 	}
 	if refusal != nil {
 		return cmp.Or(exchange(j.member(), slot), refusal)
@@ -61,7 +59,7 @@ func (j *Job) Fence(ctx context.Context) error {
 		j.recover,
 		func() error {
 			switch {
-			case !isFence(j.old()):
+			case !j.isFence(j.old()):
 				return nil
 			case j.HadMember:
 				return j.takeOut(ctx, j.old(), j.Before)
@@ -70,12 +68,7 @@ func (j *Job) Fence(ctx context.Context) error {
 			}
 			return rename(j.old(), j.member())
 		},
-		func() error {
-			if j.WALDir == "" {
-				return nil
-			}
-			return moveLog(j.WALDir, filepath.Join(j.walHome(), "old"))
-		},
+		func() error { return j.moveLog(j.liveLog(), j.logOf(j.old())) },
 		func() error { return j.enter(Fenced) },
 	)
 }
@@ -85,11 +78,10 @@ func (j *Job) MoveOriginal(ctx context.Context) error {
 	if j.KeepIn == "" || !j.HadMember {
 		return nil
 	}
-	local, localWAL := j.old(), filepath.Join(j.walHome(), "old")
 	if !j.Moved {
 		j.Moved = true
 		member, wal := j.Original()
-		if err := j.copyMember(ctx, local, localWAL, member, wal); err != nil {
+		if err := j.copyMember(ctx, j.old(), j.logOf(j.old()), member, wal); err != nil {
 			return err
 		}
 		if err := j.save(); err != nil {
@@ -99,8 +91,11 @@ func (j *Job) MoveOriginal(ctx context.Context) error {
 	return j.emptyOriginal()
 }
 
-// emptyOriginal leaves old as a folder, since being one is what says that the member is fenced.
+// emptyOriginal leaves old in place, since what it is says that the member is fenced.
 func (j *Job) emptyOriginal() error {
+	if j.Kine {
+		return emptyDatabase(j.old())
+	}
 	names, err := source.Names(j.old())
 	for _, name := range names {
 		err = cmp.Or(err, removeAll(filepath.Join(j.old(), name)))
@@ -113,16 +108,20 @@ func (j *Job) emptyOriginal() error {
 
 // copyMember copies the original and holds the copy to its fingerprint.
 func (j *Job) copyMember(ctx context.Context, member, wal, toMember, toWAL string) error {
-	err := copyTree(member, toMember)
-	if j.WALDir == "" {
+	err := cmp.Or(mkdir(filepath.Dir(toMember)), copyTree(member, toMember))
+	switch {
+	case err != nil:
+	case j.Kine:
+		toWAL, err = "", eachSideFile(member, toMember, copyTree)
+	case j.WALDir == "":
 		toWAL = ""
-	} else if err == nil {
+	default:
 		err = copyTree(wal, toWAL)
 	}
 	if err != nil {
 		return err
 	}
-	if got, err := Fingerprint(ctx, toMember, toWAL); err != nil || got != j.Before {
+	if got, err := j.fingerprint(ctx, toMember, toWAL); err != nil || got != j.Before {
 		return cmp.Or(err, fmt.Errorf("the copy of the original in %s differs from it", toMember))
 	}
 	return cmp.Or(syncPath(filepath.Dir(toMember)), syncPath(j.KeepIn))
@@ -140,14 +139,9 @@ func (j *Job) Install() error {
 	return steps(
 		func() error { return j.enter(Installing) },
 		j.recover,
+		func() error { return j.moveLog(j.logOf(j.Staged()), j.liveLog()) },
 		func() error {
-			if j.WALDir == "" {
-				return nil
-			}
-			return moveLog(j.StagedWAL(), j.WALDir)
-		},
-		func() error {
-			if !isDir(j.Staged()) {
+			if !j.holds(j.Staged()) {
 				return nil
 			}
 			return exchange(j.member(), j.Staged())
@@ -157,7 +151,7 @@ func (j *Job) Install() error {
 }
 
 // InPlace reports whether the replacement is what etcd would start on.
-func (j *Job) InPlace() bool { return j.Installed && isFence(j.Staged()) && isDir(j.member()) }
+func (j *Job) InPlace() bool { return j.Installed && j.isFence(j.Staged()) && j.holds(j.member()) }
 
 // Withdraw takes the replacement out again, and leaves the fence. keep says that etcd has run on it.
 func (j *Job) Withdraw(ctx context.Context, keep bool) error {
@@ -184,10 +178,10 @@ func (j *Job) Withdraw(ctx context.Context, keep bool) error {
 			return err
 		},
 		func() error {
-			if j.WALDir == "" || !j.Installed {
+			if !j.Installed {
 				return nil
 			}
-			return moveLog(j.WALDir, j.StagedWAL())
+			return j.moveLog(j.liveLog(), j.logOf(j.Staged()))
 		},
 		func() error { return j.enter(Returning) },
 	)
@@ -201,15 +195,10 @@ func (j *Job) Return(ctx context.Context) error {
 	return steps(
 		j.recover,
 		func() error { return j.fetchOriginal(ctx) },
-		func() error {
-			if j.WALDir == "" {
-				return nil
-			}
-			return moveLog(filepath.Join(j.walHome(), "old"), j.WALDir)
-		},
+		func() error { return j.moveLog(j.logOf(j.old()), j.liveLog()) },
 		func() error {
 			switch {
-			case !isFence(j.member()):
+			case !j.isFence(j.member()):
 				return nil
 			case j.HadMember:
 				return exchange(j.member(), j.old())
@@ -233,7 +222,7 @@ func (j *Job) fetchOriginal(ctx context.Context) error {
 			return cmp.Or(removeAll(j.Staged()), removeAll(j.StagedWAL())) // the disk had room for only one of the two
 		},
 		j.emptyOriginal,
-		func() error { return j.copyMember(ctx, member, wal, j.old(), filepath.Join(j.walHome(), "old")) },
+		func() error { return j.copyMember(ctx, member, wal, j.old(), j.logOf(j.old())) },
 		func() error { j.Moved = false; return j.save() },
 	)
 }
@@ -272,7 +261,7 @@ func (j *Job) Remove() error {
 		return err
 	}
 	if err := steps(
-		func() error { return rename(j.home(), filepath.Join(j.Dir, Folder, trashName)) },
+		func() error { return rename(j.home(), filepath.Join(j.JobsFolder(), trashName)) },
 		func() error { return Sweep(j.Dir) },
 	); err != nil {
 		return err

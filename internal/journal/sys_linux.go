@@ -77,3 +77,6 @@ func onNFS(f *os.File) bool {
 	var fs unix.Statfs_t
 	return unix.Fstatfs(int(f.Fd()), &fs) == nil && fs.Type == unix.NFS_SUPER_MAGIC
 }
+
+// setOwnLock takes a lock that outlasts the closing of this process's other descriptors of the file.
+const setOwnLock = unix.F_OFD_SETLK

@@ -5,6 +5,7 @@ package journal
 import (
 	"errors"
 	"os"
+	"syscall"
 )
 
 func renameExchange(_, _ string) error { return errors.ErrUnsupported }
@@ -20,3 +21,5 @@ func startWriteback(*os.File, int64, int64) {}
 func copyLabel(_, _ string) error { return nil }
 
 func openElsewhere(*os.File) bool { return false }
+
+const setOwnLock = syscall.F_SETLK

@@ -71,6 +71,9 @@ type dependent struct {
 
 // Audit is shown each live key of a store, and then gives its Health.
 type Audit struct {
+	// OnOrphan, if set, takes the references to owners of which the store has no trace. They are then no fault of Health's.
+	OnOrphan func(Orphan)
+
 	ring        *Keyring
 	health      Health
 	locked      tallies
@@ -190,6 +193,10 @@ func (a *Audit) judge(d dependent, ref Reference, here map[schema.GroupKind]bool
 		return &a.health.Collectable, "names " + owner + ", which was deleted lately"
 	case slices.ContainsFunc(slices.Concat(named[beside], named[above]), func(id Identity) bool { return id.IsType(ref) }):
 		return &a.health.BadOwners, fmt.Sprintf("has the UID %s, which is not that of the live %s", ref.UID, owner)
+	}
+	if a.OnOrphan != nil {
+		a.OnOrphan(Orphan{d.key, ref.Kind, d.namespace, ref.Name, string(ref.UID)})
+		return nil, ""
 	}
 	return &a.health.BadOwners, fmt.Sprintf("names %s (UID %s), which does not exist", owner, ref.UID)
 }

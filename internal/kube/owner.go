@@ -38,3 +38,16 @@ func (owner Identity) Mismatch(ref Reference, namespace string) string {
 	}
 	return ""
 }
+
+// Orphan is an object, at Key, whose owner has neither a row nor a tombstone. The other fields describe the owner.
+type Orphan struct {
+	Key  string `json:"key"`
+	Kind string `json:"kind"`
+	// Namespace is the orphan's own. An owner outside all namespaces is not in it.
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	UID       string `json:"uid"`
+}
+
+// Owner names the missing object.
+func (o Orphan) Owner() string { return o.Kind + " " + strings.TrimPrefix(o.Namespace+"/"+o.Name, "/") }

@@ -97,8 +97,7 @@ func Compact(pool *Pool, rows []Row, rev etcd.Revision) []Row {
 // Compact drops the history before rev, as etcd's compaction does.
 func (im *Image) Compact(rev etcd.Revision) {
 	im.Rows = Compact(im.Pool, im.Rows, rev)
-	mark := Place{Main: rev}.Append(nil)
-	im.Bucket(MetaBucket)[scheduledKey], im.Bucket(MetaBucket)[finishedKey] = mark, mark
+	im.MarkCompacted(rev)
 }
 
 // Live returns the row of each key that exists at a revision, in revision order.

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -42,6 +43,7 @@ const (
 	ByBackup   Grounds = "a backup with a good checksum"
 	ByMajority Grounds = "the majority of the sources"
 	ByTrust    Grounds = "--trust"
+	ByCopy     Grounds = "another copy of the table"
 )
 
 // KeyState says how a key in a wrong db differs from the truth.
@@ -153,9 +155,21 @@ func (p *Proof) Verdict(source, file string) (Verdict, bool) {
 	return p.Verdicts[at], true
 }
 
+// Refusal is the error for a conflict, or nil.
+func (p *Proof) Refusal() error {
+	if p.Conflict == "" {
+		return nil
+	}
+	return fail.Refusef("%s", p.Conflict).
+		Because("Nothing proves which is right. Leave out the source that does not belong, or name the one to believe with --trust SOURCE.")
+}
+
 // Claim is the one-line statement of what is proven.
 func (p *Proof) Claim() string {
-	state := fmt.Sprintf("index %d: revision %d, %s", p.Index, p.Revision, text.Count(p.Keys, "key"))
+	state := fmt.Sprintf("revision %d, %s", p.Revision, text.Count(p.Keys, "key"))
+	if p.Index != 0 { // kine has no log
+		state = fmt.Sprintf("index %d: %s", p.Index, state)
+	}
 	if len(p.Losses) == 0 {
 		return "complete through " + state
 	}

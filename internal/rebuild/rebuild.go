@@ -14,7 +14,6 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -55,13 +54,7 @@ type Result struct {
 }
 
 // Refusal is the error for a result that has a conflict, or nil.
-func (r *Result) Refusal() error {
-	if r.Proof.Conflict == "" {
-		return nil
-	}
-	return fail.Refusef("%s", r.Proof.Conflict).
-		Because("Nothing proves which is right. Leave out the source that does not belong, or name the one to believe with --trust SOURCE.")
-}
+func (r *Result) Refusal() error { return r.Proof.Refusal() }
 
 type engine struct {
 	pool    *mvcc.Pool
@@ -89,6 +82,9 @@ func (e *engine) lose(kind LossKind, format string, args ...any) {
 
 // Run rebuilds the state from sources, which must have been read with one pool.
 func Run(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, opts Options) (*Result, error) {
+	if slices.ContainsFunc(sources, func(c *source.Contents) bool { return c.Kine != nil }) {
+		return runKine(ctx, sources, opts)
+	}
 	e := &engine{pool: pool, opts: opts, sources: sources, excluded: map[*source.Contents]bool{}}
 	defer func() {
 		for _, l := range e.lines {

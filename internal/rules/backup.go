@@ -18,7 +18,7 @@ func (c *Case) salvageBackup(f Finding) *Finding {
 }
 
 var backupRules = []Rule{{
-	ID: "backup-truncated", Kinds: everyKind, Explains: []string{"backup-checksum", "backup-already-corrupt", "backup-unchecked"},
+	ID: "backup-truncated", Kinds: etcdKinds, Explains: []string{"backup-checksum", "backup-already-corrupt", "backup-unchecked"},
 	Doc:  "The backup is shorter than its db says it should be, or the archive around it ends early.",
 	Logs: []string{"snapshot missing hash but --skip-hash-check=false", "sha256 checksum not found"},
 	Fix:  "Copy it again, or use another. Skipping the hash check would restore a broken db.",

@@ -171,7 +171,7 @@ var clusterRules = []Rule{{
 		return f
 	},
 }, {
-	ID: "member-divergence", Kinds: everyKind,
+	ID: "member-divergence", Kinds: etcdKinds,
 	Doc:  "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, or its consistent index was changed. Found with `--deep`, or when several sources are given.",
 	Logs: []string{"found data inconsistency with peers", "required revision is a future revision", "corrupt cluster"},
 	Fix:  "`repair` rebuilds the db where the log or a peer allows; otherwise replace the member.",

@@ -10,11 +10,14 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
+
+func (c *Case) program() string { return journal.Place{Kine: c.Kine != nil}.Program() }
 
 // near is the address of another path on this source's host.
 func (c *Case) near(path string) string {
@@ -22,11 +25,15 @@ func (c *Case) near(path string) string {
 	return a.On(path)
 }
 
-var everyKind = []source.Kind{source.DataDir, source.Backup}
+var (
+	etcdKinds  = []source.Kind{source.DataDir, source.Backup}
+	placeKinds = []source.Kind{source.DataDir, source.Kine}
+	everyKind  = []source.Kind{source.DataDir, source.Backup, source.Kine}
+)
 
 var hostRules = []Rule{{
 	ID: "db-locked", Live: true, Kinds: everyKind,
-	Doc:  "A process holds etcd's locks: the member is running. Its files change as they are read, so nothing else is judged.",
+	Doc:  "A process holds etcd's or SQLite's locks: the member, or kine, is running. Its files change as they are read, so nothing else is judged.",
 	Logs: []string{"db file is flocked by another process", "file already locked"},
 	Fix:  "Stop etcd, and whatever restarts it.",
 	Run: func(c *Case) *Finding {
@@ -34,12 +41,12 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Finding{
-			Severity: Warning, Summary: "The member is running, so its files cannot be judged or changed.", Evidence: []string{c.Holder.String()},
-			Advice: "Stop etcd, then look again.", Next: append(remedy.On(c.Name, c.stop()...), text.Rescue("diagnose", c.Name)),
+			Severity: Warning, Summary: c.program() + " is running, so its files cannot be judged or changed.", Evidence: []string{c.Holder.String()},
+			Advice: "Stop it, then look again.", Next: append(remedy.On(c.Name, c.stop()...), text.Rescue("diagnose", c.Name)),
 		}
 	},
 }, {
-	ID: "unfinished-job", Live: true,
+	ID: "unfinished-job", Live: true, Kinds: placeKinds,
 	Doc:  "A repair or restore stopped half-way. The original files are whole, and are what is diagnosed.",
 	Logs: []string{"cannot access member directory", "member: not a directory"},
 	Fix:  "Run the same command again, or `undo`.",
@@ -49,13 +56,13 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Finding{
-			Severity: Error, Summary: fmt.Sprintf("A %s stopped half-way here, and may have left the member fenced so that etcd cannot start.", c.Jobs[at].Command),
+			Severity: Error, Summary: fmt.Sprintf("A %s stopped half-way here, and may have left the data fenced so that %s cannot start.", c.Jobs[at].Command, c.program()),
 			Evidence: []string{fmt.Sprintf("job %s, on %s", c.Jobs[at].ID, text.List(c.Jobs[at].Places, 7))}, Risk: "Nothing is lost: the original files are kept.",
 			Advice: "Run the same command again to finish it, or reverse it.", Next: []string{text.Rescue(slices.Concat([]string{"undo"}, c.Jobs[at].Places, []string{"--apply"})...)},
 		}
 	},
 }, {
-	ID: "kept-originals", Live: true,
+	ID: "kept-originals", Live: true, Kinds: placeKinds,
 	Doc: "A repair or restore has kept the files that it replaced. They take space, and hold the same secrets as the db.",
 	Fix: "Once the cluster is well, `cleanup`.",
 	Run: func(c *Case) *Finding {

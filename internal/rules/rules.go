@@ -64,7 +64,7 @@ type Rule struct {
 
 // All is every rule, causes before their consequences.
 func All() []Rule {
-	return slices.Concat(hostRules, backupRules, dbRules, walRules, stateRules, clusterRules, kubeRules)
+	return slices.Concat(hostRules, backupRules, dbRules, walRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 
 // Case is one source as a rule sees it.

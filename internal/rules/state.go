@@ -37,13 +37,13 @@ func (c *Case) restoreWith(option ...string) []string {
 }
 
 var stateRules = []Rule{{
-	ID: "nospace", Kinds: everyKind, Live: true,
+	ID: "nospace", Kinds: etcdKinds, Live: true,
 	Doc:  "The NOSPACE alarm is raised: the db reached its quota, and the cluster refuses writes until it is compacted, defragmented and disarmed.",
 	Logs: []string{"database space exceeded", "etcdserver: no space", "alarm:NOSPACE"},
 	Fix:  "`repair` for a lone member, `restore` for a cluster that is down, etcdctl for one that is up. Only history is dropped.",
 	Run:  noSpace,
 }, {
-	ID: "alarm-stuck", Kinds: everyKind, Live: true,
+	ID: "alarm-stuck", Kinds: etcdKinds, Live: true,
 	Doc:  "A CORRUPT alarm is raised, or an alarm names a member that is gone. An alarm can blame the wrong member.",
 	Logs: []string{"etcdserver: corrupt cluster", "alarm:CORRUPT"},
 	Fix:  "Compare the members, mend or replace the wrong one, then disarm.",
@@ -129,7 +129,7 @@ var stateRules = []Rule{{
 		return nil
 	},
 }, {
-	ID: "accidental-delete", Kinds: everyKind,
+	ID: "accidental-delete", Kinds: etcdKinds,
 	Doc: "One request deleted at least 100 keys and more than are left, and the history since then is still in the db.",
 	Fix: "If it was a mistake, `restore --at-revision` the one before.",
 	Run: func(c *Case) *Finding {
@@ -143,7 +143,7 @@ var stateRules = []Rule{{
 		}
 	},
 }, {
-	ID: "auth-lockout", Kinds: everyKind,
+	ID: "auth-lockout", Kinds: etcdKinds,
 	Doc:  "Auth is on. That is no fault, unless the root password is lost.",
 	Logs: []string{"user name is empty", "authentication failed"},
 	Fix:  "`restore --disable-auth` keeps users and roles, and turns the checks off.",

@@ -14,6 +14,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/snap"
@@ -59,13 +60,16 @@ type Contents struct {
 	Snaps []SnapFile
 	// LogStart is the first index of the WAL, even if only its end was read.
 	LogStart etcd.Index
+	// Kine is set for that kind of source. DB then holds its keys, and has no Bolt.
+	Kine *kine.Table
 }
 
 // Reach says how much of a source to read.
 type Reach struct {
 	Depth mvcc.Depth
 	// DBOnly leaves out the WAL, the .snap files and spare dbs.
-	DBOnly       bool
+	DBOnly bool
+	// SkipChecksum leaves out a backup's checksum, and SQLite's integrity check.
 	SkipChecksum bool
 	// WholeLog reads every segment even at depth Heads, which otherwise reads the last.
 	WholeLog bool
@@ -76,6 +80,9 @@ var Whole = Reach{Depth: mvcc.Everything}
 
 // Read reads the db and the WAL side by side. It fails only when reading does.
 func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Contents, error) {
+	if s.Kind == Kine {
+		return s.readKine(ctx, pool, reach)
+	}
 	c := &Contents{Source: s}
 	group, ctx := errgroup.WithContext(ctx)
 	if f := s.File(DBName); f != nil {

@@ -27,9 +27,11 @@ const (
 	DataDir Kind = "data-dir"
 	// Backup is a db on its own: a snapshot, or a copy of member/snap/db.
 	Backup Kind = "backup"
+	// Kine is kine's SQLite database, with its -wal.
+	Kine Kind = "kine"
 )
 
-// DBName is the name of the db within a source of either kind.
+// DBName is the name of the db within a data dir or a backup.
 const DBName = "snap/db"
 
 // Options says how to open a source.
@@ -43,7 +45,8 @@ type Header struct {
 	// Name is the source as the operator typed it.
 	Name string `json:"source"`
 	Kind Kind   `json:"kind"`
-	// Dir is the data dir and WALDir a separate WAL folder, on the source's own host. Both are empty for an archive.
+	// Dir is the data dir, or kine's database, and WALDir a separate WAL folder, on the source's own host. Both are empty
+	// for an archive.
 	Dir    string `json:"dir,omitempty"`
 	WALDir string `json:"wal_dir,omitempty"`
 	// Wrappers names the archives and compression that were undone, outermost first.
@@ -74,6 +77,9 @@ func Open(ctx context.Context, name string, opts Options) (*Source, error) {
 }
 
 func (s *Source) open(ctx context.Context, opts Options) error {
+	if db := kineAt(s.Name); db != "" {
+		return s.addKine(db, "")
+	}
 	name, inner := s.Name, ""
 	info, err := os.Stat(name)
 	if at := strings.LastIndexByte(name, '#'); err != nil && at > 0 {
@@ -111,8 +117,11 @@ func isMember(dir string) bool {
 	return isDir(filepath.Join(dir, "snap")) || isDir(filepath.Join(dir, "wal"))
 }
 
-// DataDirOf returns the data dir that a path names, which may be its member folder.
+// DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
 func DataDirOf(dir string) string {
+	if db := kineAt(filepath.Clean(dir)); db != "" {
+		return db
+	}
 	if dir = filepath.Clean(dir); !isMember(dir) || isMember(filepath.Join(dir, "member")) {
 		return dir
 	}
@@ -146,10 +155,14 @@ func (s *Source) openDir(walDir string) error {
 	return s.addMember(member, walDir)
 }
 
-// OpenMember opens a folder as a member, whatever its name and however little it holds.
+// OpenMember opens a folder as a member, whatever its name and however little it holds. It opens a file as kine's
+// database, and walDir then names a second place beside which its -wal and -shm may be.
 func OpenMember(member, walDir string) (*Source, error) {
-	s := &Source{Header: Header{Name: member, Kind: DataDir, WALDir: walDir}}
-	if err := s.addMember(member, walDir); err != nil {
+	s, add := &Source{Header: Header{Name: member}}, (*Source).addKine
+	if info, err := os.Stat(member); err != nil || info.IsDir() {
+		s.Kind, s.WALDir, add = DataDir, walDir, (*Source).addMember
+	}
+	if err := add(s, member, walDir); err != nil {
 		s.Close()
 		return nil, err
 	}
@@ -203,12 +216,11 @@ func (s *Source) describeFolder() error {
 	case len(names) == 0:
 		return s.notASource("it is an empty folder")
 	case slices.Contains(names, "member"):
-		return s.notASource("its member is a file, as an unfinished repair or restore leaves it").
-			Because("Run that command again to finish it, or reverse it.").Try(text.Rescue("undo", s.Name))
+		return s.unfinished("its member is a file")
 	}
 	var below []string
 	for _, name := range names {
-		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) {
+		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" {
 			below = append(below, dir)
 		}
 	}
@@ -217,6 +229,11 @@ func (s *Source) describeFolder() error {
 		failure.Because("There are data dirs inside it.").Try(text.Rescue(append([]string{"diagnose"}, below...)...))
 	}
 	return failure
+}
+
+func (s *Source) unfinished(sign string) error {
+	return s.notASource("%s, as an unfinished repair or restore leaves it", sign).
+		Because("Run that command again to finish it, or reverse it.").Try(text.Rescue("undo", s.Name))
 }
 
 // Close closes the files.
@@ -274,16 +291,23 @@ func (h Holder) String() string {
 	return fmt.Sprintf("process %d (%s) holds the lock on %s", h.PID, h.Command, h.File)
 }
 
-// Holder finds a process that holds etcd's locks, without taking any.
+func holderOf(file string, pid int) *Holder {
+	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may be in another namespace
+	return &Holder{file, max(pid, 0), strings.TrimSpace(string(command))}
+}
+
+// Holder finds a process that holds etcd's or SQLite's locks, without taking any.
 func (s *Source) Holder() *Holder {
+	if s.Kind == Kine {
+		return s.kineHolder()
+	}
 	if db := s.File(DBName); db != nil {
 		if pid, locked := flockHolder(db.handle); locked {
-			command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may be in another namespace
-			return &Holder{DBName, pid, strings.TrimSpace(string(command))}
+			return holderOf(DBName, pid)
 		}
 	}
 	for _, f := range s.match("wal/*") {
-		if rangeLocked(f.handle) {
+		if _, locked := rangeHolder(f.handle); locked {
 			return &Holder{File: f.Name}
 		}
 	}

@@ -25,10 +25,12 @@ func NextData(f *os.File, off, size int64) int64 {
 	return next
 }
 
-// rangeLocked asks about the lock that etcd holds on WAL segments. Taking it, even shared, would kill a starting etcd.
-func rangeLocked(f *os.File) bool {
+// rangeHolder asks about the locks that etcd holds on WAL segments, and SQLite on its files. Taking one, even shared,
+// would kill a starting etcd.
+func rangeHolder(f *os.File) (pid int, locked bool) {
 	lock := unix.Flock_t{Type: unix.F_WRLCK}
-	return unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock) == nil && lock.Type != unix.F_UNLCK
+	err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock)
+	return int(lock.Pid), err == nil && lock.Type != unix.F_UNLCK
 }
 
 // flockHolder finds the exclusive flock that etcd holds on its db. Only /proc/locks shows one without taking it.

@@ -24,6 +24,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
@@ -42,6 +43,7 @@ type format string
 const (
 	unknownFormat format = ""
 	boltFormat    format = "db"
+	kineFormat    format = "kine"
 	gzipFormat    format = "gzip"
 	zstdFormat    format = "zstd"
 	zipFormat     format = "zip"
@@ -60,6 +62,8 @@ func sniff(head []byte) format {
 		return tarFormat
 	case bolt.HasMagic(head):
 		return boltFormat
+	case looksLikeKine(head):
+		return kineFormat
 	}
 	return unknownFormat
 }
@@ -84,6 +88,10 @@ func (u *unpacker) open(f *File, depth int) error {
 		u.source.Kind, u.source.Files = Backup, []*File{f}
 		return nil
 	}
+	if err == nil && kind == kineFormat {
+		u.source.takeKine(f, new([]*File))
+		return nil
+	}
 	defer f.handle.Close()
 	switch {
 	case err != nil:
@@ -103,6 +111,10 @@ func (u *unpacker) open(f *File, depth int) error {
 	next, err := u.choose(&files)
 	if next == nil {
 		return err
+	}
+	if formatOf(next) == kineFormat {
+		u.source.takeKine(next, &files)
+		return nil
 	}
 	return u.open(next, depth+1)
 }
@@ -134,6 +146,8 @@ func (u *unpacker) describe(head []byte) string {
 		return subject + " starts with nothing but zeros"
 	case bytes.HasPrefix(head, []byte("\xfd7zXZ")), bytes.HasPrefix(head, []byte("BZh")):
 		return subject + " is compressed with xz or bzip2; unpack it first"
+	case sqlite.HasLogMagic(head):
+		return subject + " is the -wal of an SQLite database. Give state.db, and keep this file beside it"
 	case bytes.Contains(head[:min(len(head), 40)], []byte(`{"Root":`)):
 		return subject + " is a raft snapshot (.snap), which holds the membership and no keys. Give the whole data dir"
 	case len(head) > 10 && head[8] == 0x08 && head[9] == 4 && head[10] == 0x10:
@@ -242,7 +256,7 @@ func (u *unpacker) keep(files []*File, stat Stat, r io.Reader, always bool) ([]*
 	}
 	buffered := bufio.NewReaderSize(r, sniffSize)
 	head, _ := buffered.Peek(sniffSize) // the copy meets the same error
-	if _, _, ok := memberPath(stat.Name); !ok && !always && sniff(head) == unknownFormat {
+	if _, _, ok := memberPath(stat.Name); !ok && !always && !isSideFile(stat.Name) && sniff(head) == unknownFormat {
 		return files, nil
 	}
 	f, err := u.spill(stat, buffered)
@@ -298,7 +312,7 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	for _, f := range *files {
 		if member, _, ok := memberPath(f.Name); ok {
 			members[member] = append(members[member], f)
-		} else {
+		} else if !isSideFile(f.Name) {
 			others[strings.TrimPrefix(path.Clean(f.Name), "/")] = f
 		}
 	}
@@ -340,8 +354,12 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	return nil, nil
 }
 
-func isDB(f *File) bool {
+func isDB(f *File) bool { return slices.Contains([]format{boltFormat, kineFormat}, formatOf(f)) }
+
+func formatOf(f *File) format {
 	head := make([]byte, min(f.Size, sniffSize))
-	_, err := f.ReadAt(head, 0)
-	return err == nil && sniff(head) == boltFormat
+	if _, err := f.ReadAt(head, 0); err != nil {
+		return unknownFormat
+	}
+	return sniff(head)
 }

@@ -89,7 +89,11 @@ var showOp = host.Define("show", func(ctx context.Context, s *host.Session, r Re
 	if holder := v.source.Holder(); holder != nil {
 		v.notes = append(v.notes, "The member is running ("+holder.String()+"), so its files may change as they are read.")
 	}
-	if err := views[r.Kind](v, ctx); err != nil {
+	show := views[r.Kind]
+	if own := kineViews[r.Kind]; own != nil && v.source.Kind == source.Kine {
+		show = own
+	}
+	if err := show(v, ctx); err != nil {
 		return nil, err
 	}
 	return v.notes, v.page.Flush()
@@ -153,6 +157,9 @@ func (v *viewer) soundDB(ctx context.Context, checksum bool) (*source.DBFile, er
 
 // state is what etcd would serve: the db, with the rest of the log applied if Replay is set.
 func (v *viewer) state(ctx context.Context) (*mvcc.Image, error) {
+	if v.source.Kind == source.Kine {
+		return v.table(ctx)
+	}
 	if !v.Replay {
 		db, err := v.soundDB(ctx, false)
 		if err != nil {

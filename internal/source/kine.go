@@ -1,0 +1,158 @@
+package source
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/kine"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
+)
+
+// KineName is the name of the database within a kine source, whatever the file is called.
+const KineName = "state.db"
+
+// The endings of SQLite's files beside a database. The -shm is only an index of the -wal.
+const (
+	WALSuffix = "-wal"
+	SHMSuffix = "-shm"
+)
+
+// JobsSuffix ends the name of the folder, beside a kine database, that holds its repairs.
+const JobsSuffix = ".etcd-rescue"
+
+// looksLikeKine also recognises a database that has lost its first page.
+func looksLikeKine(head []byte) bool {
+	return sqlite.HasMagic(head) || sqlite.HasTablePage(head) && bytes.Contains(head, []byte("compact_rev_key"))
+}
+
+// IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.
+func IsKine(path string) bool {
+	if isDir(path + JobsSuffix) {
+		return true
+	}
+	f, err := openFile(path, KineName)
+	if err != nil || f.handle == nil {
+		return false
+	}
+	defer f.handle.Close()
+	head := make([]byte, min(f.Size, sniffSize))
+	_, err = f.handle.ReadAt(head, 0)
+	return err == nil && looksLikeKine(head)
+}
+
+// kineAt returns the database that a path names, which may be a link to it or the folder that holds it, or else "".
+// SQLite keeps its other files beside the link's target.
+func kineAt(path string) string {
+	if isDir(path) && !isDir(path+JobsSuffix) {
+		if isMember(path) || isMember(filepath.Join(path, "member")) {
+			return ""
+		}
+		path = filepath.Join(path, KineName)
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode()&fs.ModeSymlink != 0 {
+		path, _ = filepath.EvalSymlinks(path) // a link that leads nowhere names no database
+	}
+	if path == "" || !IsKine(path) {
+		return ""
+	}
+	return path
+}
+
+func (s *Source) addKine(path, sides string) error {
+	s.Kind, s.Dir = Kine, path
+	for _, suffix := range []string{"", SHMSuffix, WALSuffix} {
+		f, err := openFile(path+suffix, KineName+suffix)
+		if suffix != "" && errors.Is(err, fs.ErrNotExist) {
+			if f, err = openFile(cmp.Or(sides, path)+suffix, KineName+suffix); errors.Is(err, fs.ErrNotExist) {
+				continue
+			}
+		}
+		if err != nil {
+			return err
+		}
+		s.Files = append(s.Files, f)
+	}
+	if s.File(KineName) == nil {
+		return s.unfinished("it is a folder")
+	}
+	return s.refuseJournal(path + "-journal")
+}
+
+// refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
+func (s *Source) refuseJournal(path string) error {
+	f, err := openFile(path, "")
+	if err != nil || f.handle == nil {
+		return nil //nolint:nilerr // there is no journal
+	}
+	defer f.handle.Close()
+	head := make([]byte, 8)
+	if _, err := f.handle.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
+		return nil //nolint:nilerr // an empty journal is a finished one
+	}
+	return fail.New("%s is half-way through a transaction, which %s must roll back", s.Name, path).
+		Because("Copy both files, let kine or the sqlite3 program open the copy once, and use that.")
+}
+
+// takeKine makes the source from a database out of an archive, and from its own files among the rest, which it takes out.
+func (s *Source) takeKine(db *File, rest *[]*File) {
+	s.Kind, s.Files = Kine, []*File{db}
+	var left []*File
+	for _, f := range *rest {
+		if suffix, _ := strings.CutPrefix(f.Name, db.Name); suffix == WALSuffix || suffix == SHMSuffix {
+			f.Name, s.Files = KineName+suffix, append(s.Files, f)
+		} else {
+			left = append(left, f)
+		}
+	}
+	db.Name, *rest = KineName, left
+}
+
+func isSideFile(name string) bool {
+	return strings.HasSuffix(name, WALSuffix) || strings.HasSuffix(name, SHMSuffix)
+}
+
+func (s *Source) section(name string) *io.SectionReader {
+	if f := s.File(name); f != nil {
+		return io.NewSectionReader(f, 0, f.Size)
+	}
+	return io.NewSectionReader(bytes.NewReader(nil), 0, 0)
+}
+
+// readKine also gives the table as the source's db, which is all that a reader of keys needs.
+func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Contents, error) {
+	file, err := sqlite.Open(s.section(KineName), s.section(KineName+WALSuffix), s.section(KineName+SHMSuffix))
+	var table *kine.Table
+	if err == nil {
+		table, err = kine.Read(ctx, pool, s.Name, file, reach.Depth, !reach.SkipChecksum)
+	}
+	if err != nil {
+		return nil, fail.New("read %s: %w", s.Name, err)
+	}
+	db := &mvcc.DB{Image: table.Image}
+	db.Allocated, db.InUse = table.Size(), int64(table.Pages-min(table.Free, table.Pages))*int64(table.PageSize)
+	if table.Unreadable+table.Blind > 0 {
+		db.Holes = []mvcc.Hole{{Before: mvcc.End}}
+	}
+	return &Contents{Source: s, Kine: table, DB: &DBFile{DB: db, File: s.File(KineName), Checksum: NoChecksum}}, nil
+}
+
+// kineHolder finds a process with the database open. In WAL mode each connection keeps a lock on it and on the -shm.
+func (s *Source) kineHolder() *Holder {
+	for _, name := range []string{KineName, KineName + SHMSuffix} {
+		if f := s.File(name); f != nil {
+			if pid, locked := rangeHolder(f.handle); locked {
+				return holderOf(name, pid)
+			}
+		}
+	}
+	return nil
+}

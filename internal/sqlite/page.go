@@ -1,0 +1,158 @@
+package sqlite
+
+import "slices"
+
+// A tree page has a header, the offsets of its cells, and the cells:
+//
+//	header          0 type   3 cells   8 rightmost child, on interior pages only
+//	table interior  child, highest row ID in it
+//	table leaf      size, row ID, record
+//	index           child if interior, size, record whose last value is the row ID
+//
+// A long record goes on in overflow pages, each of which starts with the number of the next.
+const (
+	indexInterior = 2
+	tableInterior = 5
+	indexLeaf     = 10
+	tableLeaf     = 13
+
+	// maxRecord is far above a row with two values of the largest size that an API server stores.
+	maxRecord = 256 << 20
+)
+
+// page is one page of a tree.
+type page struct {
+	number  uint32
+	data    []byte
+	kind    byte
+	offsets []byte
+	right   uint32
+}
+
+func (p *page) cells() int { return len(p.offsets) / 2 }
+
+func (p *page) leaf() bool { return p.kind == tableLeaf || p.kind == indexLeaf }
+
+func (p *page) table() bool { return p.kind == tableLeaf || p.kind == tableInterior }
+
+// load reads a page into buf.
+func (f *File) load(number uint32, buf []byte) (page, error) {
+	p := page{number: number, data: buf[:f.usable]}
+	if err := f.read(number, 0, p.data); err != nil {
+		return p, err
+	}
+	head := p.data
+	if number == 1 {
+		head = head[headerSize:]
+	}
+	start := 8
+	if p.kind = head[0]; !p.leaf() {
+		start, p.right = 12, be.Uint32(head[8:])
+	}
+	end := start + 2*int(be.Uint16(head[3:]))
+	if !slices.Contains([]byte{indexInterior, tableInterior, indexLeaf, tableLeaf}, p.kind) || end > len(head) {
+		return p, Damage{number, NoHeader}
+	}
+	p.offsets = head[start:end]
+	return p, nil
+}
+
+// cell returns the page from the start of a cell on, without the child that an interior one starts with.
+func (p *page) cell(i int) (child uint32, rest []byte) {
+	at := int(be.Uint16(p.offsets[2*i:]))
+	switch {
+	case at < 8+len(p.offsets) || at+4 > len(p.data):
+		return 0, nil
+	case p.leaf():
+		return 0, p.data[at:]
+	}
+	return be.Uint32(p.data[at:]), p.data[at+4:]
+}
+
+// Locator says where a row is, for File.RowAt. It takes 48 bits.
+type Locator int64
+
+// Row is a row of a table or an entry of an index. It is valid only until the next is read.
+type Row struct {
+	// ID is set for a table's row.
+	ID      int64
+	At      Locator
+	Columns []Value
+
+	payload []byte
+}
+
+// readRow decodes a cell into row, whose buffers it reuses. On BadOverflow, row has the columns that came before the break.
+func (f *File) readRow(p *page, i int, row *Row) error {
+	_, rest := p.cell(i)
+	size, n := varint(rest)
+	rest, row.At, row.Columns = rest[n:], Locator(p.number)<<16|Locator(i), row.Columns[:0]
+	if p.table() && n > 0 {
+		row.ID, n = varint(rest)
+		rest = rest[n:]
+	}
+	local := f.localSize(size, p.table())
+	if n == 0 || size < 1 || size > maxRecord || local > len(rest) || int64(local) < size && local+4 > len(rest) {
+		return Damage{p.number, BadCell}
+	}
+	payload, broken := rest[:local], error(nil)
+	if int64(local) < size {
+		row.payload, broken = f.overflow(append(row.payload[:0], payload...), be.Uint32(rest[local:]), int(size))
+		if payload = row.payload; unlessDamage(broken) != nil {
+			return broken
+		} else if broken != nil {
+			broken = Damage{p.number, BadOverflow}
+		}
+	}
+	columns, ok := decode(row.Columns, payload, size)
+	if !ok {
+		return Damage{p.number, BadCell}
+	}
+	row.Columns = columns
+	return broken
+}
+
+// localSize is how much of a record stays on its own page.
+func (f *File) localSize(size int64, table bool) int {
+	most, least := (f.usable-12)*64/255-23, (f.usable-12)*32/255-23
+	if table {
+		most = f.usable - 35
+	}
+	if size <= int64(most) {
+		return int(size)
+	}
+	if local := least + int((size-int64(least))%int64(f.usable-4)); local <= most {
+		return local
+	}
+	return least
+}
+
+// overflow appends the rest of a record. A page whose link is wrong is left out, since its bytes are then suspect too.
+func (f *File) overflow(payload []byte, next uint32, size int) ([]byte, error) {
+	for pages := 0; len(payload) < size; pages++ {
+		had, take := len(payload), min(size-len(payload), f.usable-4)
+		buf := slices.Grow(payload, take+4)[:had+take+4]
+		if err := f.read(next, 0, buf[had:]); err != nil {
+			return payload, err
+		}
+		next = be.Uint32(buf[had:])
+		if last := had+take == size; last != (next == 0) || pages > int(f.Present) {
+			return payload, Damage{next, BadOverflow}
+		}
+		payload = append(buf[:had], buf[had+4:]...)
+	}
+	return payload, nil
+}
+
+// RowAt reads a row again. It may lack columns at its end, as it did the first time.
+func (f *File) RowAt(at Locator) (*Row, error) {
+	p, err := f.load(uint32(at>>16), make([]byte, f.usable))
+	if err != nil {
+		return nil, err
+	}
+	row, i := &Row{}, int(at&0xffff)
+	if i >= p.cells() {
+		return nil, Damage{p.number, BadCell}
+	}
+	return row, unlessDamage(f.readRow(&p, i, row))
+}

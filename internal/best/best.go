@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
@@ -128,7 +129,23 @@ func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Sel
 		p.Losses = append(p.Losses, state.quorumLoss()...)
 	}
 	p.Losses = append(p.Losses, state.v2Loss()...)
+	state.weighBareDB(sel, p)
 	return state, state.edit(sel, p)
+}
+
+// weighBareDB speaks up when the result rests on a db that was taken out of its data dir, without the WAL.
+func (s *State) weighBareDB(sel Selection, p *plan.Plan) {
+	at := slices.IndexFunc(s.Members, func(m *facts.Member) bool { return m.Name == s.Proof.Best })
+	if sel.Chosen() || at < 0 || s.Members[at].Kind != source.Backup || s.Members[at].DB.Checksum != source.NoChecksum {
+		return
+	}
+	name := s.Members[at].Name
+	member := filepath.Dir(filepath.Dir(host.Absolute(name)))
+	if log, _ := source.Names(filepath.Join(member, "wal")); len(log) > 0 && filepath.Base(name) == "db" {
+		p.Losses = append(p.Losses, rebuild.Lossf(rebuild.UnprovenLoss, "%s is a member's db without its WAL, which may hold later writes. To keep those, give the data dir: %s", name, filepath.Dir(member)))
+	} else {
+		p.Notef("%s is a bare db, so the result lacks any writes that were only in its member's WAL", name)
+	}
 }
 
 // CheckAlarm refuses a CORRUPT alarm unless the checks have found the member at fault, or have cleared them all.

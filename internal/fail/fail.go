@@ -4,6 +4,7 @@ package fail
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 )
 
 // Kind decides the exit code.
@@ -62,6 +63,9 @@ func From(err error) *Error {
 	out := &Error{Kind: Failed, Cause: err.Error(), wrapped: err}
 	if inner, ok := errors.AsType[*Error](err); ok {
 		out.Kind, out.Details, out.Next = inner.Kind, inner.Details, inner.Next
+	}
+	if out.Details == nil && errors.Is(err, fs.ErrPermission) {
+		out.Because("Run this as root or as the files' owner, or add --sudo for an ssh:// address.")
 	}
 	return out
 }

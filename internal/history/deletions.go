@@ -16,6 +16,7 @@ import (
 // Deletion is one key's. What no source records is nil.
 type Deletion struct {
 	Key      string         `json:"key"`
+	ExactKey []byte         `json:"key_base64,omitempty"`
 	Revision *etcd.Revision `json:"revision"`
 	Index    *etcd.Index    `json:"index"`
 	UID      *string        `json:"uid"`
@@ -137,7 +138,7 @@ func (t *Timeline) Root(end *Change) *Change {
 func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
 	life := t.Life(end)
 	d := &Deletion{
-		Key: t.Key(end), Revision: text.If(end.Revision != 0, end.Revision), Index: text.If(end.Index != 0, end.Index),
+		Key: t.Key(end), ExactKey: text.Exact(t.Key(end)), Revision: text.If(end.Revision != 0, end.Revision), Index: text.If(end.Index != 0, end.Index),
 		Cause: e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
 	}
 	d.Recreated = t.Live(d.Key) != nil

@@ -32,6 +32,7 @@ type Version struct {
 type History struct {
 	SchemaVersion int       `json:"schema_version"`
 	Key           string    `json:"key"`
+	ExactKey      []byte    `json:"key_base64,omitempty"`
 	Versions      []Version `json:"versions"`
 	Notes         []string  `json:"notes,omitempty"`
 	// Undelete brings the key back, if it is gone.
@@ -58,7 +59,7 @@ func (t *Timeline) History(name string, secrets bool) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &History{SchemaVersion: plan.SchemaVersion, Key: key}
+	h := &History{SchemaVersion: plan.SchemaVersion, Key: key, ExactKey: text.Exact(key)}
 	var before *kube.Shown
 	for _, c := range t.Changes(key) {
 		v := Version{

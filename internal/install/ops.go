@@ -143,6 +143,15 @@ func unwritable(st State, keepIn string) string {
 	case os.Geteuid() != 0 && owner != os.Geteuid():
 		return fmt.Sprintf("%s belongs to user %d, and only root can make files for another user", member, owner)
 	}
+	for _, dir := range []string{filepath.Join(member, "snap"), filepath.Join(member, "wal")} {
+		// The swap would carry the mount away, and the next boot would put the old files over the new ones.
+		target, err := os.Readlink(dir)
+		if disk, _ := scratch.SpaceAt(dir); err != nil && disk.Device != own.Device {
+			return dir + " is a mount point, which cannot be swapped; mount its disk elsewhere, and give a WAL's folder to etcd as --wal-dir"
+		} else if err == nil && !filepath.IsAbs(target) {
+			return dir + " is a relative link, which would lead nowhere from the kept original; make it absolute"
+		}
+	}
 	return ""
 }
 

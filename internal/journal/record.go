@@ -15,13 +15,17 @@
 package journal
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -191,14 +195,29 @@ func Load(dir string, number int) (*Job, error) {
 		return nil, err
 	}
 	defer f.Close()
-	switch err := json.NewDecoder(f).Decode(&j.Record); {
-	case err != nil:
-		return nil, fail.New("the journal %s does not decode: %w", path, err).Because("The folders beside it are whole: old is the original if it is a folder, and new is the replacement.")
+	switch err := cmp.Or(json.NewDecoder(io.LimitReader(f, maxRecord)).Decode(&j.Record), j.check()); {
 	case j.Format > Format:
 		return nil, fail.New("the journal %s is of format %d, from a later release of etcd-rescue", path, j.Format)
+	case err != nil:
+		return nil, fail.New("the journal %s does not decode: %w", path, err).Because("The folders beside it are whole: old is the original if it is a folder, and new is the replacement.")
 	}
 	j.Number = number
 	return j, nil
+}
+
+const maxRecord = 4 << 20
+
+// check rejects a record that no job wrote. Acting on one could remove the original.
+func (r Record) check() error {
+	switch {
+	case r.Format < 1 || r.ID == "" || strings.Contains(r.ID, "/"):
+		return errors.New("its format or its ID is missing or wrong")
+	case !slices.Contains([]Phase{Begun, Fencing, Fenced, Installing, Done, Withdrawing, Returning, Undone}, r.Phase):
+		return fmt.Errorf("%q is not a phase", r.Phase)
+	case (r.Phase == Installing || r.Phase == Done) && !r.Installed, r.Before != "" && !r.HadMember, r.Moved && r.KeepIn == "":
+		return errors.New("its fields contradict each other")
+	}
+	return nil
 }
 
 func (j *Job) saveIn(home string) error {

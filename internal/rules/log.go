@@ -2,45 +2,82 @@ package rules
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"io"
 	"slices"
 	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 const maxLogLine = 1 << 20
 
 var fatalMarks = []string{`"level":"fatal"`, `"level":"panic"`, "level=fatal", " C | ", "\tfatal\t", "\tFATAL\t", "\tpanic\t", "\tPANIC\t", "panic: ", "fatal error: ", "unexpected fault address", "permanently removed"}
 
+// logLines reads a log as it is rotated, or saved on Windows.
+func logLines(r io.Reader) (*bufio.Scanner, error) {
+	raw := bufio.NewReader(r)
+	head, err := raw.Peek(2)
+	switch r = raw; {
+	case len(head) == 0 && errors.Is(err, io.EOF):
+		return nil, errors.New("it is empty; etcd logs to standard error, so add 2>&1 to the command that saved it")
+	case string(head) == "\x1f\x8b":
+		if r, err = gzip.NewReader(raw); err != nil {
+			return nil, err
+		}
+	}
+	lines := bufio.NewScanner(text.Decode(r))
+	lines.Buffer(nil, 2*maxLogLine)
+	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
+		if end := bytes.IndexAny(data, "\r\n"); end >= 0 {
+			return end + 1, data[:end], nil
+		} else if len(data) >= maxLogLine || atEOF && len(data) > 0 {
+			return len(data), data, nil
+		}
+		return 0, nil, nil
+	})
+	return lines, nil
+}
+
 // FatalLine returns the line with which etcd last died, from a log in JSON or text, or "".
 func FatalLine(r io.Reader) (string, error) {
-	reader := bufio.NewReaderSize(r, maxLogLine)
+	lines, err := logLines(r)
+	if err != nil {
+		return "", err
+	}
 	var last string
-	since := 0
-	for {
-		raw, err := reader.ReadSlice('\n')
-		line := strings.ReplaceAll(string(raw), `\"`, `"`) // container runtimes wrap each line in JSON of their own
+	var spread strings.Builder // an entry that jq has spread over several lines
+	for since := 0; lines.Scan(); {
+		line := strings.ReplaceAll(lines.Text(), `\"`, `"`) // container runtimes wrap each line in JSON of their own
+		if part := strings.TrimSpace(lines.Text()); part == "{" || spread.Len() > 0 {
+			if spread.WriteString(part); !strings.HasPrefix(part, "}") && spread.Len() < maxLogLine {
+				continue
+			}
+			line = spread.String()
+			spread.Reset()
+		} else if part == "" {
+			continue
+		}
 		// One death takes several lines, and its first says the most.
+		line = strings.Replace(line, `"level": "`, `"level":"`, 1)
 		if since++; slices.ContainsFunc(fatalMarks, func(mark string) bool { return strings.Contains(line, mark) }) {
 			if last == "" || since > 3 {
 				last = plain(line)
 			}
 			since = 0
 		}
-		if errors.Is(err, io.EOF) {
-			return last, nil
-		} else if err != nil && !errors.Is(err, bufio.ErrBufferFull) {
-			return "", err
-		}
 	}
+	return last, lines.Err()
 }
 
 func plain(line string) string {
-	if at := strings.Index(line, `{"level"`); at >= 0 {
+	if at := max(strings.Index(line, `{"level"`), strings.Index(line, `{"`)); at >= 0 {
 		var entry struct{ Msg, Error string }
-		if json.NewDecoder(strings.NewReader(line[at:])).Decode(&entry) == nil {
+		if json.NewDecoder(strings.NewReader(line[at:])).Decode(&entry) == nil && entry.Msg != "" {
 			line = strings.TrimSuffix(entry.Msg+": "+entry.Error, ": ")
 		}
 	}

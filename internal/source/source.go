@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
@@ -82,6 +83,10 @@ func (s *Source) open(ctx context.Context, opts Options) error {
 	}
 	name, inner := s.Name, ""
 	info, err := os.Stat(name)
+	if errors.Is(err, syscall.ENOTDIR) { // a file with a trailing slash
+		name = strings.TrimRight(name, "/")
+		info, err = os.Stat(name)
+	}
 	if at := strings.LastIndexByte(name, '#'); err != nil && at > 0 {
 		if archive, err2 := os.Stat(name[:at]); err2 == nil && !archive.IsDir() {
 			name, inner, info, err = name[:at], name[at+1:], archive, nil
@@ -89,7 +94,7 @@ func (s *Source) open(ctx context.Context, opts Options) error {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return fail.New("%s does not exist", name)
+		return cmp.Or(brokenLink(name), absent(name))
 	case err != nil:
 		return err
 	case info.IsDir():
@@ -140,6 +145,8 @@ func (s *Source) openDir(walDir string) error {
 	s.Kind, s.Dir, s.WALDir = DataDir, DataDirOf(s.Name), walDir
 	member := filepath.Join(s.Dir, "member")
 	if _, err := os.Stat(member); errors.Is(err, fs.ErrPermission) {
+		return err
+	} else if err := brokenLink(member); err != nil {
 		return err
 	}
 	switch {
@@ -223,6 +230,9 @@ func (s *Source) describeFolder() error {
 		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" {
 			below = append(below, dir)
 		}
+	}
+	if member := filepath.Join(s.Name, ".."); isMember(member) {
+		return s.notASource("it is only one folder of a member").Try(text.Rescue("diagnose", DataDirOf(member)))
 	}
 	failure := s.notASource("it is a folder with no member/ in it, holding %s", text.Safe(text.List(names, 6)))
 	if len(below) > 0 {

@@ -5,11 +5,12 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 func (j *job) choose(key string, end *history.Change) *candidate {
 	if j.chosen[key] == nil {
-		c := &candidate{Item: Item{Key: key}, end: end}
+		c := &candidate{Item: Item{Key: key, ExactKey: text.Exact(key)}, end: end}
 		c.path, _ = kube.ParseKey(key)
 		j.chosen[key], j.queue = c, append(j.queue, c)
 	}

@@ -41,7 +41,8 @@ type Result struct {
 
 // Item is one key.
 type Item struct {
-	Key string `json:"key"`
+	Key      string `json:"key"`
+	ExactKey []byte `json:"key_base64,omitempty"`
 	// Revision is that of the version taken.
 	Revision *etcd.Revision `json:"revision"`
 	File     string         `json:"file,omitempty"`
@@ -113,7 +114,7 @@ func (j *job) nothing() error {
 }
 
 func (j *job) leaveOut(key, why string) {
-	j.result.LeftOut = append(j.result.LeftOut, Item{Key: key, Why: why})
+	j.result.LeftOut = append(j.result.LeftOut, Item{Key: key, ExactKey: text.Exact(key), Why: why})
 }
 
 func (j *job) failed(c *candidate, why string) {

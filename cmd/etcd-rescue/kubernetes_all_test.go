@@ -75,7 +75,7 @@ func TestAllKubernetes(t *testing.T) {
 	c := fixtures.NewCluster(t, fixtures.V36, 1, 0, "--snapshot-count=100").Start()
 	root := rootOf(c)
 	fixtures.Must(t, os.WriteFile(filepath.Join(root, "encryption.yaml"), []byte(encryption), 0o600))
-	k := fixtures.StartAPIServer(t, c, "--encryption-provider-config="+filepath.Join(root, "encryption.yaml"), "--feature-gates=CBORServingAndStorage=true")
+	k := fixtures.StartAPIServer(t, c.Members[0].ClientURL, "--encryption-provider-config="+filepath.Join(root, "encryption.yaml"), "--feature-gates=CBORServingAndStorage=true")
 	l := lab{k, t, c, in(t, root)}
 	k.Shell(".", "kubectl apply -f testdata/definitions.yaml", "")
 	k.Await("the custom resources", func() bool { return k.Has("/apis/db.example.com/v1") && k.Has("/apis/shop.example.com/v1") })

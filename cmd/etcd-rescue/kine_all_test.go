@@ -1,0 +1,129 @@
+//go:build all
+
+package main
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/workload"
+)
+
+func TestAllKineClasses(t *testing.T) {
+	t.Parallel()
+	testKineClasses(t, func(t *testing.T, path string, want workload.Keys, renewed []string) {
+		k := fixtures.StartKine(t, path)
+		sameKeys(t, k.Served(), want, renewed...)
+		k.Exercise()
+	})
+}
+
+// objectsOf lists every object of some resources, with its UID and resource version.
+func objectsOf(t *testing.T, k *fixtures.ControlPlane) string {
+	var list struct{ Items []json.RawMessage }
+	fixtures.Must(t, json.Unmarshal([]byte(k.Kubectl("get namespaces,deployments,replicasets,pods,configmaps,serviceaccounts,events,clusterroles -A -o json")), &list))
+	if len(list.Items) < 100 {
+		t.Fatalf("only %d objects are listed", len(list.Items))
+	}
+	return fmt.Sprintf("%s", list.Items)
+}
+
+func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	v.ok("repair", kineAfter, "--with", kineBefore, "--apply")
+	kine := fixtures.StartKine(t, v.Path(kineAfter))
+	api, name := fixtures.StartAPIServer(t, kine.URL), "deployment -n "+v.Object.Metadata.Namespace+" "+v.Object.Metadata.Name
+	same(t, "the Deployment's UID", api.Kubectl("get "+name+" -o jsonpath={.metadata.uid}"), v.Object.Metadata.UID)
+	api.Kubectl("scale " + name + " --replicas 5")
+	want := objectsOf(t, api)
+	v.expect(exitRefused, "undo", kineAfter, "--apply", "--accept-data-loss").says("kine has not been stopped")
+	api.Stop()
+	kine.Kill()
+
+	v.diagnose("", kineAfter)
+	v.ok("export", kineAfter, "--to", "out.db").says("Data lost: none")
+	v.ok("restore", "m1", "--from", "out.db", "--initial-cluster", "m1="+fixtures.FreeURL(t), "--apply")
+	etcd := fixtures.On(t, fixtures.V36, []string{v.Path("m1")}).Start()
+	same(t, "the objects from etcd", objectsOf(t, fixtures.StartAPIServer(t, etcd.Members[0].ClientURL)) == want, true)
+	v.refuses("undo", kineAfter, "--apply").says("kine has run on")
+}
+
+// What real kine writes, through deletes, large values, compactions and kills, must read as it serves it and raise nothing.
+func TestAllKineOwnFilesAreSound(t *testing.T) {
+	t.Parallel()
+	tool, random := in(t, t.TempDir()), rand.New(rand.NewPCG(1, 2))
+	path, at := filepath.Join(tool.dir, "state.db"), map[string]int64{}
+	for round := range 4 {
+		k := fixtures.StartKine(t, path)
+		for i := range 400 {
+			key := fmt.Sprint("/keys/", random.IntN(60))
+			if at[key] != 0 && random.IntN(4) == 0 {
+				k.Write(key, at[key], clientv3.OpDelete(key))
+				at[key] = 0
+				continue
+			}
+			if at[key] = k.Write(key, at[key], clientv3.OpPut(key, strings.Repeat(fmt.Sprint(i%10), 1<<random.IntN(15)))); random.IntN(150) == 0 {
+				_, err := k.Client.Compact(t.Context(), at[key])
+				fixtures.Must(t, err)
+			}
+		}
+		want := k.Served()
+		k.Kill()
+		args := []string{"diagnose", "state.db"}
+		if round > 0 {
+			args = append(args, "older/state.db")
+		}
+		for _, f := range decode[inspect.Report](tool.run(append(args, "-o", "json")...)).Findings {
+			same(t, fmt.Sprintf("a finding on sound files, %+v", f), f.ID, "kine-compact-hazard")
+		}
+		got := workload.Keys{}
+		for _, kv := range decode[struct{ Kvs []kineValue }](tool.ok("get", "state.db", "/", "--prefix", "-o", "json")).Kvs {
+			got[kv.Key] = workload.Record{Sum: sha256.Sum256(kv.Value), Create: kv.Create, Mod: kv.Mod}
+		}
+		sameKeys(t, got, want)
+		fixtures.Must(t, os.RemoveAll(filepath.Join(tool.dir, "older")))
+		fixtures.CopyTo(t, filepath.Dir(fixtures.CopyKine(t, path)), filepath.Join(tool.dir, "older"))
+	}
+}
+
+type kineValue struct {
+	Key    string
+	Value  []byte
+	Create int64 `json:"create_revision"`
+	Mod    int64 `json:"mod_revision"`
+}
+
+func TestAllKineMillionRows(t *testing.T) {
+	t.Parallel()
+	tool := in(t, t.TempDir())
+	path := filepath.Join(tool.dir, "state.db")
+	fixtures.BloatedKine(t, path, 1_000_000)
+	want := fixtures.LiveInSQL(t, path)
+	// A child's peak starts from its parent's, so a shell that has yet to use any stands between.
+	cmd := exec.Command("sh", "-c", `"$0" diagnose state.db & pid=$!; while grep VmHWM /proc/$pid/status >>peak; do sleep 0.05; done; tail -n 1 peak`, binary)
+	cmd.Dir = tool.dir
+	out, _ := cmd.Output()
+	_, peak, _ := strings.Cut(string(out), "VmHWM:")
+	var kB int
+	if _, err := fmt.Sscan(peak, &kB); err != nil || kB*1024 > 150e6 || !strings.Contains(string(out), "kine-bloat") {
+		t.Fatalf("want kine-bloat in under 150 MB from %s", out)
+	}
+	t.Logf("diagnosed in %d kB", kB)
+	tool.ok("repair", "state.db", "--apply").says("Data lost: none")
+	if info, err := os.Stat(path); err != nil || info.Size() > 4<<20 {
+		t.Fatalf("the repaired file is still large: %v, %v", info.Size(), err)
+	}
+	sameKeys(t, fixtures.StartKine(t, path).Served(), want)
+}

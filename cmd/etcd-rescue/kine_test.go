@@ -231,6 +231,7 @@ func TestKineRepairSurvivesAKillAtEveryOperation(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := newVanishing(t)
+			fixtures.Must(t, os.Mkdir(v.Path("kept"), 0o700))
 			original, want := fixtures.Tree(t, v.Dir), fixtures.LiveInSQL(t, v.Path(kineBefore))
 			command, undo := append([]string{"repair", kineBefore, "--apply"}, flags...), []string{"undo", kineBefore, "--apply"}
 			for n, cut := 1, true; cut; n++ {
@@ -264,6 +265,7 @@ func TestKineMovesToEtcd(t *testing.T) {
 	want := fixtures.LiveInSQL(t, v.Path(kineBefore))
 	judge := func(t *testing.T, version, dir string, revision int64) {
 		m := fixtures.On(t, version, []string{dir}).Start().Members[0]
+		defer m.Stop()
 		sameKeys(t, fixtures.AsKine(m.Served()), want)
 		event := fixtures.Query[string](t, v.Path(kineBefore), "SELECT name FROM kine WHERE lease = 3660")[0]
 		got, err := m.Client().Get(t.Context(), event)
@@ -278,7 +280,7 @@ func TestKineMovesToEtcd(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "m1")
 			in(t, v.Dir).ok("restore", "m1="+dir, "--from", kineBefore, "--initial-cluster", "m1="+fixtures.FreeURL(t), "--apply")
 			judge(t, version, dir, v.Revision+1e9)
-			in(t, v.Dir).diagnose("", dir, "--etcd-version", version, "--scratch-dir", t.TempDir())
+			in(t, v.Dir).diagnose("", dir, "--deep")
 		})
 	}
 	v.ok("export", kineAfter, kineBefore, "--to", "out.db").says("Data lost: none")

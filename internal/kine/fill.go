@@ -118,26 +118,12 @@ func (m *Mended) weighLost(lost []unlinked) {
 // weighUnknown records the ids of which it is not even known whose they were.
 func (m *Mended) weighUnknown() {
 	t := m.table
-	open := func(spans []Span) (left []string) {
-		var own []Span
-		for _, table := range append([]*Table{t}, m.opts.Others...) {
-			own = append(own, singles(table.own)...)
-		}
-		for _, s := range spans {
-			if gaps := absent(s, m.Image.Rows, own); len(gaps) > 0 && s.Last == maxRevision {
-				left = append(left, fmt.Sprint(gaps[0].First, " on"))
-			} else if len(gaps) > 0 {
-				left = append(left, Span{gaps[0].First, gaps[len(gaps)-1].Last}.String())
-			}
-		}
-		return left
-	}
 	const effect = "so a key may be missing, out of date, or back after a delete"
 	before := len(m.Losses)
-	if left := open(t.blind); left != nil {
+	if left := m.unsettled(t.blind); left != nil {
 		m.lose(Damage, nil, "the rows of revisions %s cannot be read, and no index names them, %s", text.List(left, 5), effect)
 	}
-	if left := open(t.gaps); left != nil {
+	if left := m.unsettled(t.gaps); left != nil {
 		m.lose(MissingRows, nil, "no source has a row for revision %s, %s", text.List(left, 5), effect)
 	}
 	if t.Log.Missing > 0 {
@@ -152,4 +138,30 @@ func (m *Mended) weighUnknown() {
 	if len(m.Losses) > before {
 		m.floor = m.Top
 	}
+}
+
+// unsettled describes the spans that the other copies have not made good. Before the marker, a copy does so only if no
+// delete can have come after it; an id that both have compacted is then no loss.
+func (m *Mended) unsettled(spans []Span) (left []string) {
+	t, vouched := m.table, false
+	known := singles(t.own)
+	for _, other := range m.opts.Others {
+		if known = append(known, singles(other.own)...); m.accountsFor(other) {
+			known, vouched = append(known, Span{1, min(other.Marker, t.Marker)}), true
+		}
+	}
+	for _, s := range spans {
+		gaps := absent(s, m.Image.Rows, known)
+		if s.First <= t.compacted() && !vouched {
+			gaps = []Span{s}
+		}
+		switch {
+		case len(gaps) == 0:
+		case s.Last == maxRevision:
+			left = append(left, fmt.Sprint(gaps[0].First, " on"))
+		default:
+			left = append(left, Span{gaps[0].First, gaps[len(gaps)-1].Last}.String())
+		}
+	}
+	return left
 }

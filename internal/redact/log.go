@@ -23,6 +23,11 @@ var (
 	numberList string
 
 	etcdMessages = newPhrasebook(messageList + `
+		# The errors of Go itself.
+		x509: certificate {has expired or is not yet valid|signed by unknown authority|specifies an incompatible key usage}
+		x509: certificate is valid for {}
+		tls: {bad certificate|expired certificate|unknown certificate authority|failed to verify certificate|first record does not look like a TLS handshake}
+		{remote error|use of closed network connection|no such host|assertion failed}
 		runtime error: {index|slice bounds} out of range {}
 		runtime error: invalid memory address or nil pointer dereference
 		unexpected fault address {}

@@ -199,19 +199,32 @@ var failures = newPhrasebook(`
 
 // Failure redacts an error. Its parts stay where they are known words of this program, of etcd or of the system.
 func (r *Redactor) Failure(s string) string {
-	if safe, known := failures.match(r, s); known {
-		return safe
+	const maxLength, maxParts = 4000, 8
+	if len(s) > maxLength {
+		return withheld
 	}
-	parts := strings.Split(s, ": ")
-	for i, part := range parts {
-		if !isSystemError(part) {
-			parts[i], _ = etcdMessages.match(r, part)
+	var out []string
+	for parts := strings.SplitN(s, ": ", maxParts); len(parts) > 0; {
+		safe, n := r.leadingError(parts)
+		out, parts = append(out, safe), parts[n:]
+	}
+	return strings.Join(slices.Compact(out), ": ")
+}
+
+// leadingError redacts as many parts as make one known error, which may have colons of its own.
+func (r *Redactor) leadingError(parts []string) (safe string, n int) {
+	for n := len(parts); n > 0; n-- {
+		s := strings.Join(parts[:n], ": ")
+		if isSystemError(s) {
+			return s, n
+		}
+		for _, book := range []phrasebook{failures, etcdMessages} {
+			if safe, known := book.match(r, s); known {
+				return safe, n
+			}
 		}
 	}
-	if whole, known := etcdMessages.match(r, s); known && slices.Contains(parts, withheld) {
-		return whole
-	}
-	return strings.Join(slices.Compact(parts), ": ")
+	return withheld, 1
 }
 
 func isSystemError(s string) bool {

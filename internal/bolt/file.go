@@ -1,5 +1,5 @@
 // Package bolt reads bbolt files (format 2, as etcd 3.2 to 3.7 write them) with bounded reads and no mapping.
-// Damage is a result, never a crash.
+// Damage is a result, never a crash. It also lays out new files.
 //
 //	page    id u64 | flags u16 | count u16 | overflow u32 | elements | keys and values
 //	meta    magic u32 | version u32 | page size u32 | flags u32 | root u64 | sequence u64 |
@@ -19,14 +19,20 @@ import (
 )
 
 const (
-	magic       = 0xED0CDAED
-	headerSize  = 16
-	elementSize = 16
-	metaSize    = 80
+	magic         = 0xED0CDAED
+	formatVersion = 2
+
+	headerSize       = 16
+	bucketHeaderSize = 16
+	elementSize      = 16
+	metaSize         = 80
 
 	branchFlag   = 0x01
 	leafFlag     = 0x02
+	metaFlag     = 0x04
 	freelistFlag = 0x10
+	// bucketFlag marks an element of a leaf.
+	bucketFlag = 0x01
 
 	noFreelist = ^PageID(0)
 
@@ -97,7 +103,7 @@ func Open(r io.ReaderAt, size int64) (*File, error) {
 }
 
 func decodeMeta(page []byte, id uint64) (Meta, int) {
-	if len(page) < metaSize || le.Uint32(page[16:]) != magic || le.Uint32(page[20:]) != 2 {
+	if len(page) < metaSize || le.Uint32(page[16:]) != magic || le.Uint32(page[20:]) != formatVersion {
 		return Meta{}, 0
 	}
 	sum := fnv.New64a()
@@ -110,7 +116,7 @@ func decodeMeta(page []byte, id uint64) (Meta, int) {
 	return Meta{
 		Valid: true, Root: PageID(le.Uint64(page[32:])), Freelist: PageID(le.Uint64(page[48:])),
 		HighWater: PageID(highWater), Txid: le.Uint64(page[64:]),
-		BadHeader: le.Uint64(page) != id || le.Uint16(page[8:]) != 4,
+		BadHeader: le.Uint64(page) != id || le.Uint16(page[8:]) != metaFlag,
 	}, pageSize
 }
 
@@ -139,6 +145,16 @@ func (f *File) StoresFreelist() bool {
 func (f *File) Pages() PageID { return PageID(f.size / int64(f.PageSize)) }
 
 func (f *File) offset(id PageID) int64 { return int64(id) * int64(f.PageSize) }
+
+// Prefetcher is a file that can start to fetch bytes before they are read.
+type Prefetcher interface{ Prefetch(offset, length int64) }
+
+// expect announces that n pages from id will be read soon.
+func (f *File) expect(id PageID, n int) {
+	if p, ok := f.r.(Prefetcher); ok && id < f.Pages() {
+		p.Prefetch(f.offset(id), int64(n)*int64(f.PageSize))
+	}
+}
 
 // window reads pages through one buffer, so that a pass in file order makes few, large reads.
 type window struct {

@@ -114,7 +114,7 @@ func (n *node) decode(data []byte, offset int64) (used int, fault Fault) {
 		var pos, keySize, valueSize int
 		if n.leaf {
 			pos, keySize, valueSize = int(le.Uint32(e[4:])), int(le.Uint32(e[8:])), int(le.Uint32(e[12:]))
-			item.bucket = le.Uint32(e)&1 != 0
+			item.bucket = le.Uint32(e)&bucketFlag != 0
 		} else {
 			pos, keySize, item.child = int(le.Uint32(e)), int(le.Uint32(e[4:])), PageID(le.Uint64(e[8:]))
 		}

@@ -22,22 +22,34 @@ const (
 type Leaves struct {
 	tree   *Tree
 	bucket Bucket
-	refs   []leafRef
-}
-
-type leafRef struct {
-	id    PageID // 0 stands for a subtree that is lost
-	first string
+	// ids holds each leaf's page. 0 stands for a subtree that is lost.
+	ids []PageID
+	// firsts holds the keys that the branches promise, back to back, and ends says where each stops.
+	firsts []byte
+	ends   []int
 }
 
 // Len is the number of leaves, counting each lost subtree as one.
-func (l *Leaves) Len() int { return len(l.refs) }
+func (l *Leaves) Len() int { return len(l.ids) }
+
+func (l *Leaves) add(id PageID, first []byte) {
+	l.ids, l.firsts = append(l.ids, id), append(l.firsts, first...)
+	l.ends = append(l.ends, len(l.firsts))
+}
+
+// first is the key that a leaf must start with, or nil.
+func (l *Leaves) first(ordinal int) []byte {
+	if ordinal == l.Len() || l.ends[ordinal] == l.ends[ordinal+1] {
+		return nil
+	}
+	return l.firsts[l.ends[ordinal]:l.ends[ordinal+1]]
+}
 
 // Leaves reads a bucket's branch pages.
 func (t *Tree) Leaves(b Bucket) (*Leaves, error) {
-	l := &Leaves{tree: t, bucket: b}
+	l := &Leaves{tree: t, bucket: b, ends: []int{0}}
 	if b.inline != nil {
-		l.refs = []leafRef{{}}
+		l.add(0, nil)
 		return l, nil
 	}
 	height, err := t.height(b.root, 0, new(int))
@@ -47,7 +59,7 @@ func (t *Tree) Leaves(b Bucket) (*Leaves, error) {
 	if height < 0 {
 		height = 1 // no leaf was found, so the root's children are as deep as it is worth going
 	}
-	return l, l.list(b.root, bounds{}, height)
+	return l, l.list(b.root, bounds{}, make([]level, height))
 }
 
 // height is the distance from a page to the first sound leaf under it, or -1. All leaves are equally deep.
@@ -81,13 +93,20 @@ func (t *Tree) height(id PageID, depth int, visits *int) (int, error) {
 	return -1, nil
 }
 
-func (l *Leaves) list(id PageID, b bounds, height int) error {
-	if height == 0 {
-		l.refs = append(l.refs, leafRef{max(id, 1), string(b.first)})
+// level is the buffers for the branch in hand at one height.
+type level struct {
+	window
+	node
+}
+
+func (l *Leaves) list(id PageID, b bounds, levels []level) error {
+	if len(levels) == 0 {
+		l.add(max(id, 1), b.first)
 		return nil
 	}
-	var n node
-	fault, err := l.tree.visit(&window{file: l.tree.file}, &n, l.bucket.Name, id, b, 1)
+	w, n := &levels[0].window, &levels[0].node
+	w.file = l.tree.file
+	fault, err := l.tree.visit(w, n, l.bucket.Name, id, b, 1)
 	if err != nil {
 		return err
 	}
@@ -95,11 +114,17 @@ func (l *Leaves) list(id PageID, b bounds, height int) error {
 		fault = l.tree.settle(l.bucket.Name, id, &node{}, Misshapen)
 	}
 	if fault != "" {
-		l.refs = append(l.refs, leafRef{0, string(b.first)})
+		l.add(0, b.first)
 		return nil
 	}
+	if len(levels) > 1 {
+		// Branches lie all over the file. Asked for together, a cold disk fetches them in one sweep.
+		for _, item := range n.items {
+			w.file.expect(item.child, 1)
+		}
+	}
 	for i, item := range n.items {
-		if err := l.list(item.child, b.child(n.items, i), height-1); err != nil {
+		if err := l.list(item.child, b.child(n.items, i), levels[1:]); err != nil {
 			return err
 		}
 	}
@@ -121,11 +146,16 @@ func (l *Leaves) Scan(ctx context.Context, start func() Visitor, advance func(le
 		start()(0, items, sound)
 		return nil
 	}
-	order := make([]int32, len(l.refs))
+	order := make([]int32, l.Len())
 	for i := range order {
 		order[i] = int32(i)
 	}
-	slices.SortFunc(order, func(a, b int32) int { return cmp.Or(cmp.Compare(l.refs[a].id, l.refs[b].id), cmp.Compare(a, b)) })
+	slices.SortFunc(order, func(a, b int32) int {
+		if l.ids[a] != l.ids[b] {
+			return cmp.Compare(l.ids[a], l.ids[b])
+		}
+		return cmp.Compare(a, b)
+	})
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	for range min(Workers(), len(order)/batchLeaves+1) {
@@ -151,34 +181,25 @@ func (l *Leaves) Scan(ctx context.Context, start func() Visitor, advance func(le
 
 func (l *Leaves) scanBatch(w *window, batch []int32, visit Visitor) error {
 	var n node
-	var first, limit []byte
 	reach := PageID(readSize / l.tree.file.PageSize)
 	far := 0
 	for i, ordinal := range batch {
-		ref := l.refs[ordinal]
-		if ref.id == 0 {
+		id := l.ids[ordinal]
+		if id == 0 {
 			visit(int(ordinal), nil, false)
 			continue
 		}
 		// Read ahead only as far as leaves lie close together: most of a bloated file is free pages.
-		for far = max(far, i); far+1 < len(batch) && l.refs[batch[far+1]].id-ref.id < reach; {
+		for far = max(far, i); far+1 < len(batch) && l.ids[batch[far+1]]-id < reach; {
 			far++
 		}
-		var b bounds
-		if ref.first != "" {
-			first = append(first[:0], ref.first...)
-			b.first = first
-		}
-		if int(ordinal)+1 < len(l.refs) {
-			limit = append(limit[:0], l.refs[ordinal+1].first...)
-			b.limit = limit
-		}
-		fault, err := l.tree.visit(w, &n, l.bucket.Name, ref.id, b, int(l.refs[batch[far]].id-ref.id)+4)
+		b := bounds{l.first(int(ordinal)), l.first(int(ordinal) + 1)}
+		fault, err := l.tree.visit(w, &n, l.bucket.Name, id, b, int(l.ids[batch[far]]-id)+4)
 		if err != nil {
 			return err
 		}
 		if fault == "" && (!n.leaf || slices.ContainsFunc(n.items, func(item Item) bool { return item.bucket })) {
-			fault = l.tree.settle(l.bucket.Name, ref.id, &node{}, WrongType)
+			fault = l.tree.settle(l.bucket.Name, id, &node{}, WrongType)
 		}
 		if !n.leaf {
 			n.items = n.items[:0]

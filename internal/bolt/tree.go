@@ -120,12 +120,12 @@ func (t *Tree) Buckets() (buckets []Bucket, whole bool, err error) {
 
 // Bucket reads the item as an entry of the bucket list.
 func (item Item) Bucket() (Bucket, bool) {
-	if !item.bucket || len(item.Value) < 16 {
+	if !item.bucket || len(item.Value) < bucketHeaderSize {
 		return Bucket{}, false
 	}
-	b := Bucket{Name: string(item.Key), root: PageID(le.Uint64(item.Value)), offset: item.Offset + 16}
+	b := Bucket{Name: string(item.Key), root: PageID(le.Uint64(item.Value)), offset: item.Offset + bucketHeaderSize}
 	if b.root == 0 {
-		b.inline = bytes.Clone(item.Value[16:])
+		b.inline = bytes.Clone(item.Value[bucketHeaderSize:])
 	}
 	return b, b.root != 0 || len(b.inline) >= headerSize
 }

@@ -1,11 +1,8 @@
-// Package emit writes a member's files into scratch space: the db with bbolt, the WAL and raft snapshot with etcd's
-// own writers.
+// Package emit makes a member's files, the WAL and raft snapshot with etcd's own writers.
 package emit
 
 import (
 	"cmp"
-	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"io"
 	"io/fs"
@@ -25,7 +22,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/snap"
@@ -46,44 +42,6 @@ func Close(files []File) {
 	for _, f := range files {
 		f.Close()
 	}
-}
-
-// DB writes an image as snap/db.
-func DB(ctx context.Context, dir scratch.Dir, im *mvcc.Image) (File, error) {
-	f, err := dir.File()
-	if err != nil {
-		return File{}, err
-	}
-	var size int64
-	if err = im.Write(ctx, f); err == nil {
-		size, err = f.Seek(0, io.SeekEnd)
-	}
-	if err != nil {
-		f.Close()
-		return File{}, err
-	}
-	return File{source.DBName, size, size, f}, nil
-}
-
-// Backup writes an image at path as `etcdctl snapshot save` would, and reads it back to check it.
-func Backup(ctx context.Context, im *mvcc.Image, path string) error {
-	return scratch.Output(path, func(f *os.File) error {
-		if err := im.Write(ctx, f); err != nil {
-			return err
-		}
-		size, err := f.Seek(0, io.SeekEnd)
-		if err != nil {
-			return err
-		}
-		if err := im.Verify(ctx, f, size); err != nil {
-			return err
-		}
-		sum := sha256.New()
-		if _, err := io.Copy(sum, io.NewSectionReader(f, 0, size)); err != nil {
-			return err
-		}
-		return fault.Do("write", path, func() error { _, err := f.WriteAt(sum.Sum(nil), size); return err })
-	})
 }
 
 // Log is a WAL that starts at a raft snapshot.

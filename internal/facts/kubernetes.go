@@ -1,7 +1,6 @@
 package facts
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -38,14 +37,9 @@ func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source
 			audit.Deleted(string(pool.Key(row.Key)))
 		}
 	}
-	for _, row := range im.Live(im.Revision()) {
-		if key := pool.Key(row.Key); kube.IsKey(key) {
-			value, err := pool.Value(row)
-			if err = cmp.Or(err, ctx.Err()); err != nil {
-				return err
-			}
-			audit.Live(key, value)
-		}
+	objects := slices.DeleteFunc(slices.Clone(im.Live(im.Revision())), func(row mvcc.Row) bool { return !kube.IsKey(pool.Key(row.Key)) })
+	if err := mvcc.Values(ctx, pool, objects, audit.Sight, audit.Live); err != nil {
+		return err
 	}
 	m.Kubernetes = audit.Health()
 	return nil

@@ -55,7 +55,10 @@ type Object struct {
 }
 
 // Open decrypts a value if need be, and reads its type and metadata. An encrypted one that stays closed gives *Locked.
-func (r *Keyring) Open(key, stored []byte) (_ *Object, err error) {
+func (r *Keyring) Open(key, stored []byte) (*Object, error) { return r.open(key, stored, false) }
+
+// open with skim checks the labels, annotations and managed fields, and may leave them out.
+func (r *Keyring) open(key, stored []byte, skim bool) (_ *Object, err error) {
 	if !IsKey(key) {
 		return nil, ErrNotObject
 	}
@@ -67,11 +70,11 @@ func (r *Keyring) Open(key, stored []byte) (_ *Object, err error) {
 	}
 	switch o.Format = formatOf(o.body); o.Format {
 	case Protobuf:
-		err = o.readProtobuf()
+		err = o.readProtobuf(skim)
 	case CBOR:
-		err = o.readCBOR()
+		err = o.readCBOR(skim)
 	case JSON:
-		err = o.readJSON()
+		err = o.readJSON(skim)
 	default:
 		err = ErrNotObject
 	}
@@ -84,7 +87,7 @@ func (r *Keyring) Open(key, stored []byte) (_ *Object, err error) {
 	return o, nil
 }
 
-func (o *Object) readProtobuf() error {
+func (o *Object) readProtobuf(skim bool) error {
 	envelope := wire.Read(o.body[len(protobufMagic):])
 	for o.body = nil; envelope.Next(); {
 		switch data := envelope.Bytes(); envelope.Field {
@@ -97,13 +100,17 @@ func (o *Object) readProtobuf() error {
 	if !envelope.OK() || o.body == nil {
 		return errors.New("its protobuf envelope is broken")
 	}
-	if err := o.Unmarshal(wire.Bytes(o.body, 1)); err != nil {
+	meta := wire.Bytes(o.body, 1)
+	if skim {
+		meta = skimMeta(meta)
+	}
+	if err := o.Unmarshal(meta); err != nil {
 		return fmt.Errorf("its metadata does not decode: %w", err)
 	}
 	return nil
 }
 
-func (o *Object) readCBOR() (err error) {
+func (o *Object) readCBOR(skim bool) (err error) {
 	var fields map[string]any
 	if err = cbor.Unmarshal(o.body, &fields); err == nil {
 		o.body, err = json.Marshal(fields)
@@ -111,15 +118,19 @@ func (o *Object) readCBOR() (err error) {
 	if err != nil {
 		return fmt.Errorf("its CBOR does not decode: %w", err)
 	}
-	return o.readJSON()
+	return o.readJSON(skim)
 }
 
-func (o *Object) readJSON() error {
+func (o *Object) readJSON(skim bool) error {
 	var head struct {
 		metav1.TypeMeta
 		Metadata metav1.ObjectMeta `json:"metadata"`
 	}
-	if err := json.Unmarshal(o.body, &head); err != nil {
+	document := o.body
+	if skim {
+		document = skimJSON(document)
+	}
+	if err := json.Unmarshal(document, &head); err != nil {
 		return fmt.Errorf("its JSON does not decode: %w", err)
 	}
 	o.APIVersion, o.Kind, o.ObjectMeta = head.APIVersion, head.Kind, head.Metadata

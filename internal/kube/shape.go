@@ -15,8 +15,8 @@ import (
 type shape struct {
 	// delimited is set when the value must be length-delimited.
 	delimited bool
-	// fields is nil for anything but a message whose layout is known.
-	fields map[int]*shape
+	// fields is indexed by number. It is nil for anything but a message whose layout is known.
+	fields []*shape
 }
 
 var shapes = struct {
@@ -40,7 +40,7 @@ func buildShape(t reflect.Type) *shape {
 	case kind == reflect.Pointer, kind == reflect.Slice:
 		return buildShape(t.Elem())
 	case kind == reflect.Map:
-		return &shape{true, map[int]*shape{1: buildShape(t.Key()), 2: buildShape(t.Elem())}}
+		return &shape{true, []*shape{1: buildShape(t.Key()), 2: buildShape(t.Elem())}}
 	case kind != reflect.Struct:
 		return &shape{}
 	}
@@ -50,10 +50,11 @@ func buildShape(t reflect.Type) *shape {
 	if _, custom := reflect.PointerTo(t).MethodByName("UnmarshalJSON"); custom {
 		return s
 	}
-	s.fields = map[int]*shape{}
+	s.fields = []*shape{}
 	for field := range t.Fields() {
 		if tag := strings.Split(field.Tag.Get("protobuf"), ","); len(tag) > 1 {
 			if number, err := strconv.Atoi(tag[1]); err == nil {
+				s.fields = append(s.fields, make([]*shape, max(0, number+1-len(s.fields)))...)
 				s.fields[number] = buildShape(field.Type)
 			}
 		}
@@ -65,7 +66,11 @@ func buildShape(t reflect.Type) *shape {
 func (s *shape) walk(data []byte) (unknown int, ok bool) {
 	m := wire.Read(data)
 	for m.Next() {
-		switch field := s.fields[m.Field]; {
+		var field *shape
+		if m.Field < len(s.fields) {
+			field = s.fields[m.Field]
+		}
+		switch {
 		case field == nil:
 			if probe := m; m.IsBytes() && len(probe.Bytes()) > 0 || !m.IsBytes() && probe.Uint() != 0 {
 				unknown++

@@ -2,55 +2,19 @@ package mvcc
 
 import (
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 )
 
 // joiner computes a CRC-32C over rows from the rows' own checksums, so that a db is read once, in any order.
-// Appending n bytes multiplies the running value by x^(8n) in the CRC's field.
-type joiner struct {
-	sum    uint32
-	powers [1 << 14]uint32
-}
+type joiner struct{ sum uint32 }
 
-func multiply(a, b uint32) (product uint32) {
-	for ; a != 0; a <<= 1 {
-		product ^= b & -(a >> 31)
-		b = b>>1 ^ crc32.Castagnoli&-(b&1)
-	}
-	return product
-}
+func (j *joiner) bytes(data []byte) { j.sum = crc.Update(j.sum, data) }
 
-func shiftFor(bytes uint32) uint32 {
-	power, square := uint32(1<<31), uint32(1<<23) // 1 and x^8
-	for ; bytes != 0; bytes >>= 1 {
-		if bytes&1 != 0 {
-			power = multiply(power, square)
-		}
-		square = multiply(square, square)
-	}
-	return power
-}
-
-func (j *joiner) bytes(data []byte) { j.sum = crc32.Update(j.sum, castagnoli, data) }
-
-func (j *joiner) row(row Row) {
-	n := row.Size + revisionLen
-	if row.Tombstone {
-		n++
-	}
-	if int(n) >= len(j.powers) {
-		j.sum = multiply(shiftFor(n), j.sum) ^ row.Sum
-		return
-	}
-	if j.powers[n] == 0 {
-		j.powers[n] = shiftFor(n)
-	}
-	j.sum = multiply(j.powers[n], j.sum) ^ row.Sum
-}
+func (j *joiner) row(row Row) { j.sum = crc.Join(j.sum, row.Sum, uint32(row.keyLen())+row.Size) }
 
 // KVHash is the result of etcd's HashKV, under etcdutl's names.
 type KVHash struct {

@@ -114,7 +114,7 @@ func (im *Image) Sorted(rows []Row) []Row {
 	rows = slices.Clone(rows)
 	im.Pool.mu.Lock()
 	defer im.Pool.mu.Unlock()
-	slices.SortStableFunc(rows, func(a, b Row) int { return bytes.Compare(im.Pool.key(a.Key), im.Pool.key(b.Key)) })
+	slices.SortStableFunc(rows, func(a, b Row) int { return bytes.Compare(im.Pool.keys.key(a.Key), im.Pool.keys.key(b.Key)) })
 	return rows
 }
 

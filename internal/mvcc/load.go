@@ -7,11 +7,9 @@ import (
 	"io"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
 )
 
 // Hole is a stretch of the key bucket whose rows are lost or cannot be trusted. Both ends are outside it.
@@ -157,59 +155,6 @@ func (db *DB) loadLastRow(tree *bolt.Tree, b bolt.Bucket) error {
 		db.Holes = []Hole{{Before: End}}
 	}
 	return err
-}
-
-// leafRows is the rows of one leaf. A zero row stands for one that is lost.
-type leafRows []Row
-
-func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) error {
-	leaves, err := tree.Leaves(b)
-	if err != nil {
-		return err
-	}
-	add, done := progress.Start(ctx, "reading the db", int64(leaves.Len()))
-	defer done()
-	byLeaf := make([]leafRows, leaves.Len())
-	var mu sync.Mutex
-	err = leaves.Scan(ctx, func() bolt.Visitor {
-		var block []Row
-		return func(ordinal int, items []bolt.Item, sound bool) {
-			if cap(block) < len(items)+1 {
-				block = make([]Row, 0, max(len(items)+1, min(4096, 64*leaves.Len())))
-			}
-			for _, item := range items {
-				row, flaw := db.row(item)
-				if flaw != "" || !sound {
-					mu.Lock()
-					db.distrust(row, flaw)
-					mu.Unlock()
-					row = Row{}
-				}
-				block = append(block, row)
-			}
-			if !sound {
-				block = append(block, Row{})
-			}
-			byLeaf[ordinal], block = block, block[len(block):]
-		}
-	}, add)
-	if err != nil {
-		return err
-	}
-	db.setRows(slices.Concat(byLeaf...))
-	slices.SortFunc(db.BadRows, func(a, b BadRow) int { return int(a.Offset - b.Offset) })
-	size := BucketSize{Name: KeyBucket, Entries: len(db.Rows)}
-	for _, row := range db.Rows {
-		size.Bytes += int64(row.Size) + revisionLen
-	}
-	db.Sizes = append(db.Sizes, size)
-	return nil
-}
-
-func (db *DB) row(item bolt.Item) (Row, Flaw) {
-	row, flaw := db.Pool.decodeRow(item.Key, item.Value)
-	row.file, row.offset = db.fileID, item.Offset
-	return row, flaw
 }
 
 // maxBadRows keeps the report of a ruined file short.

@@ -3,9 +3,7 @@
 package mvcc
 
 import (
-	"bytes"
 	"fmt"
-	"hash/maphash"
 	"io"
 	"os"
 	"sync"
@@ -14,26 +12,17 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 )
 
-// KeyID stands for a key. IDs from one Pool are equal exactly when the keys are.
-type KeyID uint32
-
 // Pool holds what the images of one job share: key names, the files that rows point into, and new rows.
 type Pool struct {
 	mu    sync.Mutex
 	files []io.ReaderAt
-
-	// Keys sit in one arena, with no pointers for the collector to follow, since there can be millions.
-	seed  maphash.Seed
-	arena []byte
-	ends  []int
-	slots []KeyID // ID+1, or 0 when free
-
+	keys  keyTable
 	spool spool
 }
 
 // NewPool makes a pool that spills new rows into dir.
 func NewPool(dir scratch.Dir) *Pool {
-	p := &Pool{seed: maphash.MakeSeed(), slots: make([]KeyID, 1024), spool: spool{dir: dir}}
+	p := &Pool{keys: newKeyTable(), spool: spool{dir: dir}}
 	p.files = []io.ReaderAt{&p.spool}
 	return p
 }
@@ -56,77 +45,32 @@ func (p *Pool) addFile(r io.ReaderAt) uint16 {
 func (p *Pool) Len() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.ends)
+	return len(p.keys.ends)
 }
 
 // Key returns the bytes of a key, which the caller must not change.
 func (p *Pool) Key(id KeyID) []byte {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.key(id)
-}
-
-func (p *Pool) key(id KeyID) []byte {
-	start := 0
-	if id > 0 {
-		start = p.ends[id-1]
-	}
-	return p.arena[start:p.ends[id]:p.ends[id]]
+	return p.keys.key(id)
 }
 
 // Intern returns a key's ID.
 func (p *Pool) Intern(key []byte) KeyID {
+	hash := p.keys.hash(key)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	slot := p.find(key)
-	if *slot != 0 {
-		return *slot - 1
-	}
-	p.arena = append(p.arena, key...)
-	p.ends = append(p.ends, len(p.arena))
-	*slot = KeyID(len(p.ends))
-	if 2*len(p.ends) > len(p.slots) {
-		p.slots = make([]KeyID, 2*len(p.slots))
-		for id := range KeyID(len(p.ends)) {
-			*p.find(p.key(id)) = id + 1
-		}
-	}
-	return KeyID(len(p.ends) - 1)
-}
-
-func (p *Pool) find(key []byte) *KeyID {
-	mask := uint64(len(p.slots) - 1)
-	for at := maphash.Bytes(p.seed, key) & mask; ; at = (at + 1) & mask {
-		if id := p.slots[at]; id == 0 || bytes.Equal(p.key(id-1), key) {
-			return &p.slots[at]
-		}
-	}
-}
-
-// Read appends a row's stored bytes to buf, and holds them to the checksum taken when the row was first read.
-func (p *Pool) Read(buf []byte, row Row) ([]byte, error) {
-	p.mu.Lock()
-	file := p.files[row.file]
-	p.mu.Unlock()
-	start := len(buf)
-	buf = append(buf, make([]byte, row.Size)...)
-	if n, err := file.ReadAt(buf[start:], row.offset); n < int(row.Size) {
-		return nil, fmt.Errorf("read revision %d: %w", row.Main, err)
-	}
-	var key [tombstoneLen]byte
-	if rowSum(row.AppendKey(key[:0]), buf[start:]) != row.Sum {
-		return nil, fmt.Errorf("revision %d changed on disk while it was being read; is etcd running?", row.Main)
-	}
-	return buf, nil
+	return p.keys.intern(key, hash)
 }
 
 // Add stores a new row of the key bucket.
 func (p *Pool) Add(key, value []byte) (Row, error) {
-	row, flaw := p.decodeRow(key, value)
+	row, name, flaw := decodeRow(key, value)
 	if flaw != "" {
 		return Row{}, fmt.Errorf("cannot store revision %d: %s", row.Main, flaw)
 	}
 	var err error
+	row.Key = p.Intern(name)
 	row.offset, err = p.spool.add(value)
 	return row, err
 }
@@ -165,8 +109,12 @@ func (s *spool) add(value []byte) (offset int64, err error) {
 func (s *spool) ReadAt(p []byte, offset int64) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if offset >= s.flushed {
-		return copy(p, s.tail[offset-s.flushed:]), nil
+	n := 0
+	if offset < s.flushed {
+		var err error
+		if n, err = s.file.ReadAt(p[:min(int64(len(p)), s.flushed-offset)], offset); err != nil || n == len(p) {
+			return n, err
+		}
 	}
-	return s.file.ReadAt(p, offset)
+	return n + copy(p[n:], s.tail[offset+int64(n)-s.flushed:]), nil
 }

@@ -3,11 +3,11 @@ package mvcc
 import (
 	"cmp"
 	"encoding/binary"
-	"hash/crc32"
 	"math"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/etcdrescue/etcd-rescue/internal/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
@@ -19,12 +19,8 @@ const (
 	tombstoneLen = 18
 )
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
-
 // Sum is the checksum that rows use for values.
-func Sum(value []byte) uint32 { return crc32.Checksum(value, castagnoli) }
-
-func rowSum(key, value []byte) uint32 { return crc32.Update(Sum(key), castagnoli, value) }
+func Sum(value []byte) uint32 { return crc.Sum(value) }
 
 // Place is a position in the key bucket: a revision, and which of its changes.
 type Place struct {
@@ -80,6 +76,13 @@ func (r Row) AppendKey(buf []byte) []byte {
 	return buf
 }
 
+func (r Row) keyLen() int {
+	if r.Tombstone {
+		return tombstoneLen
+	}
+	return revisionLen
+}
+
 // Bump reports whether this is the empty row that a restore adds to raise the revision.
 func (r Row) Bump() bool { return r.Size == 0 }
 
@@ -101,16 +104,18 @@ const (
 	Skipped      Flaw = "revisions before it are missing"
 )
 
-func (p *Pool) decodeRow(key, value []byte) (Row, Flaw) {
+// decodeRow returns the row without its KeyID, and the name that needs one.
+func decodeRow(key, value []byte) (Row, []byte, Flaw) {
 	if len(key) < revisionLen {
-		return Row{}, BadRevision
+		return Row{}, nil, BadRevision
 	}
 	place := DecodePlace(key)
 	row := Row{Main: place.Main, Sub: int32(place.Sub), Size: uint32(len(value)), Tombstone: len(key) == tombstoneLen}
 	if key[8] != '_' || len(key) > tombstoneLen || place.Main < 0 || place.Sub < 0 {
-		return row, BadRevision
+		return row, nil, BadRevision
 	}
-	var name []byte
+	var name, client []byte
+	var after int // the bytes that follow the client's value
 	var mod etcd.Revision
 	stray := row.Tombstone && key[revisionLen] != 't' || place.Sub > math.MaxInt32
 	m := wire.Read(value)
@@ -125,33 +130,37 @@ func (p *Pool) decodeRow(key, value []byte) (Row, Flaw) {
 		case 4:
 			row.Version = int64(m.Uint())
 		case 5:
-			row.ValueSum = Sum(m.Bytes())
+			client, after = m.Bytes(), m.Rest()
 		case 6:
 			row.Lease = int64(m.Uint())
 		}
 	}
 	switch {
 	case m.WrongType():
-		return row, BadFieldType
+		return row, nil, BadFieldType
 	case !m.OK():
-		return row, BadEncoding
+		return row, nil, BadEncoding
 	}
-	row.Key, row.Sum = p.Intern(name), rowSum(key, value)
+	end := len(value) - after
+	row.ValueSum, row.Sum = crc.Sum(client), crc.Update(crc.Sum(key), value[:end-len(client)])
+	if row.Sum = crc.Join(row.Sum, row.ValueSum, uint32(len(client))); after > 0 {
+		row.Sum = crc.Update(row.Sum, value[end:])
+	}
 	switch {
 	case stray || row.Main < 1:
-		return row, BadFields
+		return row, name, BadFields
 	case row.Bump() && !row.Tombstone:
 	case len(name) == 0:
-		return row, BadFields
+		return row, name, BadFields
 	case row.Tombstone:
 		if row.Version != 0 || row.Create != 0 {
-			return row, BadFields
+			return row, name, BadFields
 		}
 	case mod != row.Main || row.Create < 1 || row.Create > mod || row.Version < 1,
 		row.Version == 1 && row.Create != mod:
-		return row, BadFields
+		return row, name, BadFields
 	}
-	return row, ""
+	return row, name, ""
 }
 
 // Encode appends the KeyValue that etcd stores for the row, given its key and value.
@@ -178,12 +187,6 @@ func (r Row) Encode(buf, key, value []byte) []byte {
 // Put stores a row with the given numbers, key and value.
 func (p *Pool) Put(like Row, key, value []byte) (Row, error) {
 	return p.Add(like.AppendKey(nil), like.Encode(nil, key, value))
-}
-
-// Value reads the client's value out of a row.
-func (p *Pool) Value(row Row) ([]byte, error) {
-	stored, err := p.Read(nil, row)
-	return wire.Bytes(stored, 5), err
 }
 
 // Digest is a checksum of a set of rows that can be kept up as rows come and go.

@@ -38,7 +38,8 @@ func (db *DB) Carve(ctx context.Context) (*Carving, error) {
 		for _, item := range items {
 			if b, ok := item.Bucket(); ok {
 				buckets = append(buckets, b)
-			} else if row, flaw := db.row(item); flaw == "" {
+			} else if row, name, flaw := db.row(item); flaw == "" {
+				row.Key = db.Pool.Intern(name)
 				rows = append(rows, row)
 			}
 		}

@@ -270,8 +270,8 @@ func (e *engine) near(a, b mvcc.Row) (bool, error) {
 	if a.Size != b.Size {
 		return false, nil
 	}
-	x, err := e.pool.Read(nil, a)
-	y, err2 := e.pool.Read(nil, b)
+	x, err := e.pool.Read(a)
+	y, err2 := e.pool.Read(b)
 	if err = cmp.Or(err, err2); err != nil {
 		return false, err
 	}

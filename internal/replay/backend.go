@@ -62,7 +62,7 @@ func (o *overlay) rangeRows(key, end []byte, limit int64) (keys, values [][]byte
 		if len(rows) == 0 || rows[0].Place() != from {
 			return nil, nil
 		}
-		value, err := o.image.Pool.Read(nil, rows[0])
+		value, err := o.image.Pool.Read(rows[0])
 		if err != nil {
 			o.fail(err)
 		}

@@ -3,9 +3,9 @@ package wal
 import (
 	"cmp"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
@@ -22,10 +22,12 @@ type Entry struct {
 	Op        Op
 }
 
-func decodeEntry(f frame, file int) Entry {
+// decodeEntry reads a record as an entry. It also continues the log's checksum over the record, in the same pass.
+func decodeEntry(f frame, file int, sum uint32) (Entry, uint32) {
 	e := Entry{file: uint16(file)}
 	var kind uint64
 	var payload []byte
+	start := len(f.data)
 	for m := wire.Read(f.data); m.Next(); {
 		switch m.Field {
 		case 1:
@@ -36,11 +38,12 @@ func decodeEntry(f frame, file int) Entry {
 			e.Index = etcd.Index(m.Uint())
 		case 4:
 			payload = m.Bytes()
-			e.offset = f.dataAt + int64(len(f.data)-m.Rest()-len(payload))
+			start = len(f.data) - m.Rest() - len(payload)
+			e.offset = f.dataAt + int64(start)
 		}
 	}
-	e.Size, e.Sum, e.Op = uint32(len(payload)), crc32.Checksum(payload, castagnoli), classify(kind, payload)
-	return e
+	e.Size, e.Sum, e.Op = uint32(len(payload)), crc.Sum(payload), classify(kind, payload)
+	return e, crc.Update(crc.Join(crc.Update(sum, f.data[:start]), e.Sum, e.Size), f.data[start+len(payload):])
 }
 
 func byIndex(e Entry, index etcd.Index) int { return cmp.Compare(e.Index, index) }
@@ -145,7 +148,7 @@ func (p *Reader) Payload(e Entry) ([]byte, error) {
 		p.r, p.at = reader{File: p.log.files[e.file], buf: p.r.buf[:0]}, int(e.file)
 	}
 	data := p.r.bytes(e.offset, int64(e.Size))
-	if p.r.err == nil && crc32.Checksum(data, castagnoli) != e.Sum {
+	if p.r.err == nil && crc.Sum(data) != e.Sum {
 		return nil, fmt.Errorf("entry %d in %s changed while it was being read; is etcd running?", e.Index, p.r.Name)
 	}
 	return data, p.r.err

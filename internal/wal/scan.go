@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"hash/crc32"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
@@ -137,7 +137,7 @@ func (s *scanner) segment(r *reader, n int) {
 		if (f.fault == ZeroWord || f.fault == CutShort) && r.skipZeros(off) == r.Size && (f.fault == ZeroWord || off > 0) {
 			return
 		}
-		sum := crc32.Update(s.crc, castagnoli, f.data)
+		entry, sum := decodeEntry(f, n, s.crc)
 		switch {
 		case f.fault != "":
 		case off == 0 && len(f.data) == 0 && f.kind == crcType:
@@ -150,10 +150,10 @@ func (s *scanner) segment(r *reader, n int) {
 		case len(f.data) == 0:
 			f.fault = Undecodable
 		default:
-			s.record(f, n, off)
+			s.record(f, entry, off)
 		}
 		if f.fault != "" {
-			off = s.skip(r, n, off, f, sum)
+			off = s.skip(r, off, f, entry, sum)
 			continue
 		}
 		s.crc, s.chained, off = sum, true, f.end
@@ -162,19 +162,19 @@ func (s *scanner) segment(r *reader, n int) {
 }
 
 // skip reports the damage at off and returns where to go on.
-func (s *scanner) skip(r *reader, n int, off int64, f frame, computed uint32) int64 {
-	d := Damage{Segment: n, Offset: off, Fault: f.fault, Length: f.length, Truncated: f.truncated}
+func (s *scanner) skip(r *reader, off int64, f frame, entry Entry, computed uint32) int64 {
+	d := Damage{Segment: int(entry.file), Offset: off, Fault: f.fault, Length: f.length, Truncated: f.truncated}
 	if f.fault == BadCRC || f.fault == Undecodable {
 		d.Torn = r.torn(off+wordSize, f.end)
 	}
 	// If the next record continues the checksum computed here, only this record's stored one is wrong.
 	if f.fault == BadCRC && len(f.data) > 0 && s.chained {
-		if next := r.frameAt(f.end); next.fault == "" && len(next.data) > 0 && crc32.Update(computed, castagnoli, next.data) == next.crc {
+		if next := r.frameAt(f.end); next.fault == "" && len(next.data) > 0 && crc.Update(computed, next.data) == next.crc {
 			d.End = f.end
 			damaged := s.damaged
 			s.report(d)
 			s.damaged = damaged
-			s.record(r.frameAt(off), n, off)
+			s.record(r.frameAt(off), entry, off)
 			s.crc = computed
 			return f.end
 		}
@@ -203,9 +203,9 @@ func (s *scanner) report(d Damage) {
 	}
 }
 
-// record takes one record whose data is sound.
-func (s *scanner) record(f frame, n int, off int64) {
-	kind := s.trueType(f)
+// record takes one record whose data is sound. entry is what it holds if it is one.
+func (s *scanner) record(f frame, entry Entry, off int64) {
+	kind, n := s.trueType(f), int(entry.file)
 	if kind != f.kind {
 		s.report(Damage{Segment: n, Offset: off, End: f.end, Fault: Mislabelled, Label: f.kind})
 	}
@@ -234,7 +234,7 @@ func (s *scanner) record(f frame, n int, off int64) {
 			s.dropAbove(s.State.Commit)
 		}
 	case entryType:
-		s.entry(decodeEntry(f, n))
+		s.entry(entry)
 	}
 }
 
@@ -301,7 +301,7 @@ func FirstIndex(file File) (etcd.Index, error) {
 	r := &reader{File: file}
 	for f := r.frameAt(0); f.fault == ""; f = r.frameAt(f.end) {
 		if f.kind == entryType {
-			return decodeEntry(f, 0).Index, nil
+			return etcd.Index(wire.Uint(f.data, 3)), nil
 		}
 	}
 	return 0, r.err

@@ -14,9 +14,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"io"
 
+	"github.com/etcdrescue/etcd-rescue/internal/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
@@ -41,10 +41,7 @@ const (
 	maxRecord = 256 << 20
 )
 
-var (
-	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	zeros      [4096]byte
-)
+var zeros [4096]byte
 
 // File is one segment to read.
 type File struct {
@@ -214,12 +211,12 @@ func (r *reader) resync(off int64, seeds ...uint32) (at int64, seed uint32, seen
 			continue
 		}
 		for _, seed := range seeds {
-			if crc32.Update(seed, castagnoli, f.data) == f.crc {
+			if crc.Update(seed, f.data) == f.crc {
 				return at, seed, seen
 			}
 		}
 		seen++
-		if next := r.frameAt(f.end); next.fault == "" && len(next.data) > 0 && crc32.Update(f.crc, castagnoli, next.data) == next.crc {
+		if next := r.frameAt(f.end); next.fault == "" && len(next.data) > 0 && crc.Update(f.crc, next.data) == next.crc {
 			return f.end, f.crc, seen
 		}
 	}

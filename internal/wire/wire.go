@@ -37,6 +37,17 @@ func (m *Message) Next() bool {
 	if len(m.rest) == 0 || m.state == short || m.state == malformed {
 		return false
 	}
+	// Most fields have a tag of one byte, and then a number or a length of one byte.
+	if rest := m.rest; len(rest) > 1 && rest[0]|rest[1] < 0x80 && rest[0] >= 1<<3 {
+		switch m.Field, m.kind = int(rest[0]>>3), protowire.Type(rest[0]&7); m.kind {
+		case protowire.VarintType:
+			m.num, m.rest = uint64(rest[1]), rest[2:]
+			return true
+		case protowire.BytesType:
+			m.rest = rest[2:]
+			return m.take(uint64(rest[1]))
+		}
+	}
 	tag, ok := m.varint()
 	if !ok {
 		return false

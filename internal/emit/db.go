@@ -1,0 +1,60 @@
+package emit
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fault"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// DB writes an image as snap/db.
+func DB(ctx context.Context, dir scratch.Dir, im *mvcc.Image) (File, error) {
+	f, err := dir.File()
+	if err != nil {
+		return File{}, err
+	}
+	size := im.Size()
+	if err := write(ctx, im, size, f.Name(), f); err != nil {
+		f.Close()
+		return File{}, err
+	}
+	return File{source.DBName, size, size, f}, nil
+}
+
+// Backup writes an image at path as `etcdctl snapshot save` would, and reads it back to check it.
+func Backup(ctx context.Context, im *mvcc.Image, path string) error {
+	return scratch.Output(path, func(f *os.File) error {
+		size, sum := im.Size(), sha256.New()
+		if err := write(ctx, im, size, path, io.MultiWriter(f, sum)); err != nil {
+			return err
+		}
+		if err := im.Verify(ctx, f, size); err != nil {
+			return err
+		}
+		return fault.Do("write", path, func() error { _, err := f.Write(sum.Sum(nil)); return err })
+	})
+}
+
+func write(ctx context.Context, im *mvcc.Image, size int64, path string, w io.Writer) error {
+	add, done := progress.Start(ctx, "writing the db", size)
+	defer done()
+	if err := fault.Do("write", path, func() error { return im.Write(ctx, io.MultiWriter(w, counter(add))) }); err != nil {
+		return fmt.Errorf("write the new db: %w", err)
+	}
+	return nil
+}
+
+// counter advances a task by the bytes written to it.
+type counter func(int64)
+
+func (add counter) Write(p []byte) (int, error) {
+	add(int64(len(p)))
+	return len(p), nil
+}

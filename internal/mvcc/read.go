@@ -1,0 +1,147 @@
+package mvcc
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/crc"
+	"github.com/etcdrescue/etcd-rescue/internal/wire"
+)
+
+// Read returns a row's stored bytes, and holds them to the checksum taken when the row was first read.
+func (p *Pool) Read(row Row) ([]byte, error) { return (&reader{pool: p}).read([]Row{row}) }
+
+// Value reads the client's value out of a row.
+func (p *Pool) Value(row Row) ([]byte, error) {
+	stored, err := p.Read(row)
+	return wire.Bytes(stored, 5), err
+}
+
+const (
+	// maxGap is the most bytes between two rows that cost less to read than a second call does.
+	maxGap = 4 << 10
+	// maxRead stays inside a core's cache.
+	maxRead = 256 << 10
+)
+
+// reader reads rows through one buffer, so that neighbours in a file take one call.
+type reader struct {
+	pool  *Pool
+	buf   []byte
+	file  uint16
+	start int64
+	key   [tombstoneLen]byte
+}
+
+// read returns the stored bytes of the first row, which are valid until the next call. The others are those to come.
+func (r *reader) read(rows []Row) ([]byte, error) {
+	row := rows[0]
+	if row.file != r.file || row.offset < r.start || row.end() > r.start+int64(len(r.buf)) {
+		if err := r.fill(rows); err != nil {
+			return nil, fmt.Errorf("read revision %d: %w", row.Main, err)
+		}
+	}
+	stored := r.buf[row.offset-r.start:][:row.Size]
+	if crc.Update(crc.Sum(row.AppendKey(r.key[:0])), stored) != row.Sum {
+		return nil, fmt.Errorf("revision %d changed on disk while it was being read; is etcd running?", row.Main)
+	}
+	return stored, nil
+}
+
+func (r *reader) each(rows []Row, use func(stored []byte)) error {
+	for ; len(rows) > 0; rows = rows[1:] {
+		stored, err := r.read(rows)
+		if err != nil {
+			return err
+		}
+		use(stored)
+	}
+	return nil
+}
+
+func (r Row) end() int64 { return r.offset + int64(r.Size) }
+
+func (r *reader) fill(rows []Row) error {
+	first, end := rows[0], rows[0].end()
+	for _, row := range rows[1:] {
+		if row.file != first.file || row.offset < end || row.offset > end+maxGap || row.end() > first.offset+maxRead {
+			break
+		}
+		end = row.end()
+	}
+	r.buf, r.file, r.start = slices.Grow(r.buf[:0], int(end-first.offset))[:end-first.offset], first.file, first.offset
+	if n, err := r.pool.file(first.file).ReadAt(r.buf, r.start); n < len(r.buf) {
+		r.buf = r.buf[:0]
+		return err
+	}
+	return nil
+}
+
+func (p *Pool) file(id uint16) io.ReaderAt {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.files[id]
+}
+
+// Values has decode look at each row's key and value, on all cores, and gives the results to take in the rows' order.
+// A value is valid only until decode returns.
+func Values[T any](ctx context.Context, p *Pool, rows []Row, decode func(key, value []byte) T, take func(T)) error {
+	return inTurns(ctx, (len(rows)+batchRows-1)/batchRows, func() (work, finish func(int) error) {
+		r := reader{pool: p}
+		var results []T
+		work = func(n int) error {
+			results = results[:0]
+			return r.each(rows[n*batchRows:min((n+1)*batchRows, len(rows))], func(stored []byte) {
+				results = append(results, decode(wire.Bytes(stored, 1), wire.Bytes(stored, 5)))
+			})
+		}
+		return work, func(int) error {
+			for _, result := range results {
+				take(result)
+			}
+			return nil
+		}
+	})
+}
+
+// inTurns works on numbered parts side by side, and finishes them one at a time, in order. Each worker gets its two
+// functions from start.
+func inTurns(ctx context.Context, parts int, start func() (work, finish func(part int) error)) error {
+	turns := make([]chan struct{}, parts+1)
+	for i := range turns {
+		turns[i] = make(chan struct{})
+	}
+	close(turns[0])
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	// One worker more than there are cores fills the time that another spends waiting for its turn.
+	for range min(bolt.Workers()+1, parts) {
+		work, finish := start()
+		group.Go(func() error {
+			for part := int(next.Add(1)) - 1; part < parts; part = int(next.Add(1)) - 1 {
+				if err := work(part); err != nil {
+					return err
+				}
+				select {
+				case <-turns[part]:
+				case <-ctx.Done():
+				}
+				if err := ctx.Err(); err != nil {
+					return err
+				}
+				if err := finish(part); err != nil {
+					return err
+				}
+				close(turns[part+1])
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}

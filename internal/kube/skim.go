@@ -22,19 +22,24 @@ const (
 
 // skimMeta returns an ObjectMeta message without its labels, annotations and managed fields.
 func skimMeta(meta []byte) []byte {
-	kept, start := make([]byte, 0, 256), 0
+	kept, start, sound := make([]byte, 0, 256), 0, true
 	m := wire.Read(meta)
-	for m.Next() {
+	for sound && m.Next() {
 		end := len(meta) - m.Rest()
-		switch {
-		case (m.Field == labelsField || m.Field == annotationsField) && m.IsBytes() && flat(m.Bytes(), true):
-		case m.Field == managedField && m.IsBytes() && soundManager(m.Bytes()):
+		switch m.Field {
+		case labelsField, annotationsField:
+			sound = flat(m.Bytes(), true)
+		case managedField:
+			sound = soundManager(m.Bytes())
 		default:
 			kept = append(kept, meta[start:end]...)
 		}
 		start = end
 	}
-	return append(kept, meta[start:]...)
+	if !sound || !m.OK() {
+		return meta
+	}
+	return kept
 }
 
 // flat reports whether a message is well formed and holds only strings, or else only numbers.

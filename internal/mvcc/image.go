@@ -72,6 +72,9 @@ func newest(pool *Pool, rows []Row) []bool {
 	return last
 }
 
+// Newest marks each key's last row.
+func (im *Image) Newest() []bool { return newest(im.Pool, im.Rows) }
+
 // Compact returns what is left of rows after a compaction at rev.
 func Compact(pool *Pool, rows []Row, rev etcd.Revision) []Row {
 	old := Through(rows, rev)

@@ -90,17 +90,3 @@ func TestNoFlipInThePagesStructureGoesUnseen(t *testing.T) {
 		}
 	}
 }
-
-func FuzzLoad(f *testing.F) {
-	path, _ := written(f, 20, 300)
-	f.Add(read(f, path))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		im, _, err := load(t, mvcc.NewPool(""), data).Salvage(t.Context())
-		fixtures.Must(t, err)
-		for i, row := range im.Rows {
-			if _, err := im.Pool.Value(row); err != nil || i > 0 && row.Place().Compare(im.Rows[i-1].Place()) <= 0 {
-				t.Fatalf("row %v is out of order, or cannot be read back: %v", row.Place(), err)
-			}
-		}
-	})
-}

@@ -3,27 +3,37 @@
 package mvcc
 
 import (
+	"bytes"
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
 
 // Pool holds what the images of one job share: key names, the files that rows point into, and new rows.
 type Pool struct {
-	mu    sync.Mutex
-	files []io.ReaderAt
-	keys  keyTable
-	spool spool
+	mu      sync.Mutex
+	files   []file
+	keys    keyTable
+	encoded []byte // a buffer for borrow
+	spool   spool
+}
+
+// file is one that rows point into. A lender holds only their clients' values, and not the rest of what etcd stores.
+type file struct {
+	io.ReaderAt
+	lender bool
 }
 
 // NewPool makes a pool that spills new rows into dir.
 func NewPool(dir scratch.Dir) *Pool {
 	p := &Pool{keys: newKeyTable(), spool: spool{dir: dir}}
-	p.files = []io.ReaderAt{&p.spool}
+	p.files = []file{{ReaderAt: &p.spool}}
 	return p
 }
 
@@ -37,7 +47,7 @@ func (p *Pool) Close() {
 func (p *Pool) addFile(r io.ReaderAt) uint16 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.files = append(p.files, r)
+	p.files = append(p.files, file{ReaderAt: r})
 	return uint16(len(p.files) - 1)
 }
 
@@ -63,16 +73,45 @@ func (p *Pool) Intern(key []byte) KeyID {
 	return p.keys.intern(key, hash)
 }
 
-// Add stores a new row of the key bucket.
-func (p *Pool) Add(key, value []byte) (Row, error) {
-	row, name, flaw := decodeRow(key, value)
+// Loan is a stretch of a file that stays open, such as an entry of the log, and that may hold a new row's value.
+type Loan struct {
+	File   io.ReaderAt
+	Offset int64
+	Bytes  []byte
+}
+
+// Add stores a new row of the key bucket. If the loan holds its value, the row points there and takes no scratch space.
+func (p *Pool) Add(key, stored []byte, loan Loan) (Row, error) {
+	row, name, flaw := decodeRow(key, stored)
 	if flaw != "" {
 		return Row{}, fmt.Errorf("cannot store revision %d: %s", row.Main, flaw)
 	}
-	var err error
 	row.Key = p.Intern(name)
-	row.offset, err = p.spool.add(value)
+	if p.borrow(&row, name, stored, loan) {
+		return row, nil
+	}
+	var err error
+	row.offset, err = p.spool.add(stored)
 	return row, err
+}
+
+func (p *Pool) borrow(row *Row, name, stored []byte, loan Loan) bool {
+	value := wire.Bytes(stored, 5)
+	at := bytes.Index(loan.Bytes, value)
+	if len(value) == 0 || at < 0 {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.encoded = row.Encode(p.encoded[:0], name, value); !bytes.Equal(p.encoded, stored) {
+		return false
+	}
+	id := slices.Index(p.files, file{loan.File, true})
+	if id < 0 {
+		id, p.files = len(p.files), append(p.files, file{loan.File, true})
+	}
+	row.file, row.offset = uint16(id), loan.Offset+int64(at)
+	return true
 }
 
 // spool is an append-only file whose end stays in memory, so that a short replay never touches the disk.

@@ -3,11 +3,11 @@ package mvcc
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/crc"
@@ -32,26 +32,53 @@ const (
 
 // reader reads rows through one buffer, so that neighbours in a file take one call.
 type reader struct {
-	pool  *Pool
+	pool *Pool
+	// buf holds the bytes from start on of the file with this id.
 	buf   []byte
-	file  uint16
 	start int64
-	key   [tombstoneLen]byte
+	id    uint16
+	file  file
+
+	key     [tombstoneLen]byte
+	encoded []byte
 }
 
 // read returns the stored bytes of the first row, which are valid until the next call. The others are those to come.
 func (r *reader) read(rows []Row) ([]byte, error) {
 	row := rows[0]
-	if row.file != r.file || row.offset < r.start || row.end() > r.start+int64(len(r.buf)) {
-		if err := r.fill(rows); err != nil {
+	if row.file != r.id || r.file.ReaderAt == nil {
+		r.buf, r.id, r.file = r.buf[:0], row.file, r.pool.file(row.file)
+	}
+	size := int(row.Size)
+	var name []byte
+	if r.file.lender {
+		name = r.pool.Key(row.Key)
+		r.encoded = row.Encode(r.encoded[:0], name, nil)
+		size = valueSize(size - len(r.encoded))
+	}
+	if row.offset < r.start || int(row.offset-r.start)+size > len(r.buf) {
+		if err := r.fill(rows); len(r.buf) < size {
 			return nil, fmt.Errorf("read revision %d: %w", row.Main, err)
 		}
 	}
-	stored := r.buf[row.offset-r.start:][:row.Size]
+	stored := r.buf[row.offset-r.start:][:size]
+	if r.file.lender {
+		r.encoded = row.Encode(r.encoded[:0], name, stored)
+		stored = r.encoded
+	}
 	if crc.Update(crc.Sum(row.AppendKey(r.key[:0])), stored) != row.Sum {
 		return nil, fmt.Errorf("revision %d changed on disk while it was being read; is etcd running?", row.Main)
 	}
 	return stored, nil
+}
+
+// valueSize is the size of a value whose field, with its tag and length, takes this many bytes.
+func valueSize(field int) int {
+	size := field - 2
+	for 1+protowire.SizeBytes(size) > field {
+		size--
+	}
+	return size
 }
 
 func (r *reader) each(rows []Row, use func(stored []byte)) error {
@@ -65,25 +92,24 @@ func (r *reader) each(rows []Row, use func(stored []byte)) error {
 	return nil
 }
 
-func (r Row) end() int64 { return r.offset + int64(r.Size) }
-
+// fill reads the first row and those that lie close behind it. In a lender it reads a little more than they take.
 func (r *reader) fill(rows []Row) error {
-	first, end := rows[0], rows[0].end()
-	for _, row := range rows[1:] {
-		if row.file != first.file || row.offset < end || row.offset > end+maxGap || row.end() > first.offset+maxRead {
+	r.start = rows[0].offset
+	last, end := r.start, r.start+int64(rows[0].Size)
+	for i := 1; i < len(rows); i++ {
+		row := &rows[i]
+		if row.file != r.id || row.offset < last || row.offset > end+maxGap || row.offset+int64(row.Size) > r.start+maxRead {
 			break
 		}
-		end = row.end()
+		last, end = row.offset, max(end, row.offset+int64(row.Size))
 	}
-	r.buf, r.file, r.start = slices.Grow(r.buf[:0], int(end-first.offset))[:end-first.offset], first.file, first.offset
-	if n, err := r.pool.file(first.file).ReadAt(r.buf, r.start); n < len(r.buf) {
-		r.buf = r.buf[:0]
-		return err
-	}
-	return nil
+	r.buf = slices.Grow(r.buf[:0], int(end-r.start))
+	n, err := r.file.ReadAt(r.buf[:end-r.start], r.start)
+	r.buf = r.buf[:n]
+	return err
 }
 
-func (p *Pool) file(id uint16) io.ReaderAt {
+func (p *Pool) file(id uint16) file {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.files[id]

@@ -186,7 +186,7 @@ func (r Row) Encode(buf, key, value []byte) []byte {
 
 // Put stores a row with the given numbers, key and value.
 func (p *Pool) Put(like Row, key, value []byte) (Row, error) {
-	return p.Add(like.AppendKey(nil), like.Encode(nil, key, value))
+	return p.Add(like.AppendKey(nil), like.Encode(nil, key, value), Loan{})
 }
 
 // Digest is a checksum of a set of rows that can be kept up as rows come and go.

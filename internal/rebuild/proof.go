@@ -1,6 +1,7 @@
 package rebuild
 
 import (
+	"encoding/json"
 	"fmt"
 	"slices"
 
@@ -107,6 +108,15 @@ type Loss struct {
 	Text string   `json:"text"`
 	// Keys names the keys concerned, where they are known.
 	Keys []string `json:"keys,omitempty"`
+}
+
+// MarshalJSON adds the keys in base64 if any is not UTF-8.
+func (l Loss) MarshalJSON() ([]byte, error) {
+	type plain Loss
+	return json.Marshal(struct {
+		plain
+		ExactKeys [][]byte `json:"keys_base64,omitempty"`
+	}{plain(l), text.AllExact(l.Keys)})
 }
 
 // Lossf makes a Loss.

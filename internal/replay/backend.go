@@ -11,7 +11,7 @@ import (
 )
 
 // overlay is the backend that etcd's stores run on: an Image in place of a bbolt file. Old rows stay in the source,
-// read through our bounds-checked reader, and new ones go to scratch space. So etcd's code never opens a source, and
+// read through our bounds-checked reader, and new ones point into the log. So etcd's code never opens a source, and
 // a replay starts without copying the db.
 //
 // One entry is applied at a time, so the transactions need no isolation and only share a lock on the data.
@@ -20,6 +20,12 @@ type overlay struct {
 	image  *mvcc.Image
 	owned  bool // the rows are not shared with another image
 	doomed bool // a compaction has marked rows
+	scope  *scope
+	// expected is how many entries are still to be applied.
+	expected int
+	// values is set when the request in hand depends on a stored value, and loan is the entry that holds it.
+	values bool
+	loan   mvcc.Loan
 	added  func(mvcc.Row)
 	fail   func(error)
 }
@@ -57,10 +63,14 @@ func (o *overlay) UnsafeRange(b backend.Bucket, key, end []byte, limit int64) (k
 
 func (o *overlay) rangeRows(key, end []byte, limit int64) (keys, values [][]byte) {
 	from := mvcc.DecodePlace(key)
-	rows := o.image.Rows[mvcc.Search(o.image.Rows, from):]
+	first := mvcc.Search(o.image.Rows, from)
+	rows := o.image.Rows[first:]
 	if len(end) == 0 {
 		if len(rows) == 0 || rows[0].Place() != from {
 			return nil, nil
+		}
+		if !o.values {
+			return [][]byte{key}, [][]byte{rows[0].Encode(make([]byte, 0, 128), o.image.Pool.Key(rows[0].Key), nil)}
 		}
 		value, err := o.image.Pool.Read(rows[0])
 		if err != nil {
@@ -72,9 +82,13 @@ func (o *overlay) rangeRows(key, end []byte, limit int64) (keys, values [][]byte
 	// Neither looks at a client's value, so none is read.
 	rows = rows[:mvcc.Search(rows, mvcc.DecodePlace(append(slices.Clip(end), make([]byte, 9)...)))]
 	var buf []byte
-	for _, row := range rows {
+	for i := range rows {
 		if limit > 0 && int64(len(keys)) == limit {
 			break
+		}
+		row := &rows[i]
+		if !o.scope.shows(first+i, row) {
+			continue
 		}
 		name := o.image.Pool.Key(row.Key)
 		if need := len(name) + 80; cap(buf)-len(buf) < need {
@@ -109,9 +123,13 @@ func (o *overlay) UnsafePut(b backend.Bucket, key, value []byte) {
 		o.image.Bucket(string(b.Name()))[string(key)] = append([]byte{}, value...)
 		return
 	}
-	row, err := o.image.Pool.Add(key, value)
+	row, err := o.image.Pool.Add(key, value, o.loan)
 	if err != nil {
 		o.fail(err)
+	}
+	if rows := o.image.Rows; len(rows) == cap(rows) {
+		// Room for a row from each entry to come, which append would reach by copying them all several times.
+		o.image.Rows, o.owned = append(make([]mvcc.Row, 0, len(rows)+max(o.expected, len(rows)/16)+1), rows...), true
 	}
 	o.image.Rows = append(o.image.Rows, row)
 	o.added(row)

@@ -65,8 +65,10 @@ func New(base *mvcc.Image) *Machine {
 }
 
 // start builds the stores in the order of etcdserver.NewServer.
-func (m *Machine) start() error {
+func (m *Machine) start(s *scope) error {
+	m.Close()
 	lg, be := m.guard.Logger, m.backend
+	be.scope = s
 	m.cluster = membership.NewCluster(lg, membership.WithMaxLearners(math.MaxInt))
 	m.cluster.SetBackend(schema.NewMembershipBackend(lg, be))
 	m.cluster.Recover(func(*zap.Logger, *semver.Version) {})
@@ -125,13 +127,24 @@ func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, 
 	var at etcd.Index
 	err := m.guard.Run(func() error {
 		reader := log.Reader()
-		for _, e := range entries {
-			at, m.rows = e.Index, m.rows[:0]
+		for i, e := range entries {
+			at, m.rows, m.backend.expected = e.Index, m.rows[:0], len(entries)-i
+			if m.applier == nil && !e.Op.Inert() {
+				s, err := foresee(ctx, m.backend.image, log, log.Between(e.Index-1, math.MaxUint64))
+				if err != nil {
+					return err
+				}
+				if err := m.start(s); err != nil {
+					return err
+				}
+			}
 			effect := Effect{Entry: e}
 			var err error
 			if effect.Payload, err = reader.Payload(e); err != nil {
 				return err
 			}
+			file, offset := log.Locate(e)
+			m.backend.loan = mvcc.Loan{File: file, Offset: offset, Bytes: effect.Payload}
 			if err := errors.Join(ctx.Err(), m.apply(&effect)); err != nil {
 				return err
 			}
@@ -153,11 +166,6 @@ func (m *Machine) apply(effect *Effect) error {
 	if op.Inert() {
 		return nil
 	}
-	if m.applier == nil {
-		if err := m.start(); err != nil {
-			return err
-		}
-	}
 	switch op {
 	case wal.OpUnknown:
 		return errors.New("it is of a kind that etcd 3.7 does not know")
@@ -177,6 +185,12 @@ func (m *Machine) request(effect *Effect) error {
 	var request pb.InternalRaftRequest
 	if err := proto.Unmarshal(effect.Payload, &request); err != nil {
 		return err
+	}
+	needs := reachOf(&request)
+	if m.backend.values = needs.values; !m.backend.scope.admits(needs) {
+		if err := m.start(nil); err != nil {
+			return err
+		}
 	}
 	version := m.version()
 	if request.Txn != nil && !version.AtLeast(7, 0) && len(m.cluster.MemberIDs()) > 1 {

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -72,7 +73,7 @@ func Names(dir string) ([]string, error) {
 func openFile(path, name string) (*File, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(brokenLink(path), err)
 	}
 	f := &File{Stat: StatOf(name, info)}
 	if info.Mode().IsRegular() {

@@ -3,6 +3,7 @@ package wal
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/crc"
@@ -128,6 +129,9 @@ func Missing(runs []etcd.Span, want etcd.Span) []etcd.Span {
 	}
 	return missing
 }
+
+// Locate returns the file that holds an entry's payload, and the payload's offset in it.
+func (l *Log) Locate(e Entry) (io.ReaderAt, int64) { return l.files[e.file].ReaderAt, e.offset }
 
 // Reader reads payloads through one buffer. Each is valid until the next call.
 type Reader struct {

@@ -55,7 +55,10 @@ func DecodeRequest(payload []byte) Request {
 			h := m.Bytes()
 			r.ID, r.User, r.AuthRevision = wire.Uint(h, 1), string(wire.Bytes(h, 2)), wire.Uint(h, 3)
 		default:
-			r.Field, r.Body = m.Field, m.Bytes()
+			// The first field that names a request counts, as in classify.
+			if _, named := fieldOps[r.Field]; !named {
+				r.Field, r.Body = m.Field, m.Bytes()
+			}
 		}
 	}
 	switch fieldOps[r.Field] {

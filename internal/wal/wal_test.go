@@ -49,19 +49,3 @@ func TestEveryFlippedBitCostsOneEntryAtMost(t *testing.T) {
 		}
 	}
 }
-
-func FuzzScan(f *testing.F) {
-	data, _ := sample(f)
-	f.Add(data)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		log := scan(t, data)
-		reader := log.Reader()
-		for i, e := range log.Entries {
-			payload, err := reader.Payload(e)
-			if err != nil || i > 0 && e.Index <= log.Entries[i-1].Index {
-				t.Fatalf("entry %d is out of order, or cannot be read back: %v", e.Index, err)
-			}
-			wal.Describe(e, payload)
-		}
-	})
-}

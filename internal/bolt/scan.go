@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"runtime"
 	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcd-rescue/internal/parallel"
 )
 
 const (
@@ -135,9 +136,6 @@ func (l *Leaves) list(id PageID, b bounds, levels []level) error {
 // there are any, are what bbolt would see there.
 type Visitor func(ordinal int, items []Item, sound bool)
 
-// Workers is how many visitors Scan asks for at most.
-func Workers() int { return min(runtime.GOMAXPROCS(0), 8) }
-
 // Scan reads the leaves in file order, on all cores. Each worker gets a visitor of its own from start.
 func (l *Leaves) Scan(ctx context.Context, start func() Visitor, advance func(leaves int64)) error {
 	if l.bucket.inline != nil {
@@ -158,7 +156,7 @@ func (l *Leaves) Scan(ctx context.Context, start func() Visitor, advance func(le
 	})
 	var next atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
-	for range min(Workers(), len(order)/batchLeaves+1) {
+	for range min(parallel.Workers(), len(order)/batchLeaves+1) {
 		visit := start()
 		group.Go(func() error {
 			w := &window{file: l.tree.file}

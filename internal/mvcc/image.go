@@ -55,7 +55,19 @@ func (im *Image) Revision() etcd.Revision {
 
 // Search returns the position of the first row at or after a place.
 func Search(rows []Row, p Place) int {
-	return sort.Search(len(rows), func(i int) bool { return rows[i].Place().Compare(p) >= 0 })
+	if len(rows) == 0 || p.Main > rows[len(rows)-1].Main {
+		return len(rows)
+	}
+	// Most revisions have one row, so counting back from the end comes close, and spares a plain search's cache misses.
+	from := len(rows) - 1 - int(min(uint64(rows[len(rows)-1].Main-p.Main), uint64(len(rows)-1)))
+	to := from
+	for step := 1; from > 0 && rows[from-1].Place().Compare(p) >= 0; step *= 4 {
+		from, to = max(from-step, 0), from
+	}
+	for step := 1; to < len(rows) && rows[to].Place().Compare(p) < 0; step *= 4 {
+		from, to = to, min(to+step, len(rows))
+	}
+	return from + sort.Search(to-from, func(i int) bool { return rows[from+i].Place().Compare(p) >= 0 })
 }
 
 // Through returns the rows up to and including a revision.

@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
-	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/crc"
+	"github.com/etcdrescue/etcd-rescue/internal/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
 
@@ -118,56 +116,11 @@ func (p *Pool) file(id uint16) file {
 // Values has decode look at each row's key and value, on all cores, and gives the results to take in the rows' order.
 // A value is valid only until decode returns.
 func Values[T any](ctx context.Context, p *Pool, rows []Row, decode func(key, value []byte) T, take func(T)) error {
-	return inTurns(ctx, (len(rows)+batchRows-1)/batchRows, func() (work, finish func(int) error) {
+	return parallel.Map(ctx, rows, batchRows, func() func([]Row, []T) ([]T, error) {
 		r := reader{pool: p}
-		var results []T
-		work = func(n int) error {
-			results = results[:0]
-			return r.each(rows[n*batchRows:min((n+1)*batchRows, len(rows))], func(stored []byte) {
-				results = append(results, decode(wire.Bytes(stored, 1), wire.Bytes(stored, 5)))
-			})
+		return func(rows []Row, results []T) ([]T, error) {
+			err := r.each(rows, func(stored []byte) { results = append(results, decode(wire.Bytes(stored, 1), wire.Bytes(stored, 5))) })
+			return results, err
 		}
-		return work, func(int) error {
-			for _, result := range results {
-				take(result)
-			}
-			return nil
-		}
-	})
-}
-
-// inTurns works on numbered parts side by side, and finishes them one at a time, in order. Each worker gets its two
-// functions from start.
-func inTurns(ctx context.Context, parts int, start func() (work, finish func(part int) error)) error {
-	turns := make([]chan struct{}, parts+1)
-	for i := range turns {
-		turns[i] = make(chan struct{})
-	}
-	close(turns[0])
-	var next atomic.Int64
-	group, ctx := errgroup.WithContext(ctx)
-	// One worker more than there are cores fills the time that another spends waiting for its turn.
-	for range min(bolt.Workers()+1, parts) {
-		work, finish := start()
-		group.Go(func() error {
-			for part := int(next.Add(1)) - 1; part < parts; part = int(next.Add(1)) - 1 {
-				if err := work(part); err != nil {
-					return err
-				}
-				select {
-				case <-turns[part]:
-				case <-ctx.Done():
-				}
-				if err := ctx.Err(); err != nil {
-					return err
-				}
-				if err := finish(part); err != nil {
-					return err
-				}
-				close(turns[part+1])
-			}
-			return nil
-		})
-	}
-	return group.Wait()
+	}, take)
 }

@@ -33,7 +33,10 @@ var End = Place{Main: math.MaxInt64}
 
 // Compare orders places.
 func (p Place) Compare(q Place) int {
-	return cmp.Or(cmp.Compare(p.Main, q.Main), cmp.Compare(p.Sub, q.Sub))
+	if p.Main != q.Main {
+		return cmp.Compare(p.Main, q.Main)
+	}
+	return cmp.Compare(p.Sub, q.Sub)
 }
 
 // DecodePlace reads the start of a row's key, which must be long enough.

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/parallel"
 )
 
 // PackedSize is the size of a db that holds these rows and no free pages.
@@ -62,7 +63,7 @@ func (im *Image) rowTable() bolt.Table {
 // Write writes the image as a new db, with no free pages. The same image always gives the same bytes.
 func (im *Image) Write(ctx context.Context, w io.Writer) error {
 	layout := im.layout()
-	return inTurns(ctx, layout.Parts(), func() (work, finish func(int) error) {
+	return parallel.InTurns(ctx, layout.Parts(), func() (work, finish func(int) error) {
 		var buf []byte
 		work = func(n int) (err error) {
 			buf, err = layout.Part(buf, n)

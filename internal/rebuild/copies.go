@@ -3,6 +3,7 @@ package rebuild
 import (
 	"cmp"
 	"slices"
+	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
@@ -89,8 +90,13 @@ func (e *engine) gatherCopies() {
 
 // auditCopies holds each db against the log, and mends the rows that have rotted.
 func (e *engine) auditCopies() error {
+	var audits sync.WaitGroup
 	for _, c := range e.copies {
-		if c.audit = e.audit(c); len(c.audit.strays) == 0 || c.audit.alien {
+		audits.Go(func() { c.audit = e.audit(c) })
+	}
+	audits.Wait()
+	for _, c := range e.copies {
+		if len(c.audit.strays) == 0 || c.audit.alien {
 			continue
 		}
 		mended, err := e.mendStrays(c)

@@ -39,69 +39,100 @@ type event struct {
 type offers struct {
 	all       []offer
 	byValue   []int32 // the puts, by key, checksum and index
+	byKey     []int32 // where in byValue each key's puts start, and the end
 	inherited map[mvcc.KeyID]bool
 	events    []event
 	historic  int
 }
 
-func readOffers(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*offers, error) {
-	o := &offers{inherited: map[mvcc.KeyID]bool{}}
-	reader := log.Reader()
-	for _, e := range log.Entries {
-		if e.Op.Inert() {
-			continue
-		}
-		payload, err := reader.Payload(e)
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return nil, err
-		}
-		switch e.Op {
-		case wal.OpPut, wal.OpDelete, wal.OpTxn:
-			o.add(pool, e.Index, wal.DecodeRequest(payload))
-		case wal.OpGrant, wal.OpRevoke, wal.OpAlarm, wal.OpAuth:
-			r := wal.DecodeRequest(payload)
-			o.events = append(o.events, event{e.Index, e.Op, r.Number(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()})
-		default:
-		}
-	}
-	slices.SortFunc(o.byValue, func(a, b int32) int {
-		return cmp.Or(cmp.Compare(o.all[a].identity(), o.all[b].identity()), cmp.Compare(a, b))
-	})
-	return o, nil
+// asked is what one entry asks for.
+type asked struct {
+	writes   []offer
+	event    event
+	historic bool
 }
 
-func (o *offers) add(pool *mvcc.Pool, index etcd.Index, r wal.Request) {
+func readOffers(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*offers, error) {
+	o := &offers{all: make([]offer, 0, len(log.Entries)), inherited: map[mvcc.KeyID]bool{}}
+	err := wal.Decode(ctx, log, log.Entries, func(e wal.Entry, payload []byte) asked {
+		switch e.Op {
+		case wal.OpPut, wal.OpDelete, wal.OpTxn:
+			r := wal.DecodeRequest(payload)
+			return asked{writes: writesOf(pool, e.Index, r), historic: r.ReadsHistory}
+		case wal.OpGrant, wal.OpRevoke, wal.OpAlarm, wal.OpAuth:
+			r := wal.DecodeRequest(payload)
+			return asked{event: event{e.Index, e.Op, r.Number(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()}}
+		default:
+			return asked{}
+		}
+	}, o.add)
+	o.index(pool.Len())
+	return o, err
+}
+
+func writesOf(pool *mvcc.Pool, index etcd.Index, r wal.Request) []offer {
 	// One refusal stops a whole transaction, so a write is unconditional only if all of them are.
 	refusable := r.ReadsHistory || slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return w.Lease != 0 || w.Inherits })
-	if r.ReadsHistory {
-		o.historic++
-	}
+	writes := make([]offer, len(r.Writes))
 	for nth, w := range r.Writes {
-		f := offer{
+		writes[nth] = offer{
 			index: index, key: pool.Intern(w.Key), sum: mvcc.Sum(w.Value), lease: w.Lease, end: slices.Clone(w.End), nth: int32(nth),
 			remove: w.Delete, conditional: w.Conditional || refusable, inheriting: w.Inherits,
 		}
 		if r.User == "root" {
-			f.authRevision = r.AuthRevision
+			writes[nth].authRevision = r.AuthRevision
 		}
-		if !w.Delete {
-			o.byValue = append(o.byValue, int32(len(o.all)))
-		}
-		if w.Inherits {
-			o.inherited[f.key] = true
-		}
-		o.all = append(o.all, f)
+	}
+	return writes
+}
+
+func (o *offers) add(a asked) {
+	if o.all = append(o.all, a.writes...); a.historic {
+		o.historic++
+	}
+	if a.event != (event{}) {
+		o.events = append(o.events, a.event)
 	}
 }
 
-func (f *offer) identity() uint64 { return uint64(f.key)<<32 | uint64(f.sum) }
+func (o *offers) index(keys int) {
+	o.byKey = make([]int32, keys+1)
+	for _, f := range o.all {
+		if f.inheriting {
+			o.inherited[f.key] = true
+		}
+		if !f.remove {
+			o.byKey[f.key]++
+		}
+	}
+	for key := range keys {
+		o.byKey[key+1] += o.byKey[key]
+	}
+	// Each key's stretch is filled from its end, which leaves byKey at its start.
+	o.byValue = make([]int32, o.byKey[keys])
+	for at, f := range slices.Backward(o.all) {
+		if !f.remove {
+			o.byKey[f.key]--
+			o.byValue[o.byKey[f.key]] = int32(at)
+		}
+	}
+	for key := range mvcc.KeyID(keys) {
+		slices.SortFunc(o.puts(key), func(a, b int32) int { return cmp.Or(cmp.Compare(o.all[a].sum, o.all[b].sum), cmp.Compare(a, b)) })
+	}
+}
+
+func (o *offers) puts(key mvcc.KeyID) []int32 {
+	if int(key)+1 >= len(o.byKey) {
+		return nil
+	}
+	return o.byValue[o.byKey[key]:o.byKey[key+1]]
+}
 
 // matching returns the puts of a row's key and value, in index order.
 func (o *offers) matching(row mvcc.Row) []int32 {
-	want := (&offer{key: row.Key, sum: row.ValueSum}).identity()
-	from := sort.Search(len(o.byValue), func(i int) bool { return o.all[o.byValue[i]].identity() >= want })
-	rest := o.byValue[from:]
-	return rest[:sort.Search(len(rest), func(i int) bool { return o.all[rest[i]].identity() > want })]
+	puts := o.puts(row.Key)
+	rest := puts[sort.Search(len(puts), func(i int) bool { return o.all[puts[i]].sum >= row.ValueSum }):]
+	return rest[:sort.Search(len(rest), func(i int) bool { return o.all[rest[i]].sum > row.ValueSum })]
 }
 
 // explains reports whether some entry could have written the row.

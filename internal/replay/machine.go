@@ -2,6 +2,7 @@
 package replay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,6 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 	"golang.org/x/crypto/bcrypt"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
@@ -125,32 +125,25 @@ func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, 
 	add, done := progress.Start(ctx, "replaying the log", int64(len(entries)))
 	defer done()
 	var at etcd.Index
+	ahead, stop := readAhead(m.backend.image.Pool, log, entries)
+	defer stop()
 	err := m.guard.Run(func() error {
-		reader := log.Reader()
-		for i, e := range entries {
-			at, m.rows, m.backend.expected = e.Index, m.rows[:0], len(entries)-i
-			if m.applier == nil && !e.Op.Inert() {
-				s, err := foresee(ctx, m.backend.image, log, log.Between(e.Index-1, math.MaxUint64))
-				if err != nil {
+		m.backend.expected = len(entries)
+		for b := range ahead {
+			for _, s := range b.steps {
+				at, m.rows = s.Entry.Index, m.rows[:0]
+				if err := cmp.Or(ctx.Err(), s.err); err != nil {
 					return err
 				}
-				if err := m.start(s); err != nil {
+				if err := m.apply(ctx, log, &s); err != nil {
 					return err
 				}
+				s.Rows, s.Revision = m.rows, m.backend.image.Revision()
+				observe(s.Effect)
+				m.backend.expected--
 			}
-			effect := Effect{Entry: e}
-			var err error
-			if effect.Payload, err = reader.Payload(e); err != nil {
-				return err
-			}
-			file, offset := log.Locate(e)
-			m.backend.loan = mvcc.Loan{File: file, Offset: offset, Bytes: effect.Payload}
-			if err := errors.Join(ctx.Err(), m.apply(&effect)); err != nil {
-				return err
-			}
-			effect.Rows, effect.Revision = m.rows, m.backend.image.Revision()
-			observe(effect)
-			add(1)
+			add(int64(len(b.steps)))
+			b.recycle()
 		}
 		return nil
 	})
@@ -161,10 +154,19 @@ func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, 
 	return nil
 }
 
-func (m *Machine) apply(effect *Effect) error {
-	op := effect.Entry.Op
+func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
+	effect, op := &s.Effect, s.Entry.Op
 	if op.Inert() {
 		return nil
+	}
+	if m.applier == nil {
+		foreseen, err := foresee(ctx, m.backend.image, log, log.Between(s.Entry.Index-1, math.MaxUint64))
+		if err != nil {
+			return err
+		}
+		if err := m.start(foreseen); err != nil {
+			return err
+		}
 	}
 	switch op {
 	case wal.OpUnknown:
@@ -177,16 +179,13 @@ func (m *Machine) apply(effect *Effect) error {
 	case wal.OpClusterVersion:
 		return m.setVersion(effect.Payload)
 	default:
-		return m.request(effect)
+		file, offset := log.Locate(s.Entry)
+		m.backend.loan = mvcc.Loan{File: file, Offset: offset, Bytes: s.Payload}
+		return m.request(effect, s.request, s.reach)
 	}
 }
 
-func (m *Machine) request(effect *Effect) error {
-	var request pb.InternalRaftRequest
-	if err := proto.Unmarshal(effect.Payload, &request); err != nil {
-		return err
-	}
-	needs := reachOf(&request)
+func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs reach) error {
 	if m.backend.values = needs.values; !m.backend.scope.admits(needs) {
 		if err := m.start(nil); err != nil {
 			return err
@@ -197,7 +196,7 @@ func (m *Machine) request(effect *Effect) error {
 		// Up to 3.6, members with no client waiting drop a transaction's reads, so a read that fails does not stop it.
 		request.Txn.Success, request.Txn.Failure = withoutReads(request.Txn.Success), withoutReads(request.Txn.Failure)
 	}
-	result := m.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: &request, SkipRangeExecution: true}, membership.ApplyBoth)
+	result := m.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: request, SkipRangeExecution: true}, membership.ApplyBoth)
 	if result.Physc != nil {
 		<-result.Physc
 		m.backend.sweep()

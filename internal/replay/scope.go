@@ -1,7 +1,6 @@
 package replay
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
@@ -17,7 +16,6 @@ import (
 // Nothing rests on the foresight: each request is held against the scope, and one that leaves it gets a store with
 // every row.
 type scope struct {
-	pool *mvcc.Pool
 	keys []bool
 	// history is set when the store is to compact, and so needs all the rows of those keys. Otherwise it gets the newest.
 	history bool
@@ -27,23 +25,20 @@ type scope struct {
 // foresee returns the scope for replaying entries onto an image.
 func foresee(ctx context.Context, im *mvcc.Image, log *wal.Log, entries []wal.Entry) (*scope, error) {
 	var touched []mvcc.KeyID
-	compacts, reader := im.Compacted() > im.Finished(), log.Reader()
-	for _, e := range entries {
-		if compacts = compacts || e.Op == wal.OpCompact; !e.Op.Writes() {
-			continue
-		}
-		payload, err := reader.Payload(e)
-		if err != nil || ctx.Err() != nil {
-			return nil, cmp.Or(err, ctx.Err())
-		}
-		for _, w := range wal.DecodeRequest(payload).Writes {
-			if len(w.End) > 0 {
-				return nil, nil
+	var ranges bool
+	err := wal.Decode(ctx, log, entries, func(e wal.Entry, payload []byte) (r reach) {
+		if e.Op.Writes() {
+			for _, w := range wal.DecodeRequest(payload).Writes {
+				r.touch(im.Pool, w.Key, w.End)
 			}
-			touched = append(touched, im.Pool.Intern(w.Key))
 		}
+		return r
+	}, func(r reach) { touched, ranges = append(touched, r.keys...), ranges || r.ranges })
+	if err != nil || ranges {
+		return nil, err
 	}
-	s := &scope{pool: im.Pool, keys: make([]bool, im.Pool.Len())}
+	compacts := im.Compacted() > im.Finished() || slices.ContainsFunc(entries, func(e wal.Entry) bool { return e.Op == wal.OpCompact })
+	s := &scope{keys: make([]bool, im.Pool.Len())}
 	for _, key := range touched {
 		s.keys[key] = true
 	}
@@ -70,38 +65,42 @@ func (s *scope) shows(at int, row *mvcc.Row) bool {
 
 // admits reports whether a request comes out the same as it would with every row.
 func (s *scope) admits(r reach) bool {
-	return s == nil || !r.ranges && (s.history || !r.compacts) && !slices.ContainsFunc(r.keys, func(key []byte) bool {
-		id := s.pool.Intern(key)
-		return int(id) >= len(s.keys) || !s.keys[id]
-	})
+	return s == nil || !r.ranges && (s.history || !r.compacts) &&
+		!slices.ContainsFunc(r.keys, func(key mvcc.KeyID) bool { return int(key) >= len(s.keys) || !s.keys[key] })
 }
 
 // reach is what in the key bucket can decide the outcome of a request, besides the keys of leases. What a request only
 // reads goes into its reply, which no one waits for.
 type reach struct {
-	keys                     [][]byte
+	keys                     []mvcc.KeyID
 	ranges, values, compacts bool
 }
 
-func reachOf(request *pb.InternalRaftRequest) reach {
+func (r *reach) touch(pool *mvcc.Pool, key, end []byte) {
+	r.keys, r.ranges = append(r.keys, pool.Intern(key)), r.ranges || len(end) > 0
+}
+
+func reachOf(pool *mvcc.Pool, request *pb.InternalRaftRequest) reach {
 	r := reach{compacts: request.Compaction != nil}
-	r.add(request.Put, request.DeleteRange, request.Txn)
+	r.add(pool, request.Put, request.DeleteRange, request.Txn)
 	return r
 }
 
-func (r *reach) add(put *pb.PutRequest, remove *pb.DeleteRangeRequest, txn *pb.TxnRequest) {
+func (r *reach) add(pool *mvcc.Pool, put *pb.PutRequest, remove *pb.DeleteRangeRequest, txn *pb.TxnRequest) {
 	if put != nil {
-		r.keys, r.values = append(r.keys, put.Key), r.values || put.IgnoreValue
+		r.touch(pool, put.Key, nil)
+		r.values = r.values || put.IgnoreValue
 	}
 	if remove != nil {
-		r.keys, r.ranges = append(r.keys, remove.Key), r.ranges || len(remove.RangeEnd) > 0
+		r.touch(pool, remove.Key, remove.RangeEnd)
 	}
 	for _, c := range txn.GetCompare() {
-		r.keys, r.ranges, r.values = append(r.keys, c.Key), r.ranges || len(c.RangeEnd) > 0, r.values || c.Target == pb.Compare_VALUE
+		r.touch(pool, c.Key, c.RangeEnd)
+		r.values = r.values || c.Target == pb.Compare_VALUE
 	}
 	for _, ops := range [][]*pb.RequestOp{txn.GetSuccess(), txn.GetFailure()} {
 		for _, op := range ops {
-			r.add(op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn())
+			r.add(pool, op.GetRequestPut(), op.GetRequestDeleteRange(), op.GetRequestTxn())
 		}
 	}
 }

@@ -2,12 +2,14 @@ package wal
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
 
@@ -158,6 +160,27 @@ func (p *Reader) Payload(e Entry) ([]byte, error) {
 	return data, p.r.err
 }
 
+// Decode has decode look at the payload of each entry that is not inert, on all cores, and gives the results to take in
+// the entries' order. A payload is valid only until decode returns.
+func Decode[T any](ctx context.Context, l *Log, entries []Entry, decode func(Entry, []byte) T, take func(T)) error {
+	return parallel.Map(ctx, entries, 1024, func() func([]Entry, []T) ([]T, error) {
+		reader := l.Reader()
+		return func(entries []Entry, results []T) ([]T, error) {
+			for _, e := range entries {
+				if e.Op.Inert() {
+					continue
+				}
+				payload, err := reader.Payload(e)
+				if err != nil {
+					return nil, err
+				}
+				results = append(results, decode(e, payload))
+			}
+			return results, nil
+		}
+	}, take)
+}
+
 // Agreement is how far two logs are known to be one history.
 type Agreement struct {
 	// Through is the highest index at which both hold the same entry. By raft's log matching, all below it is shared.
@@ -198,14 +221,16 @@ func Agree(a, b *Log) Agreement {
 
 // Fill returns l with its gaps, up to through, filled from other.
 func (l *Log) Fill(other *Log, through etcd.Index) *Log {
-	out := &Log{Summary: l.Summary, Entries: slices.Clone(l.Entries), files: slices.Concat(l.files, other.files)}
+	out := &Log{Summary: l.Summary, Entries: slices.Clip(l.Entries), files: slices.Concat(l.files, other.files)}
 	for _, gap := range Missing(l.Runs(), etcd.Span{First: 1, Last: through}) {
 		for _, e := range other.Between(gap.First-1, gap.Last) {
 			e.file += uint16(len(l.files))
 			out.Entries = append(out.Entries, e)
 		}
 	}
-	slices.SortFunc(out.Entries, func(a, b Entry) int { return byIndex(a, b.Index) })
+	if len(out.Entries) > len(l.Entries) {
+		slices.SortFunc(out.Entries, func(a, b Entry) int { return byIndex(a, b.Index) })
+	}
 	out.BornEmpty = l.BornEmpty || other.BornEmpty && out.First() == 1
 	return out
 }

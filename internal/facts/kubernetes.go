@@ -32,13 +32,7 @@ func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source
 		im = result.Image
 	}
 	audit := kube.NewAudit(ring)
-	for _, row := range im.Rows {
-		if row.Tombstone {
-			audit.Deleted(string(pool.Key(row.Key)))
-		}
-	}
-	objects := slices.DeleteFunc(slices.Clone(im.Live(im.Revision())), func(row mvcc.Row) bool { return !kube.IsKey(pool.Key(row.Key)) })
-	if err := mvcc.Values(ctx, pool, objects, audit.Sight, audit.Live); err != nil {
+	if err := audit.Store(ctx, im); err != nil {
 		return err
 	}
 	m.Kubernetes = audit.Health()

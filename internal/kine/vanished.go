@@ -38,19 +38,8 @@ func Kinship(a, b *Table) string {
 func Orphans(ctx context.Context, im *mvcc.Image, ring *kube.Keyring) (*kube.Health, []kube.Orphan, error) {
 	audit, byUID := kube.NewAudit(ring), map[string]kube.Orphan{}
 	audit.OnOrphan = func(o kube.Orphan) { byUID[o.UID] = cmp.Or(byUID[o.UID], o) }
-	for _, row := range im.Rows {
-		if row.Tombstone {
-			audit.Deleted(string(im.Pool.Key(row.Key)))
-		}
-	}
-	for _, row := range im.Live(im.Revision()) {
-		if key := im.Pool.Key(row.Key); kube.IsKey(key) {
-			value, err := im.Pool.Value(row)
-			if err = cmp.Or(err, ctx.Err()); err != nil {
-				return nil, nil, err
-			}
-			audit.Live(key, value)
-		}
+	if err := audit.Store(ctx, im); err != nil {
+		return nil, nil, err
 	}
 	health := audit.Health()
 	return health, slices.SortedFunc(maps.Values(byUID), func(a, b kube.Orphan) int { return strings.Compare(a.Owner(), b.Owner()) }), nil

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	k8s "k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 )
 
 // Health is what is wrong with the live objects of a store. It holds keys and names, and no values.
@@ -118,6 +121,20 @@ func NewAudit(ring *Keyring) *Audit {
 		ring: ring, locked: tallies{}, byClass: map[class]*census{}, claims: map[k8s.UID]*claim{},
 		definitions: map[schema.GroupKind]Definition{}, unread: map[place]bool{}, deleted: map[place]bool{},
 	}
+}
+
+// Store takes in the objects that an image holds, and those that its history shows to have been deleted.
+func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
+	live := make([]mvcc.Row, 0, min(len(im.Rows), im.Pool.Len()))
+	for i, newest := range im.Newest() {
+		switch row := &im.Rows[i]; {
+		case row.Tombstone:
+			a.Deleted(string(im.Pool.Key(row.Key)))
+		case newest && IsKey(im.Pool.Key(row.Key)):
+			live = append(live, *row)
+		}
+	}
+	return mvcc.Values(ctx, im.Pool, live, a.Sight, a.Live)
 }
 
 // Deleted notes a key that has a tombstone in the store's history.

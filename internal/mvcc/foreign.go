@@ -14,13 +14,15 @@ type Foreign struct {
 }
 
 // Foreign adds a store. Reading r at a row's handle must give the KeyValue that the row was made from.
-func (p *Pool) Foreign(r io.ReaderAt) *Foreign { return &Foreign{pool: p, file: p.addFile(r)} }
+func (p *Pool) Foreign(r io.ReaderAt) *Foreign {
+	return &Foreign{pool: p, file: p.addFile(file{r, handles})}
+}
 
 // Row makes the row for a KeyValue that like.Encode wrote. It fails for one that etcd could not hold.
 func (f *Foreign) Row(like Row, stored []byte, handle int64) (Row, bool) {
 	f.key = like.AppendKey(f.key[:0])
-	row, flaw := f.pool.decodeRow(f.key, stored)
-	row.file, row.offset = f.file, handle
+	row, name, flaw := decodeRow(f.key, stored)
+	row.Key, row.file, row.offset = f.pool.Intern(name), f.file, handle
 	return row, flaw == ""
 }
 

@@ -83,9 +83,9 @@ const (
 )
 
 // Load reads one commit of a db. With an invalid meta, the result is one hole. It fails only when reading does.
-func Load(ctx context.Context, pool *Pool, r io.ReaderAt, file *bolt.File, meta bolt.Meta, depth Depth) (*DB, error) {
-	db := &DB{Image: Empty(pool), file: file, fileID: pool.addFile(r)}
-	tree := file.Tree(meta)
+func Load(ctx context.Context, pool *Pool, r io.ReaderAt, f *bolt.File, meta bolt.Meta, depth Depth) (*DB, error) {
+	db := &DB{Image: Empty(pool), file: f, fileID: pool.addFile(file{r, wholeRows})}
+	tree := f.Tree(meta)
 	var buckets []bolt.Bucket
 	var whole bool
 	var err error
@@ -126,7 +126,7 @@ func Load(ctx context.Context, pool *Pool, r io.ReaderAt, file *bolt.File, meta 
 			db.checkHistory()
 		}
 	}
-	db.Damage, db.InUse, db.Allocated = tree.Damage(), tree.InUse(), int64(meta.HighWater)*int64(file.PageSize)
+	db.Damage, db.InUse, db.Allocated = tree.Damage(), tree.InUse(), int64(meta.HighWater)*int64(f.PageSize)
 	return db, nil
 }
 

@@ -24,16 +24,27 @@ type Pool struct {
 	spool   spool
 }
 
-// file is one that rows point into. A lender holds only their clients' values, and not the rest of what etcd stores.
+// file is one that rows point into.
 type file struct {
 	io.ReaderAt
-	lender bool
+	holds holding
 }
+
+// holding is what a row's offset leads to.
+type holding uint8
+
+const (
+	wholeRows holding = iota
+	// bareValues are the clients' values, without the rest of what etcd stores.
+	bareValues
+	// handles are not offsets at all. Each gives one whole row.
+	handles
+)
 
 // NewPool makes a pool that spills new rows into dir.
 func NewPool(dir scratch.Dir) *Pool {
 	p := &Pool{keys: newKeyTable(), spool: spool{dir: dir}}
-	p.files = []file{{ReaderAt: &p.spool}}
+	p.files = []file{{&p.spool, wholeRows}}
 	return p
 }
 
@@ -44,10 +55,10 @@ func (p *Pool) Close() {
 	}
 }
 
-func (p *Pool) addFile(r io.ReaderAt) uint16 {
+func (p *Pool) addFile(f file) uint16 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.files = append(p.files, file{ReaderAt: r})
+	p.files = append(p.files, f)
 	return uint16(len(p.files) - 1)
 }
 
@@ -106,9 +117,9 @@ func (p *Pool) borrow(row *Row, name, stored []byte, loan Loan) bool {
 	if p.encoded = row.Encode(p.encoded[:0], name, value); !bytes.Equal(p.encoded, stored) {
 		return false
 	}
-	id := slices.Index(p.files, file{loan.File, true})
+	id := slices.Index(p.files, file{loan.File, bareValues})
 	if id < 0 {
-		id, p.files = len(p.files), append(p.files, file{loan.File, true})
+		id, p.files = len(p.files), append(p.files, file{loan.File, bareValues})
 	}
 	row.file, row.offset = uint16(id), loan.Offset+int64(at)
 	return true

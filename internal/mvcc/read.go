@@ -49,10 +49,13 @@ func (r *reader) read(rows []Row) ([]byte, error) {
 	}
 	size := int(row.Size)
 	var name []byte
-	if r.file.lender {
+	if r.file.holds == bareValues {
 		name = r.pool.Key(row.Key)
 		r.encoded = row.Encode(r.encoded[:0], name, nil)
 		size = valueSize(size - len(r.encoded))
+	}
+	if r.file.holds == handles {
+		r.buf, rows = r.buf[:0], rows[:1]
 	}
 	if row.offset < r.start || int(row.offset-r.start)+size > len(r.buf) {
 		if err := r.fill(rows); len(r.buf) < size {
@@ -60,7 +63,7 @@ func (r *reader) read(rows []Row) ([]byte, error) {
 		}
 	}
 	stored := r.buf[row.offset-r.start:][:size]
-	if r.file.lender {
+	if r.file.holds == bareValues {
 		r.encoded = row.Encode(r.encoded[:0], name, stored)
 		stored = r.encoded
 	}
@@ -90,7 +93,7 @@ func (r *reader) each(rows []Row, use func(stored []byte)) error {
 	return nil
 }
 
-// fill reads the first row and those that lie close behind it. In a lender it reads a little more than they take.
+// fill reads the first row and those that lie close behind it. Of bare values it reads a little more than they take.
 func (r *reader) fill(rows []Row) error {
 	r.start = rows[0].offset
 	last, end := r.start, r.start+int64(rows[0].Size)

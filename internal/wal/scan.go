@@ -234,7 +234,11 @@ func (s *scanner) record(f frame, entry Entry, off int64) {
 			s.dropAbove(s.State.Commit)
 		}
 	case entryType:
-		s.entry(entry)
+		if entry.Index > 0 {
+			s.entry(entry)
+		} else { // raft counts from 1
+			s.report(Damage{Segment: n, Offset: off, End: f.end, Fault: Undecodable, Length: f.length})
+		}
 	}
 }
 

@@ -128,10 +128,11 @@ func compareBundles(ctx context.Context, sites []*access.Site) (c *Comparison, e
 		for _, m := range members {
 			m.Kubernetes = nil // compare does not audit objects
 		}
-		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked); err == nil {
-			c.Caveats = b.Manifest.Caveats
+		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked); err != nil {
+			return fail.From(err).Because(b.Manifest.Caveats...)
 		}
-		return err
+		c.Caveats = b.Manifest.Caveats
+		return nil
 	})
 	return c, err
 }

@@ -110,7 +110,9 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	if anyBundle(sites) {
+	if anyBundle(sites) && (opts.TokenFile != "" || opts.Access.EncryptionConfig != "") {
+		return nil, fail.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
+	} else if anyBundle(sites) {
 		return diagnoseBundles(ctx, sites, given, opts.Deep)
 	}
 	token, err := k3s.ReadToken(opts.TokenFile)

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -52,7 +53,7 @@ func bundleFiles(t testing.TB, path string) map[string]string {
 	}
 }
 
-// gist is all of some findings that names no key and no path.
+// gist is some findings without their evidence and commands, which name keys and paths.
 func gist(findings []inspect.Finding) string {
 	return strings.Join(text.Map(findings, func(f inspect.Finding) string {
 		return fmt.Sprintln(f.ID, f.Severity, f.Source, f.Summary, f.Risk, f.Consequences, len(f.Evidence), len(f.Next))
@@ -70,7 +71,10 @@ func (c tool) sameDiagnosis(path string, sources []string, flags ...string) {
 	c.t.Helper()
 	onNode := c.run(slices.Concat([]string{"diagnose", "-o", "json"}, sources, flags)...)
 	got, want := decode[inspect.Report](c.expect(onNode.exit, slices.Concat([]string{"diagnose", "-o", "json", path}, flags)...)), decode[inspect.Report](onNode)
-	same(c.t, fmt.Sprint("the findings with ", flags), gist(got.Findings), gist(want.Findings))
+	// Each hash stands for some name.
+	if !regexp.MustCompile("^" + redact.Hashes.ReplaceAllString(regexp.QuoteMeta(gist(got.Findings)), `.+`) + "$").MatchString(gist(want.Findings)) {
+		c.t.Fatalf("the findings with %v:\n got %s\nwant %s", flags, gist(got.Findings), gist(want.Findings))
+	}
 	if len(sources) == 1 || slices.Contains(flags, "--deep") { // the bundle's joint check is always a deep one
 		for i, m := range got.Members {
 			if m.Name != nil && redact.Hashes.MatchString(*m.Name) && strings.HasSuffix(c.dir, "snap-missing") { // there, only the db holds the name
@@ -115,6 +119,45 @@ func TestBundleOfEveryIncidentGivesTheNodesFindings(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestBundleOfKine(t *testing.T) {
+	t.Parallel()
+	for _, class := range kineClasses {
+		if class.findings == "kine-bloat" { // slow to make, and nothing in it is redacted but prefixes
+			continue
+		}
+		t.Run(class.name, func(t *testing.T) {
+			t.Parallel()
+			s := newKineScene(t)
+			class.breaks(s)
+			path := s.bundleTo(t.TempDir(), "state.db")
+			s.sameDiagnosis(path, []string{"state.db"})
+			if all := fmt.Sprint(bundleFiles(t, path)); strings.Contains(all, "shop") || strings.Contains(all, "/last") {
+				t.Errorf("a name is in the bundle: %s", all)
+			}
+		})
+	}
+	v, out := newVanishing(t), t.TempDir()
+	both, after := v.bundleTo(out, kineBefore, kineAfter), v.bundleTo(out, kineAfter)
+	v.sameDiagnosis(after, []string{kineAfter})
+	v.compare(exitFound, kineAfter, both)
+	v.expect(exitFailed, "compare", v.bundleTo(out, kineBefore), after).says("fewer than two", "Nothing in the bundles shows whether")
+	for _, view := range [][]string{{}, {"wal"}, {"space", "--limit", "3"}} {
+		same(t, fmt.Sprint("inspect ", view), v.ok(append(append([]string{"inspect"}, view...), after)...).stdout, v.ok(append(append([]string{"inspect"}, view...), kineAfter)...).stdout)
+	}
+	v.expect(exitFailed, "inspect", "snap", after).says("neither raft snapshots")
+	a := &aviary{planted: map[string]string{v.Object.Metadata.UID: "the vanished object's UID"}}
+	same(t, "what has escaped", a.escaped(bundleFiles(t, both)), "")
+
+	n := newK3sNode(t)
+	n.write("etc/rancher/k3s/config.yaml", "token: another-token\n")
+	path := n.bundleTo(out, "--include-key-names")
+	n.diagnose("k3s-token", path)
+	n.expect(exitUsage, "diagnose", path, "--token-file", "token").says("holds no values")
+	if all := fmt.Sprint(bundleFiles(t, path)); strings.Contains(all, "another-token") || strings.Contains(all, k3sPassword) {
+		t.Errorf("a token is in the bundle: %s", all)
 	}
 }
 

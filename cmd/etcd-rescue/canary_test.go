@@ -233,6 +233,31 @@ func TestCanariesNeverReachABundle(t *testing.T) {
 	}
 }
 
+func TestCanariesInKineNeverReachABundle(t *testing.T) {
+	t.Parallel()
+	a, s, out := &aviary{rand.New(rand.NewPCG(1, 8)), map[string]string{}}, newKineScene(t), t.TempDir()
+	var rows []string
+	for range 30 {
+		rows = append(rows, createRow(a.fill("a key", "/registry/secrets/@/@")), strings.Replace(createRow(a.fill("a key", "/@/@")), "'v'", a.fill("a value", "'@'"), 1))
+	}
+	s.sql(append(rows, a.fill("a table", "CREATE TABLE @ (@)"), "CREATE INDEX "+a.canary("an index")+" ON kine (lease)")...)
+	s.settle()
+	sound, err := os.ReadFile(filepath.Join(s.dir, "backup.db"))
+	fixtures.Must(t, err)
+	for round := range *canaryRounds {
+		damaged := slices.Clone(sound)
+		for range 1 + a.IntN(6) {
+			page := damaged[a.IntN(len(damaged)/sqlitePage)*sqlitePage:][:sqlitePage]
+			copy(page[[]int{8, 28, 108, sqlitePage - 24, a.IntN(sqlitePage)}[a.IntN(5)]:], a.canary("damage"))
+		}
+		fixtures.Must(t, os.WriteFile(s.path, damaged, 0o600))
+		files := bundleFiles(t, s.bundleTo(out, "state.db", "backup.db"))
+		if leak := a.escaped(files); leak != "" || strings.Contains(files["manifest.json"], "Redaction has changed") {
+			t.Fatalf("round %d: %s%s", round, leak, files["manifest.json"])
+		}
+	}
+}
+
 func TestRecordedCanariesNeverReachABundle(t *testing.T) {
 	tool, truth := kubernetesIncident(t)
 	a := &aviary{planted: map[string]string{}}

@@ -28,6 +28,7 @@ const folder = "etcd-rescue-bundle/"
 var stored = []struct{ path, findings string }{
 	{"testdata/format-1-diverged.tar.gz", "member-divergence"},
 	{"testdata/format-1-node.tar.gz", "wal-crc backup-already-corrupt peer-url-changed k8s-owner-reference defrag-crash"},
+	{"testdata/format-1-kine.tar.gz", "kine-row-vanished kine-compact-hazard kine-compact-hazard kine-row-chain"},
 }
 
 // files is a bundle, unpacked.

@@ -14,10 +14,12 @@ import (
 // check holds Facts from a file to what the readers guarantee of their own, and the rules rely on.
 func check(m *facts.Member) error {
 	switch {
-	case m.Kind != source.DataDir && m.Kind != source.Backup:
+	case !slices.Contains([]source.Kind{source.DataDir, source.Backup, source.Kine}, m.Kind):
 		return fmt.Errorf("this release knows no source of the kind %.40q", m.Kind)
 	case m.Kind == source.Backup && m.DB == nil:
 		return errors.New("a backup has no db")
+	case (m.Kind == source.Kine) != (m.Kine != nil), m.Kine != nil && (m.Kine.Keys == nil || m.Kine.Owners > 0 && len(m.Kine.Orphans) == 0):
+		return errors.New("the facts of kine's database are not all there")
 	case m.Kubernetes != nil && slices.ContainsFunc([]kube.Faults{m.Kubernetes.BadOwners, m.Kubernetes.Undecodable}, func(f kube.Faults) bool { return f.Count != 0 && len(f.Some) == 0 }):
 		return errors.New("faulty objects are counted, and none is listed")
 	case m.WAL == nil:

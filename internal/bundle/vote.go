@@ -56,9 +56,9 @@ func newWitness(m Member, proof *rebuild.Proof) *witness {
 	return w
 }
 
-// fit is the engine's own test of a source that is worth comparing.
+// fit is the engine's own test of a source that is worth comparing. kine has no indices at which to compare hashes.
 func (w *witness) fit() bool {
-	return w.Proof != nil && w.Proof.Conflict == "" && w.Holder == nil && w.Cut == "" &&
+	return w.Kine == nil && w.Proof != nil && w.Proof.Conflict == "" && w.Holder == nil && w.Cut == "" &&
 		(w.Kind != source.Backup || w.DB.Checksum != source.BadChecksum && w.DB.Whole())
 }
 

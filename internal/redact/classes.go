@@ -40,6 +40,7 @@ func oneOf(words ...string) class {
 var (
 	secret     = (*Redactor).hash
 	keyName    = (*Redactor).keyName
+	objectName = (*Redactor).objectName
 	sourceName = (*Redactor).Source
 	hostPath   = (*Redactor).path
 	fileName   = (*Redactor).fileName
@@ -76,7 +77,13 @@ var classes = map[string]class{
 	"rebuild.Verdict.Entry": (*Redactor).entry, "rebuild.Verdict.Parts": own, "rebuild.KeyDiff.Key": keyName, "rebuild.KeyDiff.State": own,
 	"rebuild.Loss.Kind": own, "rebuild.Loss.Text": (*Redactor).account, "rebuild.Loss.Keys": keyName,
 
-	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault,
+	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
+	"kube.Orphan.Namespace": objectName, "kube.Orphan.Name": objectName, "kube.Orphan.UID": objectName,
+
+	"kine.Facts.Complaints": (*Redactor).complaint, "kine.Facts.OtherTables": secret, "kine.Facts.Marked": keyName,
+	"kine.Fault.Key": keyName, "kine.Fault.Flaw": own, "sqlite.Damage.Flaw": own,
+	"facts.Migration.Database": hostPath, "facts.Migration.DataDir": hostPath,
+	"k3s.Check.Token": own, "k3s.Check.Origin": hostPath, "k3s.Check.Server": hostPath, "k3s.Check.Newer": own, "k3s.Check.Name": (*Redactor).Host,
 
 	"distro.Node.Distro": own, "distro.Node.Origin": hostPath, "distro.Node.DataDir": hostPath, "distro.Node.WALDir": hostPath,
 	"distro.Node.Name": (*Redactor).Host, "distro.Node.PeerURLs": (*Redactor).url, "distro.Node.ClientURLs": (*Redactor).url,
@@ -85,6 +92,20 @@ var classes = map[string]class{
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 
 	"bundle.Fork.Entry": (*Redactor).entry, "bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
+}
+
+// isChecksum classifies every field of type uint32. One that is missing here is keyed as a checksum, and fails a test.
+var isChecksum = map[string]bool{
+	"facts.Sample.Sum": true, "rebuild.Proof.Parts": true,
+	"sqlite.Shape.Pages": false, "sqlite.Shape.Present": false, "sqlite.Shape.Free": false, "sqlite.Damage.Page": false,
+}
+
+// pageNumber is plausible for SQLite's 32 bits: 2^27 pages make 512 GiB.
+func pageNumber(n uint64) uint64 {
+	if n >= 1<<27 {
+		return magnitude(n)
+	}
+	return n
 }
 
 func ifVouched(c class) class {

@@ -2,7 +2,7 @@ package redact
 
 import "reflect"
 
-// TextFields returns each field under a type that can hold text or bytes, and whether it is classified.
+// TextFields returns each field under a type that can hold text, bytes or a CRC, and whether it is classified.
 func TextFields(t reflect.Type, found map[string]bool) {
 	var visit func(t reflect.Type, name string)
 	visit = func(t reflect.Type, name string) {
@@ -17,8 +17,11 @@ func TextFields(t reflect.Type, found map[string]bool) {
 		case kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Array:
 			visit(t.Elem(), name)
 		case kind == reflect.Map:
-			found[name] = classes[name] != nil
-			visit(t.Elem(), name+"'s values")
+			if found[name] = classes[name] != nil; t.Elem().Kind() != reflect.Uint32 || !isChecksum[name] {
+				visit(t.Elem(), name+"'s values")
+			}
+		case t == reflect.TypeFor[uint32]():
+			_, found[name] = isChecksum[name]
 		case kind == reflect.String || kind == reflect.Uint8 || kind == reflect.Interface:
 			found[name] = classes[name] != nil
 		}

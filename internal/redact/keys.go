@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -41,6 +42,9 @@ func (r *Redactor) typeOf(key string) string {
 
 // keyName keeps a key's resource. Any other key gets the hash of its folder, by which keys can still be grouped.
 func (r *Redactor) keyName(key string) string {
+	if strings.HasPrefix(key, k3s.Prefix) { // the rest is a plain hash of the server's token
+		return k3s.Prefix + r.hash(key)
+	}
 	if r.scope.KeyNames {
 		return text.Safe(key)
 	}
@@ -54,7 +58,7 @@ func (r *Redactor) keyName(key string) string {
 func (r *Redactor) Learn(key string) { r.keyName(key) }
 
 func (r *Redactor) folder(prefix string) string {
-	if r.scope.KeyNames || r.typeOf(prefix) == prefix || slices.Contains([]string{"/", "/registry/", "(all others)"}, prefix) {
+	if r.scope.KeyNames || r.typeOf(prefix) == prefix || slices.Contains([]string{"/", "/registry/", k3s.Prefix, "(all others)"}, prefix) {
 		return text.Safe(prefix)
 	}
 	return r.hash(prefix) + "/"
@@ -82,6 +86,19 @@ func (r *Redactor) kind(kind string) string {
 		return kind
 	}
 	return r.objectName(kind)
+}
+
+var nextItem = regexp.MustCompile(`, | and `)
+
+// owners redacts a list of what kube.Orphan.Owner returns.
+func (r *Redactor) owners(list string) string {
+	return strings.Join(text.Map(nextItem.Split(list, -1), func(owner string) string {
+		kind, name, _ := strings.Cut(owner, " ")
+		if name == "more" {
+			return "others"
+		}
+		return r.kind(kind) + " " + strings.Join(text.Map(strings.Split(name, "/"), r.objectName), "/")
+	}), ", ")
 }
 
 var (

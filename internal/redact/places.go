@@ -12,13 +12,20 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
-var hostShape = regexp.MustCompile(`^[\w.:%-]{1,253}$`)
+var (
+	hostShape = regexp.MustCompile(`^[\w.:%-]{1,253}$`)
+	// k3s adds a random ending to a node's name, and the rules find two members of one node by the rest.
+	k3sName = regexp.MustCompile(`^(.+)(-[0-9a-f]{8})$`)
+)
 
 // Host redacts the name of a machine or a member.
 func (r *Redactor) Host(name string) string {
 	ip := net.ParseIP(name)
 	if name == "localhost" || ip.IsLoopback() || ip.IsUnspecified() || !r.scope.HideAddresses && hostShape.MatchString(name) {
 		return name
+	}
+	if k3s := k3sName.FindStringSubmatch(name); k3s != nil {
+		return r.hash(k3s[1]) + k3s[2]
 	}
 	return r.hash(name)
 }
@@ -54,7 +61,7 @@ func (r *Redactor) Source(name string) string {
 // usualFolders are the parts of paths that say nothing about a site.
 var usualFolders = strings.Fields(`. .. assets backup backups bitnami ca.crt config core cred data db default etc etcd etcd.env etcd.service etcd.yaml
 	home k0s k0scontroller k3s kube-apiserver.yaml kubernetes lib log manifests member mnt opt peer.crt peer.key pki pods rancher rke2
-	rke2-server server server.crt server.key snap snapshots ssl state.db system systemd tls tmp usr var wal`)
+	rke2-server server server.crt server.key snap snapshots ssl state.db system systemd tls tmp token usr var wal`)
 
 // path redacts a path on a node. A home folder is named after a user, so it is always hashed.
 func (r *Redactor) path(p string) string {

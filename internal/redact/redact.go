@@ -107,7 +107,7 @@ func (r *Redactor) copy(to, from reflect.Value, c class) {
 		}
 	case mvcc.Digest:
 		to.SetUint(r.checksum(uint64(value)))
-	case uint32: // in Facts, always a CRC
+	case uint32:
 		to.SetUint(r.checksum(uint64(value)) >> 32)
 	case []byte:
 	case distro.Flags:
@@ -149,8 +149,13 @@ func (r *Redactor) copyByKind(to, from reflect.Value, c class) {
 		}
 	case kind == reflect.Struct:
 		for field := range from.Type().Fields() {
-			if stored(field) {
-				r.copy(to.FieldByIndex(field.Index), from.FieldByIndex(field.Index), classes[fieldName(from.Type(), field)])
+			name, to, from := fieldName(from.Type(), field), to.FieldByIndex(field.Index), from.FieldByIndex(field.Index)
+			switch sum, classified := isChecksum[name]; {
+			case !stored(field):
+			case classified && !sum:
+				to.SetUint(pageNumber(from.Uint()))
+			default:
+				r.copy(to, from, classes[name])
 			}
 		}
 		blur(to.Addr().Interface())

@@ -55,7 +55,7 @@ func TestEveryTextFieldIsClassified(t *testing.T) {
 	redact.TextFields(reflect.TypeFor[sent](), fields)
 	for name, classified := range fields {
 		if !classified {
-			t.Errorf("%s can hold text, and is left empty in bundles until it is added to classes", name)
+			t.Errorf("%s is lost in bundles until it is added to classes, or for a uint32 to isChecksum", name)
 		}
 	}
 	for name := range redact.Classified() {
@@ -117,6 +117,7 @@ func TestNoFieldLetsTextThrough(t *testing.T) {
 		"ssh://%s@%[1]s/%[1]s", "put %s (1 B) (user %[1]s)", "txn: delete [%s, %[1]s), maybe put %[1]s (1 B) and 2 more", "auth user add %s",
 		"the db of %s at index 3", "its owner reference names %s/v1 %[1]s, but its UID is that of the %[1]s %[1]s %[1]s", "its JSON does not decode: %s",
 		"aescbc:%s:%[1]s: the encryption config has no key of that name", "replay entry 3: etcd's own code failed: %s: %[1]s", "%s\xff\n",
+		"no source holds %s %[1]s/%[1]s, %[1]s and 2 more, which other objects name as their owner", "row 3 missing from index %s",
 	} {
 		var all sent
 		fill(reflect.ValueOf(&all).Elem(), fmt.Sprintf(form, canary))
@@ -125,6 +126,11 @@ func TestNoFieldLetsTextThrough(t *testing.T) {
 			t.Errorf("%q: %v %s", form, err, regexp.MustCompile(`.{0,60}`+canary).Find(out))
 		}
 	}
+}
+
+// k3s names this key after a plain hash of the server's token.
+func TestTheBootstrapKeyIsNeverNamed(t *testing.T) {
+	is(t, redact.Copy(newRedactor(redact.Scope{KeyNames: true}), rebuild.KeyDiff{Key: "/bootstrap/f52fbd32b2b3"}).Key, "/bootstrap/#")
 }
 
 func TestKeysKeepOnlyAKnownResource(t *testing.T) {
@@ -194,6 +200,8 @@ func TestSentencesKeepTheirWords(t *testing.T) {
 func TestTheEnginesSentencesAreKnown(t *testing.T) {
 	known := fmt.Sprint(redact.Accounts())
 	paths, _ := filepath.Glob("../rebuild/*.go")
+	kine, _ := filepath.Glob("../kine/*.go")
+	paths = append(paths, kine...)
 	seen := 0
 	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
 		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
@@ -224,7 +232,7 @@ func sentenceOf(node ast.Node) string {
 		return ""
 	}
 	for _, arg := range call.Args {
-		if literal, ok := arg.(*ast.BasicLit); ok {
+		if literal, ok := arg.(*ast.BasicLit); ok && literal.Kind == token.STRING {
 			format, _ := strconv.Unquote(literal.Value)
 			return format
 		}

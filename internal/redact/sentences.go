@@ -52,6 +52,31 @@ var accounts = newPhrasebook(`
 	{db} is not what its log leads to, and holds {n} {row|rows} that the log does not explain
 	{db} and {account} differ, and the log does not reach back to where they part
 
+	# kine.
+	the last row of {n} {key|keys} cannot be read, and no version is left
+	the last row of {n} {key|keys} cannot be read, so an older version stays
+	the rows of revisions {numbers} cannot be read, and no index names them, {account}
+	no source has a row for revision {numbers}, {account}
+	a damaged frame of the -wal has left a page out of date, {account}
+	so a key may be missing, out of date, or back after a delete
+	the -wal has lost its last {n} {frame|frames}, so any write after revision {n} is lost
+	the indexes contradict {n} {row|rows}, kept as the table has it
+	the copy is older than the last compaction, so any later change to what it brings back is lost
+	no source holds {owners}, which other objects name as their owner
+	no source holds {owners}, which other objects name as their owner. It may have vanished; an older copy as a second source brings it back
+	{key} is set right from {source}, under a new revision: {account}
+	{key} {still |}names it as its owner
+	its delete, revision {n}, is missing
+	its row, {n}, is missing, though compaction has not come that far
+	it is live in {source} at revision {n}, and no revision since then has deleted it
+	it has gone back to a version from before revision {n}
+	{source} is etcd's, and cannot be joined with kine's database
+	{source} and {source} are from different histories: they differ at revision {n}
+	{source} and {source} cannot be shown to share a history: they have no row in common
+	it reaches revision {n}; {accounts}
+	{source} has lost rows
+	the rows of {source}
+
 	# The best source, and the base.
 	it is the only source
 	it reaches index {n} at term {n}; {accounts}
@@ -161,6 +186,22 @@ func (r *Redactor) objectFault(s string) string {
 	return safe
 }
 
+// SQLite's own words quote page numbers from damaged pointers, so only row numbers stay.
+var complaints = newPhrasebook(`
+	row {n} missing from index {kine_name_index|kine_name_id_index|kine_id_deleted_index|kine_prev_revision_index|kine_name_prev_revision_uindex}
+	wrong # of entries in index {}
+	non-unique entry in index {}
+	{database disk image is malformed|file is not a database} ({n})
+	database disk image is malformed{}
+	*** in database main ***{}
+	malformed database schema{}
+`)
+
+func (r *Redactor) complaint(s string) string {
+	safe, _ := complaints.match(r, s)
+	return safe
+}
+
 var supervisors = newPhrasebook(`
 	process {n} ({program}) runs etcd on it
 	the kubelet is running and will start {path}
@@ -175,6 +216,9 @@ func (r *Redactor) supervisor(s string) string {
 
 var failures = newPhrasebook(`
 	there is nothing to rebuild from: {source} has no readable db and no log entry
+	there is nothing to rebuild from: no row of {source} can be read
+	its table named kine does not have kine's columns
+	it is an SQLite database with no table named kine
 	replay entry {n}: {failure}
 	etcd's own code failed: {failure}
 	it is of a kind that etcd 3.7 does not know

@@ -39,7 +39,11 @@ func holeNamed(name string) hole {
 	case "key":
 		return hole{anything, keyName}
 	case "name":
-		return hole{anything, (*Redactor).objectName}
+		return hole{anything, objectName}
+	case "owners":
+		return hole{anything, (*Redactor).owners}
+	case "numbers":
+		return hole{`(?:-?\d+|, | to | and | more)+`, (*Redactor).numbers}
 	case "kind":
 		return hole{`\S*`, (*Redactor).kind}
 	case "api":
@@ -86,6 +90,10 @@ func (r *Redactor) number(digits string) string {
 	}
 	return digits
 }
+
+var numeral = regexp.MustCompile(`-?\d+`)
+
+func (r *Redactor) numbers(list string) string { return numeral.ReplaceAllStringFunc(list, r.number) }
 
 // template is a sentence with holes, as in "{source} reaches {n}".
 type template struct {

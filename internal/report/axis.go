@@ -62,6 +62,9 @@ func newAxis(cases []*rules.Case, findings []rules.Finding) *axis {
 	a := &axis{}
 	var indices []etcd.Index
 	for _, c := range cases {
+		if c.Kine != nil { // it has no raft
+			continue
+		}
 		l := newLane(c, findings)
 		for _, b := range l.Bars {
 			indices = append(indices, b.span.First, b.span.Last)

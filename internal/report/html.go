@@ -71,12 +71,17 @@ type spaceRow struct {
 // spaces has one table for all the sources whose keys take the same space.
 func spaces(cases []*rules.Case) (out []space) {
 	for _, c := range cases {
-		if c.DB == nil || c.DB.Keys == nil || len(c.DB.Keys.Space) == 0 {
-			continue
+		s := space{Sources: []string{c.Name}}
+		switch k := c.Kine; {
+		case k != nil && k.Keys != nil:
+			s.Partial, s.Rows = k.Unreadable+k.Blind > 0, spaceRows(k.Keys.Space)
+		case c.DB != nil && c.DB.Keys != nil:
+			if s.Partial, s.Rows = !c.DB.Whole(), spaceRows(c.DB.Keys.Space); !s.Partial {
+				s.Totals = &spaceTotals{c.DB.Allocated, c.DB.Allocated - c.DB.InUse, c.DB.Keys.Packed, c.Quota}
+			}
 		}
-		s := space{Sources: []string{c.Name}, Partial: !c.DB.Whole(), Rows: spaceRows(c.DB.Keys.Space)}
-		if !s.Partial {
-			s.Totals = &spaceTotals{c.DB.Allocated, c.DB.Allocated - c.DB.InUse, c.DB.Keys.Packed, c.Quota}
+		if len(s.Rows) == 0 {
+			continue
 		}
 		if at := slices.IndexFunc(out, func(other space) bool { return other.Partial == s.Partial && slices.Equal(other.Rows, s.Rows) }); at >= 0 {
 			out[at].Sources = append(out[at].Sources, c.Name)

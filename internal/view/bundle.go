@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -24,8 +25,7 @@ var bundleViews = map[Kind]func(*viewer, context.Context) error{
 
 // showBundle shows the member that the name has after a #, or else each in turn.
 func showBundle(ctx context.Context, site *access.Site, r Request, w io.Writer) error {
-	show := bundleViews[r.Kind]
-	if show == nil || len(r.Match.Key) > 0 || r.Depth != 0 {
+	if bundleViews[r.Kind] == nil || len(r.Match.Key) > 0 || r.Depth != 0 {
 		return site.LacksData()
 	}
 	b, chosen, err := site.Bundle(ctx)
@@ -43,7 +43,7 @@ func showBundle(ctx context.Context, site *access.Site, r Request, w io.Writer) 
 		if v.bundled = &members[i]; i > 0 {
 			v.page.Gap()
 		}
-		if err := bundle.Guard(b.Name, func() error { return show(v, ctx) }); err != nil {
+		if err := bundle.Guard(b.Name, func() error { return v.choose(v.bundled.Facts.Kind, bundleViews)(v, ctx) }); err != nil {
 			return err
 		}
 	}
@@ -74,6 +74,10 @@ func (v *viewer) outlinedWAL(ctx context.Context) error {
 
 func (v *viewer) outlinedSpace(context.Context) error {
 	m := v.bundled.Facts
+	if k := m.Kine; k != nil && k.Unreadable+k.Blind == 0 && m.Cut == "" {
+		free := int64(min(k.Free, k.Pages)) * int64(k.PageSize)
+		return v.printSpace(&mvcc.Condition{Allocated: k.Size(), InUse: k.Size() - free}, k.Keys.Packed, k.Keys.Space)
+	}
 	if m.DB == nil || m.DB.Keys == nil || !m.DB.Whole() || m.Cut != "" {
 		return fail.New("the db of %s is missing or damaged, so any answer from it would be wrong", m.Name)
 	}

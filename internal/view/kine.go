@@ -22,8 +22,9 @@ var kineViews = map[Kind]func(*viewer, context.Context) error{
 }
 
 func (v *viewer) etcdOnly(context.Context) error {
-	return fail.New("%s is kine's database, which has neither raft snapshots nor etcd's hash", v.source.Name).
-		Because("compare holds two copies against each other, and export writes an etcd snapshot of it.").Try(text.Rescue("inspect", v.source.Name))
+	name := v.header().Source
+	return fail.New("%s is kine's database, which has neither raft snapshots nor etcd's hash", name).
+		Because("compare holds two copies against each other, and export writes an etcd snapshot of it.").Try(text.Rescue("inspect", name))
 }
 
 // table is the rows that can be read.

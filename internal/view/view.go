@@ -89,15 +89,19 @@ var showOp = host.Define("show", func(ctx context.Context, s *host.Session, r Re
 	if holder := v.source.Holder(); holder != nil {
 		v.notes = append(v.notes, "The member is running ("+holder.String()+"), so its files may change as they are read.")
 	}
-	show := views[r.Kind]
-	if own := kineViews[r.Kind]; own != nil && v.source.Kind == source.Kine {
-		show = own
-	}
-	if err := show(v, ctx); err != nil {
+	if err := v.choose(v.source.Kind, views)(v, ctx); err != nil {
 		return nil, err
 	}
 	return v.notes, v.page.Flush()
 })
+
+// choose picks the view for a kind of source.
+func (v *viewer) choose(kind source.Kind, usual map[Kind]func(*viewer, context.Context) error) func(*viewer, context.Context) error {
+	if own := kineViews[v.Kind]; own != nil && kind == source.Kine {
+		return own
+	}
+	return usual[v.Kind]
+}
 
 // Show writes a view of a source to w.
 func Show(ctx context.Context, reach access.Options, name string, r Request, w io.Writer) error {

@@ -18,7 +18,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz drill test test-all campaign bench lint docs
+.PHONY: build dist fuzz golden drill test test-all campaign bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -69,3 +69,7 @@ $(LINT):
 
 docs:
 	go test ./cmd/etcd-rescue -run '^TestReferences$$' -update
+
+# Adds what is new to the golden files. It leaves alone any whose promise is broken.
+golden:
+	go test ./cmd/etcd-rescue -run '^TestGolden' -update

@@ -15,7 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
-var update = flag.Bool("update", false, "rewrite the generated references")
+var update = flag.Bool("update", false, "rewrite the generated references, and add to the golden files")
 
 func findingsReference(t *testing.T) string {
 	var out strings.Builder

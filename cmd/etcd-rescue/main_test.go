@@ -24,7 +24,8 @@ import (
 var binary string
 
 // faultVariable holds "MODE N [PREFIX]": at its Nth operation, counting those that start with PREFIX, the tool is
-// killed, fails, is interrupted, or pauses until the file named by resumeVariable exists.
+// killed, fails, is interrupted, or pauses until the file named by resumeVariable exists. In the mode "full", that
+// operation and every later one that needs space finds none.
 const (
 	faultVariable    = "RESCUE_TEST_FAULT"
 	resumeVariable   = "RESCUE_TEST_RESUME"
@@ -59,6 +60,13 @@ func injectFault(spec string) {
 	}
 	var seen atomic.Int64
 	fault.Hook = func(op, path string) error {
+		if mode == "full" {
+			if !slices.Contains([]string{"create", "write", "mkdir", "link", "scratch"}, op) || seen.Add(1) < at {
+				return nil
+			}
+			fmt.Fprintln(os.Stderr, faultMark, "at", op, path)
+			return syscall.ENOSPC
+		}
 		if !strings.HasPrefix(op, prefix) || op == "read" && prefix == "" || seen.Add(1) != at {
 			return nil
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
@@ -21,7 +22,7 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 	if saved != "" {
 		again = []string{"apply", saved}
 	}
-	return show(a, p, func(page *report.Page) { page.Plan(p, again) })
+	return show(a, plan.Listed(p), func(page *report.Page) { page.Plan(p, again) })
 }
 
 func applyFlag(flags *pflag.FlagSet, apply *bool) {

@@ -19,7 +19,7 @@ import (
 var runbookScenes = map[string]func(*testing.T, *runbook){
 	"will-not-start.md": followWillNotStart, "quorum-lost.md": followQuorumLost, "nospace.md": followNoSpace, "diverged.md": followDiverged,
 	"deleted.md": followDeleted, "kubeadm.md": followKubeadm, "systemd.md": followSystemd, "k3s-rke2.md": followK3s,
-	"openshift.md": followOpenShift, "backups.md": followBackups,
+	"openshift.md": followOpenShift, "backups.md": followBackups, "kine.md": followKine, "bundle.md": followBundle,
 }
 
 // TestAllRunbooks follows each runbook, and fails if that leaves any of its commands out.
@@ -130,7 +130,7 @@ func followDeleted(t *testing.T, page *runbook) {
 	d.follow("Safe check").says("--namespace " + namespace)
 	fix := d.take("Bring the objects back")
 	d.run(fix[0])
-	k := fixtures.StartAPIServer(t, fixtures.On(t, d.incident.Judging(), []string{fixtures.Copy(t, d.dirs[0])}).Start(), "--encryption-provider-config="+config)
+	k := fixtures.StartAPIServer(t, fixtures.On(t, d.incident.Judging(), []string{fixtures.Copy(t, d.dirs[0])}).Start().Members[0].ClientURL, "--encryption-provider-config="+config)
 	k.Shell(d.tool.dir, fix[1].lines(t), "")
 	if objects := k.Kubectl("get deployments,secrets,configmaps -o name -n " + namespace); strings.Count(objects, "\n") != 3 {
 		t.Fatalf("the namespace holds:\n%s", objects)
@@ -229,4 +229,38 @@ func followBackups(t *testing.T, page *runbook) {
 	d.Hosts[0].Served()
 	d.follow("Fix")
 	d.restores("new.db")
+}
+
+func followKine(t *testing.T, page *runbook) {
+	v := newVanishing(t)
+	d := page.sit(&sshScene{Network: fixtures.NewNetwork(t, 1).Boot(), t: t, tool: in(t, t.TempDir())}).set("BACKUP=" + v.Path("before"))
+	dir := d.Hosts[0].Path("/var/lib/rancher/k3s/server/db")
+	served := func(dir string) workload.Keys {
+		k := fixtures.StartKine(t, fixtures.CopyKine(t, dir+"/state.db"))
+		defer k.Kill()
+		return k.Served()
+	}
+	want := served(v.Path("before"))
+	fixtures.CopyTo(t, v.Path("after"), dir)
+	before := fixtures.Tree(t, dir)
+	d.follow("Safe check")
+	d.follow("A vanished object")
+	sameKeys(t, served(dir), want, v.Vanished...)
+	d.follow("Undo")
+	same(t, "the files after undo", fixtures.Tree(t, dir), before)
+
+	fixtures.CopyTo(t, v.Path("before"), dir)
+	d.follow("A damaged or bloated file").says("Repaired")
+	sameKeys(t, served(dir), want)
+}
+
+func followBundle(t *testing.T, page *runbook) {
+	d := page.systemd(t, "diverged-member")
+	d.follow("Safe check")
+	if report := readDoc(t, d.path("etcd-rescue-bundle/report.html")); !strings.Contains(report, "member-divergence") || strings.Contains(report, "/app/") {
+		t.Fatalf("the report is:\n%s", report)
+	}
+	fix := d.take("Fix")
+	_, answer, _ := strings.Cut(d.run(fix[0]).says("has diverged").stdout, "44 keys extra:")
+	d.set("ANSWER=" + strings.Fields(answer)[0]).run(fix[1]).says("/app/")
 }

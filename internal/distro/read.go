@@ -15,12 +15,15 @@ import (
 const MaxConfigSize = 4 << 20
 
 // ReadText reads a hand-written file as UTF-8, without its byte order mark and with Unix line ends.
-func ReadText(path string) (string, error) { return readText(path, 0) }
+func ReadText(path string) (string, error) { return readText(path, MaxConfigSize, 0) }
+
+// ReadUpTo is ReadText with another limit.
+func ReadUpTo(path string, limit int64) (string, error) { return readText(path, limit, 0) }
 
 // ReadPipe is ReadText for a file that may also be a pipe, as secrets often are. It does not wait for a writer.
-func ReadPipe(path string) (string, error) { return readText(path, fs.ModeNamedPipe) }
+func ReadPipe(path string) (string, error) { return readText(path, MaxConfigSize, fs.ModeNamedPipe) }
 
-func readText(path string, allowed fs.FileMode) (string, error) {
+func readText(path string, limit int64, allowed fs.FileMode) (string, error) {
 	file, err := source.OpenQuietly(path)
 	if err != nil {
 		return "", err
@@ -30,10 +33,13 @@ func readText(path string, allowed fs.FileMode) (string, error) {
 	if err != nil || info.Mode().Type()&^allowed != 0 {
 		return "", cmp.Or(err, fmt.Errorf("%s is a folder, pipe or device, not a regular file", path))
 	}
-	data, err := io.ReadAll(io.LimitReader(text.Decode(file), MaxConfigSize+1))
+	var data []byte
+	if info.Size() <= limit {
+		data, err = io.ReadAll(io.LimitReader(text.Decode(file), limit+1))
+	}
 	switch {
-	case len(data) > MaxConfigSize:
-		return "", fmt.Errorf("%s is larger than %d bytes", path, MaxConfigSize)
+	case max(info.Size(), int64(len(data))) > limit:
+		return "", fmt.Errorf("%s is larger than the limit of %s", path, text.Size(limit))
 	case err == nil && len(data) == 0 && !info.Mode().IsRegular():
 		return "", fmt.Errorf("%s is a pipe into which nothing was written", path)
 	}

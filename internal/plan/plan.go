@@ -65,6 +65,16 @@ func New(command string) *Plan {
 	}
 }
 
+// Listed returns the plan with every list in place, since null in JSON stands for what could not be read.
+func Listed(p *Plan) *Plan {
+	out := *p
+	out.Losses, out.Steps, out.Places = list(p.Losses), list(p.Steps), list(p.Places)
+	out.Notes, out.Blockers, out.Next = list(p.Notes), list(p.Blockers), list(p.Next)
+	return &out
+}
+
+func list[T any](items []T) []T { return append([]T{}, items...) }
+
 // Data is the state that a plan installs or writes.
 type Data struct {
 	Source string `json:"best_source"`
@@ -124,7 +134,7 @@ func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
 		Hash: hash.Hash, Version: proof.Version, Size: im.Size(), Salvage: proof.Salvage,
 	}
 	step := "Take " + proof.Base
-	if n := proof.Replayed.Len(); n > 0 {
+	if n := proof.Replayed.Len(); n > 0 && proof.Replayed.Last > 0 {
 		step += fmt.Sprintf(", and replay %s (%s) through etcd's applier", text.Count(n, "entry"), proof.Replayed)
 	}
 	p.Steps, p.Notes = slices.Insert(p.Steps, 0, step+"."), append(p.Notes, proof.Notes...)
@@ -194,7 +204,7 @@ type Saved[Request any] struct {
 
 // Save writes the plan file.
 func (s Saved[Request]) Save(path string) error {
-	s.Format = Format
+	s.Format, s.Plan = Format, Listed(s.Plan)
 	// JSON would change such a name, and the plan would then act on another folder.
 	if request, err := json.Marshal(s.Request); err != nil || bytes.Contains(bytes.ReplaceAll(request, []byte(`\\`), nil), []byte(`\ufffd`)) {
 		return cmp.Or(err, error(fail.Usagef("a plan cannot record a path, name or prefix that is not UTF-8").Because("Rename it, or run the command with --apply and without --save-plan.")))
@@ -211,9 +221,12 @@ func (s Saved[Request]) Save(path string) error {
 	})
 }
 
+// maxSize leaves room for losses that list every key of a large cluster.
+const maxSize = 256 << 20
+
 // Load reads a plan file.
 func Load[Request any](path string) (*Saved[Request], error) {
-	content, err := distro.ReadText(path)
+	content, err := distro.ReadUpTo(path, maxSize)
 	if err != nil {
 		return nil, fail.New("cannot read the plan: %w", err)
 	}

@@ -40,7 +40,7 @@ func CheckOutput(path string, size int64) error {
 func Output(path string, fill func(*os.File) error) error {
 	dir := filepath.Dir(path)
 	if err := fault.Check("create", path); err != nil {
-		return err
+		return fmt.Errorf("write %s: %w", path, err)
 	}
 	f, link, err := unnamedFile(dir)
 	if err != nil {
@@ -48,7 +48,13 @@ func Output(path string, fill func(*os.File) error) error {
 			return fmt.Errorf("write %s: %w", path, err)
 		}
 		defer os.Remove(f.Name())
-		link = func(path string) error { return os.Rename(f.Name(), path) }
+		link = func(path string) error {
+			// A rename would replace a file that has appeared meanwhile, so it serves only where there are no links.
+			if err := os.Link(f.Name(), path); err == nil || errors.Is(err, fs.ErrExist) {
+				return err
+			}
+			return os.Rename(f.Name(), path)
+		}
 	}
 	defer f.Close()
 	if err := fill(f); err != nil {

@@ -1,0 +1,94 @@
+package source
+
+import (
+	"cmp"
+	"io/fs"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// entryName is the same for every spelling of a name in an archive.
+func entryName(name string) string { return path.Clean("/" + name)[1:] }
+
+// noteLink records an entry that stands for a member's files and holds none of them.
+func (u *unpacker) noteLink(stat Stat) {
+	if stat.Mode&fs.ModeSymlink == 0 {
+		return
+	}
+	inside := map[string]string{"member": "/snap/db", "snap": "/db", "wal": "/0.wal"}[path.Base(stat.Name)]
+	if member, _, ok := memberPath(stat.Name + inside); ok {
+		u.links[member] = stat.Name
+	}
+}
+
+// memberPath splits an archive entry into the folder that holds a member and the name within the member.
+func memberPath(name string) (member, within string, ok bool) {
+	dir, base := path.Split(path.Clean("/" + name))
+	member, folder := path.Split(path.Clean(dir))
+	ok = (folder == "snap" && (base == "db" || strings.Contains(base, ".snap")) || folder == "wal" && strings.HasSuffix(base, ".wal")) &&
+		!strings.HasPrefix(base, "._") // macOS adds these
+	return strings.Trim(strings.TrimSuffix(member, "member/"), "/"), folder + "/" + base, ok
+}
+
+// choose takes what the source consists of out of files: a member's files, or else one file to open further.
+func (u *unpacker) choose(files *[]*File) (*File, error) {
+	members, others := map[string][]*File{}, map[string]*File{}
+	for _, f := range *files {
+		if member, _, ok := memberPath(f.Name); ok {
+			members[member] = append(members[member], f)
+		} else if !isSideFile(f.Name) {
+			others[entryName(f.Name)] = f
+		}
+	}
+	for member := range u.links {
+		members[member] = slices.Clip(members[member]) // it is listed, though it may have no file
+	}
+	names := slices.Sorted(maps.Keys(members))
+	if len(names) == 0 || u.inner != "" {
+		names = append(names, slices.Sorted(maps.Keys(others))...)
+	}
+	if wanted := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		return !strings.HasSuffix("/"+name, "/"+strings.Trim(u.inner, "/"))
+	}); u.inner != "" && len(wanted) == 1 {
+		names, u.picked = wanted, true
+	}
+	if len(names) > 1 {
+		if dbs := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+			return u.formats[others[name]] != boltFormat && u.formats[others[name]] != kineFormat
+		}); len(dbs) == 1 && u.inner == "" {
+			names = dbs // backups of whole control planes hold other archives beside the snapshot
+		}
+	}
+	switch {
+	case len(names) == 0:
+		return nil, u.source.notASource("%s", cmp.Or(u.source.Cut, "the archive holds no db, snapshot or WAL"))
+	case len(names) > 1:
+		archive := u.archiveName()
+		return nil, fail.New("%s holds several sources: %s", archive, text.Safe(text.List(names, 8))).
+			Because("Name the ones you mean after a #.").
+			Try(text.Rescue(append([]string{"diagnose"}, text.Map(names, func(name string) string { return archive + "#" + name })...)...))
+	case u.links[names[0]] != "":
+		return nil, fail.New("%s holds %s as a link, without the files that it leads to", u.source.Name, u.links[names[0]]).
+			Because("Make the archive again with tar -h. If those files are gone for good, unpack it and remove the link.")
+	}
+	chosen := members[names[0]]
+	if chosen == nil {
+		chosen = []*File{others[names[0]]}
+	}
+	*files = slices.DeleteFunc(*files, func(f *File) bool { return slices.Contains(chosen, f) })
+	if members[names[0]] == nil {
+		return chosen[0], nil
+	}
+	u.source.Kind, u.source.Files = DataDir, chosen
+	for _, f := range chosen {
+		if _, f.Name, _ = memberPath(f.Name); u.source.File(f.Name) != f {
+			return nil, u.source.notASource("it holds %s twice, inside member/ and beside it", f.Name)
+		}
+	}
+	return nil, nil
+}

@@ -1,0 +1,82 @@
+package source
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+type format string
+
+const (
+	unknownFormat format = ""
+	boltFormat    format = "db"
+	kineFormat    format = "kine"
+	gzipFormat    format = "gzip"
+	zstdFormat    format = "zstd"
+	zipFormat     format = "zip"
+	tarFormat     format = "tar"
+)
+
+func sniff(head []byte) format {
+	switch {
+	case bytes.HasPrefix(head, []byte{0x1f, 0x8b}):
+		return gzipFormat
+	case bytes.HasPrefix(head, []byte{0x28, 0xb5, 0x2f, 0xfd}), bytes.HasPrefix(head, []byte("P*M\x18")): // pzstd starts with a frame to skip
+		return zstdFormat
+	case bytes.HasPrefix(head, []byte("PK\x03\x04")):
+		return zipFormat
+	case len(head) > 262 && string(head[257:262]) == "ustar":
+		return tarFormat
+	case bolt.HasMagic(head):
+		return boltFormat
+	case looksLikeKine(head):
+		return kineFormat
+	}
+	return unknownFormat
+}
+
+// hasPages recognises a db that has lost both meta pages, by pages that carry their own numbers.
+func hasPages(f io.ReaderAt, size int64) bool {
+	found := 0
+	var head [10]byte
+	for id := int64(2); id < min(size/4096, 4096) && found < 2; id++ {
+		if _, err := f.ReadAt(head[:], id*4096); err == nil && head == [10]byte{0: byte(id), 1: byte(id >> 8), 8: 2} {
+			found++
+		}
+	}
+	return found == 2
+}
+
+func (u *unpacker) describe(head []byte) string {
+	subject := "it"
+	if w := u.source.Wrappers; len(w) > 0 {
+		subject = "what is inside the " + w[len(w)-1]
+	}
+	line, _, _ := bytes.Cut(bytes.TrimSpace(head[:min(len(head), 60)]), []byte("\n"))
+	switch {
+	case u.source.Cut != "":
+		return u.source.Cut
+	case len(head) == 0:
+		return subject + " is an empty file"
+	case isZero(head):
+		return subject + " starts with nothing but zeros"
+	case bytes.HasPrefix(head, []byte("\xfd7zXZ")), bytes.HasPrefix(head, []byte("BZh")):
+		return subject + " is compressed with xz or bzip2; unpack it first"
+	case sqlite.HasLogMagic(head):
+		return subject + " is the -wal of an SQLite database. Give state.db, and keep this file beside it"
+	case bytes.Contains(head[:min(len(head), 40)], []byte(`{"Root":`)):
+		return subject + " is a raft snapshot (.snap), which holds the membership and no keys. Give the whole data dir"
+	case len(head) > 10 && head[8] == 0x08 && head[9] == 4 && head[10] == 0x10:
+		return subject + " is one WAL segment. Give the whole data dir"
+	case utf8.Valid(line) && text.Safe(strings.TrimSpace(string(line))) == strings.TrimSpace(string(line)):
+		return fmt.Sprintf("%s is text, starting %q", subject, line)
+	}
+	return fmt.Sprintf("%s starts with the bytes % x", subject, head[:min(len(head), 8)])
+}

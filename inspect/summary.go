@@ -62,7 +62,7 @@ func standing(c *rules.Case, findings []Finding) (one, many string) {
 	case has(rules.Error, "kine-migration"):
 		return "is part of a move from SQLite to etcd that did not finish", "are part of a move from SQLite to etcd that did not finish"
 	case c.Kine != nil && !c.Kine.Malformed() && has(rules.Error, "kine-row-vanished"):
-		return "has lost rows that were never deleted", "have lost rows that were never deleted"
+		return "lacks rows that no delete accounts for", "lack rows that no delete accounts for"
 	case c.Kind != source.DataDir && !has(rules.Error) && has(rules.Warning) && c.Kine != nil:
 		return "needs attention", "need attention"
 	case c.Kind != source.DataDir && has(rules.Error):

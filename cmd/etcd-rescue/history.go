@@ -93,7 +93,11 @@ func drawHistory(p *report.Page, h *history.History) {
 			what += "; no file records it, but the key is gone"
 		}
 		p.Gap()
-		p.Linef("revision %s, index %s: %s", report.Or(v.Revision), report.Or(v.Index), what)
+		if v.Index == nil {
+			p.Linef("revision %s: %s", report.Or(v.Revision), what)
+		} else {
+			p.Linef("revision %s, index %d: %s", report.Or(v.Revision), *v.Index, what)
+		}
 		if v.First {
 			shown, err := v.Text()
 			if err != nil {

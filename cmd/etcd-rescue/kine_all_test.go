@@ -17,6 +17,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/workload"
 )
 
@@ -30,13 +31,13 @@ func TestAllKineClasses(t *testing.T) {
 }
 
 // objectsOf lists every object of some resources, with its UID and resource version.
-func objectsOf(t *testing.T, k *fixtures.ControlPlane) string {
+func objectsOf(t *testing.T, k *fixtures.ControlPlane) []string {
 	var list struct{ Items []json.RawMessage }
 	fixtures.Must(t, json.Unmarshal([]byte(k.Kubectl("get namespaces,deployments,replicasets,pods,configmaps,serviceaccounts,events,clusterroles -A -o json")), &list))
 	if len(list.Items) < 100 {
 		t.Fatalf("only %d objects are listed", len(list.Items))
 	}
-	return fmt.Sprintf("%s", list.Items)
+	return text.Map(list.Items, func(item json.RawMessage) string { return string(item) })
 }
 
 func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {
@@ -44,7 +45,8 @@ func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {
 	v := newVanishing(t)
 	v.ok("repair", kineAfter, "--with", kineBefore, "--apply")
 	kine := fixtures.StartKine(t, v.Path(kineAfter))
-	api, name := fixtures.StartAPIServer(t, kine.URL), "deployment -n "+v.Object.Metadata.Namespace+" "+v.Object.Metadata.Name
+	const recorded = "--service-cluster-ip-range=10.96.0.0/24" // with another, each API server adds an event
+	api, name := fixtures.StartAPIServer(t, kine.URL, recorded), "deployment -n "+v.Object.Metadata.Namespace+" "+v.Object.Metadata.Name
 	same(t, "the Deployment's UID", api.Kubectl("get "+name+" -o jsonpath={.metadata.uid}"), v.Object.Metadata.UID)
 	api.Kubectl("scale " + name + " --replicas 5")
 	want := objectsOf(t, api)
@@ -56,7 +58,11 @@ func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {
 	v.ok("export", kineAfter, "--to", "out.db").says("Data lost: none")
 	v.ok("restore", "m1", "--from", "out.db", "--initial-cluster", "m1="+fixtures.FreeURL(t), "--apply")
 	etcd := fixtures.On(t, fixtures.V36, []string{v.Path("m1")}).Start()
-	same(t, "the objects from etcd", objectsOf(t, fixtures.StartAPIServer(t, etcd.Members[0].ClientURL)) == want, true)
+	got := objectsOf(t, fixtures.StartAPIServer(t, etcd.Members[0].ClientURL, recorded))
+	for i := range min(len(got), len(want)) {
+		same(t, "an object from etcd", got[i], want[i])
+	}
+	same(t, "the number of objects from etcd", len(got), len(want))
 	v.refuses("undo", kineAfter, "--apply").says("kine has run on")
 }
 

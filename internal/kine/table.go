@@ -28,7 +28,7 @@ type Table struct {
 	stored  []byte
 	// roots has the root page of each table and index.
 	roots map[string]uint32
-	// prev goes with Image.Rows. own holds the ids of markers and fillers, in order.
+	// prev goes with Image.Rows, until the chains are checked. own holds the ids of markers and fillers, in order.
 	prev, own []etcd.Revision
 	markerID  etcd.Revision
 	// lost are the unreadable rows that the indexes name. Of those in blind, not even that is known.
@@ -82,6 +82,7 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 	}
 	t.Image.MarkCompacted(t.compacted())
 	t.checkChains()
+	t.prev = nil
 	t.count()
 	return t, nil
 }

@@ -112,6 +112,7 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 // Describe records that the result is a mended table.
 func (p *Proof) Describe(t *kine.Table, losses []kine.Loss) {
 	p.Best, p.Why, p.Base = t.Name, "it is the only source", "the rows of "+t.Name
+	p.Replayed = etcd.Span{First: 1} // nothing
 	for _, l := range losses {
 		loss := Loss{UnprovenLoss, l.Text, l.Keys}
 		if l.Cause == kine.Damage {

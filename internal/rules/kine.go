@@ -124,7 +124,9 @@ var kineRules = []Rule{{
 		if k.Backlogged() {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("%d of %d rows are dead; compaction has reached revision %d of %d", k.Dead, k.Dead+k.Live, k.Marker, k.Revision))
 			for _, u := range k.Keys.Space[:min(len(k.Keys.Space), 3)] {
-				f.Evidence = append(f.Evidence, fmt.Sprintf("%s has %s of old revisions", cmp.Or(u.Prefix, "(no folder)"), text.Size(u.History)))
+				if u.History > k.DeadBytes/10 {
+					f.Evidence = append(f.Evidence, fmt.Sprintf("%s has %s of old revisions", cmp.Or(u.Prefix, "(no folder)"), text.Size(u.History)))
+				}
 			}
 			f.Prevent = []string{"run kine v0.13.10 or later: before that, one failure could stop compaction for good"}
 		}
@@ -180,11 +182,11 @@ func rowVanished(c *Case) *Finding {
 		f.Risk = "Data may be lost: a key may be missing, out of date, or back after a delete. Old rows that were deleted by hand look the same."
 	}
 	if k.Owners > 0 {
-		f.Severity, f.Summary = Error, "An object has vanished, and others still belong to it: "+k.Orphans[0].Owner()+"."
+		f.Severity, f.Summary = Error, "An object is gone without a tombstone, and others still belong to it: "+k.Orphans[0].Owner()+"."
 		if k.Owners > 1 {
-			f.Summary = fmt.Sprintf("%d objects have vanished, and others still belong to them.", k.Owners)
+			f.Summary = fmt.Sprintf("%d objects are gone without a tombstone, and others still belong to them.", k.Owners)
 		}
-		f.Risk = "What has vanished is in no row of this file, and the garbage collector will delete all that it owned. An owner that was deleted while the collector was down looks the same."
+		f.Risk = "What is gone is in no row of this file, and the garbage collector will delete all that it owned. It has most likely vanished, though an owner that was deleted while the collector was down looks the same."
 	}
 	if v.State.Wrong() {
 		f.Severity, f.Summary = Error, "Another copy shows that rows have vanished: "+text.List(v.KeyNames(), 3)+"."

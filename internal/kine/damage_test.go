@@ -1,9 +1,7 @@
 package kine_test
 
 import (
-	"bytes"
 	"flag"
-	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -11,35 +9,13 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
 )
 
 var cases = flag.Int("cases", 150, "how many faults TestLostPages injects")
 
-func section(data []byte) *io.SectionReader {
-	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-}
-
-// mend returns nil for a file that is refused as not kine's.
-func mend(t *testing.T, db, wal []byte) *kine.Mended {
-	file, err := sqlite.Open(section(db), section(wal), section(nil))
-	if err != nil {
-		return nil
-	}
-	table, err := kine.Read(t.Context(), mvcc.NewPool(""), "state.db", file, mvcc.Everything, true)
-	if err != nil {
-		return nil
-	}
-	m, err := table.Mend(t.Context(), kine.Options{})
-	fixtures.Must(t, err)
-	return m
-}
-
-func read(t testing.TB, path string) []byte {
+func contents(t testing.TB, path string) []byte {
 	data, err := os.ReadFile(path)
 	fixtures.Must(t, err)
 	return data
@@ -51,7 +27,7 @@ func TestLostPages(t *testing.T) {
 	incident := fixtures.Incident(t, "kine-vanished")
 	path, folded := incident.Path("before/state.db"), fixtures.CopyKine(t, incident.Path("before/state.db"))
 	fixtures.SQL(t, folded, "PRAGMA wal_checkpoint")
-	want, whole, parts := fixtures.LiveInSQL(t, path), read(t, folded), [2][]byte{read(t, path), read(t, path+"-wal")}
+	want, whole, parts := fixtures.LiveInSQL(t, path), contents(t, folded), [2][]byte{contents(t, path), contents(t, path+"-wal")}
 	const page, frame, frames = 4096, 4096 + 24, 339
 	var lossless, named int
 	for seed := range uint64(*cases) {
@@ -76,11 +52,15 @@ func TestLostPages(t *testing.T) {
 				clear(target)
 			}
 		}
-		m := mend(t, db, wal)
-		if m == nil {
-			t.Fatalf("seed %d: the file is refused", seed)
+		table, err := read(t, mvcc.NewPool(""), db, wal)
+		fixtures.Must(t, err)
+		m, err := table.Mend(t.Context(), kine.Options{})
+		fixtures.Must(t, err)
+		path := write(t, m)
+		if verdict := fixtures.Query[string](t, path, "PRAGMA integrity_check"); verdict[0] != "ok" {
+			t.Fatal(seed, verdict)
 		}
-		wrong := want.Diff(written(t, m))
+		wrong := want.Diff(fixtures.LiveInSQL(t, path))
 		switch {
 		case len(m.Losses) == 0:
 			lossless++
@@ -100,46 +80,10 @@ func TestLostPages(t *testing.T) {
 	}
 }
 
-// written is what SQLite finds in the new file.
-func written(t *testing.T, m *kine.Mended) workload.Keys {
+func write(t *testing.T, m *kine.Mended) (path string) {
 	f, err := os.Create(filepath.Join(t.TempDir(), "state.db"))
 	fixtures.Must(t, err)
-	defer os.RemoveAll(filepath.Dir(f.Name()))
 	defer f.Close()
 	fixtures.Must(t, m.Write(t.Context(), f))
-	if verdict := fixtures.Query[string](t, f.Name(), "PRAGMA integrity_check"); verdict[0] != "ok" {
-		t.Fatal(verdict)
-	}
-	return fixtures.LiveInSQL(t, f.Name())
-}
-
-// FuzzTable holds that any file is refused or mended, and that a mended one reads back sound and the same.
-func FuzzTable(f *testing.F) {
-	path := fixtures.CopyKine(f, fixtures.Incident(f, "kine-vanished").Path("before/state.db"))
-	fixtures.SQL(f, path, "DELETE FROM kine WHERE id > 1 AND name NOT LIKE '%deployments/shop/%-1'",
-		"UPDATE kine SET value = substr(value, 1, id*3), old_value = substr(old_value, 1, 20)", "PRAGMA journal_mode=DELETE", "PRAGMA page_size=512", "VACUUM", "PRAGMA journal_mode=WAL")
-	db := fixtures.OpenSQL(f, path)
-	_, err := db.Exec("INSERT INTO kine VALUES (291, '/new', 1, 0, 0, 0, 60, x'00', NULL)")
-	fixtures.Must(f, err)
-	f.Add(read(f, path), read(f, path+"-wal"))
-	fixtures.Must(f, db.Close())
-	f.Add(read(f, path), []byte{})
-	f.Fuzz(func(t *testing.T, db, wal []byte) {
-		var m *kine.Mended
-		fuzzing.Within(t, fuzzing.Base, len(db)+len(wal), func() { m = mend(t, db, wal) })
-		if m == nil {
-			return
-		}
-		out, err := os.Create(filepath.Join(t.TempDir(), "state.db"))
-		fixtures.Must(t, err)
-		defer out.Close()
-		fixtures.Must(t, m.Write(t.Context(), out))
-		file, err := sqlite.Open(section(read(t, out.Name())), section(nil), section(nil))
-		fixtures.Must(t, err)
-		back, err := kine.Read(t.Context(), mvcc.NewPool(""), "new", file, mvcc.Everything, true)
-		fixtures.Must(t, err)
-		if !back.Sound() || back.Marked != "" || back.Image.Summary() != m.Image.Summary() {
-			t.Fatalf("the new file reads back as %+v", back.Facts)
-		}
-	})
+	return f.Name()
 }

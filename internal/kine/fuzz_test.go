@@ -69,7 +69,8 @@ func read(t testing.TB, pool *mvcc.Pool, db, wal []byte) (*kine.Table, error) {
 	return kine.Read(t.Context(), pool, "state.db", file, mvcc.Everything, true)
 }
 
-// FuzzKine changes a database and its -wal, the latter behind its checksums if seal is set. It reads and mends the table.
+// FuzzKine changes a database and its -wal, the latter behind its checksums if seal is set. Whatever is
+// mended must read back sound and the same.
 func FuzzKine(f *testing.F) {
 	db, wal := seed(f)
 	if table, err := read(f, mvcc.NewPool(""), db, sealed(wal)); err != nil || !table.Whole() || table.Image.Revision() != 42 {
@@ -83,14 +84,22 @@ func FuzzKine(f *testing.F) {
 		}
 		pool := mvcc.NewPool("")
 		defer pool.Close()
-		// Errors are answers. Crashes and hangs are not.
+		var mended *kine.Mended
 		fuzzing.Within(t, fuzzing.Base, len(db)+len(wal), func() {
-			if table, err := read(t, pool, db, wal); err == nil {
-				_, _ = table.OldValues(t.Context())
-				if mended, err := table.Mend(t.Context(), kine.Options{}); err == nil {
-					mended.ForEtcd()
-				}
+			if table, err := read(t, pool, db, wal); err == nil { // it may not be kine's any more
+				_, err = table.OldValues(t.Context())
+				fixtures.Must(t, err)
+				mended, err = table.Mend(t.Context(), kine.Options{})
+				fixtures.Must(t, err)
+				mended.ForEtcd()
 			}
 		})
+		if mended == nil {
+			return
+		}
+		back, err := read(t, pool, contents(t, write(t, mended)), nil)
+		if fixtures.Must(t, err); !back.Sound() || back.Marked != "" || back.Image.Summary() != mended.Image.Summary() {
+			t.Fatalf("the new file reads back as %+v", back.Facts)
+		}
 	})
 }

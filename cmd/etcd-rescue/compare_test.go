@@ -95,8 +95,7 @@ func TestCompareDoesNotCallBehindDiverged(t *testing.T) {
 	}
 	same(t, "a backup that no log links to a later one", tool.compare(exitOK, "", backup, later).Sources[0].State, "unconfirmed")
 
-	ssh := filepath.Join(t.TempDir(), "ssh")
-	fixtures.Must(t, os.WriteFile(ssh, []byte("#!/bin/sh\nfor last; do :; done\nexec sh -c \"$last\"\n"), 0o700))
+	ssh := localSSH(t)
 	sound := fixtures.Copy(t, fixtures.DB(c.Members[2].Dir))
 	for bucket, part := range map[string]string{"lease": "lease", "authRoles": "auth", "members": "member"} {
 		fixtures.CopyTo(t, sound, fixtures.DB(c.Members[2].Dir))
@@ -157,4 +156,11 @@ func TestCompareFindsWhereTwoLogsPart(t *testing.T) {
 	if r.BestSource != nil || r.FirstDivergentIndex == nil || *r.FirstDivergentIndex <= fork {
 		t.Errorf("want no best source, and a fork after index %d: %+v", fork, r)
 	}
+}
+
+// localSSH stands in for ssh, and runs the remote command on this machine.
+func localSSH(t *testing.T) string {
+	ssh := filepath.Join(t.TempDir(), "ssh")
+	fixtures.Must(t, os.WriteFile(ssh, []byte("#!/bin/sh\nfor last; do :; done\nexec sh -c \"$last\"\n"), 0o700))
+	return ssh
 }

@@ -43,6 +43,7 @@ func objectsOf(t *testing.T, k *fixtures.ControlPlane) []string {
 func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {
 	t.Parallel()
 	v := newVanishing(t)
+	original := fixtures.Tree(t, v.Path(kineAfter))
 	v.ok("repair", kineAfter, "--with", kineBefore, "--apply")
 	kine := fixtures.StartKine(t, v.Path(kineAfter))
 	const recorded = "--service-cluster-ip-range=10.96.0.0/24" // with another, each API server adds an event
@@ -64,6 +65,11 @@ func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {
 	}
 	same(t, "the number of objects from etcd", len(got), len(want))
 	v.refuses("undo", kineAfter, "--apply").says("kine has run on")
+	v.ok("undo", kineAfter, "--apply", "--accept-data-loss")
+	v.ok("cleanup", kineAfter, "--apply")
+	left, err := os.ReadDir(v.Path("after"))
+	fixtures.Must(t, err)
+	same(t, "the file, with no -wal of kine's beside it", fmt.Sprint(len(left), fixtures.Tree(t, v.Path(kineAfter))), fmt.Sprint(1, original))
 }
 
 // What real kine writes, through deletes, large values, compactions and kills, must read as it serves it and raise nothing.

@@ -138,8 +138,7 @@ func TestKineGarbageCollectionIsNoVanishing(t *testing.T) {
 	v.ok("repair", now, "--with", kineBefore, "--apply").says("needs no repair", "--put-back")
 
 	v.expect(exitUsage, "repair", now, "--with", kineBefore, "--put-back", "/registry/health")
-	v.refuses("repair", now, "--with", kineBefore, "--put-back", v.Vanished[0], "--apply").says("any later change")
-	v.ok("repair", now, "--with", kineBefore, "--put-back", v.Vanished[0], "--apply", "--accept-data-loss")
+	v.ok("repair", now, "--with", kineBefore, "--put-back", v.Vanished[0], "--apply")
 	v.ok("get", now, v.Vanished[0]).says(v.Object.Metadata.UID)
 }
 
@@ -148,6 +147,9 @@ func TestKineOlderCopyIsBelievedOnlyWhereSomethingPointsToIt(t *testing.T) {
 	v := newVanishing(t)
 	const deleted = "/registry/configmaps/shop/c7"
 	fixtures.SQL(t, v.Path(kineAfter), deleteRows(deleted), compactRows)
+	v.ok("repair", kineAfter, "--with", kineBefore).says("Data lost: none")
+	// Without the marker on it, the copy may be from long before the row vanished.
+	fixtures.SQL(t, v.Path(kineBefore), "UPDATE kine SET prev_revision = 0 WHERE id = 1")
 	p := decode[repair.Plan](v.ok("repair", kineAfter, "--with", kineBefore, "--apply", "--accept-data-loss", "-o", "json"))
 	same(t, "the keys that may be out of date", fmt.Sprint(p.Losses[0].Keys), fmt.Sprint(v.Vanished))
 	got := fixtures.LiveInSQL(t, v.Path(kineAfter))
@@ -194,6 +196,18 @@ func TestKineInArchivesAndBehindLinks(t *testing.T) {
 	v.ok("repair", kineAfter, "--with", "db.tgz", "--save-plan", "plan.json")
 	v.ok("apply", "plan.json")
 	v.ok("get", kineAfter, v.Vanished[0]).says(v.Object.Metadata.UID)
+}
+
+func TestKineOverSSH(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	files, want := fixtures.Tree(t, v.Dir), fixtures.LiveInSQL(t, v.Path(kineBefore))
+	after, before, reach := "ssh://a"+v.Path(kineAfter), "ssh://b"+v.Path("before"), "--ssh-command="+localSSH(t)
+	v.expect(exitFound, "diagnose", after, before, reach).says("is gone, with no tombstone")
+	v.ok("repair", after, "--with", before, "--apply", reach)
+	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineAfter)), want, v.Vanished...)
+	v.ok("undo", after, "--apply", reach)
+	same(t, "the files after undo", fixtures.Tree(t, v.Dir), files)
 }
 
 func TestKineInUseIsNeverChanged(t *testing.T) {

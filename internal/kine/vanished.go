@@ -74,7 +74,8 @@ func (m *Mended) findVanished(ctx context.Context) error {
 			if c.Why = m.evidence(c, wanted); c.Why == "" {
 				return false
 			}
-			if m.Returned = append(m.Returned, c.Change); !m.accountsFor(c.from) {
+			// Had a row that the marker pointed at been replaced first, the key would have survived.
+			if m.Returned = append(m.Returned, c.Change); !m.accountsFor(c.from) && c.from.Marked != c.Key {
 				unproven = append(unproven, c.Key)
 			}
 			if c.object != nil {

@@ -147,12 +147,13 @@ func (w *Walk) visit(p *page, i int, through int64) error {
 // is lost. Unless the freelist is whole, some may have been deleted.
 func (w *Walk) Strays(ctx context.Context, show func(*Row)) (wholeFreelist bool, err error) {
 	free, whole, err := w.file.freePages()
+	buf := make([]byte, w.file.usable)
 	for number := uint32(2); int(number) < len(w.seen) && err == nil; number++ {
 		if w.seen[number] || free[number] {
 			continue
 		}
 		var p page
-		p, err = w.file.load(number, w.buffers[0])
+		p, err = w.file.load(number, buf)
 		for i := 0; err == nil && p.kind == tableLeaf && i < p.cells(); i++ {
 			if err = w.file.readRow(&p, i, &w.row); err == nil {
 				show(&w.row)

@@ -288,7 +288,7 @@ func (r *run) checkPlaces() {
 	if !r.ManageServices {
 		p.Blockers, p.Next = append(r.places.Running(), p.Blockers...), append(p.Next, r.places.Commands(false)...)
 	}
-	r.places.Check(p, r.KeepOriginalsIn, r.session.Scratch(), p.Data.Size+emit.ScratchSize+int64(len(r.places)-1)*wal.SegmentSize)
+	r.places.Check(p, r.KeepOriginalsIn, r.session.Scratch(), r.places.ScratchFor(p.Data.Size, r.KeepOriginalsIn)+emit.ScratchSize+int64(len(r.places)-1)*wal.SegmentSize)
 	for i, place := range r.places {
 		member, _ := r.members.Find(place.Member)
 		p.Places[i].Name, p.Places[i].PeerURLs = member.Name, member.PeerURLs

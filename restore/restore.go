@@ -176,26 +176,21 @@ func (r *run) prepare(ctx context.Context) error {
 	return nil
 }
 
-// install writes the db once, and stages it with each member's own WAL.
+// install stages the same db with each member's own WAL.
 func (r *run) install(ctx context.Context) (err error) {
 	if r.job.Sources, err = r.sourcesSignature(ctx); err != nil {
 		return err
 	}
-	db, err := emit.DB(ctx, r.session.Scratch(), r.state.Image)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
 	for _, place := range r.places {
 		files, err := founding(r.members, place.Member).Files(r.session.Scratch())
 		if err != nil {
 			return err
 		}
 		defer emit.Close(files)
-		place.Files = append(files, db)
+		place.Files = files
 	}
 	r.job.Token, r.job.Expect = r.plan.Token, install.ExpectOf(r.state.Image)
-	r.session.CloseSources()
+	r.job.DB, r.job.Session = r.state.Image, r.session
 	if err := r.places.Run(ctx, r.job); err != nil {
 		return err
 	}

@@ -70,20 +70,15 @@ func Snapshot(ctx context.Context, file string, opts SnapshotOptions) (*repair.P
 	p.Data.Claim = "the backup as it is"
 	place := places[0]
 	place.Member, place.DataNeed, place.WALNeed = self.ID, p.Data.Size, wal.SegmentSize
-	places.Check(p, "", s.Scratch(), p.Data.Size+emit.ScratchSize)
+	places.Check(p, "", s.Scratch(), places.ScratchFor(p.Data.Size, "")+emit.ScratchSize)
 	p.Places[0].Name, p.Places[0].PeerURLs = self.Name, self.PeerURLs
 	if err := p.Refusal(); err != nil {
 		return nil, err
 	}
-	db, err := emit.DB(ctx, s.Scratch(), im)
-	if err != nil {
-		return nil, err
-	}
-	files, err := founding(members, self.ID).Files(s.Scratch())
-	place.Files = append(files, db)
+	place.Files, err = founding(members, self.ID).Files(s.Scratch())
 	defer emit.Close(place.Files)
 	if err == nil {
-		err = places.Run(ctx, install.Job{Command: p.Command, Request: p.Command, Token: p.Token, Expect: install.ExpectOf(im)})
+		err = places.Run(ctx, install.Job{Command: p.Command, Request: p.Command, Token: p.Token, Expect: install.ExpectOf(im), DB: im, Session: s})
 	}
 	if err != nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
@@ -14,18 +15,35 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
+// Unwritten is an image as snap/db. It is made as it is read, from the image's sources, and so takes no scratch space.
+func Unwritten(im *mvcc.Image) File {
+	size := im.Size()
+	return File{Name: source.DBName, Size: size, Used: size, image: im}
+}
+
 // DB writes an image as snap/db.
 func DB(ctx context.Context, dir scratch.Dir, im *mvcc.Image) (File, error) {
-	f, err := dir.File()
-	if err != nil {
+	f := Unwritten(im)
+	var err error
+	if f.File, err = dir.File(); err != nil {
 		return File{}, err
 	}
-	size := im.Size()
-	if err := write(ctx, im, size, f.Name(), f); err != nil {
+	if err := write(ctx, im, f.Size, f.File.Name(), f.File); err != nil {
 		f.Close()
 		return File{}, err
 	}
-	return File{source.DBName, size, size, f}, nil
+	return f, nil
+}
+
+// Contents reads the part of the file that is not padding. Call done afterwards.
+func (f File) Contents(ctx context.Context) (_ io.Reader, done func()) {
+	if f.File != nil {
+		return io.NewSectionReader(f.File, 0, f.Used), func() {}
+	}
+	r, w := io.Pipe()
+	var writing sync.WaitGroup
+	writing.Go(func() { w.CloseWithError(f.image.Write(ctx, w)) })
+	return r, func() { r.Close(); writing.Wait() }
 }
 
 // Backup writes an image at path as `etcdctl snapshot save` would, and reads it back to check it.

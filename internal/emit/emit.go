@@ -22,6 +22,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/snap"
@@ -29,18 +30,21 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
-// File is one file of a member, in scratch space.
+// File is one file of a member. It is in scratch space, or else it is a db that has yet to be written.
 type File struct {
 	Name string
 	// Used is how much of Size is not padding.
 	Size, Used int64
 	*os.File
+	image *mvcc.Image
 }
 
 // Close frees the files' scratch space.
 func Close(files []File) {
 	for _, f := range files {
-		f.Close()
+		if f.File != nil {
+			f.Close()
+		}
 	}
 }
 
@@ -102,7 +106,7 @@ func open(dir, name string) (File, error) {
 	for used < size && source.NextData(f, used, size) < size {
 		used = min(used+64<<10, size)
 	}
-	return File{name, size, used, f}, err
+	return File{Name: name, Size: size, Used: used, File: f}, err
 }
 
 func (l Log) write(lg *zap.Logger, dir string) error {

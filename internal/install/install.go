@@ -9,7 +9,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -21,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
@@ -203,6 +203,23 @@ type Job struct {
 	// Stopped says that the caller has stopped the services, and has yet to start them.
 	Stopped bool
 	Expect  Expect
+	// DB, if set, goes into every place beside its Files. Session holds its sources, which are closed before the fence.
+	DB      *mvcc.Image
+	Session *access.Session
+}
+
+// ScratchFor is the scratch space that a db of this size takes on its way into the places.
+func (ps Places) ScratchFor(size int64, keepIn string) int64 {
+	if ps.direct(keepIn) {
+		return 0
+	}
+	return size
+}
+
+// direct reports whether a db can be written from its sources straight into the places. It cannot if the originals
+// are moved away first, and a source that fails half-way must not cost the connection to another host.
+func (ps Places) direct(keepIn string) bool {
+	return keepIn == "" && !slices.ContainsFunc(ps, func(p *Place) bool { return p.Host.IsRemote() })
 }
 
 // Run installs each place's files.
@@ -211,15 +228,30 @@ func (ps Places) Run(ctx context.Context, job Job) error {
 		ID: time.Now().UTC().Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: time.Now().UTC(),
 		Request: job.Request, Sources: job.Sources, Token: job.Token, Stopped: job.Stopped, Places: text.Map(ps.Names(), host.Absolute),
 	}
-	err := ps.prepare(ctx, record, job)
-	if err != nil {
+	var shared []emit.File
+	if job.DB != nil {
+		db, err := ps.emit(ctx, job)
+		if err != nil {
+			return err
+		}
+		shared = []emit.File{db}
+		defer emit.Close(shared)
+	}
+	if err := ps.prepare(ctx, record, job, shared); err != nil {
 		return ps.abandon(ctx, err)
 	}
 	return ps.commit(ctx)
 }
 
+func (ps Places) emit(ctx context.Context, job Job) (emit.File, error) {
+	if ps.direct(job.KeepIn) {
+		return emit.Unwritten(job.DB), nil
+	}
+	return emit.DB(ctx, job.Session.Scratch(), job.DB)
+}
+
 // prepare takes every place as far as fenced and staged. Until then, the way out of a failure is back.
-func (ps Places) prepare(ctx context.Context, record journal.Record, job Job) (err error) {
+func (ps Places) prepare(ctx context.Context, record journal.Record, job Job, shared []emit.File) (err error) {
 	for _, p := range ps {
 		r := record
 		r.Member, r.Commit, r.Last, r.WALDir, r.Before, r.KeepIn = p.Member, p.Commit, p.Last, p.State.WALDir, p.State.Fingerprint, job.KeepIn
@@ -230,8 +262,13 @@ func (ps Places) prepare(ctx context.Context, record journal.Record, job Job) (e
 			return err
 		}
 	}
-	stage := func() error { return ps.stage(ctx, job.Expect) }
-	fenceAll := func() error { return ps.fence(ctx) }
+	stage := func() error { return ps.stage(ctx, shared, job.Expect) }
+	fenceAll := func() error {
+		if job.Session != nil {
+			job.Session.CloseSources()
+		}
+		return ps.fence(ctx)
+	}
 	order := []func() error{stage, fenceAll}
 	if job.KeepIn != "" { // the disk may have room for only one member at a time
 		order = []func() error{fenceAll, func() error { return ps.inTurn(ctx, moveOriginal) }, stage}
@@ -254,33 +291,37 @@ func (ps Places) fence(ctx context.Context) error {
 	return ps.inTurn(ctx, fence)
 }
 
-func (ps Places) stage(ctx context.Context, want Expect) error {
+func (ps Places) stage(ctx context.Context, shared []emit.File, want Expect) error {
 	var total int64
 	for _, p := range ps {
-		for _, f := range p.Files {
+		for _, f := range slices.Concat(p.Files, shared) {
 			total += f.Used
 		}
 	}
 	add, done := progress.Start(ctx, "staging", total)
 	defer done()
 	return ps.each(func(p *Place) error {
-		job := ref{p.State.Dir, p.job}
-		for _, f := range p.Files {
-			// A local host takes the section as it is, which lets the kernel do the copying.
-			var in io.Reader = io.NewSectionReader(f.File, 0, f.Used)
-			if p.Host.IsRemote() {
-				in = progress.Reader(in, add)
-			}
-			if _, err := putOp.Stream(ctx, p.Host, putRequest{job, f.Name, f.Size}, in, nil); err != nil {
+		for _, f := range slices.Concat(p.Files, shared) {
+			if err := p.put(ctx, f, add); err != nil {
 				return fmt.Errorf("stage %s in %s: %w", f.Name, p.Name, err)
 			}
-			if !p.Host.IsRemote() {
-				add(f.Used)
-			}
 		}
-		_, err := sealOp.Call(ctx, p.Host, sealRequest{job, p.Carry, want})
+		_, err := sealOp.Call(ctx, p.Host, sealRequest{ref{p.State.Dir, p.job}, p.Carry, want})
 		return err
 	})
+}
+
+func (p *Place) put(ctx context.Context, f emit.File, add func(int64)) error {
+	in, done := f.Contents(ctx)
+	defer done()
+	// A local host takes a file as it is, which lets the kernel do the copying.
+	if f.File == nil || p.Host.IsRemote() {
+		in = progress.Reader(in, add)
+	} else {
+		defer add(f.Used)
+	}
+	_, err := putOp.Stream(ctx, p.Host, putRequest{ref{p.State.Dir, p.job}, f.Name, f.Size}, in, nil)
+	return err
 }
 
 func (ps Places) commit(ctx context.Context) error {

@@ -47,6 +47,9 @@ func (d Dir) File() (*os.File, error) {
 
 // Folder runs use with a private folder, for libraries that insist on paths, and removes it afterwards.
 func (d Dir) Folder(use func(path string) error) error {
+	if err := fault.Check("scratch", d.Path()); err != nil {
+		return err
+	}
 	path, err := os.MkdirTemp(d.Path(), "etcd-rescue-")
 	if err != nil {
 		return fail.New("cannot make a scratch folder: %w", err).Because(advice)

@@ -2,7 +2,6 @@ package source
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/snap"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -131,19 +131,29 @@ func (db *DBFile) verify(ctx context.Context) error {
 	size := db.File.Size - sha256.Size
 	add, done := progress.Start(ctx, "checking the backup", size)
 	defer done()
-	hash, buf := sha256.New(), make([]byte, 256<<10)
-	for off := int64(0); off < size; off += int64(len(buf)) {
-		chunk := buf[:min(int64(len(buf)), size-off)]
-		if _, err := db.File.ReadAt(chunk, off); err != nil || ctx.Err() != nil {
-			return cmp.Or(err, ctx.Err())
+	hash := sha256.New()
+	// Hashing is the slow part and cannot be shared, so other cores do the reading.
+	err := parallel.InTurns(ctx, int((size+chunkSize-1)/chunkSize), func() (work, finish func(int) error) {
+		buf := make([]byte, chunkSize)
+		work = func(n int) (err error) {
+			buf = buf[:min(chunkSize, size-int64(n)*chunkSize)]
+			_, err = db.File.ReadAt(buf, int64(n)*chunkSize)
+			return err
 		}
-		hash.Write(chunk)
-		add(int64(len(chunk)))
-	}
-	if _, err := io.ReadFull(io.NewSectionReader(db.File, size, sha256.Size), buf[:sha256.Size]); err != nil {
+		return work, func(int) error {
+			hash.Write(buf)
+			add(int64(len(buf)))
+			return nil
+		}
+	})
+	if err != nil {
 		return err
 	}
-	if db.Checksum = BadChecksum; bytes.Equal(hash.Sum(nil), buf[:sha256.Size]) {
+	stored := make([]byte, sha256.Size)
+	if _, err := io.ReadFull(io.NewSectionReader(db.File, size, sha256.Size), stored); err != nil {
+		return err
+	}
+	if db.Checksum = BadChecksum; bytes.Equal(hash.Sum(nil), stored) {
 		db.Checksum = GoodChecksum
 	}
 	return nil

@@ -46,6 +46,9 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	return f.handle.ReadAt(p, off)
 }
 
+// chunkSize is how much of a file is read at a time to be hashed. It stays inside a core's cache. Fingerprints depend on it.
+const chunkSize = 256 << 10
+
 // NextData is the offset of the first byte from off that may not be zero. Most of a WAL segment is never written.
 func (f *File) NextData(off int64) int64 { return NextData(f.handle, off, f.Size) }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/etcdrescue/etcd-rescue/internal/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 )
 
@@ -66,28 +67,47 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 
 // Fingerprint changes whenever a byte of the source's data does. It ignores times and owners, so it holds for a copy.
 func (s *Source) Fingerprint(ctx context.Context) (string, error) {
-	all, buf := sha256.New(), make([]byte, 256<<10)
+	all := sha256.New()
 	for _, f := range s.Files {
 		if !f.needed() {
 			continue
 		}
-		sum := xxhash.New()
-		for off := int64(0); off < f.Size; off += int64(len(buf)) {
-			chunk := buf[:min(int64(len(buf)), f.Size-off)]
-			if f.NextData(off) >= off+int64(len(chunk)) {
-				continue
-			}
-			if _, err := f.ReadAt(chunk, off); err != nil || ctx.Err() != nil {
-				return "", fmt.Errorf("read %s: %w", s.Name, errors.Join(err, ctx.Err()))
-			}
-			// Zeros count as a hole does, since a copy may have either.
-			if !isZero(chunk) {
-				fmt.Fprintln(sum, off, xxhash.Sum64(chunk))
-			}
+		sum, err := f.fingerprint(ctx)
+		if err != nil {
+			return "", fmt.Errorf("read %s: %w", s.Name, err)
 		}
-		fmt.Fprintf(all, "%q %d %x\n", f.Name, f.Size, sum.Sum64())
+		fmt.Fprintf(all, "%q %d %x\n", f.Name, f.Size, sum)
 	}
 	return fmt.Sprintf("%x", all.Sum(nil)[:16]), nil
+}
+
+func (f *File) fingerprint(ctx context.Context) (uint64, error) {
+	const run = 16 // chunks in a row, so that a cold disk sees long reads
+	var offsets []int64
+	for off := int64(0); off < f.Size; off += chunkSize {
+		offsets = append(offsets, off)
+	}
+	sum := xxhash.New()
+	err := parallel.Map(ctx, offsets, run, func() func([]int64, []string) ([]string, error) {
+		buf := make([]byte, min(chunkSize, f.Size))
+		return func(offsets []int64, lines []string) ([]string, error) {
+			for _, off := range offsets {
+				chunk := buf[:min(chunkSize, f.Size-off)]
+				if f.NextData(off) >= off+int64(len(chunk)) {
+					continue
+				}
+				if _, err := f.ReadAt(chunk, off); err != nil {
+					return nil, err
+				}
+				// Zeros count as a hole does, since a copy may have either.
+				if !isZero(chunk) {
+					lines = append(lines, fmt.Sprintln(off, xxhash.Sum64(chunk)))
+				}
+			}
+			return lines, nil
+		}
+	}, func(line string) { _, _ = sum.WriteString(line) }) // it cannot fail
+	return sum.Sum64(), err
 }
 
 func isZero(data []byte) bool {

@@ -13,10 +13,12 @@ type Message struct {
 	// Field is the number of the current field.
 	Field int
 
-	rest  []byte
-	kind  protowire.Type
+	// Stepping changes only numbers, since storing a pointer costs more while the collector runs.
+	data []byte
+	at   int
+	kind protowire.Type
+	// num is the field's value, or else its length, back from at.
 	num   uint64
-	bytes []byte
 	state state
 }
 
@@ -30,21 +32,21 @@ const (
 )
 
 // Read starts a cursor before the first field.
-func Read(data []byte) Message { return Message{rest: data} }
+func Read(data []byte) Message { return Message{data: data} }
 
 // Next moves to the next field. It is false at the end and after an error.
 func (m *Message) Next() bool {
-	if len(m.rest) == 0 || m.state == short || m.state == malformed {
+	if m.at == len(m.data) || m.state == short || m.state == malformed {
 		return false
 	}
 	// Most fields have a tag of one byte, and then a number or a length of one byte.
-	if rest := m.rest; len(rest) > 1 && rest[0]|rest[1] < 0x80 && rest[0] >= 1<<3 {
+	if rest := m.data[m.at:]; len(rest) > 1 && rest[0]|rest[1] < 0x80 && rest[0] >= 1<<3 {
 		switch m.Field, m.kind = int(rest[0]>>3), protowire.Type(rest[0]&7); m.kind {
 		case protowire.VarintType:
-			m.num, m.rest = uint64(rest[1]), rest[2:]
+			m.num, m.at = uint64(rest[1]), m.at+2
 			return true
 		case protowire.BytesType:
-			m.rest = rest[2:]
+			m.at += 2
 			return m.take(uint64(rest[1]))
 		}
 	}
@@ -74,10 +76,10 @@ func (m *Message) Next() bool {
 }
 
 func (m *Message) varint() (uint64, bool) {
-	v, n := binary.Uvarint(m.rest)
+	v, n := binary.Uvarint(m.data[m.at:])
 	switch {
 	case n > 0:
-		m.rest = m.rest[n:]
+		m.at += n
 	case n == 0:
 		m.state = short
 	default:
@@ -87,11 +89,11 @@ func (m *Message) varint() (uint64, bool) {
 }
 
 func (m *Message) take(n uint64) bool {
-	if n > uint64(len(m.rest)) {
+	if n > uint64(m.Rest()) {
 		m.state = short
 		return false
 	}
-	m.bytes, m.rest = m.rest[:n:n], m.rest[n:]
+	m.num, m.at = n, m.at+int(n)
 	return true
 }
 
@@ -113,11 +115,11 @@ func (m *Message) Bytes() []byte {
 		m.state = wrongType
 		return nil
 	}
-	return m.bytes
+	return m.data[m.at-int(m.num) : m.at : m.at]
 }
 
 // Rest is the number of bytes after the current field.
-func (m *Message) Rest() int { return len(m.rest) }
+func (m *Message) Rest() int { return len(m.data) - m.at }
 
 // OK reports whether all that was read was well formed and of the type asked for.
 func (m *Message) OK() bool { return m.state == sound }
@@ -132,7 +134,7 @@ func (m *Message) WrongType() bool { return m.state == wrongType }
 func Bytes(data []byte, field int) []byte {
 	for m := Read(data); m.Next(); {
 		if m.Field == field && m.IsBytes() {
-			return m.bytes
+			return m.Bytes()
 		}
 	}
 	return nil

@@ -40,7 +40,7 @@ func promise(t *testing.T, name, now string, check func(old string)) {
 // clock, chance or how tightly a db is packed.
 var varying = strings.Fields(`verdict summary evidence consequences risk advice prevent next steps notes why claim text reason reach request
 	commands warnings note grounds first_divergent_entry undelete restore caveats left_out
-	bytes_needed bytes_free db_size size_after_compaction kept_in`)
+	bytes_needed bytes_free db_size packed_size size_after_compaction kept_in`)
 
 // kept returns how the document now breaks the promise of old, or "". It may have more fields, more items in a list,
 // and a value where old has null.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -33,6 +35,18 @@ func readBack(t testing.TB, segments [][]byte) *wal.Log {
 	return log
 }
 
+// nestedTransactions is the record of an entry with a transaction this deep.
+func nestedTransactions(depth int) []byte {
+	field := func(number protowire.Number, body []byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), body)
+	}
+	var txn []byte
+	for range depth {
+		txn = field(2, field(4, txn))
+	}
+	return append([]byte("\x02\x08\x00\x10\x02\x18\x01"), field(4, field(6, txn))...)
+}
+
 // FuzzLog changes records behind their checksums, and whole segments in front of them.
 func FuzzLog(f *testing.F) {
 	for _, seed := range fixtures.Seeds(f) {
@@ -44,6 +58,7 @@ func FuzzLog(f *testing.F) {
 		f.Add(slices.Concat([]byte{fuzzing.Bare}, segments[0], make([]byte, 1024)))
 		f.Add(fuzzing.Records(segments[0], segments[0]))
 	}
+	f.Add(nestedTransactions(2000))
 	f.Fuzz(func(t *testing.T, records []byte) {
 		fuzzing.Within(t, fuzzing.Base, len(records), func() { readBack(t, fuzzing.Segments(records)) })
 	})

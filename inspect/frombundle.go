@@ -37,7 +37,7 @@ func withBundles(ctx context.Context, sites []*access.Site, judge func(bundle.Jo
 		} else if member != "" {
 			return fail.Usagef("a bundle is judged as a whole; only inspect takes one member of it").Try(text.Rescue("diagnose", strings.TrimSuffix(site.Name, "#"+member)))
 		}
-		progress.Note(ctx, fmt.Sprintf("%s is a bundle, made on %s at %s. Its paths and commands are for that machine.", b.Name, b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339)))
+		progress.Note(ctx, fmt.Sprintf("%s is a bundle, made on %s at %s. Its commands are for that machine, where `bundle reveal` gives the name for each anon-… in them.", b.Name, b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339)))
 		bundles = append(bundles, b)
 	}
 	return bundle.Guard(text.List(siteNames(sites), 7), func() error {

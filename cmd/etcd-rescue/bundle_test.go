@@ -143,6 +143,8 @@ func TestBundleOfKine(t *testing.T) {
 	both, after := v.bundleTo(out, kineBefore, kineAfter), v.bundleTo(out, kineAfter)
 	v.sameDiagnosis(after, []string{kineAfter})
 	v.compare(exitFound, kineAfter, both)
+	v.expect(exitFound, "diagnose", both).says(kineAfter + ": The other copy has the vanished rows.")
+	v.compare(exitFound, kineAfter, both, v.bundleTo(out, fixtures.Incident(t, "wal-missing").Path("m1")))
 	v.expect(exitFailed, "compare", v.bundleTo(out, kineBefore), after).says("fewer than two", "Nothing in the bundles shows whether")
 	for _, view := range [][]string{{}, {"wal"}, {"space", "--limit", "3"}} {
 		same(t, fmt.Sprint("inspect ", view), v.ok(append(append([]string{"inspect"}, view...), after)...).stdout, v.ok(append(append([]string{"inspect"}, view...), kineAfter)...).stdout)
@@ -263,6 +265,10 @@ func TestInspectReadsABundleAndOtherCommandsRefuseIt(t *testing.T) {
 	tool.ok("inspect", path).says("m1 (data-dir)", "m3 (data-dir)")
 	tool.expect(exitUsage, "inspect", "db", path).says("holds m1 and m3", "inspect db '"+path+"#m3'")
 	tool.expect(exitUsage, "diagnose", path+"#m1").says("as a whole")
+	for name, content := range bundleFiles(t, path) {
+		fixtures.WriteFile(t, filepath.Join(out, "unpacked", name), content)
+	}
+	in(t, out).expect(exitFailed, "diagnose", "unpacked").says("is an unpacked support bundle")
 
 	before := fixtures.Tree(t, tool.dir, out)
 	for _, command := range [][]string{
@@ -274,6 +280,29 @@ func TestInspectReadsABundleAndOtherCommandsRefuseIt(t *testing.T) {
 		tool.expect(exitFailed, command...).says("is a support bundle", "etcd-rescue diagnose")
 	}
 	same(t, "the files", fixtures.Tree(t, tool.dir, out), before)
+}
+
+func TestHTMLHasTheVerdictThenTheCommandThenThePicture(t *testing.T) {
+	t.Parallel()
+	for incident, phrases := range map[string][]string{
+		"wal-bit-flip": {
+			"<h1>m1 will not start.", "<pre>etcd-rescue repair m1 --apply", "the WAL spans entries 1 to 1497", `class="gap"`, "not in the WAL: entries 1329<",
+			`class="damage"`, "snapshot 1204", "commit 1497", "consistent 1497", "<code>/app/users/", "wal-crc", "offset 522456", "is not redacted",
+		},
+		"stale-db-purged-wal": {"<h1>m1 will not start.", `class="gap"`, `class="behind"`, "the db lacks entries"},
+		"wal-missing":         {"no WAL", "consistent "},
+	} {
+		r := fixtures.Incident(t, incident)
+		in(t, r.Dir).expect(exitFound, "diagnose", "m1", "--html", "page.html").says("m1 will")
+		page, err := os.ReadFile(r.Path("page.html"))
+		fixtures.Must(t, err)
+		for _, phrase := range phrases {
+			var found bool
+			if _, page, found = bytes.Cut(page, []byte(phrase)); !found {
+				t.Fatalf("the page of %s lacks %q, or has it too early", incident, phrase)
+			}
+		}
+	}
 }
 
 func TestBundleOfADiscoveredNode(t *testing.T) {

@@ -28,6 +28,9 @@ func splitMember(path string) (file, member string) {
 }
 
 var isBundleOp = host.Define("is-bundle", func(_ context.Context, _ *host.Session, path string) (bool, error) {
+	if bundle.IsUnpacked(path) {
+		return false, fail.New("%s is an unpacked support bundle", path).Because("Give the .tar.gz that it came from, or pack the folder again with tar.")
+	}
 	file, _ := splitMember(path)
 	f, err := source.OpenQuietly(file)
 	if err != nil {

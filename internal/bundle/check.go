@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
@@ -35,12 +36,27 @@ func check(m *facts.Member) error {
 	return nil
 }
 
+// checkVerdicts holds that each db that was judged is there.
+func (b *Bundle) checkVerdicts() error {
+	for _, m := range b.Members {
+		for _, p := range []*rebuild.Proof{m.Facts.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}} {
+			if p == nil || m.Facts.DB != nil || m.Facts.Kine != nil {
+				continue
+			}
+			if _, judged := p.Verdict(m.Facts.Name, source.DBName); judged {
+				return fmt.Errorf("it has a verdict on the db of %.80q, and no such db", m.Facts.Name)
+			}
+		}
+	}
+	return nil
+}
+
 // Guard runs code that judges Facts from bundles. Should they contradict themselves in a way that check lets through,
 // the operator gets an error and not a crash.
 func Guard(name string, judge func() error) (err error) {
 	defer func() {
 		if r := recover(); r != nil {
-			err = Damaged(name, fmt.Errorf("its facts contradict each other (%v)", r))
+			err = damaged(name, fmt.Errorf("its facts contradict each other (%v)", r))
 		}
 	}()
 	return judge()

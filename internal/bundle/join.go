@@ -36,7 +36,7 @@ func Join(bundles []*Bundle) (Joined, error) {
 	}
 	nameApart(bundles)
 	var witnesses []*witness
-	var conflict string
+	var within *rebuild.Proof // the weightiest that a bundle has of its own members
 	for _, b := range bundles {
 		given, own := &all.Manifest.Given, b.Manifest.Given
 		given.EtcdVersion, given.Quota, given.Fatal = cmp.Or(given.EtcdVersion, own.EtcdVersion), cmp.Or(given.Quota, own.Quota), append(given.Fatal, own.Fatal...)
@@ -45,12 +45,12 @@ func Join(bundles []*Bundle) (Joined, error) {
 		for _, m := range b.Members {
 			witnesses = append(witnesses, newWitness(m, b.Survey().ProofFor(m.Facts)))
 		}
-		if b.Joint.Proof != nil {
-			conflict, all.Joint.Fork = cmp.Or(conflict, b.Joint.Proof.Conflict), cmp.Or(all.Joint.Fork, b.Joint.Fork)
+		if b.Joint.Proof != nil && (within == nil || within.Conflict == "") {
+			within, all.Joint.Fork = b.Joint.Proof, b.Joint.Fork
 		}
 	}
 	joined := Joined{Bundle: all}
-	all.Joint.Proof, joined.Unlinked = vote(witnesses, conflict)
+	all.Joint.Proof, joined.Unlinked = vote(witnesses, within)
 	if all.Joint.Proof != nil {
 		all.Joint.Levelled = text.Map(all.Joint.Proof.Verdicts, func(v rebuild.Verdict) rebuild.Verdict { return levelled(bundles, v) })
 	}

@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -63,6 +65,13 @@ func Recognise(r io.Reader) bool {
 	return false
 }
 
+// IsUnpacked reports whether a folder is what tar makes of a bundle.
+func IsUnpacked(dir string) bool {
+	_, manifest := os.Stat(filepath.Join(dir, manifestName))
+	_, facts := os.Stat(filepath.Join(dir, memberFile(0, factsName)))
+	return manifest == nil && facts == nil
+}
+
 // Read reads and checks a bundle.
 func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
 	files, err := unpack(ctx, r)
@@ -73,13 +82,13 @@ func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
 	if _, advised := errors.AsType[*fail.Error](err); advised || ctx.Err() != nil {
 		return nil, fmt.Errorf("the bundle %s %w", name, cmp.Or(ctx.Err(), err))
 	} else if err != nil {
-		return nil, Damaged(name, err)
+		return nil, damaged(name, err)
 	}
 	return b, nil
 }
 
-// Damaged is the error for a bundle that is not as it was written.
-func Damaged(name string, why error) error {
+// damaged is the error for a bundle that is not as it was written.
+func damaged(name string, why error) error {
 	return fail.New("the bundle %s is damaged: %w", name, why).Because("Nothing in it can be relied on. Copy it again, or make a new one on the node.")
 }
 
@@ -192,5 +201,5 @@ func (b *Bundle) decode(files map[string][]byte) error {
 		}
 		b.Members = append(b.Members, m)
 	}
-	return decodeFile(d, jointName, &b.Joint)
+	return cmp.Or(decodeFile(d, jointName, &b.Joint), b.checkVerdicts())
 }

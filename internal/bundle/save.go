@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -42,7 +41,7 @@ type Destination struct {
 // Prepare checks that a bundle can be written, and finds its key: the one at keyPath, or else the one beside it, or
 // else a new one.
 func Prepare(path, keyPath string) (d Destination, err error) {
-	if err := scratch.CheckOutput(path, 1<<20); err != nil {
+	if err := scratch.CheckOutput(path, 64<<10); err != nil {
 		return d, err
 	}
 	d = Destination{Path: path, KeyPath: cmp.Or(keyPath, filepath.Join(filepath.Dir(path), KeyName))}
@@ -77,7 +76,7 @@ func (d Destination) Save(ctx context.Context, archive []byte) error {
 func writeFile(ctx context.Context, path string, content []byte) error {
 	return scratch.Output(path, func(f *os.File) error {
 		if err := fault.Do("write", path, func() error { _, err := f.Write(content); return err }); err != nil {
-			return fmt.Errorf("write %s: %w", path, err)
+			return fail.New("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)).Because("Nothing was left behind. Name a file on another disk with --to.")
 		}
 		return ctx.Err()
 	})

@@ -167,42 +167,62 @@ func furthest(all []*witness) *witness {
 	})
 }
 
-// vote returns the joint proof, or nil if fewer than two sources are fit to be compared. conflict is one that some
-// bundle has found among its own members.
-func vote(all []*witness, conflict string) (joint *rebuild.Proof, unlinked []string) {
-	fit := slices.DeleteFunc(slices.Clone(all), func(w *witness) bool { return !w.fit() })
+// vote returns the joint proof, or nil if no two sources can be compared. within is one that some bundle has of its own
+// members, or nil.
+func vote(all []*witness, within *rebuild.Proof) (joint *rebuild.Proof, unlinked []string) {
+	var fit []*witness
+	var conflict string
+	if within != nil {
+		conflict = within.Conflict
+	}
 	for _, w := range all {
-		if !w.fit() {
-			unlinked = append(unlinked, w.Name)
+		if w.fit() {
+			fit = append(fit, w)
+			continue
+		}
+		if unlinked = append(unlinked, w.Name); w.Proof != nil {
+			conflict = cmp.Or(conflict, w.Proof.Conflict)
 		}
 	}
-	if len(fit) < 2 {
+	switch strangers := otherCluster(fit); {
+	case strangers != "":
+		return &rebuild.Proof{Conflict: strangers}, nil
+	case len(fit) >= 2:
+		var more []string
+		joint, more = elect(fit, conflict)
+		unlinked = append(unlinked, more...)
+	case within != nil:
+		joint = new(*within)
+	default:
 		return nil, unlinked
 	}
-	if strangers := otherCluster(fit); strangers != "" {
-		return &rebuild.Proof{Conflict: strangers}, nil
+	joint.Verdicts = nil
+	for _, w := range all {
+		if w.judged {
+			joint.Verdicts = append(joint.Verdicts, w.verdict)
+		}
 	}
-	leader := slices.MaxFunc(fit, func(a, b *witness) int { return a.support(fit) - b.support(fit) })
-	conflict = cmp.Or(conflict, outvote(leader, fit))
+	return joint, unlinked
+}
 
-	right := slices.DeleteFunc(slices.Clone(fit), func(w *witness) bool { return w.verdict.State.Wrong() })
+// elect rules on each source, and returns the proof of the best.
+func elect(all []*witness, conflict string) (joint *rebuild.Proof, unlinked []string) {
+	leader := slices.MaxFunc(all, func(a, b *witness) int { return a.support(all) - b.support(all) })
+	conflict = cmp.Or(conflict, outvote(leader, all))
+	right := slices.DeleteFunc(slices.Clone(all), func(w *witness) bool { return w.verdict.State.Wrong() })
 	if len(right) == 0 {
-		right = fit
+		right = all
 	}
 	best := furthest(right)
-	proof := *best.Proof
-	proof.Verdicts, proof.Best, proof.Conflict = nil, best.Name, conflict
-	proof.Why = fmt.Sprintf("it reaches index %d at term %d", proof.Index, proof.Term)
-	for _, w := range fit {
-		if w.judged {
-			proof.Verdicts = append(proof.Verdicts, w.verdict)
-		}
+	joint = new(*best.Proof)
+	joint.Best, joint.Why, joint.Conflict = best.Name, fmt.Sprintf("it reaches index %d at term %d", joint.Index, joint.Term), conflict
+	for _, w := range right {
 		tied := func(other *witness) bool { return (other == best || other.against(best).same) && w.against(other).same }
-		if w != best && !w.verdict.State.Wrong() && conflict == "" && !slices.ContainsFunc(fit, tied) {
+		if w != best && conflict == "" && !slices.ContainsFunc(all, tied) {
 			unlinked = append(unlinked, w.Name)
 		}
 	}
-	return &proof, unlinked
+	return joint, unlinked
 }
 
 // outvote marks the sources that differ from the one with the most support. It returns a conflict for any difference

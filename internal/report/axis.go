@@ -139,10 +139,10 @@ func ticks(indices []etcd.Index, x func(etcd.Index) float64) (out []mark) {
 
 func newLane(c *rules.Case, findings []rules.Finding) lane {
 	l := lane{Name: c.Name, Severity: rules.Info}
-	var notes []string
+	var ids, notes []string
 	for _, f := range serious(findings) {
 		if f.Source == c.Name {
-			if notes = append(notes, f.ID); l.Severity == rules.Info {
+			if ids = append(ids, f.ID); l.Severity == rules.Info {
 				l.Severity = f.Severity // the worst comes first
 			}
 		}
@@ -180,7 +180,11 @@ func newLane(c *rules.Case, findings []rules.Finding) lane {
 			notes = append(notes, fmt.Sprint("db wrong from index ", v.FirstIndex))
 		}
 	}
-	l.Note = strings.Join(notes, " · ")
+	// SVG does not wrap, and the findings are listed below anyway.
+	const room = 135
+	if l.Note = strings.Join(slices.Concat(ids, notes), " · "); len(l.Name)*4/3+len(l.Note) > room && notes != nil {
+		l.Note = strings.Join(notes, " · ")
+	}
 	return l
 }
 
@@ -209,7 +213,8 @@ func (l *lane) drawLog(c *rules.Case) (notes []string) {
 		l.Bars = append(l.Bars, bar{Class: "damage", Title: w.Describe(d), span: etcd.Span{First: at, Last: at}})
 	}
 	if len(w.Damage) > 0 {
-		notes = append(notes, fmt.Sprintf("WAL damaged after entry %d (%s)", w.Damage[0].Before.Last, text.Count(len(w.Damage), "place")))
+		after := text.Map(w.Damage, func(d wal.Damage) string { return fmt.Sprint(d.Before.Last) })
+		notes = append(notes, "WAL damaged after "+text.List(slices.Compact(after), 2))
 	}
 	return notes
 }

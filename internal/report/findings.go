@@ -28,8 +28,17 @@ func serious(findings []rules.Finding) []rules.Finding {
 // Risks prints what is at stake, which follows the verdict.
 func (p *Page) Risks(findings []rules.Finding) { p.List("", risks(findings)) }
 
+// risks names the sources where they differ, so that "nothing is lost" on one is not taken for all.
 func risks(findings []rules.Finding) []string {
-	return distinct(serious(findings), func(f rules.Finding) []string { return []string{f.Risk} })
+	findings = serious(findings)
+	sourcesOf := func(risk string) []string {
+		return distinct(findings, func(f rules.Finding) []string { return map[bool][]string{true: {f.Source}}[f.Risk == risk] })
+	}
+	all := distinct(findings, func(f rules.Finding) []string { return []string{f.Risk} })
+	if !slices.ContainsFunc(all, func(risk string) bool { return !slices.Equal(sourcesOf(risk), sourcesOf(all[0])) }) {
+		return all
+	}
+	return text.Map(all, func(risk string) string { return text.List(sourcesOf(risk), 7) + ": " + risk })
 }
 
 // merged is a finding, once for all the sources that share it.

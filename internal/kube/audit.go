@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -125,22 +126,33 @@ func NewAudit(ring *Keyring) *Audit {
 
 // Store takes in the objects that an image holds, and those that its history shows to have been deleted.
 func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
-	live := make([]mvcc.Row, 0, min(len(im.Rows), im.Pool.Len()))
+	var live []int32
+	var tombstones []mvcc.KeyID
 	for i, newest := range im.Newest() {
-		switch row := &im.Rows[i]; {
-		case row.Tombstone:
-			a.Deleted(string(im.Pool.Key(row.Key)))
-		case newest && IsKey(im.Pool.Key(row.Key)):
-			live = append(live, *row)
+		if row := &im.Rows[i]; row.Tombstone {
+			tombstones = append(tombstones, row.Key)
+		} else if newest && IsKey(im.Pool.Key(row.Key)) {
+			live = append(live, int32(i))
 		}
 	}
-	return mvcc.Values(ctx, im.Pool, live, a.Sight, a.Live)
-}
-
-// Deleted notes a key that has a tombstone in the store's history.
-func (a *Audit) Deleted(key string) {
-	p, _ := ParseKey(key)
-	a.deleted[place{p.Namespace, p.Name}] = true
+	a.candidates = slices.Grow(a.candidates, len(live))
+	if err := mvcc.Values(ctx, im, live, a.Sight, a.Live); err != nil || len(tombstones) == 0 {
+		return err
+	}
+	// Most deleted objects are events, which own nothing.
+	referred := map[string]bool{}
+	for _, d := range a.dependents {
+		for _, ref := range d.refs {
+			referred[ref.Name] = true
+		}
+	}
+	for _, id := range tombstones {
+		if key := im.Pool.Key(id); referred[string(key[bytes.LastIndexByte(key, '/')+1:])] {
+			p, _ := ParseKey(string(key))
+			a.deleted[place{p.Namespace, p.Name}] = true
+		}
+	}
+	return nil
 }
 
 // Sighting is what an audit needs of one live key. It holds no part of the value.

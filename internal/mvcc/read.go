@@ -116,12 +116,17 @@ func (p *Pool) file(id uint16) file {
 	return p.files[id]
 }
 
-// Values has decode look at each row's key and value, on all cores, and gives the results to take in the rows' order.
-// A value is valid only until decode returns.
-func Values[T any](ctx context.Context, p *Pool, rows []Row, decode func(key, value []byte) T, take func(T)) error {
-	return parallel.Map(ctx, rows, batchRows, func() func([]Row, []T) ([]T, error) {
-		r := reader{pool: p}
-		return func(rows []Row, results []T) ([]T, error) {
+// Values has decode look at the key and value of the rows at some positions, on all cores, and gives the results to take
+// in that order. A value is valid only until decode returns.
+func Values[T any](ctx context.Context, im *Image, positions []int32, decode func(key, value []byte) T, take func(T)) error {
+	return parallel.Map(ctx, positions, batchRows, func() func([]int32, []T) ([]T, error) {
+		r := reader{pool: im.Pool}
+		var rows []Row
+		return func(positions []int32, results []T) ([]T, error) {
+			rows = rows[:0]
+			for _, at := range positions {
+				rows = append(rows, im.Rows[at])
+			}
 			err := r.each(rows, func(stored []byte) { results = append(results, decode(wire.Bytes(stored, 1), wire.Bytes(stored, 5))) })
 			return results, err
 		}

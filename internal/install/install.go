@@ -14,6 +14,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/emit"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -301,12 +303,23 @@ func (ps Places) stage(ctx context.Context, shared []emit.File, want Expect) err
 	add, done := progress.Start(ctx, "staging", total)
 	defer done()
 	return ps.each(func(p *Place) error {
-		for _, f := range slices.Concat(p.Files, shared) {
-			if err := p.put(ctx, f, add); err != nil {
-				return fmt.Errorf("stage %s in %s: %w", f.Name, p.Name, err)
-			}
+		job := ref{p.State.Dir, p.job}
+		var copies errgroup.Group
+		if len(p.Carry) > 0 {
+			copies.Go(func() error { _, err := carryOp.Call(ctx, p.Host, carryRequest{job, p.Carry}); return err })
 		}
-		_, err := sealOp.Call(ctx, p.Host, sealRequest{ref{p.State.Dir, p.job}, p.Carry, want})
+		copies.Go(func() error {
+			for _, f := range slices.Concat(p.Files, shared) {
+				if err := p.put(ctx, f, add); err != nil {
+					return fmt.Errorf("stage %s in %s: %w", f.Name, p.Name, err)
+				}
+			}
+			return nil
+		})
+		if err := copies.Wait(); err != nil {
+			return err
+		}
+		_, err := sealOp.Call(ctx, p.Host, sealRequest{job, want})
 		return err
 	})
 }

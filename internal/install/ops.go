@@ -217,6 +217,21 @@ type Carry struct {
 	Length int64
 }
 
+type carryRequest struct {
+	Job   ref
+	Carry []Carry
+}
+
+var carryOp = host.Define("carry", func(ctx context.Context, _ *host.Session, r carryRequest) (host.None, error) {
+	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	for _, c := range r.Carry {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = j.Carry(c.Name, c.Length)
+		}
+	}
+	return false, err
+})
+
 // Expect is what a staged member must read back as.
 type Expect struct {
 	Hash    mvcc.KVHash
@@ -232,7 +247,6 @@ func ExpectOf(im *mvcc.Image) Expect {
 
 type sealRequest struct {
 	Job    ref
-	Carry  []Carry
 	Expect Expect
 }
 
@@ -240,11 +254,6 @@ var sealOp = host.Define("seal", func(ctx context.Context, _ *host.Session, r se
 	j, err := journal.Load(r.Job.Dir, r.Job.Number)
 	if err != nil {
 		return false, err
-	}
-	for _, c := range r.Carry {
-		if err := cmp.Or(ctx.Err(), j.Carry(c.Name, c.Length)); err != nil {
-			return false, err
-		}
 	}
 	if err := j.Dress(); err != nil {
 		return false, err

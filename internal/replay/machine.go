@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/coreos/go-semver/semver"
@@ -191,10 +192,9 @@ func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs
 			return err
 		}
 	}
-	version := m.version()
-	if request.Txn != nil && !version.AtLeast(7, 0) && len(m.cluster.MemberIDs()) > 1 {
+	if t := request.Txn; (slices.ContainsFunc(t.GetSuccess(), isRead) || slices.ContainsFunc(t.GetFailure(), isRead)) && !m.version().AtLeast(7, 0) && len(m.cluster.MemberIDs()) > 1 {
 		// Up to 3.6, members with no client waiting drop a transaction's reads, so a read that fails does not stop it.
-		request.Txn.Success, request.Txn.Failure = withoutReads(request.Txn.Success), withoutReads(request.Txn.Failure)
+		t.Success, t.Failure = slices.DeleteFunc(t.Success, isRead), slices.DeleteFunc(t.Failure, isRead)
 	}
 	result := m.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: request, SkipRangeExecution: true}, membership.ApplyBoth)
 	if result.Physc != nil {
@@ -202,7 +202,7 @@ func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs
 		m.backend.sweep()
 	}
 	if effect.Refusal = result.Err; result.Err != nil && request.Txn != nil || errors.Is(result.Err, auth.ErrAuthOldRevision) {
-		effect.Doubt = m.doubt(version, effect.Payload, result.Err)
+		effect.Doubt = m.doubt(m.version(), effect.Payload, result.Err)
 	}
 	return nil
 }
@@ -214,12 +214,4 @@ func (m *Machine) version() etcd.Version {
 	return etcd.Version{}
 }
 
-func withoutReads(ops []*pb.RequestOp) []*pb.RequestOp {
-	kept := ops[:0]
-	for _, op := range ops {
-		if op.GetRequestRange() == nil {
-			kept = append(kept, op)
-		}
-	}
-	return kept
-}
+func isRead(op *pb.RequestOp) bool { return op.GetRequestRange() != nil }

@@ -67,7 +67,7 @@ func (m *mending) draw(ctx context.Context) error {
 		p.Notef("if writes were lost, clients have seen revisions that will be used again. Restart those that watch, or use restore, which bumps the revision")
 	}
 	p.Stepf("Stage the new member/ beside the old, check it, and swap the two.")
-	m.check(p.Data.Size + emit.ScratchSize)
+	m.check(install.Places{m.place}.ScratchFor(p.Data.Size, m.KeepOriginalsIn) + emit.ScratchSize)
 	return nil
 }
 
@@ -279,11 +279,6 @@ func (m *mending) layOutLog() error {
 
 func (m *mending) apply(ctx context.Context, job install.Job) error {
 	im := m.result.Image
-	db, err := emit.DB(ctx, m.session.Scratch(), im)
-	if err != nil {
-		return err
-	}
-	m.place.Files = []emit.File{db}
 	defer func() { emit.Close(m.place.Files) }()
 	if m.newLog != nil {
 		files, err := m.newLog.Files(m.session.Scratch())
@@ -291,8 +286,7 @@ func (m *mending) apply(ctx context.Context, job install.Job) error {
 			return err
 		}
 	}
-	job.Expect = install.ExpectOf(im)
-	m.session.CloseSources()
+	job.DB, job.Session, job.Expect = im, m.session, install.ExpectOf(im)
 	if err := (install.Places{m.place}).Run(ctx, job); err != nil {
 		return err
 	}

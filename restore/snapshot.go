@@ -84,7 +84,11 @@ func Snapshot(ctx context.Context, file string, opts SnapshotOptions) (*repair.P
 		return nil, err
 	}
 	p.Status, p.Summary = plan.Done, fmt.Sprintf("Restored %s into %s.", file, place.Name)
-	return p, places.Forget(ctx) // nothing was replaced, so the dir is left as etcdutl leaves it
+	// Nothing was replaced, so the dir is left as etcdutl leaves it.
+	if err := places.Forget(ctx); err != nil {
+		p.Notef("the member is whole, but its journal could not be removed: %v. `%s` does that", err, text.Rescue("cleanup", place.Name, "--apply"))
+	}
+	return p, nil
 }
 
 func findSelf(members etcd.Membership, name string, peerURLs []string) (etcd.Member, error) {

@@ -87,3 +87,10 @@ func TestKilledExportLeavesNothing(t *testing.T) {
 	t.Parallel()
 	newCrashScene(t).survives(t, mishap{"kill %d", -1, faultMark}, "export m1 --to out.db", "hashkv out.db")
 }
+
+func TestFullDiskLeavesNoNewDataDir(t *testing.T) {
+	t.Parallel()
+	s := newCrashScene(t)
+	in(t, s.root).ok("export", "m1", "--to", "backup.db")
+	s.survives(t, mishaps["full disk"], "snapshot restore backup.db --data-dir out/m1", "hashkv out/m1")
+}

@@ -50,6 +50,7 @@ func TestLinksAndSlashes(t *testing.T) {
 	r := fixtures.Incident(t, "stale-db")
 	tool := in(t, r.Dir)
 	tool.refuses("export", "m1/member/snap/db", "--to", "out.db").says("without its WAL", "give the data dir: "+r.Path("m1"))
+	tool.ok("restore", t.TempDir(), "--from", "m1/member/snap/db", "--skip-hash-check").says("holds later writes")
 	fixtures.CopyTo(t, fixtures.DB(r.Path("m1")), r.Path("copied.db"))
 	tool.ok("export", "copied.db/", "--to", "out.db").says("lacks any writes that were only in its member's WAL")
 	tool.expect(exitFailed, "diagnose", "m1/member/snap/").says("only one folder", "diagnose m1")

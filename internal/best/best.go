@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -19,6 +19,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // Selection says which state to build, and what to leave out of it.
@@ -129,23 +130,40 @@ func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Sel
 		p.Losses = append(p.Losses, state.quorumLoss()...)
 	}
 	p.Losses = append(p.Losses, state.v2Loss()...)
-	state.weighBareDB(sel, p)
+	state.weighBareDB(ctx, sel, p)
 	return state, state.edit(sel, p)
 }
 
-// weighBareDB speaks up when the result rests on a db that was taken out of its data dir, without the WAL.
-func (s *State) weighBareDB(sel Selection, p *plan.Plan) {
+// weighBareDB speaks up when the result rests on a db that was taken out of its data dir, without the WAL. That is loss
+// if the WAL is there and has later writes, unless --skip-hash-check has asked for the bare db as it is.
+func (s *State) weighBareDB(ctx context.Context, sel Selection, p *plan.Plan) {
 	at := slices.IndexFunc(s.Members, func(m *facts.Member) bool { return m.Name == s.Proof.Best })
 	if sel.Chosen() || at < 0 || s.Members[at].Kind != source.Backup || s.Members[at].DB.Checksum != source.NoChecksum {
 		return
 	}
 	name := s.Members[at].Name
-	member := filepath.Dir(filepath.Dir(host.Absolute(name)))
-	if log, _ := source.Names(filepath.Join(member, "wal")); len(log) > 0 && filepath.Base(name) == "db" {
-		p.Losses = append(p.Losses, rebuild.Lossf(rebuild.UnprovenLoss, "%s is a member's db without its WAL, which may hold later writes. To keep those, give the data dir: %s", name, filepath.Dir(member)))
-	} else {
+	member, inMember := strings.CutSuffix(host.Absolute(name), "/"+source.DBName)
+	if !inMember || !writesAfter(ctx, member, s.Proof.Index) {
 		p.Notef("%s is a bare db, so the result lacks any writes that were only in its member's WAL", name)
+		return
 	}
+	loss := rebuild.Lossf(rebuild.UnprovenLoss, "%s is a member's db without its WAL, which holds later writes. To keep those, give the data dir: %s", name, source.DataDirOf(member))
+	if sel.SkipHashCheck {
+		p.Notef("%s", loss.Text)
+	} else {
+		p.Losses = append(p.Losses, loss)
+	}
+}
+
+// writesAfter reports whether a local member's log can be read, and has a write after an index.
+func writesAfter(ctx context.Context, member string, index etcd.Index) bool {
+	src, err := source.OpenMember(member, "")
+	if err != nil {
+		return false
+	}
+	defer src.Close()
+	c, err := src.Read(ctx, mvcc.NewPool(""), source.Reach{Depth: mvcc.Heads, WholeLog: true})
+	return err == nil && c.Log != nil && slices.ContainsFunc(c.Log.Entries, func(e wal.Entry) bool { return e.Index > index && e.Op.Writes() })
 }
 
 // CheckAlarm refuses a CORRUPT alarm unless the checks have found the member at fault, or have cleared them all.

@@ -167,8 +167,13 @@ type beginRequest struct {
 	Record journal.Record
 }
 
-var beginOp = host.Define("begin", func(ctx context.Context, s *host.Session, r beginRequest) (int, error) {
+var beginOp = host.Define("begin", func(ctx context.Context, s *host.Session, r beginRequest) (_ int, err error) {
 	made, err := journal.MakeDir(journal.At(r.Dir).Folder())
+	defer func() {
+		for i := 0; err != nil && i < len(made); i++ {
+			_ = os.Remove(made[i]) // it stays if it holds anything
+		}
+	}()
 	if err = cmp.Or(err, lock(ctx, s, r.Dir)); err != nil {
 		return 0, err
 	}

@@ -139,7 +139,7 @@ func (j *Job) Put(ctx context.Context, name string, size int64, r io.Reader) err
 				n = max(0, min(chunk, total-at))
 				err = copyRange(out, at, in, start+at, n)
 			} else {
-				n, err = io.Copy(io.NewOffsetWriter(out, at), io.LimitReader(r, chunk))
+				n, err = io.CopyBuffer(io.NewOffsetWriter(out, at), io.LimitReader(r, chunk), make([]byte, min(size+1, 512<<10)))
 			}
 			if err != nil || n < chunk {
 				return err

@@ -143,7 +143,7 @@ func TestBundleOfKine(t *testing.T) {
 	both, after := v.bundleTo(out, kineBefore, kineAfter), v.bundleTo(out, kineAfter)
 	v.sameDiagnosis(after, []string{kineAfter})
 	v.compare(exitFound, kineAfter, both)
-	v.expect(exitFound, "diagnose", both).says(kineAfter + ": The other copy has the vanished rows.")
+	v.expect(exitFound, "diagnose", both).says(kineAfter+": The other copy has the vanished rows.", "SOURCE STARTS REVISION")
 	v.compare(exitFound, kineAfter, both, v.bundleTo(out, fixtures.Incident(t, "wal-missing").Path("m1")))
 	v.expect(exitFailed, "compare", v.bundleTo(out, kineBefore), after).says("fewer than two", "Nothing in the bundles shows whether")
 	for _, view := range [][]string{{}, {"wal"}, {"space", "--limit", "3"}} {

@@ -42,6 +42,9 @@ func drawComparison(p *report.Page, c *inspect.Comparison) {
 		}
 		rows = append(rows, []string{s.Source, s.State, report.Or(s.ConsistentIndex), report.Or(s.LastIndex), report.Or(s.Revision)})
 	}
+	if !slices.ContainsFunc(c.Sources, func(s inspect.Standing) bool { return hasRaft(s.Member) }) {
+		rows = report.Columns(rows, "SOURCE", "STATE", "REVISION")
+	}
 	p.Table(rows)
 	if c.FirstDivergentIndex != nil || c.FirstDivergentRevision != nil {
 		p.Gap()

@@ -2,12 +2,14 @@ package main
 
 import (
 	"os"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
 func (a *app) diagnose() *cobra.Command {
@@ -48,6 +50,8 @@ func (a *app) diagnose() *cobra.Command {
 	return cmd
 }
 
+func hasRaft(m inspect.Member) bool { return m.Kind != string(source.Kine) }
+
 func drawDiagnosis(p *report.Page, r *inspect.Report) {
 	p.Prose("", r.Verdict)
 	p.Risks(r.Findings)
@@ -63,6 +67,9 @@ func drawDiagnosis(p *report.Page, r *inspect.Report) {
 			m.Source, report.Or(m.EtcdVersion), starts, report.Or(m.SnapshotIndex), report.Or(m.ConsistentIndex), report.Or(m.CommitIndex),
 			report.Or(m.LastIndex), report.Or(m.Revision), checked,
 		})
+	}
+	if !slices.ContainsFunc(r.Members, hasRaft) {
+		rows = report.Columns(rows, "SOURCE", "STARTS", "REVISION")
 	}
 	p.Table(rows)
 	p.Findings(r.Findings)

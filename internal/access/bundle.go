@@ -34,7 +34,7 @@ var isBundleOp = host.Define("is-bundle", func(_ context.Context, _ *host.Sessio
 	file, _ := splitMember(path)
 	f, err := source.OpenQuietly(file)
 	if err != nil {
-		return false, nil //nolint:nilerr // opening it as a source says what is wrong
+		return false, nil // opening it as a source says what is wrong
 	}
 	defer f.Close()
 	return bundle.Recognise(f), nil

@@ -32,7 +32,7 @@ func ParseKey(content string) (k Key, err error) {
 	digits, labelled := strings.CutPrefix(strings.TrimSpace(content), keyLabel)
 	secret, err := hex.DecodeString(digits)
 	if !labelled || err != nil || len(secret) != len(k) {
-		return k, errors.New("it is not a bundle key, which is one line that starts with " + keyLabel)
+		return k, errors.New("it is not a bundle key, which is one line: " + keyLabel + " and 64 hex digits")
 	}
 	return Key(secret), nil
 }

@@ -14,16 +14,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
-//go:generate go run ./gen
-
 var (
-	//go:embed etcd-messages.txt
-	messageList string
 	//go:embed etcd-numbers.txt
 	numberList string
 
-	etcdMessages = newPhrasebook(messageList + `
-		# The errors of Go itself.
+	goErrors = newPhrasebook(`
 		x509: certificate {has expired or is not yet valid|signed by unknown authority|specifies an incompatible key usage}
 		x509: certificate is valid for {}
 		tls: {bad certificate|expired certificate|unknown certificate authority|failed to verify certificate|first record does not look like a TLS handshake}

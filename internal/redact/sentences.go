@@ -262,8 +262,8 @@ func (r *Redactor) leadingError(parts []string) (safe string, n int) {
 		if isSystemError(s) {
 			return s, n
 		}
-		for _, book := range []phrasebook{failures, etcdMessages} {
-			if safe, known := book.match(r, s); known {
+		for _, match := range []func(*Redactor, string) (string, bool){failures.match, goErrors.match, (*Redactor).etcdMessage} {
+			if safe, known := match(r, s); known {
 				return safe, n
 			}
 		}

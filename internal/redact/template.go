@@ -130,7 +130,7 @@ func (t *template) fit(sentence string) (fillings []string, fits bool) {
 	return nil, false
 }
 
-// phrasebook is the sentences that some part of this program, or of etcd, is known to write.
+// phrasebook is the sentences that some part of this program is known to write.
 type phrasebook func() []*template
 
 // newPhrasebook takes one template a line. A line that starts with # is a comment.
@@ -145,16 +145,25 @@ func newPhrasebook(lines string) phrasebook {
 	})
 }
 
+// redact keeps the fixed words of a sentence that fits, and treats each hole by its class.
+func (t *template) redact(r *Redactor, sentence string) (safe string, fits bool) {
+	fillings, fits := t.fit(sentence)
+	if !fits {
+		return withheld, false
+	}
+	for i, name := range t.holes {
+		if safe += t.words[i]; fillings[i] != "" {
+			safe += holeNamed(name).class(r, fillings[i])
+		}
+	}
+	return safe + t.words[len(t.holes)], true
+}
+
 // match redacts a sentence by the first template that fits it.
 func (book phrasebook) match(r *Redactor, sentence string) (safe string, known bool) {
 	for _, t := range book() {
-		if fillings, fits := t.fit(sentence); fits {
-			for i, name := range t.holes {
-				if safe += t.words[i]; fillings[i] != "" {
-					safe += holeNamed(name).class(r, fillings[i])
-				}
-			}
-			return safe + t.words[len(t.holes)], true
+		if safe, known = t.redact(r, sentence); known {
+			return safe, true
 		}
 	}
 	return withheld, false

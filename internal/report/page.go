@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"unicode/utf8"
@@ -83,6 +84,13 @@ func (p *Page) Table(rows [][]string) {
 		fmt.Fprintln(table, strings.Join(text.Map(row, text.Safe), "\t"))
 	}
 	_ = table.Flush() // as for raw
+}
+
+// Columns keeps the named columns of a table.
+func Columns(rows [][]string, names ...string) [][]string {
+	return text.Map(rows, func(row []string) []string {
+		return text.Map(names, func(name string) string { return row[slices.Index(rows[0], name)] })
+	})
 }
 
 // Row makes a table row.

@@ -70,6 +70,9 @@ func (p *Page) places(pl *plan.Plan) {
 		if len(pl.Places[0].PeerURLs) == 0 {
 			rows[i] = slices.Delete(rows[i], 2, 3)
 		}
+		if !slices.ContainsFunc(pl.Places, func(place plan.Place) bool { return place.MemberID != 0 || place.Name != "" }) {
+			rows[i] = slices.Delete(rows[i], 1, 2)
+		}
 	}
 	p.Gap()
 	p.Table(rows)

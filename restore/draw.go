@@ -274,8 +274,8 @@ func bump(im *mvcc.Image, from etcd.Revision, amount uint64) error {
 	}
 	to := max(from+etcd.Revision(amount), im.Revision()+1)
 	row, err := im.Pool.Put(mvcc.Row{Main: to}, nil, nil)
-	im.Rows = append(slices.Clip(im.Rows), row)
-	im.Compact(to)
+	im.Rows = append(slices.Clip(im.Live(to)), row)
+	im.MarkCompacted(to)
 	return err
 }
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
@@ -278,8 +279,13 @@ var sealOp = host.Define("seal", func(ctx context.Context, _ *host.Session, r se
 	return false, j.Seal(fingerprint)
 })
 
+// verifying lets one member on a host be read back at a time. Each takes all the cores, and memory for all its rows.
+var verifying sync.Mutex
+
 // verify reads a staged member as any other source is read.
 func verify(ctx context.Context, s *source.Source, id etcd.ID, want Expect) error {
+	verifying.Lock()
+	defer verifying.Unlock()
 	c, err := s.Read(ctx, mvcc.NewPool(""), source.Whole)
 	if err != nil {
 		return err

@@ -144,7 +144,7 @@ type Summary struct {
 func (im *Image) Summary() Summary {
 	s := Summary{Revision: im.Revision()}
 	for i, last := range newest(im.Pool, im.Rows) {
-		if row := im.Rows[i]; last && !row.Tombstone && !row.Bump() {
+		if row := &im.Rows[i]; last && !row.Tombstone && !row.Bump() {
 			s.Keys++
 			s.Digest += row.Digest()
 		}

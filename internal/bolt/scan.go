@@ -34,6 +34,9 @@ type Leaves struct {
 func (l *Leaves) Len() int { return len(l.ids) }
 
 func (l *Leaves) add(id PageID, first []byte) {
+	if n := len(l.ids); n == cap(l.ids) { // append grows large slices by a quarter, and so copies them many times
+		l.ids, l.ends, l.firsts = slices.Grow(l.ids, n), slices.Grow(l.ends, n), slices.Grow(l.firsts, len(l.firsts))
+	}
 	l.ids, l.firsts = append(l.ids, id), append(l.firsts, first...)
 	l.ends = append(l.ends, len(l.firsts))
 }

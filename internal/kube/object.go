@@ -57,7 +57,7 @@ type Object struct {
 // Open decrypts a value if need be, and reads its type and metadata. An encrypted one that stays closed gives *Locked.
 func (r *Keyring) Open(key, stored []byte) (*Object, error) { return r.open(key, stored, false) }
 
-// open with skim checks the labels, annotations and managed fields, and may leave them out.
+// open with skim checks the creation time, labels, annotations and managed fields, and may leave them out.
 func (r *Keyring) open(key, stored []byte, skim bool) (_ *Object, err error) {
 	if !IsKey(key) {
 		return nil, ErrNotObject

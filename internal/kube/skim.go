@@ -2,7 +2,9 @@ package kube
 
 import (
 	"bytes"
-	"slices"
+	"encoding/binary"
+	"math/bits"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
@@ -65,54 +67,84 @@ func soundManager(entry []byte) bool {
 	return m.OK()
 }
 
-// skimJSON returns a JSON object with null for its labels, annotations and managed fields, and for all outside its metadata.
+// skimJSON returns a JSON object with only its type and its metadata, and those without the creation time, labels,
+// annotations and managed fields.
 func skimJSON(document []byte) []byte {
-	s := skimmer{data: document, kept: make([]byte, 0, 512)}
-	if !s.value(inRoot, 0) || s.peek() != 0 || s.at < len(document) {
+	s := skimmer{data: document, kept: make([]byte, 0, 256)}
+	if !s.keep(s.rootMember) || s.peek() != 0 || s.at < len(document) {
 		return document
 	}
-	return append(s.kept, document[s.copied:]...)
+	return s.kept
 }
 
-// scope is where in an object a JSON value stands.
-type scope uint8
-
-const (
-	elsewhere scope = iota
-	inRoot
-	inMetadata
-	inManagers
-	inTextMap
-	// A value in one of these scopes is left out.
-	textMap
-	unused
-)
-
-// member is the scope of the value under a name. Go's decoder ignores case, and a name may hide behind escapes.
-func (s scope) member(name []byte) scope {
-	switch is := func(field string) bool { return string(name) == field }; {
-	case s == inRoot && is("metadata"):
-		return inMetadata
-	case s == inRoot && !bytes.ContainsRune(name, '\\') &&
-		!slices.ContainsFunc([]string{"apiVersion", "kind", "metadata"}, func(field string) bool { return bytes.EqualFold(name, []byte(field)) }):
-		return unused
-	case s == inMetadata && (is("labels") || is("annotations")):
-		return textMap
-	case s == inMetadata && is("managedFields"):
-		return inManagers
-	case s == inManagers && is("fieldsV1"):
-		return unused
-	case s == textMap:
-		return inTextMap
-	}
-	return elsewhere
-}
-
-// skimmer steps through JSON. Its methods report whether what they stepped over is valid.
+// skimmer steps through JSON. Its methods report whether what they stepped over is sound.
 type skimmer struct {
 	data, kept []byte
-	// data has been read up to at, and is accounted for in kept up to copied.
-	at, copied int
+	at         int
+	// member is where the member in hand starts.
+	member int
+}
+
+// keep steps through an object, and keeps its braces and whichever members each does.
+func (s *skimmer) keep(each func(name []byte) bool) bool {
+	s.kept = append(s.kept, '{')
+	ok := s.object(each)
+	s.kept = append(bytes.TrimSuffix(s.kept, []byte(",")), '}')
+	return ok
+}
+
+func (s *skimmer) keepMember() bool {
+	start := s.member
+	ok := s.value(0)
+	s.kept = append(append(s.kept, s.data[start:s.at]...), ',')
+	return ok
+}
+
+func (s *skimmer) rootMember(name []byte) bool {
+	// Go's decoder ignores case, and a name may hide behind escapes.
+	means := func(field string) bool { return bytes.EqualFold(name, []byte(field)) }
+	switch {
+	case string(name) == "metadata":
+		s.kept = append(s.kept, `"metadata":`...)
+		ok := s.keep(s.metadataMember)
+		s.kept = append(s.kept, ',')
+		return ok
+	case means("apiVersion") || means("kind") || means("metadata") || bytes.ContainsRune(name, '\\'):
+		return s.keepMember()
+	}
+	return s.value(0)
+}
+
+func (s *skimmer) metadataMember(name []byte) bool {
+	switch string(name) {
+	case "labels", "annotations":
+		return s.object(func([]byte) bool { return s.text() })
+	case "creationTimestamp":
+		return s.time()
+	case "managedFields":
+		return s.array(func() bool { return s.object(s.managerMember) })
+	}
+	return s.keepMember()
+}
+
+func (s *skimmer) managerMember(name []byte) bool {
+	switch string(name) {
+	case "manager", "operation", "apiVersion", "fieldsType", "subresource":
+		return s.text()
+	case "time":
+		return s.time()
+	}
+	return string(name) == "fieldsV1" && s.value(0)
+}
+
+func (s *skimmer) time() bool {
+	s.peek()
+	start := s.at
+	if !s.text() {
+		return false
+	}
+	_, err := time.Parse(time.RFC3339, string(s.data[start+1:s.at-1]))
+	return err == nil
 }
 
 // maxNesting is well inside the decoder's own limit.
@@ -136,69 +168,60 @@ func (s *skimmer) take(c byte) bool {
 	return true
 }
 
-func (s *skimmer) value(in scope, depth int) (ok bool) {
-	first := s.peek()
-	start := s.at
-	switch {
-	case first == '"':
-		ok = s.text() && in != textMap
-	case in == inTextMap || depth > maxNesting:
-	case first == '{':
-		ok = s.object(in, depth)
-	case in == textMap:
-	case first == '[':
-		ok = s.array(in, depth)
-	default:
-		ok = s.word("true") || s.word("false") || s.word("null") || s.number()
+func (s *skimmer) value(depth int) bool {
+	switch s.peek() {
+	case '"':
+		return s.text()
+	case '{':
+		return depth < maxNesting && s.object(func([]byte) bool { return s.value(depth + 1) })
+	case '[':
+		return depth < maxNesting && s.array(func() bool { return s.value(depth + 1) })
 	}
-	if ok && in >= textMap {
-		s.kept, s.copied = append(append(s.kept, s.data[s.copied:start]...), "null"...), s.at
-	}
-	return ok
+	return s.word("true") || s.word("false") || s.word("null") || s.number()
 }
 
-func (s *skimmer) object(in scope, depth int) bool {
-	if s.at++; s.take('}') {
-		return true
-	}
-	for s.peek() == '"' {
-		start, inner := s.at, elsewhere
-		if !s.text() {
+// object has each step over the value of every member.
+func (s *skimmer) object(each func(name []byte) bool) bool {
+	return s.list('{', '}', func() bool {
+		s.peek()
+		if s.member = s.at; !s.text() {
 			return false
 		}
-		if in != elsewhere {
-			inner = in.member(s.data[start+1 : s.at-1])
-		}
-		if !s.take(':') || !s.value(inner, depth+1) {
-			return false
-		}
-		if !s.take(',') {
-			return s.take('}')
-		}
-	}
-	return false
+		name := s.data[s.member+1 : s.at-1]
+		return s.take(':') && each(name)
+	})
 }
 
-func (s *skimmer) array(in scope, depth int) bool {
-	if s.at++; s.take(']') {
+func (s *skimmer) array(each func() bool) bool { return s.list('[', ']', each) }
+
+func (s *skimmer) list(opening, closing byte, each func() bool) bool {
+	if !s.take(opening) {
+		return false
+	}
+	if s.take(closing) {
 		return true
 	}
-	if in != inManagers {
-		in = elsewhere
-	}
-	for s.value(in, depth+1) {
+	for each() {
 		if !s.take(',') {
-			return s.take(']')
+			return s.take(closing)
 		}
 	}
 	return false
 }
 
 func (s *skimmer) text() bool {
+	if s.peek() != '"' {
+		return false
+	}
 	data := s.data
 	for at := s.at + 1; at < len(data); at++ {
+		for at+8 < len(data) {
+			n := plainBytes(binary.LittleEndian.Uint64(data[at:]))
+			if at += n; n < 8 {
+				break
+			}
+		}
 		switch c := data[at]; {
-		case c > '"' && c != '\\':
 		case c == '"':
 			s.at = at + 1
 			return true
@@ -214,6 +237,13 @@ func (s *skimmer) text() bool {
 		}
 	}
 	return false
+}
+
+// plainBytes is how many of eight bytes come before the first quote, backslash or control character.
+func plainBytes(word uint64) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	below := func(x, limit uint64) uint64 { return (x - limit*ones) &^ x & highs }
+	return bits.TrailingZeros64(below(word, ' ')|below(word^'"'*ones, 1)|below(word^'\\'*ones, 1)) / 8
 }
 
 func (s *skimmer) word(w string) bool {

@@ -17,7 +17,7 @@ import (
 func skimSeeds(t testing.TB) [][]byte {
 	now := metav1.NewTime(time.Unix(1_700_000_000, 0))
 	meta := metav1.ObjectMeta{
-		Name: "web", Namespace: "shop", UID: "u1", DeletionTimestamp: &now, Labels: map[string]string{"a": "b"}, Annotations: map[string]string{"c": "d\n<"},
+		Name: "web", Namespace: "shop", UID: "u1", CreationTimestamp: now, DeletionTimestamp: &now, Labels: map[string]string{"a": "b"}, Annotations: map[string]string{"c": "d\n<"},
 		OwnerReferences: []Reference{{APIVersion: "v1", Kind: "K", Name: "n", UID: "u2"}},
 		ManagedFields:   []metav1.ManagedFieldsEntry{{Manager: "m", Time: &now, FieldsV1: metav1.NewFieldsV1(`{"f:a":{}}`)}},
 	}
@@ -38,7 +38,7 @@ func skimsAlike(t *testing.T, stored []byte) {
 	skimmed, skimErr := none.open(key, stored, true)
 	for _, o := range []*Object{whole, skimmed} {
 		if o != nil {
-			o.Labels, o.Annotations, o.ManagedFields = nil, nil, nil
+			o.Labels, o.Annotations, o.ManagedFields, o.CreationTimestamp = nil, nil, nil, metav1.Time{}
 		}
 	}
 	if fmt.Sprint(err) != fmt.Sprint(skimErr) || !reflect.DeepEqual(whole, skimmed) {
@@ -64,7 +64,7 @@ func TestASkimJudgesEveryChangedByteAsTheDecoderDoes(t *testing.T) {
 func TestASkimLeavesTheBulkOut(t *testing.T) {
 	for _, seed := range skimSeeds(t)[:2] {
 		o, err := none.open([]byte("/registry/things/shop/web"), seed, true)
-		if err != nil || o.Labels != nil || o.Annotations != nil || slices.ContainsFunc(o.ManagedFields, func(m metav1.ManagedFieldsEntry) bool { return m.FieldsV1 != nil }) {
+		if err != nil || o.Labels != nil || o.Annotations != nil || o.ManagedFields != nil {
 			t.Errorf("%q skims as %+v, %v", seed, o, err)
 		}
 	}

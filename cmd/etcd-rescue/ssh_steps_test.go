@@ -144,8 +144,11 @@ func TestAllRemoteSourcesGiveTheLocalAnswers(t *testing.T) {
 		t.Run(filepath.Base(archive), func(t *testing.T) {
 			r := fixtures.Incident(t, strings.TrimSuffix(filepath.Base(archive), ".tar.zst"))
 			sources := text.Map(r.Names(), r.Path)
-			if len(sources) == 0 {
+			switch filepath.Base(r.Dir) {
+			case "backups":
 				sources = []string{r.Path("good.db.gz")}
+			case "kine-vanished":
+				sources = []string{r.Path(kineAfter), r.Path(kineBefore)}
 			}
 			tool := in(t, r.Dir).with("STAND_IN="+sshStandIn, "TOOL="+binary)
 			answers := func(prefix string) string {

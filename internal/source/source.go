@@ -16,7 +16,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -118,132 +117,8 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func isMember(dir string) bool {
-	return isDir(filepath.Join(dir, "snap")) || isDir(filepath.Join(dir, "wal"))
-}
-
-// DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
-func DataDirOf(dir string) string {
-	if db := kineAt(filepath.Clean(dir)); db != "" {
-		return db
-	}
-	if dir = filepath.Clean(dir); !isMember(dir) || isMember(filepath.Join(dir, "member")) {
-		return dir
-	}
-	for _, candidate := range []func(string) (string, error){filepath.Abs, filepath.EvalSymlinks} {
-		if full, err := candidate(dir); err == nil && filepath.Base(full) == "member" {
-			if filepath.Base(dir) == "member" {
-				return filepath.Dir(dir)
-			}
-			return filepath.Dir(full)
-		}
-	}
-	return dir
-}
-
-func (s *Source) openDir(walDir string) error {
-	s.Kind, s.Dir, s.WALDir = DataDir, DataDirOf(s.Name), walDir
-	member := filepath.Join(s.Dir, "member")
-	if _, err := os.Stat(member); errors.Is(err, fs.ErrPermission) {
-		return err
-	} else if err := brokenLink(member); err != nil {
-		return err
-	}
-	switch {
-	case isDir(member):
-	case isMember(s.Dir): // a member folder under another name can be read, but etcd cannot start on it
-		member, s.Dir = s.Dir, ""
-	default:
-		return s.describeFolder()
-	}
-	if walDir != "" && !isDir(walDir) {
-		return fail.New("the WAL folder %s does not exist", walDir)
-	}
-	return s.addMember(member, walDir)
-}
-
-// OpenMember opens a folder as a member, whatever its name and however little it holds. It opens a file as kine's
-// database, and walDir then names a second place beside which its -wal and -shm may be.
-func OpenMember(member, walDir string) (*Source, error) {
-	s, add := &Source{Header: Header{Name: member}}, (*Source).addKine
-	if info, err := os.Stat(member); err != nil || info.IsDir() {
-		s.Kind, s.WALDir, add = DataDir, walDir, (*Source).addMember
-	}
-	if err := add(s, member, walDir); err != nil {
-		s.Close()
-		return nil, err
-	}
-	return s, nil
-}
-
-func (s *Source) addMember(member, walDir string) error {
-	folders := map[string]string{".": member, "snap": filepath.Join(member, "snap"), "wal": cmp.Or(walDir, filepath.Join(member, "wal"))}
-	for name, dir := range folders {
-		if err := s.addFolder(name, dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	s.sort()
-	return nil
-}
-
 func (s *Source) sort() {
 	slices.SortFunc(s.Files, func(a, b *File) int { return strings.Compare(a.Name, b.Name) })
-}
-
-func (s *Source) addFolder(name, dir string) error {
-	self, err := openFile(dir, name)
-	if err != nil {
-		return err
-	}
-	s.Files = append(s.Files, self)
-	names, err := Names(dir)
-	for _, child := range names {
-		if name == "." && (child == "snap" || child == "wal") {
-			continue
-		}
-		f, err := openFile(filepath.Join(dir, child), path.Join(name, child))
-		if errors.Is(err, fs.ErrNotExist) { // a running etcd purges files
-			continue
-		}
-		if err != nil {
-			return err
-		}
-		s.Files = append(s.Files, f)
-	}
-	return err
-}
-
-// describeFolder says what a folder holds instead, and points to any data dirs in it.
-func (s *Source) describeFolder() error {
-	names, err := Names(s.Dir)
-	switch {
-	case err != nil:
-		return err
-	case len(names) == 0:
-		return s.notASource("it is an empty folder")
-	case slices.Contains(names, "member"):
-		return s.unfinished("its member is a file")
-	}
-	var below []string
-	for _, name := range names {
-		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" {
-			below = append(below, dir)
-		}
-	}
-	if member := filepath.Join(s.Name, ".."); isMember(member) {
-		return s.notASource("it is only one folder of a member").Try(text.Rescue("diagnose", DataDirOf(member)))
-	}
-	failure := s.notASource("it is a folder with no member/ in it, holding %s", text.Safe(text.List(names, 6)))
-	if len(below) > 0 {
-		failure.Because("There are data dirs inside it.").Try(text.Rescue(append([]string{"diagnose"}, below...)...))
-	}
-	return failure
-}
-
-func (s *Source) unfinished(sign string) error {
-	return s.notASource("%s, as an unfinished repair or restore leaves it", sign).
-		Because("Run that command again to finish it, or reverse it.").Try(text.Rescue("undo", s.Name))
 }
 
 // Close closes the files.
@@ -284,42 +159,4 @@ func (s *Source) segments() []wal.File {
 		}
 	}
 	return out
-}
-
-// Holder is a process that has a member open.
-type Holder struct {
-	File string `json:"file"`
-	// PID is 0 when the process cannot be seen from here.
-	PID     int    `json:"pid,omitempty"`
-	Command string `json:"command,omitempty"`
-}
-
-func (h Holder) String() string {
-	if h.PID <= 0 {
-		return "a process holds the lock on " + h.File
-	}
-	return fmt.Sprintf("process %d (%s) holds the lock on %s", h.PID, h.Command, h.File)
-}
-
-func holderOf(file string, pid int) *Holder {
-	command, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)) // it may be in another namespace
-	return &Holder{file, max(pid, 0), strings.TrimSpace(string(command))}
-}
-
-// Holder finds a process that holds etcd's or SQLite's locks, without taking any.
-func (s *Source) Holder() *Holder {
-	if s.Kind == Kine {
-		return s.kineHolder()
-	}
-	if db := s.File(DBName); db != nil {
-		if pid, locked := flockHolder(db.handle); locked {
-			return holderOf(DBName, pid)
-		}
-	}
-	for _, f := range s.match("wal/*") {
-		if _, locked := rangeHolder(f.handle); locked {
-			return &Holder{File: f.Name}
-		}
-	}
-	return nil
 }

@@ -1,0 +1,138 @@
+package source
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+func isMember(dir string) bool {
+	return isDir(filepath.Join(dir, "snap")) || isDir(filepath.Join(dir, "wal"))
+}
+
+// DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
+func DataDirOf(dir string) string {
+	if db := kineAt(filepath.Clean(dir)); db != "" {
+		return db
+	}
+	if dir = filepath.Clean(dir); !isMember(dir) || isMember(filepath.Join(dir, "member")) {
+		return dir
+	}
+	for _, candidate := range []func(string) (string, error){filepath.Abs, filepath.EvalSymlinks} {
+		if full, err := candidate(dir); err == nil && filepath.Base(full) == "member" {
+			if filepath.Base(dir) == "member" {
+				return filepath.Dir(dir)
+			}
+			return filepath.Dir(full)
+		}
+	}
+	return dir
+}
+
+func (s *Source) openDir(walDir string) error {
+	s.Kind, s.Dir, s.WALDir = DataDir, DataDirOf(s.Name), walDir
+	member := filepath.Join(s.Dir, "member")
+	if _, err := os.Stat(member); errors.Is(err, fs.ErrPermission) {
+		return err
+	} else if err := brokenLink(member); err != nil {
+		return err
+	}
+	switch {
+	case isDir(member):
+	case isMember(s.Dir): // a member folder under another name can be read, but etcd cannot start on it
+		member, s.Dir = s.Dir, ""
+	default:
+		return s.describeFolder()
+	}
+	if walDir != "" && !isDir(walDir) {
+		return fail.New("the WAL folder %s does not exist", walDir)
+	}
+	return s.addMember(member, walDir)
+}
+
+// OpenMember opens a folder as a member, whatever its name and however little it holds. It opens a file as kine's
+// database, and walDir then names a second place beside which its -wal and -shm may be.
+func OpenMember(member, walDir string) (*Source, error) {
+	s, add := &Source{Header: Header{Name: member}}, (*Source).addKine
+	if info, err := os.Stat(member); err != nil || info.IsDir() {
+		s.Kind, s.WALDir, add = DataDir, walDir, (*Source).addMember
+	}
+	if err := add(s, member, walDir); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Source) addMember(member, walDir string) error {
+	folders := map[string]string{".": member, "snap": filepath.Join(member, "snap"), "wal": cmp.Or(walDir, filepath.Join(member, "wal"))}
+	for name, dir := range folders {
+		if err := s.addFolder(name, dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	s.sort()
+	return nil
+}
+
+func (s *Source) addFolder(name, dir string) error {
+	self, err := openFile(dir, name)
+	if err != nil {
+		return err
+	}
+	s.Files = append(s.Files, self)
+	names, err := Names(dir)
+	for _, child := range names {
+		if name == "." && (child == "snap" || child == "wal") {
+			continue
+		}
+		f, err := openFile(filepath.Join(dir, child), path.Join(name, child))
+		if errors.Is(err, fs.ErrNotExist) { // a running etcd purges files
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		s.Files = append(s.Files, f)
+	}
+	return err
+}
+
+// describeFolder says what a folder holds instead, and points to any data dirs in it.
+func (s *Source) describeFolder() error {
+	names, err := Names(s.Dir)
+	switch {
+	case err != nil:
+		return err
+	case len(names) == 0:
+		return s.notASource("it is an empty folder")
+	case slices.Contains(names, "member"):
+		return s.unfinished("its member is a file")
+	}
+	var below []string
+	for _, name := range names {
+		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" {
+			below = append(below, dir)
+		}
+	}
+	if member := filepath.Join(s.Name, ".."); isMember(member) {
+		return s.notASource("it is only one folder of a member").Try(text.Rescue("diagnose", DataDirOf(member)))
+	}
+	failure := s.notASource("it is a folder with no member/ in it, holding %s", text.Safe(text.List(names, 6)))
+	if len(below) > 0 {
+		failure.Because("There are data dirs inside it.").Try(text.Rescue(append([]string{"diagnose"}, below...)...))
+	}
+	return failure
+}
+
+func (s *Source) unfinished(sign string) error {
+	return s.notASource("%s, as an unfinished repair or restore leaves it", sign).
+		Because("Run that command again to finish it, or reverse it.").Try(text.Rescue("undo", s.Name))
+}

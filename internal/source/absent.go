@@ -12,11 +12,11 @@ import (
 
 // brokenLink is the error for a link that leads nowhere, or nil. Its files are not lost, only out of reach.
 func brokenLink(path string) error {
-	target, err := os.Readlink(filepath.Clean(path))
-	if _, reachable := os.Stat(path); err != nil || reachable == nil {
-		return nil
+	target, _ := os.Readlink(filepath.Clean(path)) // what is no link has none
+	if _, err := os.Stat(path); target != "" && err != nil {
+		return fail.New("%s is a link to %s, which is not there", path, target).Because("If that is on another disk, mount it. If it is gone for good, remove the link.")
 	}
-	return fail.New("%s is a link to %s, which is not there", path, target).Because("If that is on another disk, mount it. If it is gone for good, remove the link.")
+	return nil
 }
 
 var scpAddress = regexp.MustCompile(`^[\w.@-]+:/[^/]`)

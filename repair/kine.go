@@ -29,8 +29,8 @@ func (k *kineMending) draw(ctx context.Context) error {
 		return err
 	}
 	p, t, m := k.plan, k.table, k.mended
-	if len(m.Image.Rows) == 0 && t.Malformed() {
-		return fail.New("no row of %s can be read", t.Name).Because("Put a backup in its place, and move its -wal and -shm away with it.")
+	if m.Undecodable > 0 {
+		p.Notef("the API server cannot decode %s, which only a copy under --with can mend; diagnose names them", text.Count(m.Undecodable, "value"))
 	}
 	if len(m.Suspects) > 0 {
 		p.Notef("the marker of an older copy pointed at %s, now gone. Nothing shows whether it vanished or was deleted; --put-back KEY brings it back", text.List(m.Suspects, 5))
@@ -39,7 +39,7 @@ func (k *kineMending) draw(ctx context.Context) error {
 	case len(p.Steps) > 0:
 	case len(m.Losses) > 0:
 		return fail.Refusef("%s cannot be mended from these sources: %s", t.Name, m.Losses[0].Text).
-			Because("Add a copy from before that with --with. If there is none, re-create the object, and kine can start as it is.", "Nothing was changed.")
+			Because("kine can start on it as it is. A copy from before the loss, given with --with, may mend it.", "Nothing was changed.")
 	default:
 		p.Status, p.Summary, p.Losses = plan.Unchanged, t.Name+" needs no repair: kine will start on it.", p.Losses[:0]
 		return nil
@@ -67,12 +67,15 @@ func (k *kineMending) mend(ctx context.Context) (*rebuild.Proof, error) {
 			return nil, err
 		}
 	}
+	if k.table = contents[0].Kine; len(k.table.Image.Rows) == 0 && k.table.Malformed() {
+		return nil, fail.New("no row of %s can be read", k.table.Name).Because("Move it away with its -wal and -shm, and put a backup in its place.")
+	}
 	tables, proof := rebuild.Tables(contents, trust)
 	if err := proof.Refusal(); err != nil {
 		return nil, err
 	}
-	if k.table = contents[0].Kine; !slices.Contains(tables, k.table) {
-		return nil, fail.Refusef("%s and %s are from different histories, so one cannot mend the other", k.table.Name, trust).
+	if !slices.Contains(tables, k.table) {
+		return nil, fail.Refusef("%s and %s are not shown to share a history, so one cannot mend the other", k.table.Name, trust).
 			Because("To go back to that copy, put it in this one's place, and move the -wal and -shm away.", "Nothing was changed.")
 	}
 	ring, err := k.session.Keyring(ctx, k.sites[0], k.self.Node)
@@ -80,7 +83,7 @@ func (k *kineMending) mend(ctx context.Context) (*rebuild.Proof, error) {
 		return nil, err
 	}
 	others := rebuild.Others(tables, k.table)
-	if k.mended, err = k.table.Mend(ctx, kine.Options{Others: others, PutBack: k.PutBack, Ring: ring}); err != nil {
+	if k.mended, err = k.table.Mend(ctx, kine.Options{Others: others, PutBack: k.PutBack, Trust: trust, Ring: ring}); err != nil {
 		return nil, err
 	}
 	proof.Describe(k.table, k.mended.Losses)
@@ -113,6 +116,7 @@ func (k *kineMending) steps() {
 	}{
 		{t.Log.Stranded, "Keep %[2]s that SQLite would drop from the damaged -wal."},
 		{m.Borrowed, "Take %[1]s that it has lost from the other sources."},
+		{len(m.Rotten), "Take the value of %[1]s from another source, since it has changed on disk."},
 		{m.Refilled, "Make %[1]s again from old_value."},
 		{m.Inferred, "Write %[1]s again that an index or a later row shows to have been a delete."},
 		{t.Broken.Count + t.Missing.Count, "Mend the chains of %[1]s."},

@@ -124,6 +124,10 @@ var kineClasses = []kineClass{
 			s.Fatalf("SQLite should drop the commits after the damage, and differs in %v", lost)
 		}
 	}},
+	{name: "a row missing, and the marker", findings: "kine-row-chain kine-row-vanished", lossy: "no source has a row", renewed: []string{"/last"}, breaks: func(s *kineScene) {
+		s.drop("compact_rev_key", 0)
+		s.drop("/last", 0)
+	}},
 	{name: "a row missing from the middle of a chain", findings: "kine-row-vanished", breaks: func(s *kineScene) { s.drop("/a", 1) }},
 	{name: "a key's last row missing", findings: "kine-row-vanished", lossy: "no source has a row", renewed: []string{"/a"}, breaks: func(s *kineScene) { s.drop("/a", 2) }},
 	{name: "a key's only row missing", findings: "kine-row-vanished", lossy: "no source has a row", renewed: []string{"/last"}, breaks: func(s *kineScene) { s.drop("/last", 0) }},
@@ -228,4 +232,47 @@ func TestKineOldSchemaAndFillers(t *testing.T) {
 	same(t, "the value of a name stored as a number", s.ok("get", "state.db", "12345", "--raw").stdout, "v")
 	s.zero(s.root("kine_name_index"))
 	s.refuses("repair", "state.db", "--apply").says("and not mine")
+}
+
+// A stale overflow page passes SQLite's check, so only the -wal can tell.
+func TestKineValueInADamagedFrameIsLost(t *testing.T) {
+	t.Parallel()
+	s := newKineScene(t)
+	s.sql("CREATE TABLE pad AS SELECT zeroblob(50000)", "DROP TABLE pad")
+	s.leaveInWAL(strings.Replace(createRow("/big"), "'v'", "printf('%9000s', 'the end')", 1), updateRows("/a"), updateRows("/a"))
+	log, err := os.ReadFile(s.path + "-wal")
+	fixtures.Must(t, err)
+	fixtures.FlipBit(t, s.path+"-wal", int64(bytes.Index(log, []byte("the end"))), 0)
+	s.refuses("repair", "state.db", "--apply").says("/big")
+	s.refuses("export", "state.db", "--to", "out.db")
+}
+
+func TestKineRottenValues(t *testing.T) {
+	t.Parallel()
+	s := newKineScene(t)
+	const object = "/registry/namespaces/shop"
+	fixtures.FlipBit(t, s.path, s.offsetOf(object+"k8s")+int64(len(object)), 0)
+	s.ok("repair", "state.db").says("cannot decode 1 value")
+	s.diagnose("kine-copies-differ", "state.db", "backup.db")
+	s.ok("repair", "state.db", "--with", "backup.db", "--apply").says("Data lost: none")
+	sameKeys(t, fixtures.LiveInSQL(t, s.path), s.want)
+
+	fixtures.FlipBit(t, s.path, s.offsetOf("/lastv")+5, 0)
+	s.expect(exitFound, "compare", "state.db", "backup.db").says("kine-copies-differ", "Nothing shows which copy is right")
+	s.refuses("export", "state.db", "backup.db", "--to", "out.db").says("/last")
+	s.ok("repair", "state.db", "--with", "backup.db", "--trust", "backup.db", "--apply")
+	sameKeys(t, fixtures.LiveInSQL(t, s.path), s.want)
+}
+
+// A backup is restored and runs on, and so does the original. Compaction hides where they part.
+func TestKineForkedCopiesDoNotMendEachOther(t *testing.T) {
+	t.Parallel()
+	s := newKineScene(t)
+	busy := func(updates int) string { return strings.Repeat(updateRows("/b")+";", updates) + compactRows }
+	s.sql(deleteRows("/a"), busy(20))
+	fixtures.SQL(t, filepath.Join(s.dir, "backup.db"), updateRows("/last"), busy(60), deleteRows("/registry/configmaps/shop/c1"))
+	s.diagnose("", "state.db", "backup.db")
+	s.sql(busy(100))
+	s.diagnose("", "state.db", "backup.db")
+	s.ok("repair", "state.db", "--with", "backup.db").says("needs no repair")
 }

@@ -174,6 +174,7 @@ func TestKineRefusesStrangers(t *testing.T) {
 	v := newVanishing(t)
 	other := fixtures.CopyKine(t, v.Path(kineBefore))
 	fixtures.SQL(t, other, "UPDATE kine SET value = CAST('other' AS BLOB) WHERE id = 63")
+	v.expect(exitFound, "compare", kineAfter, other).says("kine-copies-differ")
 	v.refuses("repair", kineAfter, "--with", other, "--apply").says("different histories", "revision 63")
 	v.refuses("export", kineAfter, fixtures.Incident(t, "healthy-3.6.18").Path("m1"), "--to", "out.db").says("cannot be joined")
 	v.expect(exitUsage, "restore", kineAfter, "--from", kineBefore).says("To move to etcd")

@@ -28,7 +28,7 @@ type Member struct {
 	Snaps  []Snap `json:"snaps,omitempty"`
 	// Kine is set for that kind of source, which has none of the above.
 	Kine *Kine `json:"kine,omitempty"`
-	// K3s is nil unless the store has a bootstrap record and there was something to hold against it.
+	// K3s is nil unless there is a token, or a server's files, to hold against the store.
 	K3s *k3s.Check `json:"k3s,omitempty"`
 	// Migration is set if kine's database and an etcd data dir lie side by side.
 	Migration *Migration `json:"migration,omitempty"`

@@ -72,12 +72,10 @@ func (m *Member) ExamineServer(ctx context.Context, c *source.Contents, path str
 				return err
 			}
 		}
-		if m.K3s = nil; len(records) > 0 {
-			m.K3s = k3s.Examine(records, token, server)
-		}
+		m.K3s = k3s.Examine(records, token, server)
 		return nil
 	}
-	if err := check(c.DB.Image); err != nil || m.K3s == nil {
+	if err := check(c.DB.Image); err != nil {
 		return err
 	}
 	// The record may have been replaced in entries that only the WAL holds.
@@ -88,7 +86,7 @@ func (m *Member) ExamineServer(ctx context.Context, c *source.Contents, path str
 			}
 		}
 	}
-	if m.K3s != nil && m.Dir != "" {
+	if m.Dir != "" {
 		name, _ := distro.ReadText(filepath.Join(m.Dir, "name")) // k3s makes one up if there is none
 		m.K3s.Name = strings.TrimSpace(name)
 	}

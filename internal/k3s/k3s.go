@@ -34,6 +34,8 @@ const (
 	Fits    Fit = "fits"
 	Wrong   Fit = "wrong"
 	Missing Fit = "missing"
+	// NoRecord means that the store has nothing to hold a token against.
+	NoRecord Fit = "no-record"
 	// Sealed means that the record has the token's name, and does not decrypt.
 	Sealed Fit = "record-damaged"
 )
@@ -97,7 +99,9 @@ func password(token string) string {
 // Examine holds a token, and the files under server, to the records, which are given by key.
 func Examine(records map[string][]byte, token distro.Token, server string) *Check {
 	c := &Check{Token: Wrong, Origin: token.Origin, Server: server}
-	if token.Secret == "" {
+	if len(records) == 0 {
+		c.Token = NoRecord
+	} else if token.Secret == "" {
 		c.Token = Missing
 	}
 	// Old releases named the record after the whole token, or after none. Later ones take such a record over.

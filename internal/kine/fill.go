@@ -129,7 +129,7 @@ func (m *Mended) weighUnknown() {
 	if t.Log.Missing > 0 {
 		m.lose(Damage, nil, "the -wal has lost its last %s, so any write after revision %d is lost", text.Count(t.Log.Missing, "frame"), m.Top)
 	}
-	if t.Log.Stranded > 0 && (t.Damaged > 0 || len(t.Complaints) > 0 || !t.Checked) {
+	if t.Log.Stranded > 0 && (t.Log.Stale > 0 || t.Damaged > 0 || len(t.Complaints) > 0 || !t.Checked) {
 		m.lose(Damage, nil, "a damaged frame of the -wal has left a page out of date, %s", effect)
 	}
 	if len(t.doubted) > 0 {
@@ -147,7 +147,7 @@ func (m *Mended) unsettled(spans []Span) (left []string) {
 	known := singles(t.own)
 	for _, other := range m.opts.Others {
 		if known = append(known, singles(other.own)...); m.accountsFor(other) {
-			known, vouched = append(known, Span{1, min(other.Marker, t.Marker)}), true
+			known, vouched = append(known, Span{1, min(other.Marker, t.compacted())}), true
 		}
 	}
 	for _, s := range spans {

@@ -92,10 +92,13 @@ func (t *Table) hear(ctx context.Context) (*testimony, error) {
 			if len(entry.Columns) < 2 {
 				return false
 			}
-			key := t.Image.Pool.Intern(nameOf(entry.Columns[0]))
+			key := t.Image.Pool.Intern(bytesOf(entry.Columns[0]))
 			if id, at, there := find(entry); there && rows[at].Key == key {
 				said.backed[at]++
 			} else if !t.isOwn(id) {
+				if index == uniqueIndex && len(entry.Columns) == 3 && isMarker(bytesOf(entry.Columns[0])) && t.Markers == 0 {
+					t.Markers, t.Marker = 1, etcd.Revision(entry.Columns[1].Int)
+				}
 				said.votes[claim{id, key}]++
 			}
 			return true
@@ -159,6 +162,9 @@ func (t *Table) adoptStrays(ctx context.Context, walk *sqlite.Walk, holes []Span
 		s := strays[id]
 		if key, listed := named[id]; listed && key != s.row.Key || !listed && (allNamed || !freelist) {
 			continue
+		}
+		if isMarker(s.name) && t.markerID == 0 {
+			t.Markers = 0 // the row itself takes over from the index
 		}
 		if delete(named, id); !t.takeOwn(s.record) {
 			adopted, prev[id] = append(adopted, s.row), s.prev

@@ -37,7 +37,9 @@ type Options struct {
 	Others []*Table
 	// PutBack names keys to take from them, though nothing shows that they were not simply deleted.
 	PutBack []string
-	Ring    *kube.Keyring
+	// Trust names the copy to believe where two hold different bytes for a row.
+	Trust string
+	Ring  *kube.Keyring
 }
 
 // Mended is the best state of a table.
@@ -48,6 +50,10 @@ type Mended struct {
 	Top etcd.Revision
 	// Returned are the keys that had vanished or gone back to an older value, and Revived those whose delete had vanished.
 	Returned, Revived []Change
+	// Rotten keys get their value from another copy. Disputed ones differ from another's, and stay as they are.
+	Rotten, Disputed []string
+	// Undecodable counts the Kubernetes values that do not decode, and that no copy has better.
+	Undecodable int
 	// Suspects are gone, and another copy's marker points at them. They may as well have been deleted.
 	Suspects []string
 	// Borrowed, Refilled and Inferred count the rows that go back at their own ids: from other copies, from old_value,
@@ -79,6 +85,9 @@ func (t *Table) Mend(ctx context.Context, opts Options) (*Mended, error) {
 	opts.Others = slices.Clone(opts.Others)
 	slices.SortStableFunc(opts.Others, func(a, b *Table) int { return cmp.Compare(b.Top(), a.Top()) })
 	m := &Mended{Image: t.Image.Clone(), Top: t.Top(), table: t, opts: opts, accounted: map[*Table]bool{}}
+	if err := m.mendRot(); err != nil {
+		return nil, err
+	}
 	if err := m.fill(ctx); err != nil {
 		return nil, err
 	}

@@ -56,8 +56,8 @@ type record struct {
 	hasOld           bool
 }
 
-// nameOf reads a name. Releases up to 0.14 declare that column INTEGER, so a name of digits is stored as a number.
-func nameOf(v sqlite.Value) []byte {
+// bytesOf reads a name or a value as kine does. Releases up to 0.14 declare the name INTEGER, so one of digits is a number.
+func bytesOf(v sqlite.Value) []byte {
 	if v.Type == sqlite.Integer {
 		return strconv.AppendInt(nil, v.Int, 10)
 	}
@@ -67,13 +67,13 @@ func nameOf(v sqlite.Value) []byte {
 // parse accepts a row that has lost no more than its old_value.
 func parse(row *sqlite.Row) (r record, ok bool) {
 	c := row.Columns
-	if len(c) <= colValue || len(c) > len(columns) || c[colID].Type != sqlite.Null || row.ID > maxRevision ||
+	if len(c) <= colValue || len(c) > len(columns) || c[colID].Type != sqlite.Null || c[colValue].Type == sqlite.Real || row.ID > maxRevision ||
 		slices.ContainsFunc(c[colCreated:colValue], func(v sqlite.Value) bool { return v.Type > sqlite.Integer }) {
 		return r, false
 	}
 	r = record{
-		id: etcd.Revision(row.ID), name: nameOf(c[colName]), created: c[colCreated].Int != 0, deleted: c[colDeleted].Int != 0,
-		create: etcd.Revision(c[colCreate].Int), prev: etcd.Revision(c[colPrev].Int), ttl: c[colLease].Int, value: c[colValue].Bytes,
+		id: etcd.Revision(row.ID), name: bytesOf(c[colName]), created: c[colCreated].Int != 0, deleted: c[colDeleted].Int != 0,
+		create: etcd.Revision(c[colCreate].Int), prev: etcd.Revision(c[colPrev].Int), ttl: c[colLease].Int, value: bytesOf(c[colValue]),
 	}
 	if r.hasOld = len(c) > colOldValue && c[colOldValue].Type >= sqlite.Blob; r.hasOld {
 		r.old = c[colOldValue].Bytes

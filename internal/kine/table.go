@@ -72,7 +72,7 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 		return nil, err
 	}
 	if t.noteDamage(walk); walk.Ends {
-		t.Image.MarkCompacted(t.compacted())
+		t.Image.MarkCompacted(t.findCompacted())
 		return t, nil
 	}
 	if len(walk.Holes) > 0 || len(t.Complaints) > 0 {
@@ -80,7 +80,7 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 			return nil, err
 		}
 	}
-	t.Image.MarkCompacted(t.compacted())
+	t.Image.MarkCompacted(t.findCompacted())
 	t.checkChains()
 	t.prev = nil
 	t.count()
@@ -170,11 +170,23 @@ func (t *Table) rowOf(r record, handle int64) (mvcc.Row, bool) {
 func (f *Facts) Top() etcd.Revision { return max(f.Revision, f.Sequence) }
 
 // compacted is the revision up to which rows may rightly be missing.
-func (t *Table) compacted() etcd.Revision {
-	if t.Markers == 0 && len(t.Image.Rows) < int(t.Revision) || t.Marker > t.Top() {
-		return t.Top()
+func (t *Table) compacted() etcd.Revision { return t.Image.Compacted() }
+
+func (t *Table) markerFits() bool { return t.Markers > 0 && t.Marker <= t.Top() }
+
+// findCompacted goes by the marker. Without one that fits, compaction has stopped short of the first row that it would
+// have acted on; and it has never run if the table never had a marker, which is its first row.
+func (t *Table) findCompacted() etcd.Revision {
+	rows := t.Image.Rows
+	if t.markerFits() || t.Markers == 0 && len(rows) > 0 && rows[0].Main == 1 {
+		return max(t.Marker, 0)
 	}
-	return max(t.Marker, 0)
+	for i, row := range rows {
+		if _, replaces := rowAt(rows, t.prev[i]); replaces || row.Tombstone {
+			return row.Main - 1
+		}
+	}
+	return t.Top()
 }
 
 // Whole reports whether every row that the table holds, or should hold, is at hand.

@@ -14,26 +14,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
-// Kinship says why two tables cannot be joined, or returns "". They must agree on every id that both have, and have a
-// row in common that is not in every cluster.
-func Kinship(a, b *Table) string {
-	shared := false
-	for _, row := range b.Image.Rows {
-		own, there := rowAt(a.Image.Rows, row.Main)
-		switch {
-		case !there:
-		case own.Key != row.Key || own.Tombstone != row.Tombstone || own.ValueSum != row.ValueSum:
-			return fmt.Sprintf("%s and %s are from different histories: they differ at revision %d", a.Name, b.Name, row.Main)
-		case !shared:
-			shared = a.key(row.Key) != healthKey
-		}
-	}
-	if !shared {
-		return fmt.Sprintf("%s and %s cannot be shown to share a history: they have no row in common", a.Name, b.Name)
-	}
-	return ""
-}
-
 // Orphans audits the objects in an image, and returns one dependant of each owner that has neither row nor tombstone.
 func Orphans(ctx context.Context, im *mvcc.Image, ring *kube.Keyring) (*kube.Health, []kube.Orphan, error) {
 	audit, byUID := kube.NewAudit(ring), map[string]kube.Orphan{}
@@ -55,9 +35,12 @@ type candidate struct {
 // findVanished compares each key's last row with that in the other copies. A delete that has been compacted leaves no
 // trace, so a key is put back only if no delete can have taken it, or if something still points to it.
 func (m *Mended) findVanished(ctx context.Context) error {
-	_, orphans, err := Orphans(ctx, m.Image, m.opts.Ring)
+	health, orphans, err := Orphans(ctx, m.Image, m.opts.Ring)
 	if err != nil {
 		return err
+	}
+	if health != nil {
+		m.Undecodable = health.Undecodable.Count
 	}
 	wanted := map[string]string{}
 	for _, o := range orphans {
@@ -115,10 +98,13 @@ func (m *Mended) compare() (open []candidate, err error) {
 	t, decided := m.table, map[mvcc.KeyID]bool{}
 	had, has := lastOf(t.Image.Rows), lastOf(m.Image.Rows)
 	for _, other := range m.opts.Others {
+		// After this the two may have gone separate ways, as when a backup was restored and both have run on.
+		together := overlapOf(t, other).last
 		for _, row := range inOrder(slices.Collect(maps.Values(lastOf(mvcc.Through(other.Image.Rows, m.Top))))) {
 			c := Change{Key: t.key(row.Key), From: other.Name, Present: had.live(row.Key), row: row}
 			switch own := has[row.Key]; {
 			case decided[row.Key] || own.Main > row.Main || own.Main == row.Main && !inSpans(t.gaps, row.Main):
+			case own.Main < row.Main && row.Main > together && c.Present:
 			case row.Tombstone && c.Present:
 				c.Why = fmt.Sprintf("its delete, revision %d, is missing", row.Main)
 				m.Revived = append(m.Revived, c)
@@ -159,7 +145,11 @@ func (m *Mended) evidence(c candidate, wanted map[string]string) string {
 func (m *Mended) accountsFor(other *Table) bool {
 	known, cached := m.accounted[other]
 	if !cached {
-		known = other.Whole() && len(absent(Span{other.Top() + 1, max(m.Top, m.table.Marker)}, m.Image.Rows, singles(m.table.own))) == 0
+		since := other.Top()
+		if since > m.Top { // a copy that is ahead may have left this one's history
+			since = overlapOf(m.table, other).last
+		}
+		known = other.Whole() && len(absent(Span{since + 1, m.Top}, m.Image.Rows, singles(m.table.own))) == 0
 		m.accounted[other] = known
 	}
 	return known

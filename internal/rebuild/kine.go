@@ -62,10 +62,10 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 	var lead *kine.Table
 	var best *kine.Mended
 	faults := func(m *kine.Mended) int {
-		return len(m.Losses) + len(m.Returned) + len(m.Revived) + m.Borrowed + m.Refilled + m.Inferred
+		return len(m.Losses) + len(m.Returned) + len(m.Revived) + len(m.Rotten) + m.Borrowed + m.Refilled + m.Inferred
 	}
 	for _, t := range tables {
-		m, err := t.Mend(ctx, kine.Options{Others: Others(tables, t)})
+		m, err := t.Mend(ctx, kine.Options{Others: Others(tables, t), Trust: opts.Trust})
 		if err != nil {
 			return nil, err
 		}
@@ -130,9 +130,14 @@ func verdictOn(t *kine.Table, m *kine.Mended) Verdict {
 	for _, c := range m.Revived {
 		v.Keys = append(v.Keys, KeyDiff{c.Key, Extra})
 	}
+	changed := func(key string) KeyDiff { return KeyDiff{key, Changed} }
 	switch {
 	case v.Keys != nil:
 		v.State, v.Grounds = Diverged, ByCopy
+	case m.Rotten != nil:
+		v.State, v.Grounds, v.Keys = Rotten, ByCopy, text.Map(m.Rotten, changed)
+	case m.Disputed != nil:
+		v.State, v.Keys = Disputed, text.Map(m.Disputed, changed)
 	case t.Unreadable+t.Blind > 0:
 		v.State = Damaged
 	}

@@ -53,6 +53,7 @@ var accounts = newPhrasebook(`
 	{db} and {account} differ, and the log does not reach back to where they part
 
 	# kine.
+	another copy holds other bytes for {n} {key|keys}, and nothing shows which is right; --trust decides
 	the last row of {n} {key|keys} cannot be read, and no version is left
 	the last row of {n} {key|keys} cannot be read, so an older version stays
 	the rows of revisions {numbers} cannot be read, and no index names them, {account}

@@ -33,6 +33,8 @@ var k3sRules = []Rule{{
 		case k3s.Missing:
 			f.Severity, f.Summary = Warning, "The datastore has a bootstrap record, and the server has no token to open it with."
 			f.Evidence = []string{"there is none in " + path.Join(c.K3s.Server, "token") + " or in the configuration"}
+		case k3s.NoRecord:
+			return &Finding{Severity: Info, Summary: "The store has no bootstrap record, so no token can be checked against it."}
 		case k3s.Sealed:
 			f.Summary, f.Evidence = "The bootstrap record is damaged.", []string{"it is named after the token in " + c.K3s.Origin + ", and does not decrypt with it"}
 			f.Advice, f.Next = "Look for a sound version of it in a backup.", []string{text.Rescue("get", anyBackup, k3s.Prefix, "--prefix")}

@@ -29,7 +29,7 @@ func (c *Case) KineStarts() (starts, known bool) {
 
 // vanished reports whether there is proof, or a sign, of rows that only another copy can bring back.
 func (c *Case) vanished() bool {
-	return c.Kine.Owners > 0 || c.Kine.Absent > 0 || c.verdict().State.Wrong()
+	return c.Kine.Owners > 0 || c.Kine.Absent > 0 || c.verdict().Keys != nil
 }
 
 // mendKine completes a finding with the repair, which is one and the same for all that is wrong with a database.
@@ -44,6 +44,8 @@ func (c *Case) mendKine(f Finding) *Finding {
 	switch {
 	case c.Dir == "":
 		f.Advice = "This is in an archive, so it cannot be repaired in place. Unpack it, with its -wal, and diagnose that."
+	case c.Kine.Live+c.Kine.Dead == 0 && c.Kine.Malformed():
+		f.Advice = "No row can be read. Move the database away with its -wal and -shm, and put a backup in its place."
 	case !lossy:
 		f.Next = append(remedy.On(c.Name, c.stop()...), text.Rescue(append(command[:2], "--apply")...))
 	case len(command) > 2:
@@ -76,6 +78,29 @@ var kineRules = []Rule{{
 	Doc: "A row is gone that no delete or sound compaction accounts for: an object's owner has neither a row nor a tombstone, a row names one that is missing, a revision after the marker has no row, or another copy has a key that no later revision can have deleted.",
 	Fix: "`repair`, with an older copy under `--with`, puts the row back with its UID. Do that before the garbage collector runs.",
 	Run: rowVanished,
+}, {
+	ID: "kine-copies-differ", Kinds: kineKind,
+	Doc: "Two copies of kine's database hold different bytes for a live row, or are from different histories. SQLite has no checksums, so only a second copy shows a value that has changed on disk.",
+	Fix: "`repair` with the other copy under `--with` takes the value that decodes as a Kubernetes object. Otherwise `--trust` decides.",
+	Run: func(c *Case) *Finding {
+		switch v := c.verdict(); {
+		case v.State == rebuild.Rotten:
+			return c.mendKine(Finding{Severity: Error, Summary: "Values have changed on disk.", Evidence: some(v.KeyNames()), Risk: "Another copy has the right values."})
+		case v.State == rebuild.Disputed:
+			return &Finding{
+				Severity: Warning, Summary: "The copies hold different bytes for the same rows, so one has changed on disk.", Evidence: some(v.KeyNames()),
+				Risk: "Nothing shows which copy is right.", Advice: "Look at both values, and give repair the right copy with --with and --trust.", Next: c.onKey("get", v.Keys[0].Key),
+			}
+		case c.Survey.Joint != nil && c.Survey.Joint.Conflict != "":
+			if own, _ := c.Survey.Joint.Verdict(c.Name, source.DBName); own.State == rebuild.Foreign {
+				return &Finding{
+					Severity: Warning, Summary: "This copy cannot be held against the others.", Evidence: []string{c.Survey.Joint.Conflict},
+					Advice: "Leave out the source that does not belong.",
+				}
+			}
+		}
+		return nil
+	},
 }, {
 	ID: "kine-row-chain", Kinds: kineKind,
 	Doc:  "A key's rows do not follow from one another, the marker is missing, doubled or past the last row, or the unique index is gone. Compaction goes by `prev_revision` alone, so it may then delete a live row or bring a deleted key back. It is `info` if compaction has only passed by some old rows of live keys.",
@@ -164,6 +189,9 @@ func malformed(c *Case) *Finding {
 	if k.Unreadable > 0 {
 		f.Evidence = append(f.Evidence, "the indexes name "+text.Count(k.Unreadable, "row")+" that cannot be read")
 	}
+	if c.vanished() && c.Proof != nil && len(c.Proof.Losses) == 0 {
+		f.Risk = "The damage itself loses nothing."
+	}
 	if c.Unbuildable != "" {
 		f.Risk = "The data cannot be rebuilt from these files: " + c.Unbuildable + "."
 	}
@@ -188,7 +216,7 @@ func rowVanished(c *Case) *Finding {
 		}
 		f.Risk = "What is gone is in no row of this file, and the garbage collector will delete all that it owned. It has most likely vanished, though an owner that was deleted while the collector was down looks the same."
 	}
-	if v.State.Wrong() {
+	if v.State == rebuild.Diverged {
 		f.Severity, f.Summary = Error, "Another copy shows that rows have vanished: "+text.List(v.KeyNames(), 3)+"."
 		f.Risk = "The other copy has the vanished rows."
 		if k.Owners > 0 {
@@ -203,7 +231,7 @@ func rowVanished(c *Case) *Finding {
 	if f.Evidence = append(f.Evidence, describeRows(k.Missing)...); len(f.Evidence) == 0 {
 		return nil
 	}
-	if k.Unreadable+k.Blind > 0 && !v.State.Wrong() {
+	if k.Unreadable+k.Blind > 0 && v.State != rebuild.Diverged {
 		return nil // the damage accounts for it
 	}
 	return c.mendKine(f)

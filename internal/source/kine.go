@@ -31,7 +31,7 @@ const JobsSuffix = ".etcd-rescue"
 
 // looksLikeKine also recognises a database that has lost its first page.
 func looksLikeKine(head []byte) bool {
-	return sqlite.HasMagic(head) || sqlite.HasTablePage(head) && bytes.Contains(head, []byte("compact_rev_key"))
+	return sqlite.HasMagic(head) || sqlite.HasTablePage(head) && (bytes.Contains(head, []byte("compact_rev_key")) || bytes.Contains(head, []byte("/registry/")))
 }
 
 // IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.

@@ -48,8 +48,9 @@ type Flaw string
 const (
 	NoHeader    Flaw = "has no valid header"
 	PastEnd     Flaw = "lies past the end of the file"
+	LostFrame   Flaw = "was last written in a damaged frame of the -wal"
 	WrongType   Flaw = "is not of the type that its parent expects"
-	ReachedOnce Flaw = "has two parents"
+	TwoParents  Flaw = "has two parents"
 	TooDeep     Flaw = "lies deeper than any tree grows"
 	BadCell     Flaw = "holds a row that does not decode"
 	OutOfOrder  Flaw = "holds a row that is out of order"
@@ -107,9 +108,11 @@ func Open(db, wal, shm *io.SectionReader) (*File, error) {
 	f.Pages = uint32(min(db.Size()/int64(f.PageSize), 1<<32-2))
 	f.Present = f.Pages
 	for page := range f.frames {
-		f.Present = max(f.Present, page)
+		if page <= committed {
+			f.Present = max(f.Present, page)
+		}
 	}
-	if at := f.frames[1]; at != 0 {
+	if at := f.frames[1]; at > 0 {
 		if _, err := wal.ReadAt(head, at); err != nil {
 			return nil, err
 		}
@@ -152,6 +155,9 @@ func (f *File) read(page uint32, offset int, buf []byte) error {
 	from, at := f.wal, f.frames[page]
 	if at == 0 {
 		from, at = f.db, (int64(page)-1)*int64(f.PageSize)
+	}
+	if at == badFrame {
+		return Damage{page, LostFrame}
 	}
 	if page == 0 || page > f.Pages || at+int64(f.PageSize) > from.Size() {
 		return Damage{page, PastEnd}

@@ -79,7 +79,7 @@ func (w *Walk) enter(number uint32, depth int) (page, error) {
 	case int(number) >= len(w.seen):
 		return page{}, Damage{number, PastEnd}
 	case w.seen[number]:
-		return page{}, Damage{number, ReachedOnce}
+		return page{}, Damage{number, TwoParents}
 	case depth > maxDepth:
 		return page{}, Damage{number, TooDeep}
 	case depth == len(w.buffers):

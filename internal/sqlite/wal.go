@@ -22,6 +22,8 @@ const (
 	frameHeadSize  = 24
 	indexSize      = 100
 	indexBackfills = 96
+	// badFrame stands for the place of a page whose last frame is damaged.
+	badFrame = -1
 )
 
 // HasLogMagic reports whether a file starts as a -wal does.
@@ -43,6 +45,8 @@ type Log struct {
 	BadFrames int `json:"bad_frames,omitempty"`
 	FirstBad  int `json:"first_bad_frame,omitempty"`
 	Stranded  int `json:"stranded_commits,omitempty"`
+	// Stale counts the bad frames whose page no later one replaces.
+	Stale int `json:"stale_pages,omitempty"`
 	// Missing counts the committed frames that the -shm knows of and that neither file holds.
 	Missing int `json:"missing_frames,omitempty"`
 }
@@ -103,6 +107,7 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 			if seen.BadFrames++; seen.BadFrames == 1 {
 				seen.FirstBad = seen.Frames
 			}
+			pending[be.Uint32(frame)] = badFrame
 			continue
 		}
 		pending[be.Uint32(frame)] = at + frameHeadSize
@@ -113,6 +118,11 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 			maps.Copy(f.frames, pending)
 			clear(pending)
 			f.Log, pages = seen, size
+		}
+	}
+	for _, at := range f.frames {
+		if at == badFrame {
+			f.Log.Stale++
 		}
 	}
 	return pages, f.countMissing(shm, salt)

@@ -1,0 +1,90 @@
+package kine
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// overlap is what two tables hold under the same ids.
+type overlap struct {
+	// last is the last row that they share, leaving out one that every cluster has.
+	last etcd.Revision
+	// fork is the first id under which they hold different writes, or 0.
+	fork etcd.Revision
+	// rotten are the second table's rows whose values have the length of the first's, and other bytes.
+	rotten []mvcc.Row
+}
+
+func overlapOf(a, b *Table) (o overlap) {
+	health := a.Image.Pool.Intern([]byte(healthKey))
+	for _, row := range b.Image.Rows {
+		own, there := rowAt(a.Image.Rows, row.Main)
+		switch {
+		case !there:
+		case own.Key != row.Key || own.Tombstone != row.Tombstone || own.ValueSum != row.ValueSum && own.Size != row.Size:
+			o.fork = row.Main
+			return o
+		case own.ValueSum != row.ValueSum:
+			o.rotten = append(o.rotten, row)
+		case row.Key != health:
+			o.last = row.Main
+		}
+	}
+	// Histories that part never meet again, so a row that both share later shows a difference to be rot.
+	if late := o.rotten[len(mvcc.Through(o.rotten, o.last)):]; len(late) > 1 {
+		o.fork = late[0].Main
+	}
+	return o
+}
+
+// Kinship says why two tables cannot be joined, or returns "".
+func Kinship(a, b *Table) string {
+	switch o := overlapOf(a, b); {
+	case o.fork != 0:
+		return fmt.Sprintf("%s and %s are from different histories: they differ at revision %d", a.Name, b.Name, o.fork)
+	case o.last == 0:
+		return fmt.Sprintf("%s and %s cannot be shown to share a history: they have no row in common", a.Name, b.Name)
+	}
+	return ""
+}
+
+// mendRot settles the live rows that another copy holds with other bytes: for the one that decodes as a Kubernetes
+// object, or else for the trusted one.
+func (m *Mended) mendRot() error {
+	t := m.table
+	var taken []mvcc.Row
+	for _, other := range m.opts.Others {
+		last := lastOf(t.Image.Rows)
+		for _, theirs := range overlapOf(t, other).rotten {
+			own := last[theirs.Key]
+			if own.Main != theirs.Main {
+				m.floor = m.Top // it is only history, which is no longer to be served
+				continue
+			}
+			ownDecodes, err := m.decodes(own)
+			theirsDecodes, err2 := m.decodes(theirs)
+			switch key := t.key(own.Key); {
+			case err != nil || err2 != nil:
+				return cmp.Or(err, err2)
+			case theirsDecodes && !ownDecodes, theirsDecodes == ownDecodes && m.opts.Trust == other.Name:
+				taken, m.Rotten = append(taken, theirs), append(m.Rotten, key)
+			case theirsDecodes == ownDecodes && m.opts.Trust != t.Name:
+				m.Disputed = append(m.Disputed, key)
+			}
+		}
+	}
+	if m.merge(taken); m.Disputed != nil {
+		m.lose(Damage, m.Disputed, "another copy holds other bytes for %s, and nothing shows which is right; --trust decides", text.Count(len(m.Disputed), "key"))
+	}
+	return nil
+}
+
+func (m *Mended) decodes(row mvcc.Row) (bool, error) {
+	value, err := m.Image.Pool.Value(row)
+	object, undecodable := m.opts.Ring.Open(m.Image.Pool.Key(row.Key), value)
+	return undecodable == nil && object.Check() == nil, err
+}

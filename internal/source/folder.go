@@ -118,7 +118,7 @@ func (s *Source) describeFolder() error {
 	}
 	var below []string
 	for _, name := range names {
-		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" {
+		if dir := filepath.Join(s.Name, name); isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" || name == KineName {
 			below = append(below, dir)
 		}
 	}

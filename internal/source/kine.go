@@ -91,12 +91,12 @@ func (s *Source) addKine(path, sides string) error {
 func (s *Source) refuseJournal(path string) error {
 	f, err := openFile(path, "")
 	if err != nil || f.handle == nil {
-		return nil //nolint:nilerr // there is no journal
+		return nil // there is no journal
 	}
 	defer f.handle.Close()
 	head := make([]byte, 8)
 	if _, err := f.handle.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
-		return nil //nolint:nilerr // an empty journal is a finished one
+		return nil // an empty journal is a finished one
 	}
 	return fail.New("%s is half-way through a transaction, which %s must roll back", s.Name, path).
 		Because("Copy both files, let kine or the sqlite3 program open the copy once, and use that.")

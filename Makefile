@@ -40,7 +40,7 @@ test:
 test-all:
 	@command -v micromamba >/dev/null || { echo "make test-all needs micromamba, to install etcd 3.2 to 3.4 and Kubernetes from conda-forge" >&2; exit 1; }
 	@test -x /usr/sbin/sshd && command -v ssh ip >/dev/null || { echo "make test-all needs the packages openssh-server, openssh-client and iproute2" >&2; exit 1; }
-	@command -v chromium >/dev/null || { echo "make test-all needs the package chromium" >&2; exit 1; }
+	@hash chromium dpkg rpm 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg and rpm" >&2; exit 1; }
 	go test -timeout 30m -tags all -run '^TestAll' ./...
 
 campaign:

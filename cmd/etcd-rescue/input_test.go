@@ -137,3 +137,10 @@ func TestKeysThatAreNotUTF8SurviveJSON(t *testing.T) {
 		in(t, rootOf(c)).ok(strings.Fields(args+" -o json")...).says(`_base64":`, `"`+base64.StdEncoding.EncodeToString([]byte(key))+`"`)
 	}
 }
+
+func TestAnEmptyMemberIsNotCalledSound(t *testing.T) {
+	t.Parallel()
+	tool := in(t, t.TempDir())
+	fixtures.Must(t, os.MkdirAll(filepath.Join(tool.dir, "m1", "member", "snap"), 0o700))
+	tool.diagnose("db-missing-or-blank", "m1")
+}

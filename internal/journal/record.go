@@ -240,11 +240,6 @@ func (j *Job) enter(phase Phase) error {
 	return j.save()
 }
 
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
-}
-
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil

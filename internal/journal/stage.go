@@ -186,7 +186,7 @@ func (j *Job) Dress() error {
 		if folder == "wal" && j.WALDir != "" && slices.Contains(j.MadeDirs, j.WALDir) {
 			err = dress(j.WALDir, cmp.Or(member, j.Dir), false)
 		}
-		found := member != "" && isDir(model)
+		found := member != "" && source.IsDir(model)
 		if !found {
 			model = cmp.Or(member, j.Dir)
 		}

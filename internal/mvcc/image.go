@@ -155,17 +155,6 @@ func (im *Image) Summary() Summary {
 // Difference is a place at which two lists of rows differ. A side that has no row there is nil.
 type Difference struct{ A, B *Row }
 
-// Place is where the difference is.
-func (d Difference) Place() Place { return d.Either().Place() }
-
-// Either is whichever row exists.
-func (d Difference) Either() *Row {
-	if d.A != nil {
-		return d.A
-	}
-	return d.B
-}
-
 // Diff compares two lists of rows, and counts those that are equal.
 func Diff(a, b []Row) (diffs []Difference, equal int) {
 	for len(a) > 0 || len(b) > 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -283,11 +284,7 @@ func (e *engine) near(a, b mvcc.Row) (bool, error) {
 			}
 		}
 	}
-	return first == last || last-first >= 64 || isZeros(y[max(first, 0):last+1]), nil
-}
-
-func isZeros(data []byte) bool {
-	return !slices.ContainsFunc(data, func(b byte) bool { return b != 0 })
+	return first == last || last-first >= 64 || source.IsZero(y[max(first, 0):last+1]), nil
 }
 
 // rewind makes the db as it was just after an entry that the log still holds, so that the rest can be replayed.

@@ -14,7 +14,7 @@ import (
 )
 
 func isMember(dir string) bool {
-	return isDir(filepath.Join(dir, "snap")) || isDir(filepath.Join(dir, "wal"))
+	return IsDir(filepath.Join(dir, "snap")) || IsDir(filepath.Join(dir, "wal"))
 }
 
 // DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
@@ -45,13 +45,13 @@ func (s *Source) openDir(walDir string) error {
 		return err
 	}
 	switch {
-	case isDir(member):
+	case IsDir(member):
 	case isMember(s.Dir): // a member folder under another name can be read, but etcd cannot start on it
 		member, s.Dir = s.Dir, ""
 	default:
 		return s.describeFolder()
 	}
-	if walDir != "" && !isDir(walDir) {
+	if walDir != "" && !IsDir(walDir) {
 		return fail.New("the WAL folder %s does not exist", walDir)
 	}
 	return s.addMember(member, walDir)

@@ -65,7 +65,7 @@ func (u *unpacker) describe(head []byte) string {
 		return u.source.Cut
 	case len(head) == 0:
 		return subject + " is an empty file"
-	case isZero(head):
+	case IsZero(head):
 		return subject + " starts with nothing but zeros"
 	case bytes.HasPrefix(head, []byte("\xfd7zXZ")), bytes.HasPrefix(head, []byte("BZh")):
 		return subject + " is compressed with xz or bzip2; unpack it first"

@@ -36,7 +36,7 @@ func looksLikeKine(head []byte) bool {
 
 // IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.
 func IsKine(path string) bool {
-	if isDir(path + JobsSuffix) {
+	if IsDir(path + JobsSuffix) {
 		return true
 	}
 	f, err := openFile(path, KineName)
@@ -52,7 +52,7 @@ func IsKine(path string) bool {
 // kineAt returns the database that a path names, which may be a link to it or the folder that holds it, or else "".
 // SQLite keeps its other files beside the link's target.
 func kineAt(path string) string {
-	if isDir(path) && !isDir(path+JobsSuffix) {
+	if IsDir(path) && !IsDir(path+JobsSuffix) {
 		if isMember(path) || isMember(filepath.Join(path, "member")) {
 			return ""
 		}

@@ -112,7 +112,8 @@ func (s *Source) notASource(why string, args ...any) *fail.Error {
 	return fail.New("%s is not an etcd data dir or backup: %s", s.Name, fmt.Sprintf(why, args...))
 }
 
-func isDir(path string) bool {
+// IsDir reports whether a path is a folder, or a link to one.
+func IsDir(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.IsDir()
 }

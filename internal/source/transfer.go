@@ -100,7 +100,7 @@ func (f *File) fingerprint(ctx context.Context) (uint64, error) {
 					return nil, err
 				}
 				// Zeros count as a hole does, since a copy may have either.
-				if !isZero(chunk) {
+				if !IsZero(chunk) {
 					lines = append(lines, fmt.Sprintln(off, xxhash.Sum64(chunk)))
 				}
 			}
@@ -110,6 +110,7 @@ func (f *File) fingerprint(ctx context.Context) (uint64, error) {
 	return sum.Sum64(), err
 }
 
-func isZero(data []byte) bool {
+// IsZero reports whether data holds nothing but zeros.
+func IsZero(data []byte) bool {
 	return len(data) == 0 || data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])
 }

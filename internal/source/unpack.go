@@ -191,7 +191,7 @@ func (u *unpacker) spill(stat Stat, r io.Reader) (*File, error) {
 		if u.written += int64(n); u.written > maxUnpacked {
 			return f, u.tooLarge()
 		}
-		if !isZero(buf[:n]) {
+		if !IsZero(buf[:n]) {
 			err = fault.Do("write", "scratch", func() error { _, err := handle.WriteAt(buf[:n], f.Size); return err })
 		}
 		if err != nil {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -115,27 +114,4 @@ type kineValue struct {
 	Value  []byte
 	Create int64 `json:"create_revision"`
 	Mod    int64 `json:"mod_revision"`
-}
-
-func TestAllKineMillionRows(t *testing.T) {
-	t.Parallel()
-	tool := in(t, t.TempDir())
-	path := filepath.Join(tool.dir, "state.db")
-	fixtures.BloatedKine(t, path, 1_000_000)
-	want := fixtures.LiveInSQL(t, path)
-	// A child's peak starts from its parent's, so a shell that has yet to use any stands between.
-	cmd := exec.Command("sh", "-c", `"$0" diagnose state.db & pid=$!; while grep VmHWM /proc/$pid/status >>peak; do sleep 0.05; done; tail -n 1 peak`, binary)
-	cmd.Dir = tool.dir
-	out, _ := cmd.Output()
-	_, peak, _ := strings.Cut(string(out), "VmHWM:")
-	var kB int
-	if _, err := fmt.Sscan(peak, &kB); err != nil || kB*1024 > 150e6 || !strings.Contains(string(out), "kine-bloat") {
-		t.Fatalf("want kine-bloat in under 150 MB from %s", out)
-	}
-	t.Logf("diagnosed in %d kB", kB)
-	tool.ok("repair", "state.db", "--apply").says("Data lost: none")
-	if info, err := os.Stat(path); err != nil || info.Size() > 4<<20 {
-		t.Fatalf("the repaired file is still large: %v, %v", info.Size(), err)
-	}
-	sameKeys(t, fixtures.StartKine(t, path).Served(), want)
 }

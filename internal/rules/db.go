@@ -27,9 +27,9 @@ var dbRules = []Rule{{
 		switch {
 		case c.DB != nil && c.DB.Size > 0 && !c.DB.Readable():
 			f.Summary, f.Evidence = "The db cannot be opened.", []string{"neither of its two meta pages is valid"}
-		case c.DB == nil && !c.WAL.HasRecords() && len(c.Snaps)+len(c.Spares) == 0 && len(c.Cases) == 1: // peers would say more
+		case c.DB == nil && c.WAL == nil && len(c.Snaps)+len(c.Spares) == 0 && len(c.Cases) == 1: // peers would say more
 			return &Finding{
-				Severity: Warning, Summary: "The member folder holds no data, so etcd would start as a new, empty member.", Evidence: []string{"there is no db, raft snapshot or WAL record"},
+				Severity: Warning, Summary: "The member folder holds no data, so etcd would start as a new, empty member.", Evidence: []string{"there is no db, raft snapshot or WAL segment"},
 				Risk: "If this member had data, none of it is here.", Advice: "Check that its disk is mounted. If the data is gone, restore from a backup.",
 				Next: []string{text.Rescue("restore", c.Name, "--from", c.backup())},
 			}

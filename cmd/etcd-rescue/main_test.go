@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -76,7 +77,10 @@ func injectFault(spec string) {
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 			select {}
 		case "interrupt":
+			delivered := make(chan os.Signal, 1)
+			signal.Notify(delivered, os.Interrupt)
 			_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+			<-delivered
 			time.Sleep(50 * time.Millisecond)
 		case "pause":
 			resume := os.Getenv(resumeVariable)

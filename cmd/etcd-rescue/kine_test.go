@@ -179,6 +179,8 @@ func TestKineRefusesStrangers(t *testing.T) {
 	v.refuses("export", kineAfter, fixtures.Incident(t, "healthy-3.6.18").Path("m1"), "--to", "out.db").says("cannot be joined")
 	v.expect(exitUsage, "restore", kineAfter, "--from", kineBefore).says("To move to etcd")
 	v.expect(exitFailed, "diagnose", kineBefore+"-wal").says("is the -wal")
+	fixtures.Must(t, os.WriteFile(v.Path(kineAfter+"-journal"), []byte("\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"), 0o600))
+	v.expect(exitFailed, "repair", kineAfter, "--apply").says("half-way through a transaction")
 	fixtures.SQL(t, v.Path("notes.db"), "CREATE TABLE notes (body)")
 	v.expect(exitFailed, "diagnose", "notes.db").says("no table named kine")
 }

@@ -90,13 +90,15 @@ func (s *Source) addKine(path, sides string) error {
 // refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
 func (s *Source) refuseJournal(path string) error {
 	f, err := openFile(path, "")
-	if err != nil || f.handle == nil {
-		return nil // there is no journal
+	if errors.Is(err, fs.ErrNotExist) || err == nil && f.handle == nil {
+		return nil
+	} else if err != nil {
+		return err
 	}
 	defer f.handle.Close()
-	head := make([]byte, 8)
+	head := make([]byte, min(f.Size, 8))
 	if _, err := f.handle.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
-		return nil // an empty journal is a finished one
+		return err // a finished journal has lost its magic
 	}
 	return fail.New("%s is half-way through a transaction, which %s must roll back", s.Name, path).
 		Because("Copy both files, let kine or the sqlite3 program open the copy once, and use that.")

@@ -78,6 +78,9 @@ func TestAllKineOwnFilesAreSound(t *testing.T) {
 	path, at := filepath.Join(tool.dir, "state.db"), map[string]int64{}
 	for round := range 4 {
 		k := fixtures.StartKine(t, path)
+		if round == 0 { // copies of a real cluster always share rows that never change
+			k.Write("/steady", 0, clientv3.OpPut("/steady", "v"))
+		}
 		for i := range 400 {
 			key := fmt.Sprint("/keys/", random.IntN(60))
 			if at[key] != 0 && random.IntN(4) == 0 {

@@ -23,7 +23,7 @@ func (c *Case) KineStarts() (starts, known bool) {
 	case k.Headless || k.Truncated():
 		return false, true
 	default:
-		return true, k.Damaged+len(k.Complaints)+k.Log.Stranded == 0 && !(k.Unguarded && k.Broken.Count > 0)
+		return true, k.Damaged+len(k.Complaints)+k.Log.Stranded == 0 && (!k.Unguarded || k.Broken.Count == 0)
 	}
 }
 

@@ -5,6 +5,7 @@ LINT_VERSION := 2.12.2
 LINT := $(CACHE)/conda/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 CASES ?= 1000
 SEED ?= 1
+KILLS := ^TestAllRestoreSurvivesAKill
 FUZZ ?= Fuzz
 FUZZTIME ?= 5m
 
@@ -18,7 +19,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test test-all campaign bench lint docs
+.PHONY: build dist fuzz golden drill test test-all kills campaign bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -41,7 +42,11 @@ test-all:
 	@command -v micromamba >/dev/null || { echo "make test-all needs micromamba, to install etcd 3.2 to 3.4 and Kubernetes from conda-forge" >&2; exit 1; }
 	@test -x /usr/sbin/sshd && command -v ssh ip >/dev/null || { echo "make test-all needs the packages openssh-server, openssh-client and iproute2" >&2; exit 1; }
 	@hash chromium dpkg rpm 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg and rpm" >&2; exit 1; }
-	go test -timeout 30m -tags all -run '^TestAll' ./...
+	go test -timeout 30m -tags all -run '^TestAll' -skip '$(KILLS)' ./...
+
+# A restore is killed at each of its steps in turn, on an awkward disk and across hosts. That takes several minutes.
+kills:
+	go test -timeout 30m -tags all -run '$(KILLS)' ./cmd/etcd-rescue
 
 campaign:
 	go test -timeout 0 -tags all -count 1 -v -run '^TestAllCampaign$$' ./fixtures -cases $(CASES) -seed $(SEED)

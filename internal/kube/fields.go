@@ -44,7 +44,7 @@ func (o *Object) asJSON() ([]byte, error) {
 	if o.Format != Protobuf {
 		return o.body, nil
 	}
-	if t := o.goType(); t != nil {
+	if t := goType(o.APIVersion, o.Kind); t != nil {
 		if message, ok := reflect.New(t).Interface().(interface{ Unmarshal([]byte) error }); ok {
 			if err := message.Unmarshal(o.body); err != nil {
 				return nil, err

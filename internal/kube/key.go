@@ -29,7 +29,7 @@ func ParseKey(key string) (p Path, ok bool) {
 	if !IsKey(key) {
 		return p, false
 	}
-	parts := strings.Split(key, "/")[2:]
+	parts := slices.AppendSeq(make([]string, 0, 8), strings.SplitSeq(key, "/"))[2:] // stays off the heap
 	if len(parts) > 2 && strings.Contains(parts[0], ".") {
 		p.Group, parts = parts[0], parts[1:]
 	} else if len(parts) > 2 && folders[parts[0]+"/"+parts[1]] != "" {

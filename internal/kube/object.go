@@ -55,26 +55,33 @@ type Object struct {
 }
 
 // Open decrypts a value if need be, and reads its type and metadata. An encrypted one that stays closed gives *Locked.
-func (r *Keyring) Open(key, stored []byte) (*Object, error) { return r.open(key, stored, false) }
-
-// open with skim checks the creation time, labels, annotations and managed fields, and may leave them out.
-func (r *Keyring) open(key, stored []byte, skim bool) (_ *Object, err error) {
+func (r *Keyring) Open(key, stored []byte) (*Object, error) {
 	if !IsKey(key) {
 		return nil, ErrNotObject
 	}
-	o := &Object{body: stored}
-	if bytes.HasPrefix(stored, []byte(encryptedPrefix)) {
-		if o.body, o.Seal, err = r.decrypt(key, stored); err != nil {
-			return nil, err
-		}
+	plain, seal, err := r.unseal(key, stored)
+	if err != nil {
+		return nil, err
 	}
-	switch o.Format = formatOf(o.body); o.Format {
+	return decode(plain, seal)
+}
+
+func (r *Keyring) unseal(key, stored []byte) (plain []byte, seal string, err error) {
+	if bytes.HasPrefix(stored, []byte(encryptedPrefix)) {
+		return r.decrypt(key, stored)
+	}
+	return stored, "", nil
+}
+
+func decode(plain []byte, seal string) (_ *Object, err error) {
+	o := &Object{Format: formatOf(plain), Seal: seal, body: plain}
+	switch o.Format {
 	case Protobuf:
-		err = o.readProtobuf(skim)
+		err = o.readProtobuf()
 	case CBOR:
-		err = o.readCBOR(skim)
+		err = o.readCBOR()
 	case JSON:
-		err = o.readJSON(skim)
+		err = o.readJSON()
 	default:
 		err = ErrNotObject
 	}
@@ -87,30 +94,34 @@ func (r *Keyring) open(key, stored []byte, skim bool) (_ *Object, err error) {
 	return o, nil
 }
 
-func (o *Object) readProtobuf(skim bool) error {
-	envelope := wire.Read(o.body[len(protobufMagic):])
-	for o.body = nil; envelope.Next(); {
+// unwrap takes a protobuf value apart. body is nil if the envelope is broken.
+func unwrap(plain []byte) (apiVersion, kind string, body []byte) {
+	envelope := wire.Read(plain[len(protobufMagic):])
+	for envelope.Next() {
 		switch data := envelope.Bytes(); envelope.Field {
 		case 1:
-			o.APIVersion, o.Kind = string(wire.Bytes(data, 1)), string(wire.Bytes(data, 2))
+			apiVersion, kind = string(wire.Bytes(data, 1)), string(wire.Bytes(data, 2))
 		case 2:
-			o.body = data
+			body = data
 		}
 	}
-	if !envelope.OK() || o.body == nil {
+	if !envelope.OK() {
+		return "", "", nil
+	}
+	return apiVersion, kind, body
+}
+
+func (o *Object) readProtobuf() error {
+	if o.APIVersion, o.Kind, o.body = unwrap(o.body); o.body == nil {
 		return errors.New("its protobuf envelope is broken")
 	}
-	meta := wire.Bytes(o.body, 1)
-	if skim {
-		meta = skimMeta(meta)
-	}
-	if err := o.Unmarshal(meta); err != nil {
+	if err := o.Unmarshal(wire.Bytes(o.body, 1)); err != nil {
 		return fmt.Errorf("its metadata does not decode: %w", err)
 	}
 	return nil
 }
 
-func (o *Object) readCBOR(skim bool) (err error) {
+func (o *Object) readCBOR() (err error) {
 	var fields map[string]any
 	if err = cbor.Unmarshal(o.body, &fields); err == nil {
 		o.body, err = json.Marshal(fields)
@@ -118,22 +129,18 @@ func (o *Object) readCBOR(skim bool) (err error) {
 	if err != nil {
 		return fmt.Errorf("its CBOR does not decode: %w", err)
 	}
-	return o.readJSON(skim)
+	return o.readJSON()
 }
 
-func (o *Object) readJSON(skim bool) error {
-	var head struct {
+func (o *Object) readJSON() error {
+	var start struct {
 		metav1.TypeMeta
 		Metadata metav1.ObjectMeta `json:"metadata"`
 	}
-	document := o.body
-	if skim {
-		document = skimJSON(document)
-	}
-	if err := json.Unmarshal(document, &head); err != nil {
+	if err := json.Unmarshal(o.body, &start); err != nil {
 		return fmt.Errorf("its JSON does not decode: %w", err)
 	}
-	o.APIVersion, o.Kind, o.ObjectMeta = head.APIVersion, head.Kind, head.Metadata
+	o.APIVersion, o.Kind, o.ObjectMeta = start.APIVersion, start.Kind, start.Metadata
 	return nil
 }
 

@@ -24,7 +24,11 @@ var shapes = struct {
 	of map[reflect.Type]*shape
 }{of: map[reflect.Type]*shape{}}
 
+// shapeOf gives a shape with no fields for nil.
 func shapeOf(t reflect.Type) *shape {
+	if t == nil {
+		return &shape{}
+	}
 	shapes.Lock()
 	defer shapes.Unlock()
 	return buildShape(t)
@@ -98,11 +102,7 @@ func (o *Object) check() (unknown int, err error) {
 	if o.Format != Protobuf {
 		return 0, nil
 	}
-	s := &shape{}
-	if t := o.goType(); t != nil {
-		s = shapeOf(t)
-	}
-	unknown, ok := s.walk(o.body)
+	unknown, ok := shapeOf(goType(o.APIVersion, o.Kind)).walk(o.body)
 	if !ok {
 		return 0, fmt.Errorf("its protobuf does not decode as a %s", o.Kind)
 	}
@@ -121,4 +121,6 @@ func (o *Object) Partial() string {
 }
 
 // MetadataOnly reports whether the object is protobuf of a type that is not compiled in.
-func (o *Object) MetadataOnly() bool { return o.Format == Protobuf && o.goType() == nil }
+func (o *Object) MetadataOnly() bool {
+	return o.Format == Protobuf && goType(o.APIVersion, o.Kind) == nil
+}

@@ -13,13 +13,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// skimSeeds are objects with every part that a skim leaves out.
+// skimSeeds are objects with every part that a skim steps over.
 func skimSeeds(t testing.TB) [][]byte {
 	now := metav1.NewTime(time.Unix(1_700_000_000, 0))
 	meta := metav1.ObjectMeta{
 		Name: "web", Namespace: "shop", UID: "u1", CreationTimestamp: now, DeletionTimestamp: &now, Labels: map[string]string{"a": "b"}, Annotations: map[string]string{"c": "d\n<"},
-		OwnerReferences: []Reference{{APIVersion: "v1", Kind: "K", Name: "n", UID: "u2"}},
-		ManagedFields:   []metav1.ManagedFieldsEntry{{Manager: "m", Time: &now, FieldsV1: metav1.NewFieldsV1(`{"f:a":{}}`)}},
+		OwnerReferences: []Reference{{APIVersion: "v1", Kind: "K", Name: "n", UID: "u2", Controller: new(true)}, {UID: "u3", BlockOwnerDeletion: new(false)}},
+		GenerateName:    "w", SelfLink: "/w", ResourceVersion: "7", Generation: 922337203685477580, DeletionGracePeriodSeconds: new(int64(0)), Finalizers: []string{"f"},
+		ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "m", Time: &now, FieldsV1: metav1.NewFieldsV1(`{"f:a":{}}`)}},
 	}
 	encoded, err := json.Marshal(meta)
 	if err != nil {
@@ -29,20 +30,33 @@ func skimSeeds(t testing.TB) [][]byte {
 		store(t, "v1", "ConfigMap", &corev1.ConfigMap{ObjectMeta: meta}),
 		fmt.Appendf(nil, `{"apiVersion":"a.io/v1","kind":"W","metadata":%s, "spec":{"x":[-0.5e+3,10E2,true,false,null,"\u00e9\\",{},[]]}}`+"\n", encoded),
 		[]byte(`{"apiVersion":"v1","KIND":"A","\u006bind":"B","` + "\u212aind" + `":"C","Metadata":{"name":"x"},"metadata":{"labels":null,"Labels":{"a":"1"}}}`),
+		[]byte(`{"apiVersion":"v1","kind":"A","metadata":{"name":"x","ownerReferences":[{"name":"a"}]},"metadata":{"uid":"y","ownerReferences":[{"uid":"b"}]}}`),
+		store(t, "v1", "PodList", &corev1.PodList{ListMeta: metav1.ListMeta{Continue: "c", ShardInfo: &metav1.ShardInfo{Selector: "s"}}}),
 	}
 }
 
+// skimsAlike fails if a skim passes a value that the decoder refuses, or reads otherwise.
 func skimsAlike(t *testing.T, stored []byte) {
-	key := []byte("/registry/things/shop/web")
-	whole, err := none.Open(key, stored)
-	skimmed, skimErr := none.open(key, stored, true)
-	for _, o := range []*Object{whole, skimmed} {
-		if o != nil {
-			o.Labels, o.Annotations, o.ManagedFields, o.CreationTimestamp = nil, nil, nil, metav1.Time{}
+	skimmed, ok := skim(stored)
+	if !ok {
+		return
+	}
+	o, err := decode(stored, "")
+	if err == nil {
+		err = o.Check()
+	}
+	if err != nil {
+		t.Fatalf("%q skims as %+v, but %v", stored, skimmed, err)
+	}
+	whole := o.head()
+	for _, h := range []*head{&whole, &skimmed} {
+		h.refs = append([]Reference{}, h.refs...)
+		for i := range h.refs {
+			h.refs[i].Controller, h.refs[i].BlockOwnerDeletion = nil, nil // an audit does not look at these
 		}
 	}
-	if fmt.Sprint(err) != fmt.Sprint(skimErr) || !reflect.DeepEqual(whole, skimmed) {
-		t.Fatalf("%q\ndecodes as %+v, %v\nand skims as %+v, %v", stored, whole, err, skimmed, skimErr)
+	if !reflect.DeepEqual(whole, skimmed) {
+		t.Fatalf("%q\ndecodes as %+v\nand skims as %+v", stored, whole, skimmed)
 	}
 }
 
@@ -61,11 +75,10 @@ func TestASkimJudgesEveryChangedByteAsTheDecoderDoes(t *testing.T) {
 	skimsAlike(t, []byte(`{"apiVersion":"v1","kind":"A","spec":`+strings.Repeat("[", 20_000)+strings.Repeat("]", 20_000)+"}"))
 }
 
-func TestASkimLeavesTheBulkOut(t *testing.T) {
+func TestASkimPassesWhatTheAPIServerWrites(t *testing.T) {
 	for _, seed := range skimSeeds(t)[:2] {
-		o, err := none.open([]byte("/registry/things/shop/web"), seed, true)
-		if err != nil || o.Labels != nil || o.Annotations != nil || o.ManagedFields != nil {
-			t.Errorf("%q skims as %+v, %v", seed, o, err)
+		if h, ok := skim(seed); !ok || h.Name != "web" || h.Namespace != "shop" || h.uid != "u1" || !h.terminating || len(h.refs) != 2 || h.refs[1].UID != "u3" {
+			t.Errorf("%q skims as %+v, %v", seed, h, ok)
 		}
 	}
 }

@@ -78,6 +78,6 @@ var types = sync.OnceValue(func() map[schema.GroupVersionKind]reflect.Type {
 })
 
 // goType is the compiled-in type of a protobuf object, or nil.
-func (o *Object) goType() reflect.Type {
-	return types()[schema.FromAPIVersionAndKind(o.APIVersion, o.Kind)]
+func goType(apiVersion, kind string) reflect.Type {
+	return types()[schema.FromAPIVersionAndKind(apiVersion, kind)]
 }

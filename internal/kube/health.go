@@ -1,0 +1,175 @@
+package kube
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	k8s "k8s.io/apimachinery/pkg/types"
+)
+
+// Health is what is wrong with the live objects of a store. It holds keys and names, and no values.
+type Health struct {
+	Objects     int    `json:"objects"`
+	Undecodable Faults `json:"undecodable"`
+	// BadOwners lead nowhere. Collectable ones name an owner that was deleted lately, so they are the collector's next job.
+	BadOwners   Faults `json:"bad_owner_references"`
+	Collectable Faults `json:"collectable"`
+	// Locked counts the values that the encryption config fails on.
+	Locked []Tally `json:"locked,omitempty"`
+	// Unlisted counts custom objects stored in a version that their definition has dropped.
+	Unlisted []Tally `json:"unlisted_versions,omitempty"`
+}
+
+// Faults counts objects with one kind of fault, and keeps the first few in key order.
+type Faults struct {
+	Count int     `json:"count"`
+	Some  []Fault `json:"some,omitempty"`
+}
+
+// Fault is one object's.
+type Fault struct {
+	Key  string `json:"key"`
+	What string `json:"what"`
+}
+
+const keptFaults = 20
+
+func (f *Faults) add(key, what string) {
+	f.Count++
+	at, _ := slices.BinarySearchFunc(f.Some, key, func(f Fault, key string) int { return strings.Compare(f.Key, key) })
+	f.Some = slices.Insert(f.Some, at, Fault{key, what})
+	f.Some = f.Some[:min(len(f.Some), keptFaults)]
+}
+
+// Tally counts the objects that share a fault. Key is one of them.
+type Tally struct {
+	Fault
+	Count int `json:"count"`
+}
+
+type tallies map[string]Tally
+
+func (t tallies) add(what, key string, n int) {
+	t[what] = Tally{Fault{cmp.Or(t[what].Key, key), what}, t[what].Count + n}
+}
+
+func (t tallies) sorted() []Tally {
+	return slices.SortedFunc(maps.Values(t), func(a, b Tally) int { return strings.Compare(a.What, b.What) })
+}
+
+// owners is the live objects that references may mean.
+type owners struct {
+	byUID map[k8s.UID]Identity
+	// named holds only those with the name of an owner whose UID is not live.
+	named map[place][]Identity
+	kinds map[schema.GroupKind]bool
+}
+
+func (c candidate) identity() Identity { return Identity{c.apiVersion, c.kind, c.namespace, c.name} }
+
+func (a *Audit) owners() owners {
+	o := owners{map[k8s.UID]Identity{}, map[place][]Identity{}, map[schema.GroupKind]bool{}}
+	for _, c := range a.classes {
+		o.kinds[schema.FromAPIVersionAndKind(c.apiVersion, c.kind).GroupKind()] = true
+	}
+	for _, c := range a.candidates {
+		if a.claims[c.uid] != nil {
+			o.byUID[c.uid] = c.identity()
+		}
+	}
+	sought := map[string]bool{}
+	for _, c := range a.shared {
+		c.sound = true
+		for _, ref := range c.refs {
+			owner, live := o.byUID[ref.UID]
+			if !live {
+				sought[ref.Name] = true
+			}
+			c.sound = c.sound && live && a.misleads(ref, c.namespace, owner) == ""
+		}
+	}
+	for _, c := range a.candidates {
+		if sought[c.name] {
+			at := place{c.namespace, c.name}
+			o.named[at] = append(o.named[at], c.identity())
+		}
+	}
+	return o
+}
+
+// Health concludes the audit. It returns nil if the store is not Kubernetes', though it has keys under its prefixes.
+func (a *Audit) Health() *Health {
+	if a.health.Objects+a.sealed <= a.health.Undecodable.Count {
+		return nil
+	}
+	unlisted, live := tallies{}, a.owners()
+	for _, c := range a.classes {
+		kind := schema.FromAPIVersionAndKind(c.apiVersion, c.kind)
+		if d, ok := a.definitions[kind.GroupKind()]; ok && !slices.Contains(d.Listed, kind.Version) {
+			unlisted.add(fmt.Sprintf("%s: stored as %s, while its definition lists only %s", d.Name, kind.Version, strings.Join(d.Listed, ", ")), c.key, c.count)
+		}
+	}
+	for _, d := range a.dependents {
+		if d.sound {
+			continue
+		}
+		for _, ref := range d.refs {
+			if faults, what := a.judge(d, ref, live); faults != nil {
+				faults.add(d.key, "its owner reference "+what)
+				break
+			}
+		}
+	}
+	a.health.Locked, a.health.Unlisted = a.locked.sorted(), unlisted.sorted()
+	return &a.health
+}
+
+func kindOf(ref Reference) schema.GroupKind {
+	return schema.GroupKind{Group: GroupOf(ref.APIVersion), Kind: ref.Kind}
+}
+
+// misleads says why a reference does not lead to the live owner whose UID it has, or is empty.
+func (a *Audit) misleads(ref Reference, namespace string, owner Identity) string {
+	if what := owner.Mismatch(ref, namespace); what != "" {
+		return what
+	}
+	if definition, defined := a.definitions[kindOf(ref)]; defined && !definition.Serves(ref.APIVersion) {
+		return fmt.Sprintf("names %s, which is not a version in which %s is served", ref.APIVersion, ref.Kind)
+	}
+	return ""
+}
+
+// judge returns the list that a faulty reference belongs on, or nil.
+func (a *Audit) judge(d dependent, ref Reference, live owners) (*Faults, string) {
+	if owner, found := live.byUID[ref.UID]; found {
+		if what := a.misleads(ref, d.namespace, owner); what != "" {
+			return &a.health.BadOwners, what
+		}
+		return nil, ""
+	}
+	kind := kindOf(ref)
+	_, defined := a.definitions[kind]
+	beside, above := place{d.namespace, ref.Name}, place{"", ref.Name}
+	owner := ref.Kind + " " + ref.Name
+	switch {
+	case ref.UID == "":
+		return &a.health.BadOwners, "to " + owner + " has no UID"
+	case a.unread[beside] || a.unread[above]:
+		return nil, ""
+	case !defined && !live.kinds[kind] && strings.Contains(kind.Group, "."):
+		return nil, "" // an aggregated API server may keep that kind in another store
+	case a.deleted[beside] || a.deleted[above]:
+		return &a.health.Collectable, "names " + owner + ", which was deleted lately"
+	case slices.ContainsFunc(slices.Concat(live.named[beside], live.named[above]), func(id Identity) bool { return id.IsType(ref) }):
+		return &a.health.BadOwners, fmt.Sprintf("has the UID %s, which is not that of the live %s", ref.UID, owner)
+	}
+	if a.OnOrphan != nil {
+		a.OnOrphan(Orphan{d.key, ref.Kind, d.namespace, ref.Name, string(ref.UID)})
+		return nil, ""
+	}
+	return &a.health.BadOwners, fmt.Sprintf("names %s (UID %s), which does not exist", owner, ref.UID)
+}

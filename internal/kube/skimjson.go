@@ -1,0 +1,249 @@
+package kube
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+	"time"
+	"unicode/utf8"
+)
+
+func (h *head) skimJSON(document []byte) bool {
+	s := skimmer{data: document}
+	return s.object(func(name []byte) bool {
+		switch string(name) {
+		case "apiVersion":
+			return s.plain(&h.APIVersion)
+		case "kind":
+			return s.plain(&h.Kind)
+		case "metadata":
+			return s.object(func(name []byte) bool { return s.metadataMember(name, h) })
+		}
+		// Go's decoder ignores case, and a name may hide behind escapes.
+		means := func(field string) bool { return bytes.EqualFold(name, []byte(field)) }
+		return !means("apiVersion") && !means("kind") && !means("metadata") && !bytes.ContainsRune(name, '\\') && s.value(0)
+	}) && s.peek() == 0 && s.at == len(document)
+}
+
+// skimmer steps through JSON. Its methods report whether what they stepped over is plainly sound.
+type skimmer struct {
+	data []byte
+	at   int
+}
+
+func (s *skimmer) metadataMember(name []byte, h *head) bool {
+	switch string(name) {
+	case "name":
+		return s.plain(&h.Name)
+	case "namespace":
+		return s.plain(&h.Namespace)
+	case "uid":
+		return s.plain((*string)(&h.uid))
+	case "generateName", "selfLink", "resourceVersion", "clusterName":
+		return s.text()
+	case "generation", "deletionGracePeriodSeconds":
+		s.peek()
+		start := s.at
+		return (s.word("0") || s.digits()) && s.at-start < len("9223372036854775807")
+	case "creationTimestamp":
+		return s.time()
+	case "deletionTimestamp":
+		h.terminating = true
+		return s.time()
+	case "labels", "annotations":
+		return s.object(func([]byte) bool { return s.text() })
+	case "finalizers":
+		return s.array(s.text)
+	case "ownerReferences":
+		return h.refs == nil && s.array(func() bool {
+			h.refs = append(h.refs, Reference{})
+			return s.object(func(name []byte) bool { return s.referenceMember(name, &h.refs[len(h.refs)-1]) })
+		})
+	case "managedFields":
+		return s.array(func() bool { return s.object(s.managerMember) })
+	}
+	return false
+}
+
+func (s *skimmer) referenceMember(name []byte, ref *Reference) bool {
+	switch string(name) {
+	case "apiVersion":
+		return s.plain(&ref.APIVersion)
+	case "kind":
+		return s.plain(&ref.Kind)
+	case "name":
+		return s.plain(&ref.Name)
+	case "uid":
+		return s.plain((*string)(&ref.UID))
+	case "controller", "blockOwnerDeletion":
+		s.peek()
+		return s.word("true") || s.word("false")
+	}
+	return false
+}
+
+func (s *skimmer) managerMember(name []byte) bool {
+	switch string(name) {
+	case "manager", "operation", "apiVersion", "fieldsType", "subresource":
+		return s.text()
+	case "time":
+		return s.time()
+	}
+	return string(name) == "fieldsV1" && s.value(0)
+}
+
+// raw returns what stands between the quotes of a string.
+func (s *skimmer) raw() (_ []byte, ok bool) {
+	s.peek()
+	start := s.at
+	if !s.text() {
+		return nil, false
+	}
+	return s.data[start+1 : s.at-1], true
+}
+
+// plain reads a string that the decoder would leave as it is.
+func (s *skimmer) plain(into *string) bool {
+	raw, ok := s.raw()
+	*into = string(raw)
+	return ok && bytes.IndexByte(raw, '\\') < 0 && utf8.Valid(raw)
+}
+
+func (s *skimmer) time() bool {
+	raw, ok := s.raw()
+	_, err := time.Parse(time.RFC3339, string(raw))
+	return ok && err == nil
+}
+
+// maxNesting is well inside the decoder's own limit.
+const maxNesting = 1000
+
+// peek skips white space and returns the next byte, or 0 at the end.
+func (s *skimmer) peek() byte {
+	for ; s.at < len(s.data); s.at++ {
+		if c := s.data[s.at]; c > ' ' || c != ' ' && c != '\t' && c != '\n' && c != '\r' {
+			return c
+		}
+	}
+	return 0
+}
+
+func (s *skimmer) take(c byte) bool {
+	if s.peek() != c {
+		return false
+	}
+	s.at++
+	return true
+}
+
+func (s *skimmer) value(depth int) bool {
+	closing := byte('}')
+	switch s.peek() {
+	case '"':
+		return s.text()
+	case '{':
+	case '[':
+		closing = ']'
+	default:
+		return s.word("true") || s.word("false") || s.word("null") || s.number()
+	}
+	// This is list again, without a call for each element: most of an object's bytes pass here.
+	if s.at++; s.take(closing) {
+		return true
+	}
+	for depth < maxNesting && (closing == ']' || s.text() && s.take(':')) && s.value(depth+1) {
+		if !s.take(',') {
+			return s.take(closing)
+		}
+	}
+	return false
+}
+
+// object has each step over the value of every member.
+func (s *skimmer) object(each func(name []byte) bool) bool {
+	return s.list('{', '}', func() bool {
+		name, ok := s.raw()
+		return ok && s.take(':') && each(name)
+	})
+}
+
+func (s *skimmer) array(each func() bool) bool { return s.list('[', ']', each) }
+
+func (s *skimmer) list(opening, closing byte, each func() bool) bool {
+	if !s.take(opening) {
+		return false
+	}
+	if s.take(closing) {
+		return true
+	}
+	for each() {
+		if !s.take(',') {
+			return s.take(closing)
+		}
+	}
+	return false
+}
+
+func (s *skimmer) text() bool {
+	if s.peek() != '"' {
+		return false
+	}
+	data := s.data
+	for at := s.at + 1; at < len(data); at++ {
+		for at+8 < len(data) {
+			n := plainBytes(binary.LittleEndian.Uint64(data[at:]))
+			if at += n; n < 8 {
+				break
+			}
+		}
+		switch c := data[at]; {
+		case c == '"':
+			s.at = at + 1
+			return true
+		case c < ' ':
+			return false
+		case c != '\\':
+		case at+5 < len(data) && data[at+1] == 'u' && len(bytes.TrimLeft(data[at+2:at+6], "0123456789abcdefABCDEF")) == 0:
+			at += 5
+		case at+1 < len(data) && bytes.IndexByte([]byte(`"\/bfnrt`), data[at+1]) >= 0:
+			at++
+		default:
+			return false
+		}
+	}
+	return false
+}
+
+// plainBytes is how many of eight bytes come before the first quote, backslash or control character.
+func plainBytes(word uint64) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	below := func(x, limit uint64) uint64 { return (x - limit*ones) &^ x & highs }
+	return bits.TrailingZeros64(below(word, ' ')|below(word^'"'*ones, 1)|below(word^'\\'*ones, 1)) / 8
+}
+
+func (s *skimmer) word(w string) bool {
+	if rest := s.data[s.at:]; len(rest) < len(w) || string(rest[:len(w)]) != w {
+		return false
+	}
+	s.at += len(w)
+	return true
+}
+
+func (s *skimmer) number() bool {
+	s.word("-")
+	if !s.word("0") && !s.digits() || s.word(".") && !s.digits() {
+		return false
+	}
+	if s.word("e+") || s.word("e-") || s.word("e") || s.word("E+") || s.word("E-") || s.word("E") {
+		return s.digits()
+	}
+	return true
+}
+
+func (s *skimmer) digits() bool {
+	start := s.at
+	for s.at < len(s.data) && s.data[s.at]-'0' <= 9 {
+		s.at++
+	}
+	return s.at > start
+}

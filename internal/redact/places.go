@@ -48,11 +48,17 @@ func (r *Redactor) url(raw string) string {
 	return safe
 }
 
+// otherAddress matches a URL, and USER@HOST as scp takes it. Neither can be read, but the bundle says what was tried.
+var otherAddress = regexp.MustCompile(`^\w[\w+.-]*://|^(\w+:/*)?[^/]+@`)
+
 // Source redacts a source's address. The SSH user is always dropped.
 func (r *Redactor) Source(name string) string {
 	a, err := host.Parse(name)
 	if err != nil {
 		return r.hash(name)
+	}
+	if a.Login == "" && otherAddress.MatchString(name) {
+		return r.url(name)
 	}
 	a.Login = r.Host(a.Login[strings.LastIndexByte(a.Login, '@')+1:])
 	return a.On(r.path(a.Path))
@@ -63,14 +69,15 @@ var usualFolders = strings.Fields(`. .. assets backup backups bitnami ca.crt con
 	home k0s k0scontroller k3s kube-apiserver.yaml kubernetes lib log manifests member mnt opt peer.crt peer.key pki pods rancher rke2
 	rke2-server server server.crt server.key snap snapshots ssl state.db system systemd tls tmp token usr var wal`)
 
-// path redacts a path on a node. A home folder is named after a user, so it is always hashed.
+// path redacts a path on a node. A home folder is named after a user, so it is hashed in any scope.
 func (r *Redactor) path(p string) string {
-	parts := strings.Split(p, "/")
-	safe := slices.Clone(parts)
-	for i, part := range parts {
-		home := i > 0 && (parts[i-1] == "home" || parts[i-1] == "Users")
+	safe, home := strings.Split(p, "/"), false
+	for i, part := range safe {
 		if safe[i] = text.Safe(part); (home || r.scope.HideAddresses) && !slices.Contains(usualFolders, part) {
 			safe[i] = r.hash(part)
+		}
+		if part != "" && part != "." {
+			home = part == "home" || part == "Users"
 		}
 	}
 	return strings.Join(safe, "/")

@@ -259,6 +259,23 @@ func TestFlagsAndPlaces(t *testing.T) {
 	is(t, redact.Copy(r, etcd.Member{Name: "cp1"}).Name+" "+redact.Copy(r, etcd.Member{Name: "cp" + canary}).Name, "cp1 #")
 }
 
+// A source that cannot be read is named in a caveat, as it was typed.
+func TestASourceNeverNamesAUser(t *testing.T) {
+	for name, want := range map[string]string{
+		"bob@cp2:/var/lib/etcd":                 "#",
+		"bob@cp2/var/lib/etcd":                  "#",
+		"ssh:/bob@cp2/var/lib/etcd":             "#",
+		"sftp://bob@cp2/var/lib/etcd":           "#",
+		"https://bob:hunter2@store/backup.db":   "https://store/#",
+		"https://store/backup.db?token=hunter2": "https://store/#",
+		"/home//bob/etcd":                       "/home//#/etcd",
+		"ssh://cp2/home/./bob/etcd":             "ssh://cp2/home/./#/etcd",
+		"/mnt/@daily/etcd@2/backup-10:30.db":    "/mnt/@daily/etcd@2/backup-10:30.db",
+	} {
+		is(t, newRedactor(redact.Scope{}).Source(name), want)
+	}
+}
+
 func TestLogKeepsOnlyEtcdsOwnWords(t *testing.T) {
 	const fatal = `{"level":"fatal","ts":"2024-05-01T10:00:00.5Z","msg":"failed to recover v3 backend from snapshot","error":"open /x/hunter2: permission denied"}`
 	const fatalSafe = `2024-05-01T10:00:00.5Z fatal failed to recover v3 backend from snapshot error="[withheld]: permission denied"`

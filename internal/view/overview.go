@@ -103,7 +103,7 @@ func (v *viewer) printOverview(o overview, m *facts.Member) {
 	p.Table(picture(o))
 	if o.Kind == source.DataDir {
 		p.Gap()
-		p.Prose("", lineUp(o)+" This view is a quick one; `etcd-rescue diagnose` reads every page and record.")
+		p.Prose("", lineUp(o, m)+" This view is a quick one; `etcd-rescue diagnose` reads every page and record.")
 	}
 }
 
@@ -146,13 +146,16 @@ func picture(o overview) [][]string {
 	return rows
 }
 
-func lineUp(o overview) string {
+func lineUp(o overview, m *facts.Member) string {
 	switch applied := o.ConsistentIndex; {
 	case applied == nil:
 		return "The db is missing or cannot be read."
 	case o.LastIndex == nil:
 		return "There is no WAL."
 	case o.SnapshotIndex != nil && *applied < *o.SnapshotIndex:
+		if m.Spare(*o.SnapshotIndex) != nil {
+			return "The db is behind the raft snapshot, but the leader's db is here to replace it."
+		}
 		return "The db is behind the raft snapshot, which it must never be."
 	case *applied > *o.LastIndex:
 		return "The db is ahead of the log, which it must never be."

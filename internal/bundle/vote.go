@@ -228,9 +228,11 @@ func elect(all []*witness, conflict string) (joint *rebuild.Proof, unlinked []st
 // outvote marks the sources that differ from the one with the most support. It returns a conflict for any difference
 // that a majority does not settle.
 func outvote(leader *witness, all []*witness) (conflict string) {
-	votes := leader.support(all)
 	for _, w := range all {
-		r := w.against(leader)
+		// A source that stopped before the two parted holds the past of both, and so has no say.
+		r, votes := w.against(leader), leader.support(slices.DeleteFunc(slices.Clone(all), func(other *witness) bool {
+			return other.Proof.Index < min(w.Proof.Index, leader.Proof.Index) && !other.against(w).differ
+		}))
 		if !r.differ || w.verdict.State.Wrong() || votes < 2 || w.support(all) >= votes {
 			continue
 		}

@@ -1,0 +1,43 @@
+package bundle_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// onBranch is the bundle of a member whose trail has the indices from first to last. Branches part after index 100.
+func onBranch(name string, branch mvcc.Digest, first, last etcd.Index) *bundle.Bundle {
+	proof := &rebuild.Proof{Index: last, Verdicts: []rebuild.Verdict{{Source: name, File: source.DBName, State: rebuild.Verified}}}
+	for index := first; index <= last; index++ {
+		c := rebuild.Checkpoint{Index: index}
+		if index > 100 {
+			c.Digest = branch
+		}
+		proof.Trail = append(proof.Trail, c)
+	}
+	m := &facts.Member{Header: source.Header{Name: name, Kind: source.DataDir}, DB: &facts.DB{Index: last}, Proof: proof}
+	return &bundle.Bundle{Members: []bundle.Member{{Facts: m}}}
+}
+
+func TestOnlyASourceThatReachesADifferenceVotesOnIt(t *testing.T) {
+	for last, want := range map[etcd.Index]string{
+		100: "[verified disputed verified], conflict true",
+		115: "[verified diverged verified], conflict false",
+	} {
+		joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), onBranch("m3", 1, 90, last)})
+		fixtures.Must(t, err)
+		p := joined.Joint.Proof
+		if got := fmt.Sprint(text.Map(p.Verdicts, func(v rebuild.Verdict) rebuild.State { return v.State }), ", conflict ", p.Conflict != ""); got != want {
+			t.Errorf("with m3 at index %d: got %s, want %s", last, got, want)
+		}
+	}
+}

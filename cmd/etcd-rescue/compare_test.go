@@ -141,6 +141,34 @@ func TestCompareWithAPurgedLog(t *testing.T) {
 	tool.expect(exitFound, "compare", "odd", "m2", "m1").says("a vote and not a proof")
 }
 
+func TestASourceFromBeforeADifferenceHasNoVoteOnIt(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 3, 64, "--snapshot-count=50").Start().Write(40)
+	before := c.Backup()
+	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/old", "an old value", 0))
+	after := c.Write(20).Backup()
+	skipEntries(t, c.Write(20), c.Members[2])
+	c.CutSegment()
+	c.Write(120).Stop()
+	for _, dir := range c.Dirs() {
+		fixtures.Remove(t, fixtures.Segments(t, dir)[0])
+	}
+	tool := in(t, rootOf(c))
+	fixtures.CopyTo(t, c.Members[0].Dir, filepath.Join(tool.dir, "odd"))
+	rot(t, filepath.Join(tool.dir, "odd"), "an old value")
+	for _, wrong := range []string{"odd", "m3"} {
+		for _, pair := range [][]string{{wrong, "m2"}, {"m2", wrong}} {
+			if r := tool.compare(exitFound, "", append(pair, before)...); r.BestSource != nil {
+				t.Errorf("of %s, %s is called the best", pair, *r.BestSource)
+			}
+			tool.refuses(slices.Concat([]string{"export", before}, pair, []string{"--to", "out.db", "--accept-data-loss"})...).says("--trust")
+			tool.compare(exitFound, wrong, append(pair, before, "m1")...)
+		}
+	}
+	tool.compare(exitFound, "odd", "odd", "m2", after)
+	tool.compare(exitFound, "odd", "m2", "odd", after)
+}
+
 func TestCompareFindsWhereTwoLogsPart(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V36, 1, 62).Start().Write(30)

@@ -16,6 +16,8 @@ type ruling struct {
 	// unexplained counts the db's rows that neither the line nor the log accounts for.
 	unexplained int
 	adoptable   bool
+	// stretch is the one of the line's that the db was held to.
+	stretch int
 }
 
 // agrees reports whether the db supports the line.

@@ -61,11 +61,12 @@ type line struct {
 	e       *engine
 	machine *replay.Machine
 	index   etcd.Index
-	// root is the base under the rows in made. from is where the machine last started, which may be a later db.
-	root, from *base
-	made       []made
-	doubts     []doubt
-	losses     []Loss
+	// start is the first base, and root the one under the rows in made. from is where the machine last started, which
+	// may be a later db.
+	start, root, from *base
+	made              []made
+	doubts            []doubt
+	losses            []Loss
 
 	live      []mvcc.Digest // by key
 	now       Checkpoint
@@ -78,7 +79,7 @@ type line struct {
 
 // newLine starts a line at a base. losses are what the base already lacks.
 func (e *engine) newLine(b *base, losses ...Loss) *line {
-	l := &line{e: e, verdicts: map[*dbCopy]*ruling{}, losses: losses}
+	l := &line{e: e, start: b, verdicts: map[*dbCopy]*ruling{}, losses: losses}
 	e.lines = append(e.lines, l)
 	l.jump(b)
 	return l
@@ -186,6 +187,7 @@ func (l *line) follow(ctx context.Context) error {
 		if err := l.meet(ctx, c); err != nil {
 			return err
 		}
+		l.verdicts[c].stretch = len(l.stretches)
 	}
 	return nil
 }

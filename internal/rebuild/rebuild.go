@@ -17,7 +17,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -190,91 +189,6 @@ func (e *engine) drawLines(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// votes counts the sources that support a line. A backup with a good checksum breaks a tie.
-func (l *line) votes() int {
-	weights := map[*source.Contents]int{}
-	for c, r := range l.verdicts {
-		switch {
-		case !r.agrees() && (r.State != Rotten || c != l.root.origin):
-		case c.source.Name == l.e.opts.Trust:
-			weights[c.source] = 1 << 20
-		case c.checksummed:
-			weights[c.source] = 3
-		default:
-			weights[c.source] = 2
-		}
-	}
-	total := 0
-	for _, weight := range weights {
-		total += weight
-	}
-	return total
-}
-
-// elect picks the line to believe. It returns nil if there is none, and records a conflict if it cannot choose.
-func (e *engine) elect() *line {
-	if len(e.lines) == 0 {
-		return nil
-	}
-	ranked := slices.Clone(e.lines)
-	slices.SortStableFunc(ranked, func(a, b *line) int { return cmp.Compare(b.votes(), a.votes()) })
-	best := ranked[0]
-	tie := len(ranked) > 1 && ranked[1].votes() == best.votes()
-	for _, c := range e.copies {
-		r := best.verdicts[c]
-		if r == nil { // it is older than the line's base, so the verdict is that of the line that it started
-			r = e.rulingOfLoser(c, best)
-			best.verdicts[c] = r
-		}
-		switch {
-		case r.State != Disputed:
-		case r.shared == 0 && !c.audit.tied && !e.owns(c) && len(c.image.Rows) > 0:
-			delete(best.verdicts, c)
-			e.reject(c, fmt.Sprintf("%s and %s are from different histories: they have no row in common", c, best.root))
-		case c.contradicted() && best.votes() > 0:
-			r.State, r.Grounds = Diverged, ByReplay
-			if n := len(c.audit.broken); n > 0 && r.FirstIndex == 0 {
-				e.describe(&r.Verdict, c.audit.broken[n-1].index)
-				r.FirstRevision = best.revisionAt(r.FirstIndex)
-			}
-		case best.votes() == 0 && !tie:
-			// A WAL that was deleted and begun again looks like this, and there the db is all that holds the older keys.
-			e.proof.Conflict = cmp.Or(e.proof.Conflict, fmt.Sprintf("%s is not what its log leads to, and holds %s that the log does not explain", c, text.Count(r.unexplained, "row")))
-		case tie:
-			e.proof.Conflict = cmp.Or(e.proof.Conflict, fmt.Sprintf("%s and %s differ, and the log does not reach back to where they part", c, best.root))
-		case best.votes() >= 1<<20:
-			r.State, r.Grounds = Diverged, ByTrust
-		default:
-			r.State, r.Grounds = Diverged, ByMajority
-		}
-	}
-	if e.proof.Conflict != "" {
-		e.publishVerdicts(best)
-	}
-	return best
-}
-
-// rulingOfLoser turns round what a db's own line said of the winner's base.
-func (e *engine) rulingOfLoser(c *dbCopy, winner *line) *ruling {
-	r := newRuling(c)
-	if r.State = Unverified; !c.whole() {
-		r.State = Damaged
-		return r
-	}
-	clashing, equal, _ := clashes(winner.root.image.Rows, c.image.Rows)
-	if r.shared = equal; len(clashing) > 0 || c.contradicted() {
-		r.State = Disputed
-	}
-	for _, l := range e.lines {
-		if own, theirs := l.verdicts[c], l.verdicts[winner.root.origin]; own != nil && own.agrees() && theirs != nil && !theirs.agrees() {
-			r.State, r.shared, r.FirstRevision, r.Parts = Disputed, theirs.shared, theirs.FirstRevision, theirs.Parts
-			opposite := map[KeyState]KeyState{Extra: Missing, Missing: Extra, Changed: Changed}
-			r.Keys = text.Map(theirs.Keys, func(k KeyDiff) KeyDiff { return KeyDiff{k.Key, opposite[k.State]} })
-		}
-	}
-	return r
 }
 
 func (e *engine) publishVerdicts(l *line) {

@@ -274,7 +274,7 @@ func bump(im *mvcc.Image, from etcd.Revision, amount uint64) error {
 	}
 	to := max(from+etcd.Revision(amount), im.Revision()+1)
 	row, err := im.Pool.Put(mvcc.Row{Main: to}, nil, nil)
-	im.Rows = append(slices.Clip(im.Live(to)), row)
+	im.Rows = slices.Concat(im.Live(to), []mvcc.Row{row})
 	im.MarkCompacted(to)
 	return err
 }

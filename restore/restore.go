@@ -190,7 +190,7 @@ func (r *run) install(ctx context.Context) (err error) {
 		place.Files = files
 	}
 	r.job.Token, r.job.Expect = r.plan.Token, install.ExpectOf(r.state.Image)
-	r.job.DB, r.job.Session = r.state.Image, r.session
+	r.job.DB, r.job.Session, r.state.Unedited = r.state.Image, r.session, nil
 	if err := r.places.Run(ctx, r.job); err != nil {
 		return err
 	}

@@ -60,12 +60,16 @@ func Open(opts Options) *Session {
 // Scratch is where this machine's temporary files go.
 func (s *Session) Scratch() scratch.Dir { return scratch.Dir(s.ScratchDir) }
 
+// Forget drops what was read from the sources, and leaves their files open for the images that point into them.
+func (s *Session) Forget() { s.read = map[string]*source.Contents{} }
+
 // CloseSources closes the sources' files, so that nothing of ours has a member open when it is swapped.
 func (s *Session) CloseSources() {
 	for _, open := range s.open {
 		open.Close()
 	}
-	s.open, s.read = nil, map[string]*source.Contents{}
+	s.open = nil
+	s.Forget()
 }
 
 // Close ends the session.

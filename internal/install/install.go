@@ -61,6 +61,7 @@ func (ps Places) Run(ctx context.Context, job Job) error {
 	}
 	var shared []emit.File
 	if job.DB != nil {
+		job.Session.Forget() // reading a member back needs the memory
 		db, err := ps.emit(ctx, job)
 		if err != nil {
 			return err

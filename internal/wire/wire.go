@@ -76,7 +76,15 @@ func (m *Message) Next() bool {
 }
 
 func (m *Message) varint() (uint64, bool) {
-	v, n := binary.Uvarint(m.data[m.at:])
+	rest := m.data[m.at:]
+	if len(rest) > 1 && rest[0]&rest[1] < 0x80 { // it ends within two bytes
+		if m.at++; rest[0] < 0x80 {
+			return uint64(rest[0]), true
+		}
+		m.at++
+		return uint64(rest[0]&0x7f) | uint64(rest[1])<<7, true
+	}
+	v, n := binary.Uvarint(rest)
 	switch {
 	case n > 0:
 		m.at += n

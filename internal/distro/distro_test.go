@@ -1,6 +1,7 @@
 package distro_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -213,6 +214,26 @@ func TestDiscover(t *testing.T) {
 	}
 }
 
+// The usual folder holds an old database, which a setting passed over would lead to.
+func TestK3sDataDirFromEachPlaceThatSetsIt(t *testing.T) {
+	const config, unit, moved = "/etc/rancher/k3s/config.yaml", units + "/k3s.service", "data-dir: /opt/k3s\n"
+	const service = "[Service]\nExecStart=/usr/local/bin/k3s server"
+	for name, node := range map[string]files{
+		"a variable":                     {unit: service + "\nEnvironment=K3S_DATA_DIR=/opt/k3s\n"},
+		"the file over a variable":       {unit: service + "\nEnvironment=K3S_DATA_DIR=/overridden\n", config: moved},
+		"a short flag over the file":     {unit: service + " -d /opt/k3s\n", config: "data-dir: /overridden\n"},
+		"a drop-in that ends in .yml":    {config + ".d/10.yaml": "data-dir: /overridden\n", config + ".d/20.yml": moved, config + ".d/30.bak": "data-dir: /ignored\n"},
+		"a config file that a flag sets": {unit: service + " --config /etc/own.yaml\n", "/etc/own.yaml": moved, config: "data-dir: /ignored\n"},
+		"a shell's -c, which sets none":  {unit: "[Service]\nExecStart=/bin/sh -c '/usr/local/bin/k3s server'\n", config: moved},
+		"one that a variable sets":       {unit: service + "\nEnvironment=K3S_CONFIG_FILE=/etc/own.yaml\n", "/etc/own.yaml": moved},
+	} {
+		node[k3s+"/server/db/state.db"], node["/opt/k3s/server/db/state.db"] = "", ""
+		if s, root := node.live(t); len(s.Nodes) != 1 || s.Nodes[0].DataDir != root+"/opt/k3s/server/db/state.db" {
+			t.Errorf("%s: %s", name, told(s, root))
+		}
+	}
+}
+
 func TestMountedDiskGetsNoCommandsForThisSystem(t *testing.T) {
 	root := files{units + "/etcd.service": "[Service]\nExecStart=/usr/bin/etcd --data-dir=/d\n"}.lay(t)
 	if n := distro.Discover(root).Nodes[0]; n.DataDir != root+"/d" || n.Manageable() || len(n.Commands(true)) > 0 {
@@ -252,5 +273,34 @@ func TestSupervisorOfAStaticPod(t *testing.T) {
 	}
 	if got := distro.Supervisor(t.Context(), n, n.DataDir); got != "" {
 		t.Fatalf("with no manifest, the supervisor is %q", got)
+	}
+}
+
+// Each script waits at its first command, as a loop does between two attempts.
+func TestSupervisorOfAShellLoop(t *testing.T) {
+	root := files{"/d/member": "", "/a b/member": ""}.lay(t)
+	for _, c := range []struct {
+		script, dir string
+		runs        bool
+	}{
+		{`etcd --data-dir d`, "/d", true},
+		{`etcd --data-dir "a b"`, "/a b", true},
+		{`. /etc/etcd.env; etcd --data-dir=d`, "/d", true},
+		{`(etcd --data-dir=d)`, "/d", true},
+		{`etcd --data-dir=d||sleep 1`, "/d", true},
+		{`etcd --data-dir "a b"`, "/d", false},
+		{`etcdutl snapshot restore /backup/etcd --data-dir d`, "/d", false},
+	} {
+		shell := exec.Command("sh", "-c", "echo; read line || exit; "+c.script)
+		shell.Dir = root
+		stdin, err := shell.StdinPipe()
+		stdout, err2 := shell.StdoutPipe()
+		fixtures.Must(t, errors.Join(err, err2, shell.Start()))
+		_, err = stdout.Read(make([]byte, 1))
+		if got := distro.Supervisor(t.Context(), nil, root+c.dir); err != nil || (got != "") != c.runs {
+			t.Errorf("for %s, `%s` gives %q, %v", c.dir, c.script, got, err)
+		}
+		stdin.Close()
+		_ = shell.Wait() // it exits 1, at the end of its input
 	}
 }

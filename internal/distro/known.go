@@ -3,8 +3,8 @@ package distro
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -16,10 +16,10 @@ func (f *finder) rancher() {
 	for _, distro := range []Name{K3s, RKE2} {
 		name := string(distro)
 		unit := map[Name]string{K3s: "k3s", RKE2: "rke2-server"}[distro]
-		own := Flags{}
+		dataDir := "/var/lib/rancher/" + name
 		var token Token
 		take := func(flags Flags, origin string) {
-			maps.Copy(own, flags)
+			dataDir = cmp.Or(flags["data-dir"], flags["d"], dataDir)
 			if secret := cmp.Or(flags["token"], flags["t"]); secret != "" {
 				token = Token{secret, f.path(origin)}
 			} else if file := flags["token-file"]; file != "" {
@@ -29,14 +29,18 @@ func (f *finder) rancher() {
 		}
 		// The environment gives only defaults, and the command line has the last word.
 		u, _ := f.unit(unit + ".service")
-		take(Flags{"token": u.env[strings.ToUpper(name)+"_TOKEN"], "token-file": u.env[strings.ToUpper(name)+"_TOKEN_FILE"]}, u.file)
-		for _, file := range append([]string{"/etc/rancher/" + name + "/config.yaml"}, f.glob("/etc/rancher/"+name+"/config.yaml.d/*.yaml")...) {
+		args, prefix := parseFlags(u.command), strings.ToUpper(name)+"_"
+		if !slices.Contains(u.command, "server") {
+			delete(args, "c") // it is that of a shell
+		}
+		take(Flags{"token": u.env[prefix+"TOKEN"], "token-file": u.env[prefix+"TOKEN_FILE"], "data-dir": u.env[prefix+"DATA_DIR"]}, u.file)
+		for _, file := range f.rancherConfigs(cmp.Or(args["config"], args["c"], u.env[prefix+"CONFIG_FILE"], "/etc/rancher/"+name+"/config.yaml")) {
 			flags, _ := f.configFile(file)
 			take(flags, file)
 		}
-		take(parseFlags(u.command), u.file)
+		take(args, u.file)
 		f.tokens[distro] = token
-		server := filepath.Join(cmp.Or(own["data-dir"], own["d"], "/var/lib/rancher/"+name), "server")
+		server := filepath.Join(dataDir, "server")
 		dir := filepath.Join(server, "db", "etcd")
 		f.look(filepath.Dir(dir))
 		n := Node{Distro: distro, Origin: dir, DataDir: dir, Etcd: Service{Unit: unit}}
@@ -57,6 +61,13 @@ func (f *finder) rancher() {
 			f.add(n, nil, asIs)
 		}
 	}
+}
+
+// rancherConfigs lists a config file and its drop-ins, of which the last wins.
+func (f *finder) rancherConfigs(file string) []string {
+	return append([]string{file}, slices.DeleteFunc(f.glob(file+".d/*"), func(dropIn string) bool {
+		return filepath.Ext(dropIn) != ".yaml" && filepath.Ext(dropIn) != ".yml"
+	})...)
 }
 
 // fallbacks tries config files and the usual data dirs, when no manifest or unit says where etcd is.

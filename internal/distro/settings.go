@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -155,7 +156,7 @@ func (f *finder) configFile(onNode string) (Flags, bool) {
 // etcdArgs finds the arguments of etcd in a command, looking inside `sh -c` scripts.
 func etcdArgs(command []string, program string) ([]string, bool) {
 	for i, word := range slices.Backward(command) {
-		if !strings.HasPrefix(word, "-") && word[strings.LastIndexByte(word, '/')+1:] == program && (i == 0 || !takesValue(command[i-1])) {
+		if !strings.HasPrefix(word, "-") && word[strings.LastIndexByte(word, '/')+1:] == program && (i == 0 || !takesValue.MatchString(command[i-1])) {
 			return command[i+1:], true
 		}
 		if strings.ContainsAny(word, " \n") && i > 0 && strings.HasPrefix(command[i-1], "-") && strings.HasSuffix(command[i-1], "c") {
@@ -170,7 +171,6 @@ func etcdArgs(command []string, program string) ([]string, bool) {
 	return nil, false
 }
 
-// takesValue reports whether the word after this one is a flag's value, such as the "etcd" of `--name etcd`.
-func takesValue(word string) bool {
-	return strings.HasPrefix(word, "--") && !strings.Contains(word, "=") && word != "--"
-}
+// takesValue matches a flag whose value is the next word, such as the "etcd" of `--name etcd`. etcd's flags may also
+// have one hyphen, which those of a wrapper, as in `sh -ec etcd`, must not be taken for.
+var takesValue = regexp.MustCompile(`^(--[^=]+|-name|-[a-z]+-[a-z-]+)$`)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -94,9 +95,26 @@ func processes() []process {
 	return out
 }
 
+// shellCommand is a part of a script, up to an operator that is not quoted.
+var shellCommand = regexp.MustCompile(`(?s)(?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^;&|()<>\n])+`)
+
 // startsEtcdOn recognises etcd itself and any loop or wrapper that carries its command line.
 func (p process) startsEtcdOn(dataDir string) bool {
-	words := strings.FieldsFunc(strings.Join(p.args, " "), func(r rune) bool { return strings.ContainsRune(" \n\t;'\"", r) })
+	// Splitting at every quote sees into scripts within scripts, but breaks a name that holds a space.
+	commands := [][]string{p.args, strings.FieldsFunc(strings.Join(p.args, " "), func(r rune) bool { return strings.ContainsRune(" \n\t;'\"", r) })}
+	for _, arg := range p.args {
+		if !strings.Contains(arg, "data-dir") {
+			continue
+		}
+		for _, line := range shellCommand.FindAllString(arg, -1) {
+			words, _ := Words(line) // it may be no script at all
+			commands = append(commands, words)
+		}
+	}
+	return slices.ContainsFunc(commands, func(words []string) bool { return p.isEtcdOn(words, dataDir) })
+}
+
+func (p process) isEtcdOn(words []string, dataDir string) bool {
 	program := slices.IndexFunc(words, func(word string) bool {
 		name := filepath.Base(word)
 		return name == "etcd" || strings.HasPrefix(name, "etcd-3") || strings.HasPrefix(name, "etcd-v3")

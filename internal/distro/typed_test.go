@@ -34,6 +34,7 @@ func TestFilesAsPeopleTypeThem(t *testing.T) {
 		"an empty env file":           {files{env: ""}, "", "it is empty"},
 		"an empty unit":               {files{unit: ""}, "", "masked"},
 		"a unit over several lines":   {files{unit: "[Service]\nExecStart=/usr/bin/etcd \\\n# why\n  --data-dir \\\n  \"/data\"\n"}, "/data", ""},
+		"flags with one hyphen":       {files{unit: "[Service]\nExecStart=/usr/bin/etcd -data-dir /data/etcd -name etcd\n"}, "/data/etcd", ""},
 		"a word processor's dash":     {files{unit: "[Service]\nExecStart=/usr/bin/etcd –data-dir=/data\n"}, "", "plain hyphens"},
 		"a flag and its value apart":  {files{manifest: flag("- --data-dir\n    - \"/var/lib/etcd\" # here")}, "/data", ""},
 		"a flag and its value in one": {files{manifest: flag("- --data-dir /var/lib/etcd")}, "", `does not understand "data-dir /var/lib/etcd"`},

@@ -106,11 +106,13 @@ func Apply(ctx context.Context, file string, opts ApplyOptions) (*repair.Plan, e
 	if err != nil {
 		return nil, err
 	}
-	if header.Command != "restore" {
-		if len(opts.Places) > 0 {
-			return nil, fail.Usagef("%s is a plan for %s, which takes no places", file, header.Command)
-		}
+	switch {
+	case header.Command == "repair" && len(opts.Places) > 0:
+		return nil, fail.Usagef("%s is a plan for repair, which takes no places", file)
+	case header.Command == "repair":
 		return repair.Apply(ctx, file, opts.Access, opts.AcceptDataLoss)
+	case header.Command != "restore":
+		return nil, fail.Usagef("%s is a plan for %q, and only one for repair or restore can be applied", file, header.Command)
 	}
 	saved, err := plan.Load[Options](file)
 	if err != nil {

@@ -8,11 +8,10 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/best"
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/source"
-
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/install"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 

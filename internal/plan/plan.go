@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -252,6 +253,8 @@ func describe(content []byte, err error) string {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		cause = fmt.Sprintf("line %d: %s", bytes.Count(content[:syntax.Offset], []byte("\n"))+1, cause)
 		cause = cmp.Or(text.Flaw(string(content)), cause)
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		cause = fmt.Sprintf("%s cannot be a JSON %s", cmp.Or(strings.TrimPrefix(wrong.Field, "Plan."), "a plan"), wrong.Value)
 	}
 	return cause
 }

@@ -20,11 +20,16 @@ type builder struct {
 	*Timeline
 	byPlace map[mvcc.Place]*Change
 	// marks holds the store's revision after an entry, where a db or a replay shows it.
-	marks map[etcd.Index]etcd.Revision
+	marks map[etcd.Index]bounds
 	// guarded is set if an alarm or auth may have refused some write.
 	guarded bool
 	sweeps  sweeps
 }
+
+// bounds holds a revision that is in [lo, hi].
+type bounds struct{ lo, hi etcd.Revision }
+
+func exactly(rev etcd.Revision) bounds { return bounds{rev, rev} }
 
 func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 	return &builder{
@@ -32,7 +37,7 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 			pool: pool, ring: ring, log: log, reader: log.Reader(),
 			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
 		},
-		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]etcd.Revision{},
+		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]bounds{},
 	}
 }
 
@@ -120,7 +125,8 @@ func (b *builder) takeReplay(replayed runs) {
 				c.Index = r.madeBy[i]
 			}
 		}
-		b.whole, b.marks[r.indices.First-1] = append(b.whole, r.revisions), r.revisions.after
+		b.whole = append(b.whole, r.revisions)
+		b.marks[r.indices.First-1], b.marks[r.indices.Last] = exactly(r.revisions.after), exactly(r.revisions.through)
 	}
 }
 
@@ -146,7 +152,9 @@ func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *rebuild.
 		}
 		believe, whole := believed(proof, c, db)
 		if b.takeRows(db.Rows, w, believe); whole {
-			b.whole, b.marks[db.Index()] = append(b.whole, span{db.Compacted(), db.Revision()}), db.Revision()
+			b.whole, b.marks[db.Index()] = append(b.whole, span{db.Compacted(), db.Revision()}), exactly(db.Revision())
+		} else if _, marked := b.marks[db.Index()]; believe && !marked && db.Index() > 0 {
+			b.marks[db.Index()] = bounds{db.Revision(), unbounded} // its last rows may be among the lost
 		}
 		if !believe && db == c.DB {
 			b.Notes = append(b.Notes, "The db of "+c.Name+" holds wrong data, so nothing rests on it where another source or the log can be used.")

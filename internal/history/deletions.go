@@ -196,8 +196,13 @@ func (t *Timeline) describe(c *Cascade) {
 	default:
 		c.Summary = t.Key(c.root)
 	}
-	if c.Keys > 1 && !together {
-		c.Summary += ", with " + text.Count(c.Keys-1, "key") + " that went with it"
+	followers := c.Keys
+	// The root is not among them if it is still terminating, or lies outside what was asked for.
+	if slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.end == c.root }) {
+		followers--
+	}
+	if followers > 0 && !together {
+		c.Summary += ", with " + text.Count(followers, "key") + " that went with it"
 	}
 	switch {
 	case path.Is("namespaces") && !together && slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Recoverable }):

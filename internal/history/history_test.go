@@ -1,10 +1,12 @@
 package history
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -198,6 +200,18 @@ func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
 			if with, without := judge(t, truth, 0, loose), judge(t, truth, 0, fixtures.DB(dir)); with <= without {
 				t.Errorf("free pages add nothing: %.3f with them, %.3f without", with, without)
 			}
+			// A db that has lost rows does not give the revision at its index, only a bound on it.
+			fixtures.Must(t, os.Rename(middle, fixtures.DB(dir)))
+			leaves := slices.DeleteFunc(fixtures.Pages(t, fixtures.DB(dir)), func(p fixtures.Page) bool {
+				return p.Type != "leaf" || !bytes.Contains(fixtures.ReadAt(t, fixtures.DB(dir), p.Offset, p.Size), []byte(truth[0].key))
+			})
+			for _, p := range leaves {
+				fixtures.Overwrite(t, fixtures.DB(dir), p.Offset, make([]byte, p.Size))
+			}
+			judge(t, truth, cut, dir)
+			// With a db from before the log's start, nothing ties the two together but that the log comes later.
+			fixtures.Must(t, os.Rename(early, fixtures.DB(dir)))
+			judge(t, truth, cut, dir)
 		})
 	}
 }

@@ -25,6 +25,9 @@ type solver struct {
 	steps []step
 	// onKey lists the steps that ask to write each key by name.
 	onKey map[mvcc.KeyID][]int
+	// floor is a revision that the store had reached before the stretch. Across a gap, nothing else puts the steps
+	// after the versions that came before them.
+	floor etcd.Revision
 	// trusting takes honest compares at their word.
 	trusting       bool
 	moved, clashed bool
@@ -45,13 +48,19 @@ func (b *builder) inferAround(ctx context.Context, replayed runs) error {
 		covered = append(covered, r.indices)
 	}
 	slices.SortFunc(covered, func(x, y etcd.Span) int { return int(x.First) - int(y.First) })
+	floor := etcd.Revision(1)
 	for _, present := range b.log.Runs() {
 		for _, indices := range wal.Missing(covered, present) {
 			steps, err := b.readSteps(ctx, indices)
 			if err != nil {
 				return err
 			}
-			s := &solver{builder: b, steps: steps, onKey: map[mvcc.KeyID][]int{}}
+			for index, rev := range b.marks {
+				if index < indices.First {
+					floor = max(floor, rev.lo)
+				}
+			}
+			s := &solver{builder: b, steps: steps, onKey: map[mvcc.KeyID][]int{}, floor: floor}
 			for i, st := range steps {
 				for _, w := range st.writes {
 					if on := s.onKey[w.key]; len(w.end) == 0 && (len(on) == 0 || on[len(on)-1] != i) {
@@ -64,6 +73,7 @@ func (b *builder) inferAround(ctx context.Context, replayed runs) error {
 				b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, so nothing is taken from them.", indices))
 			}
 			s.publish()
+			floor = steps[len(steps)-1].lo
 		}
 	}
 	return nil
@@ -72,7 +82,7 @@ func (b *builder) inferAround(ctx context.Context, replayed runs) error {
 func (s *solver) reset() {
 	for i := range s.steps {
 		st := &s.steps[i]
-		if st.fate, st.lo, st.hi = open, 1, unbounded; st.form == mark || st.form == swap && st.compare == 0 && st.writes[0].remove {
+		if st.fate, st.lo, st.hi = open, s.floor, unbounded; st.form == mark || st.form == swap && st.compare == 0 && st.writes[0].remove {
 			st.fate = failed
 		}
 	}
@@ -84,7 +94,7 @@ func (s *solver) solve(trusting bool) bool {
 	s.trusting, s.moved, s.clashed = trusting, true, false
 	for i, st := range s.steps {
 		if rev, ok := s.marks[st.index]; ok && st.form == mark && i > 0 {
-			s.bound(i, rev, rev)
+			s.bound(i, rev.lo, rev.hi)
 		} else if trusting && st.honest {
 			s.bound(i-1, st.compare, unbounded)
 		}

@@ -124,6 +124,9 @@ func (b *builder) presumeDeletes() {
 		}
 		end := &Change{Deleted: true, key: c.key, at: max(by, c.at), sub: math.MaxInt32, presumed: true}
 		if w, ok := b.sweepAfter(c, next, gone); ok {
+			if next != nil {
+				w.at = min(w.at, next.at-1) // both may be mere bounds, and equal
+			}
 			end.Revision, end.Index, end.at = w.revision, w.index, max(w.at, c.at)
 		} else if !gone {
 			continue

@@ -295,5 +295,8 @@ func (t *Timeline) Gone(key string) *Change {
 	return nil
 }
 
-// HasLease reports whether a lease exists at the end.
+// Exact reports whether the state at the end is known. If it is not, neither are the leases.
+func (t *Timeline) Exact() bool { return t.final != nil }
+
+// HasLease reports whether a lease is known to exist at the end.
 func (t *Timeline) HasLease(id int64) bool { return t.final != nil && t.final.HasLease(id) }

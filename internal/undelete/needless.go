@@ -32,7 +32,7 @@ func (j *job) needless(c *candidate) string {
 		return why
 	}
 	if c.version.Lease != 0 && !j.t.HasLease(c.version.Lease) {
-		return "its lease has ended"
+		return j.leaseFate()
 	}
 	if c.fields == nil {
 		return ""
@@ -54,6 +54,14 @@ func (j *job) needless(c *candidate) string {
 		return remade
 	}
 	return ""
+}
+
+// leaseFate says what is known of a lease that the timeline does not have.
+func (j *job) leaseFate() string {
+	if j.t.Exact() {
+		return "its lease has ended"
+	}
+	return "the sources do not show whether its lease still exists"
 }
 
 // hasSelector reports whether the Service of some Endpoints fills them in by itself.

@@ -62,7 +62,11 @@ func (j *job) selectKeys() error {
 
 func (j *job) selectKey(key string) {
 	end := j.deletion(key)
-	if end == nil {
+	switch {
+	case end == nil && j.t.Gone(key) != nil:
+		j.leaveOut(key, "it was deleted outside the revisions that --since and --until give")
+		return
+	case end == nil:
 		j.leaveOut(key, "it has not been deleted")
 		return
 	}

@@ -138,7 +138,7 @@ func (j *job) writeTxns(save saver, stem string, keys []*candidate, items *[]Ite
 				break
 			}
 			if lease != 0 && flag == "" {
-				c.warnf("its lease has ended, so it comes back without one and will not expire")
+				c.warnf("%s, so it comes back without one and will not expire", j.leaseFate())
 			}
 			fmt.Fprintf(&compares, "create(%+q) = \"0\"\n", c.Key)
 			fmt.Fprintf(&puts, "put %s-- %+q %+q\n", flag, c.Key, value)

@@ -58,6 +58,8 @@ func TestArchivesAsPeopleMakeThem(t *testing.T) {
 		"of two dbs in one":   {tarOf(t, first, entry{name: "m1/snap/db", data: db}), "", "holds snap/db twice"},
 		"cut between entries": {plain[:1024], "", "snap/db=one the archive is cut short"},
 		"cut after junk":      {tarOf(t, first, entry{name: "junk", data: strings.Repeat("x", 200<<10)}, log)[:1536+200<<10], "", "snap/db=one the archive is cut short"},
+		"that resembles kine": {tarOf(t, entry{name: log.name, data: strings.Repeat("\r", 8192) + "/registry/log"}, first), "", whole},
+		"of kine, updated":    {tarOf(t, entry{name: "./state.db", data: "SQLite format 3\x00one"}, entry{name: "state.db-wal", data: "log"}), "", "state.db=one state.db-wal=log ."},
 		"with a password":     {string(locked), "", "with a password"},
 		"under a wrong name":  {plain, "#m2", "a#b holds nothing named m2"},
 		"that is none":        {db, "#m2", "holds nothing named m2"},

@@ -46,7 +46,7 @@ func IsKine(path string) bool {
 	defer f.handle.Close()
 	head := make([]byte, min(f.Size, sniffSize))
 	_, err = f.handle.ReadAt(head, 0)
-	return err == nil && looksLikeKine(head)
+	return err == nil && sniff(head) == kineFormat
 }
 
 // kineAt returns the database that a path names, which may be a link to it or the folder that holds it, or else "".
@@ -109,7 +109,7 @@ func (s *Source) takeKine(db *File, rest *[]*File) {
 	s.Kind, s.Files = Kine, []*File{db}
 	var left []*File
 	for _, f := range *rest {
-		if suffix, _ := strings.CutPrefix(f.Name, db.Name); suffix == WALSuffix || suffix == SHMSuffix {
+		if suffix, _ := strings.CutPrefix(entryName(f.Name), entryName(db.Name)); suffix == WALSuffix || suffix == SHMSuffix {
 			f.Name, s.Files = KineName+suffix, append(s.Files, f)
 		} else {
 			left = append(left, f)

@@ -196,6 +196,9 @@ func (m *mending) planDB() error {
 		return nil
 	}
 	space := facts.KeysOf(im).Space
+	if len(space) == 0 {
+		return nil // there is nothing to drop
+	}
 	if quota == 0 {
 		p.Notef("live data alone seems to fill the quota, so NOSPACE will come back unless you raise --quota-backend-bytes: %s", text.List(remedy.LargestPrefixes(space), 3))
 		return nil

@@ -139,7 +139,15 @@ func indexOrUnknown(known bool, index etcd.Index) string {
 func some(lines []string) []string {
 	const limit = 5
 	if len(lines) > limit+1 {
-		return append(slices.Clip(lines[:limit]), fmt.Sprintf("and %d more", len(lines)-limit))
+		return firstOf(len(lines), lines[:limit])
+	}
+	return lines
+}
+
+// firstOf ends the first lines of a list with how many are left out.
+func firstOf(total int, lines []string) []string {
+	if total > len(lines) {
+		return append(slices.Clip(lines), fmt.Sprintf("and %d more", total-len(lines)))
 	}
 	return lines
 }

@@ -58,11 +58,7 @@ func (c *Case) mendKine(f Finding) *Finding {
 }
 
 func describeRows(f kine.Faults) []string {
-	lines := text.Map(f.Some, kine.Fault.String)
-	if f.Count > len(f.Some) {
-		lines = append(lines, fmt.Sprintf("and %d more", f.Count-len(f.Some)))
-	}
-	return lines
+	return firstOf(f.Count, text.Map(f.Some, kine.Fault.String))
 }
 
 const onlyHistory = "Nothing is lost: repair drops only old revisions."

@@ -20,11 +20,7 @@ func onObjects(run func(*Case, *kube.Health) *Finding) func(*Case) *Finding {
 }
 
 func describeFaults(f kube.Faults) []string {
-	lines := text.Map(f.Some, func(fault kube.Fault) string { return fault.Key + ": " + fault.What })
-	if f.Count > len(f.Some) {
-		lines = append(lines, fmt.Sprintf("and %d more", f.Count-len(f.Some)))
-	}
-	return lines
+	return firstOf(f.Count, text.Map(f.Some, func(fault kube.Fault) string { return fault.Key + ": " + fault.What }))
 }
 
 func describeTallies(tallies []kube.Tally) (lines []string, total int) {

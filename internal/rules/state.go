@@ -80,13 +80,13 @@ var stateRules = []Rule{{
 	Logs: []string{"illegal v2store content", "detected disallowed custom content in v2store", "detected disallowed v2 WAL", "unexpected non-metadata legacy v2 request"},
 	Fix:  "Move the keys to v3 and delete them on etcd 3.5, or `restore`, which drops them.",
 	Run: func(c *Case) *Finding {
-		keys := slices.Concat(c.V2InSnap, c.V2InLog)
-		if slices.Sort(keys); keys == nil && c.Boot.Fails != boot.V2Content {
+		keys := slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.V2InSnap, c.V2InLog))))
+		if keys == nil && c.Boot.Fails != boot.V2Content {
 			return nil
 		}
 		f := &Finding{
 			Severity: Info, Summary: "The member holds v2 data, which stands in the way of etcd 3.6 and later.",
-			Evidence: text.Map(slices.Compact(keys)[:min(len(slices.Compact(keys)), 50)], func(key string) string { return "v2 key " + key }),
+			Evidence: text.Map(keys[:min(len(keys), 50)], func(key string) string { return "v2 key " + key }),
 			Advice:   "On etcd 3.5, move these keys to v3, delete them, and restart once with --snapshot-count=1. Or restore, which drops them.",
 		}
 		if c.Boot.Version.AtLeast(6, 0) {
@@ -203,7 +203,7 @@ func noSpace(c *Case) *Finding {
 	}
 	if k := c.keys(); k != nil {
 		f.Evidence = []string{fmt.Sprintf("the db takes %s, of which %s is free; compacted and defragmented it would take %s", text.Size(c.DB.Allocated), text.Size(c.DB.Allocated-c.DB.InUse), text.Size(k.Packed))}
-		if remedy.LiveDataFills(k.Packed, c.DB.Allocated, c.Quota) {
+		if len(k.Space) > 0 && remedy.LiveDataFills(k.Packed, c.DB.Allocated, c.Quota) {
 			f.Summary, f.Risk = "Live data alone fills the quota, so compaction cannot clear the NOSPACE alarm for long.", "Nothing is lost unless you drop a prefix."
 			f.Evidence = append(f.Evidence, remedy.LargestPrefixes(k.Space)...)
 			f.Advice = "Raise etcd's --quota-backend-bytes and then repair, or drop what fills it."
@@ -213,7 +213,11 @@ func noSpace(c *Case) *Finding {
 	}
 	if c.Holder != nil || !c.Lone() && !c.needsNewCluster() {
 		f.Risk, f.Advice = "Nothing is lost but old revisions.", "An alarm must be cleared on all members at once, so do it through the running cluster."
-		f.Next = []string{fmt.Sprint("etcdctl compact --physical ", c.DB.Revision), "etcdctl defrag --cluster", "etcdctl alarm disarm"}
+		revision := "REVISION" // the alarm may be known from the log alone
+		if c.DB.RevisionKnown() && !c.DB.Blank() {
+			revision = fmt.Sprint(c.DB.Revision)
+		}
+		f.Next = []string{"etcdctl compact --physical " + revision, "etcdctl defrag --cluster", "etcdctl alarm disarm"}
 		return &f
 	}
 	return c.mend(f)

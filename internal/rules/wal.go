@@ -47,7 +47,10 @@ var walRules = []Rule{{
 		}
 		f := &Finding{
 			Severity: Error, Summary: "This member never finished its first start.", Evidence: []string{"the log has no entry and the db has no key"},
-			Risk: "Nothing is lost: it holds no data.", Advice: "Move it aside and start etcd again.", Next: remedy.On(c.Name, text.Shell("mv", c.Dir+"/member", c.Dir+"/member.empty")),
+			Risk: "Nothing is lost: it holds no data.", Advice: "Move it aside and start etcd again.",
+		}
+		if c.Dir != "" {
+			f.Next = remedy.On(c.Name, text.Shell("mv", c.Dir+"/member", c.Dir+"/member.empty"))
 		}
 		if c.WAL.Member != 0 {
 			f.Severity, f.Advice = Warning, "If it was joining a cluster, it may only be waiting for the leader. Otherwise move it aside and start etcd again."

@@ -123,7 +123,11 @@ func (m *Mended) weighUnknown() {
 	if left := m.unsettled(t.blind); left != nil {
 		m.lose(Damage, nil, "the rows of revisions %s cannot be read, and no index names them, %s", text.List(left, 5), effect)
 	}
-	if left := m.unsettled(t.gaps); left != nil {
+	gaps := t.gaps
+	if t.Log.Missing > 0 { // the copy that gave the later rows may have compacted some
+		gaps = append(slices.Clip(gaps), Span{t.Top() + 1, m.Top})
+	}
+	if left := m.unsettled(gaps); left != nil {
 		m.lose(MissingRows, nil, "no source has a row for revision %s, %s", text.List(left, 5), effect)
 	}
 	if t.Log.Missing > 0 {
@@ -141,13 +145,14 @@ func (m *Mended) weighUnknown() {
 }
 
 // unsettled describes the spans that the other copies have not made good. Before the marker, a copy does so only if no
-// delete can have come after it; an id that both have compacted is then no loss.
+// delete can have come after it, and if it has not compacted past the table's end, which drops rows that are live here.
+// An id that both have compacted is then no loss.
 func (m *Mended) unsettled(spans []Span) (left []string) {
 	t, vouched := m.table, false
 	known := singles(t.own)
 	for _, other := range m.opts.Others {
-		if known = append(known, singles(other.own)...); m.accountsFor(other) {
-			known, vouched = append(known, Span{1, min(other.Marker, t.compacted())}), true
+		if known = append(known, singles(other.own)...); m.accountsFor(other) && other.compacted() <= m.Top {
+			known, vouched = append(known, Span{1, min(other.compacted(), t.compacted())}), true
 		}
 	}
 	for _, s := range spans {

@@ -3,6 +3,8 @@ package kine
 import (
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
@@ -55,11 +57,13 @@ func Kinship(a, b *Table) string {
 // mendRot settles the live rows that another copy holds with other bytes: for the one that decodes as a Kubernetes
 // object, or else for the trusted one.
 func (m *Mended) mendRot() error {
+	if len(m.opts.Others) == 0 {
+		return nil
+	}
 	t := m.table
-	var taken []mvcc.Row
+	last, taken, disputed := lastOf(t.Image.Rows), lastRows{}, map[string]bool{}
 	for _, other := range m.opts.Others {
-		last := lastOf(t.Image.Rows)
-		for _, theirs := range overlapOf(t, other).rotten {
+		for _, theirs := range m.shared[other].rotten {
 			own := last[theirs.Key]
 			if own.Main != theirs.Main {
 				m.floor = m.Top // it is only history, which is no longer to be served
@@ -67,20 +71,34 @@ func (m *Mended) mendRot() error {
 			}
 			ownDecodes, err := m.decodes(own)
 			theirsDecodes, err2 := m.decodes(theirs)
-			switch key := t.key(own.Key); {
+			switch {
 			case err != nil || err2 != nil:
 				return cmp.Or(err, err2)
-			case theirsDecodes && !ownDecodes, theirsDecodes == ownDecodes && m.opts.Trust == other.Name:
-				taken, m.Rotten = append(taken, theirs), append(m.Rotten, key)
-			case theirsDecodes == ownDecodes && m.opts.Trust != t.Name:
-				m.Disputed = append(m.Disputed, key)
+			case own.ValueSum == theirs.ValueSum: // an earlier copy has given the same
+			case theirsDecodes && !ownDecodes, theirsDecodes == ownDecodes && m.trusted(theirs):
+				taken[own.Key], last[own.Key] = theirs, theirs
+			case theirsDecodes == ownDecodes && !m.trusted(own):
+				disputed[t.key(own.Key)] = true
 			}
 		}
 	}
-	if m.merge(taken); m.Disputed != nil {
+	for key := range taken {
+		m.Rotten = append(m.Rotten, t.key(key))
+	}
+	slices.Sort(m.Rotten)
+	m.merge(slices.Collect(maps.Values(taken)))
+	if m.Disputed = slices.Sorted(maps.Keys(disputed)); m.Disputed != nil {
 		m.lose(Damage, m.Disputed, "another copy holds other bytes for %s, and nothing shows which is right; --trust decides", text.Count(len(m.Disputed), "key"))
 	}
 	return nil
+}
+
+// trusted reports whether the trusted copy holds a row with this value.
+func (m *Mended) trusted(row mvcc.Row) bool {
+	return slices.ContainsFunc(append([]*Table{m.table}, m.opts.Others...), func(t *Table) bool {
+		held, there := rowAt(t.Image.Rows, row.Main)
+		return t.Name == m.opts.Trust && there && held.ValueSum == row.ValueSum
+	})
 }
 
 func (m *Mended) decodes(row mvcc.Row) (bool, error) {

@@ -66,6 +66,7 @@ type Mended struct {
 	markerID etcd.Revision
 	// floor is the revision before which the history cannot be made whole.
 	floor     etcd.Revision
+	shared    map[*Table]overlap
 	accounted map[*Table]bool
 }
 
@@ -84,7 +85,10 @@ type Change struct {
 func (t *Table) Mend(ctx context.Context, opts Options) (*Mended, error) {
 	opts.Others = slices.Clone(opts.Others)
 	slices.SortStableFunc(opts.Others, func(a, b *Table) int { return cmp.Compare(b.Top(), a.Top()) })
-	m := &Mended{Image: t.Image.Clone(), Top: t.Top(), table: t, opts: opts, accounted: map[*Table]bool{}}
+	m := &Mended{Image: t.Image.Clone(), Top: t.Top(), table: t, opts: opts, shared: map[*Table]overlap{}, accounted: map[*Table]bool{}}
+	for _, other := range opts.Others {
+		m.shared[other] = overlapOf(t, other)
+	}
 	if err := m.mendRot(); err != nil {
 		return nil, err
 	}
@@ -99,6 +103,14 @@ func (t *Table) Mend(ctx context.Context, opts Options) (*Mended, error) {
 	grantLeases(m.Image)
 	return m, err
 }
+
+// Corrections counts the rows and keys that the table lacks or has wrong, and that have been set right.
+func (m *Mended) Corrections() int {
+	return len(m.Returned) + len(m.Revived) + len(m.Rotten) + m.Borrowed + m.Refilled + m.Inferred
+}
+
+// PastHolds reports whether the table's own rows give its states since the last compaction.
+func (m *Mended) PastHolds() bool { return m.table.Whole() && m.floor == 0 && m.Corrections() == 0 }
 
 func (m *Mended) lose(cause Cause, keys []string, format string, args ...any) {
 	slices.Sort(keys)
@@ -128,14 +140,15 @@ func (m *Mended) compact() {
 			at++
 		}
 	}
-	im.Compact(at)
-	// kine's revision is its highest id, so where no row comes after the marker, the marker's own must.
+	// kine's revision is its highest id, so where no row comes after the marker, the marker's own must. It takes a new
+	// one: in the place of a tombstone, it would tell a later repair that no delete had that revision.
 	switch m.markerID = t.markerID; {
-	case at > 0 && at >= m.Top:
-		m.markerID = at
+	case at > 0 && at >= m.Top && at != m.markerID:
+		at, m.markerID = m.Top+1, m.Top+1
 	case m.markerID == 0:
 		m.markerID = m.Top + 1
 	}
+	im.Compact(at)
 	m.Top = max(m.Top, m.markerID)
 }
 

@@ -99,7 +99,7 @@ func (m *Mended) compare() (open []candidate, err error) {
 	had, has := lastOf(t.Image.Rows), lastOf(m.Image.Rows)
 	for _, other := range m.opts.Others {
 		// After this the two may have gone separate ways, as when a backup was restored and both have run on.
-		together := overlapOf(t, other).last
+		together := m.shared[other].last
 		for _, row := range inOrder(slices.Collect(maps.Values(lastOf(mvcc.Through(other.Image.Rows, m.Top))))) {
 			c := Change{Key: t.key(row.Key), From: other.Name, Present: had.live(row.Key), row: row}
 			switch own := has[row.Key]; {
@@ -147,7 +147,7 @@ func (m *Mended) accountsFor(other *Table) bool {
 	if !cached {
 		since := other.Top()
 		if since > m.Top { // a copy that is ahead may have left this one's history
-			since = overlapOf(m.table, other).last
+			since = m.shared[other].last
 		}
 		known = other.Whole() && len(absent(Span{since + 1, m.Top}, m.Image.Rows, singles(m.table.own))) == 0
 		m.accounted[other] = known

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -29,8 +30,8 @@ func Tables(sources []*source.Contents, trust string) (tables []*kine.Table, pro
 	var kin []*kine.Table
 	for _, t := range tables {
 		why := ""
-		for _, other := range append([]*kine.Table{first}, kin...) {
-			if other != t && t != first {
+		if t != first {
+			for _, other := range append([]*kine.Table{first}, Others(kin, first)...) {
 				why = cmp.Or(why, kine.Kinship(other, t))
 			}
 		}
@@ -61,9 +62,7 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 	}
 	var lead *kine.Table
 	var best *kine.Mended
-	faults := func(m *kine.Mended) int {
-		return len(m.Losses) + len(m.Returned) + len(m.Revived) + len(m.Rotten) + m.Borrowed + m.Refilled + m.Inferred
-	}
+	faults := func(m *kine.Mended) int { return len(m.Losses) + m.Corrections() }
 	for _, t := range tables {
 		m, err := t.Mend(ctx, kine.Options{Others: Others(tables, t), Trust: opts.Trust})
 		if err != nil {
@@ -77,14 +76,16 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 	if len(best.Image.Rows) == 0 && lead.Malformed() {
 		return nil, fail.New("%w: no row of %s can be read", ErrNothing, lead.Name)
 	}
-	im := best.ForEtcd()
-	if at := opts.At; at != (Point{}) {
+	var im *mvcc.Image
+	if at := opts.At; at == (Point{}) {
+		im = best.ForEtcd()
+	} else {
 		from := max(lead.Image.Compacted(), 1)
-		if at.Revision < from || at.Revision > lead.Revision || !lead.Whole() || lead.Missing.Count > 0 {
+		if at.Revision < from || at.Revision > lead.Revision || !best.PastHolds() {
 			return nil, fail.New("that point cannot be reached from %s", lead.Name).
-				Because(fmt.Sprintf("kine has no indices. A table that lacks no row reaches the revisions since its last compaction, here %d to %d.", from, lead.Revision))
+				Because(fmt.Sprintf("kine has no indices. A table that lacks no row, and that no other copy contradicts, reaches the revisions since its last compaction, here %d to %d.", from, lead.Revision))
 		}
-		im, best = lead.ForEtcd(at.Revision), &kine.Mended{}
+		im = lead.ForEtcd(at.Revision)
 	}
 	im.Stamp(1, 1, etcd.Version{})
 	// A missing owner is only a sign of loss, and the result has all that kine would serve.

@@ -39,6 +39,12 @@ func TestAdviceCanBePastedWhateverTheName(t *testing.T) {
 	fixtures.CopyTo(t, original, filepath.Join(s.root, "-x"))
 	tool.paste(tool.ok("repair", "--", "-x"))
 	same(t, "the hash of -x", tool.ok("hashkv", "./-x").stdout, want)
+	fixtures.CopyTo(t, original, filepath.Join(s.root, "-y"))
+	tool.paste(tool.expect(exitFound, "diagnose", "--", "-y"))
+	same(t, "the hash of -y", tool.ok("hashkv", "./-y").stdout, want)
+	fixtures.Remove(t, fixtures.Segments(t, filepath.Join(s.root, "-y"))...)
+	tool.paste(tool.ok("repair", "--", "-y"))
+	tool.diagnose("", "./-y")
 
 	before := fixtures.Tree(t, s.root)
 	tool.expect(exitUsage, "restore", "new\xe9", "--from", "m1", "--save-plan", "plan.json").says("not UTF-8")

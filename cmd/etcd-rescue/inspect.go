@@ -34,7 +34,7 @@ func revisionFlag(cmd *cobra.Command, r *view.Request) {
 }
 
 func replayFlag(cmd *cobra.Command, r *view.Request, value bool) {
-	cmd.Flags().BoolVar(&r.Replay, "replay", value, "first apply, in scratch space, what the WAL holds beyond the db")
+	cmd.Flags().BoolVar(&r.Replay, "replay", value, "include the writes that only the WAL holds; no file is changed")
 }
 
 func (a *app) inspect() *cobra.Command {

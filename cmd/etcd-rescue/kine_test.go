@@ -181,6 +181,8 @@ func TestKineRefusesStrangers(t *testing.T) {
 	v.expect(exitFailed, "diagnose", kineBefore+"-wal").says("is the -wal")
 	fixtures.Must(t, os.WriteFile(v.Path(kineAfter+"-journal"), []byte("\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"), 0o600))
 	v.expect(exitFailed, "repair", kineAfter, "--apply").says("half-way through a transaction")
+	fixtures.Must(t, exec.Command("tar", "-czf", v.Path("hot.tgz"), "-C", v.Dir, "after").Run())
+	v.expect(exitFailed, "export", "hot.tgz", "--to", "out.db").says("half-way through a transaction")
 	fixtures.SQL(t, v.Path("notes.db"), "CREATE TABLE notes (body)")
 	v.expect(exitFailed, "diagnose", "notes.db").says("no table named kine")
 }

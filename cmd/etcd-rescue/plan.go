@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"slices"
 	"strconv"
 
 	"github.com/spf13/pflag"
@@ -18,7 +17,7 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 		return err
 	}
 	// After --, a flag would be taken for a place.
-	again := slices.Insert(slices.Clone(a.args), slices.Index(append(slices.Clip(a.args), "--"), "--"), "--apply")
+	again := report.WithFlag(a.args, "--apply")
 	if saved != "" {
 		again = []string{"apply", saved}
 	}

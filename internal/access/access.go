@@ -5,6 +5,7 @@ package access
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -124,6 +125,9 @@ func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) 
 	}
 	var sites []*Site
 	for _, name := range names {
+		if name != "-" && strings.HasPrefix(name, "-") {
+			name = "./" + name // in advice, it would be taken for a flag
+		}
 		a, err := host.Parse(name)
 		if err != nil {
 			return nil, err

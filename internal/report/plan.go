@@ -81,6 +81,11 @@ func (p *Page) places(pl *plan.Plan) {
 	}
 }
 
+// WithFlag adds a flag to a copy of a command's arguments, ahead of any "--".
+func WithFlag(args []string, flag string) []string {
+	return slices.Insert(slices.Clone(args), slices.Index(append(slices.Clip(args), "--"), "--"), flag)
+}
+
 func (p *Page) wayForward(pl *plan.Plan, again []string) {
 	var commands []string
 	possible := true
@@ -91,7 +96,7 @@ func (p *Page) wayForward(pl *plan.Plan, again []string) {
 		switch {
 		case b.Flag != "":
 			p.Prose("Needs "+b.Flag+": ", b.Reason+".")
-			again = append(slices.Clip(again), b.Flag)
+			again = WithFlag(again, b.Flag)
 		default:
 			p.Prose("Blocked: ", b.Reason+".")
 			commands, possible = append(commands, b.Commands...), possible && len(b.Commands) > 0 && !strings.HasPrefix(b.Commands[0], "etcd-rescue")

@@ -37,7 +37,7 @@ func (c *Case) mend(f Finding) *Finding {
 	if joint := c.Survey.Joint; joint != nil && joint.Conflict == "" && (proof == nil || len(proof.Losses) > 0 || proof.Conflict != "" || c.verdict().State.Wrong() && !wrongAlone(c)) {
 		proof = joint
 		for _, other := range c.Cases {
-			if other != c {
+			if other != c && other.Holder == nil && other.Cut == "" { // repair would refuse those
 				with = append(with, "--with", other.Name)
 			}
 		}

@@ -84,42 +84,48 @@ func (s *Source) addKine(path, sides string) error {
 	if s.File(KineName) == nil {
 		return s.unfinished("it is a folder")
 	}
-	return s.refuseJournal(path + "-journal")
-}
-
-// refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
-func (s *Source) refuseJournal(path string) error {
-	f, err := openFile(path, "")
-	if errors.Is(err, fs.ErrNotExist) || err == nil && f.handle == nil {
+	journal, err := openFile(path+journalSuffix, path+journalSuffix)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && journal.handle == nil {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer f.handle.Close()
+	defer journal.handle.Close()
+	return s.refuseJournal(journal)
+}
+
+const journalSuffix = "-journal"
+
+// refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
+func (s *Source) refuseJournal(f *File) error {
 	head := make([]byte, min(f.Size, 8))
 	if _, err := f.handle.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
 		return err // a finished journal has lost its magic
 	}
-	return fail.New("%s is half-way through a transaction, which %s must roll back", s.Name, path).
+	return fail.New("%s is half-way through a transaction, which %s must roll back", s.Name, f.Name).
 		Because("Copy both files, let kine or the sqlite3 program open the copy once, and use that.")
 }
 
 // takeKine makes the source from a database out of an archive, and from its own files among the rest, which it takes out.
-func (s *Source) takeKine(db *File, rest *[]*File) {
+func (s *Source) takeKine(db *File, rest *[]*File) (err error) {
 	s.Kind, s.Files = Kine, []*File{db}
 	var left []*File
 	for _, f := range *rest {
-		if suffix, _ := strings.CutPrefix(entryName(f.Name), entryName(db.Name)); suffix == WALSuffix || suffix == SHMSuffix {
+		switch suffix := strings.TrimPrefix(entryName(f.Name), entryName(db.Name)); suffix {
+		case WALSuffix, SHMSuffix:
 			f.Name, s.Files = KineName+suffix, append(s.Files, f)
-		} else {
-			left = append(left, f)
+			continue
+		case journalSuffix:
+			err = s.refuseJournal(f)
 		}
+		left = append(left, f)
 	}
 	db.Name, *rest = KineName, left
+	return err
 }
 
 func isSideFile(name string) bool {
-	return strings.HasSuffix(name, WALSuffix) || strings.HasSuffix(name, SHMSuffix)
+	return strings.HasSuffix(name, WALSuffix) || strings.HasSuffix(name, SHMSuffix) || strings.HasSuffix(name, journalSuffix)
 }
 
 func (s *Source) section(name string) *io.SectionReader {

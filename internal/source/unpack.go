@@ -89,8 +89,7 @@ func (u *unpacker) descend(f *File, depth int) error {
 		return nil
 	}
 	if err == nil && kind == kineFormat {
-		u.source.takeKine(f, new([]*File))
-		return nil
+		return u.source.takeKine(f, new([]*File))
 	}
 	defer f.handle.Close()
 	switch err = cmp.Or(err, r.err); {
@@ -116,8 +115,7 @@ func (u *unpacker) descend(f *File, depth int) error {
 		return err
 	}
 	if u.formats[next] == kineFormat {
-		u.source.takeKine(next, &files)
-		return nil
+		return u.source.takeKine(next, &files)
 	}
 	return u.descend(next, depth+1)
 }

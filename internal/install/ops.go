@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/boot"
@@ -146,6 +147,7 @@ var verifying sync.Mutex
 func verify(ctx context.Context, s *source.Source, id etcd.ID, want Expect) error {
 	verifying.Lock()
 	defer verifying.Unlock()
+	runtime.GC() // or the rows of the member before would be there too
 	c, err := s.Read(ctx, mvcc.NewPool(""), source.Whole)
 	if err != nil {
 		return err

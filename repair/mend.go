@@ -248,7 +248,8 @@ func (m *mending) layOutLog() error {
 	proof, im, w := &m.result.Proof, m.result.Image, cmp.Or(m.self.WAL, &facts.WAL{})
 	l := &emit.Log{Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version), From: m.result.Log}
 	if l.Membership = im.Membership(); !slices.ContainsFunc(w.ConfChanges, func(cc wal.ConfChange) bool { return cc.Index > proof.Index }) && w.End.Index >= proof.Index || m.self.Lone() {
-		l.Membership = m.self.Membership // raft's own view, where the db's may hold stale members
+		// Raft's own view, where the db's may hold stale members.
+		l.Membership = withoutRefused(m.self.Membership, l.Membership, w.ConfChanges)
 	}
 	if l.Member == 0 {
 		self, _ := m.self.Self()
@@ -278,6 +279,30 @@ func (m *mending) layOutLog() error {
 	im.Stamp(l.Index, l.Term, l.Version)
 	m.newLog, m.place.Member = l, l.Member
 	return nil
+}
+
+// withoutRefused corrects a membership that was read off the log, which also holds changes that etcd refused, by the
+// one that applying the log gave.
+func withoutRefused(logged, applied etcd.Membership, changes []wal.ConfChange) etcd.Membership {
+	members := slices.Clone(logged.Members)
+	for _, cc := range changes {
+		member, admitted := applied.Find(cc.Member.ID)
+		switch at := slices.IndexFunc(members, func(m etcd.Member) bool { return m.ID == cc.Member.ID }); {
+		case at < 0:
+			if admitted && cc.Change == wal.AddMember && !slices.Contains(logged.Removed, member.ID) {
+				members = append(members, member) // a refused learner had seemed to hold its URL
+			}
+		case cc.Change == wal.AddMember && !admitted && members[at].Learner:
+			members = slices.Delete(members, at, at+1)
+		case cc.Change == wal.UpdateMember && admitted:
+			members[at].PeerURLs = member.PeerURLs
+		case cc.Change == wal.PromoteMember:
+			members[at].Learner = false
+		}
+	}
+	logged.Members = members
+	logged.Sort()
+	return logged
 }
 
 func (m *mending) apply(ctx context.Context, job install.Job) error {

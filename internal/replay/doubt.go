@@ -19,6 +19,8 @@ func (m *Machine) doubt(version etcd.Version, payload []byte, refusal error) str
 	case version.AtLeast(7, 0):
 	case errors.Is(refusal, auth.ErrAuthOldRevision) && !version.AtLeast(5, 0):
 		return "it carries an old auth revision, which releases before 3.5 counted differently"
+	case errors.Is(refusal, auth.ErrInvalidAuthMgmt) && !version.AtLeast(6, 0):
+		return "it grants a permission on an empty range of keys, which older patch releases accept"
 	case errors.Is(refusal, auth.ErrPermissionDenied) && m.passesOldCheck(r):
 		return "auth denies it by a rule on transactions that older patch releases lack"
 	case errors.Is(refusal, servererrors.ErrNoSpace) && !slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return !w.Nested && !w.Delete }):

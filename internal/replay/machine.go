@@ -56,6 +56,8 @@ type Machine struct {
 	applier apply.UberApplier
 	rows    []mvcc.Row
 	broken  bool
+	// admitted is nil until limitLearners needs it.
+	admitted map[etcd.ID]bool
 }
 
 // New makes a machine that starts from a copy of base. etcd's stores are built when an entry first needs them.
@@ -70,7 +72,7 @@ func (m *Machine) start(s *scope) error {
 	m.Close()
 	lg, be := m.guard.Logger, m.backend
 	be.scope = s
-	m.cluster = membership.NewCluster(lg, membership.WithMaxLearners(math.MaxInt))
+	m.cluster = membership.NewCluster(lg, membership.WithMaxLearners(math.MaxInt)) // limitLearners stands in for the limit
 	m.cluster.SetBackend(schema.NewMembershipBackend(lg, be))
 	m.cluster.Recover(func(*zap.Logger, *semver.Version) {})
 	// The lessor is never promoted, so leases end only where the log says so.
@@ -173,8 +175,7 @@ func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
 	case wal.OpUnknown:
 		return errors.New("it is of a kind that etcd 3.7 does not know")
 	case wal.OpConfChange:
-		m.changeMembers(effect)
-		return nil
+		return m.changeMembers(log, effect)
 	case wal.OpMemberAttributes:
 		return m.publish(effect.Payload)
 	case wal.OpClusterVersion:
@@ -201,7 +202,7 @@ func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs
 		<-result.Physc
 		m.backend.sweep()
 	}
-	if effect.Refusal = result.Err; result.Err != nil && request.Txn != nil || errors.Is(result.Err, auth.ErrAuthOldRevision) {
+	if effect.Refusal = result.Err; result.Err != nil && (request.Txn != nil || request.AuthRoleGrantPermission != nil) || errors.Is(result.Err, auth.ErrAuthOldRevision) {
 		effect.Doubt = m.doubt(m.version(), effect.Payload, result.Err)
 	}
 	return nil

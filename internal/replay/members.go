@@ -2,6 +2,7 @@ package replay
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/client/pkg/v3/types"
@@ -10,17 +11,23 @@ import (
 	"go.uber.org/zap"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // changeMembers does what EtcdServer.applyConfChange does to the db.
-func (m *Machine) changeMembers(effect *Effect) {
+func (m *Machine) changeMembers(log *wal.Log, effect *Effect) error {
 	var raw raftpb.ConfChange
 	if effect.Refusal = proto.Unmarshal(effect.Payload, &raw); effect.Refusal != nil {
-		return
+		return nil
 	}
 	if effect.Refusal = m.cluster.ValidateConfigurationChange(&raw, membership.ApplyBoth); effect.Refusal != nil {
-		return
+		return nil
+	}
+	if raw.GetType() == raftpb.ConfChangeAddLearnerNode && len(m.cluster.VotingMembers()) < len(m.cluster.Members()) {
+		if err := m.limitLearners(log, etcd.ID(raw.GetNodeId()), effect); err != nil || effect.Refusal != nil {
+			return err
+		}
 	}
 	cc := wal.DecodeConfChange(effect.Entry.Index, effect.Payload)
 	id := types.ID(cc.Member.ID)
@@ -38,6 +45,52 @@ func (m *Machine) changeMembers(effect *Effect) {
 	case wal.UpdateMember:
 		m.cluster.UpdateRaftAttributes(id, attributes, membership.ApplyBoth)
 	}
+	return nil
+}
+
+// limitLearners decides on a learner beyond the first. etcd logs the request and then refuses it, unless a flag, which
+// is not on disk, allows more. So the learner gets in only if the log shows that it did.
+func (m *Machine) limitLearners(log *wal.Log, id etcd.ID, effect *Effect) (err error) {
+	if m.admitted == nil {
+		if m.admitted, err = admitted(log); err != nil {
+			return err
+		}
+	}
+	if m.admitted[id] {
+		return nil
+	}
+	effect.Refusal = membership.ErrTooManyLearners
+	settled := slices.ContainsFunc(log.Markers, func(k wal.Marker) bool { return k.Index >= effect.Entry.Index && len(k.ConfState.Voters) > 0 })
+	if !settled && m.version().AtLeast(5, 0) { // the flag came with 3.6, and with OpenShift's 3.5
+		effect.Doubt = "it adds one more learner, which only a raised --max-learners allows"
+	}
+	return nil
+}
+
+// admitted finds the IDs that a log treats as members. A client is never told the ID of a member that was refused.
+func admitted(log *wal.Log) (map[etcd.ID]bool, error) {
+	ids, reader := map[etcd.ID]bool{}, log.Reader()
+	for _, k := range log.Markers {
+		for _, id := range slices.Concat(k.ConfState.Voters, k.ConfState.Learners) {
+			ids[id] = true
+		}
+	}
+	for _, e := range log.Entries {
+		if e.Op != wal.OpConfChange && e.Op != wal.OpMemberAttributes {
+			continue
+		}
+		payload, err := reader.Payload(e)
+		if err != nil {
+			return nil, err
+		}
+		if e.Op == wal.OpMemberAttributes {
+			member, _ := wal.DecodeAttributes(payload) // publish reports one that does not decode
+			ids[member.ID] = true
+		} else if cc := wal.DecodeConfChange(e.Index, payload); cc.Change != wal.AddMember {
+			ids[cc.Member.ID] = true
+		}
+	}
+	return ids, nil
 }
 
 // publish and setVersion take the v2 forms too, which the applier of 3.7 drops.

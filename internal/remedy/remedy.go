@@ -149,7 +149,7 @@ func hidesEntries(w *facts.WAL, d wal.Damage) bool {
 }
 
 // LiveDataFills reports whether a db would be at its quota even when packed. The quota is a flag and is not on disk;
-// when it is not known, the size at which the alarm was raised stands in for it.
+// when it is not known, the db's size stands in for it, which is too low after a defragmentation under the alarm.
 func LiveDataFills(packed, allocated, quota int64) bool {
 	if quota > 0 {
 		return packed >= quota

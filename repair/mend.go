@@ -225,6 +225,9 @@ func (m *mending) planLog() error {
 	if action == remedy.RewriteLog {
 		m.plan.Stepf("Start a new WAL at a new raft snapshot, index %d, since %s.", proof.Index, why)
 		m.place.WALNeed = wal.SegmentSize
+		if err := m.weighV2(); err != nil {
+			return err
+		}
 		return m.layOutLog()
 	}
 	for _, f := range m.self.Files {
@@ -242,6 +245,36 @@ func (m *mending) planLog() error {
 		}
 	}
 	return nil
+}
+
+// weighV2 records the v2 writes that a new log drops, beyond those that the remedy knows of. Replay makes none of them,
+// and the new raft snapshot keeps only what the member's old one held.
+func (m *mending) weighV2() error {
+	var keys []string
+	if m.remedy.Log != remedy.RewriteLog {
+		keys = slices.Clone(m.self.V2InLog)
+	}
+	end := cmp.Or(m.self.WAL, &facts.WAL{}).End.Index
+	for _, other := range m.members[1:] {
+		if m.result.Proof.Index <= end || other.WAL == nil {
+			continue
+		}
+		if other.WAL.V2Keys.Last > end {
+			keys = append(keys, other.V2InLog...)
+		}
+		if index, _ := other.SnapshotIndex(); index > end {
+			keys = append(keys, other.V2InSnap...)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	loss := rebuild.Loss{Kind: rebuild.V2Loss, Text: "the v2 writes since its own last raft snapshot are dropped", Keys: slices.Compact(slices.Sorted(slices.Values(keys)))}
+	if m.plan.Losses = append(m.plan.Losses, loss); m.self.Lone() {
+		return nil
+	}
+	m.remedy.Forbidden = "its data cannot be shown to equal its peers': " + loss.Text
+	return m.refuse()
 }
 
 func (m *mending) layOutLog() error {

@@ -225,6 +225,9 @@ func (m *mending) planLog() error {
 	if action == remedy.RewriteLog {
 		m.plan.Stepf("Start a new WAL at a new raft snapshot, index %d, since %s.", proof.Index, why)
 		m.place.WALNeed = wal.SegmentSize
+		if err := m.weighV2(); err != nil {
+			return err
+		}
 		return m.layOutLog()
 	}
 	for _, f := range m.self.Files {
@@ -244,11 +247,42 @@ func (m *mending) planLog() error {
 	return nil
 }
 
+// weighV2 records the v2 writes that a new log drops, beyond those that the remedy knows of. Replay makes none of them,
+// and the new raft snapshot keeps only what the member's old one held.
+func (m *mending) weighV2() error {
+	var keys []string
+	if m.remedy.Log != remedy.RewriteLog {
+		keys = slices.Clone(m.self.V2InLog)
+	}
+	end := cmp.Or(m.self.WAL, &facts.WAL{}).End.Index
+	for _, other := range m.members[1:] {
+		if m.result.Proof.Index <= end || other.WAL == nil {
+			continue
+		}
+		if other.WAL.V2Keys.Last > end {
+			keys = append(keys, other.V2InLog...)
+		}
+		if index, _ := other.SnapshotIndex(); index > end {
+			keys = append(keys, other.V2InSnap...)
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	loss := rebuild.Loss{Kind: rebuild.V2Loss, Text: "the v2 writes since its own last raft snapshot are dropped", Keys: slices.Compact(slices.Sorted(slices.Values(keys)))}
+	if m.plan.Losses = append(m.plan.Losses, loss); m.self.Lone() {
+		return nil
+	}
+	m.remedy.Forbidden = "its data cannot be shown to equal its peers': " + loss.Text
+	return m.refuse()
+}
+
 func (m *mending) layOutLog() error {
 	proof, im, w := &m.result.Proof, m.result.Image, cmp.Or(m.self.WAL, &facts.WAL{})
 	l := &emit.Log{Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version), From: m.result.Log}
 	if l.Membership = im.Membership(); !slices.ContainsFunc(w.ConfChanges, func(cc wal.ConfChange) bool { return cc.Index > proof.Index }) && w.End.Index >= proof.Index || m.self.Lone() {
-		l.Membership = m.self.Membership // raft's own view, where the db's may hold stale members
+		// Raft's own view, where the db's may hold stale members.
+		l.Membership = withoutRefused(m.self.Membership, l.Membership, w.ConfChanges)
 	}
 	if l.Member == 0 {
 		self, _ := m.self.Self()
@@ -278,6 +312,30 @@ func (m *mending) layOutLog() error {
 	im.Stamp(l.Index, l.Term, l.Version)
 	m.newLog, m.place.Member = l, l.Member
 	return nil
+}
+
+// withoutRefused corrects a membership that was read off the log, which also holds changes that etcd refused, by the
+// one that applying the log gave.
+func withoutRefused(logged, applied etcd.Membership, changes []wal.ConfChange) etcd.Membership {
+	members := slices.Clone(logged.Members)
+	for _, cc := range changes {
+		member, admitted := applied.Find(cc.Member.ID)
+		switch at := slices.IndexFunc(members, func(m etcd.Member) bool { return m.ID == cc.Member.ID }); {
+		case at < 0:
+			if admitted && cc.Change == wal.AddMember && !slices.Contains(logged.Removed, member.ID) {
+				members = append(members, member) // a refused learner had seemed to hold its URL
+			}
+		case cc.Change == wal.AddMember && !admitted && members[at].Learner:
+			members = slices.Delete(members, at, at+1)
+		case cc.Change == wal.UpdateMember && admitted:
+			members[at].PeerURLs = member.PeerURLs
+		case cc.Change == wal.PromoteMember:
+			members[at].Learner = false
+		}
+	}
+	logged.Members = members
+	logged.Sort()
+	return logged
 }
 
 func (m *mending) apply(ctx context.Context, job install.Job) error {

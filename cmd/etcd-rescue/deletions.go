@@ -105,9 +105,14 @@ func drawCascade(p *report.Page, c *history.Cascade) {
 		}
 		return fmt.Sprintf("%s: %s", cause, text.List(history.Resources(keys[cause]), 12))
 	}))
+	var since []string
 	if c.StillGone < c.Keys {
-		p.Prose("   Since then    ", fmt.Sprintf("%d of %s created again", c.Keys-c.StillGone, text.Count(c.Keys, "key")))
+		since = append(since, fmt.Sprintf("%d of %s created again", c.Keys-c.StillGone, text.Count(c.Keys, "key")))
 	}
+	if c.Unsettled > 0 {
+		since = append(since, fmt.Sprintf("%d of %s may exist again; the sources cannot show it", c.Unsettled, text.Count(c.Keys, "key")))
+	}
+	p.List("   Since then    ", since)
 	if c.Undelete != "" {
 		p.Linef("   Reverse       %s", c.Undelete)
 	} else if c.StillGone > 0 {

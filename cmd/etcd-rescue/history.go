@@ -72,8 +72,13 @@ func (a *app) history() *cobra.Command {
 
 func drawHistory(p *report.Page, h *history.History) {
 	state := "exists"
-	if h.Versions[len(h.Versions)-1].Deleted {
+	switch deleted := h.Versions[len(h.Versions)-1].Deleted; {
+	case deleted && h.Unsettled:
+		state = "was deleted, and the sources cannot show whether it was created again"
+	case deleted:
 		state = "is deleted"
+	case h.Unsettled:
+		state = "existed, and the sources cannot show whether it has changed or gone since"
 	}
 	p.Prose("", fmt.Sprintf("%s %s. The sources hold %s to it.", h.Key, state, text.Count(len(h.Versions), "change")))
 	p.List("", h.Notes)

@@ -35,7 +35,8 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 	return &builder{
 		Timeline: &Timeline{
 			pool: pool, ring: ring, log: log, reader: log.Reader(),
-			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
+			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, lastPut: map[mvcc.KeyID]etcd.Index{},
+			objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
 		},
 		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]bounds{},
 	}
@@ -54,7 +55,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 		return nil, err
 	}
 	b := newBuilder(pool, ring, result.Log)
-	b.guarded = mayRefuse(result)
+	b.guarded, b.end = mayRefuse(result), result.Proof.Index
 	for _, loss := range result.Proof.Losses {
 		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
 	}

@@ -27,6 +27,8 @@ type Deletion struct {
 	// Recreated is set if the key exists again, and Recoverable if some version from before the deletion is left.
 	Recreated   bool `json:"recreated"`
 	Recoverable bool `json:"recoverable"`
+	// Unsettled is set if the sources cannot show whether the key exists now, so that Recreated is only the last known.
+	Unsettled bool `json:"unsettled,omitempty"`
 
 	end *Change
 }
@@ -47,6 +49,8 @@ type Cascade struct {
 	Time          Bracket        `json:"time"`
 	Keys          int            `json:"keys"`
 	StillGone     int            `json:"still_gone"`
+	// Unsettled counts those of StillGone that may have been created again.
+	Unsettled int `json:"unsettled,omitempty"`
 	// Undelete brings the keys back, and Restore takes the whole cluster back to just before. Either may be impossible.
 	Undelete string `json:"undelete,omitempty"`
 	Restore  string `json:"restore,omitempty"`
@@ -141,7 +145,7 @@ func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
 		Key: t.Key(end), ExactKey: text.Exact(t.Key(end)), Revision: text.If(end.Revision != 0, end.Revision), Index: text.If(end.Index != 0, end.Index),
 		Cause: e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
 	}
-	d.Recreated = t.Live(d.Key) != nil
+	d.Recreated, d.Unsettled = t.Live(d.Key) != nil, t.Unsettled(d.Key)
 	if o := t.Object(last(life)); o != nil && o.UID != "" {
 		d.UID = new(string(o.UID))
 	}
@@ -181,6 +185,9 @@ func (t *Timeline) describe(c *Cascade) {
 		// A key that came back and went again belongs to the later cascade.
 		if last(t.Changes(d.Key)) != d.end {
 			continue
+		}
+		if d.Unsettled {
+			c.Unsettled++
 		}
 		if c.StillGone++; d.Recoverable {
 			wanted = append(wanted, d.Key)

@@ -106,6 +106,9 @@ func judge(t *testing.T, truth []event, after etcd.Revision, sources ...string) 
 		found := 0
 		for _, key := range tl.Keys(func(string) bool { return true }) {
 			rest := byKey[key]
+			if len(rest) > 0 && !tl.Unsettled(key) && rest[len(rest)-1].deleted != (tl.Live(key) == nil) {
+				t.Errorf("%s: its state at the end is said to be known, and is wrong", key)
+			}
 			for _, c := range tl.Changes(key) {
 				var value string
 				if !c.Deleted {

@@ -43,6 +43,9 @@ func (s *solver) publish() {
 			s.sweeps.byLease[st.lease] = append(s.sweeps.byLease[st.lease], w)
 		}
 		for nth, a := range st.writes {
+			if !a.remove {
+				s.lastPut[a.key] = st.index
+			}
 			switch {
 			case len(a.end) > 0:
 				w.keys = wal.Write{Key: s.pool.Key(a.key), End: a.end}

@@ -104,6 +104,10 @@ type Timeline struct {
 	whole []span
 	// undecided counts each key's writes in the log that cannot be shown to have happened, or not to have.
 	undecided map[mvcc.KeyID]int
+	// lastPut holds each key's last put in the log that was not replayed, and is not shown to have failed.
+	lastPut map[mvcc.KeyID]etcd.Index
+	// end is the last index that any source has reached.
+	end etcd.Index
 
 	byName  map[string][]mvcc.KeyID
 	objects map[*Change]opened
@@ -214,8 +218,19 @@ func (t *Timeline) Whole(end *Change) bool {
 	if end.replaces != 0 && last.Revision != 0 {
 		return end.replaces == last.Revision
 	}
-	unbroken := last.Index != 0 && end.Index > last.Index && len(t.log.Between(last.Index, end.Index)) == int(end.Index-last.Index)
-	return within(t.whole, end.Revision) || unbroken && t.undecided[end.key] == 0
+	return within(t.whole, end.Revision) || end.Index > last.Index && t.unbroken(last.Index, end.Index) && t.undecided[end.key] == 0
+}
+
+// unbroken reports whether the log holds every entry after one that is known, up to another.
+func (t *Timeline) unbroken(after, through etcd.Index) bool {
+	return after != 0 && len(t.log.Between(after, through)) == int(through-after)
+}
+
+// Unsettled reports whether a key's last known change may not have been its last. Where the state at the end is not
+// known, only a delete can be shown to stand: by a log that runs on to the end with no put that may have undone it.
+func (t *Timeline) Unsettled(key string) bool {
+	c := last(t.Changes(key))
+	return c != nil && t.final == nil && (!c.Deleted || t.lastPut[c.key] >= c.Index || !t.unbroken(c.Index, t.end))
 }
 
 // Surrounded reports whether the state of every key is known at the moment of a change.

@@ -35,6 +35,8 @@ type History struct {
 	ExactKey      []byte    `json:"key_base64,omitempty"`
 	Versions      []Version `json:"versions"`
 	Notes         []string  `json:"notes,omitempty"`
+	// Unsettled is set if the key may have changed since the last of Versions.
+	Unsettled bool `json:"unsettled,omitempty"`
 	// Undelete brings the key back, if it is gone.
 	Undelete string `json:"undelete,omitempty"`
 }
@@ -59,7 +61,7 @@ func (t *Timeline) History(name string, secrets bool) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &History{SchemaVersion: plan.SchemaVersion, Key: key, ExactKey: text.Exact(key)}
+	h := &History{SchemaVersion: plan.SchemaVersion, Key: key, ExactKey: text.Exact(key), Unsettled: t.Unsettled(key)}
 	var before *kube.Shown
 	for _, c := range t.Changes(key) {
 		v := Version{

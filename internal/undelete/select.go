@@ -12,6 +12,9 @@ func (j *job) choose(key string, end *history.Change) *candidate {
 	if j.chosen[key] == nil {
 		c := &candidate{Item: Item{Key: key, ExactKey: text.Exact(key)}, end: end}
 		c.path, _ = kube.ParseKey(key)
+		if j.t.Unsettled(key) {
+			c.warnf("the sources cannot show whether it exists now, so look in the cluster first")
+		}
 		j.chosen[key], j.queue = c, append(j.queue, c)
 	}
 	return j.chosen[key]
@@ -34,8 +37,16 @@ func (j *job) consider(key string, end *history.Change) {
 	if j.t.Gone(key) != nil {
 		j.choose(key, end)
 	} else if j.chosen[key] == nil {
-		j.leaveOut(key, "it exists again")
+		j.leaveOut(key, j.asLastSeen(key, "it exists again"))
 	}
+}
+
+// asLastSeen qualifies a statement about a key's present state, if the sources do not show that.
+func (j *job) asLastSeen(key, state string) string {
+	if j.t.Unsettled(key) {
+		return state + ", as far as the sources show; they have gaps"
+	}
+	return state
 }
 
 func (j *job) selectKeys() error {
@@ -67,7 +78,7 @@ func (j *job) selectKey(key string) {
 		j.leaveOut(key, "it was deleted outside the revisions that --since and --until give")
 		return
 	case end == nil:
-		j.leaveOut(key, "it has not been deleted")
+		j.leaveOut(key, j.asLastSeen(key, "it has not been deleted"))
 		return
 	}
 	c := j.choose(key, end)

@@ -2,8 +2,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/signal"
@@ -89,7 +91,7 @@ const etcdutlFormats = "etcdutl-formats"
 func (a *app) root() *cobra.Command {
 	root := &cobra.Command{
 		Use: "etcd-rescue", Short: "Offline disaster recovery for etcd", Long: rootHelp, SilenceErrors: true, SilenceUsage: true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+		PersistentPreRunE: func(cmd *cobra.Command, args []string) error {
 			formats := []string{"text", "json", "simple"}
 			if cmd.Annotations[etcdutlFormats] != "" {
 				formats = append(formats, "table", "fields")
@@ -98,7 +100,7 @@ func (a *app) root() *cobra.Command {
 				return fail.Usagef("-o takes text or json, not %q", a.format)
 			}
 			text.Remote.SSH, text.Remote.Sudo, text.Remote.Binaries = a.access.SSHCommand, a.access.Sudo, a.access.RemoteBinaries
-			err := cmd.ValidateRequiredFlags()
+			err := cmp.Or(cmd.ValidateRequiredFlags(), noEmptyNames(cmd, args))
 			a.started = err == nil
 			return err
 		},
@@ -117,6 +119,35 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
 		a.history(), a.deletions(), a.undelete(), a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
 	return root
+}
+
+// noEmptyNames rejects the empty word that an unset shell variable leaves where a file or a job is named. It would pass
+// for one that was left out, and so turn the command on this node's etcd or on its last job.
+func noEmptyNames(cmd *cobra.Command, args []string) error {
+	const hint = "; is a shell variable not set?"
+	switch {
+	case cmd.Name() == cobra.ShellCompRequestCmd: // the last word has yet to be typed
+		return nil
+	case strings.HasSuffix(cmd.Use, " KEY"): // with --prefix, an empty one stands for all
+		args = args[:len(args)-1]
+	}
+	for _, arg := range args {
+		if arg == "" || strings.Contains(cmd.Use, "PLACE") && parsePlace(arg).Dir == "" {
+			return fmt.Errorf("the argument %q names nothing%s", arg, hint)
+		}
+	}
+	names := []string{"from", "with", "root", "cluster", "save-plan", "job"}
+	if cmd.Annotations[etcdutlFormats] == "" { // etcdutl gives an empty one a meaning
+		names = append(names, "data-dir")
+	}
+	for _, name := range names {
+		if f := cmd.Flags().Lookup(name); f != nil && f.Changed {
+			if list, ok := f.Value.(pflag.SliceValue); ok && slices.Contains(list.GetSlice(), "") || f.Value.String() == "" {
+				return fmt.Errorf("--%s names nothing%s", name, hint)
+			}
+		}
+	}
+	return nil
 }
 
 func (a *app) json() bool { return a.format == "json" }

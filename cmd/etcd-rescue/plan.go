@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -19,7 +20,12 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 	// After --, a flag would be taken for a place.
 	again := report.WithFlag(a.args, "--apply")
 	if saved != "" {
-		again = []string{"apply", saved}
+		if strings.HasPrefix(saved, "-") {
+			saved = "./" + saved
+		}
+		if again = []string{"apply", saved}; a.access.ScratchDir != "" { // the plan does not record it
+			again = append(again, "--scratch-dir", a.access.ScratchDir)
+		}
 	}
 	return show(a, plan.Listed(p), func(page *report.Page) { page.Plan(p, again) })
 }

@@ -52,8 +52,10 @@ type drill struct {
 
 // Run breaks a cluster, rescues it with the tool's own commands, and checks every acknowledged key on every member.
 func Run(ctx context.Context, opts Options) (*Result, error) {
-	if names, _ := os.ReadDir(opts.Keep); len(names) > 0 {
+	if names, err := os.ReadDir(opts.Keep); len(names) > 0 {
 		return nil, fail.Refusef("--keep %s is not empty", opts.Keep)
+	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, fail.Usagef("--keep takes a new or empty folder: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()

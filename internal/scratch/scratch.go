@@ -45,7 +45,8 @@ func (d Dir) File() (*os.File, error) {
 	return f, nil
 }
 
-// Folder runs use with a private folder, for libraries that insist on paths, and removes it afterwards.
+// Folder runs use with a private folder, for libraries that insist on paths, and removes it afterwards. Unlike a
+// File, it outlasts a kill.
 func (d Dir) Folder(use func(path string) error) error {
 	if err := fault.Check("scratch", d.Path()); err != nil {
 		return err

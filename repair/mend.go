@@ -282,7 +282,7 @@ func (m *mending) layOutLog() error {
 	l := &emit.Log{Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version), From: m.result.Log}
 	if l.Membership = im.Membership(); !slices.ContainsFunc(w.ConfChanges, func(cc wal.ConfChange) bool { return cc.Index > proof.Index }) && w.End.Index >= proof.Index || m.self.Lone() {
 		// Raft's own view, where the db's may hold stale members.
-		l.Membership = withoutRefused(m.self.Membership, l.Membership, w.ConfChanges)
+		l.Membership = withLearners(m.self.Membership, l.Membership, w.ConfChanges)
 	}
 	if l.Member == 0 {
 		self, _ := m.self.Self()
@@ -314,28 +314,16 @@ func (m *mending) layOutLog() error {
 	return nil
 }
 
-// withoutRefused corrects a membership that was read off the log, which also holds changes that etcd refused, by the
-// one that applying the log gave.
-func withoutRefused(logged, applied etcd.Membership, changes []wal.ConfChange) etcd.Membership {
-	members := slices.Clone(logged.Members)
+// withLearners adds the learners that the member's own files did not show to have been admitted, and the result does.
+func withLearners(own, result etcd.Membership, changes []wal.ConfChange) etcd.Membership {
 	for _, cc := range changes {
-		member, admitted := applied.Find(cc.Member.ID)
-		switch at := slices.IndexFunc(members, func(m etcd.Member) bool { return m.ID == cc.Member.ID }); {
-		case at < 0:
-			if admitted && cc.Change == wal.AddMember && !slices.Contains(logged.Removed, member.ID) {
-				members = append(members, member) // a refused learner had seemed to hold its URL
-			}
-		case cc.Change == wal.AddMember && !admitted && members[at].Learner:
-			members = slices.Delete(members, at, at+1)
-		case cc.Change == wal.UpdateMember && admitted:
-			members[at].PeerURLs = member.PeerURLs
-		case cc.Change == wal.PromoteMember:
-			members[at].Learner = false
+		_, known := own.Find(cc.Member.ID)
+		if member, admitted := result.Find(cc.Member.ID); admitted && member.Learner && !known && !slices.Contains(own.Removed, member.ID) {
+			own.Members = append(slices.Clip(own.Members), member)
+			own.Sort()
 		}
 	}
-	logged.Members = members
-	logged.Sort()
-	return logged
+	return own
 }
 
 func (m *mending) apply(ctx context.Context, job install.Job) error {

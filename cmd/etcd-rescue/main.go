@@ -57,6 +57,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	addStockCommands(root)
 	cmd, err := root.ExecuteContextC(progress.With(ctx, report.NewTerminal(stderr)))
 	switch {
 	case err == nil:
@@ -119,6 +120,20 @@ func (a *app) root() *cobra.Command {
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
 		a.history(), a.deletions(), a.undelete(), a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
 	return root
+}
+
+// addStockCommands adds cobra's help and completion. Left to themselves, they answer an unknown word with success.
+func addStockCommands(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	root.InitDefaultCompletionCmd()
+	for _, cmd := range root.Commands() {
+		switch cmd.Name() {
+		case "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error { _, _, err := root.Find(args); return err }
+		case "completion":
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 }
 
 // noEmptyNames rejects the empty word that an unset shell variable leaves where a file or a job is named. It would pass

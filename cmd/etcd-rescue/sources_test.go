@@ -56,7 +56,7 @@ func TestWhatIsNoSourceIsNamed(t *testing.T) {
 
 func TestWrongUsage(t *testing.T) {
 	t.Parallel()
-	for _, args := range []string{"frobnicate", "diagnose --nope", "diagnose -o yaml x", "export x", "get", "inspect wal x --op frob", "inspect wal x --index 9-3", "restore a b --name x"} {
+	for _, args := range []string{"frobnicate", "help frobnicate", "completion frob", "diagnose --nope", "diagnose -o yaml x", "export x", "get", "inspect wal x --op frob", "inspect wal x --index 9-3", "restore a b --name x"} {
 		in(t, t.TempDir()).expect(exitUsage, strings.Fields(args)...)
 	}
 }

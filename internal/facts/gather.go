@@ -15,7 +15,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
-	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
 
 // Of reduces a source's contents, read to the given depth.
@@ -101,6 +100,13 @@ func (m *Member) ofLog(c *source.Contents, applied, membersAt etcd.Index) (*WAL,
 	m.Membership.Members = slices.Clone(m.Membership.Members)
 	cuts := slices.Concat(text.Map(log.Markers, func(k wal.Marker) etcd.Index { return k.Index }), text.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
 	slices.Sort(cuts)
+	admitted, err := log.Admitted()
+	if err != nil {
+		return nil, err
+	}
+	for _, member := range cmp.Or(m.DB, &DB{}).Membership.Members {
+		admitted[member.ID] = true
+	}
 	reader := log.Reader()
 	for _, e := range log.Entries {
 		if e.Op.Writes() {
@@ -129,7 +135,7 @@ func (m *Member) ofLog(c *source.Contents, applied, membersAt etcd.Index) (*WAL,
 			if e.Op == wal.OpAlarm && e.Index > applied {
 				m.foldAlarm(wal.DecodeRequest(payload))
 			} else if e.Index > membersAt {
-				m.fold(e, payload)
+				m.fold(e, payload, admitted)
 			}
 		default:
 		}
@@ -146,46 +152,6 @@ func (w *WAL) count(e wal.Entry, newSpan bool) {
 	c.Last = e.Index
 	if c.Ops[e.Op.String()]++; !e.Op.Inert() {
 		c.Effective++
-	}
-}
-
-func (m *Member) foldAlarm(r wal.Request) {
-	alarm := etcd.Alarm{Member: etcd.ID(wire.Uint(r.Body, 2)), Type: etcd.AlarmName(wire.Uint(r.Body, 3))}
-	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
-	if r.Raises() && alarm.Type != "" {
-		m.Alarms = append(m.Alarms, alarm)
-	}
-}
-
-// fold applies an entry to the membership and version.
-func (m *Member) fold(e wal.Entry, payload []byte) {
-	members := &m.Membership
-	find := func(id etcd.ID) int {
-		return slices.IndexFunc(members.Members, func(other etcd.Member) bool { return other.ID == id })
-	}
-	switch e.Op {
-	case wal.OpClusterVersion:
-		m.Version = cmp.Or(etcd.OnDisk(wal.DecodeClusterVersion(payload)), m.Version)
-	case wal.OpMemberAttributes:
-		if published, err := wal.DecodeAttributes(payload); err == nil && find(published.ID) >= 0 {
-			member := &members.Members[find(published.ID)]
-			member.Name, member.ClientURLs = published.Name, published.ClientURLs
-		}
-	case wal.OpConfChange:
-		cc := wal.DecodeConfChange(e.Index, payload)
-		sameURL := func(other etcd.Member) bool { return slices.Equal(other.PeerURLs, cc.Member.PeerURLs) }
-		switch at := find(cc.Member.ID); {
-		case at < 0 && cc.Change == wal.AddMember && !slices.Contains(members.Removed, cc.Member.ID) && !slices.ContainsFunc(members.Members, sameURL):
-			members.Members = append(members.Members, cc.Member)
-		case at < 0:
-		case cc.Change == wal.RemoveMember:
-			members.Members, members.Removed = slices.Delete(members.Members, at, at+1), append(members.Removed, cc.Member.ID)
-		case cc.Change == wal.UpdateMember:
-			members.Members[at].PeerURLs = cc.Member.PeerURLs
-		case cc.Change == wal.PromoteMember:
-			members.Members[at].Learner = false
-		}
-	default:
 	}
 }
 

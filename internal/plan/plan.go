@@ -136,7 +136,11 @@ func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
 	}
 	step := "Take " + proof.Base
 	if n := proof.Replayed.Len(); n > 0 && proof.Replayed.Last > 0 {
-		step += fmt.Sprintf(", and replay %s (%s) through etcd's applier", text.Count(n, "entry"), proof.Replayed)
+		entries := fmt.Sprintf("%s (%s)", text.Count(n, "entry"), proof.Replayed)
+		if slices.ContainsFunc(proof.Losses, func(l rebuild.Loss) bool { return l.Kind == rebuild.GapLoss }) {
+			entries = "what is left of " + entries
+		}
+		step += ", and replay " + entries + " through etcd's applier"
 	}
 	p.Steps, p.Notes = slices.Insert(p.Steps, 0, step+"."), append(p.Notes, proof.Notes...)
 	for _, v := range proof.Verdicts {

@@ -52,7 +52,7 @@ func (m *Machine) changeMembers(log *wal.Log, effect *Effect) error {
 // is not on disk, allows more. So the learner gets in only if the log shows that it did.
 func (m *Machine) limitLearners(log *wal.Log, id etcd.ID, effect *Effect) (err error) {
 	if m.admitted == nil {
-		if m.admitted, err = admitted(log); err != nil {
+		if m.admitted, err = log.Admitted(); err != nil {
 			return err
 		}
 	}
@@ -65,32 +65,6 @@ func (m *Machine) limitLearners(log *wal.Log, id etcd.ID, effect *Effect) (err e
 		effect.Doubt = "it adds one more learner, which only a raised --max-learners allows"
 	}
 	return nil
-}
-
-// admitted finds the IDs that a log treats as members. A client is never told the ID of a member that was refused.
-func admitted(log *wal.Log) (map[etcd.ID]bool, error) {
-	ids, reader := map[etcd.ID]bool{}, log.Reader()
-	for _, k := range log.Markers {
-		for _, id := range slices.Concat(k.ConfState.Voters, k.ConfState.Learners) {
-			ids[id] = true
-		}
-	}
-	for _, e := range log.Entries {
-		if e.Op != wal.OpConfChange && e.Op != wal.OpMemberAttributes {
-			continue
-		}
-		payload, err := reader.Payload(e)
-		if err != nil {
-			return nil, err
-		}
-		if e.Op == wal.OpMemberAttributes {
-			member, _ := wal.DecodeAttributes(payload) // publish reports one that does not decode
-			ids[member.ID] = true
-		} else if cc := wal.DecodeConfChange(e.Index, payload); cc.Change != wal.AddMember {
-			ids[cc.Member.ID] = true
-		}
-	}
-	return ids, nil
 }
 
 // publish and setVersion take the v2 forms too, which the applier of 3.7 drops.

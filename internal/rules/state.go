@@ -207,6 +207,11 @@ func noSpace(c *Case) *Finding {
 			f.Summary, f.Risk = "Live data alone fills the quota, so compaction cannot clear the NOSPACE alarm for long.", "Nothing is lost unless you drop a prefix."
 			f.Evidence = append(f.Evidence, remedy.LargestPrefixes(k.Space)...)
 			f.Advice = "Raise etcd's --quota-backend-bytes and then repair, or drop what fills it."
+			if c.Quota == 0 {
+				f.Summary = "Live data alone seems to fill the quota, so compaction may not clear the NOSPACE alarm for long."
+				f.Advice = "The quota is not known, and a db that was defragmented since the alarm looks the same, so first diagnose it with --quota-backend-bytes. If it is full: " +
+					"raise that flag for etcd and then repair, or drop what fills it."
+			}
 			f.Next = c.restoreWith("--drop-prefix", remedy.Largest(k.Space)[0].Prefix)
 			return &f
 		}

@@ -70,11 +70,11 @@ func (s *State) quorumLoss() []rebuild.Loss {
 
 func wholeToItsEnd(m *facts.Member) bool {
 	w := m.WAL
-	if w.State.Commit > w.End.Index || m.DB.IndexKnown() && m.DB.Index > w.End.Index {
+	if w.State.Commit > w.End.Index || m.DB.IndexKnown() && m.DB.Index > w.End.Index || len(w.Segments) == 0 || w.Segments[len(w.Segments)-1].Used == 0 {
 		return false
 	}
 	for _, d := range w.Damage {
-		if d.Before.Last >= w.End.Index && (!d.Tail || !d.Torn || d.Unchecked > 0) {
+		if d.Before.Last >= w.End.Index && (!d.Tail || !d.Torn || d.Unchecked > 0 || d.Overruns()) {
 			return false
 		}
 	}

@@ -63,11 +63,11 @@ func (e *engine) unjoined(l *line) string {
 	return fmt.Sprintf("%s and the log of %s cannot be shown to share a history: they have no write in common", c, e.holders[0].Name)
 }
 
-// checkRevisions is the last net: no db that was not shown to be wrong may be ahead of the result.
+// checkRevisions is the last net: no db may be ahead of the result, unless it has diverged at an index that the result holds.
 func (e *engine) checkRevisions(l *line) {
 	for _, c := range e.copies {
 		r := l.verdicts[c]
-		if n := len(c.image.Rows); r != nil && r.State != Diverged && n > 0 && c.image.Rows[n-1].Main > l.now.Revision {
+		if n := len(c.image.Rows); r != nil && (r.State != Diverged || c.index > l.index) && n > 0 && c.image.Rows[n-1].Main > l.now.Revision {
 			e.lose(TailLoss, "%s holds revision %d, but the result reaches only %d", c, c.image.Rows[n-1].Main, l.now.Revision)
 		}
 	}

@@ -40,6 +40,14 @@ func (c *dbCopy) String() string {
 
 func (c *dbCopy) whole() bool { return len(c.holes) == 0 && len(c.lost) == 0 }
 
+// member is whose data dir the db is in, or 0 if no log says.
+func (c *dbCopy) member() etcd.ID {
+	if c.source.Log == nil {
+		return 0
+	}
+	return c.source.Log.Member
+}
+
 // contradicted reports whether the log alone shows that the db is not what its consistent index says.
 func (c *dbCopy) contradicted() bool {
 	return len(c.audit.broken) > 0 || len(c.audit.strays) > 0 || c.audit.alien || c.audit.early

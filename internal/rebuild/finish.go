@@ -100,12 +100,15 @@ func (e *engine) sourcesHave() string {
 	return "the sources have"
 }
 
-// lastResort moves the line to the latest db that is ahead of it but could not be built on.
+// lastResort moves the line to the latest db that is ahead of it but could not be built on, unless --trust is against it.
 func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
 	complete := l != nil && len(e.log.Entries) > 0 && l.index >= e.log.Last().Index
 	for _, c := range slices.Backward(e.copies) {
 		unknown := slices.Contains(c.lost, mvcc.MetaBucket)
 		if l != nil && (c.index <= l.index && (complete || !unknown) || l.verdicts[c] == nil || l.verdicts[c].State.Wrong() && c.image.Revision() <= l.now.Revision) {
+			continue
+		}
+		if l != nil && l.verdicts[c].Grounds == ByTrust {
 			continue
 		}
 		image, loss, err := e.makeDo(ctx, c, l)

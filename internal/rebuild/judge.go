@@ -90,23 +90,22 @@ func (l *line) judge(c *dbCopy, im *mvcc.Image) *ruling {
 		proven = r.FirstRevision > l.root.image.Revision() && r.unexplained == 0
 	}
 	l.locate(r)
-	l.weigh(c, r, proven)
+	l.weigh(c, r, proven, clashing)
 	return r
 }
 
 // weigh decides whether the line is entitled to call the db wrong.
-func (l *line) weigh(c *dbCopy, r *ruling, proven bool) {
+func (l *line) weigh(c *dbCopy, r *ruling, proven bool, clashing []mvcc.Row) {
 	doubted := slices.ContainsFunc(l.doubts, func(d doubt) bool { return r.FirstIndex == 0 || d.index <= r.FirstIndex })
-	origin := l.root.origin
 	switch {
-	case c == origin && r.State != Rotten && !c.contradicted() && (doubted || !proven || r.State == Diverged && !l.firmRewind(r)):
+	case c == l.root.origin && r.State != Rotten && !c.contradicted() && (doubted || !proven || r.State == Diverged && !l.firmRewind(r)):
 		// The db was wound back by inference. Failing to come back to it may be the inference's fault.
 		*r = *newRuling(c)
 		r.State = Unverified
 		l.e.note("%s could not be checked by replay: the log does not reach far enough back", c)
 	case proven && (!doubted || r.State == Rotten):
 		r.Grounds = ByReplay
-	case r.State == Rotten && origin != nil && origin.checksummed && !c.checksummed:
+	case r.State == Rotten && l.backupMends(c, clashing):
 		r.Grounds = ByBackup
 	default:
 		r.State = Disputed
@@ -144,7 +143,7 @@ func (l *line) judgeParts(c *dbCopy, im *mvcc.Image, r *ruling) {
 		r.Parts = nil
 	case l.root.origin == nil && len(l.doubts) == 0:
 		r.State, r.Grounds = Diverged, ByReplay
-	case l.root.origin != nil && l.root.origin.checksummed && !c.checksummed:
+	case l.backupOverrules(c, func(other *mvcc.Image) bool { return len(mvcc.DifferingParts(c.image.Parts(), other.Parts())) == 0 }):
 		r.State, r.Grounds = Diverged, ByBackup
 	case l.root.rewound && slices.Equal(r.Parts, []string{mvcc.PartLeases}) && l.root.origin.index > c.index:
 		r.Parts = nil // the leases were inferred, and have not been confirmed yet
@@ -291,8 +290,14 @@ func (l *line) judgeAcrossGap(c *dbCopy, im *mvcc.Image) (*ruling, *mvcc.Image) 
 	case equal == 0 && len(im.Rows) > 0 && c.whole() && !l.e.owns(c) && !c.audit.tied && (origin == nil || origin.source != c.source):
 		r.State = Disputed // a higher index means nothing in another history
 		return r, nil
-	case len(clashing) == 0, rot && c.checksummed && origin != nil && !origin.checksummed:
-	case rot && (clashing[0].Main > l.root.image.Revision() || origin != nil && origin.checksummed && !c.checksummed):
+	case len(clashing) == 0 && c.whole() && r.Revision == im.Revision():
+		// The gap holds no write to a key, so the keys must be the same.
+		if r.Keys = diffKeys(im, image); len(r.Keys) > 0 {
+			r.State = Disputed
+			return r, nil
+		}
+	case len(clashing) == 0:
+	case rot && (clashing[0].Main > l.root.image.Revision() || l.backupMends(c, clashing)):
 		image = image.Clone()
 		image.Rows = mvcc.Merge(image.Rows, clashing)
 		r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, clashing[0].Main, diffKeys(image, c.image)

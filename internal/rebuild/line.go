@@ -249,6 +249,10 @@ func (l *line) bridge(ctx context.Context, c *dbCopy, im *mvcc.Image) error {
 	}
 	b := l.e.baseOf(&mended)
 	if b == nil {
+		if r.State == Unverified { // it is whole, so it is the log that speaks against it
+			r.State, r.Grounds = Diverged, ByReplay
+			l.e.explainAudit(c, &r.Verdict)
+		}
 		l.verdicts[c] = r
 		return nil
 	}

@@ -5,34 +5,61 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
-// votes counts the sources that support a line. A backup with a good checksum breaks a tie. A source from before two
-// lines parted supports both, whichever of them happened to start from it.
-func (l *line) votes() int {
-	weights := map[*source.Contents]int{}
-	for _, c := range l.e.copies {
+// supporters lists the dbs that are on a line. One from before two lines parted is on both, whichever of them happened
+// to start from it.
+func (l *line) supporters() []*dbCopy {
+	return slices.DeleteFunc(slices.Clone(l.e.copies), func(c *dbCopy) bool {
 		r := l.verdicts[c]
 		if r == nil && slices.ContainsFunc(l.e.lines, func(other *line) bool { return other.verdicts[c] != nil && other.verdicts[c].agrees() }) {
 			r = l.e.rulingOfLoser(c, l)
 		}
+		return r == nil || !r.agrees() && (r.State != Rotten || c != l.root.origin)
+	})
+}
+
+// trustVotes outweighs any number of members.
+const trustVotes = 1 << 20
+
+// votes weighs the dbs that support one line and not its rival. Each member has one say, however many copies of it there
+// are. A db without a log may be a copy of any member, so it adds nothing to them; a good checksum breaks a tie.
+func (e *engine) votes(ours, rivals []*dbCopy) int {
+	members, nameless, backup := map[etcd.ID]bool{}, map[*source.Contents]bool{}, 0
+	for _, c := range ours {
 		switch {
-		case r == nil, !r.agrees() && (r.State != Rotten || c != l.root.origin):
-		case c.source.Name == l.e.opts.Trust:
-			weights[c.source] = 1 << 20
+		case slices.Contains(rivals, c):
+		case c.source.Name == e.opts.Trust:
+			return trustVotes
+		case c.member() != 0:
+			members[c.member()] = true
 		case c.checksummed:
-			weights[c.source] = 3
+			backup = 1
 		default:
-			weights[c.source] = 2
+			nameless[c.source] = true
 		}
 	}
-	total := 0
-	for _, weight := range weights {
-		total += weight
-	}
-	return total
+	return 2*max(len(members), len(nameless), backup) + backup
+}
+
+// backupOverrules reports whether the line rests on a backup that is a better witness than c. A checksum shows only that
+// the backup is true to the member that it came from, so it does not overrule two members that differ from it alike.
+func (l *line) backupOverrules(c *dbCopy, alike func(*mvcc.Image) bool) bool {
+	return l.root.origin != nil && l.root.origin.checksummed && !c.checksummed && !slices.ContainsFunc(l.e.copies, func(other *dbCopy) bool {
+		return c.member() != 0 && other.member() != 0 && other.member() != c.member() && alike(other.image)
+	})
+}
+
+// backupMends is backupOverrules for a db that differs from the line in these rows.
+func (l *line) backupMends(c *dbCopy, clashing []mvcc.Row) bool {
+	return l.backupOverrules(c, func(other *mvcc.Image) bool {
+		rows, _, _ := clashes(clashing, other.Rows)
+		return len(rows) > 0
+	})
 }
 
 // elect picks the line to believe. It returns nil if there is none, and records a conflict if it cannot choose.
@@ -40,13 +67,17 @@ func (e *engine) elect() *line {
 	if len(e.lines) == 0 {
 		return nil
 	}
-	ranked, votes := slices.Clone(e.lines), map[*line]int{}
-	for _, l := range ranked {
-		votes[l] = l.votes()
+	sides, wins := text.Map(e.lines, (*line).supporters), make([]int, len(e.lines))
+	for i, ours := range sides {
+		for _, rivals := range sides {
+			if e.votes(ours, rivals) > e.votes(rivals, ours) {
+				wins[i]++
+			}
+		}
 	}
-	slices.SortStableFunc(ranked, func(a, b *line) int { return cmp.Compare(votes[b], votes[a]) })
-	best := ranked[0]
-	tie := len(ranked) > 1 && votes[ranked[1]] == votes[best]
+	at := slices.Index(wins, slices.Max(wins))
+	best, supported, tie := e.lines[at], len(sides[at]) > 0, wins[at] < len(sides)-1
+	trusted := slices.ContainsFunc(sides, func(rivals []*dbCopy) bool { return e.votes(sides[at], rivals) == trustVotes })
 	for _, c := range e.copies {
 		r := best.verdicts[c]
 		if r == nil { // it is older than the line's base, so the verdict is that of the line that it started
@@ -58,19 +89,23 @@ func (e *engine) elect() *line {
 		case r.shared == 0 && !c.audit.tied && !e.owns(c) && len(c.image.Rows) > 0:
 			delete(best.verdicts, c)
 			e.reject(c, fmt.Sprintf("%s and %s are from different histories: they have no row in common", c, best.root))
-		case c.contradicted() && votes[best] > 0:
+		case c.contradicted() && supported:
 			r.State, r.Grounds = Diverged, ByReplay
 			if n := len(c.audit.broken); n > 0 && r.FirstIndex == 0 {
 				e.describe(&r.Verdict, c.audit.broken[n-1].index)
 				r.FirstRevision = best.revisionAt(r.FirstIndex)
 			}
-		case votes[best] == 0 && !tie:
+		case !supported && !tie:
 			// A WAL that was deleted and begun again looks like this, and there the db is all that holds the older keys.
 			e.proof.Conflict = cmp.Or(e.proof.Conflict, fmt.Sprintf("%s is not what its log leads to, and holds %s that the log does not explain", c, text.Count(r.unexplained, "row")))
 		case tie:
 			e.proof.Conflict = cmp.Or(e.proof.Conflict, fmt.Sprintf("%s and %s differ, and the log does not reach back to where they part", c, best.root))
-		case votes[best] >= 1<<20:
+		case trusted:
 			r.State, r.Grounds = Diverged, ByTrust
+		case slices.ContainsFunc(sides, func(rivals []*dbCopy) bool {
+			return slices.Contains(rivals, c) && e.votes(sides[at], rivals) == e.votes(rivals, sides[at])+1
+		}):
+			r.State, r.Grounds = Diverged, ByBackup
 		default:
 			r.State, r.Grounds = Diverged, ByMajority
 		}

@@ -6,7 +6,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -49,34 +48,9 @@ func level(ctx context.Context, s *access.Session, sites []*access.Site, members
 		}
 		machine := replay.New(c.DB.Image)
 		if machine.Apply(ctx, truth.Log, rest, func(replay.Effect) {}) == nil {
-			verdicts[i].Keys = differingKeys(truth.Image, machine.Image())
+			verdicts[i].Keys = rebuild.DiffKeys(truth.Image, machine.Image())
 		}
 		machine.Close()
 	}
 	return verdicts, ctx.Err()
-}
-
-func differingKeys(truth, served *mvcc.Image) []rebuild.KeyDiff {
-	want := map[mvcc.KeyID]mvcc.Row{}
-	for _, row := range truth.Live(truth.Revision()) {
-		want[row.Key] = row
-	}
-	states := map[mvcc.KeyID]rebuild.KeyState{}
-	var rows []mvcc.Row
-	for _, row := range served.Live(served.Revision()) {
-		if right, ok := want[row.Key]; !ok {
-			states[row.Key], rows = rebuild.Extra, append(rows, row)
-		} else if !right.Same(row) {
-			states[row.Key], rows = rebuild.Changed, append(rows, row)
-		}
-		delete(want, row.Key)
-	}
-	for _, row := range want {
-		states[row.Key], rows = rebuild.Missing, append(rows, row)
-	}
-	var keys []rebuild.KeyDiff
-	for _, row := range truth.Sorted(rows) {
-		keys = append(keys, rebuild.KeyDiff{Key: string(truth.Pool.Key(row.Key)), State: states[row.Key]})
-	}
-	return keys
 }

@@ -70,7 +70,7 @@ func (l *line) judge(c *dbCopy, im *mvcc.Image) *ruling {
 		l.judgeParts(c, im, r)
 		return r
 	}
-	r.Keys = diffKeys(im, c.image)
+	r.Keys = DiffKeys(im, c.image)
 	if rot {
 		left, _ := mvcc.Diff(ours, mvcc.Compact(l.e.pool, mvcc.Merge(c.image.Rows, clashing), level))
 		rot = len(left) == 0
@@ -254,8 +254,8 @@ func (e *engine) describe(v *Verdict, index etcd.Index) {
 	}
 }
 
-// diffKeys lists the live keys in which a db differs from the truth, in key order.
-func diffKeys(truth, db *mvcc.Image) []KeyDiff {
+// DiffKeys lists the live keys in which a db differs from the truth, in key order.
+func DiffKeys(truth, db *mvcc.Image) []KeyDiff {
 	diffs, _ := mvcc.Diff(truth.Live(truth.Revision()), db.Live(db.Revision()))
 	states := map[mvcc.KeyID]KeyState{}
 	var rows []mvcc.Row
@@ -292,7 +292,7 @@ func (l *line) judgeAcrossGap(c *dbCopy, im *mvcc.Image) (*ruling, *mvcc.Image) 
 		return r, nil
 	case len(clashing) == 0 && c.whole() && r.Revision == im.Revision():
 		// The gap holds no write to a key, so the keys must be the same.
-		if r.Keys = diffKeys(im, image); len(r.Keys) > 0 {
+		if r.Keys = DiffKeys(im, image); len(r.Keys) > 0 {
 			r.State = Disputed
 			return r, nil
 		}
@@ -300,7 +300,7 @@ func (l *line) judgeAcrossGap(c *dbCopy, im *mvcc.Image) (*ruling, *mvcc.Image) 
 	case rot && (clashing[0].Main > l.root.image.Revision() || l.backupMends(c, clashing)):
 		image = image.Clone()
 		image.Rows = mvcc.Merge(image.Rows, clashing)
-		r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, clashing[0].Main, diffKeys(image, c.image)
+		r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, clashing[0].Main, DiffKeys(image, c.image)
 		if r.FirstRevision <= l.root.image.Revision() {
 			r.Grounds = ByBackup
 		}

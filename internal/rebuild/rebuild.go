@@ -198,7 +198,7 @@ func (e *engine) publishVerdicts(l *line) {
 			continue
 		}
 		if len(c.mended) > 0 && r.agrees() {
-			r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, c.mended[0].Main, diffKeys(c.image, c.db.Image)
+			r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, c.mended[0].Main, DiffKeys(c.image, c.db.Image)
 			if found := e.offers.matching(c.mended[0]); len(found) > 0 {
 				e.describe(&r.Verdict, e.offers.all[found[0]].index)
 			}

@@ -196,6 +196,8 @@ func (r *run) newer(old *facts.Member) string {
 		alike++
 	}
 	switch {
+	case whole && holds.Digest == proof.Digest && !r.Chosen() && old.Proof.Index > index && old.Proof.Parts[mvcc.PartAuth] != proof.Parts[mvcc.PartAuth]:
+		return fmt.Sprintf("has the same keys, but other users or roles, at index %d; the result reaches only %d", old.Proof.Index, index)
 	case holds.Keys == 0 && !wrote && (old.DB.Blank() || old.DB.Sound()), whole && holds.Digest == proof.Digest:
 		return ""
 	case old.Proof != nil && slices.ContainsFunc(old.Proof.Verdicts, func(v rebuild.Verdict) bool { return v.State.Wrong() }) && whole && old.Proof.Index <= proof.Index && old.WAL.Cluster == r.state.Log.Cluster:

@@ -178,8 +178,16 @@ func TestCompareFindsWhereTwoLogsPart(t *testing.T) {
 	other.Ledger = fixtures.NewCluster(t, c.Version, 0, 63).Ledger
 	for _, side := range []*fixtures.Cluster{c, other} {
 		fixtures.Must(t, side.Ledger.Put(t.Context(), side.Start().Client(), "/side", side.Members[0].Dir, 0))
+		if side == other {
+			list, err := side.Write(5).Client().MemberList(t.Context())
+			fixtures.Must(t, err)
+			_, err = side.Client().MemberUpdate(t.Context(), list.Members[0].ID, []string{fixtures.FreeURL(t)})
+			fixtures.Must(t, err)
+		}
 		side.Stop()
 	}
+	// The members too are those of the history that is trusted, though the other is ahead.
+	in(t, rootOf(c)).ok("restore", "m1", "--from", "m1", "--from", other.Members[0].Dir, "--trust", "m1").says(c.Members[0].PeerURL)
 	r := in(t, rootOf(c)).compare(exitFound, "", "m1", other.Members[0].Dir)
 	if r.BestSource != nil || r.FirstDivergentIndex == nil || *r.FirstDivergentIndex <= fork {
 		t.Errorf("want no best source, and a fork after index %d: %+v", fork, r)

@@ -101,6 +101,19 @@ func TestBackupOverTheSameOrOlderDataIsNoLoss(t *testing.T) {
 	c.Judge(c.Ledger.Keys)
 }
 
+func TestBackupOverNewerRolesIsRefused(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 66).Start()
+	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/key", "a value", 0))
+	before := c.Backup()
+	_, err := c.Client().RoleAdd(t.Context(), "reader")
+	fixtures.Must(t, err)
+	after := c.Backup()
+	c.Stop()
+	in(t, rootOf(c)).refuses("restore", "m1", "--from", before, "--apply").says("other users or roles", "--accept-data-loss")
+	in(t, rootOf(c)).ok("restore", "m1", "--from", after, "--apply")
+}
+
 func TestOneMemberOfThreeRestoredAloneIsRefused(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "probe-crashloop")

@@ -166,7 +166,8 @@ func Latest(members []*facts.Member) *facts.Member {
 
 // Membership is the cluster's as the sources last knew it.
 func (s *State) Membership() etcd.Membership {
-	if latest := Latest(s.ours()); latest != nil && (latest.WAL.End.Index >= s.Proof.Index || len(s.Image.Membership().Members) == 0) {
+	kin := slices.DeleteFunc(s.ours(), func(m *facts.Member) bool { return slices.Contains(s.LeftOut, m.Name) })
+	if latest := Latest(kin); latest != nil && (latest.WAL.End.Index >= s.Proof.Index || len(s.Image.Membership().Members) == 0) {
 		return latest.Membership
 	}
 	return s.Image.Membership()

@@ -139,19 +139,22 @@ func (r relation) String() string {
 	return "in " + strings.Join(r.parts, ", ")
 }
 
-// support counts the members that are shown to hold what w holds. Two bundles of one member have one vote.
+// support counts the members that are shown to hold what w holds. Two bundles of one member have one vote, and a backup
+// may be of any of them, so it adds none.
 func (w *witness) support(all []*witness) int {
-	voters := map[string]bool{}
+	members, backup := map[string]bool{}, 0
 	for _, other := range all {
-		if len(other.trail) > 0 && (other == w || w.against(other).same) {
-			voter := other.Name
-			if other.ID() != 0 {
-				voter = other.ID().String()
-			}
-			voters[voter] = true
+		switch {
+		case len(other.trail) == 0 || other != w && !w.against(other).same:
+		case other.Kind == source.Backup:
+			backup = 1
+		case other.ID() != 0:
+			members[other.ID().String()] = true
+		default:
+			members[other.Name] = true
 		}
 	}
-	return len(voters)
+	return max(len(members), backup)
 }
 
 // furthest is the source that reaches furthest, and of two that are level, the one with less in doubt.

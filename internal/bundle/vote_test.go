@@ -41,3 +41,13 @@ func TestOnlyASourceThatReachesADifferenceVotesOnIt(t *testing.T) {
 		}
 	}
 }
+
+func TestABackupAddsNoVoteToTheMemberThatItMayBeOf(t *testing.T) {
+	backup := onBranch("backup.db", 1, 115, 115)
+	backup.Members[0].Facts.Kind = source.Backup
+	joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), backup})
+	fixtures.Must(t, err)
+	if p := joined.Joint.Proof; p.Conflict == "" || p.Verdicts[1].State != rebuild.Disputed {
+		t.Errorf("want a conflict, and m2 disputed: %+v", p)
+	}
+}

@@ -50,6 +50,8 @@ type Result struct {
 	Proof Proof
 	// HistoricTxns counts the transactions that write and also read at a fixed revision, in a deep run.
 	HistoricTxns int
+	// LeftOut names the sources of another history than the result's.
+	LeftOut []string
 }
 
 // Refusal is the error for a result that has a conflict, or nil.
@@ -95,6 +97,11 @@ func Run(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, opts 
 		return nil, err
 	}
 	result := &Result{Image: image, Log: e.log, Proof: e.proof}
+	for _, s := range sources {
+		if e.excluded[s] {
+			result.LeftOut = append(result.LeftOut, s.Name)
+		}
+	}
 	if e.offers != nil {
 		result.HistoricTxns = e.offers.historic
 	}

@@ -16,20 +16,21 @@ import (
 )
 
 // changeMembers does what EtcdServer.applyConfChange does to the db.
-func (m *Machine) changeMembers(log *wal.Log, effect *Effect) error {
+func (m *Machine) changeMembers(log *wal.Log, effect *Effect) (err error) {
 	var raw raftpb.ConfChange
-	if effect.Refusal = proto.Unmarshal(effect.Payload, &raw); effect.Refusal != nil {
-		return nil
+	if effect.Refusal = proto.Unmarshal(effect.Payload, &raw); effect.Refusal == nil {
+		effect.Refusal = m.cluster.ValidateConfigurationChange(&raw, membership.ApplyBoth)
 	}
-	if effect.Refusal = m.cluster.ValidateConfigurationChange(&raw, membership.ApplyBoth); effect.Refusal != nil {
-		return nil
+	if effect.Refusal == nil && raw.GetType() == raftpb.ConfChangeAddLearnerNode && len(m.cluster.VotingMembers()) < len(m.cluster.Members()) {
+		err = m.limitLearners(log, etcd.ID(raw.GetNodeId()), effect)
 	}
-	if raw.GetType() == raftpb.ConfChangeAddLearnerNode && len(m.cluster.VotingMembers()) < len(m.cluster.Members()) {
-		if err := m.limitLearners(log, etcd.ID(raw.GetNodeId()), effect); err != nil || effect.Refusal != nil {
-			return err
-		}
+	if err == nil && effect.Refusal == nil {
+		m.carryOut(wal.DecodeConfChange(effect.Entry.Index, effect.Payload))
 	}
-	cc := wal.DecodeConfChange(effect.Entry.Index, effect.Payload)
+	return err
+}
+
+func (m *Machine) carryOut(cc wal.ConfChange) {
 	id := types.ID(cc.Member.ID)
 	attributes := membership.RaftAttributes{PeerURLs: cc.Member.PeerURLs, IsLearner: cc.Member.Learner}
 	switch cc.Change {
@@ -45,7 +46,6 @@ func (m *Machine) changeMembers(log *wal.Log, effect *Effect) error {
 	case wal.UpdateMember:
 		m.cluster.UpdateRaftAttributes(id, attributes, membership.ApplyBoth)
 	}
-	return nil
 }
 
 // limitLearners decides on a learner beyond the first. etcd logs the request and then refuses it, unless a flag, which

@@ -66,7 +66,7 @@ func (m *Member) takeNewestSnap(log *wal.Log, applied etcd.Index) etcd.Index {
 		m.Version = cmp.Or(m.Version, s.Version)
 		bridged := log != nil && len(log.Between(s.Index, applied)) == int(applied-s.Index)
 		if s.Index > applied || len(m.Membership.Members) == 0 || len(m.DB.Lost) > 0 || bridged && !m.Version.AtLeast(6, 0) {
-			m.Membership = etcd.Membership{Members: slices.Clone(s.Membership.Members), Removed: slices.Clone(s.Membership.Removed)}
+			m.Membership = s.Membership
 			return s.Index
 		}
 		break
@@ -97,7 +97,7 @@ func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 func (m *Member) ofLog(c *source.Contents, applied, membersAt etcd.Index) (*WAL, error) {
 	log := c.Log
 	w := &WAL{Summary: log.Summary, First: c.LogStart, End: rebuild.EndOf(log), Runs: log.Runs()}
-	m.Membership.Members = slices.Clone(m.Membership.Members)
+	m.Membership = etcd.Membership{Members: slices.Clone(m.Membership.Members), Removed: slices.Clone(m.Membership.Removed)} // the db and the snapshots keep theirs
 	cuts := slices.Concat(text.Map(log.Markers, func(k wal.Marker) etcd.Index { return k.Index }), text.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
 	slices.Sort(cuts)
 	admitted, err := log.Admitted()

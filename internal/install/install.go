@@ -195,7 +195,7 @@ func (ps Places) abandon(ctx context.Context, cause error) error {
 	return fail.From(cause).Because("Nothing was changed.")
 }
 
-// reverse fences every replacement, then puts every original back. keep says which replacements etcd has run on.
+// reverse fences every replacement, then puts every original back. keep says which replacements must stay.
 func (ps Places) reverse(ctx context.Context, keep map[*Place]bool) error {
 	for _, p := range ps {
 		if err := p.take(ctx, map[bool]step{false: withdraw, true: withdrawAndKeep}[keep[p]]); err != nil {

@@ -211,6 +211,14 @@ var stepOp = host.Define("step", func(ctx context.Context, _ *host.Session, r st
 	}[r.Step]()
 })
 
+var originalOp = host.Define("original", func(ctx context.Context, _ *host.Session, r ref) (changed bool, err error) {
+	j, err := journal.Load(r.Dir, r.Number)
+	if err != nil {
+		return false, err
+	}
+	return j.OriginalChanged(ctx)
+})
+
 var sweepOp = host.Define("sweep", func(_ context.Context, _ *host.Session, dir string) (host.None, error) {
 	return false, journal.Sweep(dir)
 })

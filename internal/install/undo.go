@@ -21,12 +21,13 @@ import (
 type Undo struct {
 	places Places
 	jobs   map[*Place]JobState
-	ran    map[*Place]bool
+	// ran marks the replacements that etcd has run on. keep adds those whose original has changed.
+	ran, keep map[*Place]bool
 }
 
 // PlanUndo picks the job to reverse in each place, or the one with this ID, and writes what that means into p.
 func (ps Places) PlanUndo(ctx context.Context, s *access.Session, id string, p *plan.Plan) (*Undo, error) {
-	u := &Undo{places: ps, jobs: map[*Place]JobState{}, ran: map[*Place]bool{}}
+	u := &Undo{places: ps, jobs: map[*Place]JobState{}, ran: map[*Place]bool{}, keep: map[*Place]bool{}}
 	if open, found := ps.unfinished(); found {
 		id = open.ID
 	}
@@ -55,8 +56,15 @@ func (ps Places) PlanUndo(ctx context.Context, s *access.Session, id string, p *
 		}
 		place.job, active = j.Number, append(active, place)
 		u.ran[place] = j.Displaced || j.InPlace && place.State.Fingerprint != j.After
+		changed, err := originalOp.Call(ctx, place.Host, ref{place.State.Dir, j.Number})
+		if err != nil {
+			return nil, err
+		}
+		if u.keep[place] = u.ran[place] || changed; changed {
+			p.Losses = append(p.Losses, rebuild.Lossf(rebuild.UnprovenLoss, "the original in %s is not as the %s left it, and may lack data. The files that it replaces are kept until cleanup", j.Kept, j.Command))
+		}
 		p.Places = append(p.Places, plan.Place{Place: place.Name, MemberID: j.Member, Free: place.State.Disk.Free})
-		p.Stepf("%s: %s.", place.Name, describeUndo(j, u.ran[place]))
+		p.Stepf("%s: %s.", place.Name, describeUndo(j, u.keep[place]))
 	}
 	if active == nil {
 		p.Status, p.Summary = plan.Unchanged, "There is nothing to undo in "+text.List(ps.Names(), 7)+"."
@@ -72,7 +80,7 @@ func (ps Places) PlanUndo(ctx context.Context, s *access.Session, id string, p *
 	return u, u.weigh(ctx, s, active, p)
 }
 
-func describeUndo(j JobState, ran bool) string {
+func describeUndo(j JobState, keep bool) string {
 	step := fmt.Sprintf("put back what %s %s replaced", j.Command, j.ID)
 	switch {
 	case j.Phase == journal.Begun:
@@ -80,7 +88,7 @@ func describeUndo(j JobState, ran bool) string {
 	case !j.HadMember:
 		step = fmt.Sprintf("take out the member that %s %s installed; there was none before", j.Command, j.ID)
 	}
-	if ran {
+	if keep {
 		step += ", and keep the present files"
 	}
 	return step
@@ -93,11 +101,12 @@ func (u *Undo) weigh(ctx context.Context, s *access.Session, active Places, p *p
 	if !oneJob && slices.ContainsFunc(active, func(place *Place) bool { return len(u.jobs[place].Places) > 1 }) {
 		return fail.Refusef("the last jobs in these places are not the same one").Because("Name the one to undo with --job, or undo the places of each in turn.")
 	}
+	// A job that stopped half-way may be absent from a place that was named: it never began there, or is undone.
+	if len(u.places) < len(first.Places) || len(active) < len(first.Places) && !first.Unfinished() {
+		p.Notef("that %s also covered other places, which stay as they are: it was on %s", first.Command, text.List(first.Places, 7))
+	}
 	ran := slices.DeleteFunc(slices.Clone(active), func(place *Place) bool { return !u.ran[place] || !u.jobs[place].InPlace })
 	if len(ran) == 0 {
-		if len(active) < len(first.Places) && !first.Unfinished() {
-			p.Notef("that %s also covered other places, which stay as they are: it was on %s", first.Command, text.List(first.Places, 7))
-		}
 		return nil
 	}
 	p.Losses = append(p.Losses, rebuild.Lossf(rebuild.NewerLoss, "%s has run on %s since, and whatever it has acknowledged goes out of service. Those files are kept until cleanup", ran[0].State.Program(), text.List(ran.Names(), 7)))
@@ -151,7 +160,7 @@ func (u *Undo) Run(ctx context.Context) error {
 		}
 		place.job = chosen
 	}
-	if err := u.places.reverse(ctx, u.ran); err != nil {
+	if err := u.places.reverse(ctx, u.keep); err != nil {
 		return fail.From(err).Because("The undo is not finished. Nothing is lost; run it again.")
 	}
 	return u.places.sweep(ctx)

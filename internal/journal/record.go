@@ -89,7 +89,7 @@ type Record struct {
 	Moved bool `json:"moved,omitempty"`
 	// Installed is set once installing has begun, and so the WAL folder may hold new files.
 	Installed bool `json:"installed,omitempty"`
-	// Displaced is set when undo keeps a replacement that etcd has run on.
+	// Displaced is set when undo keeps a replacement that etcd has run on, or whose original has changed.
 	Displaced bool `json:"displaced,omitempty"`
 	// Stopped is set while the services that the job stopped have yet to be started.
 	Stopped bool `json:"stopped,omitempty"`

@@ -153,7 +153,29 @@ func (j *Job) Install() error {
 // InPlace reports whether the replacement is what etcd would start on.
 func (j *Job) InPlace() bool { return j.Installed && j.isFence(j.Staged()) && j.holds(j.member()) }
 
-// Withdraw takes the replacement out again, and leaves the fence. keep says that etcd has run on it.
+// OriginalChanged reports whether the kept original differs from what was taken out. It refuses if Return could not
+// put it back at all, which would otherwise show only once the replacement was gone.
+func (j *Job) OriginalChanged(ctx context.Context) (bool, error) {
+	settled := j.Moved || j.Phase == Fenced || j.Installed && j.Phase != Returning && j.Phase != Undone
+	if j.Before == "" || !settled {
+		return false, nil
+	}
+	member, wal := j.Original()
+	if !j.Moved {
+		member = j.old()
+	}
+	if j.Kine {
+		wal = ""
+	}
+	now, err := j.fingerprint(ctx, member, wal)
+	if err == nil && now != j.Before && (now == "" || j.Moved) {
+		return true, fail.Refusef("the original that %s %s kept in %s is gone or has changed", j.Command, j.ID, member).
+			Because("Undo would leave no member. If the original was moved, or its disk is not mounted, bring it back first.", "Nothing was changed.")
+	}
+	return now != j.Before, err
+}
+
+// Withdraw takes the replacement out again, and leaves the fence. keep says that it must outlast the undo.
 func (j *Job) Withdraw(ctx context.Context, keep bool) error {
 	if j.Phase == Returning || j.Phase == Undone || j.Phase == Begun {
 		return nil

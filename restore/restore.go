@@ -16,7 +16,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
@@ -104,6 +106,9 @@ func (r *run) do(ctx context.Context) (*plan.Plan, error) {
 	case earlier.Settled && earlier.Stopped && r.Apply:
 		return r.plan, r.start(ctx)
 	case earlier.Settled:
+		if err := r.checkNames(ctx); err != nil {
+			return nil, err
+		}
 		r.plan.Next = append(r.plan.Next, r.places.Commands(false)...)
 		return r.plan, nil
 	case r.ManageServices:
@@ -139,6 +144,25 @@ func (r *run) signature() string {
 	o := r.absolute()
 	o.Places, o.Consent, o.OldMembersStopped = nil, repair.Consent{}, false
 	return plan.Signature(o)
+}
+
+// checkNames keeps a restore that gave a place to another member from passing as this one. The signature has no names.
+func (r *run) checkNames(ctx context.Context) error {
+	for i, place := range r.places {
+		want := r.Places[i].Name
+		if want == "" || r.plan.Status != plan.Unchanged {
+			continue
+		}
+		m, err := r.session.Examine(ctx, place.Site, access.Check{Reach: source.Reach{Depth: mvcc.Heads}})
+		if err != nil {
+			return err
+		}
+		if has := ownName(m); has != "" && has != want {
+			return fail.Refusef("an earlier run of this restore put %s in %s, not %s", has, place.Name, want).
+				Because("Nothing was changed. Undo that run, then run this again:").Try(text.Rescue(slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply"})...))
+		}
+	}
+	return nil
 }
 
 func (r *run) sourcesSignature(ctx context.Context) (string, error) {

@@ -36,6 +36,17 @@ func TestUndoChecksTheOriginalFirst(t *testing.T) {
 	same(t, "what undo displaced", fixtures.Tree(t, r.Path("m1/etcd-rescue/0001/new/snap")), repaired)
 }
 
+func TestAStrayFileInASeparateWALFolderIsNoPartOfTheMember(t *testing.T) {
+	t.Parallel()
+	r := fixtures.Incident(t, "stale-db")
+	fixtures.Must(t, os.Rename(r.Path("m1/member/wal"), r.Path("wal")))
+	fixtures.Must(t, os.WriteFile(r.Path("wal/README"), []byte("do not touch"), 0o600))
+	tool, before := in(t, r.Dir), fixtures.Tree(t, r.Path("wal"))
+	tool.ok("restore", "m1", "--wal-dir", "wal", "--apply", "--keep-originals-in", "usb")
+	tool.ok("undo", "m1", "--wal-dir", "wal", "--apply")
+	same(t, "the WAL folder after undo", fixtures.Tree(t, r.Path("wal")), before)
+}
+
 func TestRestoreWithOtherNamesOrUndoOfSomePlacesSaysSo(t *testing.T) {
 	t.Parallel()
 	tool := in(t, fixtures.Incident(t, "stale-db").Dir)

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/zstd"
@@ -16,9 +17,10 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 )
 
-// needed reports whether a file bears on the member's data. etcd's .tmp files hold nothing.
+// needed reports whether a file bears on the member's data. etcd's .tmp files hold nothing, and a separate WAL folder
+// may hold files that are not etcd's, which a job leaves where they are.
 func (f *File) needed() bool {
-	return f.handle != nil && f.Name != "wal/0.tmp" && f.Name != "wal/1.tmp"
+	return f.handle != nil && (!strings.HasPrefix(f.Name, "wal/") || strings.Contains(f.Name, ".wal"))
 }
 
 // Send writes the source's files as one compressed stream for Receive.

@@ -40,6 +40,11 @@ func (c *dbCopy) String() string {
 
 func (c *dbCopy) whole() bool { return len(c.holes) == 0 && len(c.lost) == 0 }
 
+func (c *dbCopy) clashesWith(other *dbCopy) bool {
+	rows, _, _ := clashes(c.image.Rows, other.image.Rows)
+	return len(rows) > 0
+}
+
 // member is whose data dir the db is in, or 0 if no log says.
 func (c *dbCopy) member() etcd.ID {
 	if c.source.Log == nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
@@ -103,7 +104,11 @@ func (e *engine) sourcesHave() string {
 // lastResort moves the line to the latest db that is ahead of it but could not be built on, unless --trust is against it.
 func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
 	complete := l != nil && len(e.log.Entries) > 0 && l.index >= e.log.Last().Index
-	for _, c := range slices.Backward(e.copies) {
+	// Of two at one index, one that is only damaged is better than one that is known to be wrong.
+	rank := func(c *dbCopy) int { return map[bool]int{false: 1}[c.whole() && c.contradicted()] }
+	copies := slices.Clone(e.copies)
+	slices.SortStableFunc(copies, func(a, b *dbCopy) int { return cmp.Or(cmp.Compare(a.index, b.index), cmp.Compare(rank(a), rank(b))) })
+	for _, c := range slices.Backward(copies) {
 		unknown := slices.Contains(c.lost, mvcc.MetaBucket)
 		if l != nil && (c.index <= l.index && (complete || !unknown) || l.verdicts[c] == nil || l.verdicts[c].State.Wrong() && c.image.Revision() <= l.now.Revision) {
 			continue
@@ -124,19 +129,29 @@ func (e *engine) lastResort(ctx context.Context, l *line) (*line, error) {
 		// The losses come first, since the base may itself be the point at which to stop.
 		if l == nil {
 			l = e.newLine(b, loss...)
+			for _, other := range e.copies {
+				if other.source != c.source && other.file == source.DBName && (!other.whole() || other.contradicted()) {
+					l.verdicts[other] = e.rulingOfUnfit(other)
+				}
+			}
 		} else {
 			l.losses = append(l.losses, loss...)
 			l.jump(b)
 		}
-		r := newRuling(c)
-		if r.State = Damaged; c.whole() {
-			r.State, r.Grounds = Diverged, ByReplay
-			e.explainAudit(c, &r.Verdict)
-		}
-		l.verdicts[c] = r
+		l.verdicts[c] = e.rulingOfUnfit(c)
 		return l, nil
 	}
 	return l, nil
+}
+
+// rulingOfUnfit is the verdict on a db that is damaged or that the log contradicts.
+func (e *engine) rulingOfUnfit(c *dbCopy) *ruling {
+	r := newRuling(c)
+	if r.State = Damaged; c.whole() {
+		r.State, r.Grounds = Diverged, ByReplay
+		e.explainAudit(c, &r.Verdict)
+	}
+	return r
 }
 
 // trueIndex is the entry that a salvaged or contradicted db has really come to. Its own word may be lost or wrong, or

@@ -58,7 +58,7 @@ func (l *line) judge(c *dbCopy, im *mvcc.Image) *ruling {
 	r.shared = equal
 	if !c.whole() {
 		r.State = Damaged
-		if r.unexplained = l.unexplained(c, clashing); len(clashing) > equal && r.unexplained > recent {
+		if r.unexplained = l.unexplained(c, clashing); len(clashing) > equal && r.unexplained > recent || l.partedFrom(c) {
 			r.State = Disputed
 		}
 		return r
@@ -143,7 +143,7 @@ func (l *line) judgeParts(c *dbCopy, im *mvcc.Image, r *ruling) {
 		r.Parts = nil
 	case l.root.origin == nil && len(l.doubts) == 0:
 		r.State, r.Grounds = Diverged, ByReplay
-	case l.backupOverrules(c, func(other *mvcc.Image) bool { return len(mvcc.DifferingParts(c.image.Parts(), other.Parts())) == 0 }):
+	case l.e.backupOverrules(l.root.origin, c, func(other *mvcc.Image) bool { return len(mvcc.DifferingParts(c.image.Parts(), other.Parts())) == 0 }):
 		r.State, r.Grounds = Diverged, ByBackup
 	case l.root.rewound && slices.Equal(r.Parts, []string{mvcc.PartLeases}) && l.root.origin.index > c.index:
 		r.Parts = nil // the leases were inferred, and have not been confirmed yet
@@ -277,8 +277,8 @@ func DiffKeys(truth, db *mvcc.Image) []KeyDiff {
 	return out
 }
 
-// judgeAcrossGap compares a later db with the line's state im, by the rows that both hold. If the db can carry the line
-// on, it returns the db's contents, mended from im where im is the better witness.
+// judgeAcrossGap compares a later db with the line's state im, by the rows that both hold. Unless they are in
+// dispute, it returns the db's contents, mended from im where im is the better witness.
 func (l *line) judgeAcrossGap(c *dbCopy, im *mvcc.Image) (*ruling, *mvcc.Image) {
 	r := newRuling(c)
 	r.State = Unverified
@@ -309,14 +309,10 @@ func (l *line) judgeAcrossGap(c *dbCopy, im *mvcc.Image) (*ruling, *mvcc.Image) 
 		r.State, r.FirstRevision = Disputed, clashing[0].Main
 		return r, nil
 	}
-	if c.whole() {
-		return r, image
+	if !c.whole() {
+		r.State = Damaged
 	}
-	r.State = Damaged
-	if filled, proven := fillHoles(image, c.holes, im); proven && len(c.lost) == 0 && equal > 0 {
-		return r, filled
-	}
-	return r, nil
+	return r, image
 }
 
 // fillHoles takes the rows in a db's holes from an earlier state. That is exact if the earlier state has them all, and

@@ -243,12 +243,17 @@ func (l *line) bridge(ctx context.Context, c *dbCopy, im *mvcc.Image) error {
 		return nil
 	}
 	mended := *c
-	mended.image, mended.holes = image, nil
-	if image != c.image && l.e.offers != nil {
+	if !c.whole() {
+		if filled, proven := fillHoles(image, c.holes, im); proven && len(c.lost) == 0 && r.shared > 0 {
+			image, mended.holes = filled, nil
+		}
+	}
+	if mended.image = image; image != c.image && l.e.offers != nil {
 		mended.audit = l.e.audit(&mended)
 	}
+	// A db that still has holes serves only if it can be wound back to before them, and no further than the gap.
 	b := l.e.baseOf(&mended)
-	if b == nil {
+	if b == nil || !mended.whole() && (b.index <= l.index || r.shared == 0 && !l.e.owns(c) && !c.audit.tied) {
 		if r.State == Unverified { // it is whole, so it is the log that speaks against it
 			r.State, r.Grounds = Diverged, ByReplay
 			l.e.explainAudit(c, &r.Verdict)

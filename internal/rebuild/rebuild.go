@@ -204,7 +204,7 @@ func (e *engine) publishVerdicts(l *line) {
 		if r == nil {
 			continue
 		}
-		if len(c.mended) > 0 && r.agrees() {
+		if len(c.mended) > 0 && (r.agrees() || r.State == Disputed) {
 			r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, c.mended[0].Main, DiffKeys(c.image, c.db.Image)
 			if found := e.offers.matching(c.mended[0]); len(found) > 0 {
 				e.describe(&r.Verdict, e.offers.all[found[0]].index)

@@ -12,15 +12,44 @@ import (
 )
 
 // supporters lists the dbs that are on a line. One from before two lines parted is on both, whichever of them happened
-// to start from it.
+// to start from it. A damaged one takes sides only where what is left of it tells the lines apart.
 func (l *line) supporters() []*dbCopy {
 	return slices.DeleteFunc(slices.Clone(l.e.copies), func(c *dbCopy) bool {
 		r := l.verdicts[c]
+		if slices.ContainsFunc(l.e.lines, func(other *line) bool { return other.partedFrom(c) }) {
+			return l.partedFrom(c) || r != nil && r.State != Damaged
+		}
 		if r == nil && slices.ContainsFunc(l.e.lines, func(other *line) bool { return other.verdicts[c] != nil && other.verdicts[c].agrees() }) {
 			r = l.e.rulingOfLoser(c, l)
 		}
 		return r == nil || !r.agrees() && (r.State != Rotten || c != l.root.origin)
 	})
+}
+
+// partedFrom reports whether c is a damaged db whose remaining rows tell another history than the line's base does.
+// Damage changes a few rows, so a few prove nothing.
+func (l *line) partedFrom(c *dbCopy) bool {
+	if c.whole() || c.contradicted() {
+		return false
+	}
+	clashing, _, rot := clashes(l.root.image.Rows, c.image.Rows)
+	return len(clashing) > recent && !rot
+}
+
+// damagedRivals lists the damaged dbs that have parted from the line, if any, and then those of its supporters that are
+// from before they did.
+func (l *line) damagedRivals(supporters []*dbCopy) (rivals []*dbCopy) {
+	for _, c := range l.e.copies {
+		if l.partedFrom(c) {
+			rivals = append(rivals, c)
+		}
+	}
+	for _, c := range supporters {
+		if rivals != nil && !slices.ContainsFunc(rivals, c.clashesWith) {
+			rivals = append(rivals, c)
+		}
+	}
+	return rivals
 }
 
 // trustVotes outweighs any number of members.
@@ -46,17 +75,26 @@ func (e *engine) votes(ours, rivals []*dbCopy) int {
 	return 2*max(len(members), len(nameless), backup) + backup
 }
 
-// backupOverrules reports whether the line rests on a backup that is a better witness than c. A checksum shows only that
-// the backup is true to the member that it came from, so it does not overrule two members that differ from it alike.
-func (l *line) backupOverrules(c *dbCopy, alike func(*mvcc.Image) bool) bool {
-	return l.root.origin != nil && l.root.origin.checksummed && !c.checksummed && !slices.ContainsFunc(l.e.copies, func(other *dbCopy) bool {
+// backupOverrules reports whether a db, which may be nil, is a backup and a better witness than c. A checksum shows only
+// that the backup is true to the member that it came from, so it does not overrule two members that differ from it alike.
+func (e *engine) backupOverrules(backup, c *dbCopy, alike func(*mvcc.Image) bool) bool {
+	return backup != nil && backup.checksummed && !c.checksummed && !slices.ContainsFunc(e.copies, func(other *dbCopy) bool {
 		return c.member() != 0 && other.member() != 0 && other.member() != c.member() && alike(other.image)
 	})
 }
 
-// backupMends is backupOverrules for a db that differs from the line in these rows.
+// backupMends is backupOverrules for a db that differs from the line in these rows. The backup is the line's base, or
+// one that the line has passed and that holds them all.
 func (l *line) backupMends(c *dbCopy, clashing []mvcc.Row) bool {
-	return l.backupOverrules(c, func(other *mvcc.Image) bool {
+	backup := l.root.origin
+	for other, r := range l.verdicts {
+		if other.checksummed && r.agrees() {
+			if _, held, _ := clashes(other.image.Rows, clashing); held == len(clashing) {
+				backup = other
+			}
+		}
+	}
+	return l.e.backupOverrules(backup, c, func(other *mvcc.Image) bool {
 		rows, _, _ := clashes(clashing, other.Rows)
 		return len(rows) > 0
 	})
@@ -77,12 +115,25 @@ func (e *engine) elect() *line {
 	}
 	at := slices.Index(wins, slices.Max(wins))
 	best, supported, tie := e.lines[at], len(sides[at]) > 0, wins[at] < len(sides)-1
+	// Damaged dbs may have no line of their own, and the best must outweigh them too.
+	if rivals := best.damagedRivals(sides[at]); rivals != nil {
+		ours, theirs := e.votes(sides[at], rivals), e.votes(rivals, sides[at])
+		if theirs == trustVotes && ours < theirs {
+			e.keepOnlyTrusted(rivals)
+			return nil
+		}
+		sides, tie = append(sides, rivals), tie || ours <= theirs
+	}
 	trusted := slices.ContainsFunc(sides, func(rivals []*dbCopy) bool { return e.votes(sides[at], rivals) == trustVotes })
 	for _, c := range e.copies {
 		r := best.verdicts[c]
 		if r == nil { // it is older than the line's base, so the verdict is that of the line that it started
 			r = e.rulingOfLoser(c, best)
 			best.verdicts[c] = r
+		}
+		if r.State == Damaged && best.partedFrom(c) {
+			r.State = Disputed
+			_, r.shared, _ = clashes(best.root.image.Rows, c.image.Rows)
 		}
 		switch {
 		case r.State != Disputed:
@@ -114,6 +165,19 @@ func (e *engine) elect() *line {
 		e.publishVerdicts(best)
 	}
 	return best
+}
+
+// keepOnlyTrusted leaves nothing to build on but the trusted source's damaged dbs.
+func (e *engine) keepOnlyTrusted(rivals []*dbCopy) {
+	trusted := slices.DeleteFunc(rivals, func(c *dbCopy) bool { return c.source.Name != e.opts.Trust })
+	for _, c := range e.copies {
+		if c.source != trusted[0].source && c.clashesWith(trusted[0]) {
+			r := newRuling(c)
+			r.State, r.Grounds = Diverged, ByTrust
+			e.proof.Verdicts = append(e.proof.Verdicts, r.Verdict)
+		}
+	}
+	e.copies = trusted
 }
 
 // rulingOfLoser turns round what a db's own line said of the winner's first base. If that line had crossed a gap in

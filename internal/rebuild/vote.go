@@ -140,7 +140,7 @@ func (e *engine) elect() *line {
 		case r.shared == 0 && !c.audit.tied && !e.owns(c) && len(c.image.Rows) > 0:
 			delete(best.verdicts, c)
 			e.reject(c, fmt.Sprintf("%s and %s are from different histories: they have no row in common", c, best.root))
-		case c.contradicted() && supported:
+		case c.contradicted() && (supported || best.restsOnAnother(c)):
 			r.State, r.Grounds = Diverged, ByReplay
 			if n := len(c.audit.broken); n > 0 && r.FirstIndex == 0 {
 				e.describe(&r.Verdict, c.audit.broken[n-1].index)
@@ -165,6 +165,13 @@ func (e *engine) elect() *line {
 		e.publishVerdicts(best)
 	}
 	return best
+}
+
+// restsOnAnother reports whether the line is wound back from a db of another source than c's, whose keys are right
+// although it has no vote.
+func (l *line) restsOnAnother(c *dbCopy) bool {
+	r := l.verdicts[l.root.origin]
+	return r != nil && l.root.origin.source != c.source && (r.State == Misindexed || r.State == Damaged)
 }
 
 // keepOnlyTrusted leaves nothing to build on but the trusted source's damaged dbs.

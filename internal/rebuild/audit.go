@@ -318,20 +318,37 @@ func (e *engine) rewind(c *dbCopy) *base {
 	for _, row := range im.Rows[len(past.Rows):] {
 		used[row.Lease] = true
 	}
+	// A revoke does not show that its lease was there, since it may be a repeat. The lease's rows do, or the log before it.
+	before, unknown := map[int64]wal.Op{}, map[int64]etcd.Index{}
 	for _, ev := range e.offers.events {
-		if ev.index <= anchor.index || ev.index > a.run.Last || ev.op != wal.OpGrant && ev.op != wal.OpRevoke || seen[ev.lease] {
+		if ev.index < a.run.First || ev.index > a.run.Last || ev.op != wal.OpGrant && ev.op != wal.OpRevoke || seen[ev.lease] {
 			continue
 		}
-		if seen[ev.lease] = true; ev.op == wal.OpGrant {
+		if ev.index <= anchor.index {
+			before[ev.lease] = ev.op
+			continue
+		}
+		last, known := before[ev.lease]
+		switch seen[ev.lease] = true; {
+		case ev.op == wal.OpGrant:
 			past.Forget(ev.lease)
-		} else if !past.HasLease(ev.lease) && (used[ev.lease] || len(c.holes) > 0) {
+		case past.HasLease(ev.lease):
+		case used[ev.lease] || len(c.holes) > 0 && last == wal.OpGrant:
 			past.Grant(ev.lease, 60) // the log revokes it again, so its TTL does not matter
+		case len(c.holes) > 0 && (!known || im.AuthEnabled()):
+			unknown[ev.lease] = ev.index
 		}
 	}
 	for _, row := range past.Live(anchor.revision) {
 		if seen[row.Lease] && !past.HasLease(row.Lease) {
 			past.Grant(row.Lease, 60)
 		}
+	}
+	// Whether a put under such a lease was carried out may show only in a hole.
+	if len(unknown) > 0 && slices.ContainsFunc(e.offers.between(anchor.index, a.run.Last), func(f offer) bool {
+		return f.index < unknown[f.lease] && !past.HasLease(f.lease)
+	}) {
+		return nil
 	}
 	return &base{image: past, index: anchor.index, origin: c, rewound: true}
 }

@@ -187,7 +187,8 @@ func (e *engine) drawLines(ctx context.Context) error {
 		trusted := b.origin != nil && b.origin.source.Name == e.opts.Trust
 		if slices.ContainsFunc(e.lines, func(l *line) bool {
 			r := l.verdicts[b.origin]
-			return r != nil && (r.agrees() || r.settled() && (!trusted || r.Grounds == ByReplay))
+			own := r != nil && r.State == Damaged && l.root.origin != nil && l.root.origin.source == b.origin.source
+			return r != nil && (r.agrees() || r.settled() && (!trusted || own || r.Grounds == ByReplay))
 		}) {
 			continue
 		}

@@ -16,7 +16,8 @@ import (
 func (l *line) supporters() []*dbCopy {
 	return slices.DeleteFunc(slices.Clone(l.e.copies), func(c *dbCopy) bool {
 		r := l.verdicts[c]
-		if slices.ContainsFunc(l.e.lines, func(other *line) bool { return other.partedFrom(c) }) {
+		if slices.ContainsFunc(l.e.lines, func(other *line) bool { return other.partedFrom(c) }) ||
+			c == l.root.origin && !c.whole() && slices.ContainsFunc(l.e.copies, l.partedFrom) {
 			return l.partedFrom(c) || r != nil && r.State != Damaged
 		}
 		if r == nil && slices.ContainsFunc(l.e.lines, func(other *line) bool { return other.verdicts[c] != nil && other.verdicts[c].agrees() }) {

@@ -187,7 +187,8 @@ func (e *engine) drawLines(ctx context.Context) error {
 		trusted := b.origin != nil && b.origin.source.Name == e.opts.Trust
 		if slices.ContainsFunc(e.lines, func(l *line) bool {
 			r := l.verdicts[b.origin]
-			return r != nil && (r.agrees() || r.settled() && (!trusted || r.Grounds == ByReplay))
+			own := r != nil && r.State == Damaged && l.root.origin != nil && l.root.origin.source == b.origin.source
+			return r != nil && (r.agrees() || r.settled() && (!trusted || own || r.Grounds == ByReplay))
 		}) {
 			continue
 		}
@@ -204,7 +205,7 @@ func (e *engine) publishVerdicts(l *line) {
 		if r == nil {
 			continue
 		}
-		if len(c.mended) > 0 && r.agrees() {
+		if len(c.mended) > 0 && (r.agrees() || r.State == Disputed) {
 			r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, c.mended[0].Main, DiffKeys(c.image, c.db.Image)
 			if found := e.offers.matching(c.mended[0]); len(found) > 0 {
 				e.describe(&r.Verdict, e.offers.all[found[0]].index)

@@ -19,7 +19,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test test-all kills campaign bench lint docs
+.PHONY: build dist fuzz golden drill test test-all kills campaign mixes bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -50,6 +50,9 @@ kills:
 
 campaign:
 	go test -timeout 0 -tags all -count 1 -v -run '^TestAllCampaign$$' ./fixtures -cases $(CASES) -seed $(SEED)
+
+mixes:
+	go test -timeout 0 -tags all -count 1 -v -run '^TestMixes$$' ./fixtures -cases $(CASES) -seed $(SEED)
 
 # BENCH picks shapes and jobs as `go test -run` does: "tiny", "standard/restore", "." for all. See docs/speed.md.
 bench: build

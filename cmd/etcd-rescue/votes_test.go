@@ -103,6 +103,19 @@ func TestWhoHasASayWhenTheLogCannotDecide(t *testing.T) {
 		})
 		judged(t, "", "whole.db", "short.db")
 	})
+	t.Run("what is left of a damaged db is heard against one peer", func(t *testing.T) {
+		fixtures.CopyTo(t, at("m2"), at("holed"))
+		db, tool := fixtures.DB(at("holed")), in(t, root)
+		leaves := slices.DeleteFunc(pagesOfType(t, at("holed"), "leaf"), func(page fixtures.Page) bool {
+			data := fixtures.ReadAt(t, db, page.Offset, page.Size)
+			return bytes.Contains(data, []byte("an old value")) || !bytes.Contains(data, []byte("/app/"))
+		})
+		fixtures.Overwrite(t, db, leaves[0].Offset, make([]byte, fixtures.PageSize))
+		tool.refuses("export", "m1", "holed", "--to", "heard.db").says("hold different bytes", "/old", "--trust")
+		tool.refuses("repair", "holed", "--with", "m1", "--apply").says("hold different bytes")
+		tool.ok("export", "m1", "holed", "--to", "heard.db", "--trust", "m1")
+		tool.ok("repair", "holed", "--with", "m3", "--apply")
+	})
 	t.Run("a log whose last segment is blank is no witness", func(t *testing.T) {
 		fixtures.CopyTo(t, at("m3"), at("blank"))
 		fixtures.Must(t, os.WriteFile(at("blank/member/wal/0000000000000002-0000000000001000.wal"), make([]byte, 4096), 0o600))

@@ -38,6 +38,7 @@ func (e *engine) conclude(l *line) (*mvcc.Image, error) {
 			e.lose(UnprovenLoss, "entry %d is refused on replay, but the etcd that wrote the log may have carried it out: %s", d.index, d.why)
 		}
 	}
+	e.checkDissent(l)
 	e.publishVerdicts(l)
 	im := at.image
 	p.Index, p.Term, p.Base = at.index, e.termAt(at.index, im), at.from.String()
@@ -71,6 +72,40 @@ func (e *engine) checkRevisions(l *line) {
 			e.lose(TailLoss, "%s holds revision %d, but the result reaches only %d", c, c.image.Rows[n-1].Main, l.now.Revision)
 		}
 	}
+}
+
+// checkDissent records the rows that rest on one db's word, where a damaged db holds other bytes. That one has no vote,
+// since the damage may have changed them, but the fault may as well be the other's.
+func (e *engine) checkDissent(l *line) {
+	origin := l.root.origin
+	if origin == nil || origin.source.Name == e.opts.Trust {
+		return
+	}
+	for _, c := range e.copies {
+		if r := l.verdicts[c]; r == nil || r.State != Damaged || c.source == origin.source {
+			continue
+		}
+		rows, _, _ := clashes(l.root.image.Rows, c.image.Rows)
+		var keys []string
+		for _, row := range rows {
+			if !e.vouchedFor(row, origin) {
+				keys = append(keys, string(e.pool.Key(row.Key)))
+			}
+		}
+		if slices.Sort(keys); keys != nil {
+			loss := Lossf(UnprovenLoss, "%s and what is left of %s hold different bytes, and only another source or --trust can say which is right", origin, c)
+			loss.Keys = slices.Compact(keys)
+			e.proof.Losses = append(e.proof.Losses, loss)
+		}
+	}
+}
+
+// vouchedFor reports whether the log, a backup or a second member holds a row of a db.
+func (e *engine) vouchedFor(row mvcc.Row, of *dbCopy) bool {
+	return e.offers != nil && e.offers.explains(row) || slices.ContainsFunc(e.copies, func(c *dbCopy) bool {
+		at := mvcc.Search(c.image.Rows, row.Place())
+		return (c.checksummed || c.member() != 0 && of.member() != 0 && c.member() != of.member()) && at < len(c.image.Rows) && c.image.Rows[at].Same(row)
+	})
 }
 
 // truncate reaches a revision without the log, from a db that still has the history since then.

@@ -27,6 +27,9 @@ var accounts = newPhrasebook(`
 	it carries an old auth revision, which releases before 3.5 counted differently
 	auth denies it by a rule on transactions that older patch releases lack
 	NOSPACE refuses its nested put, which older patch releases overlook
+	it grants a permission on an empty range of keys, which older patch releases accept
+	it adds one more learner, which only a raised --max-learners allows
+	{db} and what is left of {db} hold different bytes, and only another source or --trust can say which is right
 	{db} holds revision {n}, but the result reaches only {n}
 	{source} has committed entries up to {n}, but no source holds any past {n}
 	{source} has a raft snapshot at index {n}, but no source holds anything past {n}

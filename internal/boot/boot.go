@@ -183,6 +183,8 @@ func (r *run) indexRows() {
 			r.die(IndexRows, "invalid revision length, or invalid separator in bucket key")
 		case bad.Flaw == mvcc.BadRevision && bad.Revision == 0:
 			r.die(IndexRows, "runtime error: slice bounds out of range (in bytesToRev)")
+		case bad.Flaw == mvcc.BadRevision && bad.Revision < 0:
+			return // that key is past the end of the range that etcd reads, so it stops there
 		}
 	}
 }

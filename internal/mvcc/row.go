@@ -114,9 +114,7 @@ func decodeRow(key, value []byte) (Row, []byte, Flaw) {
 	}
 	place := DecodePlace(key)
 	row := Row{Main: place.Main, Sub: int32(place.Sub), Size: uint32(len(value)), Tombstone: len(key) == tombstoneLen}
-	if key[8] != '_' || len(key) > tombstoneLen || place.Main < 0 || place.Sub < 0 {
-		return row, nil, BadRevision
-	}
+	unplaced := key[8] != '_' || len(key) > tombstoneLen || place.Main < 0 || place.Sub < 0
 	var name, client []byte
 	var after int // the bytes that follow the client's value
 	var mod etcd.Revision
@@ -139,6 +137,10 @@ func decodeRow(key, value []byte) (Row, []byte, Flaw) {
 		}
 	}
 	switch {
+	case unplaced && place.Main > 0 && !m.OK():
+		return Row{}, nil, BadEncoding // which even an etcd that puts up with the key dies on
+	case unplaced:
+		return row, nil, BadRevision
 	case m.WrongType():
 		return row, nil, BadFieldType
 	case !m.OK():

@@ -96,7 +96,8 @@ func TestARowThatIsAllGarbageCountsAsOneThatDoesNotDecode(t *testing.T) {
 	path, _ := written(t, 1, 300)
 	for garbage, want := range map[byte]mvcc.Flaw{0x07: mvcc.BadEncoding, 0xf7: mvcc.BadRevision} {
 		data := read(t, path)
-		copy(data[bytes.Index(data, mvcc.Place{Main: 2}.Append(nil)):], bytes.Repeat([]byte{garbage}, 30))
+		before, _, _ := bytes.Cut(data, mvcc.Place{Main: 2}.Append(nil))
+		copy(data[len(before):], bytes.Repeat([]byte{garbage}, 30))
 		if bad := load(t, mvcc.NewPool(""), data).BadRows; len(bad) != 1 || bad[0].Flaw != want {
 			t.Errorf("with bytes of %#x: %v", garbage, bad)
 		}

@@ -3,12 +3,12 @@ package main
 import (
 	"errors"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -20,10 +20,7 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 	// After --, a flag would be taken for a place.
 	again := report.WithFlag(a.args, "--apply")
 	if saved != "" {
-		if strings.HasPrefix(saved, "-") {
-			saved = "./" + saved
-		}
-		if again = []string{"apply", saved}; a.access.ScratchDir != "" { // the plan does not record it
+		if again = []string{"apply", text.NoFlag(saved)}; a.access.ScratchDir != "" { // the plan does not record it
 			again = append(again, "--scratch-dir", a.access.ScratchDir)
 		}
 	}

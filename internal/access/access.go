@@ -5,7 +5,6 @@ package access
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -125,8 +124,8 @@ func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) 
 	}
 	var sites []*Site
 	for _, name := range names {
-		if name != "-" && strings.HasPrefix(name, "-") {
-			name = "./" + name // in advice, it would be taken for a flag
+		if name != "-" { // opening that says that standard input is no source
+			name = text.NoFlag(name)
 		}
 		a, err := host.Parse(name)
 		if err != nil {

@@ -103,8 +103,7 @@ func (e *engine) checkDissent(l *line) {
 // vouchedFor reports whether the log, a backup or a second member holds a row of a db.
 func (e *engine) vouchedFor(row mvcc.Row, of *dbCopy) bool {
 	return e.offers != nil && e.offers.explains(row) || slices.ContainsFunc(e.copies, func(c *dbCopy) bool {
-		at := mvcc.Search(c.image.Rows, row.Place())
-		return (c.checksummed || c.member() != 0 && of.member() != 0 && c.member() != of.member()) && at < len(c.image.Rows) && c.image.Rows[at].Same(row)
+		return (c.checksummed || c.isPeerOf(of)) && holds(c.image, row)
 	})
 }
 

@@ -40,10 +40,7 @@ func (c *dbCopy) String() string {
 
 func (c *dbCopy) whole() bool { return len(c.holes) == 0 && len(c.lost) == 0 }
 
-func (c *dbCopy) clashesWith(other *dbCopy) bool {
-	rows, _, _ := clashes(c.image.Rows, other.image.Rows)
-	return len(rows) > 0
-}
+func (c *dbCopy) clashesWith(other *dbCopy) bool { return anyClash(c.image.Rows, other.image.Rows) }
 
 // member is whose data dir the db is in, or 0 if no log says.
 func (c *dbCopy) member() etcd.ID {
@@ -51,6 +48,11 @@ func (c *dbCopy) member() etcd.ID {
 		return 0
 	}
 	return c.source.Log.Member
+}
+
+// isPeerOf reports whether the two are known to be of different members.
+func (c *dbCopy) isPeerOf(other *dbCopy) bool {
+	return c.member() != 0 && other.member() != 0 && c.member() != other.member()
 }
 
 // contradicted reports whether the log alone shows that the db is not what its consistent index says.

@@ -50,6 +50,17 @@ func clashes(ours, theirs []mvcc.Row) (rows []mvcc.Row, equal int, rot bool) {
 	return rows, equal, rot && len(rows) > 0 && len(rows) <= max(1, equal/4)
 }
 
+func anyClash(ours, theirs []mvcc.Row) bool {
+	rows, _, _ := clashes(ours, theirs)
+	return len(rows) > 0
+}
+
+// holds reports whether an image has this very row.
+func holds(im *mvcc.Image, row mvcc.Row) bool {
+	at := mvcc.Search(im.Rows, row.Place())
+	return at < len(im.Rows) && im.Rows[at].Same(row)
+}
+
 // judge compares a db with the line's state im, which has come as far as the db's index or as far as it can.
 func (l *line) judge(c *dbCopy, im *mvcc.Image) *ruling {
 	r := newRuling(c)

@@ -171,11 +171,7 @@ func (l *line) revisionAt(index etcd.Index) etcd.Revision {
 
 // held reports whether the line has ever had this very row.
 func (l *line) held(row mvcc.Row) bool {
-	rows := l.root.image.Rows
-	if at := mvcc.Search(rows, row.Place()); at < len(rows) && rows[at].Same(row) {
-		return true
-	}
-	return slices.ContainsFunc(l.madeAt(row.Main), func(m made) bool { return m.sum == row.Sum })
+	return holds(l.root.image, row) || slices.ContainsFunc(l.madeAt(row.Main), func(m made) bool { return m.sum == row.Sum })
 }
 
 // follow carries the line through the dbs, in index order, and judges each.

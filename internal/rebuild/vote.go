@@ -80,7 +80,7 @@ func (e *engine) votes(ours, rivals []*dbCopy) int {
 // that the backup is true to the member that it came from, so it does not overrule two members that differ from it alike.
 func (e *engine) backupOverrules(backup, c *dbCopy, alike func(*mvcc.Image) bool) bool {
 	return backup != nil && backup.checksummed && !c.checksummed && !slices.ContainsFunc(e.copies, func(other *dbCopy) bool {
-		return c.member() != 0 && other.member() != 0 && other.member() != c.member() && alike(other.image)
+		return other.isPeerOf(c) && alike(other.image)
 	})
 }
 
@@ -95,10 +95,7 @@ func (l *line) backupMends(c *dbCopy, clashing []mvcc.Row) bool {
 			}
 		}
 	}
-	return l.e.backupOverrules(backup, c, func(other *mvcc.Image) bool {
-		rows, _, _ := clashes(clashing, other.Rows)
-		return len(rows) > 0
-	})
+	return l.e.backupOverrules(backup, c, func(other *mvcc.Image) bool { return anyClash(clashing, other.Rows) })
 }
 
 // elect picks the line to believe. It returns nil if there is none, and records a conflict if it cannot choose.

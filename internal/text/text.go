@@ -149,3 +149,11 @@ func AllExact(keys []string) [][]byte {
 	}
 	return Map(keys, func(key string) []byte { return []byte(key) })
 }
+
+// NoFlag writes a path so that a command line does not take it for a flag.
+func NoFlag(path string) string {
+	if strings.HasPrefix(path, "-") {
+		return "./" + path
+	}
+	return path
+}

@@ -105,6 +105,20 @@ func (l *Ledger) Put(ctx context.Context, client *clientv3.Client, key, value st
 	return err
 }
 
+// Swap writes one key as Kubernetes does: on the condition that its mod revision is the one last acknowledged.
+func (l *Ledger) Swap(ctx context.Context, client *clientv3.Client, key, value string) error {
+	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", l.Keys[key].Mod)
+	reply, err := client.Txn(ctx).If(unchanged).Then(clientv3.OpPut(key, value)).Else(clientv3.OpGet(key)).Commit()
+	if err != nil {
+		return err
+	}
+	if !reply.Succeeded {
+		return fmt.Errorf("%s is no longer at the acknowledged revision %d", key, l.Keys[key].Mod)
+	}
+	l.wrote(key, value, 0, reply.Header.Revision)
+	return nil
+}
+
 // DeletePrefix deletes a range in one request.
 func (l *Ledger) DeletePrefix(ctx context.Context, client *clientv3.Client, prefix string) error {
 	reply, err := client.Delete(ctx, prefix, clientv3.WithPrefix())

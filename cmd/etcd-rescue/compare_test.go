@@ -97,7 +97,7 @@ func TestCompareDoesNotCallBehindDiverged(t *testing.T) {
 
 	ssh := localSSH(t)
 	sound := fixtures.Copy(t, fixtures.DB(c.Members[2].Dir))
-	for bucket, part := range map[string]string{"lease": "lease", "authRoles": "auth", "members": "member"} {
+	for bucket, part := range map[string]string{"lease": "lease", "authRoles": "auth"} {
 		fixtures.CopyTo(t, sound, fixtures.DB(c.Members[2].Dir))
 		fixtures.EditDB(t, fixtures.DB(c.Members[2].Dir), func(tx *bbolt.Tx) error {
 			key, _ := tx.Bucket([]byte(bucket)).Cursor().First()

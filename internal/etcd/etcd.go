@@ -67,6 +67,16 @@ type ConfState struct {
 	Learners []ID `json:"learners,omitempty"`
 }
 
+// IDs lists the voters and the learners, in order.
+func (cs ConfState) IDs() []ID { return sorted(slices.Concat(cs.Voters, cs.Learners)) }
+
+// Equal reports whether both have the same voters and the same learners, in any order.
+func (cs ConfState) Equal(other ConfState) bool {
+	return slices.Equal(sorted(cs.Voters), sorted(other.Voters)) && slices.Equal(sorted(cs.Learners), sorted(other.Learners))
+}
+
+func sorted(ids []ID) []ID { return slices.Sorted(slices.Values(ids)) }
+
 // Member is one member of a cluster.
 type Member struct {
 	ID         ID       `json:"id"`
@@ -78,6 +88,11 @@ type Member struct {
 
 // Label is the member's name, or its ID if it never started and so has none.
 func (m Member) Label() string { return cmp.Or(m.Name, m.ID.String()) }
+
+// Clashes reports whether two different members claim one peer URL.
+func (m Member) Clashes(other Member) bool {
+	return m.ID != other.ID && slices.ContainsFunc(m.PeerURLs, func(url string) bool { return slices.Contains(other.PeerURLs, url) })
+}
 
 // Membership is the members of a cluster, in ID order, and those it has removed.
 type Membership struct {
@@ -106,6 +121,16 @@ func (m Membership) ConfState() ConfState {
 		}
 	}
 	return cs
+}
+
+// HasClash reports whether two members claim one peer URL. etcd never admits that, so one of them is a zombie.
+func (m Membership) HasClash() bool {
+	return slices.ContainsFunc(m.Members, func(member Member) bool { return slices.ContainsFunc(m.Members, member.Clashes) })
+}
+
+// Clone copies both lists. The members' URLs stay shared.
+func (m Membership) Clone() Membership {
+	return Membership{Members: slices.Clone(m.Members), Removed: slices.Clone(m.Removed)}
 }
 
 // Sort puts both lists in ID order.

@@ -33,6 +33,8 @@ type Member struct {
 	// Migration is set if kine's database and an etcd data dir lie side by side.
 	Migration *Migration `json:"migration,omitempty"`
 
+	// Eras is raft's view of the members, as far as the files prove it.
+	Eras etcd.Eras `json:"eras,omitempty"`
 	// Membership, Alarms and Version are the latest that any file shows, the log included.
 	Membership etcd.Membership `json:"membership"`
 	Alarms     []etcd.Alarm    `json:"alarms,omitempty"`

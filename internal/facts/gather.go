@@ -10,11 +10,13 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/wire"
 )
 
 // Of reduces a source's contents, read to the given depth.
@@ -27,7 +29,7 @@ func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
 	var applied etcd.Index
 	if c.DB != nil {
 		m.DB, applied = ofDB(c.DB, depth), c.DB.Index()
-		m.Membership, m.Alarms, m.Version = m.DB.Membership, c.DB.Alarms(), m.DB.ClusterVersion
+		m.Alarms, m.Version = c.DB.Alarms(), m.DB.ClusterVersion
 	}
 	for _, spare := range c.Spares {
 		m.Spares = append(m.Spares, *ofDB(spare, mvcc.Heads))
@@ -35,9 +37,12 @@ func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
 	for _, file := range c.Snaps {
 		m.Snaps = append(m.Snaps, ofSnap(file))
 	}
-	since := m.takeNewestSnap(c.Log, applied)
+	if m.Eras, m.Membership, err = raftview.Latest(c); err != nil {
+		return nil, err
+	}
+	versionAt := m.takeSnapVersion(applied)
 	if c.Log != nil {
-		if m.WAL, err = m.ofLog(c, applied, since); err != nil {
+		if m.WAL, err = m.ofLog(c, applied, versionAt); err != nil {
 			return nil, err
 		}
 	}
@@ -56,25 +61,18 @@ func ofSnap(file source.SnapFile) Snap {
 	return s
 }
 
-// takeNewestSnap takes the membership from the raft snapshot where that is the better witness, and returns the index
-// that the membership is of. Before 3.6 etcd does not go by the db's copy, which old restores left stale.
-func (m *Member) takeNewestSnap(log *wal.Log, applied etcd.Index) etcd.Index {
+// takeSnapVersion falls back on the newest raft snapshot's cluster version, and returns the index that m.Version is of.
+func (m *Member) takeSnapVersion(applied etcd.Index) etcd.Index {
+	if m.Version.Known() && len(m.DB.Lost) == 0 {
+		return applied
+	}
 	for _, s := range slices.Backward(m.Snaps) {
-		if s.Damage != "" || len(s.Membership.Members) == 0 {
-			continue
-		}
-		m.Version = cmp.Or(m.Version, s.Version)
-		bridged := log != nil && len(log.Between(s.Index, applied)) == int(applied-s.Index)
-		if s.Index > applied || len(m.Membership.Members) == 0 || len(m.DB.Lost) > 0 || bridged && !m.Version.AtLeast(6, 0) {
-			m.Membership = s.Membership
+		if s.Damage == "" && s.Version.Known() {
+			m.Version = cmp.Or(m.Version, s.Version)
 			return s.Index
 		}
-		break
 	}
-	if m.DB == nil || len(m.DB.Lost) > 0 {
-		return 0
-	}
-	return applied
+	return 0
 }
 
 func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
@@ -94,19 +92,11 @@ func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 	return d
 }
 
-func (m *Member) ofLog(c *source.Contents, applied, membersAt etcd.Index) (*WAL, error) {
+func (m *Member) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL, error) {
 	log := c.Log
 	w := &WAL{Summary: log.Summary, First: c.LogStart, End: rebuild.EndOf(log), Runs: log.Runs()}
-	m.Membership = etcd.Membership{Members: slices.Clone(m.Membership.Members), Removed: slices.Clone(m.Membership.Removed)} // the db and the snapshots keep theirs
 	cuts := slices.Concat(text.Map(log.Markers, func(k wal.Marker) etcd.Index { return k.Index }), text.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
 	slices.Sort(cuts)
-	admitted, err := log.Admitted()
-	if err != nil {
-		return nil, err
-	}
-	for _, member := range cmp.Or(m.DB, &DB{}).Membership.Members {
-		admitted[member.ID] = true
-	}
 	reader := log.Reader()
 	for _, e := range log.Entries {
 		if e.Op.Writes() {
@@ -124,24 +114,31 @@ func (m *Member) ofLog(c *source.Contents, applied, membersAt etcd.Index) (*WAL,
 			w.V2Keys = etcd.Span{First: cmp.Or(w.V2Keys.First, e.Index), Last: e.Index}
 		case wal.OpV2Sync:
 			w.V2Syncs = etcd.Span{First: cmp.Or(w.V2Syncs.First, e.Index), Last: e.Index}
-		case wal.OpConfChange, wal.OpMemberAttributes, wal.OpClusterVersion, wal.OpAlarm:
+		case wal.OpConfChange, wal.OpClusterVersion, wal.OpAlarm:
 			payload, err := reader.Payload(e)
 			if err != nil {
 				return nil, err
 			}
-			if e.Op == wal.OpConfChange {
+			switch {
+			case e.Op == wal.OpConfChange:
 				w.ConfChanges = append(w.ConfChanges, wal.DecodeConfChange(e.Index, payload))
-			}
-			if e.Op == wal.OpAlarm && e.Index > applied {
-				m.foldAlarm(wal.DecodeRequest(payload))
-			} else if e.Index > membersAt {
-				m.fold(e, payload, admitted)
+			case e.Op == wal.OpAlarm && e.Index > applied:
+				m.applyAlarm(wal.DecodeRequest(payload))
+			case e.Op == wal.OpClusterVersion && e.Index > versionAt:
+				m.Version = cmp.Or(etcd.OnDisk(wal.DecodeClusterVersion(payload)), m.Version)
 			}
 		default:
 		}
 	}
-	m.Membership.Sort()
 	return w, nil
+}
+
+func (m *Member) applyAlarm(r wal.Request) {
+	alarm := etcd.Alarm{Member: etcd.ID(wire.Uint(r.Body, 2)), Type: etcd.AlarmName(wire.Uint(r.Body, 3))}
+	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
+	if r.Raises() && alarm.Type != "" {
+		m.Alarms = append(m.Alarms, alarm)
+	}
 }
 
 func (w *WAL) count(e wal.Entry, newSpan bool) {

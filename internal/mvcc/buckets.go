@@ -182,12 +182,14 @@ const (
 	PartLeases     = "leases"
 	PartAlarms     = "alarms"
 	PartAuth       = "auth"
-	PartMembership = "membership"
 	PartCompaction = "compaction"
 )
 
+// partMembership is in old bundles only.
+const partMembership = "membership"
+
 // Parts checksums the state besides keys. It leaves out what replay cannot reproduce or members may differ in: a
-// lease's TTL, password salts, and members' client URLs.
+// lease's TTL, password salts, and the members bucket, which etcd up to 3.5 does not keep in step with the log.
 func (im *Image) Parts() map[string]uint32 {
 	auth := fmt.Sprint(im.AuthEnabled(), im.Buckets[rolesBucket].Keys())
 	if im.AuthEnabled() && im.ClusterVersion().AtLeast(5, 0) {
@@ -204,12 +206,10 @@ func (im *Image) Parts() map[string]uint32 {
 	for _, name := range im.Buckets[rolesBucket].Keys() {
 		auth += string(im.Buckets[rolesBucket][name])
 	}
-	members := text.Map(im.Membership().Members, func(m etcd.Member) string { return fmt.Sprint(m.ID, m.PeerURLs, m.Learner) })
 	return map[string]uint32{
 		PartLeases:     Sum(fmt.Append(nil, im.Buckets[LeaseBucket].Keys())),
 		PartAlarms:     Sum(fmt.Append(nil, im.Alarms())),
 		PartAuth:       Sum([]byte(auth)),
-		PartMembership: Sum(fmt.Append(nil, members)),
 		PartCompaction: Sum(fmt.Append(nil, im.Compacted())),
 	}
 }
@@ -218,7 +218,7 @@ func (im *Image) Parts() map[string]uint32 {
 func DifferingParts(a, b map[string]uint32) []string {
 	var out []string
 	for part, sum := range a {
-		if b[part] != sum {
+		if b[part] != sum && part != partMembership {
 			out = append(out, part)
 		}
 	}

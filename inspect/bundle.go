@@ -2,7 +2,6 @@ package inspect
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -60,7 +59,10 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 		r.Caveats = b.Manifest.Caveats
 	}
 	var document, page, archive bytes.Buffer
-	if err := cmp.Or(report.JSON(&document, r), r.WriteHTML(&page)); err != nil {
+	if err := report.JSON(&document, r); err != nil {
+		return nil, err
+	}
+	if err := r.WriteHTML(&page); err != nil {
 		return nil, err
 	}
 	if err := b.Write(&archive, bundle.Findings{JSON: document.Bytes(), HTML: page.Bytes()}); err != nil {

@@ -1,7 +1,6 @@
 package repair
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 
@@ -27,7 +26,10 @@ type ExportOptions struct {
 // Export writes the best state of the sources to a new file, as a snapshot with its checksum that etcdutl accepts.
 // With no sources, it takes this node's etcd.
 func Export(ctx context.Context, sources []string, to string, opts ExportOptions) (*Plan, error) {
-	if err := cmp.Or(opts.Validate(), scratch.CheckOutput(to, 0)); err != nil {
+	if err := opts.Validate(); err != nil {
+		return nil, err
+	}
+	if err := scratch.CheckOutput(to, 0); err != nil {
 		return nil, err
 	}
 	s := access.Open(opts.Access)
@@ -44,7 +46,10 @@ func Export(ctx context.Context, sources []string, to string, opts ExportOptions
 	p.Describe(&state.Proof, state.Image)
 	state.WarnOfQuota(0, p)
 	p.Weigh(opts.AcceptDataLoss)
-	if err := cmp.Or(p.Refusal(), scratch.CheckOutput(to, p.Data.Size)); err != nil {
+	if err := p.Refusal(); err != nil {
+		return p, err
+	}
+	if err := scratch.CheckOutput(to, p.Data.Size); err != nil {
 		return p, err
 	}
 	if err := emit.Backup(ctx, state.Image, to); err != nil {

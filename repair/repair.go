@@ -3,7 +3,6 @@
 package repair
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -104,7 +103,10 @@ func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, err
 	}
 	if saved != nil {
 		inputs, err := m.inputs(ctx)
-		if err = cmp.Or(err, saved.Check(inputs, nil)); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := saved.Check(inputs, nil); err != nil {
 			return nil, err
 		}
 	}

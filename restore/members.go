@@ -82,7 +82,10 @@ func (r *run) chooseMembers() (err error) {
 		return err
 	}
 	p.ClusterID = clusterID(r.members)
-	return cmp.Or(r.assign(), r.checkToken())
+	if err := r.assign(); err != nil {
+		return err
+	}
+	return r.checkToken()
 }
 
 func ownName(old *facts.Member) string {

@@ -95,7 +95,10 @@ func Cluster(ctx context.Context, opts Options) (*repair.Plan, error) {
 func (r *run) do(ctx context.Context) (*plan.Plan, error) {
 	r.session, r.plan, r.Wait = access.Open(r.Access), plan.New("restore"), cmp.Or(r.Wait, defaultWait)
 	defer r.session.Close()
-	if err := cmp.Or(r.Validate(), r.reach(ctx)); err != nil {
+	if err := r.Validate(); err != nil {
+		return nil, err
+	}
+	if err := r.reach(ctx); err != nil {
 		return nil, err
 	}
 	r.job = install.Job{Command: "restore", Request: r.signature(), KeepIn: r.KeepOriginalsIn, Stopped: r.ManageServices}

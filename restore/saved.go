@@ -59,7 +59,10 @@ func (r *run) checkInputs(ctx context.Context) error {
 			}
 		}
 	}
-	return cmp.Or(err, r.saved.Check(inputs, nil))
+	if err != nil {
+		return err
+	}
+	return r.saved.Check(inputs, nil)
 }
 
 // save writes the plan with everything pinned that was random or derived, and the result beside it.
@@ -74,7 +77,10 @@ func (r *run) save(ctx context.Context) error {
 		o.Places[i].Name = place.Name
 	}
 	snapshot := r.SavePlan + ".db"
-	if err := cmp.Or(scratch.CheckOutput(r.SavePlan, 0), scratch.CheckOutput(snapshot, r.plan.Data.Size)); err != nil {
+	if err := scratch.CheckOutput(r.SavePlan, 0); err != nil {
+		return err
+	}
+	if err := scratch.CheckOutput(snapshot, r.plan.Data.Size); err != nil {
 		return err
 	}
 	if err := emit.Backup(ctx, r.state.Image, snapshot); err != nil {

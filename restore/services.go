@@ -98,17 +98,17 @@ func (r *run) outline(ctx context.Context) error {
 	return nil
 }
 
-// checkArguments keeps a mistyped source or member list from costing a running cluster its service.
+// checkArguments keeps a mistyped source, --trust or member list from costing a running cluster its service.
 func (r *run) checkArguments(ctx context.Context) error {
 	if r.InitialCluster != "" {
 		if _, err := newMembers(r.InitialCluster, r.Token); err != nil {
 			return err
 		}
 	}
-	if len(r.From) == 0 {
-		return nil
-	}
 	if err := r.reachSources(ctx); err != nil {
+		return err
+	}
+	if _, err := best.Trusted(r.Trust, r.sources); err != nil {
 		return err
 	}
 	for _, site := range r.outsiders() {
@@ -136,7 +136,10 @@ func (r *run) giveUp(ctx context.Context, cause error, etcds, apiServers install
 		}
 		return failure.Try("# or, once no restore is left half-way, start the old members by hand:").Try(r.places.Commands(false)...)
 	}
-	if err := cmp.Or(etcds.Switch(ctx, distro.EtcdPart, false), apiServers.Switch(ctx, distro.APIServerPart, false)); err != nil {
+	// An etcd that does not start is no reason to leave the API servers down: the others may have a quorum.
+	etcdErr := etcds.Switch(ctx, distro.EtcdPart, false)
+	apiServerErr := apiServers.Switch(ctx, distro.APIServerPart, false)
+	if err := cmp.Or(etcdErr, apiServerErr); err != nil {
 		return fail.From(cause).Because("The services could not be started again: " + err.Error() + ". Start them by hand:").Try(r.places.Commands(false)...)
 	}
 	if len(etcds)+len(apiServers) == 0 {

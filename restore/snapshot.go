@@ -122,7 +122,10 @@ func emptyPlace(ctx context.Context, s *access.Session, dir string, p *plan.Plan
 		if err == nil {
 			err = undo.Run(ctx)
 		}
-		if err = cmp.Or(err, places.Refresh(ctx, "", true)); err != nil {
+		if err == nil {
+			err = places.Refresh(ctx, "", true)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -2,7 +2,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,7 +100,10 @@ func (a *app) root() *cobra.Command {
 				return fail.Usagef("-o takes text or json, not %q", a.format)
 			}
 			text.Remote.SSH, text.Remote.Sudo, text.Remote.Binaries = a.access.SSHCommand, a.access.Sudo, a.access.RemoteBinaries
-			err := cmp.Or(cmd.ValidateRequiredFlags(), noEmptyNames(cmd, args))
+			if err := cmd.ValidateRequiredFlags(); err != nil {
+				return err
+			}
+			err := noEmptyNames(cmd, args)
 			a.started = err == nil
 			return err
 		},

@@ -190,7 +190,10 @@ func (b *Bundle) decode(files map[string][]byte) error {
 	}
 	for i, name := range b.Manifest.Sources {
 		m := Member{WAL: d.files[memberFile(i, walName)]}
-		if err := cmp.Or(decodeFile(d, memberFile(i, factsName), &m.Facts), decodeFile(d, memberFile(i, outlineName), &m.Outline)); err != nil {
+		if err := decodeFile(d, memberFile(i, factsName), &m.Facts); err != nil {
+			return err
+		}
+		if err := decodeFile(d, memberFile(i, outlineName), &m.Outline); err != nil {
 			return err
 		}
 		if m.Facts == nil || m.Facts.Name != name || slices.Index(b.Manifest.Sources, name) != i {
@@ -201,5 +204,8 @@ func (b *Bundle) decode(files map[string][]byte) error {
 		}
 		b.Members = append(b.Members, m)
 	}
-	return cmp.Or(decodeFile(d, jointName, &b.Joint), b.checkVerdicts())
+	if err := decodeFile(d, jointName, &b.Joint); err != nil {
+		return err
+	}
+	return b.checkVerdicts()
 }

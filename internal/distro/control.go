@@ -107,7 +107,10 @@ func park(manifest string) action {
 		if old, err := os.ReadFile(to); err == nil && !bytes.Equal(old, live) {
 			return fmt.Errorf("%s is in the way of %s, and differs from it; move it elsewhere", to, manifest)
 		}
-		return cmp.Or(os.MkdirAll(filepath.Dir(to), 0o700), os.Rename(manifest, to))
+		if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+			return err
+		}
+		return os.Rename(manifest, to)
 	}}
 }
 

@@ -174,7 +174,10 @@ func (l Log) copyTail(w *etcdwal.WAL) error {
 
 func (l Log) snapshot(lg *zap.Logger, w *etcdwal.WAL, dir string) error {
 	store, err := l.store()
-	if err = cmp.Or(err, os.Mkdir(dir, 0o700)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
 	members := l.Membership.ConfState()

@@ -5,7 +5,6 @@
 package install
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -106,7 +105,10 @@ func (ps Places) prepare(ctx context.Context, record journal.Record, job Job, sh
 		order = []func() error{fenceAll, func() error { return ps.inTurn(ctx, moveOriginal) }, stage}
 	}
 	for _, next := range order {
-		if err := cmp.Or(ctx.Err(), next()); err != nil {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if err := next(); err != nil {
 			return err
 		}
 	}
@@ -114,7 +116,10 @@ func (ps Places) prepare(ctx context.Context, record journal.Record, job Job, sh
 }
 
 func (ps Places) fence(ctx context.Context) error {
-	if err := cmp.Or(ctx.Err(), ps.survey(ctx, surveyRequest{Quick: true})); err != nil {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := ps.survey(ctx, surveyRequest{Quick: true}); err != nil {
 		return err
 	}
 	if running := ps.Running(); running != nil {

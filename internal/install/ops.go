@@ -36,7 +36,10 @@ var beginOp = host.Define("begin", func(ctx context.Context, s *host.Session, r 
 			_ = os.Remove(made[i]) // it stays if it holds anything
 		}
 	}()
-	if err = cmp.Or(err, lock(ctx, s, r.Dir)); err != nil {
+	if err != nil {
+		return 0, err
+	}
+	if err := lock(ctx, s, r.Dir); err != nil {
 		return 0, err
 	}
 	// A folder that did not exist could not be locked when it was surveyed.

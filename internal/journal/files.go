@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -147,20 +146,38 @@ func copyTree(from, to string) error {
 		err = copyFile(from, to, info.Size())
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := os.Readlink(from)
-		return cmp.Or(err, os.Symlink(target, to))
+		if err != nil {
+			return err
+		}
+		return os.Symlink(target, to)
 	case info.IsDir():
-		var names []string
-		if err = mkdir(to); err == nil {
-			names, err = source.Names(from)
-		}
-		for _, name := range names {
-			err = cmp.Or(err, copyTree(filepath.Join(from, name), filepath.Join(to, name)))
-		}
-		err = cmp.Or(err, syncPath(to))
+		err = copyFolder(from, to)
 	default:
 		return nil // etcd keeps no pipes or sockets
 	}
-	return cmp.Or(err, dress(to, from, true), os.Chtimes(to, info.ModTime(), info.ModTime()))
+	if err != nil {
+		return err
+	}
+	if err := dress(to, from, true); err != nil {
+		return err
+	}
+	return os.Chtimes(to, info.ModTime(), info.ModTime())
+}
+
+func copyFolder(from, to string) error {
+	if err := mkdir(to); err != nil {
+		return err
+	}
+	names, err := source.Names(from)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := copyTree(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+			return err
+		}
+	}
+	return syncPath(to)
 }
 
 // dress gives path the owner and SELinux label of like, and its mode too if sameKind.

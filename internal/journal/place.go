@@ -1,7 +1,6 @@
 package journal
 
 import (
-	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -117,7 +116,10 @@ func (j *Job) moveLog(from, to string) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	err = cmp.Or(err, mkdir(to))
+	if err != nil {
+		return err
+	}
+	err = mkdir(to)
 	for _, name := range names {
 		// The folder also holds the jobs' own, and may hold lost+found.
 		if err == nil && (strings.Contains(name, ".wal") || strings.HasSuffix(name, ".tmp")) {

@@ -15,7 +15,6 @@
 package journal
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -195,7 +194,11 @@ func Load(dir string, number int) (*Job, error) {
 		return nil, err
 	}
 	defer f.Close()
-	switch err := cmp.Or(json.NewDecoder(io.LimitReader(f, maxRecord)).Decode(&j.Record), j.check()); {
+	err = json.NewDecoder(io.LimitReader(f, maxRecord)).Decode(&j.Record)
+	if err == nil {
+		err = j.check()
+	}
+	switch {
 	case j.Format > Format:
 		return nil, fail.New("the journal %s is of format %d, from a later release of etcd-rescue", path, j.Format)
 	case err != nil:

@@ -48,12 +48,15 @@ func MakeDir(dir string) (made []string, err error) {
 		made = append(made, at)
 	}
 	if len(made) > 1 {
-		err = os.MkdirAll(made[1], 0o755) // etcd's own user must be able to pass through these
+		// etcd's own user must be able to pass through these.
+		if err := os.MkdirAll(made[1], 0o755); err != nil {
+			return made, err
+		}
 	}
-	if err = cmp.Or(err, mkdir(dir)); err == nil && len(made) > 0 {
-		err = syncPath(filepath.Dir(made[len(made)-1]))
+	if err := mkdir(dir); err != nil || len(made) == 0 {
+		return made, err
 	}
-	return made, err
+	return made, syncPath(filepath.Dir(made[len(made)-1]))
 }
 
 // Begin opens a job in a locked data dir. The member is not touched.
@@ -172,36 +175,50 @@ func (j *Job) Carry(name string, length int64) error {
 
 // Dress gives each staged file the owner, mode and label of the one that it replaces, and syncs the folders.
 func (j *Job) Dress() error {
-	member, wal := j.Original()
+	member, _ := j.Original()
 	if j.Kine {
-		return cmp.Or(dress(j.Staged(), member, true), syncPath(j.home()))
-	}
-	for _, folder := range []string{"snap", "wal", "."} {
-		dir := locate(j.Staged(), j.StagedWAL(), folder)
-		names, err := source.Names(dir)
-		if err != nil {
+		if err := dress(j.Staged(), member, true); err != nil {
 			return err
 		}
-		model := locate(member, wal, folder)
-		if folder == "wal" && j.WALDir != "" && slices.Contains(j.MadeDirs, j.WALDir) {
-			err = dress(j.WALDir, cmp.Or(member, j.Dir), false)
+		return syncPath(j.home())
+	}
+	if j.WALDir != "" && slices.Contains(j.MadeDirs, j.WALDir) {
+		if err := dress(j.WALDir, cmp.Or(member, j.Dir), false); err != nil {
+			return err
 		}
-		found := member != "" && source.IsDir(model)
-		if !found {
-			model = cmp.Or(member, j.Dir)
-		}
-		peers, _ := source.Names(model) // with none, the folder is the model
-		for _, name := range names {
-			if folder != "." {
-				like := counterpart(model, peers, name)
-				err = cmp.Or(err, dress(filepath.Join(dir, name), cmp.Or(like, model), like != ""))
-			}
-		}
-		if err = cmp.Or(err, dress(dir, model, found), syncPath(dir)); err != nil {
+	}
+	for _, folder := range []string{"snap", "wal", "."} {
+		if err := j.dressFolder(folder); err != nil {
 			return err
 		}
 	}
 	return syncPath(j.home())
+}
+
+func (j *Job) dressFolder(folder string) error {
+	member, wal := j.Original()
+	dir, model := locate(j.Staged(), j.StagedWAL(), folder), locate(member, wal, folder)
+	found := member != "" && source.IsDir(model)
+	if !found {
+		model = cmp.Or(member, j.Dir)
+	}
+	if folder != "." { // that one holds only the other two
+		names, err := source.Names(dir)
+		if err != nil {
+			return err
+		}
+		peers, _ := source.Names(model) // with none, the folder is the model
+		for _, name := range names {
+			like := counterpart(model, peers, name)
+			if err := dress(filepath.Join(dir, name), cmp.Or(like, model), like != ""); err != nil {
+				return err
+			}
+		}
+	}
+	if err := dress(dir, model, found); err != nil {
+		return err
+	}
+	return syncPath(dir)
 }
 
 // counterpart is the original file of the same name, or else of the same kind.

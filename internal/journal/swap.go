@@ -15,7 +15,10 @@ import (
 
 // recover completes an exchange that a kill cut short.
 func (j *Job) recover() error {
-	return cmp.Or(finishExchange(j.member(), j.old()), finishExchange(j.member(), j.Staged()))
+	if err := finishExchange(j.member(), j.old()); err != nil {
+		return err
+	}
+	return finishExchange(j.member(), j.Staged())
 }
 
 // takeOut exchanges a member that etcd could start on with the fence in slot. want is its fingerprint, if it must have one.
@@ -97,18 +100,26 @@ func (j *Job) emptyOriginal() error {
 		return emptyDatabase(j.old())
 	}
 	names, err := source.Names(j.old())
+	if err != nil {
+		return err
+	}
 	for _, name := range names {
-		err = cmp.Or(err, removeAll(filepath.Join(j.old(), name)))
+		if err := removeAll(filepath.Join(j.old(), name)); err != nil {
+			return err
+		}
 	}
-	if j.WALDir != "" {
-		err = cmp.Or(err, removeAll(filepath.Join(j.walHome(), "old")))
+	if j.WALDir == "" {
+		return nil
 	}
-	return err
+	return removeAll(filepath.Join(j.walHome(), "old"))
 }
 
 // copyMember copies the original and holds the copy to its fingerprint.
 func (j *Job) copyMember(ctx context.Context, member, wal, toMember, toWAL string) error {
-	err := cmp.Or(mkdir(filepath.Dir(toMember)), copyTree(member, toMember))
+	if err := mkdir(filepath.Dir(toMember)); err != nil {
+		return err
+	}
+	err := copyTree(member, toMember)
 	switch {
 	case err != nil:
 	case j.Kine:
@@ -124,7 +135,10 @@ func (j *Job) copyMember(ctx context.Context, member, wal, toMember, toWAL strin
 	if got, err := j.fingerprint(ctx, toMember, toWAL); err != nil || got != j.Before {
 		return cmp.Or(err, fmt.Errorf("the copy of the original in %s differs from it", toMember))
 	}
-	return cmp.Or(syncPath(filepath.Dir(toMember)), syncPath(j.KeepIn))
+	if err := syncPath(filepath.Dir(toMember)); err != nil {
+		return err
+	}
+	return syncPath(j.KeepIn)
 }
 
 // Install puts the staged member in the fence's place.
@@ -241,7 +255,11 @@ func (j *Job) fetchOriginal(ctx context.Context) error {
 			if j.Displaced {
 				return nil
 			}
-			return cmp.Or(removeAll(j.Staged()), removeAll(j.StagedWAL())) // the disk had room for only one of the two
+			// The disk had room for only one of the two.
+			if err := removeAll(j.Staged()); err != nil {
+				return err
+			}
+			return removeAll(j.StagedWAL())
 		},
 		j.emptyOriginal,
 		func() error { return j.copyMember(ctx, member, wal, j.old(), j.logOf(j.old())) },
@@ -273,11 +291,11 @@ func (j *Job) Remove() error {
 		}
 	}
 	err := Sweep(j.Dir)
-	if j.WALDir != "" {
-		err = cmp.Or(err, removeAll(j.walHome()))
+	if err == nil && j.WALDir != "" {
+		err = removeAll(j.walHome())
 	}
-	if j.KeepIn != "" {
-		err = cmp.Or(err, removeAll(j.keptHome()))
+	if err == nil && j.KeepIn != "" {
+		err = removeAll(j.keptHome())
 	}
 	if err != nil {
 		return err

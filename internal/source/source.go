@@ -2,7 +2,6 @@
 package source
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -93,7 +92,10 @@ func (s *Source) open(ctx context.Context, opts Options) error {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return cmp.Or(brokenLink(name), absent(name))
+		if err := brokenLink(name); err != nil {
+			return err
+		}
+		return absent(name)
 	case err != nil:
 		return err
 	case info.IsDir():

@@ -199,8 +199,11 @@ func (u *unpacker) spill(stat Stat, r io.Reader) (*File, error) {
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			u.source.Cut = "the archive is cut short or damaged: " + readErr.Error()
 		}
-		if readErr != nil || u.ctx.Err() != nil {
-			return f, cmp.Or(u.ctx.Err(), handle.Truncate(f.Size))
+		if err := u.ctx.Err(); err != nil {
+			return f, err
+		}
+		if readErr != nil {
+			return f, handle.Truncate(f.Size)
 		}
 	}
 }

@@ -134,7 +134,7 @@ func Create(ctx context.Context, out *os.File, walMode bool, fill func(*sql.Tx) 
 		if err != nil {
 			return err
 		}
-		if err := cmp.Or(fault.Check("write", out.Name()), fill(tx)); err != nil {
+		if err := fault.Do("write", out.Name(), func() error { return fill(tx) }); err != nil {
 			_ = tx.Rollback() // the file is thrown away
 			return err
 		}

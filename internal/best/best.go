@@ -170,6 +170,11 @@ func (s *State) Membership() etcd.Membership {
 	if latest := Latest(kin); latest != nil && (latest.WAL.End.Index >= s.Proof.Index || len(s.Image.Membership().Members) == 0) {
 		return latest.Membership
 	}
+	for _, m := range s.Members {
+		if members, ok := m.Eras.At(s.Proof.Index); ok && m.Name == s.Proof.Best {
+			return members
+		}
+	}
 	return s.Image.Membership()
 }
 

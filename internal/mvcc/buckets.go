@@ -185,8 +185,8 @@ const (
 	PartCompaction = "compaction"
 )
 
-// partMembership is in old bundles only.
-const partMembership = "membership"
+// PartMembership is in old bundles only, and shows nothing.
+const PartMembership = "membership"
 
 // Parts checksums the state besides keys. It leaves out what replay cannot reproduce or members may differ in: a
 // lease's TTL, password salts, and the members bucket, which etcd up to 3.5 does not keep in step with the log.
@@ -218,7 +218,7 @@ func (im *Image) Parts() map[string]uint32 {
 func DifferingParts(a, b map[string]uint32) []string {
 	var out []string
 	for part, sum := range a {
-		if b[part] != sum && part != partMembership {
+		if b[part] != sum && part != PartMembership {
 			out = append(out, part)
 		}
 	}

@@ -53,6 +53,8 @@ func refusal(members etcd.Membership, cc wal.ConfChange, admitted bool) error {
 	switch {
 	case slices.Contains(members.Removed, cc.Member.ID):
 		return errRemoved
+	case cc.Member.ID == 0:
+		return errNotFound
 	case adds && exists:
 		return errExists
 	case !adds && !exists:

@@ -56,7 +56,7 @@ type Machine struct {
 	applier apply.UberApplier
 	rows    []mvcc.Row
 	broken  bool
-	// admitted is nil until limitLearners needs it.
+	// admitted is nil until changeMembers needs it.
 	admitted map[etcd.ID]bool
 }
 
@@ -72,7 +72,7 @@ func (m *Machine) start(s *scope) error {
 	m.Close()
 	lg, be := m.guard.Logger, m.backend
 	be.scope = s
-	m.cluster = membership.NewCluster(lg, membership.WithMaxLearners(math.MaxInt)) // limitLearners stands in for the limit
+	m.cluster = membership.NewCluster(lg)
 	m.cluster.SetBackend(schema.NewMembershipBackend(lg, be))
 	m.cluster.Recover(func(*zap.Logger, *semver.Version) {})
 	// The lessor is never promoted, so leases end only where the log says so.

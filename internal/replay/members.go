@@ -1,33 +1,60 @@
 package replay
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/coreos/go-semver/semver"
 	"go.etcd.io/etcd/client/pkg/v3/types"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
-	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // changeMembers does what EtcdServer.applyConfChange does to the db.
 func (m *Machine) changeMembers(log *wal.Log, effect *Effect) (err error) {
-	var raw raftpb.ConfChange
-	if effect.Refusal = proto.Unmarshal(effect.Payload, &raw); effect.Refusal == nil {
-		effect.Refusal = m.cluster.ValidateConfigurationChange(&raw, membership.ApplyBoth)
+	if m.admitted == nil {
+		if m.admitted, err = raftview.Admitted(log); err != nil {
+			return err
+		}
 	}
-	if effect.Refusal == nil && raw.GetType() == raftpb.ConfChangeAddLearnerNode && len(m.cluster.VotingMembers()) < len(m.cluster.Members()) {
-		err = m.limitLearners(log, etcd.ID(raw.GetNodeId()), effect)
+	cc := wal.DecodeConfChange(effect.Entry.Index, effect.Payload)
+	if _, effect.Refusal = raftview.Apply(m.membersBefore(log, cc), cc, m.admitted[cc.Member.ID]); effect.Refusal == nil {
+		m.carryOut(cc)
 	}
-	if err == nil && effect.Refusal == nil {
-		m.carryOut(wal.DecodeConfChange(effect.Entry.Index, effect.Payload))
+	// The limit on learners is a flag, which came with 3.6 and with OpenShift's 3.5. Only a later snapshot shows its effect.
+	settled := slices.ContainsFunc(log.Markers, func(k wal.Marker) bool { return k.Index >= cc.Index && len(k.ConfState.Voters) > 0 })
+	if errors.Is(effect.Refusal, raftview.ErrTooManyLearners) && !settled && m.version().AtLeast(5, 0) {
+		effect.Doubt = "it adds one more learner, which only a raised --max-learners allows"
 	}
-	return err
+	return nil
+}
+
+// membersBefore is the members against which etcd checked a change. It starts from the db's list, and takes out what
+// raft is known not to have had: learner flags on voters, and zombies at the URL of a member that got in.
+func (m *Machine) membersBefore(log *wal.Log, cc wal.ConfChange) etcd.Membership {
+	voters := m.backend.image.ConfState().Voters
+	for _, marker := range log.Markers {
+		if marker.Index < cc.Index {
+			voters = append(voters, marker.ConfState.Voters...)
+		}
+	}
+	var members etcd.Membership
+	for _, listed := range m.cluster.Members() {
+		id := etcd.ID(listed.ID)
+		member := etcd.Member{ID: id, PeerURLs: listed.PeerURLs, Learner: listed.IsLearner && !slices.Contains(voters, id)}
+		if zombie := cc.Change == wal.AddMember && m.admitted[cc.Member.ID] && member.Clashes(cc.Member); !zombie {
+			members.Members = append(members.Members, member)
+		}
+	}
+	if m.cluster.IsIDRemoved(types.ID(cc.Member.ID)) {
+		members.Removed = []etcd.ID{cc.Member.ID}
+	}
+	return members
 }
 
 func (m *Machine) carryOut(cc wal.ConfChange) {
@@ -46,25 +73,6 @@ func (m *Machine) carryOut(cc wal.ConfChange) {
 	case wal.UpdateMember:
 		m.cluster.UpdateRaftAttributes(id, attributes, membership.ApplyBoth)
 	}
-}
-
-// limitLearners decides on a learner beyond the first. etcd logs the request and then refuses it, unless a flag, which
-// is not on disk, allows more. So the learner gets in only if the log shows that it did.
-func (m *Machine) limitLearners(log *wal.Log, id etcd.ID, effect *Effect) (err error) {
-	if m.admitted == nil {
-		if m.admitted, err = log.Admitted(); err != nil {
-			return err
-		}
-	}
-	if m.admitted[id] {
-		return nil
-	}
-	effect.Refusal = membership.ErrTooManyLearners
-	settled := slices.ContainsFunc(log.Markers, func(k wal.Marker) bool { return k.Index >= effect.Entry.Index && len(k.ConfState.Voters) > 0 })
-	if !settled && m.version().AtLeast(5, 0) { // the flag came with 3.6, and with OpenShift's 3.5
-		effect.Doubt = "it adds one more learner, which only a raised --max-learners allows"
-	}
-	return nil
 }
 
 // publish and setVersion take the v2 forms too, which the applier of 3.7 drops.

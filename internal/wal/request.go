@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"path"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/wire"
@@ -200,30 +199,4 @@ func DecodeClusterVersion(payload []byte) string {
 		return v2.Value
 	}
 	return string(wire.Bytes(DecodeRequest(payload).Body, 1))
-}
-
-// Admitted finds the IDs that the log treats as members. A client is never told the ID of a member that was refused.
-func (l *Log) Admitted() (map[etcd.ID]bool, error) {
-	ids, reader := map[etcd.ID]bool{}, l.Reader()
-	for _, k := range l.Markers {
-		for _, id := range slices.Concat(k.ConfState.Voters, k.ConfState.Learners) {
-			ids[id] = true
-		}
-	}
-	for _, e := range l.Entries {
-		if e.Op != OpConfChange && e.Op != OpMemberAttributes {
-			continue
-		}
-		payload, err := reader.Payload(e)
-		if err != nil {
-			return nil, err
-		}
-		if e.Op == OpMemberAttributes {
-			member, _ := DecodeAttributes(payload) // one that does not decode names no member
-			ids[member.ID] = true
-		} else if cc := DecodeConfChange(e.Index, payload); cc.Change != AddMember {
-			ids[cc.Member.ID] = true
-		}
-	}
-	return ids, nil
 }

@@ -248,7 +248,7 @@ func TestRotAndLostPagesWithAPurgedLog(t *testing.T) {
 	}
 
 	tool := broken(func(dir string) { rot(t, dir, "the value of /in-the-log") })
-	tool.diagnose("", "m1")
+	tool.diagnose("mvcc-invalid", "m1")
 	tool.expect(exitFound, "diagnose", "m1", "--deep").says("mvcc-invalid", "1 key changed: /in-the-log")
 	exact(tool)
 

@@ -22,7 +22,14 @@ const (
 	Misshapen   Fault = "is not laid out as bbolt writes"
 	BadFreelist Fault = "not a valid freelist"
 	FreeButUsed Fault = "is in use and on the freelist"
+	Leaked      Fault = "is neither in use nor on the freelist"
+	// Overlaid and Stale pages are what a lost write leaves: bytes that were right once. bbolt takes them as they are.
+	Overlaid Fault = "runs on into a page that holds another node"
+	Stale    Fault = "is left over from an earlier commit"
 )
+
+// OfFreelist reports whether the fault is the freelist's, and so hides no data.
+func (f Fault) OfFreelist() bool { return f == BadFreelist || f == FreeButUsed || f == Leaked }
 
 // Damage is one bad page.
 type Damage struct {
@@ -37,7 +44,7 @@ func (d Damage) String() string {
 	if d.Bucket != "" {
 		where = fmt.Sprintf("bucket %q", d.Bucket)
 	}
-	if d.Fault == BadFreelist || d.Fault == FreeButUsed {
+	if d.Fault.OfFreelist() {
 		where = "the freelist"
 	}
 	return fmt.Sprintf("page %d (offset %d) of %s: %s", d.Page, d.Offset, where, d.Fault)
@@ -95,7 +102,28 @@ func (w *window) load(n *node, id, limit PageID, ahead int) (Fault, error) {
 	if fault == "" && pages > used/w.file.PageSize+1 {
 		fault = Misshapen
 	}
+	for i := 1; fault == "" && i*w.file.PageSize < used; i++ {
+		if startsNode(data[i*w.file.PageSize:], id+PageID(i)) {
+			fault = Overlaid
+		}
+	}
 	return fault, nil
+}
+
+// startsNode reports whether a page begins as a branch or leaf with this number does: with the number, the type, and a
+// first key that lies right behind the elements.
+func startsNode(page []byte, id PageID) bool {
+	if PageID(le.Uint64(page)) != id {
+		return false
+	}
+	elements := uint32(le.Uint16(page[10:])) * elementSize
+	switch le.Uint16(page[8:]) {
+	case branchFlag:
+		return elements > 0 && le.Uint32(page[headerSize:]) == elements
+	case leafFlag:
+		return elements > 0 && le.Uint32(page[headerSize+4:]) == elements
+	}
+	return false
 }
 
 // decode fills the node from a page and returns the bytes used. bbolt packs keys and values without gaps, which

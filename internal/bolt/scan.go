@@ -200,7 +200,7 @@ func (l *Leaves) scanBatch(w *window, batch []int32, visit Visitor) error {
 			return err
 		}
 		if fault == "" && (!n.leaf || slices.ContainsFunc(n.items, func(item Item) bool { return item.bucket })) {
-			fault = l.tree.settle(l.bucket.Name, id, &node{}, WrongType)
+			fault = l.tree.settle(l.bucket.Name, id, &node{}, Misshapen)
 		}
 		if !n.leaf {
 			n.items = n.items[:0]

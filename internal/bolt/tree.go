@@ -38,6 +38,11 @@ func (t *Tree) Damage() []Damage {
 	return t.damage
 }
 
+// Damage describes a fault of a page.
+func (f *File) Damage(id PageID, bucket string, fault Fault) Damage {
+	return Damage{id, f.offset(min(id, 1<<40)), bucket, fault}
+}
+
 // InUse is the size of the pages reached so far, with the two metas.
 func (t *Tree) InUse() int64 { return (t.inUse + 2) * int64(t.file.PageSize) }
 
@@ -50,7 +55,7 @@ func (t *Tree) Reached(id PageID) bool {
 func (t *Tree) settle(bucket string, id PageID, n *node, fault Fault) Fault {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if fault == "" || fault == Misshapen {
+	if fault == "" || fault == Misshapen || fault == Overlaid {
 		for p := id; p < id+PageID(n.pages); p++ {
 			if t.Reached(p) {
 				fault = Repeated
@@ -61,7 +66,7 @@ func (t *Tree) settle(bucket string, id PageID, n *node, fault Fault) Fault {
 		}
 	}
 	if fault != "" {
-		t.damage = append(t.damage, Damage{id, t.file.offset(min(id, 1<<40)), bucket, fault})
+		t.damage = append(t.damage, t.file.Damage(id, bucket, fault))
 	}
 	return fault
 }
@@ -75,8 +80,7 @@ func (b bounds) check(n *node) Fault {
 		return ""
 	case len(n.items) == 0:
 		return Misshapen
-	case bytes.Compare(n.items[0].Key, b.first) < 0,
-		b.limit != nil && bytes.Compare(n.items[len(n.items)-1].Key, b.limit) >= 0:
+	case b.excludes(n.items):
 		return Disordered
 	case !bytes.Equal(n.items[0].Key, b.first):
 		return Misshapen
@@ -110,12 +114,22 @@ func (t *Tree) Buckets() (buckets []Bucket, whole bool, err error) {
 		b, ok := item.Bucket()
 		if !ok {
 			sound = false
-			t.settle("", t.Meta.Root, &node{}, Misshapen)
 			return
 		}
 		buckets = append(buckets, b)
 	})
+	if !sound {
+		t.settle("", t.Meta.Root, &node{}, Misshapen)
+	}
 	return buckets, whole && sound, err
+}
+
+// Root is the page at the top of the bucket's tree, or else the page that holds the whole bucket.
+func (t *Tree) Root(b Bucket) PageID {
+	if b.inline != nil {
+		return PageID(b.offset / int64(t.file.PageSize))
+	}
+	return b.root
 }
 
 // Bucket reads the item as an entry of the bucket list.
@@ -148,7 +162,7 @@ func (t *Tree) walkInline(b Bucket, each func(Item)) bool {
 		fault = Misshapen
 	}
 	if fault != "" {
-		t.settle(b.Name, PageID(b.offset/int64(t.file.PageSize)), &node{}, fault)
+		t.settle(b.Name, t.Root(b), &node{}, fault)
 		return false
 	}
 	for _, item := range n.items {
@@ -197,51 +211,4 @@ func (t *Tree) LastKey(b Bucket) (key []byte, ok bool, err error) {
 		id = last.child
 	}
 	return nil, false, nil
-}
-
-// CheckFreelist holds a stored freelist against the pages reached, so call it after every bucket has been walked.
-// etcd stores one up to 3.2, and later only in files that other tools have opened.
-func (t *Tree) CheckFreelist() error {
-	id := t.Meta.Freelist
-	if id == noFreelist {
-		return nil
-	}
-	report := func(page PageID, fault Fault) error {
-		t.settle("", page, &node{}, fault)
-		return nil
-	}
-	if id < 2 || id >= t.Meta.HighWater {
-		return report(id, BadFreelist)
-	}
-	if id >= t.file.Pages() {
-		return report(id, Missing)
-	}
-	w := &window{file: t.file}
-	data, err := w.pages(id, 1, 1)
-	if err != nil {
-		return err
-	}
-	pages := int(le.Uint32(data[12:])) + 1
-	if le.Uint16(data[8:]) != freelistFlag || id+PageID(pages) > t.file.Pages() || pages*t.file.PageSize > maxNode {
-		return report(id, BadFreelist)
-	}
-	if data, err = w.pages(id, pages, 1); err != nil {
-		return err
-	}
-	count, ids := uint64(le.Uint16(data[10:])), data[headerSize:]
-	if count == 0xFFFF {
-		count, ids = le.Uint64(ids), ids[8:]
-	}
-	if count > uint64(len(ids)/8) {
-		return report(id, BadFreelist)
-	}
-	for i := range count {
-		switch free := PageID(le.Uint64(ids[8*i:])); {
-		case free < 2 || free >= t.Meta.HighWater:
-			return report(id, BadFreelist)
-		case t.Reached(free):
-			return report(free, FreeButUsed)
-		}
-	}
-	return nil
 }

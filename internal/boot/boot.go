@@ -179,6 +179,8 @@ func (r *run) indexRows() {
 		switch {
 		case bad.Flaw == mvcc.BadEncoding, bad.Flaw == mvcc.BadFieldType && !r.atLeast(7, 0):
 			r.die(IndexRows, "%s", r.choose("failed to unmarshal mvccpb.KeyValue", "cannot unmarshal event"))
+		case bad.Flaw == mvcc.Backwards:
+			r.die(IndexRows, "%s", r.choose("'put' with an unexpected smaller revision", "put with unexpected smaller revision"))
 		case bad.Flaw == mvcc.BadRevision && r.atLeast(6, 0):
 			r.die(IndexRows, "invalid revision length, or invalid separator in bucket key")
 		case bad.Flaw == mvcc.BadRevision && bad.Revision == 0:

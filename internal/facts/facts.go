@@ -88,6 +88,8 @@ type DB struct {
 	// StoredFreelist is set when bbolt can open the file without walking the tree.
 	StoredFreelist bool `json:"stored_freelist"`
 	mvcc.Condition
+	// AtOdds is set when the db is not what the end of its log suggests. That is a reason to replay, and no verdict.
+	AtOdds bool `json:"at_odds_with_log,omitempty"`
 
 	Index          etcd.Index      `json:"consistent_index"`
 	Term           uint64          `json:"term"`

@@ -78,7 +78,7 @@ func (m *Member) takeSnapVersion(applied etcd.Index) etcd.Index {
 func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 	d := &DB{
 		File: db.File.Name, Size: db.File.Size, PageSize: db.Bolt.PageSize, Metas: db.Bolt.Metas, Checksum: db.Checksum,
-		StoredFreelist: db.Bolt.StoresFreelist(), Condition: db.Condition,
+		StoredFreelist: db.Bolt.StoresFreelist(), Condition: db.Condition, AtOdds: db.AtOdds,
 		Index: db.Index(), Term: db.Term(), Revision: db.Revision(), Compacted: db.Compacted(), Finished: db.Finished(),
 		ClusterVersion: db.ClusterVersion(), StorageVersion: db.StorageVersion(), Membership: db.Membership(),
 		AuthEnabled: db.AuthEnabled(), Users: db.Users(), Leases: len(db.Buckets[mvcc.LeaseBucket]),
@@ -161,6 +161,9 @@ func (m *Member) Troubled() bool {
 		return m.DB != nil && !m.DB.Whole()
 	}
 	if !m.DB.Sound() || !m.WAL.HasRecords() || len(m.WAL.Damage) > 0 || etcd.HasAlarm(m.Alarms, etcd.Corrupt) {
+		return true
+	}
+	if m.DB.suspect() {
 		return true
 	}
 	last := m.WAL.End.Index

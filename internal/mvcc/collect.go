@@ -56,7 +56,11 @@ func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) erro
 	for _, b := range batches {
 		b.handIn()
 	}
-	db.setRows(c.inOrder())
+	rows := c.inOrder()
+	if len(db.Suspect) > 0 {
+		db.findBackwards(rows)
+	}
+	db.setRows(rows)
 	slices.SortFunc(db.BadRows, func(a, b BadRow) int { return int(a.Offset - b.Offset) })
 	size := BucketSize{Name: KeyBucket, Entries: len(db.Rows)}
 	for i := range db.Rows {
@@ -64,6 +68,22 @@ func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) erro
 	}
 	db.Sizes = append(db.Sizes, size)
 	return nil
+}
+
+// findBackwards looks through the rows, in the order in which etcd would index them, for the first one that it panics on
+// (keyIndex.put in storage/mvcc/key_index.go).
+func (db *DB) findBackwards(rows []Row) {
+	latest := make([]Place, db.Pool.Len())
+	for _, row := range rows {
+		if row.Main == 0 {
+			continue
+		}
+		if row.Place().Compare(latest[row.Key]) <= 0 {
+			db.distrust(row, Backwards)
+			return
+		}
+		latest[row.Key] = row.Place()
+	}
 }
 
 func (db *DB) row(item bolt.Item) (Row, []byte, Flaw) {
@@ -80,7 +100,9 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 			b.mu.Lock()
 			b.db.distrust(row, flaw)
 			b.mu.Unlock()
-			row = Row{}
+			if row.Doomed = true; flaw != "" {
+				row = Row{}
+			}
 		}
 		b.add(row, key)
 	}

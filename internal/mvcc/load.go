@@ -71,6 +71,8 @@ type DB struct {
 
 	file   *bolt.File
 	fileID uint16
+	// keyRoot is the top of the key bucket's tree.
+	keyRoot bolt.PageID
 }
 
 // Depth is how much of a db to read.
@@ -101,11 +103,16 @@ func Load(ctx context.Context, pool *Pool, r io.ReaderAt, f *bolt.File, meta bol
 		case depth == Heads:
 			err = db.loadLastRow(tree, b)
 		default:
+			db.keyRoot = tree.Root(b)
 			err = db.loadRows(ctx, tree, b)
 		}
 		if err != nil {
 			return nil, err
 		}
+	}
+	var stale []bolt.Damage
+	if whole && len(buckets) == 0 && meta.HighWater > newFilePages {
+		whole, stale = false, []bolt.Damage{f.Damage(meta.Root, "", bolt.Stale)}
 	}
 	// A bucket is absent from a db that etcd has only just made. Beside one that etcd never makes, its name has rotted.
 	strange := slices.ContainsFunc(buckets, func(b bolt.Bucket) bool { return !slices.Contains(Buckets, b.Name) })
@@ -124,11 +131,29 @@ func Load(ctx context.Context, pool *Pool, r io.ReaderAt, f *bolt.File, meta bol
 		}
 		if db.Whole() {
 			db.checkHistory()
+		} else {
+			db.findSkips()
 		}
+		db.dropUnswept()
 	}
 	db.Damage, db.InUse, db.Allocated = tree.Damage(), tree.InUse(), int64(meta.HighWater)*int64(f.PageSize)
+	if depth == Everything && len(db.Damage) > 0 {
+		fatal, err := f.Rejections(ctx, meta)
+		if err != nil {
+			return nil, err
+		}
+		for _, d := range fatal {
+			if !slices.ContainsFunc(db.Damage, func(known bolt.Damage) bool { return known.Page == d.Page && known.Fault == d.Fault }) {
+				db.Damage = append(db.Damage, d)
+			}
+		}
+	}
+	db.Damage = append(db.Damage, stale...)
 	return db, nil
 }
+
+// newFilePages is more than a file takes before its first bucket: four pages, and a few for a freelist that has moved.
+const newFilePages = 8
 
 func (db *DB) loadSmall(tree *bolt.Tree, b bolt.Bucket) error {
 	bucket, size, sound := db.Bucket(b.Name), BucketSize{Name: b.Name}, true
@@ -161,7 +186,7 @@ func (db *DB) loadLastRow(tree *bolt.Tree, b bolt.Bucket) error {
 const maxBadRows = 1000
 
 func (db *DB) distrust(row Row, flaw Flaw) {
-	if flaw == "" || flaw == BadChain {
+	if flaw == "" || flaw == BadChain || flaw == Unswept {
 		db.Suspect = append(db.Suspect, row)
 	}
 	if flaw != "" && len(db.BadRows) < maxBadRows {
@@ -175,7 +200,7 @@ func (db *DB) setRows(rows []Row) {
 	var last Place
 	open := false
 	for _, row := range rows {
-		if row.Main == 0 || row.Place().Compare(last) <= 0 {
+		if row.Main == 0 || row.Doomed || row.Place().Compare(last) <= 0 {
 			open = true
 			continue
 		}
@@ -192,9 +217,11 @@ func (db *DB) setRows(rows []Row) {
 // checkHistory holds the rows above the compact revision to etcd's rules: no revision is skipped, and each row of a
 // key follows from the one before.
 func (db *DB) checkHistory() {
+	if db.findSkips(); len(db.Holes) > 0 {
+		return // skipped revisions explain any break
+	}
 	compacted := db.Compacted()
 	previous := make([]int32, db.Pool.Len()) // position+1
-	last := Place{Main: max(compacted, 1)}
 	var broken, before []int
 	for i, row := range db.Rows {
 		var prior Row
@@ -205,11 +232,6 @@ func (db *DB) checkHistory() {
 		if row.Main <= compacted {
 			continue
 		}
-		if here := row.Place(); here != (Place{last.Main + 1, 0}) && here != (Place{last.Main, last.Sub + 1}) && !row.Bump() {
-			db.distrust(row, Skipped)
-			db.Holes = append(db.Holes, Hole{last, here})
-		}
-		last = row.Place()
 		existed := at >= 0 && !prior.Tombstone
 		if !row.Bump() && !follows(prior, existed, row) {
 			broken = append(broken, i)
@@ -218,8 +240,8 @@ func (db *DB) checkHistory() {
 			}
 		}
 	}
-	if len(db.Holes) > 0 || len(broken) == 0 {
-		return // skipped revisions explain any break
+	if len(broken) == 0 {
+		return
 	}
 	if len(broken) == 1 {
 		broken = append(broken, before...) // nothing says which of the two is wrong
@@ -229,6 +251,55 @@ func (db *DB) checkHistory() {
 		db.Rows[i] = Row{}
 	}
 	db.setRows(db.Rows)
+}
+
+// findSkips makes a hole wherever revisions above the compact revision are missing, and no hole says so yet.
+func (db *DB) findSkips() {
+	if slices.Contains(db.Lost, MetaBucket) {
+		return
+	}
+	last := Place{Main: max(db.Compacted(), 1)}
+	var skips []Hole
+	for i := len(Through(db.Rows, db.Compacted())); i < len(db.Rows); i++ {
+		here := db.Rows[i].Place()
+		next := here == Place{last.Main + 1, 0} || here == Place{last.Main, last.Sub + 1} || db.Rows[i].Bump()
+		if last = here; next {
+			continue
+		}
+		// The gap reaches back to the row before, since rows that the compaction kept may have gone with the others.
+		if !InHoles(db.Holes, Place{here.Main, here.Sub - 1}) {
+			db.distrust(db.Rows[i], Skipped)
+			skips = append(skips, db.gapAt(i))
+		}
+	}
+	db.addHoles(skips)
+}
+
+// gapAt is the stretch between the row at a position and the one before.
+func (db *DB) gapAt(i int) Hole {
+	gap := Hole{Before: End}
+	if i > 0 {
+		gap.After = db.Rows[i-1].Place()
+	}
+	if i < len(db.Rows) {
+		gap.Before = db.Rows[i].Place()
+	}
+	return gap
+}
+
+// addHoles keeps the holes in order, and joins those that overlap.
+func (db *DB) addHoles(more []Hole) {
+	all := slices.Concat(db.Holes, more)
+	slices.SortFunc(all, func(a, b Hole) int { return a.After.Compare(b.After) })
+	db.Holes = nil
+	for _, h := range all {
+		last := len(db.Holes) - 1
+		if last < 0 || db.Holes[last].Before.Compare(h.After) <= 0 {
+			db.Holes = append(db.Holes, h)
+		} else if db.Holes[last].Before.Compare(h.Before) < 0 {
+			db.Holes[last].Before = h.Before
+		}
+	}
 }
 
 func follows(prior Row, existed bool, row Row) bool {

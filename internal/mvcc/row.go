@@ -64,7 +64,7 @@ type Row struct {
 	Key       KeyID
 	file      uint16
 	Tombstone bool
-	// Doomed marks a row that a compaction under way has deleted.
+	// Doomed marks a row on its way out: a compaction has deleted it, or it was read from a damaged leaf.
 	Doomed bool
 }
 
@@ -105,6 +105,9 @@ const (
 	BadFields    Flaw = "its fields contradict each other"
 	BadChain     Flaw = "its version does not follow the key's row before it"
 	Skipped      Flaw = "revisions before it are missing"
+	Unswept      Flaw = "a compaction that has finished removed it, so its page is out of date"
+	// Backwards is fatal too, to an etcd whose bbolt lets pages be out of order.
+	Backwards Flaw = "it comes after a later row of its key"
 )
 
 // decodeRow returns the row without its KeyID, and the name that needs one.

@@ -263,7 +263,8 @@ func missingRevisions(im *Image) []Hole {
 func (im *Image) mendHistory() {
 	probe := &DB{Image: im.Clone()}
 	probe.Rows = slices.Clone(probe.Rows)
-	if probe.checkHistory(); !probe.Whole() {
+	probe.checkHistory()
+	if probe.dropUnswept(); !probe.Whole() {
 		im.Compact(im.Revision())
 	}
 	im.AdoptOrphans(im.Revision())

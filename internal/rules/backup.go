@@ -57,10 +57,18 @@ var backupRules = []Rule{{
 	Logs: []string{"snapshot file integrity check failed"},
 	Fix:  "Use an earlier backup, and diagnose the member that this one came from.",
 	Run: func(c *Case) *Finding {
-		if c.DB.Whole() && len(c.DB.Damage) == 0 {
+		evidence := append(text.Map(c.DB.Damage, bolt.Damage.String), c.badRows()...)
+		for i, meta := range c.DB.Metas {
+			if meta.BadHeader { // bbolt's check asserts on the headers of both
+				evidence = append(evidence, fmt.Sprintf("meta page %d is damaged", i))
+			}
+		}
+		if c.DB.Whole() && len(evidence) == 0 {
 			return nil
 		}
-		evidence := append(text.Map(c.DB.Damage, bolt.Damage.String), c.badRows()...)
+		if len(evidence) == 0 {
+			evidence = c.holes()
+		}
 		if !c.DB.Readable() {
 			evidence = []string{"neither meta page is valid"}
 		}

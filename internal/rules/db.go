@@ -70,7 +70,7 @@ var dbRules = []Rule{{
 	},
 }, {
 	ID: "bolt-tree-damage", Kills: dbChecks, Explains: []string{"mvcc-invalid", "bolt-freelist", "db-behind-snapshot"},
-	Doc:  "Pages of the db are zeroed, misplaced or garbled, or one of its two meta pages is.",
+	Doc:  "Pages of the db are zeroed, misplaced, garbled or left over from an earlier commit, or one of its two meta pages is damaged.",
 	Logs: []string{"freepages: failed to get all reachable pages", "Page expected to be", "invalid page type", "unexpected type/flags"},
 	Fix:  "`repair` falls back to the older commit, or fills the lost pages from the log, a backup or a peer.",
 	Run: func(c *Case) *Finding {
@@ -100,7 +100,7 @@ var dbRules = []Rule{{
 	},
 }, {
 	ID: "bolt-freelist", Kills: dbChecks,
-	Doc:  "The stored freelist is not one, or lists a page that is in use, which etcd would then overwrite.",
+	Doc:  "The stored freelist is not one, leaves out a free page, or lists a page that is in use, which etcd would then overwrite.",
 	Logs: []string{"already freed", "invalid freelist page", "unreachable unfreed"},
 	Fix:  "`repair` copies the data into a new file. Nothing is lost.",
 	Run: func(c *Case) *Finding {
@@ -111,7 +111,12 @@ var dbRules = []Rule{{
 		if at < 0 {
 			return nil
 		}
-		return c.mend(Finding{Severity: Error, Summary: "The db's list of free pages is wrong. If etcd starts, it may overwrite live data.", Evidence: []string{c.DB.Damage[at].String()}})
+		f := Finding{Severity: Error, Evidence: []string{c.DB.Damage[at].String()}}
+		f.Summary = "The db's list of free pages is wrong. If etcd starts, it may overwrite live data."
+		if c.DB.Damage[at].Fault == bolt.Leaked {
+			f.Severity, f.Summary = Warning, "The db's list of free pages lacks some. etcd runs, but etcdutl rejects every backup of it."
+		}
+		return c.mend(f)
 	},
 }, {
 	ID: "mvcc-invalid", Kills: dbChecks, Explains: []string{"db-behind-snapshot", "lease-divergence"},
@@ -129,7 +134,9 @@ var dbRules = []Rule{{
 			return nil
 		}
 		evidence := c.badRows()
-		if evidence == nil {
+		if evidence == nil && len(c.DB.Lost) == 0 {
+			evidence = c.holes()
+		} else if evidence == nil {
 			evidence = []string{"these buckets are missing: " + text.List(c.DB.Lost, 10)}
 		}
 		return c.mend(Finding{Severity: Error, Summary: "The db holds rows that etcd cannot have written.", Evidence: some(evidence)})
@@ -144,9 +151,7 @@ var dbRules = []Rule{{
 	Run:  behindSnapshot,
 }}
 
-func inFreelist(d bolt.Damage) bool {
-	return d.Fault == bolt.BadFreelist || d.Fault == bolt.FreeButUsed
-}
+func inFreelist(d bolt.Damage) bool { return d.Fault.OfFreelist() }
 
 func (c *Case) badRows() []string {
 	return slices.Concat(

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/crosscheck"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
@@ -40,6 +41,8 @@ type DBFile struct {
 	Checksum Checksum
 	// Older is the commit before, read only when the newest is damaged.
 	Older *mvcc.DB
+	// AtOdds is set when the db is not what the end of its log suggests. Only replay can say whether it is wrong.
+	AtOdds bool
 }
 
 // SnapFile is one raft snapshot file.
@@ -83,7 +86,7 @@ func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Conte
 	if s.Kind == Kine {
 		return s.readKine(ctx, pool, reach)
 	}
-	c := &Contents{Source: s}
+	c, outer := &Contents{Source: s}, ctx
 	group, ctx := errgroup.WithContext(ctx)
 	if f := s.File(DBName); f != nil {
 		group.Go(func() (err error) {
@@ -95,7 +98,11 @@ func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Conte
 		group.Go(func() error { return c.readLog(ctx, reach.Depth == mvcc.Heads && !reach.WholeLog) })
 		group.Go(func() error { return c.readSnaps(ctx, pool, reach) })
 	}
-	if err := group.Wait(); err != nil {
+	err := group.Wait()
+	if err == nil && c.DB != nil && reach.Depth == mvcc.Everything {
+		c.DB.AtOdds, err = crosscheck.Run(outer, c.DB.DB, c.Log)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.Name, err)
 	}
 	return c, nil

@@ -17,6 +17,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -37,6 +38,7 @@ var errFound = errors.New("found a problem")
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills at once, which the journal allows for
+	host.This = origin()
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 

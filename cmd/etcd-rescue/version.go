@@ -10,6 +10,7 @@ import (
 	etcdapi "go.etcd.io/etcd/api/v3/version"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -29,7 +30,8 @@ type build struct {
 	Platform     string   `json:"platform"`
 }
 
-func thisBuild() build {
+// origin is the version and the commit that this program was built from.
+func origin() host.Build {
 	version, revision := release, commit
 	if info, ok := debug.ReadBuildInfo(); ok && commit == "" {
 		if info.Main.Version != "(devel)" {
@@ -43,8 +45,13 @@ func thisBuild() build {
 			}
 		}
 	}
+	return host.Build{Version: version, Commit: revision}
+}
+
+func thisBuild() build {
+	from := origin()
 	b := build{
-		SchemaVersion: plan.SchemaVersion, Version: text.If(version != "", version), Commit: text.If(revision != "", revision),
+		SchemaVersion: plan.SchemaVersion, Version: text.If(from.Version != "", from.Version), Commit: text.If(from.Commit != "", from.Commit),
 		Applier: etcdapi.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}
 	for minor := etcd.OldestMinor; minor <= etcd.NewestMinor; minor++ {

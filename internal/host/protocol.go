@@ -14,9 +14,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
 )
 
-// greeting is the agent's first line. Its number changes whenever an operation's meaning does.
-const greeting = "etcd-rescue agent 1"
-
 // A call is one frame with Op set, then any data frames, then an end frame. The answer is any data frames, then an end
 // frame with the result or the error.
 type frame struct {
@@ -177,7 +174,7 @@ func (r *frameReader) Read(p []byte) (int, error) {
 // Serve answers calls until the other side hangs up, which also cancels the call under way, or goes silent. The
 // process must end when it returns.
 func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
-	if _, err := fmt.Fprintln(out, greeting); err != nil {
+	if _, err := fmt.Fprintln(out, This.greeting()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -149,12 +149,13 @@ func (s SSH) start(ctx context.Context, name string, r *bufio.Reader, w io.Write
 	if _, err := io.Copy(w, progress.Reader(binary, add)); err != nil {
 		return fmt.Errorf("copy %s there: %w", binary.Name(), err)
 	}
-	version, err := awaitLine(r, "etcd-rescue agent ")
+	greeting, err := awaitLine(r, greetingPrefix)
 	if err != nil {
 		return fmt.Errorf("%s did not start there as etcd-rescue", binary.Name())
 	}
-	if !strings.HasSuffix(greeting, " "+version) {
-		return fail.New("%s is another release of etcd-rescue", binary.Name()).Because("--remote-binary must be of the same release as this one.")
+	if agent, sameProtocol := parseGreeting(greeting); !sameProtocol || !This.accepts(agent) {
+		return fail.New("%s is another build of etcd-rescue: it is from %s, and this one from %s", binary.Name(), text.Safe(agent.String()), This).
+			Because("--remote-binary must be built from the same commit as this program. `etcd-rescue version` names it.")
 	}
 	return nil
 }

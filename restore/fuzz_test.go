@@ -3,10 +3,12 @@ package restore_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/restore"
@@ -28,9 +30,7 @@ func FuzzPlan(f *testing.F) {
 		fuzzing.Within(t, fuzzing.Base, len(data), func() {
 			var opts restore.Options
 			if saved, err := plan.Load[restore.Options](path); err == nil {
-				if err := saved.Check(nil, saved.Data); err != nil {
-					t.Fatalf("a plan refuses its own result: %v", err)
-				}
+				checkBinding(t, saved)
 				opts = saved.Request
 			} else if opts.ReadClusterFile(path) == nil && len(opts.Places) == 0 {
 				t.Fatal("a cluster file with no place would restore this node's etcd")
@@ -42,4 +42,23 @@ func FuzzPlan(f *testing.F) {
 			}
 		})
 	})
+}
+
+// checkBinding fails if a plan that loads could be applied to other inputs, or with another result, than it records.
+func checkBinding(t *testing.T, saved *plan.Saved[restore.Options]) {
+	otherHash, otherRevision := *saved.Data, *saved.Data
+	otherHash.Hash++
+	otherRevision.Revision++
+	for _, result := range []*plan.Data{&otherHash, &otherRevision} {
+		if !fail.IsRefusal(saved.Check(nil, result)) {
+			t.Fatalf("a plan for %+v accepts the result %+v", saved.Data, result)
+		}
+	}
+	for _, input := range saved.Inputs {
+		first := slices.IndexFunc(saved.Inputs, func(in plan.Input) bool { return in.Name == input.Name }) // a name may repeat
+		input.Fingerprint = "not " + saved.Inputs[first].Fingerprint
+		if !fail.IsRefusal(saved.Check([]plan.Input{input}, nil)) {
+			t.Fatalf("a plan does not notice that %s has changed", input.Name)
+		}
+	}
 }

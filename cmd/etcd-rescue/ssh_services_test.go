@@ -53,6 +53,7 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	s.tool.expect(exitRefused, s.onAll("restore", "--apply")...).says("is in use", "manifests-stopped")
 	s.tool.ok(s.onAll("restore", "--manage-services")...).says("Stop the API server", "Found "+s.dirs[1]+" (kubeadm)")
 	s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--from", "mistyped.db")...).says("mistyped.db")
+	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--trust", "mistyped")...).says("--trust mistyped")
 	if strings.Contains(s.Hosts[0].Log(), "supervisor: stopping") {
 		t.Fatal("etcd was stopped by a command that could not go ahead")
 	}

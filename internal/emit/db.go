@@ -8,7 +8,9 @@ import (
 	"os"
 	"sync"
 
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/fault"
+	"github.com/etcdrescue/etcd-rescue/internal/loaders"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
@@ -46,7 +48,8 @@ func (f File) Contents(ctx context.Context) (_ io.Reader, done func()) {
 	return r, func() { r.Close(); writing.Wait() }
 }
 
-// Backup writes an image at path as `etcdctl snapshot save` would, and reads it back to check it.
+// Backup writes an image at path as `etcdctl snapshot save` would. It gets its name once this tool's reader, and then
+// bbolt and etcdutl, have read it back.
 func Backup(ctx context.Context, im *mvcc.Image, path string) error {
 	return scratch.Output(path, func(f *os.File) error {
 		size, sum := im.Size(), sha256.New()
@@ -56,7 +59,13 @@ func Backup(ctx context.Context, im *mvcc.Image, path string) error {
 		if err := im.Verify(ctx, f, size); err != nil {
 			return err
 		}
-		return fault.Do("write", path, func() error { _, err := f.Write(sum.Sum(nil)); return err })
+		if err := fault.Do("write", path, func() error { _, err := f.Write(sum.Sum(nil)); return err }); err != nil {
+			return err
+		}
+		if err := loaders.CheckDB(ctx, scratch.PathOf(f), loaders.Describe(im)); err != nil {
+			return fail.From(fmt.Errorf("%s failed its check: %w", path, err)).Because("Nothing was written.")
+		}
+		return nil
 	})
 }
 

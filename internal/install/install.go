@@ -154,7 +154,7 @@ func (ps Places) stage(ctx context.Context, shared []emit.File, want Expect) err
 		if err := copies.Wait(); err != nil {
 			return err
 		}
-		_, err := sealOp.Call(ctx, p.Host, sealRequest{job, want})
+		_, err := sealOp.Call(ctx, p.Host, sealRequest{Job: job, Expect: want, NewLog: len(p.Carry) == 0})
 		return err
 	})
 }
@@ -203,7 +203,11 @@ func (ps Places) abandon(ctx context.Context, cause error) error {
 // reverse fences every replacement, then puts every original back. keep says which replacements must stay.
 func (ps Places) reverse(ctx context.Context, keep map[*Place]bool) error {
 	for _, p := range ps {
-		if err := p.take(ctx, map[bool]step{false: withdraw, true: withdrawAndKeep}[keep[p]]); err != nil {
+		next := withdraw
+		if keep[p] {
+			next = withdrawAndKeep
+		}
+		if err := p.take(ctx, next); err != nil {
 			return err
 		}
 	}

@@ -7,16 +7,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
-	"sync"
 
-	"github.com/etcdrescue/etcd-rescue/internal/boot"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/journal"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
@@ -102,91 +96,19 @@ var carryOp = host.Define("carry", func(ctx context.Context, _ *host.Session, r 
 	return false, err
 })
 
-// Expect is what a staged member must read back as.
-type Expect struct {
-	Hash    mvcc.KVHash
-	Index   etcd.Index
-	Version etcd.Version
-}
-
-// ExpectOf describes the member that holds this image.
-func ExpectOf(im *mvcc.Image) Expect {
-	hash, _ := im.HashKV(0) // the current revision can always be hashed
-	return Expect{hash, im.Index(), im.ClusterVersion()}
-}
-
-type sealRequest struct {
-	Job    ref
-	Expect Expect
-}
-
-var sealOp = host.Define("seal", func(ctx context.Context, _ *host.Session, r sealRequest) (host.None, error) {
-	j, err := journal.Load(r.Job.Dir, r.Job.Number)
-	if err != nil {
-		return false, err
-	}
-	if err := j.Dress(); err != nil {
-		return false, err
-	}
-	s, err := source.OpenMember(j.Staged(), j.StagedWAL())
-	if err != nil {
-		return false, err
-	}
-	defer s.Close()
-	if err := verify(ctx, s, j.Member, r.Expect); err != nil {
-		return false, fmt.Errorf("the member staged in %s failed its check: %w", j.Dir, err)
-	}
-	fingerprint, err := s.Fingerprint(ctx)
-	if err != nil {
-		return false, err
-	}
-	return false, j.Seal(fingerprint)
-})
-
-// verifying lets one member on a host be read back at a time. Each takes all the cores, and memory for all its rows.
-var verifying sync.Mutex
-
-// verify reads a staged member as any other source is read.
-func verify(ctx context.Context, s *source.Source, id etcd.ID, want Expect) error {
-	verifying.Lock()
-	defer verifying.Unlock()
-	runtime.GC() // or the rows of the member before would be there too
-	c, err := s.Read(ctx, mvcc.NewPool(""), source.Whole)
-	if err != nil {
-		return err
-	}
-	m, err := facts.Of(c, mvcc.Heads)
-	if err != nil {
-		return err
-	}
-	if m.Kine != nil && !m.Kine.Sound() || m.Kine == nil && (!m.DB.Sound() || m.ID() != id || m.DB.Index != want.Index) {
-		return errors.New("its db or WAL does not read back as it was written")
-	}
-	if got, err := c.DB.HashKV(0); err != nil || got != want.Hash {
-		return fmt.Errorf("its hash is %d at revision %d, not %d at %d", got.Hash, got.HashRevision, want.Hash.Hash, want.Hash.HashRevision)
-	}
-	if m.Kine != nil {
-		return nil
-	}
-	// The limit on learners is a flag, and so no fault of the files.
-	if f := boot.Predict(m, want.Version); !f.Serves() && f.Fails != boot.Learners {
-		return fmt.Errorf("etcd %s would not run on it: %s", f.Version, cmp.Or(f.Message, "no write would complete"))
-	}
-	return nil
-}
-
-type step int
+// step crosses the wire by name, so that an agent can never take one step for another.
+type step string
 
 const (
-	fence step = iota
-	moveOriginal
-	putInPlace
-	withdraw
-	withdrawAndKeep
-	giveBack
-	shadow
-	restarted
-	remove
+	fence           step = "fence"
+	moveOriginal    step = "move-original"
+	putInPlace      step = "put-in-place"
+	withdraw        step = "withdraw"
+	withdrawAndKeep step = "withdraw-and-keep"
+	giveBack        step = "give-back"
+	shadow          step = "shadow"
+	restarted       step = "restarted"
+	remove          step = "remove"
 )
 
 type stepRequest struct {
@@ -201,17 +123,25 @@ var stepOp = host.Define("step", func(ctx context.Context, _ *host.Session, r st
 	}
 	// A step that has begun is seen through, even if the connection drops.
 	ctx = context.WithoutCancel(ctx)
-	return false, map[step]func() error{
-		fence:           func() error { return j.Fence(ctx) },
-		moveOriginal:    func() error { return j.MoveOriginal(ctx) },
-		putInPlace:      j.Install,
-		withdraw:        func() error { return j.Withdraw(ctx, false) },
-		withdrawAndKeep: func() error { return j.Withdraw(ctx, true) },
-		giveBack:        func() error { return j.Return(ctx) },
-		shadow:          j.Shadow,
-		restarted:       j.Restarted,
-		remove:          j.Remove,
-	}[r.Step]()
+	switch r.Step {
+	case fence:
+		return false, j.Fence(ctx)
+	case moveOriginal:
+		return false, j.MoveOriginal(ctx)
+	case putInPlace:
+		return false, j.Install()
+	case withdraw, withdrawAndKeep:
+		return false, j.Withdraw(ctx, r.Step == withdrawAndKeep)
+	case giveBack:
+		return false, j.Return(ctx)
+	case shadow:
+		return false, j.Shadow()
+	case restarted:
+		return false, j.Restarted()
+	case remove:
+		return false, j.Remove()
+	}
+	return false, fmt.Errorf("this copy of etcd-rescue has no step %q", r.Step)
 })
 
 var originalOp = host.Define("original", func(ctx context.Context, _ *host.Session, r ref) (changed bool, err error) {

@@ -6,6 +6,10 @@ import (
 	"path/filepath"
 	"testing"
 
+	etcdsnap "go.etcd.io/etcd/server/v3/etcdserver/api/snap"
+	"go.etcd.io/raft/v3/raftpb"
+	"go.uber.org/zap"
+
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/loaders"
@@ -102,6 +106,37 @@ func TestNewLogMustLoadWhole(t *testing.T) {
 			c.change(&m)
 			_, err := m.load(t)
 			expect(t, err, c.refusal)
+		})
+	}
+}
+
+// Each fault comes after this tool's readers have passed the files, and so stands for one that they overlook.
+func TestLoadersDoNotTakeOurReadersWord(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		plant   func(t *testing.T, dataDir string, s *loaders.Staged)
+		refusal string
+	}{
+		{"a flipped bit in the .snap file", func(t *testing.T, dataDir string, _ *loaders.Staged) {
+			fixtures.FlipBit(t, fixtures.Snaps(t, dataDir)[0], 40, 0)
+		}, "etcd's snapshot loader rejects"},
+		{"a v2 store that does not load", func(t *testing.T, _ string, s *loaders.Staged) {
+			metadata := &raftpb.SnapshotMetadata{Index: new(rewritten().index), Term: new(rewritten().term)}
+			fixtures.Must(t, etcdsnap.New(zap.NewNop(), s.SnapDir).SaveSnap(&raftpb.Snapshot{Data: []byte("{"), Metadata: metadata}))
+		}, "etcd's snapshot loader rejects"},
+		{"another member's WAL", func(_ *testing.T, _ string, s *loaders.Staged) { s.ID = second }, "is that of member"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			dataDir, contents := rewritten().files(t)
+			s := staged(t, dataDir, contents)
+			s.NewLog = true
+			c.plant(t, dataDir, &s)
+			before := fixtures.Tree(t, dataDir)
+			_, err := loaders.LoadLog(t.Context(), s)
+			expect(t, err, c.refusal)
+			if fixtures.Tree(t, dataDir) != before {
+				t.Fatal("the check changed the member's files")
+			}
 		})
 	}
 }

@@ -13,8 +13,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Each check runs real etcd twice, so the defaults are a few, from a fixed seed. The flags can ask for others.
-	for name, value := range map[string]string{"rapid.checks": "12", "rapid.seed": "1", "rapid.nofailfile": "true"} {
+	// Each check runs real etcd twice, so a run draws only a few, and new ones each time. A failure prints its
+	// -rapid.seed, and -rapid.checks asks for more.
+	for name, value := range map[string]string{"rapid.checks": "12", "rapid.nofailfile": "true"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}

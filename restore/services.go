@@ -8,9 +8,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/best"
 	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/install"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -100,10 +102,8 @@ func (r *run) outline(ctx context.Context) error {
 
 // checkArguments keeps a mistyped source, --trust or member list from costing a running cluster its service.
 func (r *run) checkArguments(ctx context.Context) error {
-	if r.InitialCluster != "" {
-		if _, err := newMembers(r.InitialCluster, r.Token); err != nil {
-			return err
-		}
+	if err := r.checkMemberFlags(); err != nil {
+		return err
 	}
 	if err := r.reachSources(ctx); err != nil {
 		return err
@@ -118,6 +118,32 @@ func (r *run) checkArguments(ctx context.Context) error {
 		}
 		if _, err := best.CheckSource(m, r.SkipHashCheck); err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// checkMemberFlags finds those mistakes in the members' names and URLs that show without the data.
+func (r *run) checkMemberFlags() error {
+	if len(r.PeerURLs) > 0 && len(r.places) > 1 {
+		return fail.Usagef("--initial-advertise-peer-urls is for one place; with several, --initial-cluster gives each its URLs")
+	}
+	initial := r.InitialCluster
+	if initial == "" && len(r.PeerURLs) > 0 {
+		initial = remedy.InitialCluster([]etcd.Member{{Name: cmp.Or(r.Places[0].Name, "default"), PeerURLs: r.PeerURLs}})
+	}
+	if initial == "" {
+		return nil
+	}
+	members, err := newMembers(initial, r.Token)
+	if err != nil {
+		return err
+	}
+	names := text.Map(members.Members, etcd.Member.Label)
+	for _, place := range r.Places {
+		if place.Name != "" && !slices.Contains(names, place.Name) {
+			return fail.Usagef("%s is not among the members of the new cluster, %s", place.Name, text.List(slices.Sorted(slices.Values(names)), 9)).
+				Because("--initial-cluster NAME=PEER_URL,… sets the members.")
 		}
 	}
 	return nil

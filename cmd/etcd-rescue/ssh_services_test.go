@@ -54,6 +54,7 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	s.tool.ok(s.onAll("restore", "--manage-services")...).says("Stop the API server", "Found "+s.dirs[1]+" (kubeadm)")
 	s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--from", "mistyped.db")...).says("mistyped.db")
 	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--trust", "mistyped")...).says("--trust mistyped")
+	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--initial-advertise-peer-urls", "http://cp1:2380")...).says("is for one place")
 	if strings.Contains(s.Hosts[0].Log(), "supervisor: stopping") {
 		t.Fatal("etcd was stopped by a command that could not go ahead")
 	}

@@ -128,6 +128,16 @@ func (m Membership) HasClash() bool {
 	return slices.ContainsFunc(m.Members, func(member Member) bool { return slices.ContainsFunc(m.Members, member.Clashes) })
 }
 
+// Beyond lists the members that a ConfState lacks. It lists none if the ConfState is empty or has a stranger, as when
+// it is from before a restore.
+func (m Membership) Beyond(cs ConfState) []ID {
+	listed, known := m.ConfState().IDs(), cs.IDs()
+	if len(cs.Voters) == 0 || slices.ContainsFunc(known, func(id ID) bool { return !slices.Contains(listed, id) }) {
+		return nil
+	}
+	return slices.DeleteFunc(listed, func(id ID) bool { return slices.Contains(known, id) })
+}
+
 // Clone copies both lists. The members' URLs stay shared.
 func (m Membership) Clone() Membership {
 	return Membership{Members: slices.Clone(m.Members), Removed: slices.Clone(m.Removed)}

@@ -103,6 +103,8 @@ type DB struct {
 	AuthEnabled    bool            `json:"auth_enabled"`
 	Users          int             `json:"users"`
 	Leases         int             `json:"leases"`
+	// ConfState is the meta bucket's key of that name, which etcd keeps from 3.5.
+	ConfState etcd.ConfState `json:"conf_state,omitzero"`
 
 	// The rest is known only when every row was read.
 	Keys *Keys `json:"keys,omitempty"`

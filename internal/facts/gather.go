@@ -80,7 +80,7 @@ func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 		File: db.File.Name, Size: db.File.Size, PageSize: db.Bolt.PageSize, Metas: db.Bolt.Metas, Checksum: db.Checksum,
 		StoredFreelist: db.Bolt.StoresFreelist(), Condition: db.Condition, AtOdds: db.AtOdds,
 		Index: db.Index(), Term: db.Term(), Revision: db.Revision(), Compacted: db.Compacted(), Finished: db.Finished(),
-		ClusterVersion: db.ClusterVersion(), StorageVersion: db.StorageVersion(), Membership: db.Membership(),
+		ClusterVersion: db.ClusterVersion(), StorageVersion: db.StorageVersion(), Membership: db.Membership(), ConfState: db.ConfState(),
 		AuthEnabled: db.AuthEnabled(), Users: db.Users(), Leases: len(db.Buckets[mvcc.LeaseBucket]),
 	}
 	if n := len(db.Rows); n > 0 {

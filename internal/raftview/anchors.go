@@ -120,9 +120,7 @@ func (v *view) dbAnchor(raft []anchor) (anchor, bool) {
 		return a, db.version.AtLeast(5, 0) && len(db.conf.Voters) > 0
 	}
 	// The bucket's other members may be zombies, or the cluster was restored to a larger one with the same token.
-	mayHaveZombies := len(db.conf.Voters) > 0 && !slices.ContainsFunc(db.conf.IDs(), func(id etcd.ID) bool {
-		return !slices.Contains(inBucket.IDs(), id)
-	})
+	mayHaveZombies := len(db.bucket.Beyond(db.conf)) > 0
 	nearest, found := nearestAnchor(raft, db.index)
 	contradicted := found && !nearest.conf.Equal(inBucket)
 	a.conf = inBucket

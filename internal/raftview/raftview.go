@@ -37,6 +37,23 @@ func Latest(c *source.Contents) (etcd.Eras, etcd.Membership, error) {
 	return eras, v.latest(eras), nil
 }
 
+// Start is a raft snapshot: its index, its ConfState and the members in its v2 store. The zero value is the empty
+// cluster before entry 1.
+type Start struct {
+	Index     etcd.Index
+	ConfState etcd.ConfState
+	Listed    etcd.Membership
+}
+
+// Follow returns the eras of an unbroken log from start to last, for a source of which only a summary is at hand.
+func Follow(start Start, changes []wal.ConfChange, last etcd.Index, bucket etcd.Membership) etcd.Eras {
+	v := &view{log: &wal.Log{}, db: stored{bucket: bucket}, logged: logged{changes: changes, admitted: map[etcd.ID]bool{}}}
+	v.admit(slices.Concat(bucket.ConfState().IDs(), bucket.Removed)...)
+	first := v.describe(anchor{index: start.Index, conf: start.ConfState, listed: start.Listed}, etcd.Membership{}, nil)
+	eras := etcd.Eras{{Span: etcd.Span{First: start.Index}, Membership: first}}
+	return v.extend(eras, start.Index, max(start.Index, last))
+}
+
 // view is all that a source says about the members.
 type view struct {
 	logged

@@ -13,43 +13,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 func (c *Case) differsOnlyIn(part string) bool {
 	v := c.verdict()
 	return v.State == rebuild.Diverged && len(v.Keys) == 0 && slices.Equal(v.Parts, []string{part})
-}
-
-// raftView is the membership that raft has at the db's index: the snapshot's, and the changes since.
-func (c *Case) raftView() (view etcd.ConfState, ok bool) {
-	if c.WAL == nil || c.DB == nil || !c.DB.Whole() || c.DB.Index < c.Boot.Snapshot || len(c.WAL.Damage) > 0 {
-		return view, false
-	}
-	at := slices.IndexFunc(c.Snaps, func(s facts.Snap) bool { return s.Index == c.Boot.Snapshot && s.Damage == "" })
-	if at >= 0 {
-		view = etcd.ConfState{Voters: slices.Clone(c.Snaps[at].ConfState.Voters), Learners: slices.Clone(c.Snaps[at].ConfState.Learners)}
-	} else if c.Boot.Snapshot > 0 || c.WAL.First != 1 {
-		return view, false
-	}
-	for _, cc := range c.WAL.ConfChanges {
-		id := cc.Member.ID
-		is := func(other etcd.ID) bool { return other == id }
-		_, inDB := c.DB.Membership.Find(id)
-		switch {
-		case cc.Index <= c.Boot.Snapshot || cc.Change == wal.UpdateMember:
-		case cc.Index > c.DB.Index:
-			return view, c.DB.Term != 0 // before 3.5 the members bucket can be ahead of the consistent index
-		case cc.Change == wal.RemoveMember:
-			view.Voters, view.Learners = slices.DeleteFunc(view.Voters, is), slices.DeleteFunc(view.Learners, is)
-		case !inDB || slices.Contains(view.Voters, id): // the change was refused
-		case cc.Change == wal.AddMember && cc.Member.Learner:
-			view.Learners = append(view.Learners, id)
-		default:
-			view.Voters, view.Learners = append(view.Voters, id), slices.DeleteFunc(view.Learners, is)
-		}
-	}
-	return view, len(view.Voters) > 0
 }
 
 var clusterRules = []Rule{{
@@ -130,46 +98,22 @@ var clusterRules = []Rule{{
 		return c.mend(Finding{Severity: Error, Summary: "This member's auth data differs from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
 	},
 }, {
-	ID: "zombie-members", Explains: []string{"member-divergence"},
-	Doc:  "The db lists members that raft does not know. etcd 3.6 and later believe the db, and then count them towards the quorum.",
+	ID: "zombie-members", Explains: []string{"member-list-stale"},
+	Doc:  "The db lists members that raft does not know. etcd 3.6 and later believe the db: they list them, and count them when they check a change of membership.",
 	Logs: []string{"Detected member only in v3store but missing in v2store"},
 	Fix:  "Run etcd 3.5.26 or later before upgrading, or `restore`. No key is lost.",
-	Run: func(c *Case) *Finding {
-		view, ok := c.raftView()
-		if !ok {
-			return nil
-		}
-		f := &Finding{Severity: Warning, Summary: "The db lists members that raft does not know.", Risk: "No key is at stake.", Advice: "Start etcd 3.5.26 or later once before you upgrade, or restore.", Next: c.restoreWith()}
-		for _, m := range c.DB.Membership.Members {
-			if !slices.Contains(view.Voters, m.ID) && !slices.Contains(view.Learners, m.ID) {
-				f.Evidence = append(f.Evidence, fmt.Sprintf("%s (%s)", m.Label(), strings.Join(m.PeerURLs, ",")))
-			}
-		}
-		if f.Evidence == nil {
-			return nil
-		}
-		return f
-	},
+	Run:  zombieMembers,
 }, {
-	ID: "learner-flag-stale", Kills: []boot.Check{boot.Learners}, Explains: []string{"member-divergence"},
+	ID: "learner-flag-stale", Kills: []boot.Check{boot.Learners},
 	Doc:  "The db marks voters as learners, since 3.5.1 to 3.5.19 did not store promotions. etcd 3.6 corrects those that its raft snapshot knows as voters; two others stop it, as any two stop 3.7.",
 	Logs: []string{"too many learner members in cluster"},
 	Fix:  "Run etcd 3.5.24 or later before upgrading, or `restore`. No key is lost.",
-	Run: func(c *Case) *Finding {
-		view, _ := c.raftView()
-		f := &Finding{Severity: Warning, Summary: "The db marks voting members as learners.", Risk: "No key is at stake.", Advice: "Start etcd 3.5.24 or later once before you upgrade, or restore.", Next: c.restoreWith()}
-		for _, id := range view.Voters {
-			if m, _ := c.DB.Membership.Find(id); m.Learner {
-				f.Evidence = append(f.Evidence, m.Label()+" votes, and is marked as a learner")
-			}
-		}
-		if f.Evidence == nil && c.Boot.Fails == boot.Learners {
-			return &Finding{Severity: Error, Summary: "The cluster has more learners than etcd allows by default.", Advice: "Start etcd with a higher --max-learners."}
-		} else if f.Evidence == nil {
-			return nil
-		}
-		return f
-	},
+	Run:  staleLearnerFlags,
+}, {
+	ID:  "member-list-stale",
+	Doc: "The db lacks a member that raft knows, or has its old peer URL, since 3.5.1 to 3.5.19 did not store a new one. Up to 3.5 that does no harm. etcd 3.6 and later believe the db, and do not find that member.",
+	Fix: "`restore`. No key is lost.",
+	Run: staleMemberList,
 }, {
 	ID: "member-divergence", Kinds: etcdKinds,
 	Doc:  "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, or its consistent index was changed. Found with `--deep`, or when several sources are given.",
@@ -182,13 +126,13 @@ var clusterRules = []Rule{{
 	Logs: []string{"etcdserver: no leader", "starting a new election"},
 	Fix:  "Start the missing members, or `restore`.",
 	Run: func(c *Case) *Finding {
-		if c != c.cluster()[0] || c.WAL == nil || c.WAL.End.Term <= 1 {
+		if c != c.cluster()[0] || c.WAL == nil || c.WAL.End.Term <= 1 || !c.KnowsNames() {
 			return nil
 		}
 		voters := c.membership().ConfState().Voters
 		var absent []string
 		for _, m := range c.membership().Members {
-			if !m.Learner && m.Name == "" {
+			if !m.Learner && m.Name == "" && len(m.PeerURLs) > 0 { // without a URL, only its ID is known
 				absent = append(absent, fmt.Sprintf("%s (%s) was added and never started", m.ID, strings.Join(m.PeerURLs, ",")))
 			}
 		}
@@ -235,6 +179,9 @@ func divergence(c *Case) *Finding {
 	v := c.verdict()
 	if joint := c.Survey.Joint; joint != nil && joint.Conflict != "" && !v.State.Wrong() {
 		return c.dispute(joint)
+	}
+	if c.differsOnlyIn(mvcc.PartMembership) {
+		return nil
 	}
 	if v.State != rebuild.Diverged && v.State != rebuild.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
 		return nil

@@ -73,18 +73,14 @@ var walRules = []Rule{{
 		return c.mend(f)
 	},
 }, {
-	ID: "restore-mixed", Kills: walChecks, Explains: []string{"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "snap-file-lost", "wal-gap", "commit-out-of-range"},
+	ID: "restore-mixed", Kills: walChecks, Explains: []string{"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "member-list-stale", "snap-file-lost", "wal-gap", "commit-out-of-range"},
 	Doc:  "The db, the WAL segments or the sources given do not come from one history, as when a restore left an old WAL folder, or members were restored from different backups.",
 	Logs: []string{"wal: conflicting metadata found", "crc mismatch"},
 	Fix:  "Restore all members from one source, with the right `--wal-dir`.",
 	Run: func(c *Case) *Finding {
 		evidence := c.damage(func(d wal.Damage) bool { return d.Fault == wal.Foreign })
-		if c.WAL.HasRecords() && c.DB.Readable() && c.DB.Whole() && len(c.DB.Membership.Members) > 0 && c.ID() != 0 {
-			_, inDB := c.DB.Membership.Find(c.ID())
-			added := slices.ContainsFunc(c.WAL.ConfChanges, func(cc wal.ConfChange) bool { return cc.Member.ID == c.ID() && cc.Index > c.DB.Index })
-			if _, later := c.Membership.Find(c.ID()); !inDB && !added && !slices.Contains(c.DB.Membership.Removed, c.ID()) && (later && c.Boot.Snapshot <= c.DB.Index || c.WAL.LastWrite > 0 && c.Boot.Snapshot > 0) {
-				evidence = append(evidence, fmt.Sprintf("the WAL is member %s's, whom the db has never heard of", c.ID()))
-			}
+		if c.dbIsAStranger() {
+			evidence = append(evidence, fmt.Sprintf("the WAL is member %s's, whom the db has never heard of", c.ID()))
 		}
 		if c.Proof != nil && c.Proof.Conflict != "" {
 			evidence = append(evidence, c.Proof.Conflict)

@@ -74,8 +74,12 @@ func (r *run) chooseMembers() (err error) {
 	case initial == "" && len(r.PeerURLs) > 0:
 		initial = remedy.InitialCluster([]etcd.Member{{Name: cmp.Or(r.Places[0].Name, ownName(r.olds[0]), "default"), PeerURLs: r.PeerURLs}})
 	case initial == "":
-		if initial = remedy.InitialCluster(r.membersInData()); initial == "" {
-			return fail.Usagef("the data does not say who the members are").Because("Give them with --initial-cluster NAME=PEER_URL,…")
+		members, err := r.oldMembers()
+		if err != nil {
+			return err
+		}
+		if initial = remedy.InitialCluster(members); initial == "" {
+			return fail.Usagef("the data does not say who the members are").Because(howToGiveMembers)
 		}
 	}
 	if r.members, err = newMembers(initial, p.Token); err != nil {
@@ -94,19 +98,6 @@ func ownName(old *facts.Member) string {
 	}
 	self, _ := old.Self()
 	return self.Name
-}
-
-// membersInData is the old membership, without learners and never-started members that have no place here.
-func (r *run) membersInData() []etcd.Member {
-	return slices.DeleteFunc(slices.Clone(r.state.Membership().Members), func(m etcd.Member) bool {
-		placed := slices.ContainsFunc(r.olds, func(old *facts.Member) bool { return old != nil && old.ID() == m.ID }) ||
-			slices.ContainsFunc(r.Places, func(p Place) bool { return p.Name == m.Label() })
-		if !placed && (m.Learner || m.Name == "") {
-			r.plan.Notef("%s is left out of the new cluster: it was a learner, or never started", m.Label())
-			return true
-		}
-		return false
-	})
 }
 
 // assign gives each place its member.
@@ -136,6 +127,7 @@ func (r *run) assign() error {
 		func(int, *install.Place) func(etcd.Member) bool {
 			return func(m etcd.Member) bool { return sameURLs(m.PeerURLs, r.PeerURLs) }
 		},
+		func(i int, _ *install.Place) func(etcd.Member) bool { return r.memberIn(i).Clashes },
 		func(_ int, p *install.Place) func(etcd.Member) bool {
 			return named(strings.TrimSuffix(path.Base(p.State.Dir), ".etcd"))
 		},

@@ -5,6 +5,7 @@ package main
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 )
@@ -55,4 +56,24 @@ func TestAllNewLogOnOldVersions(t *testing.T) {
 			fixtures.Judge(t, version, dir, c.Ledger.Keys)
 		}
 	})
+}
+
+// etcd 3.2 logs an expiry under no user, which later releases would refuse.
+func TestAllALeaseThatExpiredUnderAuthStaysGone(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V32, 1, 1).Start()
+	c.EnableAuth()
+	lease, err := c.Client().Grant(t.Context(), 2)
+	fixtures.Must(t, err)
+	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/lock", "held", lease.ID))
+	for c.Members[0].Served()["/lock"].Mod != 0 {
+		time.Sleep(100 * time.Millisecond)
+	}
+	c.Swap("/after", "v")
+	want := c.Members[0].Served()
+	c.Stop()
+	in(t, rootOf(c)).diagnose("", "m1", "--deep")
+	fixtures.Remove(t, fixtures.DB(c.Members[0].Dir))
+	in(t, rootOf(c)).ok("repair", "m1", "--apply")
+	c.Judge(want)
 }

@@ -74,17 +74,12 @@ type File struct {
 
 // HasMagic reports whether head, the start of a file, looks like a bbolt file.
 func HasMagic(head []byte) bool {
-	for off := 0; off+metaSize <= len(head) && off <= maxPageSize; off = max(2*off, minPageSize) {
-		if le.Uint32(head[off+headerSize:]) == magic {
-			return true
-		}
-	}
-	return false
+	return bigEndian(head) || anyMeta(head, func(meta []byte) bool { return le.Uint32(meta) == magic })
 }
 
-// Open reads the meta pages. It fails only when reading does.
+// Open reads the meta pages. It fails only when reading does, or with ErrBigEndian.
 func Open(r io.ReaderAt, size int64) (*File, error) {
-	f := &File{PageSize: defaultPageSize, r: r, size: size}
+	f := &File{r: r, size: size}
 	head := make([]byte, min(size, maxPageSize+metaSize))
 	if _, err := r.ReadAt(head, 0); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
@@ -99,7 +94,15 @@ func Open(r io.ReaderAt, size int64) (*File, error) {
 			f.Metas[1], f.PageSize = second, n
 		}
 	}
-	return f, nil
+	if len(f.Commits()) > 0 {
+		return f, nil
+	}
+	if bigEndian(head) {
+		return nil, ErrBigEndian
+	}
+	var err error
+	f.PageSize, _, err = FindPageSize(r, size)
+	return f, err
 }
 
 func decodeMeta(page []byte, id uint64) (Meta, int) {

@@ -31,6 +31,8 @@ const (
 	CommitRange  Check = "commit-range"
 	IndexRows    Check = "index-rows"
 	Removed      Check = "removed"
+	// BeforeDowngrade means that etcd starts from a raft snapshot from before a downgrade, and meets the newer version again.
+	BeforeDowngrade Check = "before-downgrade"
 )
 
 // Forecast is what etcd will do.
@@ -348,7 +350,7 @@ func (r *run) checkCluster() {
 		version = etcd.Version{}
 	}
 	if version.Minor > r.Version.Minor {
-		r.die(Version, "%s", r.choose("invalid downgrade; server version is lower than determined cluster version", "cluster cannot be downgraded"))
+		r.die(Version, "%s", r.tooNew())
 	}
 	if r.db == nil || !r.atLeast(6, 0) {
 		return
@@ -363,6 +365,23 @@ func (r *run) checkCluster() {
 	}
 }
 
+func (r *run) tooNew() string {
+	return r.choose("invalid downgrade; server version is lower than determined cluster version", "cluster cannot be downgraded")
+}
+
+// meetsNewerVersion reports whether the raft snapshot or an entry after it sets a cluster version that etcd refuses.
+func (r *run) meetsNewerVersion() bool {
+	if r.Version.Minor == 5 && r.db != nil && r.db.Downgrading {
+		return false // 3.5 then looks at the target alone (mustDetectDowngrade)
+	}
+	if readsSnap := r.Version.Minor == 5 && r.Version.Patch > 0; readsSnap && r.snap.Version.Minor > 5 {
+		return true
+	}
+	return slices.ContainsFunc(r.m.WAL.Versions, func(set facts.VersionChange) bool {
+		return set.Version.Minor > r.Version.Minor && set.Index > r.Snapshot && set.Index <= r.Commit
+	})
+}
+
 // replay covers the entries after the snapshot, which etcd applies again at every start.
 func (r *run) replay() {
 	w := r.m.WAL
@@ -371,6 +390,9 @@ func (r *run) replay() {
 		r.die(V2Content, "detected disallowed v2 WAL for stage --v2-deprecation=write-only")
 	case r.atLeast(7, 0) && w.V2Keys.Last > r.Snapshot:
 		r.die(V2Content, "unexpected non-metadata legacy v2 request")
+	}
+	if r.meetsNewerVersion() {
+		r.die(BeforeDowngrade, "%s", r.tooNew())
 	}
 	for _, cc := range w.ConfChanges {
 		if cc.Change == wal.RemoveMember && cc.Member.ID == w.Member && cc.Index > r.Snapshot && cc.Index <= r.Commit {

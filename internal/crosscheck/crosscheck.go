@@ -1,7 +1,8 @@
 // Package crosscheck holds a db to its own log without replaying it, cheaply enough to do so whenever one is read.
 //
 // It tells a suspicion from a proof. A suspicion is only a reason to replay, so a sound db may raise one. A proof needs
-// the lost row itself, on a page that the tree does not lead to, and becomes a hole in the db.
+// the lost row itself, on a page that the tree does not lead to or in a request that cannot have failed, and becomes a
+// hole in the db.
 package crosscheck
 
 import (
@@ -23,7 +24,12 @@ func Run(ctx context.Context, db *mvcc.DB, log *wal.Log) (atOdds bool, err error
 		if err != nil {
 			return false, err
 		}
-		atOdds = !t.explainsRevisions() || !t.explainsKeys() || !t.explainsLeases()
+		atOdds = !t.explainsRevisions() || !t.explainsKeys() || !t.explainsLeases() || !t.explainsRecreated()
+		lost, err := t.lostRecreated()
+		if err != nil {
+			return false, err
+		}
+		db.Lacks(lost)
 		search = atOdds || db.EndsEarly() && !t.mayEndInDelete()
 	}
 	if !search {

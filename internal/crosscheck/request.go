@@ -39,6 +39,7 @@ type write struct {
 	key    mvcc.KeyID
 	delete bool
 	end    []byte
+	value  []byte
 	sum    uint32
 	lease  int64
 	// inherits is set for a put that keeps the key's value or lease.
@@ -110,7 +111,7 @@ func (r *request) add(writes []write, pool *mvcc.Pool, put *pb.PutRequest, remov
 	if put != nil {
 		inherits := put.IgnoreValue || put.IgnoreLease
 		r.mayFail = r.mayFail || inherits // it needs the key to exist
-		writes = append(writes, write{key: pool.Intern(put.Key), sum: mvcc.Sum(put.Value), lease: put.Lease, inherits: inherits})
+		writes = append(writes, write{key: pool.Intern(put.Key), value: put.Value, sum: mvcc.Sum(put.Value), lease: put.Lease, inherits: inherits})
 	}
 	if remove != nil {
 		writes = append(writes, write{key: pool.Intern(remove.Key), delete: true, end: remove.RangeEnd})

@@ -90,6 +90,8 @@ type DB struct {
 	mvcc.Condition
 	// AtOdds is set when the db is not what the end of its log suggests. That is a reason to replay, and no verdict.
 	AtOdds bool `json:"at_odds_with_log,omitempty"`
+	// Downgrading is set from `etcdctl downgrade enable` until all members run the older version.
+	Downgrading bool `json:"downgrading,omitempty"`
 
 	Index          etcd.Index      `json:"consistent_index"`
 	Term           uint64          `json:"term"`
@@ -183,6 +185,8 @@ type WAL struct {
 	// Unapplied counts the entries past the consistent index, split at each raft snapshot.
 	Unapplied   []Census         `json:"unapplied,omitempty"`
 	ConfChanges []wal.ConfChange `json:"conf_changes,omitempty"`
+	// Versions holds the entries that set the cluster version.
+	Versions []VersionChange `json:"cluster_versions,omitempty"`
 	// V2Keys and V2Syncs span the v2 requests that 3.6 refuses to replay.
 	V2Keys  etcd.Span `json:"v2_requests"`
 	V2Syncs etcd.Span `json:"v2_syncs"`
@@ -190,6 +194,12 @@ type WAL struct {
 	LastWrite etcd.Index `json:"last_write"`
 	// HistoricTxns counts transactions that write and also read at a fixed revision. Only a deep check counts them.
 	HistoricTxns int `json:"historic_txns,omitempty"`
+}
+
+// VersionChange is an entry that sets the cluster version.
+type VersionChange struct {
+	Index   etcd.Index   `json:"index"`
+	Version etcd.Version `json:"version"`
 }
 
 // Census counts the entries of a span by operation.

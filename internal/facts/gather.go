@@ -78,7 +78,7 @@ func (m *Member) takeSnapVersion(applied etcd.Index) etcd.Index {
 func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 	d := &DB{
 		File: db.File.Name, Size: db.File.Size, PageSize: db.Bolt.PageSize, Metas: db.Bolt.Metas, Checksum: db.Checksum,
-		StoredFreelist: db.Bolt.StoresFreelist(), Condition: db.Condition, AtOdds: db.AtOdds,
+		StoredFreelist: db.Bolt.StoresFreelist(), Condition: db.Condition, AtOdds: db.AtOdds, Downgrading: db.Downgrading(),
 		Index: db.Index(), Term: db.Term(), Revision: db.Revision(), Compacted: db.Compacted(), Finished: db.Finished(),
 		ClusterVersion: db.ClusterVersion(), StorageVersion: db.StorageVersion(), Membership: db.Membership(), ConfState: db.ConfState(),
 		AuthEnabled: db.AuthEnabled(), Users: db.Users(), Leases: len(db.Buckets[mvcc.LeaseBucket]),
@@ -124,8 +124,11 @@ func (m *Member) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL,
 				w.ConfChanges = append(w.ConfChanges, wal.DecodeConfChange(e.Index, payload))
 			case e.Op == wal.OpAlarm && e.Index > applied:
 				m.applyAlarm(wal.DecodeRequest(payload))
-			case e.Op == wal.OpClusterVersion && e.Index > versionAt:
-				m.Version = cmp.Or(etcd.OnDisk(wal.DecodeClusterVersion(payload)), m.Version)
+			case e.Op == wal.OpClusterVersion:
+				version := etcd.OnDisk(wal.DecodeClusterVersion(payload))
+				if w.Versions = append(w.Versions, VersionChange{e.Index, version}); e.Index > versionAt {
+					m.Version = cmp.Or(version, m.Version)
+				}
 			}
 		default:
 		}

@@ -40,6 +40,7 @@ const (
 	confStateKey      = "confState"
 	storageVersionKey = "storageVersion"
 	clusterVersionKey = "clusterVersion"
+	downgradeKey      = "downgrade"
 	authEnabledKey    = "authEnabled"
 	authRevisionKey   = "authRevision"
 )
@@ -77,6 +78,12 @@ func (im *Image) ClusterVersion() etcd.Version {
 // StorageVersion is the schema version that etcd 3.6 and later record, as stored.
 func (im *Image) StorageVersion() string { return string(im.Buckets[MetaBucket][storageVersionKey]) }
 
+// Downgrading reports whether a downgrade is under way.
+func (im *Image) Downgrading() bool {
+	var info struct{ Enabled bool }
+	return json.Unmarshal(im.Buckets[clusterBucket][downgradeKey], &info) == nil && info.Enabled
+}
+
 // Stamp records that the image holds the log through this entry, with the keys that this version of etcd expects.
 func (im *Image) Stamp(index etcd.Index, term uint64, version etcd.Version) {
 	meta := im.Bucket(MetaBucket)
@@ -86,6 +93,10 @@ func (im *Image) Stamp(index etcd.Index, term uint64, version etcd.Version) {
 		meta[termKey] = encodeNumber(term)
 		cs := im.Membership().ConfState()
 		meta[confStateKey], _ = json.Marshal(storedConfState{etcd.Numbers(cs.Voters), etcd.Numbers(cs.Learners), false}) // numbers cannot fail
+	}
+	// In a downgrade etcd lowers the storage version by itself, outside the log (etcdserver/version/monitor.go).
+	if version.AtLeast(5, 0) && etcd.OnDisk(im.StorageVersion()).Minor > version.Minor {
+		delete(meta, storageVersionKey)
 	}
 	if version.AtLeast(6, 0) && meta[storageVersionKey] == nil {
 		meta[storageVersionKey] = []byte(version.Stored())
@@ -260,7 +271,7 @@ func checkRecord(bucket, key string, value []byte) (decodes, sensible bool) {
 		if key == clusterVersionKey {
 			return etcd.OnDisk(string(value)).Known(), true
 		}
-		return json.Valid(value), key == "downgrade"
+		return json.Valid(value), key == downgradeKey
 	case MetaBucket:
 		switch key {
 		case indexKey, termKey:

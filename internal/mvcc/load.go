@@ -73,6 +73,8 @@ type DB struct {
 	fileID uint16
 	// keyRoot is the top of the key bucket's tree.
 	keyRoot bolt.PageID
+	// logged holds rows from inside the holes that are known from the log.
+	logged []Row
 }
 
 // Depth is how much of a db to read.

@@ -172,7 +172,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 			found, doubted = append(found, row), append(doubted, v == onStaleLeaf || leafLost && row.Main <= im.Compacted())
 		}
 	}
-	im.Rows, report.Inferred = Merge(im.Rows, found), len(found)
+	im.Rows, report.Inferred = Merge(Merge(im.Rows, found), db.logged), len(found)
 	last := newest(im.Pool, im.Rows)
 	for i, row := range found {
 		if doubted[i] && !row.Tombstone && last[Search(im.Rows, row.Place())] {

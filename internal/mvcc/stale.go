@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // When a disk loses the write of a page, the page keeps what it held some commits ago. That has the right page number and
@@ -62,6 +63,12 @@ func (db *DB) leafAround(i int) (from, to int) {
 func (db *DB) EndsEarly() bool { return db.lastPlace().Main < db.Compacted() }
 
 func (db *DB) lastPlace() Place { return db.gapAt(len(db.Rows)).After }
+
+// Lacks makes a hole for each of some rows, in order, that the log shows the db must have. Salvage puts them in.
+func (db *DB) Lacks(rows []Row) {
+	db.logged = rows
+	db.addHoles(text.Map(rows, func(row Row) Hole { return db.gapAt(Search(db.Rows, row.Place())) }))
+}
 
 // FindLost reads every page of the file for rows that the tree must have and lacks, and makes holes where they belong.
 // Most rows outside the tree were removed by a compaction, so each needs a proof that it was not. live is one more such

@@ -28,6 +28,11 @@ var accounts = newPhrasebook(`
 	auth denies it by a rule on transactions that older patch releases lack
 	NOSPACE refuses its nested put, which older patch releases overlook
 	it grants a permission on an empty range of keys, which older patch releases accept
+	auth denies it under an alarm, when older patch releases check no permissions
+	auth denies it by a rule on leases that etcd 3.2 lacks
+	an alarm refuses it, but both kinds were raised, and releases before 3.6 then heed only the last change
+	it asks for a longer lease than newer patch releases allow
+	keys that one revision deletes and puts again are lost in a compaction at that revision, and later requests use them
 	it adds one more learner, which only a raised --max-learners allows
 	{db} and what is left of {db} hold different bytes, and only another source or --trust can say which is right
 	{db} holds revision {n}, but the result reaches only {n}
@@ -221,6 +226,8 @@ func (r *Redactor) supervisor(s string) string {
 var failures = newPhrasebook(`
 	there is nothing to rebuild from: {source} has no readable db and no log entry
 	there is nothing to rebuild from: no row of {source} can be read
+	the db was written by a big-endian machine, such as s390x, and this tool reads only little-endian ones
+	it is a data dir of etcd 2, and this tool reads those of 3.{n} to 3.{n}
 	its table named kine does not have kine's columns
 	it is an SQLite database with no table named kine
 	replay entry {n}: {failure}

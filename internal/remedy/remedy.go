@@ -116,6 +116,8 @@ func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogA
 		return RewriteLog, "the old one ends before the db's consistent index"
 	case len(wal.Missing(w.Runs, etcd.Span{First: f.Snapshot + 1, Last: w.End.Index})) > 0, w.Segments[0].From > f.Snapshot, f.Fails == boot.FindSegment, f.Fails == boot.EntryOrder:
 		return RewriteLog, "the old one does not lead on from a raft snapshot that etcd can use"
+	case f.Fails == boot.BeforeDowngrade:
+		return RewriteLog, "etcd would replay the old one from before the downgrade"
 	case len(w.Damage) > 0:
 		return TrimLog, "it ends in bytes that do not decode"
 	}

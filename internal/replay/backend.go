@@ -147,7 +147,9 @@ func (o *overlay) UnsafeDelete(b backend.Bucket, key []byte) {
 	if !o.owned {
 		o.image.Rows, o.owned = slices.Clone(o.image.Rows), true
 	}
-	o.image.Rows[mvcc.Search(o.image.Rows, mvcc.DecodePlace(key))].Doomed, o.doomed = true, true
+	if at := mvcc.Search(o.image.Rows, mvcc.DecodePlace(key)); !survives(o.image, at) {
+		o.image.Rows[at].Doomed, o.doomed = true, true
+	}
 }
 
 // sweep removes the rows that a finished compaction marked.

@@ -58,12 +58,16 @@ type Machine struct {
 	broken  bool
 	// admitted is nil until changeMembers needs it.
 	admitted map[etcd.ID]bool
+	// compactions is nil until doubtRecreated needs it.
+	compactions map[etcd.Revision]etcd.Index
+	bothAlarms  bool
 }
 
 // New makes a machine that starts from a copy of base. etcd's stores are built when an entry first needs them.
 func New(base *mvcc.Image) *Machine {
 	m := &Machine{guard: NewGuard()}
 	m.backend = &overlay{image: base.Clone(), fail: m.guard.abort, added: func(row mvcc.Row) { m.rows = append(m.rows, row) }}
+	m.watchAlarms()
 	return m
 }
 
@@ -183,7 +187,10 @@ func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
 	default:
 		file, offset := log.Locate(s.Entry)
 		m.backend.loan = mvcc.Loan{File: file, Offset: offset, Bytes: s.Payload}
-		return m.request(effect, s.request, s.reach)
+		if err := m.request(effect, s.request, s.reach); err != nil {
+			return err
+		}
+		return m.doubtRecreated(log, s)
 	}
 }
 
@@ -202,8 +209,11 @@ func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs
 		<-result.Physc
 		m.backend.sweep()
 	}
-	if effect.Refusal = result.Err; result.Err != nil && (request.Txn != nil || request.AuthRoleGrantPermission != nil) || errors.Is(result.Err, auth.ErrAuthOldRevision) {
-		effect.Doubt = m.doubt(m.version(), effect.Payload, result.Err)
+	if request.Alarm != nil {
+		m.watchAlarms()
+	}
+	if effect.Refusal = m.revokeUnchecked(request, result.Err); effect.Refusal != nil {
+		effect.Doubt = m.doubt(effect)
 	}
 	return nil
 }

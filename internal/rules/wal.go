@@ -13,7 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
-var walChecks = []boot.Check{boot.ReadWAL, boot.FindSegment, boot.EntryOrder, boot.CommitRange, boot.Identity}
+var walChecks = []boot.Check{boot.BeforeDowngrade, boot.ReadWAL, boot.FindSegment, boot.EntryOrder, boot.CommitRange, boot.Identity}
 
 const stalls = "etcd starts, but no write ever completes: it skips new entries until the log passes the db's index"
 
@@ -170,7 +170,7 @@ var walRules = []Rule{{
 }, {
 	ID: "snap-file-lost", Kills: walChecks, Explains: []string{"wal-gap"},
 	Doc:  "The `.snap` file that the log starts from is gone or damaged, or a WAL segment is. etcd 3.7 needs no `.snap` files.",
-	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "crc mismatch"},
+	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "crc mismatch", "invalid downgrade"},
 	Fix:  "`repair` makes a new raft snapshot from the db, which holds all the v3 data.",
 	Run: func(c *Case) *Finding {
 		if !c.WAL.HasRecords() {

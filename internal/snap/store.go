@@ -16,6 +16,8 @@ type Store []byte
 type Contents struct {
 	Membership etcd.Membership
 	Version    etcd.Version
+	// StoredVersion is the same as text, which may name an etcd 2.
+	StoredVersion string
 	// UserKeys names everything outside /0.
 	UserKeys []string
 }
@@ -40,7 +42,8 @@ func (s Store) Contents() (Contents, error) {
 		return Contents{}, fmt.Errorf("the v2 store does not decode: %w", err)
 	}
 	cluster := top.Root.child("0")
-	c := Contents{Version: etcd.OnDisk(cluster.child("version").Value)}
+	version := cluster.child("version").Value
+	c := Contents{Version: etcd.OnDisk(version), StoredVersion: version}
 	for hexID, n := range cluster.child("members").Children {
 		parts := [][]byte{[]byte(n.child("raftAttributes").Value)}
 		if attributes := n.child("attributes").Value; attributes != "" {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"path"
@@ -14,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/crosscheck"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/parallel"
@@ -81,7 +83,7 @@ type Reach struct {
 // Whole reads everything.
 var Whole = Reach{Depth: mvcc.Everything}
 
-// Read reads the db and the WAL side by side. It fails only when reading does.
+// Read reads the db and the WAL side by side. It fails only when reading does, or the files are of a kind that it cannot read.
 func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Contents, error) {
 	if s.Kind == Kine {
 		return s.readKine(ctx, pool, reach)
@@ -99,13 +101,25 @@ func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Conte
 		group.Go(func() error { return c.readSnaps(ctx, pool, reach) })
 	}
 	err := group.Wait()
-	if err == nil && c.DB != nil && reach.Depth == mvcc.Everything {
-		c.DB.AtOdds, err = crosscheck.Run(outer, c.DB.DB, c.Log)
+	if err == nil && reach.Depth == mvcc.Everything {
+		err = c.crosscheck(outer)
+	}
+	if errors.Is(err, bolt.ErrBigEndian) {
+		err = fail.Refusef("%w", err).Because("Nothing says that it is damaged. Use etcdutl on a machine of its own kind.")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.Name, err)
 	}
 	return c, nil
+}
+
+// crosscheck holds the files to each other.
+func (c *Contents) crosscheck(ctx context.Context) error {
+	err := c.refuseEtcd2()
+	if err == nil && c.DB != nil {
+		c.DB.AtOdds, err = crosscheck.Run(ctx, c.DB.DB, c.Log)
+	}
+	return err
 }
 
 func readDB(ctx context.Context, pool *mvcc.Pool, f *File, reach Reach) (db *DBFile, err error) {

@@ -44,14 +44,9 @@ func sniff(head []byte) format {
 
 // hasPages recognises a db that has lost both meta pages, by pages that carry their own numbers.
 func hasPages(f io.ReaderAt, size int64) bool {
-	found := 0
-	var head [10]byte
-	for id := int64(2); id < min(size/4096, 4096) && found < 2; id++ {
-		if _, err := f.ReadAt(head[:], id*4096); err == nil && head == [10]byte{0: byte(id), 1: byte(id >> 8), 8: 2} {
-			found++
-		}
-	}
-	return found == 2
+	const searched = 16 << 20
+	_, pages, err := bolt.FindPageSize(f, min(size, searched))
+	return err == nil && pages >= 2
 }
 
 func (u *unpacker) describe(head []byte) string {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"go.etcd.io/bbolt"
+	"go.etcd.io/raft/v3/raftpb"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
@@ -138,6 +139,69 @@ func TestMemberAfterForceNewCluster(t *testing.T) {
 	c.Version = fixtures.V36
 	c.Judge(c.Ledger.Keys)
 	same(t, "the members", voterNames(t, c), "m1")
+}
+
+func TestForceNewClusterOverAWriteThatWasApplied(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{1, 3} {
+		t.Run(fmt.Sprint(size), func(t *testing.T) {
+			t.Parallel()
+			c := fixtures.NewCluster(t, fixtures.V3516, size, 138).Start()
+			put := func(key string) {
+				_, err := c.Client().Put(t.Context(), key, "value")
+				fixtures.Must(t, err)
+			}
+			put("first")
+			_, err := c.Client().Put(t.Context(), "dropped from the log", "earlier")
+			fixtures.Must(t, err)
+			put("dropped from the log")
+			c.Stop()
+			c.Members = c.Members[:1]
+			m := c.Members[0]
+			dropped := lastPut(t, m.Dir)
+			// As after a crash, the commit index on disk has not reached the last write.
+			fixtures.AppendToLog(t, m.Dir, func(state *raftpb.HardState) []*raftpb.Entry {
+				state.Commit = new(dropped - 1)
+				return nil
+			})
+			m.Flags = []string{"--force-new-cluster"}
+			c.Start()
+			put("later")
+			backup := c.Backup()
+			put("last")
+			served := m.Served()
+			same(t, "the keys that etcd serves", len(served), 4)
+			c.Stop()
+			m.Flags = nil
+
+			tool := in(t, rootOf(c))
+			lost := fixtures.Copy(t, m.Dir)
+			fixtures.Remove(t, fixtures.DB(lost))
+			tool.expect(exitRefused, "repair", lost, "--apply").says("--force-new-cluster")
+			tool.ok("export", "m1", backup, "--to", filepath.Join(t.TempDir(), "x.db")).says("4 keys")
+			for _, args := range [][]string{{"m1"}, {"m1", "--deep"}} {
+				for _, f := range decode[inspect.Report](tool.run(append([]string{"diagnose", "-o", "json"}, args...)...)).Findings {
+					if f.Severity != "info" && f.ID != "zombie-members" {
+						t.Errorf("diagnose %v blames a healthy member: %+v", args, f)
+					}
+				}
+			}
+			tool.ok("restore", "m1", "--apply")
+			c.Judge(served)
+		})
+	}
+}
+
+// lastPut is the index of the last put in a member's log.
+func lastPut(t *testing.T, dir string) (index uint64) {
+	t.Helper()
+	for line := range strings.Lines(in(t, dir).ok("inspect", "wal", dir).stdout) {
+		if fields := strings.Fields(line); len(fields) > 2 && fields[2] == "put" {
+			_, err := fmt.Sscan(fields[0], &index)
+			fixtures.Must(t, err)
+		}
+	}
+	return index
 }
 
 func TestZombiesThatAnUpgradeRevived(t *testing.T) {

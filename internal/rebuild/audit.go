@@ -162,11 +162,21 @@ func (e *engine) withinLog(a audit) []stray {
 		} else if s.after = a.run.First - 1; !e.certainlyAfter(a, s) && !e.certainlyRewritten(a, s) {
 			continue
 		}
-		if len(wal.Missing(runs, etcd.Span{First: s.after + 1, Last: s.through})) == 0 {
+		if len(wal.Missing(runs, etcd.Span{First: s.after + 1, Last: s.through})) == 0 && e.lastForced(s.after, s.through) == 0 {
 			out = append(out, s)
 		}
 	}
 	return out
+}
+
+// lastForced is the last index in (after, through] at which a db may hold writes that the log has dropped, or 0.
+func (e *engine) lastForced(after, through etcd.Index) (last etcd.Index) {
+	for _, index := range e.forced {
+		if after < index && index <= through {
+			last = max(last, index)
+		}
+	}
+	return last
 }
 
 // certainlyAfter reports whether enough unconditional puts precede a stray's upper neighbour to put it inside the log.
@@ -208,7 +218,7 @@ func (e *engine) unmetWrites(im *mvcc.Image, a audit) []offer {
 	settled := make([]bool, len(live))
 	var ranges []wal.Write
 	var broken []offer
-	for _, f := range slices.Backward(e.offers.between(a.run.First-1, a.run.Last)) {
+	for _, f := range slices.Backward(e.offers.between(max(a.run.First-1, e.lastForced(0, a.run.Last)), a.run.Last)) {
 		if f.end != nil {
 			if ranges = append(ranges, wal.Write{Key: e.pool.Key(f.key), End: f.end}); len(ranges) > maxRanges {
 				break

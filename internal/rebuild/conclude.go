@@ -34,7 +34,9 @@ func (e *engine) conclude(l *line) (*mvcc.Image, error) {
 	}
 	p.Losses = slices.Concat(l.losses[:at.losses], p.Losses)
 	for _, d := range l.doubts {
-		if d.index <= at.index {
+		if d.index <= at.index && d.forced {
+			e.lose(UnprovenLoss, "writes may be missing at entry %d: %s", d.index, d.why)
+		} else if d.index <= at.index {
 			e.lose(UnprovenLoss, "entry %d is refused on replay, but the etcd that wrote the log may have carried it out: %s", d.index, d.why)
 		}
 	}

@@ -42,6 +42,8 @@ type made struct {
 type doubt struct {
 	index etcd.Index
 	why   string
+	// forced is as in replay.Effect.
+	forced bool
 }
 
 // point is the state at which the operator asked to stop.
@@ -146,7 +148,7 @@ func (l *line) apply(ctx context.Context, entries []wal.Entry) error {
 			l.made = append(l.made, made{row.Main, l.index, row.Key, row.Sum})
 		}
 		if effect.Doubt != "" {
-			l.doubts = append(l.doubts, doubt{l.index, effect.Doubt})
+			l.doubts = append(l.doubts, doubt{l.index, effect.Doubt, effect.Forced})
 		}
 		if l.e.opts.Observe != nil {
 			l.e.opts.Observe(effect)
@@ -198,7 +200,13 @@ func (l *line) meet(ctx context.Context, c *dbCopy) error {
 	}
 	r := l.judge(c, im)
 	l.verdicts[c] = r
+	forced := slices.IndexFunc(l.doubts, func(d doubt) bool { return d.forced })
 	switch {
+	case r.State == Disputed && forced >= 0 && c.whole() && !c.contradicted() && (l.e.owns(c) || c.audit.tied):
+		l.e.note("%s could not be checked by replay past entry %d: %s", c, l.doubts[forced].index, l.doubts[forced].why)
+		*r = *newRuling(c)
+		r.State = Unverified
+		l.retreat(c)
 	case r.State == Verified && r.adoptable, r.State == Unverified && c == l.root.origin:
 		// The db itself is the truer copy of what replay cannot reproduce, such as password salts.
 		if r.State == Verified {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -58,6 +59,9 @@ type Result struct {
 func (r *Result) Refusal() error { return r.Proof.Refusal() }
 
 type engine struct {
+	// forced lists the entries that --force-new-cluster wrote over requests.
+	forced []etcd.Index
+
 	pool    *mvcc.Pool
 	opts    Options
 	sources []*source.Contents
@@ -116,6 +120,13 @@ func (e *engine) run(ctx context.Context) (_ *mvcc.Image, err error) {
 	if e.opts.Deep && len(e.log.Entries) > 0 {
 		if e.offers, err = readOffers(ctx, e.pool, e.log); err != nil {
 			return nil, err
+		}
+		for _, s := range e.holders {
+			forced, err := raftview.Forced(s)
+			if err != nil {
+				return nil, err
+			}
+			e.forced = append(e.forced, forced...)
 		}
 		if err := e.auditCopies(); err != nil {
 			return nil, err

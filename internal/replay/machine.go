@@ -43,6 +43,8 @@ type Effect struct {
 	Refusal error
 	// Doubt says why the etcd that first applied the entry may have decided otherwise, or is empty.
 	Doubt string
+	// Forced is set when the doubt is about entries that --force-new-cluster dropped here.
+	Forced bool
 }
 
 // Machine is etcd's state machine, without raft or a network.
@@ -163,6 +165,9 @@ func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, 
 
 func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
 	effect, op := &s.Effect, s.Entry.Op
+	if s.Entry.Displaces && m.isForced(effect) {
+		effect.Doubt, effect.Forced = forcedDoubt, true
+	}
 	if op.Inert() {
 		return nil
 	}

@@ -34,6 +34,12 @@ func (m *Machine) changeMembers(log *wal.Log, effect *Effect) (err error) {
 	return nil
 }
 
+const forcedDoubt = "--force-new-cluster wrote it over entries that the db may have applied already"
+
+func (m *Machine) isForced(effect *Effect) bool {
+	return raftview.IsForced(effect.Entry, effect.Payload, m.backend.image.Membership())
+}
+
 // membersBefore is the members against which etcd checked a change. It starts from the db's list, and takes out what
 // raft is known not to have had: learner flags on voters, and zombies at the URL of a member that got in.
 func (m *Machine) membersBefore(log *wal.Log, cc wal.ConfChange) etcd.Membership {

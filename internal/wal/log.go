@@ -23,6 +23,8 @@ type Entry struct {
 	Size, Sum uint32
 	file      uint16
 	Op        Op
+	// Displaces is set when the entry was written over others, of which some were not inert.
+	Displaces bool
 }
 
 // decodeEntry reads a record as an entry. It also continues the log's checksum over the record, in the same pass.

@@ -282,6 +282,9 @@ func (s *scanner) entry(e Entry) {
 		if s.damaged && s.Entries[n-1].Term != e.Term {
 			s.dropAbove(s.commitAt)
 		}
+		if s.last >= e.Index {
+			e.Displaces = slices.ContainsFunc(s.Between(e.Index-1, s.last), func(old Entry) bool { return !old.Op.Inert() })
+		}
 		s.dropAbove(e.Index - 1)
 	}
 	if e.Term > 1 && len(s.Damage) == 0 {

@@ -86,6 +86,7 @@ func controlPlane(t *testing.T) func(*fixtures.Cluster, func()) {
 		for i := range 120 {
 			c.Swap(fmt.Sprint("/fixed/", i), strings.Repeat(fmt.Sprint(i, ","), 200))
 		}
+		c.Swap("/large", strings.Repeat("large", 2*pageSize))
 		for beat := range 240 {
 			c.Swap(fmt.Sprint("/beats/", beat%7), strings.Repeat(fmt.Sprint(beat, ","), 100))
 			if beat%100 == 99 {
@@ -124,6 +125,18 @@ func TestLostPageWritesNeverPass(t *testing.T) {
 		}
 		if caught < 40 {
 			t.Errorf("only %d of the cases were damaged", caught)
+		}
+	})
+	t.Run("a page in the middle of a value is another's", func(t *testing.T) {
+		large := sound.Select(sound.Rows, mvcc.Match{Key: []byte("/large")})
+		data := bytes.Clone(l.db)
+		for at := 0; at < len(data); at += pageSize {
+			if page := data[at:][:pageSize]; bytes.Count(page, []byte("large")) >= pageSize/len("large")-1 {
+				copy(page, strings.Repeat("stale", pageSize))
+			}
+		}
+		if _, passes := l.check(t, data, l.log); passes || len(large) != 1 || large[0].Main > sound.Compacted() {
+			t.Errorf("passes: %v, with the rows %v", passes, large)
 		}
 	})
 	t.Run("a leaf passes for the whole tree", func(t *testing.T) {

@@ -205,6 +205,28 @@ func (t *tail) explainsKeys() bool {
 // maxRanges keeps the cost of explainsKeys linear.
 const maxRanges = 64
 
+// explainsValues looks for a current row that has the size of a put of its key, and the bytes of none. That is what a large
+// value becomes when one of the pages that it runs on into is out of date.
+func (t *tail) explainsValues() bool {
+	puts := map[mvcc.KeyID][]write{}
+	for _, r := range t.applied {
+		for _, w := range r.writes() {
+			if !w.delete {
+				puts[w.key] = append(puts[w.key], w)
+			}
+		}
+	}
+	for key, writes := range puts {
+		row := t.keyAt(key, t.image.Revision())
+		sameBytes := func(w write) bool { return w.inherits || w.sum == row.ValueSum }
+		sameSize := func(w write) bool { return len(row.Encode(nil, t.image.Pool.Key(key), w.value)) == int(row.Size) }
+		if row.Main != 0 && !slices.ContainsFunc(writes, sameBytes) && slices.ContainsFunc(writes, sameSize) {
+			return false
+		}
+	}
+	return true
+}
+
 // explainsLeases holds the lease bucket to the last grant or revoke of each lease.
 func (t *tail) explainsLeases() bool {
 	seen := map[int64]bool{}

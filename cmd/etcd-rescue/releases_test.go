@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -115,11 +116,13 @@ func TestRescueAfterADowngrade(t *testing.T) {
 			dir := fixtures.Copy(t, c.Members[0].Dir)
 			fixtures.Remove(t, fixtures.Snaps(t, dir)...)
 			tool := in(t, filepath.Dir(dir))
-			if to == fixtures.V35 && fixtures.Try(t, to, dir).Starts { // it does, until it has ended the downgrade
-				tool.diagnose("", "m1")
-			} else {
-				confirm(t, tool, tool.diagnose("snap-file-lost", "m1"), to, dir, "invalid downgrade")
+			fate, findings := fixtures.Try(t, to, dir), "snap-file-lost"
+			if to == fixtures.V35 && fate.Starts { // it does, until it has ended the downgrade
+				findings = ""
+			} else if !strings.Contains(fate.Log, "invalid downgrade") {
+				t.Fatal(fate)
 			}
+			same(t, "starts", *tool.diagnose(findings, "m1").Members[0].Starts, fate.Starts)
 			tool.ok("repair", "m1", "--apply")
 			fixtures.Judge(t, to, dir, c.Ledger.Keys)
 

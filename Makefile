@@ -3,8 +3,11 @@ export CGO_ENABLED := 0
 CACHE ?= $(or $(ETCD_RESCUE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-rescue)
 LINT_VERSION := 2.12.2
 LINT := $(CACHE)/conda/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
-CASES ?= 1000
+CASES ?= 2000
+LIVES ?= 40
 SEED ?= 1
+LIVES_DIR ?= $(CACHE)/lives
+RECORDED := 1 5 6 7 9 19
 KILLS := ^TestAllRestoreSurvivesAKill
 FUZZ ?= Fuzz
 FUZZTIME ?= 5m
@@ -19,7 +22,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test test-all kills campaign mixes bench lint docs
+.PHONY: build dist fuzz golden drill test test-all kills campaign record-lives bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -48,11 +51,19 @@ test-all:
 kills:
 	go test -timeout 30m -tags all -run '$(KILLS)' ./cmd/etcd-rescue
 
+# CASE picks one case, PROGRAM tests another binary than this tree's, and OTHER runs a second beside it. A case spends
+# half its time waiting for elections, so two run on each core. See docs/testing.md.
 campaign:
-	go test -timeout 0 -tags all -count 1 -v -run '^TestAllCampaign$$' ./fixtures -cases $(CASES) -seed $(SEED)
+	cd fixtures/campaign && go test -timeout 0 -tags all -count 1 -v -parallel $$((2 * $$(nproc))) -run '^TestCampaign$$' \
+		-cache '$(abspath $(LIVES_DIR))' -lives $(LIVES) -seed $(SEED) -cases $(CASES) -case $(or $(CASE),0) \
+		-program '$(abspath $(PROGRAM))' -other '$(abspath $(OTHER))'
 
-mixes:
-	go test -timeout 0 -tags all -count 1 -v -run '^TestMixes$$' ./fixtures -cases $(CASES) -seed $(SEED)
+# Packs some cached lives for the short campaign, without real etcd's verdicts on earlier results.
+record-lives:
+	for seed in $(RECORDED); do \
+		tar -C '$(LIVES_DIR)'/life-$$seed --sparse --exclude 'served-*' --exclude '*.tmp' -I 'zstd -19 --long=24' \
+			-cf fixtures/campaign/testdata/life-$$seed.tar.zst . || exit; \
+	done
 
 # BENCH picks shapes and jobs as `go test -run` does: "tiny", "standard/restore", "." for all. See docs/speed.md.
 bench: build

@@ -18,6 +18,8 @@ type Write struct {
 	Inherits bool
 	// Conditional is set when a compare decides whether the write happens.
 	Conditional bool
+	// IfGuardHolds is set when the request's Guard alone decides that, and the write is in the branch for success.
+	IfGuardHolds bool
 	// Nested is set inside a transaction within a transaction.
 	Nested bool
 	PrevKV bool
@@ -42,6 +44,48 @@ type Request struct {
 	Writes []Write
 	// ReadsHistory is set for a transaction that also reads at a fixed revision.
 	ReadsHistory bool
+	// Guard is set for a compare-and-swap on a mod revision, which is how an API server makes every write.
+	Guard *Guard
+}
+
+// Guard is a transaction's only compare, where that asks for one key's mod revision to be equal to a number.
+type Guard struct {
+	Key []byte
+	// Mod is 0 to ask that the key not exist.
+	Mod etcd.Revision
+}
+
+// decodeGuard reads Compare{1 result, 2 target, 3 key, 6 mod_revision, 64 range_end} from a transaction.
+func decodeGuard(txn []byte) *Guard {
+	const equal, modRevision = 0, 2
+	var compare []byte
+	for m := wire.Read(txn); m.Next(); {
+		if m.Field != 1 {
+			continue
+		}
+		if compare != nil {
+			return nil
+		}
+		compare = m.Bytes()
+	}
+	if wire.Uint(compare, 1) != equal || wire.Uint(compare, 2) != modRevision || len(wire.Bytes(compare, 64)) > 0 {
+		return nil
+	}
+	return &Guard{Key: wire.Bytes(compare, 3), Mod: etcd.Revision(wire.Uint(compare, 6))}
+}
+
+// RequestID returns the ID that the proposing member gave an entry's request, or 0. Its top 16 bits are from that
+// member's ID. The rest counts up from the time at which its process started (pkg/idutil/id.go).
+func RequestID(payload []byte) uint64 {
+	for m := wire.Read(payload); m.Next(); {
+		switch {
+		case m.Field == 100:
+			return wire.Uint(m.Bytes(), 1)
+		case m.Field == 1 && !m.IsBytes() && m.Uint() != 0:
+			return m.Uint()
+		}
+	}
+	return 0
 }
 
 // DecodeRequest reads a v3 request.
@@ -67,6 +111,7 @@ func DecodeRequest(payload []byte) Request {
 	case OpDelete:
 		r.Writes = []Write{decodeDelete(r.Body)}
 	case OpTxn:
+		r.Guard = decodeGuard(r.Body)
 		r.txn(r.Body, false, 0)
 	default:
 	}
@@ -132,6 +177,7 @@ func (r *Request) txn(body []byte, conditional bool, depth int) {
 				continue
 			}
 			w.Conditional, w.Nested = maybe, depth > 0
+			w.IfGuardHolds = r.Guard != nil && depth == 0 && m.Field == 2
 			r.Writes = append(r.Writes, w)
 		}
 	}

@@ -111,6 +111,8 @@ type scanner struct {
 	damaged  bool // damage came after the last entry
 	commitAt etcd.Index
 	last     etcd.Index
+	// earlierCommit is the commit index before it last rose.
+	earlierCommit etcd.Index
 }
 
 // Scan reads segments, which must be in name order, and checks every checksum. It fails only when reading does.
@@ -221,24 +223,38 @@ func (s *scanner) record(f frame, entry Entry, off int64) {
 		}
 		s.Member, s.Cluster = member, cluster
 	case stateType:
-		s.State = HardState{wire.Uint(f.data, 1), etcd.ID(wire.Uint(f.data, 2)), etcd.Index(wire.Uint(f.data, 3))}
-		s.StateInDoubt = false
+		state := HardState{wire.Uint(f.data, 1), etcd.ID(wire.Uint(f.data, 2)), etcd.Index(wire.Uint(f.data, 3))}
+		if state.Commit > s.State.Commit {
+			s.earlierCommit = s.State.Commit
+		}
+		s.State, s.StateInDoubt = state, false
 		// Elections start at term 2. Only a restore writes a vote at term 1.
 		s.Restored = s.Restored || s.State.Term == 1 && s.State.Vote != 0
 	case markerType:
 		m := Marker{Index: etcd.Index(wire.Uint(f.data, 1)), Term: wire.Uint(f.data, 2)}
 		m.ConfState, _ = etcd.DecodeConfState(wire.Bytes(f.data, 3))
-		s.Markers = append(s.Markers, m)
-		// A snapshot from the leader replaces a log that does not lead to it.
-		if e, ok := s.At(m.Index); m.Index > s.State.Commit && (!ok || e.Term != m.Term) {
-			s.dropAbove(s.State.Commit)
-		}
+		s.marker(m)
 	case entryType:
 		if entry.Index > 0 {
 			s.entry(entry)
 		} else { // raft counts from 1
 			s.report(Damage{Segment: n, Offset: off, End: f.end, Fault: Undecodable, Length: f.length})
 		}
+	}
+}
+
+// marker takes the record of a raft snapshot. One from the leader replaces a log that does not lead to it, so the
+// entries that were not yet committed when it came are void.
+func (s *scanner) marker(m Marker) {
+	s.Markers = append(s.Markers, m)
+	e, held := s.At(m.Index)
+	switch {
+	case held && e.Term == m.Term:
+	case m.Index > s.State.Commit:
+		s.dropAbove(s.State.Commit)
+	case held || m.Index > s.Last().Index:
+		// Old releases save the commit index that comes with the snapshot first (etcdserver/raft.go in 3.2 and 3.3).
+		s.dropAbove(s.earlierCommit)
 	}
 }
 

@@ -1,0 +1,105 @@
+package evidence
+
+import (
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// Store is the program whose data a source holds.
+type Store string
+
+// The stores.
+const (
+	Etcd Store = ""
+	Kine Store = "kine"
+)
+
+// Source is what one source holds besides its dbs.
+type Source struct {
+	Name    string
+	Store   Store
+	DataDir bool
+	// Log is nil unless the source has a WAL with an entry or a raft snapshot in it.
+	Log *Log
+	// Snapshot is the index of the newest sound .snap file, or 0.
+	Snapshot etcd.Index
+	// Terms holds the terms that its entries and raft snapshots show.
+	Terms []TermSpan
+	Eras  etcd.Eras
+	V2    V2Keys
+}
+
+// TermSpan is some indices of one term.
+type TermSpan struct {
+	etcd.Span
+	Term uint64
+}
+
+// V2Keys names a member's v2 user keys, which replay does not make.
+type V2Keys struct {
+	// InSnap are in its newest raft snapshot, and InLog in the entries after that.
+	InSnap, InLog []string
+	// LastWrite is the last entry that writes one, or 0.
+	LastWrite etcd.Index
+}
+
+// Birth is how a log begins.
+type Birth string
+
+// The beginnings.
+const (
+	// Purged logs have lost their first entries, as any that has been in use for long.
+	Purged    Birth = ""
+	BornEmpty Birth = "empty"
+	Restored  Birth = "restored"
+)
+
+// Log is one member's raft log.
+type Log struct {
+	Member, Cluster etcd.ID
+	Birth           Birth
+	Runs            []etcd.Span
+	End             wal.Position
+	Commit          etcd.Index
+	// LastWrite is the last entry that can make a revision, or 0.
+	LastWrite etcd.Index
+	// Resets lists the entries that --force-new-cluster added.
+	Resets []etcd.Index
+	Ending wal.Ending
+	// Undecoded counts the bytes at the end that do not decode.
+	Undecoded   int64
+	LastSegment string
+	// StraySegment names a segment that is another member's, if there is one.
+	StraySegment string
+}
+
+// First is the index of the first entry, or 0.
+func (l *Log) First() etcd.Index {
+	if len(l.Runs) == 0 {
+		return 0
+	}
+	return l.Runs[0].First
+}
+
+// LogPair is how two logs relate.
+type LogPair struct {
+	A, B string
+	// SharedThrough is the last index at which both hold the same request. By log matching, all before it is shared.
+	SharedThrough etcd.Index
+	// ForkAt is the first index at which they differ as one history cannot, or 0. Entry describes the entry there.
+	ForkAt etcd.Index
+	Entry  string
+	// Later names the log that was written wholly after the other, by the clocks in the IDs of their requests. It is
+	// empty if they share an entry, or if no member proposed to both.
+	Later string
+}
+
+// Scope is the logs that are taken as one history, which the dbs are then measured against.
+type Scope struct {
+	// Logs names their sources, furthest ahead first.
+	Logs []string
+	// Committed is the index through which the first is known to be committed.
+	Committed etcd.Index
+	// LeftOut names the sources of another history. Nothing in them is measured.
+	LeftOut []string
+}

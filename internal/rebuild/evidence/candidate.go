@@ -7,33 +7,10 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 )
 
-// Base is the kind of state that a candidate starts from.
-type Base string
-
-// The bases.
-const (
-	// Empty is the store before entry 1 of a cluster that was not restored.
-	Empty Base = "empty"
-	// AsIs is a whole replica, at the index that it claims.
-	AsIs Base = "as-is"
-	// Rewound is a replica wound back, through its own history, to an entry that the log holds.
-	Rewound Base = "rewound"
-	// Filled is a damaged replica whose lost rows are all in an earlier state.
-	Filled Base = "filled"
-	// Salvaged is a damaged replica with what loose pages add.
-	Salvaged Base = "salvaged"
-	// Partial is what can be read of a damaged replica. It is only a witness.
-	Partial Base = "partial"
-	// Reported is a state that was measured on another host, and is known by its digests. It too cannot be built on.
-	Reported Base = "reported"
-	// Nothing is an empty store that stands in for a base, when the log does not start from one and there is no db.
-	Nothing Base = "nothing"
-)
-
 // CandidateID names a candidate.
 type CandidateID struct {
-	Replica ReplicaID
-	Base    Base
+	Replica verdict.ReplicaID
+	Base    verdict.Base
 }
 
 // Compare orders IDs by name.
@@ -41,29 +18,61 @@ func (id CandidateID) Compare(other CandidateID) int {
 	return cmp.Or(id.Replica.Compare(other.Replica), cmp.Compare(id.Base, other.Base))
 }
 
-// Point is a moment of the history.
-type Point struct {
-	Index    etcd.Index
-	Revision etcd.Revision
-}
-
 // Candidate is a base, and the log replayed on it as far as that has no gap.
 type Candidate struct {
 	ID         CandidateID
-	Start, End Point
+	Start, End verdict.Point
 	// Stop is where it passed the revision or index that was asked for, or nil.
-	Stop *Point
+	Stop *verdict.Point
 	// Anchor says how a Rewound base was placed in the log.
 	Anchor Anchor
 	// Donor is the candidate that supplied the lost rows of a Filled base.
 	Donor CandidateID
 	// Salvage is set for a Salvaged base.
-	Salvage *Salvage
-	// Meetings holds each replica that it passed, in index order. A replica that it met as Equal needs no candidate of its own.
+	Salvage *verdict.SalvageReport
+	// Meetings holds each replica that it passed, in index order.
 	Meetings []Meeting
 	Doubts   []Doubt
-	// Lacks is what a source that was measured elsewhere, or kine's table, says that it lacks.
-	Lacks []Note
+	// Onward is nil until it is wanted.
+	Onward *Onward
+	// Lacks is what a Reported candidate came with, and Faults counts the rows that had to be set right for it.
+	Lacks  []verdict.Loss
+	Faults int
+}
+
+// Meeting returns how a replica compared with the candidate, or the zero Meeting if they did not meet.
+func (c Candidate) Meeting(id verdict.ReplicaID) Meeting {
+	for _, m := range c.Meetings {
+		if m.Replica == id {
+			return m
+		}
+	}
+	return Meeting{}
+}
+
+// Onward is a candidate carried on to the end of the log, across any gaps. That is no longer exact.
+type Onward struct {
+	Gaps []Gap
+	End  verdict.Point
+	// Stop is as in a Candidate.
+	Stop *verdict.Point
+	// Rewritten names the keys whose last write in the log a Salvaged base lacked, and that get it under a new revision.
+	Rewritten []string
+}
+
+// Gap is some entries that no source holds, and the revision that replay had reached before them.
+type Gap struct {
+	etcd.Span
+	Revision etcd.Revision
+}
+
+// Want is a measurement that costs too much to take before it is known to matter.
+type Want struct {
+	// ID names a Salvaged or Nothing candidate to make, or with Onward any candidate to carry on.
+	ID     CandidateID
+	Onward bool
+	// Donor is an earlier state that a salvage may take lost rows from, or nil.
+	Donor *CandidateID
 }
 
 // Anchor says how surely a row is tied to the entry at which a rewound base starts.
@@ -73,8 +82,7 @@ type Anchor string
 const (
 	// Resemblance means that the entry writes the row's key and value, and may have failed or be a later repeat.
 	Resemblance Anchor = ""
-	// Certain means that the entry was carried out, at or below the replica's index, or that it names the revision
-	// that it replaced.
+	// Certain means that the entry cannot have failed, or that the row is later than another that the log wrote.
 	Certain Anchor = "certain"
 )
 
@@ -90,11 +98,11 @@ type Outcome string
 // The outcomes.
 const (
 	Equal Outcome = "equal"
-	// Consistent is for a damaged replica whose readable rows agree.
+	// Consistent means that what can be compared agrees, around damage or up to a gap.
 	Consistent Outcome = "consistent"
 	// Elsewhere means that its keys are the candidate's at another index.
 	Elsewhere Outcome = "elsewhere"
-	// OtherBytes means that it has the same rows in the same places, with other bytes in some that replay wrote.
+	// OtherBytes means that it has the same rows in the same places, with other bytes in some that the log alone decides.
 	OtherBytes Outcome = "other-bytes"
 	// OtherParts means that its keys are equal, and its leases, auth, alarms or compaction are not.
 	OtherParts Outcome = "other-parts"
@@ -103,12 +111,17 @@ const (
 
 // Meeting is a replica, held against a candidate.
 type Meeting struct {
-	Replica ReplicaID
+	Replica verdict.ReplicaID
 	Outcome Outcome
+	// Adopted is set if it is Equal in every part, so that replay went on from the replica. That is the truer copy of
+	// what replay cannot reproduce, such as password salts.
+	Adopted bool
 	// At is where the candidate was: at the replica's index, or for Elsewhere where it first has the replica's keys.
-	At Point
+	At verdict.Point
 	// Expected is the candidate's revision at the replica's index, or 0 if it did not come that far.
 	Expected etcd.Revision
+	// Inferred is set if the difference may come from what a rewind had to infer, such as which leases there were.
+	Inferred bool
 	Difference
 }
 
@@ -151,9 +164,11 @@ type Edge struct {
 type Side struct {
 	// Revision is that of the state that was compared.
 	Revision etcd.Revision
-	// Unlogged counts its differing rows that no entry writes, leaving out those that are a logged row with other bytes.
-	// Untouched counts those of them whose key no entry writes or deletes, so that the log has no say on them.
-	Unlogged, Untouched int
+	// Each of its rows that the other lacks is one of three. Logged rows have a key and value that some entry writes.
+	// Rotten ones are not logged, and have the place and size of a logged row of the other. The rest are Unlogged.
+	Logged, Rotten, Unlogged int
+	// Untouched counts the unlogged rows whose key no entry writes or deletes, so that the log has no say on them.
+	Untouched int
 }
 
 func (e Edge) reversed() Edge {

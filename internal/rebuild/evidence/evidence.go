@@ -5,6 +5,8 @@ package evidence
 import (
 	"cmp"
 	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 )
 
 // Evidence is all that is known of some sources.
@@ -43,7 +45,7 @@ func (e Evidence) Source(name string) Source {
 }
 
 // Replica returns the replica with this ID, or the zero Replica.
-func (e Evidence) Replica(id ReplicaID) Replica {
+func (e Evidence) Replica(id verdict.ReplicaID) Replica {
 	for _, r := range e.Replicas {
 		if r.ID == id {
 			return r

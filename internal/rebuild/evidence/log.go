@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -19,6 +20,9 @@ type Source struct {
 	Name    string
 	Store   Store
 	DataDir bool
+	// DB is where its own db stands, or nil if it has none. IndexLost is set if its consistent index cannot be read.
+	DB        *verdict.Point
+	IndexLost bool
 	// Log is nil unless the source has a WAL with an entry or a raft snapshot in it.
 	Log *Log
 	// Snapshot is the index of the newest sound .snap file, or 0.
@@ -26,7 +30,19 @@ type Source struct {
 	// Terms holds the terms that its entries and raft snapshots show.
 	Terms []TermSpan
 	Eras  etcd.Eras
-	V2    V2Keys
+	// Members is the latest that it shows. Unlike Eras it may be a best guess, which is fit only to count.
+	Members etcd.Membership
+	V2      V2Keys
+}
+
+// TermAt returns the term of the entry at an index, if the source shows it.
+func (s Source) TermAt(index etcd.Index) (uint64, bool) {
+	for _, t := range s.Terms {
+		if t.First <= index && index <= t.Last {
+			return t.Term, true
+		}
+	}
+	return 0, false
 }
 
 // TermSpan is some indices of one term.
@@ -54,13 +70,13 @@ const (
 	Restored  Birth = "restored"
 )
 
-// Log is one member's raft log.
+// Log is one member's raft log. kine's table is a log too, with a revision for an index and no terms.
 type Log struct {
 	Member, Cluster etcd.ID
 	Birth           Birth
 	Runs            []etcd.Span
 	End             wal.Position
-	Commit          etcd.Index
+	State           wal.HardState
 	// LastWrite is the last entry that can make a revision, or 0.
 	LastWrite etcd.Index
 	// Resets lists the entries that --force-new-cluster added.
@@ -89,9 +105,11 @@ type LogPair struct {
 	// ForkAt is the first index at which they differ as one history cannot, or 0. Entry describes the entry there.
 	ForkAt etcd.Index
 	Entry  string
-	// Later names the log that was written wholly after the other, by the clocks in the IDs of their requests. It is
-	// empty if they share an entry, or if no member proposed to both.
+	// Later names the log that was written wholly after the other since they parted, by the clocks in the IDs of their
+	// requests. It is empty if one leads on from the other, or if no member proposed to both.
 	Later string
+	// Outlived names the source whose member, as the other's log shows, went on to serve past the end of its own.
+	Outlived string
 }
 
 // Scope is the logs that are taken as one history, which the dbs are then measured against.

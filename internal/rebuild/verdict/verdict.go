@@ -1,4 +1,5 @@
-// Package verdict holds what the engine concludes about a db. Bundles store these values, so their JSON is fixed.
+// Package verdict holds what the engine concludes, as values: a verdict on each db, the way to the result, and what that
+// lacks or assumes. Words for them come last, in package rebuild.
 package verdict
 
 import "github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -93,7 +94,7 @@ func Names(keys []KeyDiff) []string {
 	return out
 }
 
-// Verdict is the engine's finding on one db.
+// Verdict is the engine's finding on one db. Bundles store it, so its JSON is fixed.
 type Verdict struct {
 	Source  string     `json:"source"`
 	File    string     `json:"file"`

@@ -1,0 +1,223 @@
+package measure
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// audit is what the log says of a db without a replay. Each row since the log began must be some entry's put, in the
+// log's order, and each key must end as the last write that cannot have failed says.
+type audit struct {
+	// ties are in order.
+	ties []tie
+	// open is for the run of the log that leads to the db, up to the db's index.
+	open openStretch
+	// covered is set if that run reaches the db's index.
+	covered bool
+	// ahead is set if the db holds rows of entries past its index. resembles is set if only its looks say so.
+	ahead, resembles bool
+	strays           []stray
+	// missing is in the log's order.
+	missing []write
+}
+
+// stray is a row that an entry in (after, through] must have written, and none did.
+type stray struct {
+	row            mvcc.Row
+	after, through etcd.Index
+}
+
+func (a *audit) contradicts() bool { return a.ahead || len(a.strays)+len(a.missing) > 0 }
+
+func (a *audit) lastTie() tie {
+	if len(a.ties) == 0 {
+		return tie{}
+	}
+	return a.ties[len(a.ties)-1]
+}
+
+// auditor holds dbs to a log, which may end before the indexed writes do.
+type auditor struct {
+	*writeIndex
+	log  *wal.Log
+	runs []etcd.Span
+}
+
+func (x *writeIndex) auditor(log *wal.Log) auditor { return auditor{x, log, log.Runs()} }
+
+// audit holds an image to the log, taking it for the state at an index. With holes, it cannot be said to lack a write.
+func (au auditor) audit(im *mvcc.Image, index etcd.Index, holes bool) audit {
+	end := au.log.Last().Index
+	a, matches := au.align(im, index)
+	if last := a.lastTie(); index < end && len(matches) > 0 {
+		later, _ := au.align(im, end)
+		switch moved := later.lastTie(); {
+		case moved.index > index && last.firm && unbroken(au.runs, last.index, moved.index):
+			later.ahead = true
+		case moved.index > index && !last.firm && au.fitsOnlyLater(im, &later, index):
+			later.ahead = true
+			later.resembles = !slices.ContainsFunc(later.ties, func(t tie) bool { return t.firm && t.guarded })
+		case last.firm && unbroken(au.runs, last.index, index) && au.firstWith(last, im.Revision()) > index:
+			later.ahead = true // its last rows are deletes, or values that repeat
+		}
+		if later.ahead {
+			later.strays = au.strays(im, &later, end)
+			return later
+		}
+	}
+	a.strays = au.strays(im, &a, index)
+	if a.covered && !holes {
+		a.missing = au.missingWrites(im, &a)
+	}
+	return a
+}
+
+// align ties an image's rows to the entries up to an index. It also returns the matches in the whole log.
+func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matches []tie) {
+	var leading etcd.Span
+	for _, run := range au.runs {
+		if run.First <= index {
+			leading = etcd.Span{First: run.First, Last: min(run.Last, index)}
+		}
+	}
+	if leading.First != 0 {
+		a.open, a.covered = au.openStretch(im, leading), leading.Last == index
+	}
+	// An entry makes one revision at most, so older rows are older than the log.
+	reach := min(max(index, au.log.Last().Index)-au.log.First(), etcd.Index(im.Revision()))
+	matches = au.matches(im, im.Revision()-etcd.Revision(reach), a.open)
+	a.ties = chain(matches, min(index, au.log.Last().Index), au.runs)
+	return a, matches
+}
+
+// fitsOnlyLater is for a db whose index leads to none of its rows for certain. It reports whether several later entries
+// wrote its last rows, and it lacks nothing that the entries up to those wrote.
+func (au auditor) fitsOnlyLater(im *mvcc.Image, later *audit, index etcd.Index) bool {
+	n := len(later.ties)
+	if n < 2 || later.ties[n-2].index <= index {
+		return false
+	}
+	last, past := later.lastTie(), im.Clone()
+	past.Rows = mvcc.Through(im.Rows, last.revision)
+	if slices.ContainsFunc(im.Rows[len(past.Rows):], func(row mvcc.Row) bool { return !au.logged(row) }) {
+		return false
+	}
+	there, _ := au.align(past, last.index)
+	return last.revision < im.Compacted() || len(au.missingWrites(past, &there)) == 0
+}
+
+// firstWith is the first index at which the store can have come from a tie to a revision, or else the log's last.
+func (au auditor) firstWith(from tie, revision etcd.Revision) etcd.Index {
+	at := from.index
+	for _, e := range au.log.Between(from.index, maxIndex) {
+		if from.revision >= revision {
+			break
+		}
+		if at = e.Index; e.Op.Writes() {
+			from.revision++
+		}
+	}
+	return at
+}
+
+// strays finds the rows, after a firm tie and with no gap in the log around them, that no entry writes.
+func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []stray) {
+	for i, t := range a.ties {
+		next := tie{revision: im.Revision() + 1, index: index + 1}
+		if i+1 < len(a.ties) {
+			next = a.ties[i+1]
+		}
+		if !t.firm || !unbroken(au.runs, t.index, next.index-1) {
+			continue
+		}
+		for _, row := range im.Rows[mvcc.Search(im.Rows, mvcc.Place{Main: t.revision}):] {
+			if row.Main >= next.revision {
+				break
+			}
+			switch {
+			case au.logged(row) && !au.leaseRotted(im, row):
+			case row.Main == t.revision:
+				strays = append(strays, stray{row, t.index - 1, t.index})
+			default:
+				strays = append(strays, stray{row, t.index, next.index - 1})
+			}
+		}
+	}
+	return strays
+}
+
+// leaseRotted reports whether a row has a lease that does not exist, and its only writer names another.
+func (au auditor) leaseRotted(im *mvcc.Image, row mvcc.Row) bool {
+	if row.Lease == 0 || im.HasLease(row.Lease) || au.revoked[row.Lease] {
+		return false
+	}
+	w := au.onlyWriter(row, noGuard)
+	return w != nil && w.lease != 0 && w.lease != row.Lease
+}
+
+// maxRanges bounds the work of missingWrites, which tests each key against each later delete of a range. Writes
+// before that many are not looked at.
+const maxRanges = 2000
+
+// missingWrites finds the writes that cannot have failed, and that the db does not show: a key's last write where that
+// is certain, and a compare-and-swap on the very revision that the key still has.
+func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
+	live := make([]*mvcc.Row, au.pool.Len())
+	for i, row := range im.Rows {
+		if live[row.Key] = &im.Rows[i]; row.Tombstone {
+			live[row.Key] = nil
+		}
+	}
+	var lastRevoke etcd.Index
+	for _, ev := range au.events {
+		if ev.op == wal.OpRevoke && ev.index <= a.open.run.Last {
+			lastRevoke = ev.index
+		}
+	}
+	writtenLater, found := make([]bool, len(live)), map[mvcc.KeyID]int{}
+	var ranges []wal.Write
+	for _, w := range slices.Backward(au.between(a.open.run.First-1, a.open.run.Last)) {
+		if len(w.end) > 0 {
+			if ranges = append(ranges, wal.Write{Key: au.pool.Key(w.key), End: w.end}); len(ranges) > maxRanges {
+				break
+			}
+			continue
+		}
+		row, last := live[w.key], !writtenLater[w.key]
+		writtenLater[w.key] = true
+		// A create leaves the key there even if it fails, though perhaps under a lease.
+		leavesKey := !w.remove && (!w.compared || w.guard == 0 && w.index > lastRevoke)
+		var unmet bool
+		switch {
+		case !a.open.admits(&w):
+		case row != nil && w.guard == row.Main:
+			unmet = a.madeBefore(row.Main, w.index)
+		case row != nil:
+			unmet = last && !w.compared && (w.remove || row.ValueSum != w.sum)
+		case last && leavesKey:
+			unmet = !slices.ContainsFunc(ranges, func(r wal.Write) bool { return r.Covers(au.pool.Key(w.key)) })
+		}
+		if at, again := found[w.key]; unmet && again {
+			missing[at] = w
+		} else if unmet {
+			found[w.key], missing = len(missing), append(missing, w)
+		}
+	}
+	slices.SortFunc(missing, func(x, y write) int { return cmp.Or(cmp.Compare(x.index, y.index), cmp.Compare(x.nth, y.nth)) })
+	return missing
+}
+
+// madeBefore reports whether a revision is shown to be older than an entry. A client may compare with one yet to come.
+func (a *audit) madeBefore(revision etcd.Revision, index etcd.Index) bool {
+	for _, t := range a.ties[sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision >= revision }):] {
+		if t.firm {
+			return t.index < index
+		}
+	}
+	return false
+}

@@ -1,0 +1,153 @@
+package measure
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/evidence"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
+)
+
+// replica is one state of the store that some file holds.
+type replica struct {
+	evidence.Replica
+	source *source.Contents
+	db     *mvcc.DB
+	// image is the db's contents, with rotten rows set right from the log.
+	image *mvcc.Image
+	audit audit
+	// logged is set if its source's log is part of the merged one.
+	logged bool
+}
+
+// onLog reports whether the replica's index can be one of the merged log's, so that replaying on it means something.
+func (r *replica) onLog() bool { return !r.PastCommit && (r.logged || !r.Audit.Misfit()) }
+
+func (b *Bench) gatherReplicas(sources []*source.Contents) {
+	add := func(s *source.Contents, file string, db *mvcc.DB) {
+		// A db that etcd has just made stands for nothing, unless it is all that a backup holds.
+		if db != nil && (!db.Blank() || s.Kind == source.Backup) {
+			b.replicas = append(b.replicas, &replica{
+				Replica: describeDB(verdict.ReplicaID{Source: s.Name, File: file}, db),
+				source:  s, db: db, image: db.Image, logged: slices.Contains(b.scope.Logs, s.Name),
+			})
+		}
+	}
+	for _, s := range sources {
+		if slices.Contains(b.scope.LeftOut, s.Name) {
+			continue
+		}
+		if s.DB != nil {
+			add(s, verdict.OlderCommit, s.DB.Older)
+			add(s, verdict.MainDB, s.DB.DB)
+		}
+		for _, spare := range s.Spares {
+			// A defrag's output is whole only once its last bucket, meta, is there.
+			if spare.Whole() && spare.Index() > 0 {
+				add(s, spare.File.Name, spare.DB)
+			}
+		}
+	}
+	// Of equal dbs the last is built on, which had best be the one beside the leading log.
+	leads := func(r *replica) int { return slices.Index(b.scope.Logs[:min(1, len(b.scope.Logs))], r.ID.Source) }
+	slices.SortFunc(b.replicas, func(x, y *replica) int {
+		return cmp.Or(cmp.Compare(x.Index, y.Index), cmp.Compare(leads(x), leads(y)), y.ID.Compare(x.ID))
+	})
+}
+
+func describeDB(id verdict.ReplicaID, db *mvcc.DB) evidence.Replica {
+	r := evidence.Replica{ID: id, Index: db.Index(), Revision: db.Revision(), Compacted: db.Compacted(), Damaged: !db.Whole()}
+	if db.ClusterVersion().AtLeast(5, 0) { // an older etcd leaves the term as it finds it
+		r.Term = db.Term()
+	}
+	if n := len(db.Rows); n > 0 {
+		r.LastRow = db.Rows[n-1].Main
+	}
+	// A restore writes one entry for each member, at term 1.
+	r.JustRestored = !r.Damaged && r.LastRow > 0 && db.Term() <= 1 && r.Index <= etcd.Index(len(db.Membership().Members))
+	return r
+}
+
+// auditReplica holds a db against the log, and sets right the rows that have rotted.
+func (b *Bench) auditReplica(r *replica) error {
+	au, holes := b.writes.auditor(b.log), len(r.db.Holes) > 0
+	r.audit = au.audit(r.image, r.Index, holes)
+	if r.PastCommit = b.pastCommit(r); r.PastCommit {
+		au = b.writes.auditor(b.log.Through(b.scope.Committed))
+		r.audit = au.audit(r.image, r.Index, holes)
+	}
+	mended, err := au.findRot(r.image, &r.audit)
+	if err != nil {
+		return err
+	}
+	var rows []mvcc.Row
+	var rotten []evidence.Flaw
+	for _, m := range mended {
+		rows = append(rows, m.Row)
+		rotten = append(rotten, evidence.Flaw{Key: string(b.pool.Key(m.Key)), Revision: m.Main, Index: m.index})
+	}
+	if len(mended) > 0 {
+		r.image = r.image.Clone()
+		r.image.Rows = mvcc.Merge(r.image.Rows, rows)
+		r.audit = au.audit(r.image, r.Index, holes)
+	}
+	r.Audit = b.describeAudit(r.image, &r.audit)
+	r.Audit.Rotten = b.describeFirst(rotten)
+	entry, held := au.log.At(r.Index)
+	r.Audit.OtherTerm = held && r.Term != 0 && r.Term != entry.Term
+	return nil
+}
+
+// pastCommit reports whether the uncommitted end of the log may be a deposed leader's, which the db never applied.
+func (b *Bench) pastCommit(r *replica) bool {
+	tail := b.log.Between(b.scope.Committed, r.Index)
+	if len(tail) == 0 {
+		return false
+	}
+	last := tail[len(tail)-1]
+	own, held := cmp.Or(r.source.Log, &wal.Log{}).At(r.Index)
+	switch {
+	case r.logged && held && last.Index == r.Index:
+		return !own.Same(last)
+	case r.Term == last.Term: // a leader never replaces its own entries
+		return false
+	case r.Term != 0 && last.Index == r.Index:
+		return true
+	case r.audit.lastTie().index > b.scope.Committed:
+		return false
+	}
+	return slices.ContainsFunc(tail, func(e wal.Entry) bool { return !e.Op.Inert() })
+}
+
+func (b *Bench) describeAudit(im *mvcc.Image, a *audit) evidence.Audit {
+	out := evidence.Audit{AheadOfIndex: a.ahead, Tied: slices.ContainsFunc(a.ties, func(t tie) bool { return t.firm })}
+	// A resemblance counts if it goes on to the db's last put.
+	for _, row := range slices.Backward(im.Rows) {
+		if !row.Tombstone {
+			out.Tied = out.Tied || len(a.ties) > 0 && b.writes.logged(row)
+			break
+		}
+	}
+	if at := slices.IndexFunc(a.ties, func(t tie) bool { return t.index >= a.open.run.First }); at >= 0 && out.Tied {
+		out.CheckedFrom = a.ties[at].revision
+	}
+	for _, s := range a.strays {
+		out.Unlogged = append(out.Unlogged, evidence.Flaw{Key: string(b.pool.Key(s.row.Key)), Revision: s.row.Main})
+	}
+	for _, w := range a.missing {
+		out.Missing = append(out.Missing, evidence.Flaw{Key: string(b.pool.Key(w.key)), Index: w.index})
+	}
+	out.Missing = b.describeFirst(out.Missing)
+	return out
+}
+
+func (b *Bench) describeFirst(flaws []evidence.Flaw) []evidence.Flaw {
+	if len(flaws) > 0 {
+		flaws[0].Entry = describeEntry(b.log, flaws[0].Index)
+	}
+	return flaws
+}

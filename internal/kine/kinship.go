@@ -2,7 +2,6 @@ package kine
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 
@@ -43,15 +42,11 @@ func overlapOf(a, b *Table) (o overlap) {
 	return o
 }
 
-// Kinship says why two tables cannot be joined, or returns "".
-func Kinship(a, b *Table) string {
-	switch o := overlapOf(a, b); {
-	case o.fork != 0:
-		return fmt.Sprintf("%s and %s are from different histories: they differ at revision %d", a.Name, b.Name, o.fork)
-	case o.last == 0:
-		return fmt.Sprintf("%s and %s cannot be shown to share a history: they have no row in common", a.Name, b.Name)
-	}
-	return ""
+// Overlap returns the last id under which two tables hold the same write, and the first under which they hold different
+// ones. Each is 0 if there is none.
+func Overlap(a, b *Table) (last, fork etcd.Revision) {
+	o := overlapOf(a, b)
+	return o.last, o.fork
 }
 
 // mendRot settles the live rows that another copy holds with other bytes: for the one that decodes as a Kubernetes

@@ -33,7 +33,7 @@ const (
 
 // Options tunes a mending.
 type Options struct {
-	// Others are other copies of the table. Kinship must hold for each.
+	// Others are other copies of the table. Each must be of its history.
 	Others []*Table
 	// PutBack names keys to take from them, though nothing shows that they were not simply deleted.
 	PutBack []string

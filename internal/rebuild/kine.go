@@ -1,7 +1,6 @@
 package rebuild
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,136 +10,124 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/check"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/decide"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
-// Tables returns the sources' tables that can be joined. With trust, it leaves out those that contradict that one;
-// without, they are a conflict.
-func Tables(sources []*source.Contents, trust string) (tables []*kine.Table, proof Proof) {
-	for _, c := range sources {
-		if c.Kine == nil {
-			proof.Conflict = fmt.Sprintf("%s is etcd's, and cannot be joined with kine's database", c.Name)
-			return nil, proof
-		}
-		tables = append(tables, c.Kine)
-	}
-	first := tables[max(0, slices.IndexFunc(tables, func(t *kine.Table) bool { return t.Name == trust }))]
-	var kin []*kine.Table
-	for _, t := range tables {
-		why := ""
-		if t != first {
-			for _, other := range append([]*kine.Table{first}, Others(kin, first)...) {
-				why = cmp.Or(why, kine.Kinship(other, t))
-			}
-		}
-		switch {
-		case why == "":
-			kin = append(kin, t)
-			continue
-		case trust == "":
-			proof.Conflict = cmp.Or(proof.Conflict, why)
-		default:
-			proof.Notes = append(proof.Notes, why+". It is left out, as --trust says")
-		}
-		proof.Verdicts = append(proof.Verdicts, Verdict{Source: t.Name, File: source.DBName, State: Foreign, Revision: t.Revision})
-	}
-	return kin, proof
+// Kine is the table that a result is made from.
+type Kine struct {
+	Table  *kine.Table
+	Mended *kine.Mended
+	// Tables holds every copy of its history, itself included, furthest ahead first.
+	Tables []*kine.Table
 }
 
-// Others is tables without one.
-func Others(tables []*kine.Table, own *kine.Table) []*kine.Table {
-	return slices.DeleteFunc(slices.Clone(tables), func(t *kine.Table) bool { return t == own })
-}
-
-// runKine mends each table from the others, which judges them all, and gives the state of the one that is furthest ahead.
+// runKine mends each table from the others, which judges them all, and takes the one that is furthest ahead. For a
+// repair it mends only that one, and the result's image is the table's own and not one for etcd.
 func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Result, error) {
-	tables, proof := Tables(sources, opts.Trust)
-	if proof.Conflict != "" {
-		return &Result{Log: &wal.Log{}, Proof: proof}, nil
+	e := measure.Tables(sources)
+	scope, agreed := decide.Scope(e, opts.policy())
+	if !agreed {
+		return words{e}.refused(decide.Decide(e, opts.policy()).Decision), nil
 	}
-	var lead *kine.Table
-	var best *kine.Mended
-	faults := func(m *kine.Mended) int { return len(m.Losses) + m.Corrections() }
-	for _, t := range tables {
-		m, err := t.Mend(ctx, kine.Options{Others: Others(tables, t), Trust: opts.Trust})
+	if slices.Contains(scope.LeftOut, opts.Member) {
+		return nil, fail.Refusef("%s and %s are not shown to share a history, so one cannot mend the other", opts.Member, opts.Trust).
+			Because("To go back to that copy, put it in this one's place, and move the -wal and -shm away.", "Nothing was changed.")
+	}
+	k := &Kine{}
+	for _, name := range scope.Logs {
+		k.Tables = append(k.Tables, sources[slices.IndexFunc(sources, func(c *source.Contents) bool { return c.Name == name })].Kine)
+	}
+	mended := map[string]*kine.Mended{}
+	for _, t := range k.Tables {
+		if opts.Member == "" || opts.Member == t.Name {
+			m, err := measure.Mend(ctx, &e, t, k.Tables, kine.Options{Trust: opts.Trust, Ring: opts.Ring, PutBack: opts.PutBack})
+			if err != nil {
+				return nil, err
+			}
+			mended[t.Name] = m
+		}
+	}
+	d := decide.Decide(e, decide.Policy{Trust: opts.Trust})
+	k.Table, k.Mended = k.Tables[slices.Index(scope.Logs, d.Replica.Source)], mended[d.Replica.Source]
+	if len(k.Mended.Image.Rows) == 0 && k.Table.Malformed() {
+		return nil, fail.New("%w: no row of %s can be read", ErrNothing, k.Table.Name)
+	}
+	if err := refuseFailed(check.Table(k.Table, k.Mended, k.Tables)); err != nil {
+		return nil, err
+	}
+	result := &Result{Image: k.Mended.Image, Log: &wal.Log{}, Proof: words{e}.proof(d.Decision, d.Result), Kine: k}
+	k.describe(&result.Proof, opts.Member != "")
+	if opts.Member == "" {
+		im, err := k.forEtcd(opts.At)
 		if err != nil {
 			return nil, err
 		}
-		proof.Verdicts = append(proof.Verdicts, verdictOn(t, m))
-		if lead == nil || cmp.Or(cmp.Compare(t.Top(), lead.Top()), cmp.Compare(faults(best), faults(m))) > 0 {
-			lead, best = t, m
-		}
+		result.Image = im
 	}
-	if len(best.Image.Rows) == 0 && lead.Malformed() {
-		return nil, fail.New("%w: no row of %s can be read", ErrNothing, lead.Name)
-	}
-	var im *mvcc.Image
-	if at := opts.At; at == (Point{}) {
-		im = best.ForEtcd()
-	} else {
-		from := max(lead.Image.Compacted(), 1)
-		if at.Revision < from || at.Revision > lead.Revision || !best.PastHolds() {
-			return nil, fail.New("that point cannot be reached from %s", lead.Name).
-				Because(fmt.Sprintf("kine has no indices. A table that lacks no row, and that no other copy contradicts, reaches the revisions since its last compaction, here %d to %d.", from, lead.Revision))
-		}
-		im = lead.ForEtcd(at.Revision)
+	result.Proof.Summary, result.Proof.Parts = result.Image.Summary(), result.Image.Parts()
+	return result, nil
+}
+
+func (k *Kine) forEtcd(at verdict.Point) (im *mvcc.Image, err error) {
+	from := max(k.Table.Image.Compacted(), 1)
+	switch {
+	case at == verdict.Point{}:
+		im = k.Mended.ForEtcd()
+	case at.Revision < from || at.Revision > k.Table.Revision || !k.Mended.PastHolds():
+		return nil, fail.New("that point cannot be reached from %s", k.Table.Name).
+			Because(fmt.Sprintf("kine has no indices. A table that lacks no row, and that no other copy contradicts, reaches the revisions since its last compaction, here %d to %d.", from, k.Table.Revision))
+	default:
+		im = k.Table.ForEtcd(at.Revision)
 	}
 	im.Stamp(1, 1, etcd.Version{})
-	// A missing owner is only a sign of loss, and the result has all that kine would serve.
-	proof.Describe(lead, slices.DeleteFunc(best.Losses, func(l kine.Loss) bool {
-		if l.Cause == kine.MissingOwner {
-			proof.Notes = append(proof.Notes, l.Text+". It may have vanished; an older copy as a second source brings it back")
-		}
-		return l.Cause == kine.MissingOwner
-	}))
-	proof.Summary, proof.Parts = im.Summary(), im.Parts()
-	if others := Others(tables, lead); len(others) > 0 {
-		proof.Why = fmt.Sprintf("it reaches revision %d; %s", lead.Top(), strings.Join(text.Map(others, func(t *kine.Table) string {
-			if v, _ := proof.Verdict(t.Name, source.DBName); v.State.Wrong() {
-				return t.Name + " has lost rows"
-			}
-			return fmt.Sprintf("%s reaches %d", t.Name, t.Top())
-		}), ", "))
-	}
-	for _, c := range slices.Concat(best.Returned, best.Revived) {
-		proof.Notes = append(proof.Notes, fmt.Sprintf("%s is set right from %s, under a new revision: %s", c.Key, c.From, c.Why))
-	}
-	return &Result{Image: im, Log: &wal.Log{}, Proof: proof}, nil
+	return im, nil
 }
 
-// Describe records that the result is a mended table.
-func (p *Proof) Describe(t *kine.Table, losses []kine.Loss) {
-	p.Best, p.Why, p.Base = t.Name, "it is the only source", "the rows of "+t.Name
-	p.Replayed = etcd.Span{First: 1} // nothing
-	for _, l := range losses {
-		loss := Loss{UnprovenLoss, l.Text, l.Keys}
-		if l.Cause == kine.Damage {
-			loss.Kind = SalvageLoss
+// describe restates a proof in the terms of a table, which has no indices and replays nothing.
+func (k *Kine) describe(p *Proof, repair bool) {
+	t := k.Table
+	p.Index, p.Term, p.Replayed = 0, 0, etcd.Span{First: 1}
+	p.Best, p.Why, p.Base = t.Name, k.whyBest(p, repair), "the rows of "+t.Name
+	for _, l := range k.Mended.Losses {
+		switch {
+		case l.Cause == kine.Damage:
+			p.Losses = append(p.Losses, Loss{verdict.SalvageLoss, l.Text, l.Keys})
+		case l.Cause == kine.MissingOwner && !repair: // it is only a sign of loss, and the result has all that kine would serve
+			p.Notes = append(p.Notes, l.Text+". It may have vanished; an older copy as a second source brings it back")
+		default:
+			p.Losses = append(p.Losses, Loss{verdict.UnprovenLoss, l.Text, l.Keys})
 		}
-		p.Losses = append(p.Losses, loss)
+	}
+	if repair {
+		p.Verdicts = nil // the plan's steps say what is wrong with it
+		return
+	}
+	for _, c := range slices.Concat(k.Mended.Returned, k.Mended.Revived) {
+		p.Notes = append(p.Notes, fmt.Sprintf("%s is set right from %s, under a new revision: %s", c.Key, c.From, c.Why))
 	}
 }
 
-func verdictOn(t *kine.Table, m *kine.Mended) Verdict {
-	v := Verdict{Source: t.Name, File: source.DBName, State: Unverified, Revision: t.Revision}
-	for _, c := range m.Returned {
-		v.Keys = append(v.Keys, KeyDiff{c.Key, map[bool]KeyState{false: Missing, true: Changed}[c.Present]})
+func (k *Kine) whyBest(p *Proof, repair bool) string {
+	var others []string
+	for _, t := range k.Tables {
+		switch v, _ := p.Verdict(t.Name, verdict.MainDB); {
+		case t == k.Table:
+		case v.State.Wrong():
+			others = append(others, t.Name+" has lost rows")
+		default:
+			others = append(others, fmt.Sprintf("%s reaches %d", t.Name, t.Top()))
+		}
 	}
-	for _, c := range m.Revived {
-		v.Keys = append(v.Keys, KeyDiff{c.Key, Extra})
-	}
-	changed := func(key string) KeyDiff { return KeyDiff{key, Changed} }
 	switch {
-	case v.Keys != nil:
-		v.State, v.Grounds = Diverged, ByCopy
-	case m.Rotten != nil:
-		v.State, v.Grounds, v.Keys = Rotten, ByCopy, text.Map(m.Rotten, changed)
-	case m.Disputed != nil:
-		v.State, v.Keys = Disputed, text.Map(m.Disputed, changed)
-	case t.Unreadable+t.Blind > 0:
-		v.State = Damaged
+	case len(others) == 0:
+		return onlySource
+	case repair:
+		return "it is the one to be mended"
 	}
-	return v
+	return fmt.Sprintf("it reaches revision %d; %s", k.Table.Top(), strings.Join(others, ", "))
 }

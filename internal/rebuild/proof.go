@@ -8,106 +8,34 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
-)
-
-// State is what the engine concluded about one db.
-type State string
-
-// The states of a db.
-const (
-	// Verified dbs equal what replaying the log gives.
-	Verified State = "verified"
-	// Unverified dbs contradict nothing, but nothing at hand could confirm them.
-	Unverified State = "unverified"
-	Damaged    State = "damaged"
-	// Rotten dbs have the right rows in the right places, with some bytes changed.
-	Rotten State = "rotten"
-	// Misindexed dbs hold a true state, under the wrong consistent index.
-	Misindexed State = "misindexed"
-	Diverged   State = "diverged"
-	// Foreign dbs belong to another history.
-	Foreign State = "foreign"
-	// Disputed dbs differ from another, and nothing proves which is right.
-	Disputed State = "disputed"
-)
-
-// Wrong reports whether a db in this state would serve other data than it should.
-func (s State) Wrong() bool { return s == Rotten || s == Misindexed || s == Diverged }
-
-// Grounds is what a verdict rests on.
-type Grounds string
-
-// The grounds for a verdict.
-const (
-	ByReplay   Grounds = "replaying the log"
-	ByBackup   Grounds = "a backup with a good checksum"
-	ByMajority Grounds = "the majority of the sources"
-	ByTrust    Grounds = "--trust"
-	ByCopy     Grounds = "another copy of the table"
-)
-
-// KeyState says how a key in a wrong db differs from the truth.
-type KeyState string
-
-// The ways in which a key differs.
-const (
-	Extra   KeyState = "extra"
-	Missing KeyState = "missing"
-	Changed KeyState = "changed"
-)
-
-// KeyDiff is one key that differs.
-type KeyDiff struct {
-	Key   string   `json:"key"`
-	State KeyState `json:"state"`
-}
-
-// Verdict is the engine's finding on one db.
-type Verdict struct {
-	Source  string     `json:"source"`
-	File    string     `json:"file"`
-	Index   etcd.Index `json:"index"`
-	State   State      `json:"state"`
-	Grounds Grounds    `json:"grounds,omitempty"`
-	// CheckedFrom is the first revision whose rows were held against the log, or 0.
-	CheckedFrom etcd.Revision `json:"checked_from,omitempty"`
-	// Revision is the db's own, and Expected the one that it should have at its index.
-	Revision etcd.Revision `json:"revision"`
-	Expected etcd.Revision `json:"expected_revision,omitempty"`
-	// FirstRevision and FirstIndex place the earliest difference that still shows. Entry describes that entry.
-	FirstRevision etcd.Revision `json:"first_revision,omitempty"`
-	FirstIndex    etcd.Index    `json:"first_index,omitempty"`
-	Entry         string        `json:"entry,omitempty"`
-	Keys          []KeyDiff     `json:"keys,omitempty"`
-	Parts         []string      `json:"parts,omitempty"`
-}
-
-// KeyNames lists the keys that differ.
-func (v Verdict) KeyNames() []string {
-	return text.Map(v.Keys, func(k KeyDiff) string { return k.Key })
-}
-
-// LossKind sorts the reasons for which a result may lack acknowledged data.
-type LossKind string
-
-// The kinds of loss.
-const (
-	GapLoss      LossKind = "log-gap"
-	TailLoss     LossKind = "log-ends-early"
-	SalvageLoss  LossKind = "salvage"
-	UnprovenLoss LossKind = "unproven"
-	QuorumLoss   LossKind = "too-few-logs"
-	NewerLoss    LossKind = "newer-data"
-	V2Loss       LossKind = "v2-keys"
 )
 
 // Loss is acknowledged data that a result lacks, or cannot be shown to hold.
 type Loss struct {
-	Kind LossKind `json:"kind"`
-	Text string   `json:"text"`
+	Kind verdict.LossKind `json:"kind"`
+	Text string           `json:"text"`
 	// Keys names the keys concerned, where they are known.
 	Keys []string `json:"keys,omitempty"`
+}
+
+// Lossf makes a Loss.
+func Lossf(kind verdict.LossKind, format string, args ...any) Loss {
+	return Loss{Kind: kind, Text: fmt.Sprintf(format, args...)}
+}
+
+func (l Loss) in(keys []string) Loss {
+	l.Keys = keys
+	return l
+}
+
+func (l Loss) String() string {
+	if len(l.Keys) == 0 {
+		return l.Text
+	}
+	return l.Text + ": " + text.List(l.Keys, 5)
 }
 
 // MarshalJSON adds the keys in base64 if any is not UTF-8.
@@ -119,19 +47,13 @@ func (l Loss) MarshalJSON() ([]byte, error) {
 	}{plain(l), text.AllExact(l.Keys)})
 }
 
-// Lossf makes a Loss.
-func Lossf(kind LossKind, format string, args ...any) Loss {
-	return Loss{Kind: kind, Text: fmt.Sprintf(format, args...)}
+// Assumption is something that a result rests on, and that nothing proves.
+type Assumption struct {
+	Kind verdict.Premise `json:"kind"`
+	Text string          `json:"text"`
 }
 
-// Checkpoint is the live keys at one index, in brief.
-type Checkpoint struct {
-	Index    etcd.Index    `json:"index"`
-	Revision etcd.Revision `json:"revision"`
-	Digest   mvcc.Digest   `json:"digest"`
-}
-
-// Proof says where a result came from and how far it is known to be right. It holds no values.
+// Proof says where a result came from and how far it is known to be right. It holds no values. Bundles store it.
 type Proof struct {
 	// Best is the source that is furthest ahead among those that are right, and Why says why.
 	Best string `json:"best_source"`
@@ -143,26 +65,56 @@ type Proof struct {
 	Index etcd.Index `json:"index"`
 	Term  uint64     `json:"term"`
 	mvcc.Summary
-	Version  etcd.Version `json:"version"`
-	Verdicts []Verdict    `json:"verdicts,omitempty"`
-	Losses   []Loss       `json:"losses,omitempty"`
-	Notes    []string     `json:"notes,omitempty"`
+	Version     etcd.Version      `json:"version"`
+	Verdicts    []verdict.Verdict `json:"verdicts,omitempty"`
+	Losses      []Loss            `json:"losses,omitempty"`
+	Assumptions []Assumption      `json:"assumptions,omitempty"`
+	Notes       []string          `json:"notes,omitempty"`
+	// ClusterLosses is what else a snapshot or a new cluster would lack, if it were made of the result.
+	ClusterLosses []Loss `json:"cluster_losses,omitempty"`
+	// Members and Alarms are the cluster's, as the sources last knew them.
+	Members etcd.Membership `json:"members,omitzero"`
+	Alarms  []etcd.Alarm    `json:"alarms,omitempty"`
+	// Repairs has an entry for each member's data dir.
+	Repairs []Repair `json:"repairs,omitempty"`
 	// Conflict says why the sources cannot be reconciled. With one, there is no result.
 	Conflict string        `json:"conflict,omitempty"`
 	Salvage  *mvcc.Salvage `json:"salvage,omitempty"`
 	// Trail lets members on different hosts be compared at one index without moving their data.
-	Trail []Checkpoint `json:"trail,omitempty"`
+	Trail []measure.Checkpoint `json:"trail,omitempty"`
 	// Parts checksums the result's state besides keys.
 	Parts map[string]uint32 `json:"parts,omitempty"`
 }
 
-// Verdict returns the verdict on a source's own db.
-func (p *Proof) Verdict(source, file string) (Verdict, bool) {
-	at := slices.IndexFunc(p.Verdicts, func(v Verdict) bool { return v.Source == source && v.File == file })
+// Repair is a verdict.Repair as a Proof holds it.
+type Repair struct {
+	Source    string          `json:"source"`
+	Lone      bool            `json:"lone,omitempty"`
+	Index     etcd.Index      `json:"index"`
+	Losses    []Loss          `json:"losses,omitempty"`
+	TermKnown bool            `json:"term_known,omitempty"`
+	InOwnLog  bool            `json:"in_own_log,omitempty"`
+	Members   etcd.Membership `json:"members,omitzero"`
+	Tail      verdict.Tail    `json:"tail,omitempty"`
+	V2Keys    []string        `json:"v2_keys,omitempty"`
+}
+
+// Verdict returns the verdict on one db of a source.
+func (p *Proof) Verdict(source, file string) (verdict.Verdict, bool) {
+	at := slices.IndexFunc(p.Verdicts, func(v verdict.Verdict) bool { return v.Source == source && v.File == file })
 	if at < 0 {
-		return Verdict{}, false
+		return verdict.Verdict{}, false
 	}
 	return p.Verdicts[at], true
+}
+
+// RepairOf returns the state that a member may be given. A proof in a bundle of an earlier release has none.
+func (p *Proof) RepairOf(source string) (Repair, bool) {
+	at := slices.IndexFunc(p.Repairs, func(r Repair) bool { return r.Source == source })
+	if at < 0 {
+		return Repair{}, false
+	}
+	return p.Repairs[at], true
 }
 
 // Refusal is the error for a conflict, or nil.
@@ -174,38 +126,33 @@ func (p *Proof) Refusal() error {
 		Because("Nothing proves which is right. Leave out the source that does not belong, or name the one to believe with --trust SOURCE.")
 }
 
-// Claim is the one-line statement of what is proven.
-func (p *Proof) Claim() string {
+// Claim is the one-line statement of what is proven, for a use of the result that has these losses.
+func (p *Proof) Claim(losses []Loss) string {
 	state := fmt.Sprintf("revision %d, %s", p.Revision, text.Count(p.Keys, "key"))
 	if p.Index != 0 { // kine has no log
 		state = fmt.Sprintf("index %d: %s", p.Index, state)
 	}
-	if len(p.Losses) == 0 {
+	if len(losses) == 0 {
 		return "complete through " + state
 	}
 	return "not proven complete; reaches " + state
 }
 
+// trailLength is how many of the last checkpoints a proof keeps, and about how many earlier ones. Members that stop
+// together end within that many entries of each other. One that is further behind is fetched and compared whole.
 const trailLength = 256
 
 // thin keeps the last checkpoints, and before them ones at round indices, which other members' trails will share.
-func thin(trail []Checkpoint) []Checkpoint {
+func thin(trail []measure.Checkpoint) []measure.Checkpoint {
 	step := etcd.Index(1)
 	for len(trail)/int(step) > trailLength {
 		step *= 2
 	}
-	var out []Checkpoint
+	var out []measure.Checkpoint
 	for i, c := range trail {
 		if c.Index%step == 0 || i >= len(trail)-trailLength {
 			out = append(out, c)
 		}
 	}
 	return out
-}
-
-func (l Loss) String() string {
-	if len(l.Keys) == 0 {
-		return l.Text
-	}
-	return l.Text + ": " + text.List(l.Keys, 5)
 }

@@ -1,47 +1,60 @@
 // Package rebuild is the one engine that turns any mix of a cluster's dbs, backups and logs into its best state, and
 // says what it can prove about it. It writes only to scratch space.
 //
-// It merges the logs that are shown to share a history, starts from the earliest sound state, replays forward with
-// etcd's applier, and judges every later db as it passes that db's index. A db that it cannot prove wrong starts an
-// account of its own, and the accounts are then put to a vote.
+// It has four stages, each a package: measure reads and replays, decide concludes from that evidence, build carries out
+// the steps, and check holds the result to the sources. This package runs them, and puts the conclusions into words.
+// docs/engine.md has a worked example.
 package rebuild
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/raftview"
-	"github.com/etcdrescue/etcd-rescue/internal/replay"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/build"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/check"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/decide"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/evidence"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
-// ErrNothing means that no source holds any data.
-var ErrNothing = errors.New("there is nothing to rebuild from")
-
-// Point is where to stop. The zero value is the end of the log.
-type Point struct {
-	Revision etcd.Revision
-	Index    etcd.Index
-	// OrLater takes Index as the first source's commit index: any later state that is known to be committed will do.
-	OrLater bool
-}
+var (
+	// ErrNothing means that no source holds any data.
+	ErrNothing = errors.New("there is nothing to rebuild from")
+	// ErrCheck means that the result does not agree with the sources, which is a fault in this program.
+	ErrCheck = errors.New("the rebuilt state failed its check")
+)
 
 // Options tunes a rebuild.
 type Options struct {
-	// Deep replays from as far back as it can, to check the dbs. Without it they are taken at their word.
+	// Deep holds the dbs to the log, and checks the result. Without it they are taken at their word, which is fit only
+	// for showing their keys.
 	Deep bool
 	// Trust names the source that is right where nothing proves which is.
 	Trust string
-	At    Point
-	// Observe sees each entry that is replayed. An entry may come more than once.
-	Observe func(replay.Effect)
+	// At is the revision or the index at which to stop. The zero value is the end of the log.
+	At verdict.Point
+	// Member names a source that is to be repaired in place. The result is then the state that it may be given.
+	Member string
+	// CheckRepairs also builds and checks that state for each member whose db is wrong or lost.
+	CheckRepairs bool
+	// KeepReplays fills in Result.Replays.
+	KeepReplays bool
+	// Reports describes the one source given, and others that were measured on their own hosts and agree with it.
+	Reports []Report
+	// Ring opens kine's values, so that one that has rotted can be told from a sound copy. PutBack is kine.Options'.
+	Ring    *kube.Keyring
+	PutBack []string
 }
+
+func (o Options) policy() decide.Policy { return decide.Policy{Trust: o.Trust, At: o.At} }
 
 // Result is the best state. Image is nil if the proof has a conflict.
 type Result struct {
@@ -49,40 +62,31 @@ type Result struct {
 	// Log is the merged log, which may have no entries.
 	Log   *wal.Log
 	Proof Proof
+	// Exact is set unless the image is a guess, made from a salvage or across a gap in the log.
+	Exact bool
+	// Replays holds the stretches of the log that were replayed on states of the history, in index order.
+	Replays []measure.Replay
+	// Fork is set for a conflict between two logs that hold different entries at one index.
+	Fork *Fork
 	// HistoricTxns counts the transactions that write and also read at a fixed revision, in a deep run.
 	HistoricTxns int
-	// LeftOut names the sources of another history than the result's.
-	LeftOut []string
+	// Kine is set if the sources are kine's.
+	Kine *Kine
+}
+
+// Fork is the first entry at which two logs differ.
+type Fork struct {
+	Index etcd.Index
+	Entry string
 }
 
 // Refusal is the error for a result that has a conflict, or nil.
 func (r *Result) Refusal() error { return r.Proof.Refusal() }
 
-type engine struct {
-	// forced lists the entries that --force-new-cluster wrote over requests.
-	forced []etcd.Index
-
-	pool    *mvcc.Pool
-	opts    Options
-	sources []*source.Contents
-	// holders are the sources whose logs were merged, furthest ahead first.
-	holders  []*source.Contents
-	excluded map[*source.Contents]bool
-	log      *wal.Log
-	offers   *offers
-	copies   []*dbCopy
-	lines    []*line
-	proof    Proof
-}
-
-func (e *engine) note(format string, args ...any) {
-	if note := fmt.Sprintf(format, args...); !slices.Contains(e.proof.Notes, note) {
-		e.proof.Notes = append(e.proof.Notes, note)
-	}
-}
-
-func (e *engine) lose(kind LossKind, format string, args ...any) {
-	e.proof.Losses = append(e.proof.Losses, Lossf(kind, format, args...))
+// stages holds the two stages that the check stands guard over, so that a test can plant a fault in either.
+type stages struct {
+	decide func(evidence.Evidence, decide.Policy) decide.Decision
+	build  func(context.Context, build.Shelf, *wal.Log, verdict.Derivation) (*mvcc.Image, error)
 }
 
 // Run rebuilds the state from sources, which must have been read with one pool.
@@ -90,138 +94,172 @@ func Run(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, opts 
 	if slices.ContainsFunc(sources, func(c *source.Contents) bool { return c.Kine != nil }) {
 		return runKine(ctx, sources, opts)
 	}
-	e := &engine{pool: pool, opts: opts, sources: sources, excluded: map[*source.Contents]bool{}}
-	defer func() {
-		for _, l := range e.lines {
-			l.machine.Close()
-		}
-	}()
-	image, err := e.run(ctx)
+	r := &run{stages: stages{decide.Decide, build.Run}, pool: pool, sources: sources, opts: opts}
+	return r.run(ctx)
+}
+
+// run is one rebuild under way.
+type run struct {
+	stages
+	pool    *mvcc.Pool
+	sources []*source.Contents
+	opts    Options
+
+	evidence evidence.Evidence
+	bench    *measure.Bench
+	decision decide.Decision
+	log      *wal.Log
+	checker  *check.Checker
+}
+
+func (r *run) run(ctx context.Context) (*Result, error) {
+	if err := r.measureAndDecide(ctx); err != nil {
+		return nil, err
+	}
+	d, w := r.decision, words{r.evidence}
+	switch {
+	case d.Conflict != nil:
+		return w.refused(d.Decision), nil
+	case d.Nothing:
+		return nil, w.nothing()
+	case d.Reachable != nil:
+		return nil, w.unreachable(r.opts.At, d.Reachable)
+	}
+	if r.log = r.bench.Log(); len(d.Logs) == 0 {
+		r.log = &wal.Log{}
+	}
+	wanted := verdict.Repair{Result: d.Result, Lone: true}
+	if at := slices.IndexFunc(d.Repairs, func(repair verdict.Repair) bool { return repair.Source == r.opts.Member }); at >= 0 {
+		wanted = d.Repairs[at]
+	}
+	im, err := r.buildAndCheck(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
-	result := &Result{Image: image, Log: e.log, Proof: e.proof}
-	for _, s := range sources {
-		if e.excluded[s] {
-			result.LeftOut = append(result.LeftOut, s.Name)
-		}
-	}
-	if e.offers != nil {
-		result.HistoricTxns = e.offers.historic
-	}
-	return result, nil
-}
-
-func (e *engine) run(ctx context.Context) (_ *mvcc.Image, err error) {
-	if e.mergeLogs(); e.proof.Conflict != "" {
-		return nil, nil
-	}
-	e.gatherCopies()
-	if e.opts.Deep && len(e.log.Entries) > 0 {
-		if e.offers, err = readOffers(ctx, e.pool, e.log); err != nil {
-			return nil, err
-		}
-		for _, s := range e.holders {
-			forced, err := raftview.Forced(s)
-			if err != nil {
-				return nil, err
-			}
-			e.forced = append(e.forced, forced...)
-		}
-		if err := e.auditCopies(); err != nil {
-			return nil, err
-		}
-	}
-	if e.dropForeign(); e.proof.Conflict != "" {
-		return nil, nil
-	}
-	if err := e.drawLines(ctx); err != nil {
+	if err := r.checkRepairs(ctx); err != nil {
 		return nil, err
 	}
-	l := e.elect()
-	if e.proof.Conflict != "" {
-		return nil, nil
-	}
-	if l, err = e.finish(ctx, l); err != nil {
-		return nil, err
-	}
-	return e.conclude(l)
+	return r.result(im, wanted), nil
 }
 
-func (e *engine) dropForeign() {
-	e.copies = slices.DeleteFunc(e.copies, func(c *dbCopy) bool {
-		why := e.foreign(c)
-		if why == "" {
-			return false
-		}
-		if c.source.Name == e.opts.Trust {
-			for _, s := range e.holders {
-				e.excluded[s] = true
-			}
-			return false
-		}
-		e.reject(c, fmt.Sprintf("%s is from another history than the log of %s: %s", c, e.holders[0].Name, why))
-		return true
-	})
-	if len(e.holders) > 0 && e.excluded[e.holders[0]] {
-		e.note("the log of %s is left out, as --trust says", e.holders[0].Name)
-		e.copies = slices.DeleteFunc(e.copies, func(c *dbCopy) bool { return e.excluded[c.source] })
-		e.holders, e.log, e.offers = nil, &wal.Log{}, nil
+// measureAndDecide measures the logs, then the dbs against those that are one history, and then whatever else the
+// decision turns out to need.
+func (r *run) measureAndDecide(ctx context.Context) error {
+	logs, err := measure.Logs(r.sources)
+	if err != nil {
+		return err
 	}
-}
-
-// reject records a foreign db. That is a conflict unless the operator has said whom to trust.
-func (e *engine) reject(c *dbCopy, why string) {
-	r := newRuling(c)
-	r.State = Foreign
-	e.proof.Verdicts = append(e.proof.Verdicts, r.Verdict)
-	if e.excluded[c.source] = !e.owns(c); e.opts.Trust == "" {
-		e.proof.Conflict = cmp.Or(e.proof.Conflict, why)
-	} else {
-		e.note("%s. It is left out, as --trust says", why)
+	if len(r.opts.Reports) > 0 {
+		local := logs.Sources
+		logs = measure.Digests(r.opts.Reports, r.sources[0].Name)
+		logs.Sources = append(logs.Sources, local...)
 	}
-}
-
-// drawLines follows the history from the earliest base, and again from each db that no line so far has settled.
-func (e *engine) drawLines(ctx context.Context) error {
-	var bases []*base
-	for _, c := range e.copies {
-		if b := e.baseOf(c); b != nil {
-			bases = append(bases, b)
-		}
-	}
-	slices.SortStableFunc(bases, func(a, b *base) int { return cmp.Compare(a.index, b.index) })
-	if e.log.BornEmpty && (e.opts.Deep || len(bases) == 0) {
-		bases = slices.Insert(bases, 0, &base{image: mvcc.Empty(e.pool)})
-	}
-	for _, b := range bases {
-		trusted := b.origin != nil && b.origin.source.Name == e.opts.Trust
-		if slices.ContainsFunc(e.lines, func(l *line) bool {
-			r := l.verdicts[b.origin]
-			own := r != nil && r.State == Damaged && l.root.origin != nil && l.root.origin.source == b.origin.source
-			return r != nil && (r.agrees() || r.settled() && (!trusted || own || r.Grounds == ByReplay))
-		}) {
-			continue
-		}
-		if err := e.newLine(b).follow(ctx); err != nil {
+	r.evidence = logs
+	if scope, agreed := decide.Scope(logs, r.opts.policy()); agreed {
+		opts := measure.Options{Deep: r.opts.Deep, Stop: r.opts.At, KeepRows: r.opts.KeepReplays}
+		if r.bench, err = measure.Replicas(ctx, r.pool, r.sources, scope, opts); err != nil {
 			return err
+		}
+	}
+	for {
+		if r.bench != nil {
+			r.evidence = r.bench.AddTo(logs)
+		}
+		if r.decision = r.decide(r.evidence, r.opts.policy()); r.decision.Want == nil {
+			return nil
+		}
+		if err := r.bench.Take(ctx, *r.decision.Want); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *run) buildAndCheck(ctx context.Context, wanted verdict.Repair) (*mvcc.Image, error) {
+	im, err := r.build(ctx, r.bench, r.log, wanted.Derivation)
+	if err != nil || !r.opts.Deep {
+		return im, err
+	}
+	if r.checker == nil {
+		if r.checker, err = check.New(ctx, r.pool, r.sources, r.log, wholeLogs(r.opts.Reports)); err != nil {
+			return nil, err
+		}
+	}
+	claim := check.Claim{Image: im, Decision: r.decision.Decision, Result: wanted.Result, At: r.opts.At, Trust: r.opts.Trust}
+	if !wanted.Lone {
+		claim.Member = wanted.Source
+	}
+	return im, refuseFailed(r.checker.Check(claim))
+}
+
+func (r *run) checkRepairs(ctx context.Context) error {
+	for _, repair := range r.decision.Repairs {
+		v, _ := (&Proof{Verdicts: r.decision.Verdicts}).Verdict(repair.Source, verdict.MainDB)
+		if r.opts.CheckRepairs && !repair.Lone && len(repair.Losses) == 0 && !v.State.Agrees() {
+			if _, err := r.buildAndCheck(ctx, repair); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (e *engine) publishVerdicts(l *line) {
-	for _, c := range e.copies {
-		r := l.verdicts[c]
-		if r == nil {
+// refuseFailed turns a failed check into a refusal.
+func refuseFailed(err error) error {
+	if _, failed := errors.AsType[*check.Failure](err); !failed {
+		return err
+	}
+	return fail.Refusef("%w: %w", ErrCheck, err).Because(
+		"Nothing was changed. This is a fault in etcd-rescue, or damage of a kind that it does not know.",
+		"Keep the files as they are. Try with fewer sources, and report it with a support bundle.")
+}
+
+// result completes the image, and describes it.
+func (r *run) result(im *mvcc.Image, wanted verdict.Repair) *Result {
+	d := r.decision
+	if len(d.Members.Members) == 0 { // only a salvage has found them
+		d.Members = im.Membership()
+		for i := range d.Repairs {
+			d.Repairs[i].Lone = len(d.Members.Members) == 1
+		}
+	}
+	r.completeCluster(im, wanted, d.Members)
+	im.Stamp(wanted.End.Index, wanted.End.Term, im.ClusterVersion())
+
+	p := words{r.evidence}.proof(d.Decision, wanted.Result)
+	p.Summary, p.Version, p.Parts, p.Alarms = im.Summary(), im.ClusterVersion(), im.Parts(), im.Alarms()
+	p.Trail = thin(r.bench.Trail(d.Chosen))
+	guessed := wanted.Base == verdict.Salvaged || slices.ContainsFunc(wanted.Steps, func(s verdict.Step) bool { return s.Do == verdict.SkipGap })
+	return &Result{Image: im, Log: r.log, Proof: p, Exact: !guessed, Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns()}
+}
+
+// completeCluster gives the image the members and the version that a salvage or a gap has lost.
+func (r *run) completeCluster(im *mvcc.Image, wanted verdict.Repair, latest etcd.Membership) {
+	for _, members := range []etcd.Membership{wanted.Members, latest} {
+		if len(im.Membership().Members) == 0 {
+			im.SetMembership(members)
+		}
+	}
+	for _, s := range r.sources {
+		snap := s.NewestSnap(wanted.End.Index)
+		if snap == nil || im.ClusterVersion().Known() || slices.Contains(r.decision.LeftOut, s.Name) {
 			continue
 		}
-		if len(c.mended) > 0 && (r.agrees() || r.State == Disputed) {
-			r.State, r.Grounds, r.FirstRevision, r.Keys = Rotten, ByReplay, c.mended[0].Main, DiffKeys(c.image, c.db.Image)
-			if found := e.offers.matching(c.mended[0]); len(found) > 0 {
-				e.describe(&r.Verdict, e.offers.all[found[0]].index)
-			}
+		if v2, _ := snap.Store.Contents(); v2.Version.Known() { // what does not decode stays empty
+			im.SetClusterVersion(v2.Version)
 		}
-		e.proof.Verdicts = append(e.proof.Verdicts, r.Verdict)
 	}
+}
+
+// replays returns what each exact candidate replayed, leaving out any that another covers.
+func (r *run) replays() (all []measure.Replay) {
+	if !r.opts.KeepReplays || len(r.decision.Logs) == 0 {
+		return nil
+	}
+	for _, id := range r.decision.Exact {
+		if replay := r.bench.ReplayOf(id); replay.To.Index > replay.From.Index && replay.To.Index <= r.decision.End.Index {
+			all = append(all, replay)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b measure.Replay) int { return int(a.From.Index) - int(b.From.Index) })
+	return slices.CompactFunc(all, func(a, b measure.Replay) bool { return a.To.Index == b.To.Index })
 }

@@ -9,12 +9,14 @@ const (
 	CleanEnd Ending = "clean"
 	// TornWrite is a last record that, by etcd's own test, was never written whole.
 	TornWrite Ending = "torn"
-	// StrayBytes start where a record would, or stay inside the last one, and nothing follows them.
+	// StrayBytes start where a record would, stop short of its end, and have nothing after them.
 	StrayBytes Ending = "stray-bytes"
 	// Truncated is a segment cut inside a record. A torn write would have left the preallocated file its size.
 	Truncated Ending = "truncated"
 	// Overwritten is garbage from inside a record to past its end.
 	Overwritten Ending = "overwritten"
+	// BadLastRecord was written whole, and has changed since.
+	BadLastRecord Ending = "bad-last-record"
 	// RecordsFollow is damage that is large enough to have been an entry, with records after it.
 	RecordsFollow Ending = "records-follow"
 	// EmptySegment is a last segment without a record.
@@ -48,6 +50,8 @@ func (s *Summary) Ending(end Position) (ending Ending, undecoded int64) {
 			return RecordsFollow, size
 		case d.Torn:
 			ending, undecoded = TornWrite, size
+		case d.Fault == BadCRC && size > max(d.Length, MaxStateFrame):
+			return BadLastRecord, size
 		default:
 			ending, undecoded = StrayBytes, size
 		}

@@ -122,6 +122,8 @@ type Meeting struct {
 	Expected etcd.Revision
 	// Inferred is set if the difference may come from what a rewind had to infer, such as which leases there were.
 	Inferred bool
+	// BaseClash is set if it has other bytes in a row of the base, which no entry since can account for.
+	BaseClash bool
 	Difference
 }
 

@@ -48,7 +48,17 @@ type auditor struct {
 	runs []etcd.Span
 }
 
-func (x *writeIndex) auditor(log *wal.Log) auditor { return auditor{x, log, log.Runs()} }
+// auditor takes a forced entry for a gap, since the requests that it replaced are as lost as those in one.
+func (x *writeIndex) auditor(log *wal.Log) auditor {
+	var forced, runs []etcd.Span
+	for _, index := range x.forced {
+		forced = append(forced, etcd.Span{First: index, Last: index})
+	}
+	for _, run := range log.Runs() {
+		runs = append(runs, wal.Missing(forced, run)...)
+	}
+	return auditor{x, log, runs}
+}
 
 // audit holds an image to the log, taking it for the state at an index. With holes, it cannot be said to lack a write.
 func (au auditor) audit(im *mvcc.Image, index etcd.Index, holes bool) audit {
@@ -91,6 +101,11 @@ func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matches []ti
 	// An entry makes one revision at most, so older rows are older than the log.
 	reach := min(max(index, au.log.Last().Index)-au.log.First(), etcd.Index(im.Revision()))
 	matches = au.matches(im, im.Revision()-etcd.Revision(reach), a.open)
+	for _, forced := range au.forced {
+		if forced <= index { // revisions may have run ahead of indices there
+			matches = slices.DeleteFunc(matches, func(t tie) bool { return t.index < forced })
+		}
+	}
 	a.ties = chain(matches, min(index, au.log.Last().Index), au.runs)
 	return a, matches
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -58,6 +59,9 @@ func Replicas(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, 
 		if b.writes, err = indexWrites(ctx, pool, b.log); err != nil {
 			return nil, err
 		}
+		if err := b.findForced(sources); err != nil {
+			return nil, err
+		}
 		var audits errgroup.Group
 		for _, r := range b.replicas {
 			audits.Go(func() error { return b.auditReplica(r) })
@@ -78,6 +82,21 @@ func Replicas(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, 
 		}
 	}
 	return b, nil
+}
+
+func (b *Bench) findForced(sources []*source.Contents) error {
+	for _, s := range sources {
+		if slices.Contains(b.scope.Logs, s.Name) {
+			forced, err := raftview.Forced(s)
+			if err != nil {
+				return err
+			}
+			b.writes.forced = append(b.writes.forced, forced...)
+		}
+	}
+	slices.Sort(b.writes.forced)
+	b.writes.forced = slices.Compact(b.writes.forced)
+	return nil
 }
 
 // followAll replays once from the earliest base, and again only from the replicas that no replay has led to.

@@ -33,6 +33,7 @@ func (b *Bench) compare(x, y *candidate) evidence.Edge {
 	default:
 		diffs, e.Shared = diffAcrossGap(ours, theirs)
 		e.Keys = keysOf(ours, diffs)
+		e.Differ = x.precedes(y) && ours.Revision() > theirs.Revision() || y.precedes(x) && theirs.Revision() > ours.Revision()
 	}
 	if len(diffs) > 0 {
 		e.Differ, e.FirstRevision = true, cmp.Or(diffs[0].A, diffs[0].B).Main
@@ -46,6 +47,14 @@ func (b *Bench) compare(x, y *candidate) evidence.Edge {
 		b.count(d.B, d.A, &e.OfB)
 	}
 	return e
+}
+
+// precedes reports whether the indices say that the state which is compared comes before the other's.
+func (c *candidate) precedes(other *candidate) bool {
+	if other.origin != nil && other.origin.PastCommit && c.onLog() {
+		return true
+	}
+	return c.onLog() && other.onLog() && c.End.Index < other.End.Index
 }
 
 // stateFor returns the state of a candidate that is best held against another.

@@ -164,11 +164,11 @@ func describeEntry(log *wal.Log, index etcd.Index) string {
 // merge takes the leading log, and fills its gaps from the others as far as each is shown to share its entries.
 func merge(sources []*source.Contents, scope evidence.Scope) *wal.Log {
 	merged := &wal.Log{}
-	for i, name := range scope.Logs {
+	for _, name := range scope.Logs {
 		at := slices.IndexFunc(sources, func(c *source.Contents) bool { return c.Name == name })
 		switch {
 		case at < 0: // it was measured on its own host
-		case i == 0:
+		case len(merged.Entries) == 0:
 			merged = sources[at].Log
 		default:
 			merged = merged.Fill(sources[at].Log, wal.Agree(merged, sources[at].Log).Through)

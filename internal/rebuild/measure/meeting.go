@@ -33,6 +33,9 @@ func (w *walk) meet(r *replica) evidence.Meeting {
 			m.Outcome, m.FirstRevision = evidence.OtherBytes, diffs[0].A.Main
 		}
 		w.locate(w.c, &m.Difference)
+		m.BaseClash = slices.ContainsFunc(diffs, func(d mvcc.Difference) bool {
+			return d.A != nil && d.B != nil && d.A.Main <= w.c.Start.Revision
+		})
 		m.Inferred = w.c.ID.Base == verdict.Rewound && w.restsOnInference(m.FirstIndex)
 	case r.Damaged || !reached:
 		m.Outcome = evidence.Consistent

@@ -56,6 +56,8 @@ type writeIndex struct {
 	revoked            map[int64]bool
 	// historic counts the transactions that write and also read at a fixed revision.
 	historic int
+	// forced lists, in order, the entries that --force-new-cluster wrote over requests that a db may have applied.
+	forced []etcd.Index
 }
 
 // decodedEntry is what one entry asks for.

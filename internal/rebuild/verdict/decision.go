@@ -41,10 +41,11 @@ type Standing struct {
 	Wrong    bool
 }
 
-// Repair is the state that one member of several may be given in place of its db: the earliest that holds all it has
-// applied or knows to be committed. Later entries stay in its log, since a new leader may yet replace them.
+// Repair is the state that a member may be given in place of its db. For one of several, that is the earliest that holds
+// all it has applied or knows to be committed. Later entries stay in its log, since a new leader may yet replace them.
 type Repair struct {
 	Source string
+	Lone   bool
 	Result
 	// TermKnown is false if no source shows the term of the result's last entry.
 	TermKnown bool
@@ -81,6 +82,8 @@ const (
 	// CommitAhead, SnapshotAhead: Of.Source has that at Span.Last, past the result At.
 	CommitAhead   Cause = "commit-ahead"
 	SnapshotAhead Cause = "snapshot-ahead"
+	// AppliedAhead: Of has applied entries up to Span.Last, past the result At.
+	AppliedAhead Cause = "applied-ahead"
 	// NoLog: a data dir has a db, and no source has a log.
 	NoLog Cause = "no-log"
 	// DBAhead: the result At is past the end of the log, Span.Last.
@@ -168,6 +171,8 @@ const (
 	UnfinishedWrite Premise = "unfinished-write"
 	// DBAtItsWord: the rows of Of before Revision are in no log at hand. With no Revision, that holds for all.
 	DBAtItsWord Premise = "db-at-its-word"
+	// DBStands: Of is not what replay gives, and the etcd that wrote it may have applied entry Index otherwise. Detail says why.
+	DBStands Premise = "db-stands"
 	// Ancestor: Of does not fit the log, holds an earlier state of the same keys, and is left out.
 	Ancestor Premise = "ancestor"
 	// LaterParts: the keys at Revision come from the history in Of, and its leases and users are those of Until.
@@ -179,7 +184,9 @@ type Assumption struct {
 	Premise         Premise
 	Of              ReplicaID
 	Revision, Until etcd.Revision
+	Index           etcd.Index
 	Count           int
+	Detail          string
 }
 
 // Dispute is a way in which sources cannot be reconciled. The comments name a Conflict's fields.

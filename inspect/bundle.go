@@ -100,11 +100,7 @@ func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames 
 		return nil, err
 	}
 	c.Given.EtcdVersion, c.Given.Quota = given.EtcdVersion, given.Quota
-	if own := c.Survey.Members[0].Proof; len(c.Sites) == 1 && own != nil {
-		c.Joint.Levelled, err = level(ctx, s, c.Sites, c.Survey.Members, own) // for a comparison with other bundles
-	} else {
-		c.Joint, err = join(ctx, s, c.Sites, c.Survey.Members)
-	}
+	c.Joint, err = join(ctx, s, c.Sites, c.Survey.Members)
 	if err != nil && ctx.Err() == nil {
 		progress.Note(ctx, "The sources are not compared: "+err.Error())
 		c.NotJoined(err)

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/rules"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -105,16 +106,14 @@ func tooFewToCompare(name string) error {
 
 // join does the part of a comparison that needs the data.
 func join(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) (joint bundle.Joint, err error) {
-	// Only a deep run finds the fork, or a fault that all the sources share.
-	joint.Proof, err = s.Judge(ctx, sites, members, rebuild.Options{Deep: true})
-	switch {
-	case err != nil || joint.Proof == nil:
-	case joint.Proof.Conflict != "":
-		joint.Fork, err = findLogFork(ctx, s, sites, members)
-	default:
-		joint.Levelled, err = level(ctx, s, sites, members, joint.Proof)
+	result, err := s.Judge(ctx, sites, members)
+	if result == nil {
+		return joint, err
 	}
-	return joint, err
+	if joint.Proof = &result.Proof; result.Fork != nil {
+		joint.Fork = &bundle.Fork{Index: result.Fork.Index, Entry: result.Fork.Entry}
+	}
+	return joint, nil
 }
 
 // compare does the rest. unlinked names the sources of which it is known only that nothing contradicts them.
@@ -151,7 +150,7 @@ func compare(sources []string, members []*facts.Member, joint bundle.Joint, unli
 
 func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
 	c.BestSource = text.If(proof.Conflict == "", proof.Best)
-	var first rebuild.Verdict
+	var first verdict.Verdict
 	states := map[string]map[string]string{}
 	for _, one := range cases {
 		v, judged := proof.Verdict(one.Name, source.DBName)
@@ -161,9 +160,9 @@ func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
 			standing.State = notCompared
 		case v.State.Wrong():
 			c.Diverged = append(c.Diverged, one.Name)
-		case v.State != rebuild.Verified && v.State != rebuild.Unverified:
+		case v.State != verdict.Verified && v.State != verdict.Unverified:
 		case proof.Conflict != "":
-			standing.State = string(rebuild.Disputed)
+			standing.State = string(verdict.Disputed)
 		default:
 			standing.State = agrees
 		}
@@ -186,10 +185,10 @@ func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
 
 func (c *Comparison) difference(key string, on map[string]string) Difference {
 	d := Difference{Key: key, ExactKey: text.Exact(key), Resource: history.Resource(key), PresentOn: []string{}, On: on}
-	belongs := !slices.Contains(slices.Collect(maps.Values(on)), string(rebuild.Extra))
+	belongs := !slices.Contains(slices.Collect(maps.Values(on)), string(verdict.Extra))
 	for _, s := range c.Sources {
-		compared := s.State != notCompared && s.State != string(rebuild.Damaged) && s.State != string(rebuild.Foreign)
-		if state := on[s.Source]; state == "" && belongs && compared || state != "" && state != string(rebuild.Missing) {
+		compared := s.State != notCompared && s.State != string(verdict.Damaged) && s.State != string(verdict.Foreign)
+		if state := on[s.Source]; state == "" && belongs && compared || state != "" && state != string(verdict.Missing) {
 			d.PresentOn = append(d.PresentOn, s.Source)
 		}
 	}
@@ -234,34 +233,6 @@ func (c *Comparison) adviseTrust(cases []*rules.Case) {
 	}
 }
 
-// findLogFork looks for the entry at which two logs of one cluster part.
-func findLogFork(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) (fork *bundle.Fork, err error) {
-	var logs []*wal.Log
-	for i, m := range members {
-		if m.WAL == nil || m.Holder != nil {
-			continue
-		}
-		contents, err := s.Contents(ctx, sites[i], m)
-		if err != nil {
-			return nil, err
-		}
-		for _, log := range logs {
-			at := wal.Agree(log, contents.Log).Conflict
-			if at == 0 || log.Cluster != contents.Log.Cluster || fork != nil && fork.Index <= at {
-				continue
-			}
-			entry, _ := log.At(at)
-			payload, err := log.Reader().Payload(entry)
-			if err != nil {
-				return nil, err
-			}
-			fork = &bundle.Fork{Index: at, Entry: wal.Describe(entry, payload)}
-		}
-		logs = append(logs, contents.Log)
-	}
-	return fork, nil
-}
-
 func (c *Comparison) sumUp(proof *rebuild.Proof) string {
 	if proof.Conflict != "" {
 		return "The sources disagree, and nothing proves which is right: " + proof.Conflict + "."
@@ -274,27 +245,27 @@ func (c *Comparison) sumUp(proof *rebuild.Proof) string {
 		}
 		return names
 	}
-	var verdict string
+	var said string
 	for _, s := range c.Sources {
 		if slices.Contains(c.Diverged, s.Source) {
-			verdict += fmt.Sprintf("%s has diverged, as shown by %s. ", s.Source, s.Grounds)
+			said += fmt.Sprintf("%s has diverged, as shown by %s. ", s.Source, s.Grounds)
 		}
 	}
-	if slices.ContainsFunc(c.Sources, func(s Standing) bool { return s.Grounds == string(rebuild.ByMajority) }) {
-		verdict += "The log does not reach back to the fork, so that is a vote and not a proof. "
+	if slices.ContainsFunc(c.Sources, func(s Standing) bool { return s.Grounds == string(verdict.ByMajority) }) {
+		said += "The log does not reach back to the fork, so that is a vote and not a proof. "
 	}
 	if names := in(agrees); len(names) > 1 {
-		verdict += text.List(names, 7) + " agree. "
+		said += text.List(names, 7) + " agree. "
 	}
 	if names := in(unconfirmed); len(names) > 0 {
-		verdict += "No log leads from " + text.List(names, 7) + " to the others: the rows that they share agree, and the rest cannot be compared. "
+		said += "No log leads from " + text.List(names, 7) + " to the others: the rows that they share agree, and the rest cannot be compared. "
 	}
-	if names := in(notCompared, string(rebuild.Damaged)); len(names) > 0 {
-		verdict += "The keys of " + text.List(names, 7) + " could not be compared. "
+	if names := in(notCompared, string(verdict.Damaged)); len(names) > 0 {
+		said += "The keys of " + text.List(names, 7) + " could not be compared. "
 	}
 	if slices.Contains(c.Diverged, proof.Best) {
 		c.BestSource = nil
-		return verdict + "No source is right as it stands."
+		return said + "No source is right as it stands."
 	}
-	return verdict + "The best source is " + proof.Best + ": " + proof.Why + "."
+	return said + "The best source is " + proof.Best + ": " + proof.Why + "."
 }

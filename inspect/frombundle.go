@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/rules"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -103,7 +104,7 @@ func shallow(b *bundle.Bundle) *bundle.Bundle {
 	out.Members = slices.Clone(b.Members)
 	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, func(name string) bool { return strings.HasPrefix(name, host.Scheme) })
 	for i, m := range b.Members {
-		if spread || m.Facts.Troubled() {
+		if spread || remedy.NeedsProof(m.Facts) {
 			continue
 		}
 		less := *m.Facts

@@ -18,7 +18,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/rules"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -146,7 +145,7 @@ func diagnose(survey *facts.Survey, given bundle.Given) *Report {
 	for _, fatal := range given.Fatal {
 		r.Findings = rules.TieLog(r.Findings, fatal.File, fatal.Line)
 	}
-	r.Verdict = verdict(cases, r.Findings)
+	r.Verdict = headline(cases, r.Findings)
 	return r
 }
 
@@ -169,9 +168,11 @@ func look(ctx context.Context, s *access.Session, sites []*access.Site, deep boo
 	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep, Kubernetes: true, Token: token}); err != nil {
 		return nil, err
 	}
-	if anyPlace(survey.Members) {
-		survey.Joint, err = s.Judge(ctx, sites, survey.Members, rebuild.Options{Deep: true})
+	if !anyPlace(survey.Members) {
+		return survey, nil
 	}
+	joint, err := join(ctx, s, sites, survey.Members)
+	survey.Joint = joint.Proof
 	return survey, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/rules"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -63,6 +64,12 @@ func standing(c *rules.Case, findings []Finding) (one, many string) {
 		return "is part of a move from SQLite to etcd that did not finish", "are part of a move from SQLite to etcd that did not finish"
 	case c.Kine != nil && !c.Kine.Malformed() && has(rules.Error, "kine-row-vanished"):
 		return "lacks rows that no delete accounts for", "lack rows that no delete accounts for"
+	case c.Era() == verdict.StartedEmpty:
+		return "has started again on an empty data dir", "have started again on empty data dirs"
+	case c.Era() == verdict.BeforeRestore && c.Kind == source.DataDir:
+		return "is from before the cluster was restored or reset", "are from before the cluster was restored or reset"
+	case c.InDispute() && (c.Kind != source.DataDir || c.Boot.Starts()):
+		return "differs from another source, and nothing proves which is right", "differ, and nothing proves which is right"
 	case c.Kind != source.DataDir && !has(rules.Error) && has(rules.Warning) && c.Kine != nil:
 		return "needs attention", "need attention"
 	case c.Kind != source.DataDir && has(rules.Error):
@@ -85,7 +92,7 @@ func standing(c *rules.Case, findings []Finding) (one, many string) {
 	return "is sound and will start", "are sound and will start"
 }
 
-func verdict(cases []*rules.Case, findings []Finding) string {
+func headline(cases []*rules.Case, findings []Finding) string {
 	var order []string
 	names, plural := map[string][]string{}, map[string]string{}
 	for _, c := range cases {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/emit"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
@@ -12,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -45,7 +45,7 @@ func (k *kineMending) draw(ctx context.Context) error {
 		return nil
 	}
 	if len(t.OtherTables) > 0 {
-		proof.Losses = append(proof.Losses, rebuild.Lossf(rebuild.UnprovenLoss, "the new file has only kine's table, and not %s", text.List(t.OtherTables, 5)))
+		proof.Losses = append(proof.Losses, rebuild.Lossf(verdict.UnprovenLoss, "the new file has only kine's table, and not %s", text.List(t.OtherTables, 5)))
 	}
 	p.Summary, p.Losses = "Repair "+t.Name+".", append(p.Losses, proof.Losses...)
 	p.Describe(proof, m.Image)
@@ -61,40 +61,27 @@ func (k *kineMending) mend(ctx context.Context) (*rebuild.Proof, error) {
 	if err != nil {
 		return nil, err
 	}
-	contents := make([]*source.Contents, len(k.sites))
-	for i, site := range k.sites {
-		if contents[i], err = k.session.Contents(ctx, site, k.members[i]); err != nil {
-			return nil, err
-		}
-	}
-	if k.table = contents[0].Kine; len(k.table.Image.Rows) == 0 && k.table.Malformed() {
-		return nil, fail.New("no row of %s can be read", k.table.Name).Because("Move it away with its -wal and -shm, and put a backup in its place.")
-	}
-	tables, proof := rebuild.Tables(contents, trust)
-	if err := proof.Refusal(); err != nil {
-		return nil, err
-	}
-	if !slices.Contains(tables, k.table) {
-		return nil, fail.Refusef("%s and %s are not shown to share a history, so one cannot mend the other", k.table.Name, trust).
-			Because("To go back to that copy, put it in this one's place, and move the -wal and -shm away.", "Nothing was changed.")
-	}
-	ring, err := k.session.Keyring(ctx, k.sites[0], k.self.Node)
+	own, err := k.session.Contents(ctx, k.sites[0], k.self)
 	if err != nil {
 		return nil, err
 	}
-	others := rebuild.Others(tables, k.table)
-	if k.mended, err = k.table.Mend(ctx, kine.Options{Others: others, PutBack: k.PutBack, Trust: trust, Ring: ring}); err != nil {
+	if k.table = own.Kine; len(k.table.Image.Rows) == 0 && k.table.Malformed() {
+		return nil, fail.New("no row of %s can be read", k.table.Name).Because("Move it away with its -wal and -shm, and put a backup in its place.")
+	}
+	result, err := k.session.Rebuild(ctx, k.sites, k.members, rebuild.Options{Deep: true, Trust: trust, Member: k.self.Name, PutBack: k.PutBack})
+	if err != nil {
 		return nil, err
 	}
-	proof.Describe(k.table, k.mended.Losses)
-	proof.Summary = k.mended.Image.Summary()
-	proof.Revision = k.mended.Top
-	for _, other := range others {
-		if proof.Why = "it is the one to be mended"; other.Top() > k.mended.Top {
+	if err := result.Refusal(); err != nil {
+		return nil, err
+	}
+	k.mended, result.Proof.Revision = result.Kine.Mended, result.Kine.Mended.Top
+	for _, other := range result.Kine.Tables {
+		if other.Top() > k.mended.Top {
 			k.plan.Notef("%s reaches revision %d, and its later rows are not taken. It may be the better file to start on", other.Name, other.Top())
 		}
 	}
-	return &proof, nil
+	return &result.Proof, nil
 }
 
 // steps says what the new file sets right. With nothing to set right, it adds none.

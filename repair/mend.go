@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"path"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/best"
@@ -17,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/install"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -46,6 +46,7 @@ func (m *mending) draw(ctx context.Context) error {
 		return err
 	}
 	m.remedy = remedy.For(m.self, &m.result.Proof, m.forecast)
+	m.self = m.remedy.Member
 	if err := m.refuse(); err != nil {
 		return err
 	}
@@ -59,9 +60,7 @@ func (m *mending) draw(ctx context.Context) error {
 	if err := m.planDB(); err != nil {
 		return err
 	}
-	if err := m.planLog(); err != nil {
-		return err
-	}
+	m.planLog()
 	p.Describe(&m.result.Proof, m.result.Image)
 	if len(m.remedy.Losses) > 0 {
 		p.Notef("if writes were lost, clients have seen revisions that will be used again. Restart those that watch, or use restore, which bumps the revision")
@@ -83,7 +82,7 @@ func (m *mending) check(scratchNeed int64) {
 
 // examine gathers the sources' Facts, and returns the name of the one to trust.
 func (m *mending) examine(ctx context.Context) (trust string, err error) {
-	if trust, err = best.Trusted(m.Trust, m.sites); err != nil {
+	if trust, err = access.Trusted(m.Trust, m.sites); err != nil {
 		return "", err
 	}
 	m.members, err = access.Each(m.sites, func(site *access.Site) (*facts.Member, error) {
@@ -112,28 +111,14 @@ func (m *mending) rebuild(ctx context.Context) error {
 		return err
 	}
 	m.forecast = boot.Predict(m.self, version)
-	opts := rebuild.Options{Deep: true, Trust: trust}
-	if !m.self.Lone() && m.self.WAL != nil {
-		// Entries past the commit index stay in the log, and out of the db: a new leader may yet replace them.
-		opts.At = rebuild.Point{Index: max(m.self.WAL.State.Commit, 1), OrLater: true}
-	}
 	if m.contents, err = m.session.Contents(ctx, m.sites[0], m.self); err != nil {
 		return err
 	}
-	if m.result, err = m.session.Rebuild(ctx, m.sites, m.members, opts); err != nil {
+	if m.result, err = m.session.Rebuild(ctx, m.sites, m.members, rebuild.Options{Deep: true, Trust: trust, Member: m.self.Name}); err != nil {
 		return err
 	}
 	if err := m.result.Refusal(); err != nil {
 		return err
-	}
-	if len(m.self.Membership.Members) == 0 { // only a salvage or another source knows them
-		m.self.Membership, m.self.Alarms = m.result.Image.Membership(), m.result.Image.Alarms()
-	}
-	if m.self.Lone() {
-		m.self.Alarms = m.result.Image.Alarms()
-	}
-	if latest := best.Latest(m.members); latest != nil && slices.Contains(latest.Membership.Removed, m.self.ID()) {
-		m.self.Membership = latest.Membership
 	}
 	return best.CheckAlarm(m.result, trust)
 }
@@ -175,7 +160,7 @@ func (m *mending) planDB() error {
 		im.Disarm(etcd.Corrupt)
 		p.Stepf("Clear the CORRUPT alarm: the result has been checked against the log.")
 	}
-	if !m.self.Lone() && len(im.Alarms()) > 0 {
+	if !m.remedy.Lone && len(im.Alarms()) > 0 {
 		p.Notef("the %s alarm stays, since it must be cleared on all members at once. Do that with etcdctl once they run, or use restore instead", im.Alarms()[0].Type)
 	}
 	if !m.remedy.Compact {
@@ -210,25 +195,17 @@ func (m *mending) planDB() error {
 }
 
 // planLog decides which of the original's files stay, or lays out the new log.
-func (m *mending) planLog() error {
+func (m *mending) planLog() {
 	w, proof := m.self.WAL, &m.result.Proof
 	action, why := m.remedy.Log, m.remedy.LogWhy
-	if action != remedy.RewriteLog {
-		// A peer or a backup can be ahead of this member, whose log must then start afresh from there.
-		if own, ok := m.contents.Log.At(proof.Index); proof.Index != m.forecast.Snapshot && (!ok || own.Term != proof.Term) && proof.Index > m.self.DB.IndexOrZero() || proof.Index > w.End.Index {
-			action, why = remedy.RewriteLog, "the rebuilt db is ahead of the old one"
-		}
-	}
 	if w != nil {
 		m.place.Member, m.place.Commit, m.place.Last = w.Member, w.State.Commit, w.End.Index
 	}
 	if action == remedy.RewriteLog {
 		m.plan.Stepf("Start a new WAL at a new raft snapshot, index %d, since %s.", proof.Index, why)
 		m.place.WALNeed = wal.SegmentSize
-		if err := m.weighV2(); err != nil {
-			return err
-		}
-		return m.layOutLog()
+		m.layOutLog()
+		return
 	}
 	for _, f := range m.self.Files {
 		carry := install.Carry{Name: f.Name, Length: f.Size}
@@ -244,45 +221,13 @@ func (m *mending) planLog() error {
 			m.place.Carry, m.place.DataNeed = append(m.place.Carry, carry), m.place.DataNeed+f.Size
 		}
 	}
-	return nil
 }
 
-// weighV2 records the v2 writes that a new log drops, beyond those that the remedy knows of. Replay makes none of them,
-// and the new raft snapshot keeps only what the member's old one held.
-func (m *mending) weighV2() error {
-	var keys []string
-	if m.remedy.Log != remedy.RewriteLog {
-		keys = slices.Clone(m.self.V2InLog)
-	}
-	end := cmp.Or(m.self.WAL, &facts.WAL{}).End.Index
-	for _, other := range m.members[1:] {
-		if m.result.Proof.Index <= end || other.WAL == nil {
-			continue
-		}
-		if other.WAL.V2Keys.Last > end {
-			keys = append(keys, other.V2InLog...)
-		}
-		if index, _ := other.SnapshotIndex(); index > end {
-			keys = append(keys, other.V2InSnap...)
-		}
-	}
-	if len(keys) == 0 {
-		return nil
-	}
-	loss := rebuild.Loss{Kind: rebuild.V2Loss, Text: "the v2 writes since its own last raft snapshot are dropped", Keys: slices.Compact(slices.Sorted(slices.Values(keys)))}
-	if m.plan.Losses = append(m.plan.Losses, loss); m.self.Lone() {
-		return nil
-	}
-	m.remedy.Forbidden = "its data cannot be shown to equal its peers': " + loss.Text
-	return m.refuse()
-}
-
-func (m *mending) layOutLog() error {
+func (m *mending) layOutLog() {
 	proof, im, w := &m.result.Proof, m.result.Image, cmp.Or(m.self.WAL, &facts.WAL{})
-	l := &emit.Log{Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version), From: m.result.Log}
-	if l.Membership = im.Membership(); !slices.ContainsFunc(w.ConfChanges, func(cc wal.ConfChange) bool { return cc.Index > proof.Index }) && w.End.Index >= proof.Index || m.self.Lone() {
-		// Raft's own view, where the db's may hold stale members.
-		l.Membership = withLearners(m.self.Membership, l.Membership, w.ConfChanges)
+	l := &emit.Log{
+		Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version),
+		Membership: m.remedy.Members, From: m.result.Log,
 	}
 	if l.Member == 0 {
 		self, _ := m.self.Self()
@@ -298,12 +243,11 @@ func (m *mending) layOutLog() error {
 	if old := m.contents.NewestSnap(proof.Index); old != nil && len(m.self.V2InSnap) > 0 {
 		l.V2 = old.Store
 	}
-	if !m.self.Lone() && w.End.Index > proof.Index {
-		l.Tail = m.result.Log.Between(proof.Index, w.End.Index)
-		if n := len(l.Tail); n != int(w.End.Index-proof.Index) || !l.Tail[n-1].Same(m.contents.Log.Last()) {
-			m.remedy.Forbidden = fmt.Sprintf("entries after %d, which it may have acknowledged to its peers, cannot all be read", proof.Index)
-			return m.refuse()
-		}
+	if m.remedy.Tail == verdict.OwnTail {
+		l.From = m.contents.Log
+	}
+	if m.remedy.Tail != verdict.NoTail {
+		l.Tail = l.From.Between(proof.Index, w.End.Index)
 	}
 	im.SetMembership(l.Membership)
 	if l.Version.Known() {
@@ -311,19 +255,6 @@ func (m *mending) layOutLog() error {
 	}
 	im.Stamp(l.Index, l.Term, l.Version)
 	m.newLog, m.place.Member = l, l.Member
-	return nil
-}
-
-// withLearners adds the learners that the member's own files did not show to have been admitted, and the result does.
-func withLearners(own, result etcd.Membership, changes []wal.ConfChange) etcd.Membership {
-	for _, cc := range changes {
-		_, known := own.Find(cc.Member.ID)
-		if member, admitted := result.Find(cc.Member.ID); admitted && member.Learner && !known && !slices.Contains(own.Removed, member.ID) {
-			own.Members = append(slices.Clip(own.Members), member)
-			own.Sort()
-		}
-	}
-	return own
 }
 
 func (m *mending) apply(ctx context.Context, job install.Job) error {

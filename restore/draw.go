@@ -20,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -97,9 +98,12 @@ func (r *run) draw(ctx context.Context) (err error) {
 	}
 	im := r.state.Image
 	found(im, r.members)
-	p.Describe(&r.state.Proof, im)
 	if r.carried {
-		p.Data.Claim, p.Losses = r.saved.Data.Claim, append(p.Losses, r.saved.Losses...)
+		p.Losses = append(p.Losses, r.saved.Losses...)
+	}
+	p.Describe(&r.state.Proof, im)
+	if r.carried && len(p.Losses) == 0 { // the snapshot beside the plan knows nothing of the log that it came from
+		p.Data.Claim, p.Assumptions = r.saved.Data.Claim, r.saved.Assumptions
 	}
 	p.Summary = fmt.Sprintf("Restore %s as a new cluster of %s.", text.List(r.places.Names(), 7), text.Count(len(r.members.Members), "member"))
 	p.Stepf("Make cluster %s under the token %s, which no old member can join.", p.ClusterID, p.Token)
@@ -148,13 +152,13 @@ func (r *run) weighPlaces() {
 			continue
 		}
 		if why := r.newer(old); why != "" {
-			r.plan.Losses = append(r.plan.Losses, rebuild.Lossf(rebuild.NewerLoss, "%s %s. To keep that, make it a source: --from %s", old.Name, why, text.Quote(old.Name)))
+			r.plan.Losses = append(r.plan.Losses, rebuild.Lossf(verdict.NewerLoss, "%s %s. To keep that, make it a source: --from %s", old.Name, why, text.Quote(old.Name)))
 		}
 	}
 	olds := slices.DeleteFunc(slices.Clone(r.olds), func(m *facts.Member) bool { return m == nil })
 	for _, old := range olds {
 		kin := slices.DeleteFunc(slices.Concat(olds, r.state.Members), func(m *facts.Member) bool { return m.WAL != nil && old.WAL != nil && m.WAL.Cluster != old.WAL.Cluster })
-		membership := cmp.Or(best.Latest(kin), old).Membership
+		membership := cmp.Or(facts.Latest(kin), old).Membership
 		voters := membership.ConfState().Voters
 		var others []string
 		for _, id := range voters {
@@ -200,7 +204,7 @@ func (r *run) newer(old *facts.Member) string {
 		return fmt.Sprintf("has the same keys, but other users or roles, at index %d; the result reaches only %d", old.Proof.Index, index)
 	case holds.Keys == 0 && !wrote && (old.DB.Blank() || old.DB.Sound()), whole && holds.Digest == proof.Digest:
 		return ""
-	case old.Proof != nil && slices.ContainsFunc(old.Proof.Verdicts, func(v rebuild.Verdict) bool { return v.State.Wrong() }) && whole && old.Proof.Index <= proof.Index && old.WAL.Cluster == r.state.Log.Cluster:
+	case old.Proof != nil && slices.ContainsFunc(old.Proof.Verdicts, func(v verdict.Verdict) bool { return v.State.Wrong() }) && whole && old.Proof.Index <= proof.Index && old.WAL.Cluster == r.state.Log.Cluster:
 		return ""
 	case r.Chosen() && different == 0 && (alike > 0 || old.WAL != nil && old.WAL.Cluster == r.state.Log.Cluster):
 		return ""

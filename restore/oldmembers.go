@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/best"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
@@ -113,7 +112,7 @@ func (r *run) suspectedZombies() []etcd.ID {
 
 // rosterInData is the members as the sources have them.
 func (r *run) rosterInData() roster {
-	members := r.state.Membership()
+	members := r.state.Proof.Members
 	old := roster{members: slices.Clone(members.Members), namesWhole: r.state.Image.ClusterVersion().Minor != 5}
 	for _, m := range r.state.Members {
 		if slices.ContainsFunc(m.Eras, func(era etcd.Era) bool { return era.Membership.ConfState().Equal(members.ConfState()) }) {
@@ -127,7 +126,7 @@ func (r *run) rosterInData() roster {
 // rosterInPlaces is raft's view in the places, if that is the better witness of the cluster that is being restored.
 func (r *run) rosterInPlaces(data roster) (roster, bool) {
 	olds := slices.DeleteFunc(slices.Clone(r.olds), func(m *facts.Member) bool { return m == nil || len(m.Eras) == 0 })
-	place := best.Latest(olds)
+	place := facts.Latest(olds)
 	if place == nil || place.Eras[len(place.Eras)-1].Last < place.WAL.End.Index {
 		return roster{}, false
 	}
@@ -147,7 +146,7 @@ func (r *run) rosterInPlaces(data roster) (roster, bool) {
 	newer := sharesID && !sourcesAhead && place.WAL.End.Index >= r.state.Proof.Index
 	// A place that is behind, or was restored or wiped since, may complete the db's list but not shorten or outdate it.
 	dropsSome := slices.ContainsFunc(data.members, func(m etcd.Member) bool { return !inView(m) && !slices.Contains(view.Removed, m.ID) })
-	gone := slices.Concat(r.state.Membership().Removed, r.suspectedZombies())
+	gone := slices.Concat(r.state.Proof.Members.Removed, r.suspectedZombies())
 	revivesSome := slices.ContainsFunc(view.Members, func(m etcd.Member) bool { return slices.Contains(gone, m.ID) })
 	addsStrangers := !sharesID && len(view.Members) > len(data.members)
 	completes := !data.fromRaft && len(data.members) > 0 && !dropsSome && !revivesSome && !addsStrangers

@@ -108,7 +108,7 @@ func (r *run) checkArguments(ctx context.Context) error {
 	if err := r.reachSources(ctx); err != nil {
 		return err
 	}
-	if _, err := best.Trusted(r.Trust, r.sources); err != nil {
+	if _, err := access.Trusted(r.Trust, r.sources); err != nil {
 		return err
 	}
 	for _, site := range r.outsiders() {

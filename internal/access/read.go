@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
@@ -95,7 +96,7 @@ func (w Where) examine(ctx context.Context, pool *mvcc.Pool, check Check, ring *
 	if m.Surroundings, err = facts.Surround(ctx, s, s.Dir, search); err != nil {
 		return nil, nil, err
 	}
-	if m.Holder == nil && check.Depth == mvcc.Everything && (check.Prove || !check.Skip && m.Troubled()) {
+	if m.Holder == nil && check.Depth == mvcc.Everything && (check.Prove || !check.Skip && remedy.NeedsProof(m)) {
 		err = m.Prove(ctx, pool, c)
 	}
 	if err == nil && m.Holder == nil && check.Kubernetes {

@@ -4,17 +4,17 @@ package best
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -58,46 +58,26 @@ type State struct {
 	Unedited []mvcc.Row
 }
 
-// Trusted returns the name of the source that --trust means.
-func Trusted(trust string, sites []*access.Site) (string, error) {
-	if trust == "" {
-		return "", nil
-	}
-	for _, site := range sites {
-		if site.Name == trust || host.Absolute(site.Name) == host.Absolute(trust) {
-			return site.Name, nil
-		}
-	}
-	return "", fail.Usagef("--trust %s is not one of the sources", trust)
-}
-
 // CheckSource refuses a source that is changing, and a backup that is damaged. It returns what using one anyway loses.
 func CheckSource(m *facts.Member, skipHashCheck bool) ([]rebuild.Loss, error) {
 	if m.Holder != nil {
 		return nil, fail.Refusef("%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. Stop it first" + map[bool]string{true: ", or use `etcdctl snapshot save`"}[m.Kine == nil] + ".").
 			Try(remedy.On(m.Name, m.Node.Commands(true)...)...)
 	}
-	var why string
-	switch backup := m.Kind == source.Backup; {
-	case m.Cut != "":
-		why = m.Cut
-	case backup && m.DB.Truncated():
-		why = fmt.Sprintf("it has lost its end, and has %d of %d bytes", m.DB.Size, m.DB.Allocated)
-	case backup && m.DB.Checksum == source.BadChecksum:
-		why = "its checksum does not match, so something in it has changed"
-	default:
+	why := m.CopyFault()
+	if why == "" {
 		return nil, nil
 	}
 	if !skipHashCheck {
 		return nil, fail.Refusef("%s is damaged: %s", m.Name, why).
 			Because("Use another backup. If it is the only copy, --skip-hash-check with --accept-data-loss takes what it still holds.", "Nothing was changed.")
 	}
-	return []rebuild.Loss{rebuild.Lossf(rebuild.UnprovenLoss, "%s is damaged: %s", m.Name, why)}, nil
+	return []rebuild.Loss{rebuild.Lossf(verdict.UnprovenLoss, "%s is damaged: %s", m.Name, why)}, nil
 }
 
 // Build examines the sources, rebuilds their best state, applies the selection's edits, and writes it all into p.
 func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Selection, p *plan.Plan) (*State, error) {
-	trust, err := Trusted(sel.Trust, sites)
+	trust, err := access.Trusted(sel.Trust, sites)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +91,7 @@ func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Sel
 			return nil, err
 		}
 	}
-	at := rebuild.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex)}
+	at := verdict.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex)}
 	result, err := s.Rebuild(ctx, sites, members, rebuild.Options{Deep: true, Trust: trust, At: at})
 	if err == nil {
 		err = result.Refusal()
@@ -123,11 +103,7 @@ func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Sel
 	if err := CheckAlarm(result, trust); err != nil {
 		return nil, err
 	}
-	p.Losses = append(p.Losses, result.Proof.Losses...)
-	if !sel.Chosen() {
-		p.Losses = append(p.Losses, state.quorumLoss()...)
-	}
-	p.Losses = append(p.Losses, state.v2Loss()...)
+	p.Losses = slices.Concat(p.Losses, result.Proof.Losses, result.Proof.ClusterLosses)
 	state.weighBareDB(ctx, sel, p)
 	return state, state.edit(sel, p)
 }
@@ -139,58 +115,30 @@ func CheckAlarm(result *rebuild.Result, trust string) error {
 	}
 	agreeing := map[string]bool{}
 	for _, v := range result.Proof.Verdicts {
-		if v.State.Wrong() && len(result.Proof.Losses) == 0 || v.State == rebuild.Verified && v.CheckedFrom == 1 {
+		if v.State.Wrong() && len(result.Proof.Losses) == 0 || v.State == verdict.Verified && v.CheckedFrom == 1 {
 			return nil
 		}
-		if v.State == rebuild.Verified || v.State == rebuild.Unverified {
+		if v.State == verdict.Verified || v.State == verdict.Unverified {
 			agreeing[v.Source] = true
 		}
 	}
-	if members := len(result.Image.Membership().Members); members > 1 && len(agreeing) >= members {
+	if members := len(result.Proof.Members.Members); members > 1 && len(agreeing) >= members {
 		return nil
 	}
 	return fail.Refusef("the CORRUPT alarm is raised, and these sources do not show which member was wrong").
 		Because("Add the other members' data dirs, or name the source to believe with --trust SOURCE.", "Nothing was changed.")
 }
 
-// Latest returns the data dir whose log is furthest ahead, or nil.
-func Latest(members []*facts.Member) *facts.Member {
-	var latest *facts.Member
-	for _, m := range members {
-		if m.WAL != nil && len(m.Membership.Members) > 0 && (latest == nil || m.WAL.End.Compare(latest.WAL.End) > 0) {
-			latest = m
-		}
-	}
-	return latest
-}
-
-// Membership is the cluster's as the sources last knew it.
-func (s *State) Membership() etcd.Membership {
-	kin := slices.DeleteFunc(s.ours(), func(m *facts.Member) bool { return slices.Contains(s.LeftOut, m.Name) })
-	if latest := Latest(kin); latest != nil && (latest.WAL.End.Index >= s.Proof.Index || len(s.Image.Membership().Members) == 0) {
-		return latest.Membership
-	}
-	for _, m := range s.Members {
-		if members, ok := m.Eras.At(s.Proof.Index); ok && m.Name == s.Proof.Best {
-			return members
-		}
-	}
-	return s.Image.Membership()
-}
-
-// ours is the data dirs of the cluster that the result comes from.
-func (s *State) ours() []*facts.Member {
-	return slices.DeleteFunc(slices.Clone(s.Members), func(m *facts.Member) bool {
-		return m.Kind != source.DataDir || m.WAL != nil && m.WAL.Cluster != s.Log.Cluster
-	})
-}
-
 func (s *State) edit(sel Selection, p *plan.Plan) error {
 	im := s.Image
 	revision, compact := im.Revision(), etcd.HasAlarm(im.Alarms(), etcd.NoSpace)
+	var live []mvcc.Row // as they were before any is dropped, since one prefix may be inside another
+	if len(sel.DropPrefixes) > 0 {
+		live = im.Live(revision)
+	}
 	for _, prefix := range sel.DropPrefixes {
 		match := mvcc.Match{Key: []byte(prefix), Prefix: true}
-		dropped := len(im.Select(im.Live(revision), match))
+		dropped := len(im.Select(live, match))
 		if dropped == 0 {
 			return fail.Usagef("--drop-prefix %s matches no key", prefix).Try(text.Rescue("inspect", "space", s.Proof.Best))
 		}
@@ -231,7 +179,7 @@ func (s *State) WarnOfQuota(quota int64, p *plan.Plan) {
 
 // Checkpoint returns the digest that the live keys had at a revision, if the result still knows it.
 func (s *State) Checkpoint(revision etcd.Revision) (mvcc.Digest, bool) {
-	at := slices.IndexFunc(s.Proof.Trail, func(c rebuild.Checkpoint) bool { return c.Revision == revision })
+	at := slices.IndexFunc(s.Proof.Trail, func(c measure.Checkpoint) bool { return c.Revision == revision })
 	if at < 0 {
 		return 0, false
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/redact"
 )
 
@@ -93,8 +94,9 @@ type Range struct {
 // Joint is what came of holding the sources against each other, where their data was.
 type Joint struct {
 	Proof *rebuild.Proof `json:"proof,omitempty"`
-	// Levelled replaces the proof's verdicts for compare: their keys are those that differ at the end of the log.
-	Levelled []rebuild.Verdict `json:"levelled_verdicts,omitempty"`
+	// Levelled is only in bundles of earlier releases, whose proofs name the keys that differ at each db's own index. It
+	// replaces those verdicts for compare, with the keys that differ at the end of the log.
+	Levelled []verdict.Verdict `json:"levelled_verdicts,omitempty"`
 	Fork     *Fork             `json:"log_fork,omitempty"`
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/host"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
@@ -35,24 +36,20 @@ func Join(bundles []*Bundle) (Joined, error) {
 		}
 	}
 	nameApart(bundles)
-	var witnesses []*witness
 	var within *rebuild.Proof // the weightiest that a bundle has of its own members
 	for _, b := range bundles {
 		given, own := &all.Manifest.Given, b.Manifest.Given
 		given.EtcdVersion, given.Quota, given.Fatal = cmp.Or(given.EtcdVersion, own.EtcdVersion), cmp.Or(given.Quota, own.Quota), append(given.Fatal, own.Fatal...)
 		all.Members = append(all.Members, b.Members...)
 		all.Manifest.Caveats = append(all.Manifest.Caveats, text.Map(b.Manifest.Caveats, func(caveat string) string { return b.Name + ": " + caveat })...)
-		for _, m := range b.Members {
-			witnesses = append(witnesses, newWitness(m, b.Survey().ProofFor(m.Facts)))
-		}
 		if b.Joint.Proof != nil && (within == nil || within.Conflict == "") {
 			within, all.Joint.Fork = b.Joint.Proof, b.Joint.Fork
 		}
 	}
 	joined := Joined{Bundle: all}
-	all.Joint.Proof, joined.Unlinked = vote(witnesses, within)
+	all.Joint.Proof, joined.Unlinked = compare(bundles, within)
 	if all.Joint.Proof != nil {
-		all.Joint.Levelled = text.Map(all.Joint.Proof.Verdicts, func(v rebuild.Verdict) rebuild.Verdict { return levelled(bundles, v) })
+		all.Joint.Levelled = text.Map(all.Joint.Proof.Verdicts, func(v verdict.Verdict) verdict.Verdict { return levelled(bundles, v) })
 	}
 	all.Manifest.Caveats = append(all.Manifest.Caveats, "These bundles were made apart, so their members are compared by hashes alone. "+
 		"Only one bundle of all the members can replay one's log against another's db, and name every key that differs.")
@@ -62,7 +59,8 @@ func Join(bundles []*Bundle) (Joined, error) {
 	return joined, nil
 }
 
-func levelled(bundles []*Bundle, v rebuild.Verdict) rebuild.Verdict {
+// levelled gives a verdict the keys that a bundle of an earlier release kept apart.
+func levelled(bundles []*Bundle, v verdict.Verdict) verdict.Verdict {
 	for _, b := range bundles {
 		if own, ok := (&rebuild.Proof{Verdicts: b.Joint.Levelled}).Verdict(v.Source, v.File); ok && own.State == v.State {
 			v.Keys = own.Keys
@@ -103,6 +101,11 @@ func (b *Bundle) rename(m *facts.Member, name string) {
 	for _, p := range slices.DeleteFunc([]*rebuild.Proof{m.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}}, func(p *rebuild.Proof) bool { return p == nil }) {
 		if p.Best == m.Name {
 			p.Best = name
+		}
+		for i, repair := range p.Repairs {
+			if repair.Source == m.Name {
+				p.Repairs[i].Source = name
+			}
 		}
 		for i, v := range p.Verdicts {
 			if v.Source == m.Name {

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -59,7 +60,7 @@ func trimProof(p *rebuild.Proof, caveat caveats) {
 		return
 	}
 	trimVerdicts(p.Verdicts, caveat)
-	shorten(&p.Losses, func(l rebuild.Loss) rebuild.LossKind { return l.Kind }, "losses of "+p.Best, caveat)
+	shorten(&p.Losses, func(l rebuild.Loss) verdict.LossKind { return l.Kind }, "losses of "+p.Best, caveat)
 	for i := range p.Losses {
 		shorten(&p.Losses[i].Keys, alike, "keys in doubt on "+p.Best, caveat)
 	}
@@ -68,8 +69,8 @@ func trimProof(p *rebuild.Proof, caveat caveats) {
 	}
 }
 
-func trimVerdicts(verdicts []rebuild.Verdict, caveat caveats) {
+func trimVerdicts(verdicts []verdict.Verdict, caveat caveats) {
 	for i, v := range verdicts {
-		shorten(&verdicts[i].Keys, func(k rebuild.KeyDiff) rebuild.KeyState { return k.State }, "keys that differ on "+v.Source, caveat)
+		shorten(&verdicts[i].Keys, func(k verdict.KeyDiff) verdict.KeyState { return k.State }, "keys that differ on "+v.Source, caveat)
 	}
 }

@@ -180,7 +180,7 @@ func (d *DB) Sound() bool {
 type WAL struct {
 	wal.Summary
 	First etcd.Index       `json:"first_index"`
-	End   rebuild.Position `json:"end"`
+	End   wal.Position `json:"end"`
 	Runs  []etcd.Span      `json:"runs"`
 	// Unapplied counts the entries past the consistent index, split at each raft snapshot.
 	Unapplied   []Census         `json:"unapplied,omitempty"`

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -46,7 +47,8 @@ func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
 			return nil, err
 		}
 	}
-	m.V2InSnap, m.V2InLog, err = rebuild.V2Keys(c)
+	v2, err := measure.V2Keys(c)
+	m.V2InSnap, m.V2InLog = v2.InSnap, v2.InLog
 	return m, err
 }
 
@@ -94,7 +96,7 @@ func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 
 func (m *Member) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL, error) {
 	log := c.Log
-	w := &WAL{Summary: log.Summary, First: c.LogStart, End: rebuild.EndOf(log), Runs: log.Runs()}
+	w := &WAL{Summary: log.Summary, First: c.LogStart, End: log.End(), Runs: log.Runs()}
 	cuts := slices.Concat(text.Map(log.Markers, func(k wal.Marker) etcd.Index { return k.Index }), text.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
 	slices.Sort(cuts)
 	reader := log.Reader()
@@ -177,7 +179,7 @@ func (m *Member) Troubled() bool {
 
 // Prove runs the engine on this source alone.
 func (m *Member) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
-	result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{Deep: true})
+	result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{Deep: true, CheckRepairs: true})
 	if err != nil {
 		m.Unbuildable = err.Error()
 		return ctx.Err()

@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
@@ -26,7 +27,7 @@ func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source
 	}
 	if behind {
 		result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{})
-		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, func(l rebuild.Loss) bool { return l.Kind == rebuild.GapLoss }) {
+		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, func(l rebuild.Loss) bool { return l.Kind == verdict.GapLoss }) {
 			return ctx.Err() // the rules on the log say what is wrong with it
 		}
 		im = result.Image

@@ -10,6 +10,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -46,8 +48,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 	if sources[0].Kine != nil {
 		return newBuilder(pool, ring, &wal.Log{}).takeTables(ctx, sources, trust)
 	}
-	var replayed runs
-	result, err := rebuild.Run(ctx, pool, sources, rebuild.Options{Deep: true, Trust: trust, Observe: replayed.observe})
+	result, err := rebuild.Run(ctx, pool, sources, rebuild.Options{Deep: true, Trust: trust, KeepReplays: true})
 	if err != nil {
 		return nil, err
 	}
@@ -59,9 +60,8 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 	for _, loss := range result.Proof.Losses {
 		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
 	}
-	replayed = replayed.sound(result)
-	b.takeReplay(replayed)
-	if _, exact := exactThrough(result); exact {
+	b.takeReplay(result.Replays)
+	if result.Exact {
 		b.final = result.Image
 		b.takeRows(b.final.Rows, nil, true)
 		b.whole = append(b.whole, span{b.final.Compacted(), b.final.Revision()})
@@ -74,7 +74,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 		}
 	}
 	b.order()
-	if err := b.inferAround(ctx, replayed); err != nil {
+	if err := b.inferAround(ctx, result.Replays); err != nil {
 		return nil, err
 	}
 	b.order()
@@ -119,15 +119,15 @@ func (b *builder) takeRows(rows []mvcc.Row, w *witness, believe bool) {
 	}
 }
 
-func (b *builder) takeReplay(replayed runs) {
-	for _, r := range replayed {
-		for i := range r.rows {
-			if c := b.takeRow(&r.rows[i], true); c != nil {
-				c.Index = r.madeBy[i]
+func (b *builder) takeReplay(replays []measure.Replay) {
+	for _, r := range replays {
+		for i := range r.Rows {
+			if c := b.takeRow(&r.Rows[i], true); c != nil {
+				c.Index = r.MadeBy[i]
 			}
 		}
-		b.whole = append(b.whole, r.revisions)
-		b.marks[r.indices.First-1], b.marks[r.indices.Last] = exactly(r.revisions.after), exactly(r.revisions.through)
+		b.whole = append(b.whole, span{r.From.Revision, r.To.Revision})
+		b.marks[r.From.Index], b.marks[r.To.Index] = exactly(r.From.Revision), exactly(r.To.Revision)
 	}
 }
 
@@ -138,8 +138,8 @@ func believed(proof *rebuild.Proof, c *source.Contents, db *source.DBFile) (beli
 		file = source.DBName
 	}
 	v, judged := proof.Verdict(c.Name, file)
-	whole = v.State == rebuild.Verified || v.State == rebuild.Unverified
-	return whole || v.State == rebuild.Damaged || !judged && db == c.DB && db.Blank(), whole && db.Whole()
+	whole = v.State == verdict.Verified || v.State == verdict.Unverified
+	return whole || v.State == verdict.Damaged || !judged && db == c.DB && db.Blank(), whole && db.Whole()
 }
 
 func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *rebuild.Proof) error {

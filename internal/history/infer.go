@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -42,12 +43,11 @@ const (
 	staleReads = 8
 )
 
-func (b *builder) inferAround(ctx context.Context, replayed runs) error {
+func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) error {
 	var covered []etcd.Span
 	for _, r := range replayed {
-		covered = append(covered, r.indices)
+		covered = append(covered, etcd.Span{First: r.From.Index + 1, Last: r.To.Index})
 	}
-	slices.SortFunc(covered, func(x, y etcd.Span) int { return int(x.First) - int(y.First) })
 	floor := etcd.Revision(1)
 	for _, present := range b.log.Runs() {
 		for _, indices := range wal.Missing(covered, present) {

@@ -1,10 +1,8 @@
 package history
 
 import (
-	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
@@ -15,13 +13,18 @@ import (
 // takeTables builds the timeline of kine's databases, whose rows are the whole record. It ends in the latest as that is,
 // and not as a repair would leave it.
 func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, trust string) (*Timeline, error) {
-	tables, proof := rebuild.Tables(sources, trust)
-	if err := proof.Refusal(); err != nil {
-		return nil, err
+	k := &rebuild.Kine{Table: sources[0].Kine, Tables: []*kine.Table{sources[0].Kine}, Mended: &kine.Mended{}}
+	if len(sources) > 1 {
+		result, err := rebuild.Run(ctx, b.pool, sources, rebuild.Options{Trust: trust, Ring: b.ring})
+		if err != nil {
+			return nil, err
+		}
+		if err := result.Refusal(); err != nil {
+			return nil, err
+		}
+		k = result.Kine
 	}
-	latest := slices.MaxFunc(tables, func(a, b *kine.Table) int {
-		return cmp.Or(cmp.Compare(a.Top(), b.Top()), cmp.Compare(a.Marker, b.Marker))
-	})
+	tables, latest := k.Tables, k.Table
 	if b.kine = true; latest.Unreadable+latest.Blind == 0 {
 		b.final = latest.Image
 	}
@@ -39,14 +42,8 @@ func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, tr
 		}
 		b.takeRows(old, &witness{t.Name, InOldValue}, true)
 	}
-	if len(tables) > 1 {
-		mended, err := latest.Mend(ctx, kine.Options{Others: rebuild.Others(tables, latest), Ring: b.ring})
-		if err != nil {
-			return nil, err
-		}
-		if keys := text.Map(mended.Returned, func(c kine.Change) string { return c.Key }); len(keys) > 0 {
-			b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", latest.Name, text.List(keys, 5)))
-		}
+	if keys := text.Map(k.Mended.Returned, func(c kine.Change) string { return c.Key }); len(keys) > 0 {
+		b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", k.Table.Name, text.List(keys, 5)))
 	}
 	b.order()
 	b.presumeDeletes()

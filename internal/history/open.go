@@ -36,6 +36,10 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 	if err != nil {
 		return err
 	}
+	trust, err := access.Trusted(opts.Trust, sites)
+	if err != nil {
+		return err
+	}
 	members, err := access.Each(sites, func(site *access.Site) (*facts.Member, error) {
 		return s.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
 	})
@@ -59,7 +63,7 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 	if len(ring.Keys) == 0 && opts.Access.EncryptionConfig == "" {
 		ring = nil
 	}
-	t, err := build(ctx, s.Pool, contents, ring, opts.Trust)
+	t, err := build(ctx, s.Pool, contents, ring, trust)
 	if err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -61,7 +62,7 @@ func (ps Places) PlanUndo(ctx context.Context, s *access.Session, id string, p *
 			return nil, err
 		}
 		if u.keep[place] = u.ran[place] || changed; changed {
-			p.Losses = append(p.Losses, rebuild.Lossf(rebuild.UnprovenLoss, "the original in %s is not as the %s left it, and may lack data. The files that it replaces are kept until cleanup", j.Kept, j.Command))
+			p.Losses = append(p.Losses, rebuild.Lossf(verdict.UnprovenLoss, "the original in %s is not as the %s left it, and may lack data. The files that it replaces are kept until cleanup", j.Kept, j.Command))
 		}
 		p.Places = append(p.Places, plan.Place{Place: place.Name, MemberID: j.Member, Free: place.State.Disk.Free})
 		p.Stepf("%s: %s.", place.Name, describeUndo(j, u.keep[place]))
@@ -109,7 +110,7 @@ func (u *Undo) weigh(ctx context.Context, s *access.Session, active Places, p *p
 	if len(ran) == 0 {
 		return nil
 	}
-	p.Losses = append(p.Losses, rebuild.Lossf(rebuild.NewerLoss, "%s has run on %s since, and whatever it has acknowledged goes out of service. Those files are kept until cleanup", ran[0].State.Program(), text.List(ran.Names(), 7)))
+	p.Losses = append(p.Losses, rebuild.Lossf(verdict.NewerLoss, "%s has run on %s since, and whatever it has acknowledged goes out of service. Those files are kept until cleanup", ran[0].State.Program(), text.List(ran.Names(), 7)))
 	if slices.ContainsFunc(active, func(place *Place) bool { return u.jobs[place].Reversing() }) {
 		return nil // this was weighed when the undo began
 	}

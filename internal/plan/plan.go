@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -44,9 +45,11 @@ type Plan struct {
 	// Data describes the keys that result. It is null for undo and cleanup.
 	Data   *Data          `json:"data"`
 	Losses []rebuild.Loss `json:"losses"`
-	Steps  []string       `json:"steps"`
-	Places []Place        `json:"places"`
-	Notes  []string       `json:"notes"`
+	// Assumptions are what the result rests on, besides what is proven. They need no consent.
+	Assumptions []rebuild.Assumption `json:"assumptions"`
+	Steps       []string             `json:"steps"`
+	Places      []Place              `json:"places"`
+	Notes       []string             `json:"notes"`
 	// Blockers are what must be settled before --apply goes ahead.
 	Blockers []Blocker `json:"blockers"`
 	// Next holds the commands to run once the plan has been carried out.
@@ -62,7 +65,8 @@ type Plan struct {
 func New(command string) *Plan {
 	return &Plan{
 		SchemaVersion: SchemaVersion, Command: command, Status: Planned,
-		Losses: []rebuild.Loss{}, Steps: []string{}, Places: []Place{}, Notes: []string{}, Blockers: []Blocker{}, Next: []string{},
+		Losses: []rebuild.Loss{}, Assumptions: []rebuild.Assumption{},
+		Steps: []string{}, Places: []Place{}, Notes: []string{}, Blockers: []Blocker{}, Next: []string{},
 	}
 }
 
@@ -70,6 +74,7 @@ func New(command string) *Plan {
 func Listed(p *Plan) *Plan {
 	out := *p
 	out.Losses, out.Steps, out.Places = list(p.Losses), list(p.Steps), list(p.Places)
+	out.Assumptions = list(p.Assumptions)
 	out.Notes, out.Blockers, out.Next = list(p.Notes), list(p.Blockers), list(p.Next)
 	return &out
 }
@@ -127,23 +132,33 @@ func (p *Plan) Notef(format string, args ...any) {
 	p.Notes = append(p.Notes, fmt.Sprintf(format, args...))
 }
 
-// Describe records a rebuilt state: where it came from, what it lacks, and the image that will be written.
+// Describe records a rebuilt state: where it came from, and the image that will be written. All of the plan's losses must
+// be in it by then, since they decide what it claims.
 func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
 	hash, _ := im.HashKV(0) // the current revision can always be hashed
 	p.Data = &Data{
-		Source: proof.Best, Why: proof.Why, Claim: proof.Claim(), Index: proof.Index, Revision: im.Revision(), Keys: im.Summary().Keys,
+		Source: proof.Best, Why: proof.Why, Claim: proof.Claim(p.Losses), Index: proof.Index, Revision: im.Revision(), Keys: im.Summary().Keys,
 		Hash: hash.Hash, Version: proof.Version, Size: im.Size(), Salvage: proof.Salvage,
 	}
 	step := "Take " + proof.Base
 	if n := proof.Replayed.Len(); n > 0 && proof.Replayed.Last > 0 {
 		entries := fmt.Sprintf("%s (%s)", text.Count(n, "entry"), proof.Replayed)
-		if slices.ContainsFunc(proof.Losses, func(l rebuild.Loss) bool { return l.Kind == rebuild.GapLoss }) {
+		if slices.ContainsFunc(proof.Losses, func(l rebuild.Loss) bool { return l.Kind == verdict.GapLoss }) {
 			entries = "what is left of " + entries
 		}
 		step += ", and replay " + entries + " through etcd's applier"
 	}
 	p.Steps, p.Notes = slices.Insert(p.Steps, 0, step+"."), append(p.Notes, proof.Notes...)
+	p.Assumptions = append(p.Assumptions, proof.Assumptions...)
+	for _, a := range proof.Assumptions {
+		if a.Kind == verdict.UnfinishedWrite || a.Kind == verdict.Trusted || a.Kind == verdict.LaterParts {
+			p.Notes = append(p.Notes, a.Text) // programs written for earlier releases look for these there
+		}
+	}
 	for _, v := range proof.Verdicts {
+		if v.Era == verdict.BeforeRestore && v.File == verdict.MainDB && !slices.ContainsFunc(p.Losses, func(l rebuild.Loss) bool { return l.Kind == verdict.NewerLoss }) {
+			p.Notef("%s is from before the cluster was restored or reset, and is not used", v.Source)
+		}
 		if v.State.Wrong() {
 			p.Notef("the db of %s is %s, as shown by %s, and is not built on. It is wrong in %s: %s",
 				v.Source, v.State, v.Grounds, text.Count(len(v.Keys)+len(v.Parts), "item"), text.List(append(v.KeyNames(), v.Parts...), 5))

@@ -73,8 +73,10 @@ var classes = map[string]class{
 
 	"rebuild.Proof.Best": sourceName, "rebuild.Proof.Why": (*Redactor).account, "rebuild.Proof.Base": (*Redactor).account,
 	"rebuild.Proof.Notes": (*Redactor).account, "rebuild.Proof.Conflict": (*Redactor).account, "rebuild.Proof.Parts": own,
-	"rebuild.Verdict.Source": sourceName, "rebuild.Verdict.File": fileName, "rebuild.Verdict.State": own, "rebuild.Verdict.Grounds": own,
-	"rebuild.Verdict.Entry": (*Redactor).entry, "rebuild.Verdict.Parts": own, "rebuild.KeyDiff.Key": keyName, "rebuild.KeyDiff.State": own,
+	"verdict.Verdict.Source": sourceName, "verdict.Verdict.File": fileName, "verdict.Verdict.State": own, "verdict.Verdict.Grounds": own,
+	"verdict.Verdict.Entry": (*Redactor).entry, "verdict.Verdict.Parts": own, "verdict.KeyDiff.Key": keyName, "verdict.KeyDiff.State": own,
+	"verdict.Verdict.Era": own, "rebuild.Assumption.Kind": own, "rebuild.Assumption.Text": (*Redactor).account,
+	"rebuild.Repair.Source": sourceName, "rebuild.Repair.Tail": own, "rebuild.Repair.V2Keys": keyName,
 	"rebuild.Loss.Kind": own, "rebuild.Loss.Text": (*Redactor).account, "rebuild.Loss.Keys": keyName,
 
 	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,

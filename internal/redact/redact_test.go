@@ -130,7 +130,7 @@ func TestNoFieldLetsTextThrough(t *testing.T) {
 
 // k3s names this key after a plain hash of the server's token.
 func TestTheBootstrapKeyIsNeverNamed(t *testing.T) {
-	is(t, redact.Copy(newRedactor(redact.Scope{KeyNames: true}), rebuild.KeyDiff{Key: "/bootstrap/f52fbd32b2b3"}).Key, "/bootstrap/#")
+	is(t, redact.Copy(newRedactor(redact.Scope{KeyNames: true}), verdict.KeyDiff{Key: "/bootstrap/f52fbd32b2b3"}).Key, "/bootstrap/#")
 }
 
 func TestKeysKeepOnlyAKnownResource(t *testing.T) {
@@ -145,8 +145,8 @@ func TestKeysKeepOnlyAKnownResource(t *testing.T) {
 		"/app/users/1":                             "#/#",
 		"flat":                                     "#",
 	} {
-		is(t, redact.Copy(newRedactor(redact.Scope{}), rebuild.KeyDiff{Key: key}).Key, want)
-		is(t, redact.Copy(newRedactor(redact.Scope{KeyNames: true}), rebuild.KeyDiff{Key: key}).Key, key)
+		is(t, redact.Copy(newRedactor(redact.Scope{}), verdict.KeyDiff{Key: key}).Key, want)
+		is(t, redact.Copy(newRedactor(redact.Scope{KeyNames: true}), verdict.KeyDiff{Key: key}).Key, key)
 	}
 }
 
@@ -163,7 +163,7 @@ func TestHashesNeverChange(t *testing.T) {
 }
 
 func TestChecksumsDependOnTheKey(t *testing.T) {
-	proof := rebuild.Proof{Parts: map[string]uint32{mvcc.PartAuth: 7}, Trail: []rebuild.Checkpoint{{Digest: 7}}}
+	proof := rebuild.Proof{Parts: map[string]uint32{mvcc.PartAuth: 7}, Trail: []measure.Checkpoint{{Digest: 7}}}
 	under := func(key byte) string {
 		return fmt.Sprint(redact.Copy(redact.New(redact.Key{key}, redact.Scope{}), proof))
 	}
@@ -189,7 +189,7 @@ func TestSentencesKeepTheirWords(t *testing.T) {
 		"compact at revision 12": "compact at revision 12",
 		"something new of bob's": "[withheld]",
 	} {
-		is(t, redact.Copy(r, rebuild.Verdict{Entry: entry}).Entry, want)
+		is(t, redact.Copy(r, verdict.Verdict{Entry: entry}).Entry, want)
 	}
 	is(t, redact.Copy(r, kube.Fault{What: "its owner reference names example.com/v1 Widget, but its UID is that of the apps/v1 Deployment web"}).What,
 		"its owner reference names example.com/v1 Widget, but its UID is that of the apps/v1 Deployment #")

@@ -23,7 +23,8 @@ var accounts = newPhrasebook(`
 	revisions {n} to {n} are lost
 	keys last written between revisions {n} and {n} may be missing
 	these buckets come from their newest loose copy: {buckets}
-	entry {n} is refused on replay, but the etcd that wrote the log may have carried it out: {account}
+	the etcd that wrote the log may have made something else of entry {n} than replay does: {account}
+	--force-new-cluster wrote it over entries that the db may have applied already
 	it carries an old auth revision, which releases before 3.5 counted differently
 	auth denies it by a rule on transactions that older patch releases lack
 	NOSPACE refuses its nested put, which older patch releases overlook
@@ -46,19 +47,35 @@ var accounts = newPhrasebook(`
 	the log of {source} ends in bytes that do not decode, and with its consistent index lost, nothing shows that no applied entry after {n} is under them
 	the log of {source} ends in {n} bytes that do not decode, past both the commit and the consistent index. They are taken for a write that was never acknowledged
 	records follow the damage at the end of the log of {source}, so an acknowledged entry after {n} may be lost in it
-	{db} could not be checked by replay: the log does not reach far enough back
+	the last record in the log of {source} was written whole and has changed since, so an acknowledged entry after {n} may be lost in it
+	{db} has applied entries up to {n}, but the result reaches only {n}
+	{source} is later than the log, whose uncommitted entries from {n} on are left out, so writes after index {n} cannot be ruled out
+	{db} has a consistent index from before the log, and only the likeness of its last rows shows that it goes on past entry {n}
+	{db} is from before the restore or --force-new-cluster that {source} went on from, and is left out with whatever only it holds. Leave it out of the sources, or choose it with --trust
+	the log of {source} begins with a restore, and nothing shows that to be older than the log of {source}. If it is newer, the writes since it are left out; --trust decides
+	the whole logs of only {n} of {n} voters are at hand; {members} could have acknowledged later writes by themselves. Add one of their data dirs as a source to rule that out
+	a snapshot has no v2 store, so these v2 keys are dropped
+
+	# Assumptions.
+	{db} is wrong, since {n} voters agree against it. The log does not reach back far enough to prove that
+	{db} is right, though replay gives something else from entry {n}: {account}
+	{db} is from before a restore. It holds an earlier state of the same keys, and is left out
+	{db} is right as it is. No log or other member at hand can confirm its rows
+	{db} is right in its rows before revision {n}. No log or other member at hand can confirm those
 
 	# Conflicts.
 	{db} and the log of {source} cannot be shown to share a history: they have no write in common
 	the WAL of {source} has segments of two members, such as {file}; move the stray ones out of it
 	{source} belongs to cluster {id} and {source} to cluster {id}
 	the logs of {source} and {source} hold different entries at index {n}, so they are two histories under one cluster ID
-	{db} is from another history than the log of {source}: {account}
-	none of its last writes is in that log
-	its last entry has another term there
-	{db} and {account} are from different histories: they have no row in common
+	the log of {source} has lower indices than that of {source} and cannot be older, so they are two histories under one cluster ID
+	{source} started again on an empty data dir after {source} had stopped, so they are two histories under one cluster ID
+	{db} comes from a restore, and the WAL beside it is from before that restore
+	{db} is from another history than the log of {source}: it is not what that log leads to at its index
+	the rebuilt state failed its check: {}
+	{db} and {db} are from different histories: they have no row in common
 	{db} is not what its log leads to, and holds {n} {row|rows} that the log does not explain
-	{db} and {account} differ, and the log does not reach back to where they part
+	{db} and {db} differ, and the log does not reach back to where they part
 
 	# kine.
 	another copy holds other bytes for {n} {key|keys}, and nothing shows which is right; --trust decides
@@ -112,6 +129,7 @@ func (r *Redactor) knownSource(name string) string {
 var dbNames = newPhrasebook(`
 	the db of {source}
 	snap/{file} of {source}
+	an empty store
 `)
 
 func (r *Redactor) db(s string) string {
@@ -226,6 +244,7 @@ func (r *Redactor) supervisor(s string) string {
 var failures = newPhrasebook(`
 	there is nothing to rebuild from: {source} has no readable db and no log entry
 	there is nothing to rebuild from: no row of {source} can be read
+	the rebuilt state failed its check: {}
 	the db was written by a big-endian machine, such as s390x, and this tool reads only little-endian ones
 	it is a data dir of etcd 2, and this tool reads those of 3.{n} to 3.{n}
 	its table named kine does not have kine's columns

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -40,43 +41,112 @@ type Remedy struct {
 	// Forbidden says why no repair of this member alone is safe, or is empty.
 	Forbidden string
 	Losses    []rebuild.Loss
+
+	// Member is the one to be repaired, with what only the result knows of its cluster.
+	Member *facts.Member
+	// Lone is set if it is, for certain, the only member of its cluster.
+	Lone bool
+	// Members and Tail are what a new log is to hold.
+	Members etcd.Membership
+	Tail    verdict.Tail
 }
 
 // Needed reports whether there is anything to do.
 func (r Remedy) Needed() bool { return r.DB != "" || r.Log != KeepLog || r.Compact || r.ClearCorrupt }
 
+// NeedsProof reports whether a member's files show anything whose remedy depends on what a rebuild can prove.
+func NeedsProof(m *facts.Member) bool {
+	return m.Troubled() || m.Kind == source.DataDir && (len(m.Alarms) > 0 || For(m, nil, boot.Predict(m, etcd.Version{})).Needed())
+}
+
 // For decides on a member. proof may be nil when nothing suggested that a rebuild is needed.
 func For(m *facts.Member, proof *rebuild.Proof, f boot.Forecast) Remedy {
-	var verdict rebuild.Verdict
-	var r Remedy
-	if proof != nil {
-		verdict, _ = proof.Verdict(m.Name, source.DBName)
-		r.Losses = slices.Clone(proof.Losses)
+	proof = cmp.Or(proof, &rebuild.Proof{})
+	v, _ := proof.Verdict(m.Name, source.DBName)
+	repair, planned := proof.RepairOf(m.Name)
+	if !planned {
+		repair = rebuild.Repair{Lone: m.Lone(), Losses: proof.Losses}
 	}
-	r.DB = dbTrouble(m, verdict, f)
-	r.Log, r.LogWhy = logTrouble(m, verdict, f)
-	if m.Lone() {
-		r.Compact = etcd.HasAlarm(m.Alarms, etcd.NoSpace)
-		r.ClearCorrupt = etcd.HasAlarm(m.Alarms, etcd.Corrupt)
-		// The old log would lead a new member, or a later check, to another state than the db's.
-		if edited := r.Compact || r.ClearCorrupt || len(r.Losses) > 0 && r.Needed() || verdict.Grounds == rebuild.ByTrust; edited && r.Log != RewriteLog {
-			r.Log, r.LogWhy = RewriteLog, "the db will no longer be what the old log leads to"
-		}
+	m = informed(m, proof, planned && repair.Lone)
+	r := Remedy{Member: m, Lone: repair.Lone, Losses: slices.Clone(repair.Losses), Members: repair.Members, DB: dbTrouble(m, v, f)}
+	r.Log, r.LogWhy = logTrouble(m, v, f)
+	if r.Lone {
+		r.mendAlone(v)
 	} else {
-		r.restrain(m, verdict, f)
+		r.restrain(v, f)
 	}
-	if r.Log == RewriteLog && len(m.V2InLog) > 0 {
-		r.Losses = append(r.Losses, rebuild.Loss{Kind: rebuild.V2Loss, Text: "the v2 writes since the last raft snapshot are dropped", Keys: m.V2InLog})
+	if planned && r.Needed() && r.Log != RewriteLog && outrunsLog(m, repair, f) {
+		r.Log, r.LogWhy = RewriteLog, "the rebuilt db is ahead of the old one"
+	}
+	if r.Log == RewriteLog {
+		r.planNewLog(repair, planned)
 	}
 	if slices.Contains(m.Membership.Removed, m.ID()) {
 		r.Forbidden = "it has been removed from its cluster"
-	} else if !m.Lone() && len(r.Losses) > 0 && r.Needed() && r.Forbidden == "" {
+	} else if !r.Lone && len(r.Losses) > 0 && r.Needed() && r.Forbidden == "" {
 		r.Forbidden = "its data cannot be shown to equal its peers': " + r.Losses[0].Text
 	}
 	return r
 }
 
-func dbTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) string {
+// informed returns a member with what its own files lack, and a salvage or another source has supplied.
+func informed(m *facts.Member, proof *rebuild.Proof, lone bool) *facts.Member {
+	m = new(*m)
+	unknown := len(m.Membership.Members) == 0 && len(proof.Members.Members) > 0
+	if unknown || slices.Contains(proof.Members.Removed, m.ID()) {
+		m.Membership = proof.Members
+	}
+	if unknown || lone {
+		m.Alarms = proof.Alarms
+	}
+	return m
+}
+
+// mendAlone adds what only a member without peers may do.
+func (r *Remedy) mendAlone(v verdict.Verdict) {
+	r.Compact = etcd.HasAlarm(r.Member.Alarms, etcd.NoSpace)
+	r.ClearCorrupt = etcd.HasAlarm(r.Member.Alarms, etcd.Corrupt)
+	// The old log would lead a new member, or a later check, to another state than the db's.
+	edited := r.Compact || r.ClearCorrupt || len(r.Losses) > 0 && r.Needed() || v.Grounds == verdict.ByTrust
+	if edited && r.Log != RewriteLog {
+		r.Log, r.LogWhy = RewriteLog, "the db will no longer be what the old log leads to"
+	}
+}
+
+// outrunsLog reports whether a peer or a backup has taken the result to an entry that the member's own log lacks.
+func outrunsLog(m *facts.Member, repair rebuild.Repair, f boot.Forecast) bool {
+	if m.WAL == nil || repair.Index > m.WAL.End.Index {
+		return true
+	}
+	return !repair.InOwnLog && repair.Index != f.Snapshot && repair.Index > m.DB.IndexOrZero()
+}
+
+// planNewLog settles what a new log holds. For one member of several, nothing in it may be a guess.
+func (r *Remedy) planNewLog(repair rebuild.Repair, planned bool) {
+	keys := r.Member.V2InLog
+	if planned {
+		keys = repair.V2Keys
+	}
+	if len(keys) > 0 {
+		r.Losses = append(r.Losses, rebuild.Loss{Kind: verdict.V2Loss, Text: "the v2 writes since the last raft snapshot are dropped", Keys: keys})
+	}
+	const askPeer = " A peer's data dir would supply that: add it with --with"
+	switch {
+	case r.Lone && len(r.Members.Members) != 1:
+		r.Members = r.Member.Membership
+	case r.Lone, !planned, r.Forbidden != "", len(r.Losses) > 0:
+	case !repair.TermKnown:
+		r.Forbidden = fmt.Sprintf("its new raft snapshot needs the term of entry %d, and no source shows it. A db from before etcd 3.5 holds no term.", repair.Index) + askPeer
+	case len(repair.Members.Members) == 0:
+		r.Forbidden = fmt.Sprintf("its new raft snapshot needs the members at index %d, and no source proves who they were. A db's own list can be wrong.", repair.Index) + askPeer
+	case repair.Tail == verdict.LostTail:
+		r.Forbidden = fmt.Sprintf("entries after %d, which it may have acknowledged to its peers, cannot all be read", repair.Index)
+	default:
+		r.Tail = repair.Tail
+	}
+}
+
+func dbTrouble(m *facts.Member, v verdict.Verdict, f boot.Forecast) string {
 	db := m.DB
 	switch {
 	case db.Blank() && (len(m.Snaps) > 0 || m.WAL.HasRecords() && (m.WAL.LastWrite > 0 || f.Snapshot > 0)):
@@ -88,11 +158,11 @@ func dbTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) string
 		return ""
 	case !db.Sound():
 		return "it is damaged"
-	case verdict.State == rebuild.Rotten:
+	case v.State == verdict.Rotten:
 		return "some of its values have rotted"
-	case verdict.State == rebuild.Misindexed:
+	case v.State == verdict.Misindexed:
 		return "its consistent index is wrong"
-	case verdict.State == rebuild.Diverged:
+	case v.State == verdict.Diverged:
 		return "it has diverged from the log"
 	case f.Fails == boot.DBSnapshot:
 		return "it is behind the raft snapshot"
@@ -100,7 +170,7 @@ func dbTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) string
 	return ""
 }
 
-func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogAction, string) {
+func logTrouble(m *facts.Member, v verdict.Verdict, f boot.Forecast) (LogAction, string) {
 	w := m.WAL
 	switch {
 	case !w.HasRecords():
@@ -112,7 +182,7 @@ func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogA
 		return RewriteLog, "the old one is damaged"
 	case w.State.Commit > w.End.Index, f.Fails == boot.CommitRange:
 		return RewriteLog, "the old one's commit index is out of range"
-	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !verdict.State.Wrong():
+	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !v.State.Wrong():
 		return RewriteLog, "the old one ends before the db's consistent index"
 	case len(wal.Missing(w.Runs, etcd.Span{First: f.Snapshot + 1, Last: w.End.Index})) > 0, w.Segments[0].From > f.Snapshot, f.Fails == boot.FindSegment, f.Fails == boot.EntryOrder:
 		return RewriteLog, "the old one does not lead on from a raft snapshot that etcd can use"
@@ -125,8 +195,8 @@ func logTrouble(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) (LogA
 }
 
 // restrain applies safety rule 7: one member of a larger cluster must not forget an entry or a vote.
-func (r *Remedy) restrain(m *facts.Member, verdict rebuild.Verdict, f boot.Forecast) {
-	w := m.WAL
+func (r *Remedy) restrain(v verdict.Verdict, f boot.Forecast) {
+	m, w := r.Member, r.Member.WAL
 	switch {
 	case r.Log == KeepLog:
 	case len(m.Membership.Members) == 0:
@@ -137,17 +207,18 @@ func (r *Remedy) restrain(m *facts.Member, verdict rebuild.Verdict, f boot.Forec
 		r.Forbidden = "the record that says which member it is has been lost"
 	case r.Log == TrimLog && w.Damage[0].Unchecked == 0 && (f.Cuts || r.DB != "" && w.Damage[0].Torn):
 		r.Log, r.LogWhy = KeepLog, "" // etcd drops a torn write by itself
-	case w.StateInDoubt || w.Segments[len(w.Segments)-1].Used == 0 || slices.ContainsFunc(w.Damage, func(d wal.Damage) bool { return hidesEntries(w, d) }):
+	case w.StateInDoubt || !endsCleanly(w):
 		r.Forbidden = "the end of its log is damaged, and may hide an entry or a vote that it has acknowledged to its peers"
 	case w.State.Commit > w.End.Index:
 		r.Forbidden = fmt.Sprintf("its log has lost entries %d to %d, which it knew to be committed", w.End.Index+1, w.State.Commit)
-	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !verdict.State.Wrong():
+	case m.DB.IndexKnown() && m.DB.Index > w.End.Index && !v.State.Wrong():
 		r.Forbidden = fmt.Sprintf("its log has lost entries %d to %d at least, which it has acknowledged to its peers", w.End.Index+1, m.DB.Index)
 	}
 }
 
-func hidesEntries(w *facts.WAL, d wal.Damage) bool {
-	return d.Fault != wal.Mislabelled && d.Before.Last >= w.End.Index && d.End-d.Offset > wal.MaxStateFrame
+func endsCleanly(w *facts.WAL) bool {
+	ending, _ := w.Ending(w.End)
+	return ending == wal.CleanEnd
 }
 
 // LiveDataFills reports whether a db would be at its quota even when packed. The quota is a flag and is not on disk;

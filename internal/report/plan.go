@@ -29,10 +29,13 @@ func (p *Page) Plan(pl *plan.Plan, again []string) {
 		}
 	}
 	p.places(pl)
-	if len(pl.Notes) > 0 {
+	notes := slices.DeleteFunc(slices.Clone(pl.Notes), func(note string) bool {
+		return slices.ContainsFunc(pl.Assumptions, func(a rebuild.Assumption) bool { return a.Text == note })
+	})
+	if len(notes) > 0 {
 		p.Gap()
 	}
-	for _, note := range pl.Notes {
+	for _, note := range notes {
 		p.Prose("Note: ", note+".")
 	}
 	switch pl.Status {
@@ -51,6 +54,7 @@ func (p *Page) data(pl *plan.Plan) {
 	if d := pl.Data; d != nil {
 		p.Prose("Data kept: ", fmt.Sprintf("%s at revision %d, in a db of %s, with hash %d.", text.Count(d.Keys, "key"), d.Revision, text.Size(d.Size), d.Hash))
 		p.Prose("Proof:     ", d.Claim+".")
+		p.List("Assumed:   ", text.Map(pl.Assumptions, func(a rebuild.Assumption) string { return a.Text + "." }))
 		p.Prose("Source:    ", d.Source+", since "+d.Why+".")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -21,29 +22,43 @@ func (c *Case) flags() []string {
 	return nil
 }
 
-func riskOf(p *rebuild.Proof) string {
+// riskOf says what is at stake in a use of a result that has these losses.
+func riskOf(p *rebuild.Proof, losses []rebuild.Loss) string {
 	switch {
+	case len(losses) > 0:
+		return "Data may be lost: " + losses[0].Text + "."
 	case p == nil:
 		return "Nothing is lost."
-	case len(p.Losses) == 0:
-		return "Nothing is lost: the data is " + p.Claim() + "."
+	case p.Conflict != "":
+		return "Data may be lost: " + p.Conflict + "."
 	}
-	return "Data may be lost: " + p.Losses[0].Text + "."
+	return "Nothing is lost: the data is " + p.Claim(nil) + "."
+}
+
+// remedy returns what repair would decide, with the proof that it rests on and the flags that give repair the same sources.
+func (c *Case) remedy() (r remedy.Remedy, proof *rebuild.Proof, with []string) {
+	r, joint := remedy.For(c.Member, c.Proof, c.Boot), c.Survey.Joint
+	enough := c.Proof != nil && c.Proof.Conflict == "" && len(r.Losses) == 0 && r.Forbidden == ""
+	if joint == nil || joint.Conflict != "" || enough && (!c.verdict().State.Wrong() || wrongAlone(c) && c.verdict().Grounds == verdict.ByReplay) {
+		return r, c.Proof, nil
+	}
+	return remedy.For(c.Member, joint, c.Boot), joint, c.withOthers()
+}
+
+// withOthers gives repair the other sources that the joint proof is of.
+func (c *Case) withOthers() (flags []string) {
+	for _, other := range c.Cases {
+		if other != c && other.Usable() && (other.Kine == nil) == (c.Kine == nil) {
+			flags = append(flags, "--with", other.Name)
+		}
+	}
+	return flags
 }
 
 // mend completes a finding with the way out for this member: repair where that is safe, else replacement or restore.
 func (c *Case) mend(f Finding) *Finding {
-	proof, with := c.Proof, []string(nil)
-	if joint := c.Survey.Joint; joint != nil && joint.Conflict == "" && (proof == nil || len(proof.Losses) > 0 || proof.Conflict != "" || c.verdict().State.Wrong() && !wrongAlone(c)) {
-		proof = joint
-		for _, other := range c.Cases {
-			if other != c && other.Holder == nil && other.Cut == "" { // repair would refuse those
-				with = append(with, "--with", other.Name)
-			}
-		}
-	}
-	f.Risk = cmp.Or(f.Risk, riskOf(proof))
-	r := remedy.For(c.Member, proof, c.Boot)
+	r, proof, with := c.remedy()
+	f.Risk = cmp.Or(f.Risk, riskOf(proof, r.Losses))
 	switch {
 	case c.Unbuildable != "" && with == nil:
 		f.Risk, f.Advice = "The data cannot be rebuilt from these files: "+c.Unbuildable+".", "Restore from a backup."
@@ -54,7 +69,9 @@ func (c *Case) mend(f Finding) *Finding {
 	case c.Dir == "":
 		f.Advice = "This is not a data dir that etcd could start on, so it cannot be repaired in place. Write its best state as a snapshot."
 		f.Next = []string{text.Rescue("export", c.Name, "--to", "rescued.db")}
-	case !c.Lone() && (c.needsNewCluster() || r.Forbidden != "" && !c.peersCanCarryOn()):
+	case proof != nil && proof.Conflict != "":
+		f.Advice, f.Next = "repair refuses these files as they are. Restore from the one source that you trust.", c.restoreWith("--from", c.backup())
+	case !r.Lone && (c.needsNewCluster() || r.Forbidden != "" && !c.peersCanCarryOn()):
 		c.restore(&f)
 	case r.Forbidden != "":
 		f.Risk = "This member cannot be mended alone: " + r.Forbidden + ". Its peers hold the cluster's data."
@@ -121,8 +138,16 @@ func (c *Case) peersCanCarryOn() bool {
 func (c *Case) restore(f *Finding) {
 	members := text.Map(c.cluster(), func(other *Case) *facts.Member { return other.Member })
 	proof := c.Survey.ProofFor(c.Member)
-	f.Risk = riskOf(proof)
-	f.Advice, f.Next = remedy.Restore(members, c.membership(), proof == nil || len(proof.Losses) > 0)
+	var losses []rebuild.Loss
+	if proof != nil {
+		losses = slices.Concat(proof.Losses, proof.ClusterLosses)
+	}
+	if places, whole := remedy.Places(members, c.membership()); whole && len(places) > len(members) {
+		// The command reads the other members' logs too.
+		losses = slices.DeleteFunc(losses, func(l rebuild.Loss) bool { return l.Kind == verdict.QuorumLoss })
+	}
+	f.Risk = riskOf(proof, losses)
+	f.Advice, f.Next = remedy.Restore(members, c.membership(), proof == nil || len(losses) > 0)
 	if at := len(f.Next) - 1; c.Node.Manageable() && c.stop() != nil {
 		f.Next[at] += " --manage-services"
 	}

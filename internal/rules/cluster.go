@@ -9,7 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -17,7 +17,7 @@ import (
 
 func (c *Case) differsOnlyIn(part string) bool {
 	v := c.verdict()
-	return v.State == rebuild.Diverged && len(v.Keys) == 0 && slices.Equal(v.Parts, []string{part})
+	return v.State == verdict.Diverged && len(v.Keys) == 0 && slices.Equal(v.Parts, []string{part})
 }
 
 var clusterRules = []Rule{{
@@ -86,6 +86,11 @@ var clusterRules = []Rule{{
 		f.Advice, f.Next = remedy.Replace(c.Member, c.membership())
 		return f
 	},
+}, {
+	ID: "other-history", Explains: []string{"member-divergence", "member-removed"},
+	Doc: "The data dir has the cluster's ID and another history. Either it is from before a restore or `--force-new-cluster`, or it was emptied and has founded the cluster anew under its old flags. Found when several sources are given.",
+	Fix: "Do not start it beside the others. Replace it, or `restore` every member from the source with the data.",
+	Run: otherHistory,
 }, {
 	ID:   "auth-divergence",
 	Doc:  "This member's users, roles or auth revision differ from the cluster's, so it refuses writes that the others apply.",
@@ -183,11 +188,11 @@ func divergence(c *Case) *Finding {
 	if c.differsOnlyIn(mvcc.PartMembership) {
 		return nil
 	}
-	if v.State != rebuild.Diverged && v.State != rebuild.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
+	if v.State != verdict.Diverged && v.State != verdict.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
 		return nil
 	}
 	f := Finding{Severity: Error, Summary: "This member's data has diverged: at its raft index it should hold something else.", Evidence: []string{"shown by " + string(v.Grounds)}}
-	if v.State == rebuild.Misindexed {
+	if v.State == verdict.Misindexed {
 		f.Summary = "The db's consistent index is wrong, so etcd would skip writes or apply them twice."
 	}
 	if v.Expected != 0 && v.Expected != v.Revision {
@@ -205,25 +210,6 @@ func divergence(c *Case) *Finding {
 	}
 	f.Consequences = []string{"etcd starts, and serves the wrong data to any client that reaches this member"}
 	return c.mend(f)
-}
-
-// dispute reports, once, that the sources differ and that nothing decides between them.
-func (c *Case) dispute(joint *rebuild.Proof) *Finding {
-	blamed := c.Cases[0].Name
-	var evidence []string
-	for _, v := range joint.Verdicts {
-		if v.State == rebuild.Disputed || v.State == rebuild.Foreign {
-			blamed, evidence = v.Source, describeKeys(v)
-		}
-	}
-	if c.Name != blamed || slices.ContainsFunc(c.Cases, func(other *Case) bool { return other.WAL != nil && len(other.cluster()) < len(c.dataDirs()) }) {
-		return nil // different cluster IDs have their own rule
-	}
-	return &Finding{
-		Severity: Error, Summary: "The sources disagree, and nothing proves which is right.", Evidence: append([]string{joint.Conflict}, evidence...),
-		Risk: "Whichever is wrong serves wrong data.", Advice: "Add another member or an older backup to decide it. Failing that, restore needs --trust SOURCE.",
-		Next: []string{text.Rescue(append([]string{"compare"}, text.Map(c.Cases, func(other *Case) string { return other.Name })...)...)},
-	}
 }
 
 func (c *Case) dataDirs() []*Case {

@@ -10,7 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/boot"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
@@ -124,7 +124,7 @@ var dbRules = []Rule{{
 	Logs: []string{"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev", "put with unexpected smaller revision", "invalid revision length", "runtime error: slice bounds out of range", "runtime error: index out of range"},
 	Fix:  "`repair` takes the right rows from the log, a backup or a peer.",
 	Run: func(c *Case) *Finding {
-		if v := c.verdict(); v.State == rebuild.Rotten {
+		if v := c.verdict(); v.State == verdict.Rotten {
 			return c.mend(Finding{
 				Severity: Error, Summary: "Bytes have changed inside the db. etcd would serve them as they are.",
 				Evidence: slices.Concat([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)),
@@ -170,9 +170,9 @@ func (c *Case) holes() []string {
 	}))
 }
 
-func describeKeys(v rebuild.Verdict) []string {
+func describeKeys(v verdict.Verdict) []string {
 	var out []string
-	for _, state := range []rebuild.KeyState{rebuild.Extra, rebuild.Missing, rebuild.Changed} {
+	for _, state := range []verdict.KeyState{verdict.Extra, verdict.Missing, verdict.Changed} {
 		var keys []string
 		for _, k := range v.Keys {
 			if k.State == state {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
@@ -35,10 +36,8 @@ func (c *Case) vanished() bool {
 // mendKine completes a finding with the repair, which is one and the same for all that is wrong with a database.
 func (c *Case) mendKine(f Finding) *Finding {
 	command := []string{"repair", c.Name}
-	for _, other := range c.Cases {
-		if joint := c.Survey.Joint; other != c && other.Kine != nil && other.Holder == nil && joint != nil && joint.Conflict == "" {
-			command = append(command, "--with", other.Name)
-		}
+	if joint := c.Survey.Joint; joint != nil && joint.Conflict == "" {
+		command = append(command, c.withOthers()...)
 	}
 	lossy := c.vanished() || c.Proof != nil && len(c.Proof.Losses) > 0 || c.Unbuildable != ""
 	switch {
@@ -80,15 +79,15 @@ var kineRules = []Rule{{
 	Fix: "`repair` with the other copy under `--with` takes the value that decodes as a Kubernetes object. Otherwise `--trust` decides.",
 	Run: func(c *Case) *Finding {
 		switch v := c.verdict(); {
-		case v.State == rebuild.Rotten:
+		case v.State == verdict.Rotten:
 			return c.mendKine(Finding{Severity: Error, Summary: "Values have changed on disk.", Evidence: some(v.KeyNames()), Risk: "Another copy has the right values."})
-		case v.State == rebuild.Disputed:
+		case v.State == verdict.Disputed:
 			return &Finding{
 				Severity: Warning, Summary: "The copies hold different bytes for the same rows, so one has changed on disk.", Evidence: some(v.KeyNames()),
 				Risk: "Nothing shows which copy is right.", Advice: "Look at both values, and give repair the right copy with --with and --trust.", Next: c.onKey("get", v.Keys[0].Key),
 			}
 		case c.Survey.Joint != nil && c.Survey.Joint.Conflict != "":
-			if own, _ := c.Survey.Joint.Verdict(c.Name, source.DBName); own.State == rebuild.Foreign {
+			if own, _ := c.Survey.Joint.Verdict(c.Name, source.DBName); own.State == verdict.Foreign {
 				return &Finding{
 					Severity: Warning, Summary: "This copy cannot be held against the others.", Evidence: []string{c.Survey.Joint.Conflict},
 					Advice: "Leave out the source that does not belong.",
@@ -166,7 +165,7 @@ func malformed(c *Case) *Finding {
 	if !k.Malformed() && c.Cut == "" {
 		return nil
 	}
-	f := Finding{Severity: Error, Summary: "Pages of kine's table or schema are damaged.", Evidence: some(text.Map(k.Damage, sqlite.Damage.Error)), Risk: riskOf(c.Proof)}
+	f := Finding{Severity: Error, Summary: "Pages of kine's table or schema are damaged.", Evidence: some(text.Map(k.Damage, sqlite.Damage.Error)), Risk: riskOf(c.Proof, cmp.Or(c.Proof, &rebuild.Proof{}).Losses)}
 	switch {
 	case c.Cut != "":
 		f.Summary, f.Risk = "The copy is not whole: "+c.Cut+".", "Data may be lost: the archive may have held more."
@@ -212,22 +211,22 @@ func rowVanished(c *Case) *Finding {
 		}
 		f.Risk = "What is gone is in no row of this file, and the garbage collector will delete all that it owned. It has most likely vanished, though an owner that was deleted while the collector was down looks the same."
 	}
-	if v.State == rebuild.Diverged {
+	if v.State == verdict.Diverged {
 		f.Severity, f.Summary = Error, "Another copy shows that rows have vanished: "+text.List(v.KeyNames(), 3)+"."
 		f.Risk = "The other copy has the vanished rows."
 		if k.Owners > 0 {
 			f.Consequences = []string{"the garbage collector deletes all that a vanished object owned"}
 		}
-		f.Evidence = slices.Concat(some(text.Map(v.Keys, func(d rebuild.KeyDiff) string {
-			return d.Key + map[rebuild.KeyState]string{
-				rebuild.Missing: " is gone, with no tombstone", rebuild.Changed: " has gone back to an older version", rebuild.Extra: " is back, and its tombstone is gone",
+		f.Evidence = slices.Concat(some(text.Map(v.Keys, func(d verdict.KeyDiff) string {
+			return d.Key + map[verdict.KeyState]string{
+				verdict.Missing: " is gone, with no tombstone", verdict.Changed: " has gone back to an older version", verdict.Extra: " is back, and its tombstone is gone",
 			}[d.State]
 		})), f.Evidence)
 	}
 	if f.Evidence = append(f.Evidence, describeRows(k.Missing)...); len(f.Evidence) == 0 {
 		return nil
 	}
-	if k.Unreadable+k.Blind > 0 && v.State != rebuild.Diverged {
+	if k.Unreadable+k.Blind > 0 && v.State != verdict.Diverged {
 		return nil // the damage accounts for it
 	}
 	return c.mendKine(f)

@@ -9,8 +9,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/boot"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // Severity is how much a finding matters.
@@ -148,8 +149,8 @@ func (c *Case) findings() []Finding {
 }
 
 // verdict is the engine's on this source's db, from all the sources where they could be joined.
-func (c *Case) verdict() rebuild.Verdict {
-	var v rebuild.Verdict
+func (c *Case) verdict() verdict.Verdict {
+	var v verdict.Verdict
 	if p := c.Survey.ProofFor(c.Member); p != nil {
 		v, _ = p.Verdict(c.Name, source.DBName)
 	}
@@ -165,11 +166,5 @@ func (c *Case) cluster() []*Case {
 
 // membership is the latest that any member of this cluster knows.
 func (c *Case) membership() etcd.Membership {
-	latest := c
-	for _, other := range c.cluster() {
-		if other.WAL != nil && (latest.WAL == nil || other.WAL.End.Compare(latest.WAL.End) > 0) {
-			latest = other
-		}
-	}
-	return latest.Membership
+	return cmp.Or(facts.Latest(text.Map(c.cluster(), func(other *Case) *facts.Member { return other.Member })), c.Member).Membership
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/boot"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
@@ -126,7 +126,7 @@ var walRules = []Rule{{
 			return nil
 		}
 		f := Finding{Severity: Error, Summary: "The log has lost its end: the db is ahead of it.", Evidence: []string{fmt.Sprintf("consistent index %d, last entry %d", c.DB.Index, c.WAL.End.Index)}}
-		if c.verdict().State == rebuild.Misindexed {
+		if c.verdict().State == verdict.Misindexed {
 			f.Summary = "The db's consistent index is past the end of the log, and its rows show that the index is what is wrong."
 		}
 		if c.Boot.Stalls {

@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/report"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
@@ -189,7 +190,7 @@ func (v *viewer) state(ctx context.Context) (*mvcc.Image, error) {
 		v.notes = append(v.notes, "Warning: the backup's checksum does not match, so some value in it is wrong.")
 	}
 	for _, loss := range result.Proof.Losses {
-		if v.Kind == HashKV && loss.Kind != rebuild.TailLoss {
+		if v.Kind == HashKV && loss.Kind != verdict.TailLoss {
 			return nil, fail.New("the state of %s cannot be rebuilt exactly, so its hash would be wrong: %s", v.source.Name, loss).Try(text.Rescue("diagnose", v.source.Name))
 		}
 		v.notes = append(v.notes, "Warning: "+loss.String()+".")

@@ -21,7 +21,8 @@ func (d *decider) repairs(whole verdict.Result, cluster etcd.Membership) (all []
 		}
 		r := verdict.Repair{Source: s.Name, Result: whole}
 		// A member with no peers has no one to replace its entries, and takes them all.
-		if r.Lone = isLone(s); len(s.Members.Members) > 0 && !r.Lone && d.logged(s.Name) {
+		r.Lone = isLone(s) && len(cluster.Members) == 1
+		if !r.Lone && len(s.Members.Members) > 0 && d.logged(s.Name) {
 			r.Result = d.earliestFor(s, whole)
 		}
 		if s.Log != nil && !d.logged(s.Name) {

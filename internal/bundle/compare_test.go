@@ -16,27 +16,31 @@ import (
 
 // onBranch is the bundle of a member whose trail has the indices from first to last. Branches part after index 100.
 func onBranch(name string, branch mvcc.Digest, first, last etcd.Index) *bundle.Bundle {
-	proof := &rebuild.Proof{Index: last, Verdicts: []rebuild.Verdict{{Source: name, File: source.DBName, State: rebuild.Verified}}}
+	proof := &rebuild.Proof{Index: last, Verdicts: []verdict.Verdict{{Source: name, File: source.DBName, State: verdict.Verified}}}
 	for index := first; index <= last; index++ {
-		c := rebuild.Checkpoint{Index: index}
+		c := measure.Checkpoint{Index: index}
 		if index > 100 {
 			c.Digest = branch
 		}
 		proof.Trail = append(proof.Trail, c)
 	}
 	m := &facts.Member{Header: source.Header{Name: name, Kind: source.DataDir}, DB: &facts.DB{Index: last}, Proof: proof}
+	m.Membership.Members = []etcd.Member{{ID: 1}, {ID: 2}, {ID: 3}}
+	if id := slices.Index([]string{"m1", "m2", "m3"}, name) + 1; id > 0 {
+		m.WAL = &facts.WAL{Summary: wal.Summary{Member: etcd.ID(id)}, End: wal.Position{Index: last}}
+	}
 	return &bundle.Bundle{Members: []bundle.Member{{Facts: m}}}
 }
 
 func TestOnlyASourceThatReachesADifferenceVotesOnIt(t *testing.T) {
 	for last, want := range map[etcd.Index]string{
-		100: "[verified disputed verified], conflict true",
+		100: "[disputed disputed verified], conflict true",
 		115: "[verified diverged verified], conflict false",
 	} {
 		joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), onBranch("m3", 1, 90, last)})
 		fixtures.Must(t, err)
 		p := joined.Joint.Proof
-		if got := fmt.Sprint(text.Map(p.Verdicts, func(v rebuild.Verdict) rebuild.State { return v.State }), ", conflict ", p.Conflict != ""); got != want {
+		if got := fmt.Sprint(text.Map(p.Verdicts, func(v verdict.Verdict) verdict.State { return v.State }), ", conflict ", p.Conflict != ""); got != want {
 			t.Errorf("with m3 at index %d: got %s, want %s", last, got, want)
 		}
 	}
@@ -47,7 +51,7 @@ func TestABackupAddsNoVoteToTheMemberThatItMayBeOf(t *testing.T) {
 	backup.Members[0].Facts.Kind = source.Backup
 	joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), backup})
 	fixtures.Must(t, err)
-	if p := joined.Joint.Proof; p.Conflict == "" || p.Verdicts[1].State != rebuild.Disputed {
+	if p := joined.Joint.Proof; p.Conflict == "" || !slices.ContainsFunc(p.Verdicts, func(v verdict.Verdict) bool { return v.Source == "m2" && v.State == verdict.Disputed }) {
 		t.Errorf("want a conflict, and m2 disputed: %+v", p)
 	}
 }

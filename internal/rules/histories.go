@@ -1,0 +1,91 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
+)
+
+// jointVerdict is the engine's on this source's db from all the sources, even if they are in conflict.
+func (c *Case) jointVerdict() (v verdict.Verdict) {
+	if joint := c.Survey.Joint; joint != nil {
+		v, _ = joint.Verdict(c.Name, source.DBName)
+	}
+	return v
+}
+
+// Era says how the source's history stands to that of the others, where it is shown to be another.
+func (c *Case) Era() verdict.Era { return c.jointVerdict().Era }
+
+// InDispute reports whether the source is a party to a difference that nothing decides.
+func (c *Case) InDispute() bool {
+	joint := c.Survey.Joint
+	if joint == nil || joint.Conflict == "" || c.Kine != nil || !c.Usable() || c.hasOwnRule() {
+		return false
+	}
+	isParty := func(v verdict.Verdict) bool { return v.State == verdict.Disputed || v.State == verdict.Foreign }
+	return isParty(c.jointVerdict()) || !slices.ContainsFunc(joint.Verdicts, isParty) && !c.jointVerdict().State.Wrong()
+}
+
+// hasOwnRule reports whether another rule says what the conflict between the sources is.
+func (c *Case) hasOwnRule() bool {
+	return slices.ContainsFunc(c.Cases, func(other *Case) bool {
+		otherCluster := other.WAL != nil && len(other.cluster()) < len(c.dataDirs())
+		return otherCluster || other.Era() == verdict.StartedEmpty
+	})
+}
+
+// dispute reports, once, that the sources differ and that nothing decides between them.
+func (c *Case) dispute(joint *rebuild.Proof) *Finding {
+	parties := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return !other.InDispute() })
+	if len(parties) == 0 || c != parties[len(parties)-1] {
+		return nil
+	}
+	return &Finding{
+		Severity: Error, Summary: "The sources disagree, and nothing proves which is right.",
+		Evidence: append([]string{joint.Conflict}, describeKeys(c.jointVerdict())...),
+		Risk:     "Whichever is wrong serves wrong data.",
+		Advice:   "Add another member's data dir to decide it. Failing that, restore needs --trust SOURCE.",
+		Next:     []string{text.Rescue(append([]string{"compare"}, text.Map(c.Cases, func(other *Case) string { return other.Name })...)...)},
+	}
+}
+
+func otherHistory(c *Case) *Finding {
+	current := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Era() != "" || !other.Usable() })
+	names := text.Map(current, func(other *Case) string { return other.Name })
+	switch c.Era() {
+	case verdict.StartedEmpty:
+		var from []string
+		for _, name := range names {
+			from = append(from, "--from", name)
+		}
+		return &Finding{
+			Severity: Error, Summary: "This member was started on an empty data dir, and has founded the cluster anew under its old flags.",
+			Evidence: []string{"its log starts at entry 1, and is later than all of the log of " + text.List(names, 5)},
+			Consequences: []string{
+				"it serves none of the cluster's data, and a leader from its side can overwrite that data on " + text.List(names, 5),
+			},
+			Risk:   "The cluster's data is on " + text.List(names, 5) + ". What was written since the empty start is only here.",
+			Advice: "Keep every member stopped. Read the plan for a restore of all of them from the data, then repeat it with the flags that it names.",
+			Next:   c.restoreWith(from...),
+		}
+	case verdict.BeforeRestore:
+		f := &Finding{
+			Severity: Error, Summary: "This data dir is from before the cluster was restored, or reset with --force-new-cluster.",
+			Evidence:     []string{"the log of " + text.List(names, 5) + " has the same cluster ID, and began again after this one was written"},
+			Consequences: []string{"started beside the others, it may win an election and replace their history with its own"},
+			Risk:         "Writes that only the old cluster took are only here. Keep a copy if you may want them.",
+			Advice:       "Do not start it. If it is only a copy that was set aside, leave it out of the sources.",
+		}
+		if at := slices.IndexFunc(current, func(other *Case) bool { return other.ID() == c.ID() }); at < 0 && c.Dir != "" {
+			advice, commands := remedy.Replace(c.Member, c.Survey.Joint.Members)
+			f.Advice, f.Next = "Do not start it. "+advice, commands
+		}
+		return f
+	}
+	return nil
+}

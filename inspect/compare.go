@@ -227,7 +227,7 @@ func (c *Comparison) adviseTrust(cases []*rules.Case) {
 	names := text.Map(cases, func(one *rules.Case) string { return one.Name })
 	for i, f := range c.Findings {
 		if slices.Equal(f.Next, []string{text.Rescue(append([]string{"compare"}, names...)...)}) {
-			c.Findings[i].Advice = "Add another member or an older backup to decide it. Failing that, choose the source to believe; restore takes --trust too."
+			c.Findings[i].Advice = "Add another member's data dir to decide it. Failing that, choose the source to believe; restore takes --trust too."
 			c.Findings[i].Next = []string{text.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", "rescued.db", "--trust", "SOURCE"})...)}
 		}
 	}

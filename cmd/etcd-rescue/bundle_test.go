@@ -165,10 +165,12 @@ func TestBundleOfKine(t *testing.T) {
 
 func TestBundleSaysWhatOnlyItsDeepCheckFinds(t *testing.T) {
 	t.Parallel()
-	tool := in(t, fixtures.Incident(t, "db-value-rot").Dir)
+	r := fixtures.Incident(t, "healthy-3.6.18")
+	putRow(t, r.Path("m1"), "authRoles", []byte("extra"), []byte("\n\x05extra")) // a role that no entry adds
+	tool := in(t, r.Dir)
 	path := tool.bundleTo(t.TempDir(), "m1")
-	tool.ok("diagnose", path).says("its data is wrong or damaged", "also finds mvcc-invalid on m1", "diagnose "+path+" --deep")
-	if page := bundleFiles(t, path)["report.html"]; !strings.Contains(page, "mvcc-invalid") {
+	tool.ok("diagnose", path).says("its data is wrong or damaged", "also finds auth-divergence on m1", "diagnose "+path+" --deep")
+	if page := bundleFiles(t, path)["report.html"]; !strings.Contains(page, "auth-divergence") {
 		t.Errorf("the page lacks the finding: %s", page)
 	}
 }

@@ -258,8 +258,10 @@ func TestRotAndLostPagesWithAPurgedLog(t *testing.T) {
 	if from := *tool.diagnose("", "m1", "--deep").Members[0].VerifiedFrom; from <= c.Ledger.Keys["/in-the-log"].Mod-25 || from > c.Ledger.Keys["/in-the-log"].Mod {
 		t.Fatalf("it claims to have checked from revision %d", from)
 	}
-	tool.diagnose("mvcc-invalid", "m1", backup)
-	exact(tool, "--with", backup)
+	// The backup's checksum shows only that it is true to the member, which may have been wrong then.
+	tool.expect(exitFound, "diagnose", "m1", backup).says("nothing proves which is right", "/before-the-log")
+	tool.refuses("repair", "m1", "--with", backup, "--apply", "--accept-data-loss").says("--trust")
+	exact(tool, "--with", backup, "--trust", backup)
 
 	tool = broken(func(dir string) {
 		fixtures.Overwrite(t, fixtures.DB(dir), firstLeaf(t, dir), make([]byte, fixtures.PageSize))

@@ -165,8 +165,9 @@ func TestASourceFromBeforeADifferenceHasNoVoteOnIt(t *testing.T) {
 			tool.compare(exitFound, wrong, append(pair, before, "m1")...)
 		}
 	}
-	tool.compare(exitFound, "odd", "odd", "m2", after)
-	tool.compare(exitFound, "odd", "m2", "odd", after)
+	// A backup from after it may be of either member, and has no vote either.
+	tool.compare(exitFound, "", "odd", "m2", after)
+	tool.compare(exitFound, "", "m2", "odd", after)
 }
 
 func TestCompareFindsWhereTwoLogsPart(t *testing.T) {

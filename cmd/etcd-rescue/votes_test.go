@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // The cases share a cluster whose log is purged, since that takes long to make.
@@ -68,16 +71,37 @@ func TestWhoHasASayWhenTheLogCannotDecide(t *testing.T) {
 	})
 	t.Run("a backup does not outweigh two members", func(t *testing.T) {
 		judged(t, "rotten.db", "rotten.db", "m2", "m3")
-		judged(t, "m1", "after.db", "m1")
 		tool := in(t, root)
 		tool.compare(exitFound, "m1 rotten.db", "m1", "m2", "m3", "rotten.db")
 		tool.ok("export", "m1", "m2", "m3", "rotten.db", "--to", "voted.db")
 		same(t, "the value", tool.ok("get", "voted.db", "/old", "--raw").stdout, "an old value")
 	})
+	t.Run("neither a backup nor copies of a db overrule one member", func(t *testing.T) {
+		judged(t, "", "after.db", "m1")
+		judged(t, "", "rotten.db", "m2")
+		fixtures.CopyTo(t, fixtures.DB(at("m1")), at("one.db"))
+		fixtures.CopyTo(t, fixtures.DB(at("m1")), at("two.db"))
+		tool := in(t, root)
+		tool.refuses("repair", "m2", "--with", "rotten.db", "--apply", "--accept-data-loss").says("/old", "--trust")
+		tool.refuses("repair", "m2", "--with", "one.db", "--with", "two.db", "--apply", "--accept-data-loss").says("/old", "--trust")
+	})
+	t.Run("local, remote and bundled sources get one verdict", func(t *testing.T) {
+		tool, ssh, out := in(t, root), localSSH(t), t.TempDir()
+		remote := func(name string) string { return "ssh://" + name + at(name) }
+		for _, sources := range [][]string{{"m1", "m2"}, {"m1", "m2", "m3"}, {"m2", "m3"}, {"m2", "rotten.db"}} {
+			states := func(args ...string) string {
+				c := decode[inspect.Comparison](tool.run(append([]string{"compare", "-o", "json"}, args...)...))
+				return fmt.Sprint(text.Map(c.Sources, func(s inspect.Standing) string { return s.State }), c.BestSource != nil)
+			}
+			want := states(sources...)
+			same(t, fmt.Sprint(sources, " over SSH"), states(append(text.Map(sources, remote), "--ssh-command", ssh)...), want)
+			same(t, fmt.Sprint(sources, " in bundles"), states(text.Map(sources, func(name string) string { return tool.bundleTo(out, name) })...), want)
+		}
+	})
 	t.Run("a later backup is held against a member across a gap", func(t *testing.T) {
 		in(t, root).ok("export", "later", "--to", "later.db", "--accept-data-loss")
-		judged(t, "m1", "m1", "later.db")
-		in(t, root).expect(exitFound, "compare", "m1", "later.db").says("m1 has diverged, as shown by a backup")
+		judged(t, "", "m1", "later.db")
+		in(t, root).expect(exitFound, "compare", "m1", "later.db").says("different bytes for /old")
 	})
 	t.Run("an old backup does not hide what the log shows", func(t *testing.T) {
 		judged(t, "skipper", "before.db", "skipper", "later")

@@ -2,6 +2,7 @@ package bundle_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
@@ -10,8 +11,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // onBranch is the bundle of a member whose trail has the indices from first to last. Branches part after index 100.

@@ -1,11 +1,14 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
@@ -13,7 +16,7 @@ import (
 // takeTables builds the timeline of kine's databases, whose rows are the whole record. It ends in the latest as that is,
 // and not as a repair would leave it.
 func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, trust string) (*Timeline, error) {
-	k := &rebuild.Kine{Table: sources[0].Kine, Tables: []*kine.Table{sources[0].Kine}, Mended: &kine.Mended{}}
+	tables, proof := []*kine.Table{sources[0].Kine}, &rebuild.Proof{}
 	if len(sources) > 1 {
 		result, err := rebuild.Run(ctx, b.pool, sources, rebuild.Options{Trust: trust, Ring: b.ring})
 		if err != nil {
@@ -22,9 +25,12 @@ func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, tr
 		if err := result.Refusal(); err != nil {
 			return nil, err
 		}
-		k = result.Kine
+		tables, proof = result.Kine.Tables, &result.Proof
 	}
-	tables, latest := k.Tables, k.Table
+	// A table that has lost rows is no less the latest, so this is not always the one that a rescue would start from.
+	latest := slices.MaxFunc(tables, func(a, b *kine.Table) int {
+		return cmp.Or(cmp.Compare(a.Top(), b.Top()), cmp.Compare(a.Marker, b.Marker))
+	})
 	if b.kine = true; latest.Unreadable+latest.Blind == 0 {
 		b.final = latest.Image
 	}
@@ -42,8 +48,11 @@ func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, tr
 		}
 		b.takeRows(old, &witness{t.Name, InOldValue}, true)
 	}
-	if keys := text.Map(k.Mended.Returned, func(c kine.Change) string { return c.Key }); len(keys) > 0 {
-		b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", k.Table.Name, text.List(keys, 5)))
+	if v, _ := proof.Verdict(latest.Name, source.DBName); v.State == verdict.Diverged {
+		vanished := slices.DeleteFunc(slices.Clone(v.Keys), func(k verdict.KeyDiff) bool { return k.State == verdict.Extra })
+		if len(vanished) > 0 {
+			b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", latest.Name, text.List(verdict.Names(vanished), 5)))
+		}
 	}
 	b.order()
 	b.presumeDeletes()

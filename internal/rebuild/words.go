@@ -147,7 +147,11 @@ func (w words) conflict(c verdict.Conflict) string {
 		return fmt.Sprintf("%s and %s differ %s, and bundles that were made apart cannot show which is right", c.A.Source, c.B.Source, where(c))
 	case verdict.Differ:
 	}
-	return fmt.Sprintf("%s and %s differ, and the log does not reach back to where they part", a, b)
+	differ := fmt.Sprintf("%s and %s differ, and the log does not reach back to where they part", a, b)
+	if at := slices.IndexFunc(c.Keys, func(k verdict.KeyDiff) bool { return k.State == verdict.Changed }); at >= 0 {
+		return fmt.Sprintf("%s: they hold different bytes for %s", differ, c.Keys[at].Key)
+	}
+	return differ
 }
 
 func unjoined(db, log string) string {

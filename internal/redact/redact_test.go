@@ -22,6 +22,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/redact"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )

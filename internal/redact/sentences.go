@@ -75,6 +75,7 @@ var accounts = newPhrasebook(`
 	the rebuilt state failed its check: {}
 	{db} and {db} are from different histories: they have no row in common
 	{db} is not what its log leads to, and holds {n} {row|rows} that the log does not explain
+	{db} and {db} differ, and the log does not reach back to where they part: they hold different bytes for {key}
 	{db} and {db} differ, and the log does not reach back to where they part
 
 	# kine.

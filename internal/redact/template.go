@@ -54,6 +54,8 @@ func holeNamed(name string) hole {
 		return hole{anything, (*Redactor).customType}
 	case "member":
 		return hole{anything, ifVouched((*Redactor).Host)}
+	case "members":
+		return hole{anything, (*Redactor).memberNames}
 	case "urls":
 		return hole{anything, eachOf(ifVouched((*Redactor).url))}
 	case "program":
@@ -82,6 +84,16 @@ func joined(c class) class {
 	return func(r *Redactor, list string) string {
 		return strings.Join(text.Map(strings.Split(list, ", "), func(item string) string { return c(r, item) }), ", ")
 	}
+}
+
+var listed = regexp.MustCompile(`(.+?)(, | and |$)`)
+
+// memberNames redacts a list that text.List has made.
+func (r *Redactor) memberNames(list string) (safe string) {
+	for _, item := range listed.FindAllStringSubmatch(list, -1) {
+		safe += ifVouched((*Redactor).Host)(r, item[1]) + item[2]
+	}
+	return safe
 }
 
 func (r *Redactor) number(digits string) string {

@@ -65,7 +65,21 @@ func (t trial) excused(d db, ours []mvcc.Row) bool {
 		return true
 	}
 	blamed := v.State.Wrong() || v.State == verdict.Damaged
-	return blamed && !slices.ContainsFunc(ours, func(row mvcc.Row) bool { return !t.requests.wrote(row) })
+	return blamed && t.logSettles(d, ours)
+}
+
+// logSettles reports whether the log wrote each of some rows that a db lacks, or asks for a change by which the db can
+// have lost it.
+func (t trial) logSettles(d db, ours []mvcc.Row) bool {
+	reach := t.requests.newReach()
+	for i := range t.requests.changes {
+		reach.add(&t.requests.changes[i])
+	}
+	return !slices.ContainsFunc(ours, func(row mvcc.Row) bool {
+		theirs, placed := rowAt(d.Rows, row.Place())
+		explained := reach.covers(row.Key, row.Lease) && (!placed || theirs.Key != row.Key && t.requests.wrote(theirs))
+		return !t.requests.wrote(row) && !explained
+	})
 }
 
 // quorumAgrees counts again the voters that side with the result against a db.

@@ -56,12 +56,12 @@ func (d *decider) differences(field []evidence.Candidate) (edges []evidence.Edge
 	return edges
 }
 
-// winsByLog reports whether the log shows A to be right wherever the two differ. It must have written every row that
-// only A has. And B must be wrong by its own fault, with no row that could be a true one from before the log.
+// winsByLog reports whether the log shows A to be right wherever the two differ. B must be wrong by its own fault, and
+// the log must have a say on every row in which they differ: it wrote the row, or could have replaced or deleted it.
 func (d *decider) winsByLog(_ []evidence.Candidate, edge evidence.Edge) bool {
 	a, b := edge.OfA, edge.OfB
 	switch {
-	case d.fitness[edge.A] != exact || edge.How == evidence.Digests || a.Unlogged+a.Rotten > 0:
+	case d.fitness[edge.A] != exact || edge.How == evidence.Digests || a.Untouched+a.Rotten > 0:
 		return false
 	case edge.A.Base == verdict.Empty:
 		return b.Unlogged == 0
@@ -72,7 +72,7 @@ func (d *decider) winsByLog(_ []evidence.Candidate, edge evidence.Edge) bool {
 // isOnlyRot reports whether B differs from A in nothing but changed bytes, in rows that the log wrote.
 func isOnlyRot(edge evidence.Edge) bool {
 	b := edge.OfB
-	return b.Rotten > 0 && b.Rotten == edge.OfA.Logged && b.Logged+b.Unlogged == 0 && len(edge.Parts) == 0
+	return b.Rotten > 0 && b.Rotten == edge.OfA.Logged && b.Logged+b.Unlogged+edge.OfA.Unlogged == 0 && len(edge.Parts) == 0
 }
 
 func (d *decider) contradicted(id evidence.CandidateID) bool {
@@ -100,23 +100,20 @@ func (d *decider) trustIn(id evidence.CandidateID) int {
 }
 
 func (d *decider) winsByQuorum(field []evidence.Candidate, edge evidence.Edge) bool {
-	voters := d.voters()
-	// A lone voter is its own quorum, and still only one witness.
-	return len(voters) > 0 && d.votes(field, edge.A, edge.B) >= max(2, etcd.Quorum(len(voters)))
+	quorum := max(2, etcd.Quorum(len(d.voters()))) // a lone voter is its own quorum, and still only one witness
+	// Two copies of one member's dir can put it on both sides.
+	return d.votes(field, edge.A, edge.B) >= quorum && d.votes(field, edge.B, edge.A) < quorum
 }
 
 // votes counts the voters whose dbs side with one candidate against another. A db from before the two parted agrees with
 // both, and has no say. Backups and bare dbs have none either, since each is a copy of some member's.
 func (d *decider) votes(field []evidence.Candidate, side, against evidence.CandidateID) (n int) {
-	sidesWith := func(member etcd.ID, side, against evidence.CandidateID) bool {
-		return slices.ContainsFunc(field, func(c evidence.Candidate) bool {
+	for _, member := range d.voters() {
+		if slices.ContainsFunc(field, func(c evidence.Candidate) bool {
 			with := d.e.Edge(c.ID, side)
 			agrees := !with.Differ && (with.How != evidence.Digests || with.Shared > 0)
 			return d.speaksFor(c, member) && agrees && d.e.Edge(c.ID, against).Differ
-		})
-	}
-	for _, member := range d.voters() {
-		if sidesWith(member, side, against) && !sidesWith(member, against, side) {
+		}) {
 			n++
 		}
 	}
@@ -175,7 +172,7 @@ func (d *decider) isDeadlock(edge evidence.Edge) bool {
 
 func (d *decider) conflictOver(edge evidence.Edge) verdict.Conflict {
 	c := verdict.Conflict{
-		Dispute: verdict.Differ, A: edge.A.Replica, B: edge.B.Replica, Parts: edge.Parts, Count: len(edge.Keys),
+		Dispute: verdict.Differ, A: edge.A.Replica, B: edge.B.Replica, Parts: edge.Parts, Keys: edge.Keys,
 		At: verdict.Point{Index: edge.FirstIndex, Revision: edge.FirstRevision},
 	}
 	switch {

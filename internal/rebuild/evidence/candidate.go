@@ -169,7 +169,8 @@ type Side struct {
 	// Each of its rows that the other lacks is one of three. Logged rows have a key and value that some entry writes.
 	// Rotten ones are not logged, and have the place and size of a logged row of the other. The rest are Unlogged.
 	Logged, Rotten, Unlogged int
-	// Untouched counts the unlogged rows whose key no entry writes or deletes, so that the log has no say on them.
+	// Untouched counts the unlogged rows on which the log has no say: no entry writes or deletes their key, or the other
+	// side has another unlogged row in their place.
 	Untouched int
 }
 

@@ -106,7 +106,7 @@ func (b *Bench) count(row, other *mvcc.Row, side *evidence.Side) {
 		side.Logged++
 	case alike && b.writes.logged(*other):
 		side.Rotten++
-	case b.writes.touches(*row):
+	case b.writes.touches(*row) && (other == nil || b.writes.logged(*other)):
 		side.Unlogged++
 	default:
 		side.Unlogged++

@@ -134,6 +134,9 @@ func (b *Bench) describeAudit(im *mvcc.Image, a *audit) evidence.Audit {
 	}
 	if at := slices.IndexFunc(a.ties, func(t tie) bool { return t.index >= a.open.run.First }); at >= 0 && out.Tied {
 		out.CheckedFrom = a.ties[at].revision
+		if b.log.BornEmpty && a.open.run.First == 1 {
+			out.CheckedFrom = im.Rows[0].Main
+		}
 	}
 	for _, s := range a.strays {
 		out.Unlogged = append(out.Unlogged, evidence.Flaw{Key: string(b.pool.Key(s.row.Key)), Revision: s.row.Main})

@@ -214,7 +214,7 @@ const (
 	NoLink Dispute = "no-link"
 	// Unexplained: A is not what its log leads to, and holds Count rows that the log did not write.
 	Unexplained Dispute = "unexplained"
-	// Differ: A and B differ, and neither the log nor a quorum decides.
+	// Differ: A and B differ in Keys, and neither the log nor a quorum decides.
 	Differ Dispute = "differ"
 	// DigestsDiffer is Differ for sources that are known by their hashes alone. At or Parts says where.
 	DigestsDiffer Dispute = "digests-differ"
@@ -229,6 +229,7 @@ type Conflict struct {
 	Clusters [2]etcd.ID
 	At       Point
 	Count    int
+	Keys     []KeyDiff
 	Parts    []string
 	Detail   string
 }

@@ -77,8 +77,8 @@ func (t trial) logSettles(d db, ours []mvcc.Row) bool {
 	}
 	return !slices.ContainsFunc(ours, func(row mvcc.Row) bool {
 		theirs, placed := rowAt(d.Rows, row.Place())
-		explained := reach.covers(row.Key, row.Lease) && (!placed || theirs.Key != row.Key && t.requests.wrote(theirs))
-		return !t.requests.wrote(row) && !explained
+		otherBytes := placed && !theirs.Same(row) && (theirs.Key == row.Key || !t.requests.wrote(theirs))
+		return !t.requests.wrote(row) && (otherBytes || !reach.covers(row.Key, row.Lease))
 	})
 }
 

@@ -72,7 +72,10 @@ func whyBest(ranking []verdict.Standing) string {
 		return onlySource
 	}
 	others := text.Map(ranking[1:], func(s verdict.Standing) string {
-		if s.Wrong {
+		switch {
+		case s.Foreign:
+			return s.Source + " is of another history"
+		case s.Wrong:
 			return s.Source + " holds wrong data"
 		}
 		return fmt.Sprintf("%s reaches %d", s.Source, s.Reach.Index)

@@ -108,6 +108,7 @@ var accounts = newPhrasebook(`
 	it is the only source
 	it reaches index {n} at term {n}; {accounts}
 	{source} holds wrong data
+	{source} is of another history
 	{source} reaches {n}
 	an empty store
 	{db}, wound back to index {n}

@@ -168,6 +168,8 @@ func TestAFurtherSoundSourceNeverMakesTheResultWorse(t *testing.T) {
 			t.Fatalf("it makes the result wrong: got %q, and before %q", describe(after), describe(before))
 		case anyOdd || was.conflict:
 			// It may bring to light a difference that nothing decides.
+		case is.conflict && after.Conflict.Dispute == verdict.NoLink && !was.complete:
+			// Safety rule 9: a backup that nothing ties to the log cannot be told from another cluster's.
 		case is.conflict, is.index < was.index, anyDir && was.complete && !is.complete:
 			t.Fatalf("got %q, and before %q", describe(after), describe(before))
 		}

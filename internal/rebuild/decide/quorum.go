@@ -72,16 +72,21 @@ func (d *decider) endsWhereItsMemberDid(s evidence.Source, member etcd.Member) b
 	if !intact || dbAhead || log.State.Commit > log.End.Index {
 		return false
 	}
-	if s.Name == d.lead().Name {
-		return true
-	}
 	// A member publishes its client URLs through the log, so one that has them and only a first term has been wiped.
 	wiped := log.End.Term <= 1 && d.lead().Log.End.Term > 1 && len(member.ClientURLs) > 0
-	otherHistory := d.e.LogPair(d.lead().Name, s.Name).SharedThrough == 0 && (db.State == verdict.Diverged || db.State == verdict.Foreign)
+	// A db that others overrule may be of another history, and so may its log, unless that shares an entry with theirs.
+	otherHistory := d.isOverruled(s.Name) && !slices.ContainsFunc(d.Logs, func(name string) bool {
+		return !d.isOverruled(name) && d.e.LogPair(name, s.Name).SharedThrough > 0
+	})
 	oldCopy := slices.ContainsFunc(d.Logs, func(name string) bool {
 		state := d.e.Source(name).Log.State
 		stoodLater := state.Vote == log.Member && state.Term > log.State.Term
 		return stoodLater || d.e.LogPair(name, s.Name).Outlived == s.Name
 	})
 	return !wiped && !otherHistory && !oldCopy
+}
+
+func (d *decider) isOverruled(source string) bool {
+	grounds := d.verdictOn(d.e.Replica(mainDB(source))).Grounds
+	return grounds == verdict.ByMajority || grounds == verdict.ByTrust
 }

@@ -202,7 +202,7 @@ func (d *decider) ranking(result verdict.Result) (all []verdict.Standing) {
 	for _, s := range d.e.Sources {
 		r := d.e.Replica(mainDB(s.Name))
 		state := d.verdictOn(r).State
-		standing := verdict.Standing{Source: s.Name, Wrong: slices.Contains(d.LeftOut, s.Name) || state.Wrong() || state == verdict.Foreign}
+		standing := verdict.Standing{Source: s.Name, Wrong: state.Wrong(), Foreign: slices.Contains(d.LeftOut, s.Name) || state == verdict.Foreign}
 		if !r.Damaged {
 			applied[s.Name], standing.Reach.Index = r, r.Index
 		}
@@ -221,7 +221,8 @@ func (d *decider) ranking(result verdict.Result) (all []verdict.Standing) {
 	}
 	slices.SortStableFunc(all, func(a, b verdict.Standing) int {
 		return cmp.Or(
-			compareBool(a.Wrong, b.Wrong), key(b).Compare(key(a)), cmp.Compare(applied[b.Source].Index, applied[a.Source].Index),
+			compareBool(a.Foreign, b.Foreign), compareBool(a.Wrong, b.Wrong),
+			key(b).Compare(key(a)), cmp.Compare(applied[b.Source].Index, applied[a.Source].Index),
 			compareBool(b.Source == result.Replica.Source, a.Source == result.Replica.Source),
 		)
 	})

@@ -35,10 +35,10 @@ type Result struct {
 
 // Standing is how far one source reaches.
 type Standing struct {
-	Source   string
-	Reach    wal.Position
-	Revision etcd.Revision
-	Wrong    bool
+	Source string
+	Reach  wal.Position
+	// Wrong is set if its db is wrong, and Foreign if it is of another history.
+	Wrong, Foreign bool
 }
 
 // Repair is the state that a member may be given in place of its db. For one of several, that is the earliest that holds

@@ -49,6 +49,8 @@ func (w words) loss(l verdict.Loss) Loss {
 		return Lossf(verdict.UnprovenLoss, "%s does not match the log, and no earlier state is at hand to rebuild it from", of).in(l.Keys)
 	case verdict.Misplaced:
 		return Lossf(verdict.UnprovenLoss, "%s has a consistent index from before the log, and only the likeness of its last rows shows that it goes on past entry %d", of, end)
+	case verdict.Likeness:
+		return Lossf(verdict.UnprovenLoss, "%s looks like a damaged copy of what the first entries of the log write, and is set right from those. They may instead have failed; a peer or a backup would show it", of).in(l.Keys)
 	case verdict.Dissent:
 		return Lossf(verdict.UnprovenLoss, "%s and what is left of %s hold different bytes, and only another source or --trust can say which is right", of, w.db(l.Other)).in(l.Keys)
 	case verdict.Unjoined:

@@ -50,6 +50,7 @@ var accounts = newPhrasebook(`
 	the last record in the log of {source} was written whole and has changed since, so an acknowledged entry after {n} may be lost in it
 	{db} has applied entries up to {n}, but the result reaches only {n}
 	{source} is later than the log, whose uncommitted entries from {n} on are left out, so writes after index {n} cannot be ruled out
+	{db} looks like a damaged copy of what the first entries of the log write, and is set right from those. They may instead have failed; a peer or a backup would show it
 	{db} has a consistent index from before the log, and only the likeness of its last rows shows that it goes on past entry {n}
 	{db} is from before the restore or --force-new-cluster that {source} went on from, and is left out with whatever only it holds. Leave it out of the sources, or choose it with --trust
 	the log of {source} begins with a restore, and nothing shows that to be older than the log of {source}. If it is newer, the writes since it are left out; --trust decides

@@ -26,6 +26,9 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		// If the db is right about its index after all, the entries between that and the log are lost.
 		lose(verdict.Loss{Cause: verdict.Misplaced})
 	}
+	if keys := d.guessedKeys(c); len(keys) > 0 {
+		lose(verdict.Loss{Cause: verdict.Likeness, Keys: keys})
+	}
 	if len(way.Steps) > 0 && !d.joined(c) {
 		lose(verdict.Loss{Cause: verdict.Unjoined, Other: mainDB(d.lead().Name)})
 	}
@@ -35,6 +38,27 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		}
 	}
 	return losses
+}
+
+// guessedKeys names the rows of a candidate's base that are set right by their likeness to an entry, unless a db that
+// needed no such guess agrees with it.
+func (d *decider) guessedKeys(c evidence.Candidate) []string {
+	guesses := func(id verdict.ReplicaID) (keys []string) {
+		for _, flaw := range d.e.Replica(id).Audit.Rotten {
+			if flaw.Guessed {
+				keys = append(keys, flaw.Key)
+			}
+		}
+		return keys
+	}
+	borneOut := slices.ContainsFunc(c.Meetings, func(m evidence.Meeting) bool { return m.Outcome == evidence.Equal && guesses(m.Replica) == nil }) ||
+		slices.ContainsFunc(d.accepted(), func(other evidence.Candidate) bool {
+			return other.End == c.End && guesses(other.ID.Replica) == nil
+		})
+	if borneOut {
+		return nil
+	}
+	return guesses(c.ID.Replica)
 }
 
 func (d *decider) logCovers(index etcd.Index) bool {

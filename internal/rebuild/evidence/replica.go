@@ -58,4 +58,6 @@ type Flaw struct {
 	Revision etcd.Revision
 	Index    etcd.Index
 	Entry    string
+	// Guessed is set for a rotten row that may as well be older than the log, with an entry that resembles it and failed.
+	Guessed bool
 }

@@ -88,7 +88,7 @@ func (b *Bench) auditReplica(r *replica) error {
 	var rotten []evidence.Flaw
 	for _, m := range mended {
 		rows = append(rows, m.Row)
-		rotten = append(rotten, evidence.Flaw{Key: string(b.pool.Key(m.Key)), Revision: m.Main, Index: m.index})
+		rotten = append(rotten, evidence.Flaw{Key: string(b.pool.Key(m.Key)), Revision: m.Main, Index: m.index, Guessed: m.guessed})
 	}
 	if len(mended) > 0 {
 		r.image = r.image.Clone()

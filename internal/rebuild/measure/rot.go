@@ -1,6 +1,7 @@
 package measure
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -12,51 +13,78 @@ import (
 type mendedRow struct {
 	mvcc.Row
 	index etcd.Index
+	// guessed is set if the row may as well be older than the log, and that entry have failed.
+	guessed bool
 }
 
-// maxMended ends the search for rot in a db that is plainly not the log's. The rest of its rows stay as flaws.
-const maxMended = 2000
+// likeness is how much a row must look like damage to a put before it is taken for that put's.
+type likeness int
+
+const (
+	// anyBytes is for a row that some entry must have written, where only one can have.
+	anyBytes likeness = iota
+	// oneStretch allows a changed byte, or a run as long as a disk sector.
+	oneStretch
+	// zeroed allows a run of zeros alone, which no client's other value would differ in.
+	zeroed
+)
+
+const (
+	sector = 512
+	// minZeros is more than any field of a value that could be zero in one version and not in the next.
+	minZeros = 32
+	// maxMended ends the search for rot in a db that is plainly not the log's. The rest of its rows stay as flaws.
+	maxMended = 2000
+)
+
+// suspect is a row that no entry writes, and that may be the damaged row of one in its stretch of the log.
+type suspect struct {
+	stray
+	needs likeness
+}
 
 // findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
 func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
-	strays := a.strays[:min(len(a.strays), maxMended)]
-	for i, s := range slices.Concat(strays, au.overwritten(im, a, strays)) {
-		fits, err := au.versionsOf(s)
+	var suspects []suspect
+	for _, s := range a.strays {
+		suspects = append(suspects, suspect{s, anyBytes})
+	}
+	suspects = slices.Concat(suspects, au.overwritten(im, a), au.nearStart(im, a))
+	done := map[mvcc.Place]bool{}
+	for _, s := range suspects[:min(len(suspects), maxMended)] {
+		fits, err := au.versionsOf(s.stray)
 		if err != nil {
 			return nil, err
 		}
-		// Where another row could stand in that place, only a single changed byte shows this one to be the same row.
-		if len(fits) > 1 || i >= len(strays) {
-			if fits, err = au.oneByteFrom(s.row, fits); err != nil {
-				return nil, err
-			}
+		if len(fits) > 1 {
+			s.needs = max(s.needs, oneStretch)
 		}
-		if len(fits) == 1 {
-			mended = append(mended, fits[0])
+		if fits, err = au.alike(s, fits); err != nil {
+			return nil, err
+		}
+		if len(fits) == 1 && !done[s.row.Place()] {
+			mended, done[s.row.Place()] = append(mended, fits[0]), true
 		}
 	}
 	slices.SortFunc(mended, func(a, b mendedRow) int { return a.Place().Compare(b.Place()) })
 	return mended, nil
 }
 
-// overwritten finds the live rows, besides the strays, that a certain put should have replaced. Such a row is either
-// that put's, with other bytes, or an older one in a db that skipped the put.
-func (au auditor) overwritten(im *mvcc.Image, a *audit, strays []stray) (found []stray) {
+// overwritten finds the live rows that a certain put should have replaced. Such a row is either that put's, with other
+// bytes, or an older one in a db that skipped the put.
+func (au auditor) overwritten(im *mvcc.Image, a *audit) (found []suspect) {
 	lastPut := map[mvcc.KeyID]etcd.Index{}
 	for _, w := range a.missing {
 		if !w.remove && !w.compared {
 			lastPut[w.key] = w.index
 		}
 	}
-	for _, s := range strays {
-		delete(lastPut, s.row.Key)
-	}
 	if len(lastPut) == 0 {
 		return nil
 	}
 	for _, row := range im.Live(im.Revision()) {
 		if index := lastPut[row.Key]; index != 0 && !au.logged(row) && a.fits(row.Main, index) {
-			found = append(found, stray{row, index - 1, index})
+			found = append(found, suspect{stray{row, index - 1, index}, oneStretch})
 		}
 	}
 	return found
@@ -70,13 +98,34 @@ func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
 	})
 }
 
+// nearStart finds the unlogged rows before a tie and not after a firm one, whose entries the log may or may not still hold.
+// An older row can look like a later put that failed, so it takes more likeness where no tie comes before it.
+func (au auditor) nearStart(im *mvcc.Image, a *audit) (found []suspect) {
+	before, needs := tie{index: au.log.First() - 1}, zeroed
+	for _, next := range a.ties {
+		// An entry makes one revision at most.
+		oldest := max(before.revision+1, next.revision-etcd.Revision(next.index-before.index)+1)
+		rows := mvcc.Through(im.Rows, next.revision-1)
+		if before.firm && unbroken(au.runs, before.index, next.index) {
+			rows = nil // they are strays
+		}
+		for _, row := range rows[mvcc.Search(rows, mvcc.Place{Main: oldest}):] {
+			if !au.logged(row) && len(au.putsOf(row.Key)) > 0 {
+				found = append(found, suspect{stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs})
+			}
+		}
+		before, needs = next, oneStretch
+	}
+	return found
+}
+
 // versionsOf returns the rows that the entries around a stray would have put in its place, with its size and with
 // either its key or its value.
 func (au auditor) versionsOf(s stray) (fits []mendedRow, err error) {
 	reader := au.log.Reader()
 	for _, w := range au.between(s.after, s.through) {
 		related := w.key == s.row.Key || w.sum == s.row.ValueSum
-		if w.remove || w.inherits || !related || w.guard >= s.row.Main {
+		if w.remove || w.inherits || !related || w.guard >= s.row.Main || w.guard == 0 && s.row.Version != 1 {
 			continue
 		}
 		like := s.row
@@ -86,7 +135,7 @@ func (au auditor) versionsOf(s stray) (fits []mendedRow, err error) {
 			return nil, err
 		}
 		if row.Size == s.row.Size && !slices.ContainsFunc(fits, func(fit mendedRow) bool { return fit.Same(row) }) {
-			fits = append(fits, mendedRow{row, w.index})
+			fits = append(fits, mendedRow{Row: row, index: w.index})
 		}
 	}
 	return fits, nil
@@ -103,25 +152,47 @@ func (au auditor) rowOf(reader *wal.Reader, w write, like mvcc.Row) (mvcc.Row, e
 	return au.pool.Put(like, asked.Key, asked.Value)
 }
 
-func (au auditor) oneByteFrom(row mvcc.Row, others []mendedRow) (near []mendedRow, err error) {
-	ours, err := au.pool.Read(row)
+// alike keeps the rows of which a suspect looks like a damaged copy.
+func (au auditor) alike(s suspect, others []mendedRow) (kept []mendedRow, err error) {
+	if s.needs == anyBytes || len(others) == 0 {
+		return others, nil
+	}
+	damaged, err := au.pool.Read(s.row)
 	if err != nil {
 		return nil, err
 	}
 	for _, other := range others {
-		theirs, err := au.pool.Read(other.Row)
+		sound, err := au.pool.Read(other.Row)
 		if err != nil {
 			return nil, err
 		}
-		changed := 0
-		for i := range ours {
-			if ours[i] != theirs[i] {
-				changed++
-			}
-		}
-		if changed == 1 {
-			near = append(near, other)
+		if shows := likenessOf(damaged, sound); shows >= oneStretch {
+			other.guessed = shows < s.needs
+			kept = append(kept, other)
 		}
 	}
-	return near, nil
+	return kept, nil
+}
+
+// likenessOf compares two rows of one size.
+func likenessOf(damaged, sound []byte) likeness {
+	first, last, changed := 0, 0, 0
+	for i := range sound {
+		if damaged[i] != sound[i] {
+			if changed++; changed == 1 {
+				first = i
+			}
+			last = i
+		}
+	}
+	stretch := damaged[first : last+1]
+	// Garbage changes nearly every byte of a sector. Two encrypted values differ like that too, but from end to end.
+	garbage := changed > sector-minZeros && 2*changed > len(stretch) && len(sound)-len(stretch) >= sector
+	switch {
+	case changed >= minZeros && len(bytes.Trim(stretch, "\x00")) == 0:
+		return zeroed
+	case changed == 1 || garbage:
+		return oneStretch
+	}
+	return anyBytes
 }

@@ -100,6 +100,8 @@ const (
 	Contradicted Cause = "contradicted"
 	// Misplaced: the base Of is ahead of its consistent index, and is put At by its looks alone.
 	Misplaced Cause = "misplaced"
+	// Likeness: Keys of the base Of are set right from entries that only resemble their rows.
+	Likeness Cause = "likeness"
 	// Dissent: the base Of and the damaged Other hold different bytes for Keys.
 	Dissent Cause = "dissent"
 	// Unjoined: nothing shows that the base Of and the log of Other.Source share a history.

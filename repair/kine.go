@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/etcdrescue/etcd-rescue/internal/best"
 	"github.com/etcdrescue/etcd-rescue/internal/emit"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/install"
@@ -75,6 +76,7 @@ func (k *kineMending) mend(ctx context.Context) (*rebuild.Proof, error) {
 	if err := result.Refusal(); err != nil {
 		return nil, err
 	}
+	k.plan.Losses = append(k.plan.Losses, best.CopyLosses(k.members, nil, 0)...)
 	k.mended, result.Proof.Revision = result.Kine.Mended, result.Kine.Mended.Top
 	for _, other := range result.Kine.Tables {
 		if other.Top() > k.mended.Top {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/access"
 	"github.com/etcdrescue/etcd-rescue/internal/best"
@@ -45,6 +46,7 @@ func (m *mending) draw(ctx context.Context) error {
 	if err := m.rebuild(ctx); err != nil {
 		return err
 	}
+	m.weighCopies()
 	m.remedy = remedy.For(m.self, &m.result.Proof, m.forecast)
 	m.self = m.remedy.Member
 	if err := m.refuse(); err != nil {
@@ -70,6 +72,18 @@ func (m *mending) draw(ctx context.Context) error {
 	return nil
 }
 
+// weighCopies adds what damaged copies lose to the member's repair, so that the remedy allows for it. What they hold past
+// that repair is its peers' concern.
+func (m *mending) weighCopies() {
+	proof := &m.result.Proof
+	for i, repair := range proof.Repairs {
+		copies := slices.DeleteFunc(slices.Clone(m.members), func(other *facts.Member) bool {
+			return !repair.Lone && !slices.Contains(m.result.RestsOn, other.Name)
+		})
+		proof.Repairs[i].Losses = slices.Concat(best.CopyLosses(copies, m.result.RestsOn, repair.Index), repair.Losses)
+	}
+}
+
 // check adds what stands in the way of the plan.
 func (m *mending) check(scratchNeed int64) {
 	p, places := m.plan, install.Places{m.place}
@@ -92,8 +106,7 @@ func (m *mending) examine(ctx context.Context) (trust string, err error) {
 		return "", err
 	}
 	for _, member := range m.members {
-		losses, err := best.CheckSource(member, m.SkipHashCheck)
-		if m.plan.Losses = append(m.plan.Losses, losses...); err != nil {
+		if err := best.CheckSource(member, m.SkipHashCheck); err != nil {
 			return "", err
 		}
 	}

@@ -116,7 +116,7 @@ func (r *run) checkArguments(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if _, err := best.CheckSource(m, r.SkipHashCheck); err != nil {
+		if err := best.CheckSource(m, r.SkipHashCheck); err != nil {
 			return err
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/best"
 	"github.com/etcdrescue/etcd-rescue/internal/emit"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/install"
 	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
@@ -154,9 +155,10 @@ func readBackup(ctx context.Context, s *access.Session, file string, opts Snapsh
 	if m.Kind != source.Backup {
 		return nil, fail.Usagef("%s is a data dir, not a snapshot", file).Try(text.Rescue("restore", cmp.Or(opts.DataDir, "NEW_DATA_DIR"), "--from", file))
 	}
-	if p.Losses, err = best.CheckSource(m, opts.SkipHashCheck); err != nil {
+	if err := best.CheckSource(m, opts.SkipHashCheck); err != nil {
 		return nil, err
 	}
+	p.Losses = best.CopyLosses([]*facts.Member{m}, []string{m.Name}, 0)
 	switch {
 	case !m.DB.Whole():
 		return nil, fail.Refusef("the db in %s is damaged", file).Because("Nothing was changed.").Try(text.Rescue("diagnose", file))

@@ -58,21 +58,29 @@ type State struct {
 	Unedited []mvcc.Row
 }
 
-// CheckSource refuses a source that is changing, and a backup that is damaged. It returns what using one anyway loses.
-func CheckSource(m *facts.Member, skipHashCheck bool) ([]rebuild.Loss, error) {
+// CheckSource refuses a source that is changing, and a backup that is damaged.
+func CheckSource(m *facts.Member, skipHashCheck bool) error {
 	if m.Holder != nil {
-		return nil, fail.Refusef("%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. Stop it first" + map[bool]string{true: ", or use `etcdctl snapshot save`"}[m.Kine == nil] + ".").
+		return fail.Refusef("%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. Stop it first" + map[bool]string{true: ", or use `etcdctl snapshot save`"}[m.Kine == nil] + ".").
 			Try(remedy.On(m.Name, m.Node.Commands(true)...)...)
 	}
-	why := m.CopyFault()
-	if why == "" {
-		return nil, nil
-	}
-	if !skipHashCheck {
-		return nil, fail.Refusef("%s is damaged: %s", m.Name, why).
+	if why := m.CopyFault(); why != "" && !skipHashCheck {
+		return fail.Refusef("%s is damaged: %s", m.Name, why).
 			Because("Use another backup. If it is the only copy, --skip-hash-check with --accept-data-loss takes what it still holds.", "Nothing was changed.")
 	}
-	return []rebuild.Loss{rebuild.Lossf(verdict.UnprovenLoss, "%s is damaged: %s", m.Name, why)}, nil
+	return nil
+}
+
+// CopyLosses is what using damaged copies loses. A backup costs nothing if the result is built on other sources, and
+// reaches as far. restsOn names those that it is built on.
+func CopyLosses(members []*facts.Member, restsOn []string, reach etcd.Index) (losses []rebuild.Loss) {
+	for _, m := range members {
+		spare := m.Kind == source.Backup && !slices.Contains(restsOn, m.Name) && m.DB.IndexKnown() && m.DB.Index <= reach
+		if why := m.CopyFault(); why != "" && !spare {
+			losses = append(losses, rebuild.Lossf(verdict.UnprovenLoss, "%s is damaged: %s", m.Name, why))
+		}
+	}
+	return losses
 }
 
 // Build examines the sources, rebuilds their best state, applies the selection's edits, and writes it all into p.
@@ -86,8 +94,7 @@ func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Sel
 		return nil, err
 	}
 	for _, m := range members {
-		losses, err := CheckSource(m, sel.SkipHashCheck)
-		if p.Losses = append(p.Losses, losses...); err != nil {
+		if err := CheckSource(m, sel.SkipHashCheck); err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +110,7 @@ func Build(ctx context.Context, s *access.Session, sites []*access.Site, sel Sel
 	if err := CheckAlarm(result, trust); err != nil {
 		return nil, err
 	}
-	p.Losses = slices.Concat(p.Losses, result.Proof.Losses, result.Proof.ClusterLosses)
+	p.Losses = slices.Concat(p.Losses, CopyLosses(members, result.RestsOn, result.Proof.Index), result.Proof.Losses, result.Proof.ClusterLosses)
 	state.weighBareDB(ctx, sel, p)
 	return state, state.edit(sel, p)
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/text"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
@@ -64,6 +65,8 @@ type Result struct {
 	Proof Proof
 	// Exact is set unless the image is a guess, made from a salvage or across a gap in the log.
 	Exact bool
+	// RestsOn names the sources whose dbs the image may have rows from.
+	RestsOn []string
 	// Replays holds the stretches of the log that were replayed on states of the history, in index order.
 	Replays []measure.Replay
 	// Fork is set for a conflict between two logs that hold different entries at one index.
@@ -229,7 +232,17 @@ func (r *run) result(im *mvcc.Image, wanted verdict.Repair) *Result {
 	p.Summary, p.Version, p.Parts, p.Alarms = im.Summary(), im.ClusterVersion(), im.Parts(), im.Alarms()
 	p.Trail = thin(r.bench.Trail(d.Chosen))
 	guessed := wanted.Base == verdict.Salvaged || slices.ContainsFunc(wanted.Steps, func(s verdict.Step) bool { return s.Do == verdict.SkipGap })
-	return &Result{Image: im, Log: r.log, Proof: p, Exact: !guessed, Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns()}
+	return &Result{
+		Image: im, Log: r.log, Proof: p, Exact: !guessed, RestsOn: r.restsOn(wanted.Derivation),
+		Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns(),
+	}
+}
+
+func (r *run) restsOn(d verdict.Derivation) []string {
+	if d.Base == verdict.Filled || d.Base == verdict.Salvaged { // any other may have filled its holes
+		return text.Map(r.sources, func(c *source.Contents) string { return c.Name })
+	}
+	return []string{d.Replica.Source}
 }
 
 // completeCluster gives the image the members and the version that a salvage or a gap has lost.

@@ -160,7 +160,7 @@ func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
 			p.Notef("%s is from before the cluster was restored or reset, and is not used", v.Source)
 		}
 		if v.State.Wrong() {
-			p.Notef("the db of %s is %s, as shown by %s, and is not built on. It is wrong in %s: %s",
+			p.Notef("the db of %s is %s, as shown by %s. It is wrong in %s: %s",
 				v.Source, v.State, v.Grounds, text.Count(len(v.Keys)+len(v.Parts), "item"), text.List(append(v.KeyNames(), v.Parts...), 5))
 		}
 	}

@@ -48,7 +48,7 @@ func (w words) loss(l verdict.Loss) Loss {
 	case verdict.Contradicted:
 		return Lossf(verdict.UnprovenLoss, "%s does not match the log, and no earlier state is at hand to rebuild it from", of).in(l.Keys)
 	case verdict.Misplaced:
-		return Lossf(verdict.UnprovenLoss, "%s has a consistent index from before the log, and only the likeness of its last rows shows that it goes on past entry %d", of, end)
+		return Lossf(verdict.UnprovenLoss, "entries past the consistent index of %s put the values of its last rows. Either it has applied them already or they repeat those values, and only a later db would show which", of)
 	case verdict.Likeness:
 		return Lossf(verdict.UnprovenLoss, "%s looks like a damaged copy of what the first entries of the log write, and is set right from those. They may instead have failed; a peer or a backup would show it", of).in(l.Keys)
 	case verdict.Dissent:
@@ -56,6 +56,9 @@ func (w words) loss(l verdict.Loss) Loss {
 	case verdict.Unjoined:
 		return Loss{Kind: verdict.UnprovenLoss, Text: unjoined(of, l.Other.Source)}
 	case verdict.Superseded:
+		if l.Of.File != "" {
+			return Lossf(verdict.NewerLoss, "%s was left there from before the member was restored, and is not used. To restore from it instead, give that file as the only source", of)
+		}
 		return Lossf(verdict.NewerLoss, "%s is from before the restore or --force-new-cluster that %s went on from, and is left out with whatever only it holds. Leave it out of the sources, or choose it with --trust", of, l.Other.Source)
 	case verdict.Unordered:
 		return Lossf(verdict.UnprovenLoss, "the log of %s begins with a restore, and nothing shows that to be older than the log of %s. If it is newer, the writes since it are left out; --trust decides", source, l.Other.Source)

@@ -77,6 +77,8 @@ func whyBest(ranking []verdict.Standing) string {
 			return s.Source + " is of another history"
 		case s.Wrong:
 			return s.Source + " holds wrong data"
+		case s.Reach.Index > ranking[0].Reach.Index:
+			return fmt.Sprintf("%s reaches %d at the earlier term %d", s.Source, s.Reach.Index, s.Reach.Term)
 		}
 		return fmt.Sprintf("%s reaches %d", s.Source, s.Reach.Index)
 	})
@@ -96,7 +98,12 @@ func (w words) assumption(a verdict.Assumption) string {
 		return fmt.Sprintf("%s is right, though replay gives something else from entry %d: %s", of, a.Index, a.Detail)
 	case verdict.Ancestor:
 		return fmt.Sprintf("%s is from before a restore. It holds an earlier state of the same keys, and is left out", of)
+	case verdict.OnlyLags:
+		return of + " only lags behind. Its log ends before the leading one starts, so no entry shows that they are one history"
 	case verdict.LaterParts:
+		if a.Index != 0 {
+			return fmt.Sprintf("revision %d comes from the history in %s. Keys are as they were then; users are as of revision %d, and a lease that has ended since lives for an hour unless the log still holds its grant", a.Revision, of, a.Until)
+		}
 		return fmt.Sprintf("revision %d comes from the history in %s. Keys are as they were then; leases, users and members are as of revision %d", a.Revision, of, a.Until)
 	case verdict.DBAtItsWord:
 	}

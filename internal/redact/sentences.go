@@ -51,13 +51,15 @@ var accounts = newPhrasebook(`
 	{db} has applied entries up to {n}, but the result reaches only {n}
 	{source} is later than the log, whose uncommitted entries from {n} on are left out, so writes after index {n} cannot be ruled out
 	{db} looks like a damaged copy of what the first entries of the log write, and is set right from those. They may instead have failed; a peer or a backup would show it
-	{db} has a consistent index from before the log, and only the likeness of its last rows shows that it goes on past entry {n}
+	{db} was left there from before the member was restored, and is not used. To restore from it instead, give that file as the only source
+	entries past the consistent index of {db} put the values of its last rows. Either it has applied them already or they repeat those values, and only a later db would show which
 	{db} is from before the restore or --force-new-cluster that {source} went on from, and is left out with whatever only it holds. Leave it out of the sources, or choose it with --trust
 	the log of {source} begins with a restore, and nothing shows that to be older than the log of {source}. If it is newer, the writes since it are left out; --trust decides
 	the whole logs of only {n} of {n} voters are at hand; {members} could have acknowledged later writes by themselves. Add one of their data dirs as a source to rule that out
 	a snapshot has no v2 store, so these v2 keys are dropped
 
 	# Assumptions.
+	{source} only lags behind. Its log ends before the leading one starts, so no entry shows that they are one history
 	{db} is wrong, since {n} voters agree against it. The log does not reach back far enough to prove that
 	{db} is right, though replay gives something else from entry {n}: {account}
 	{db} is from before a restore. It holds an earlier state of the same keys, and is left out
@@ -110,6 +112,7 @@ var accounts = newPhrasebook(`
 	it reaches index {n} at term {n}; {accounts}
 	{source} holds wrong data
 	{source} is of another history
+	{source} reaches {n} at the earlier term {n}
 	{source} reaches {n}
 	an empty store
 	{db}, wound back to index {n}

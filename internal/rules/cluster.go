@@ -188,6 +188,12 @@ func divergence(c *Case) *Finding {
 	if c.differsOnlyIn(mvcc.PartMembership) {
 		return nil
 	}
+	if c.Kind == source.Backup && v.State == verdict.Rotten {
+		return &Finding{
+			Severity: Error, Summary: "This backup holds other bytes than the log wrote.", Risk: "Do not restore from it alone.",
+			Evidence: append([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)...),
+		}
+	}
 	if v.State != verdict.Diverged && v.State != verdict.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
 		return nil
 	}

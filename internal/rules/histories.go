@@ -69,7 +69,7 @@ func otherHistory(c *Case) *Finding {
 			Consequences: []string{
 				"it serves none of the cluster's data, and a leader from its side can overwrite that data on " + text.List(names, 5),
 			},
-			Risk:   "The cluster's data is on " + text.List(names, 5) + ". What was written since the empty start is only here.",
+			Risk:   "The cluster's data is on " + text.List(names, 5) + ". A restore from there gives up what was written since the empty start.",
 			Advice: "Keep every member stopped. Read the plan for a restore of all of them from the data, then repeat it with the flags that it names.",
 			Next:   c.restoreWith(from...),
 		}
@@ -78,7 +78,7 @@ func otherHistory(c *Case) *Finding {
 			Severity: Error, Summary: "This data dir is from before the cluster was restored, or reset with --force-new-cluster.",
 			Evidence:     []string{"the log of " + text.List(names, 5) + " has the same cluster ID, and began again after this one was written"},
 			Consequences: []string{"started beside the others, it may win an election and replace their history with its own"},
-			Risk:         "Writes that only the old cluster took are only here. Keep a copy if you may want them.",
+			Risk:         "The old data dir may hold writes that the cluster no longer has. Keep it if you may want them.",
 			Advice:       "Do not start it. If it is only a copy that was set aside, leave it out of the sources.",
 		}
 		if at := slices.IndexFunc(current, func(other *Case) bool { return other.ID() == c.ID() }); at < 0 && c.Dir != "" {

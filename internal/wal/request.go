@@ -126,6 +126,9 @@ func (r Request) Number() int64 {
 	return int64(wire.Uint(r.Body, 1))
 }
 
+// TTL is the life, in seconds, that a grant asks for.
+func (r Request) TTL() int64 { return int64(wire.Uint(r.Body, 1)) }
+
 // Raises reports whether an alarm request raises its alarm, as opposed to clearing it.
 func (r Request) Raises() bool { return r.Number() == 1 }
 

@@ -99,7 +99,7 @@ func (t trial) lost(causes ...verdict.Cause) bool {
 
 // inexact reports whether the result admits to not being a state that the cluster ever had.
 func (t trial) inexact() bool {
-	return t.lost(verdict.Gap, verdict.NoBase, verdict.Salvage, verdict.Contradicted)
+	return t.lost(verdict.Gap, verdict.NoBase, verdict.Salvage, verdict.Contradicted, verdict.Misplaced)
 }
 
 func (t trial) assumes(premise verdict.Premise) bool {

@@ -44,15 +44,23 @@ func (d *decider) judgeFitness() {
 			}
 		}
 	}
-	// Any other replay may be wrong by the fault of its base. That cannot give it a db's very keys at another index,
-	// nor other bytes in a row that an entry spells out.
+	// Any other replay may be wrong by the fault of its base. That cannot give it other bytes in a row that an entry
+	// spells out. Nor can it give it a db's very keys at another index, unless the base's own index is what is wrong.
 	for _, c := range d.withFitness(exact) {
 		for _, m := range c.Meetings {
-			if m.Outcome == evidence.Elsewhere || m.Outcome == evidence.OtherBytes {
+			if m.Outcome == evidence.OtherBytes || m.Outcome == evidence.Elsewhere && d.placedForCertain(c) {
 				d.convict(c, m)
 			}
 		}
 	}
+}
+
+// placedForCertain reports whether the log bears out the index at which a candidate starts.
+func (d *decider) placedForCertain(c evidence.Candidate) bool {
+	if c.ID.Base == verdict.Rewound {
+		return c.Anchor == evidence.Certain
+	}
+	return c.ID.Base == verdict.Empty || d.e.Replica(c.ID.Replica).Audit.Pinned
 }
 
 func (d *decider) withFitness(f fitness) []evidence.Candidate {

@@ -3,6 +3,7 @@ package decide
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 )
@@ -47,19 +48,18 @@ func (d *decider) leftOver(r evidence.Replica) bool {
 func (d *decider) whyForeign(r evidence.Replica) *verdict.Conflict {
 	c, lead := &verdict.Conflict{A: r.ID, B: mainDB(d.lead().Name)}, d.lead().Log
 	if d.logged(r.ID.Source) {
-		own := d.e.Source(r.ID.Source).Log
-		if r.JustRestored && own.Birth != evidence.Restored && own.LastWrite > 0 {
+		if d.restoredUnderOldLog(r) {
 			c.Dispute = verdict.RestoredUnderOldLog
 			return c
 		}
 		return nil
 	}
-	if r.Audit.Tied {
-		return nil
-	}
 	if r.Audit.Misfit() {
 		c.Dispute = verdict.Misfit
 		return c
+	}
+	if r.Audit.Tied {
+		return nil
 	}
 	edges := d.edgesToHistory(r)
 	unrelated := !slices.ContainsFunc(edges, func(edge evidence.Edge) bool { return edge.Shared > 0 })
@@ -71,7 +71,11 @@ func (d *decider) whyForeign(r evidence.Replica) *verdict.Conflict {
 			c.Dispute = verdict.Misfit
 			return c
 		case unrelated && (edge.Differ || later && edge.OfA.Revision > 1): // a higher index means nothing in another history
-			c.Dispute, c.B = verdict.Strangers, edge.A.Replica
+			if c.Dispute = verdict.Strangers; edge.A.Base == verdict.Empty {
+				c.Dispute = verdict.Misfit
+			} else {
+				c.B = edge.A.Replica
+			}
 			return c
 		}
 	}
@@ -81,6 +85,18 @@ func (d *decider) whyForeign(r evidence.Replica) *verdict.Conflict {
 		return c
 	}
 	return nil
+}
+
+// restoredUnderOldLog reports whether a member's db comes from a restore that the log beside it knows nothing of. Only a
+// restore gives a db more revisions than entries.
+func (d *decider) restoredUnderOldLog(r evidence.Replica) bool {
+	own := d.e.Source(r.ID.Source).Log
+	if own.Birth == evidence.Restored || own.LastWrite == 0 {
+		return false
+	}
+	// Beside a db that fits the log, one that does not is simply wrong, and the vote deals with it.
+	alone := !slices.ContainsFunc(d.e.Replicas, func(other evidence.Replica) bool { return other.Audit.Tied && !other.Damaged })
+	return r.JustRestored || alone && !r.Audit.Tied && r.Audit.Misfit() && r.Revision > etcd.Revision(r.Index)
 }
 
 // edgesToHistory returns the edges from the history's own candidates to a replica from outside. Where the logs have no

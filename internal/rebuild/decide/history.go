@@ -174,13 +174,19 @@ func differAt(a, b evidence.Source, index etcd.Index) bool {
 	return known && alsoKnown && ours != theirs
 }
 
-// doubtOrder names as a loss each restored log that has taken writes, and that nothing puts before the leading one.
+// doubtOrder names each log that ends before the leading one starts. One that begins with a restore, and that no clock
+// puts first, may be the later of the two.
 func (h *history) doubtOrder(e evidence.Evidence, p Policy, logs []evidence.Source) {
 	for _, s := range logs {
 		pair := e.LogPair(h.Logs[0], s.Name)
-		unordered := s.Name != h.Logs[0] && pair.SharedThrough == 0 && pair.Later == ""
-		if unordered && s.Log.Birth == evidence.Restored && s.Log.LastWrite > 0 && p.Trust != h.Logs[0] {
-			h.losses = append(h.losses, verdict.Loss{Cause: verdict.Unordered, Of: mainDB(s.Name), Other: mainDB(h.Logs[0])})
+		lead := e.Source(h.Logs[0])
+		apart := s.Log.End.Index < lead.Log.First() && pair.SharedThrough == 0
+		switch {
+		case !apart || s.Log.LastWrite == 0 || p.Trust == lead.Name:
+		case s.Log.Birth == evidence.Restored && pair.Later == "":
+			h.losses = append(h.losses, verdict.Loss{Cause: verdict.Unordered, Of: mainDB(s.Name), Other: mainDB(lead.Name)})
+		default:
+			h.assume(verdict.Assumption{Premise: verdict.OnlyLags, Of: verdict.ReplicaID{Source: s.Name}})
 		}
 	}
 }

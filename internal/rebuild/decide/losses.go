@@ -22,11 +22,10 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		lose(verdict.Loss{Cause: verdict.Salvage, Salvage: c.Salvage})
 	case d.fitness[c.ID] == flawed && !d.isAccepted(c.ID):
 		lose(verdict.Loss{Cause: verdict.Contradicted, Keys: verdict.Names(flawedKeys(r.Audit))})
-	case c.ID.Base == verdict.Rewound && c.Anchor != evidence.Certain && r.Audit.AheadOfIndex && !d.logCovers(r.Index):
-		// If the db is right about its index after all, the entries between that and the log are lost.
+	case r.Audit.MayBeAhead && !d.borneOut(c, func(other evidence.Replica) bool { return !other.Audit.MayBeAhead }):
 		lose(verdict.Loss{Cause: verdict.Misplaced})
 	}
-	if keys := d.guessedKeys(c); len(keys) > 0 {
+	if keys := guessedKeys(r); len(keys) > 0 && !d.borneOut(c, func(other evidence.Replica) bool { return guessedKeys(other) == nil }) {
 		lose(verdict.Loss{Cause: verdict.Likeness, Keys: keys})
 	}
 	if len(way.Steps) > 0 && !d.joined(c) {
@@ -40,31 +39,21 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 	return losses
 }
 
-// guessedKeys names the rows of a candidate's base that are set right by their likeness to an entry, unless a db that
-// needed no such guess agrees with it.
-func (d *decider) guessedKeys(c evidence.Candidate) []string {
-	guesses := func(id verdict.ReplicaID) (keys []string) {
-		for _, flaw := range d.e.Replica(id).Audit.Rotten {
-			if flaw.Guessed {
-				keys = append(keys, flaw.Key)
-			}
+// guessedKeys names the rows of a replica that are set right by their likeness to an entry.
+func guessedKeys(r evidence.Replica) (keys []string) {
+	for _, flaw := range r.Audit.Rotten {
+		if flaw.Guessed {
+			keys = append(keys, flaw.Key)
 		}
-		return keys
 	}
-	borneOut := slices.ContainsFunc(c.Meetings, func(m evidence.Meeting) bool { return m.Outcome == evidence.Equal && guesses(m.Replica) == nil }) ||
-		slices.ContainsFunc(d.accepted(), func(other evidence.Candidate) bool {
-			return other.End == c.End && guesses(other.ID.Replica) == nil
-		})
-	if borneOut {
-		return nil
-	}
-	return guesses(c.ID.Replica)
+	return keys
 }
 
-func (d *decider) logCovers(index etcd.Index) bool {
-	return slices.ContainsFunc(d.Logs, func(name string) bool {
-		first := d.e.Source(name).Log.First()
-		return first != 0 && first <= index+1
+// borneOut reports whether a candidate leads to some other db that passes a test, or ends where such a db's own does.
+func (d *decider) borneOut(c evidence.Candidate, test func(evidence.Replica) bool) bool {
+	meets := func(m evidence.Meeting) bool { return m.Outcome == evidence.Equal && test(d.e.Replica(m.Replica)) }
+	return slices.ContainsFunc(c.Meetings, meets) || slices.ContainsFunc(d.accepted(), func(other evidence.Candidate) bool {
+		return other.End == c.End && test(d.e.Replica(other.ID.Replica))
 	})
 }
 
@@ -106,7 +95,7 @@ func (d *decider) atItsWord(c evidence.Candidate) []verdict.Assumption {
 	fromEmpty := slices.ContainsFunc(d.accepted(), func(other evidence.Candidate) bool {
 		return other.ID.Base == verdict.Empty && other.End.Index >= c.Start.Index
 	})
-	if fromEmpty || r.LastRow == 0 || len(d.Logs) == 0 || c.ID.Base == verdict.Reported {
+	if fromEmpty || r.LastRow == 0 || len(d.Logs) == 0 || c.ID.Base == verdict.Reported || !d.isAccepted(c.ID) {
 		return nil
 	}
 	members := map[etcd.ID]bool{}

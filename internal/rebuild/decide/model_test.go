@@ -80,6 +80,9 @@ func (s scene) logs() (e evidence.Evidence) {
 				End: wal.Position{Term: g.term(), Index: last}, State: wal.HardState{Term: g.term(), Commit: commit},
 				LastWrite: last, Ending: cmp.Or(g.Ending, wal.CleanEnd),
 			}
+			if g.term() == 1 { // it has only its bootstrap entries
+				src.Log.LastWrite = 0
+			}
 			if g.Reset != 0 {
 				src.Log.Resets = []etcd.Index{g.Reset}
 			}

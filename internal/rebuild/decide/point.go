@@ -35,9 +35,15 @@ func (d *decider) resultAtPoint(furthest evidence.Candidate) (evidence.Candidate
 	}
 	if len(passing) > 0 {
 		c := slices.MaxFunc(passing, func(a, b evidence.Candidate) int {
-			return cmp.Or(cmp.Compare(b.Stop.Index, a.Stop.Index), d.prefer(a, b, a.Stop.Index))
+			return cmp.Or(compareBool(stopsWhole(a), stopsWhole(b)), cmp.Compare(b.Stop.Index, a.Stop.Index), d.prefer(a, b, a.Stop.Index))
 		})
-		return c.ID, d.resultAt(c, c.Stop.Index), nil
+		result := d.resultAt(c, c.Stop.Index)
+		if !stopsWhole(c) {
+			result.Assumptions = append(result.Assumptions, verdict.Assumption{
+				Premise: verdict.LaterParts, Of: c.ID.Replica, Index: c.Stop.Index, Revision: c.Stop.Revision, Until: d.e.Replica(c.ID.Replica).Revision,
+			})
+		}
+		return c.ID, result, nil
 	}
 	rev := d.p.At.Revision
 	for _, r := range d.soundReplicas() {
@@ -55,6 +61,8 @@ func (d *decider) resultAtPoint(furthest evidence.Candidate) (evidence.Candidate
 	reachable.Stretches = d.stretches(furthest)
 	return furthest.ID, verdict.Result{}, reachable
 }
+
+func stopsWhole(c evidence.Candidate) bool { return c.Stop.Index >= firstWholeState(c) }
 
 // isHistory reports whether a point that a candidate passes is one that the cluster had, or would have had on its next
 // start. Past the commit index, that takes enough logs to show that no other leader replaced those entries.

@@ -70,7 +70,24 @@ func (d *decider) earliestFor(s evidence.Source, whole verdict.Result) verdict.R
 		doubtsOf := func(c evidence.Candidate) int { return len(openDoubts(c, index(c))) }
 		return cmp.Or(cmp.Compare(doubtsOf(b), doubtsOf(a)), cmp.Compare(index(b), index(a)), d.prefer(a, b, index(a)))
 	})
-	return d.resultAt(best, index(best))
+	result := d.resultAt(best, index(best))
+	if !d.continuesLog(best) {
+		result.Losses = append(result.Losses, verdict.Loss{Cause: verdict.Unjoined, Of: result.Replica, Other: mainDB(s.Name)})
+	}
+	return result
+}
+
+// continuesLog reports whether a db from outside that is past the end of the logs is shown to have applied them. Rows in
+// common with a member's db are not enough for that, since a history from before a restore has those too.
+func (d *decider) continuesLog(c evidence.Candidate) bool {
+	r := d.e.Replica(c.ID.Replica)
+	past := r.PastCommit || r.Index > d.lastEntry()
+	if !past || d.logged(r.ID.Source) || d.borneOut(c, func(other evidence.Replica) bool { return d.logged(other.ID.Source) }) {
+		return true
+	}
+	rewound, _ := d.e.Candidate(evidence.CandidateID{Replica: r.ID, Base: verdict.Rewound})
+	parts := rewound.Meeting(r.ID).Outcome == evidence.Differs || rewound.Meeting(r.ID).Outcome == evidence.OtherBytes
+	return r.Audit.Tied && len(r.Audit.Rotten) == 0 && !parts
 }
 
 // firstWholeState is the first index at which a candidate is exact in more than its keys. Until a rewind has come back

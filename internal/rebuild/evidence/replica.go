@@ -35,21 +35,28 @@ type Audit struct {
 	CheckedFrom etcd.Revision
 	// OtherTerm is set if the committed entry at its index has another term than it records.
 	OtherTerm bool
-	// AheadOfIndex is set if entries past its index wrote its last rows.
-	AheadOfIndex bool
+	// EarlierTerm is set if it is past a committed entry of a later term than its own, and no entry has its index.
+	EarlierTerm bool
+	// Pinned is set if the log is shown to have written its last revision, which bears out its index.
+	Pinned bool
+	// AheadOfIndex is set if entries past its index wrote its last rows. With MayBeAhead, those entries may as well
+	// only repeat its values.
+	AheadOfIndex, MayBeAhead bool
 	// Rotten lists the rows whose bytes had changed, and that were set right from their entries.
 	Rotten []Flaw
 	// Unlogged lists the rows that an entry of the log must have written, and none did.
 	Unlogged []Flaw
-	// Missing lists the writes that cannot have failed, and that it does not show.
+	// Missing lists the writes that cannot have failed, and that it does not show. It also lists those whose clients had
+	// seen a revision that it cannot have reached by then.
 	Missing []Flaw
 }
 
 // Contradicts reports whether the log alone shows that the replica is not the state at its index.
 func (a Audit) Contradicts() bool { return a.AheadOfIndex || len(a.Unlogged)+len(a.Missing) > 0 }
 
-// Misfit reports whether the log speaks against the replica, and wrote none of its rows.
-func (a Audit) Misfit() bool { return !a.Tied && (a.OtherTerm || a.Contradicts()) }
+// Misfit reports whether the replica cannot be of the log's history: terms never fall along one, or the log speaks
+// against it and wrote none of its rows.
+func (a Audit) Misfit() bool { return a.EarlierTerm || !a.Tied && (a.OtherTerm || a.Contradicts()) }
 
 // Flaw is one point on which the log contradicts a replica. Lists of them are in the log's order.
 type Flaw struct {

@@ -19,7 +19,7 @@ type audit struct {
 	open openStretch
 	// covered is set if that run reaches the db's index.
 	covered bool
-	// ahead is set if the db holds rows of entries past its index. resembles is set if only its looks say so.
+	// ahead is set if the db is taken to hold rows of entries past its index. resembles is set if only its looks say so.
 	ahead, resembles bool
 	strays           []stray
 	// missing is in the log's order.
@@ -61,30 +61,67 @@ func (x *writeIndex) auditor(log *wal.Log) auditor {
 }
 
 // audit holds an image to the log, taking it for the state at an index. With holes, it cannot be said to lack a write.
-func (au auditor) audit(im *mvcc.Image, index etcd.Index, holes bool) audit {
-	end := au.log.Last().Index
+// A db from outside may be older than the restore that began the log, or idle while a client put its values again.
+func (au auditor) audit(im *mvcc.Image, index etcd.Index, holes, outsider bool) audit {
 	a, matches := au.align(im, index)
-	if last := a.lastTie(); index < end && len(matches) > 0 {
+	if end := au.log.Last().Index; index < end && len(matches) > 0 {
 		later, _ := au.align(im, end)
-		switch moved := later.lastTie(); {
-		case moved.index > index && last.firm && unbroken(au.runs, last.index, moved.index):
-			later.ahead = true
-		case moved.index > index && !last.firm && au.fitsOnlyLater(im, &later, index):
-			later.ahead = true
-			later.resembles = !slices.ContainsFunc(later.ties, func(t tie) bool { return t.firm && t.guarded })
-		case last.firm && unbroken(au.runs, last.index, index) && au.firstWith(last, im.Revision()) > index:
-			later.ahead = true // its last rows are deletes, or values that repeat
-		}
-		if later.ahead {
+		ahead, proven := au.aheadOfIndex(im, index, &a, &later)
+		proven = proven && !(outsider && au.log.Restored) || ahead && later.hasGuardedTie()
+		if ahead && (proven || !outsider) {
+			later.ahead, later.resembles = true, !proven
 			later.strays = au.strays(im, &later, end)
 			return later
 		}
+		a.resembles = ahead
 	}
 	a.strays = au.strays(im, &a, index)
-	if a.covered && !holes {
+	if !holes {
 		a.missing = au.missingWrites(im, &a)
 	}
+	if len(a.missing) == 0 && !holes && !a.hasGuardedTie() && (outsider || !slices.ContainsFunc(a.ties, tie.isFirm)) {
+		a.missing = au.overtaking(im, index)
+	}
 	return a
+}
+
+// aheadOfIndex compares the ties up to a db's index with those in the whole log. Once one row is known to be the log's,
+// all later ones are, and that proves where they come from.
+func (au auditor) aheadOfIndex(im *mvcc.Image, index etcd.Index, a, later *audit) (ahead, proven bool) {
+	last, moved := a.lastTie(), later.lastTie()
+	if !last.firm {
+		return moved.index > index && au.fitsOnlyLater(im, later, index), false
+	}
+	byValue := moved.index > index && unbroken(au.runs, last.index, moved.index)
+	byCount := unbroken(au.runs, last.index, index) && au.firstWith(last, im.Revision()) > index // for deletes, and values that repeat
+	return byValue || byCount, byValue || byCount
+}
+
+// hasGuardedTie reports whether a firm tie names a revision of the db's, which no repeat of a value does.
+func (a *audit) hasGuardedTie() bool {
+	return slices.ContainsFunc(a.ties, func(t tie) bool { return t.firm && t.guarded })
+}
+
+// overtaking is for a db that no row places in the log. It finds the compare-and-swaps on revisions that the db cannot
+// have reached by then, even if every entry since its index made one. One alone may be a client's guess.
+func (au auditor) overtaking(im *mvcc.Image, index etcd.Index) (found []write) {
+	at := slices.IndexFunc(au.runs, func(run etcd.Span) bool { return run.First <= index+1 && index <= run.Last })
+	if at < 0 {
+		return nil
+	}
+	reach, counted := im.Revision(), index
+	for _, w := range au.between(au.runs[at].First-1, au.runs[at].Last) {
+		if w.index > counted {
+			reach, counted = reach+1, w.index
+		}
+		if w.guard > reach+1 && (len(found) == 0 || w.guard != found[len(found)-1].guard) {
+			found = append(found, w)
+		}
+	}
+	if len(found) < 2 {
+		return nil
+	}
+	return found
 }
 
 // align ties an image's rows to the entries up to an index. It also returns the matches in the whole log.
@@ -147,8 +184,16 @@ func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []s
 		if i+1 < len(a.ties) {
 			next = a.ties[i+1]
 		}
-		if !t.firm || !unbroken(au.runs, t.index, next.index-1) {
+		if !t.firm {
 			continue
+		}
+		if !unbroken(au.runs, t.index, next.index-1) {
+			// Any later row may be from the gap, but for the very next revision if the log shows what made it.
+			by, known := au.nextRevision(im, a, t)
+			if !known {
+				continue
+			}
+			next = tie{revision: min(t.revision+2, next.revision), index: by + 1}
 		}
 		for _, row := range im.Rows[mvcc.Search(im.Rows, mvcc.Place{Main: t.revision}):] {
 			if row.Main >= next.revision {
@@ -166,6 +211,30 @@ func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []s
 	return strays
 }
 
+// nextRevision returns the entry that made the revision after a tie's, if the next write in the log cannot have failed.
+func (au auditor) nextRevision(im *mvcc.Image, a *audit, t tie) (by etcd.Index, known bool) {
+	rest := au.log.Between(t.index, a.open.run.Last)
+	at := slices.IndexFunc(rest, func(e wal.Entry) bool { return e.Op.Writes() })
+	if at < 0 || t.revision < im.Compacted() || !unbroken(au.runs, t.index, rest[at].Index) {
+		return 0, false
+	}
+	for _, w := range au.between(t.index, rest[at].Index) {
+		var mod etcd.Revision
+		for _, row := range slices.Backward(mvcc.Through(im.Rows, t.revision)) {
+			if row.Key == w.key {
+				if !row.Tombstone {
+					mod = row.Main
+				}
+				break
+			}
+		}
+		if !w.remove && a.open.admits(&w) && (!w.compared || w.guard == mod && mod != 0) {
+			return w.index, true
+		}
+	}
+	return 0, false
+}
+
 // leaseRotted reports whether a row has a lease that does not exist, and its only writer names another.
 func (au auditor) leaseRotted(im *mvcc.Image, row mvcc.Row) bool {
 	if row.Lease == 0 || im.HasLease(row.Lease) || au.revoked[row.Lease] {
@@ -180,8 +249,12 @@ func (au auditor) leaseRotted(im *mvcc.Image, row mvcc.Row) bool {
 const maxRanges = 2000
 
 // missingWrites finds the writes that cannot have failed, and that the db does not show: a key's last write where that
-// is certain, and a compare-and-swap on the very revision that the key still has.
+// is certain, and a compare-and-swap on the very revision that the key still has. For a db beyond the log's end, it can
+// judge only the keys that nothing has changed since.
 func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
+	if a.open.run.First == 0 {
+		return nil
+	}
 	live := make([]*mvcc.Row, au.pool.Len())
 	for i, row := range im.Rows {
 		if live[row.Key] = &im.Rows[i]; row.Tombstone {
@@ -212,6 +285,7 @@ func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
 		case !a.open.admits(&w):
 		case row != nil && w.guard == row.Main:
 			unmet = a.madeBefore(row.Main, w.index)
+		case !a.covered && (row == nil || !a.madeBefore(row.Main, w.index)):
 		case row != nil:
 			unmet = last && !w.compared && (w.remove || row.ValueSum != w.sum)
 		case last && leavesKey:

@@ -153,7 +153,19 @@ func (b *Bench) anchorOf(r *replica) (tie, bool) {
 	if b.writes == nil || len(r.db.Lost) > 0 || !r.onLog() {
 		return tie{}, false
 	}
-	return b.writes.anchor(r.image, r.db.Holes, &r.audit)
+	if b.log.Restored && !r.logged && r.audit.contradicts() && !r.audit.hasGuardedTie() {
+		return tie{}, false // it may be from before the restore, and a client have put its last values again since
+	}
+	anchor, found := b.writes.anchor(r.image, r.db.Holes, &r.audit)
+	// Only a point that is asked for by its index needs more of the log than the ties lead to.
+	if b.opts.Stop.Index == 0 || r.Damaged || !r.audit.covered || r.audit.contradicts() {
+		return anchor, found
+	}
+	if !found {
+		anchor = tie{revision: r.Revision, index: r.Index}
+	}
+	anchor = b.writes.auditor(b.log).countBack(r.image, r.audit.open, anchor)
+	return anchor, found || anchor.index < r.Index
 }
 
 func (b *Bench) rewound(r *replica) *candidate {

@@ -171,8 +171,17 @@ func merge(sources []*source.Contents, scope evidence.Scope) *wal.Log {
 		case len(merged.Entries) == 0:
 			merged = sources[at].Log
 		default:
-			merged = merged.Fill(sources[at].Log, wal.Agree(merged, sources[at].Log).Through)
+			merged = merged.Fill(sources[at].Log, usableThrough(merged, sources[at].Log))
 		}
 	}
 	return merged
+}
+
+// usableThrough is how far another log may fill the gaps of the merged one. One that ends before that starts gives its
+// committed entries, for its own member's sake. A gap stays between the two, since nothing shows that they join.
+func usableThrough(merged, other *wal.Log) etcd.Index {
+	if first := merged.First(); other.End().Index < first {
+		return min(other.State.Commit, max(first, 2)-2)
+	}
+	return wal.Agree(merged, other).Through
 }

@@ -58,10 +58,10 @@ func (c *candidate) isRot(d mvcc.Difference) bool {
 		return false
 	}
 	otherKey, otherValue := d.A.Key != d.B.Key, d.A.ValueSum != d.B.ValueSum
-	if otherKey || otherValue {
-		return d.A.Version == d.B.Version && d.A.Create == d.B.Create && otherKey != otherValue
+	if d.A.Version == d.B.Version && d.A.Create == d.B.Create {
+		return !otherKey || !otherValue
 	}
-	return d.A.Lease != d.B.Lease || d.A.Create > c.Start.Revision
+	return !otherKey && !otherValue && min(d.A.Create, d.B.Create) > c.Start.Revision
 }
 
 // meetParts finishes the comparison with a replica whose keys are equal.

@@ -75,10 +75,10 @@ func describeDB(id verdict.ReplicaID, db *mvcc.DB) evidence.Replica {
 // auditReplica holds a db against the log, and sets right the rows that have rotted.
 func (b *Bench) auditReplica(r *replica) error {
 	au, holes := b.writes.auditor(b.log), len(r.db.Holes) > 0
-	r.audit = au.audit(r.image, r.Index, holes)
+	r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	if r.PastCommit = b.pastCommit(r); r.PastCommit {
 		au = b.writes.auditor(b.log.Through(b.scope.Committed))
-		r.audit = au.audit(r.image, r.Index, holes)
+		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}
 	mended, err := au.findRot(r.image, &r.audit)
 	if err != nil {
@@ -93,12 +93,15 @@ func (b *Bench) auditReplica(r *replica) error {
 	if len(mended) > 0 {
 		r.image = r.image.Clone()
 		r.image.Rows = mvcc.Merge(r.image.Rows, rows)
-		r.audit = au.audit(r.image, r.Index, holes)
+		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}
 	r.Audit = b.describeAudit(r.image, &r.audit)
 	r.Audit.Rotten = b.describeFirst(rotten)
-	entry, held := au.log.At(r.Index)
-	r.Audit.OtherTerm = held && r.Term != 0 && r.Term != entry.Term
+	if before := au.log.Between(0, r.Index); len(before) > 0 && r.Term != 0 {
+		last := before[len(before)-1]
+		r.Audit.OtherTerm = last.Index == r.Index && last.Term != r.Term
+		r.Audit.EarlierTerm = last.Index < r.Index && last.Index <= b.scope.Committed && last.Term > r.Term
+	}
 	return nil
 }
 
@@ -124,7 +127,8 @@ func (b *Bench) pastCommit(r *replica) bool {
 }
 
 func (b *Bench) describeAudit(im *mvcc.Image, a *audit) evidence.Audit {
-	out := evidence.Audit{AheadOfIndex: a.ahead, Tied: slices.ContainsFunc(a.ties, func(t tie) bool { return t.firm })}
+	out := evidence.Audit{AheadOfIndex: a.ahead, MayBeAhead: a.resembles, Tied: slices.ContainsFunc(a.ties, tie.isFirm)}
+	out.Pinned = a.covered && !a.resembles && a.lastTie().firm && a.lastTie().revision == im.Revision()
 	// A resemblance counts if it goes on to the db's last put.
 	for _, row := range slices.Backward(im.Rows) {
 		if !row.Tombstone {

@@ -31,7 +31,7 @@ func (b *Bench) filled(r *replica) *candidate {
 	im := r.image.Clone()
 	im.Rows = mvcc.Merge(im.Rows, rowsFor(r.db, best.end))
 	if b.writes != nil {
-		if a := b.writes.auditor(b.log).audit(im, r.Index, false); a.contradicts() {
+		if a := b.writes.auditor(b.log).audit(im, r.Index, false, !r.logged); a.contradicts() {
 			return nil
 		}
 	}

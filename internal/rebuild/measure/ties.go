@@ -27,6 +27,8 @@ type tie struct {
 	firm bool
 }
 
+func (t tie) isFirm() bool { return t.firm }
+
 // slack counts the entries up to the tie that made no revision. Within one history it never falls.
 func (t tie) slack() int64 { return int64(t.index) - int64(t.revision) }
 

@@ -38,6 +38,8 @@ type event struct {
 	index etcd.Index
 	op    wal.Op
 	lease int64
+	// ttl is set for a grant.
+	ttl int64
 	// on is set for raising an alarm, and for turning auth on or off.
 	on bool
 }
@@ -79,7 +81,7 @@ func indexWrites(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*writeInde
 			return decodedEntry{writes: writesOf(pool, e.Index, r), historic: r.ReadsHistory}
 		case wal.OpGrant, wal.OpRevoke, wal.OpAlarm, wal.OpAuth:
 			r := wal.DecodeRequest(payload)
-			return decodedEntry{event: event{e.Index, e.Op, r.Number(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()}}
+			return decodedEntry{event: event{e.Index, e.Op, r.Number(), r.TTL(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()}}
 		default:
 			return decodedEntry{}
 		}

@@ -98,7 +98,7 @@ const (
 	Doubt Cause = "doubt"
 	// Contradicted: the log contradicts the base Of in Keys.
 	Contradicted Cause = "contradicted"
-	// Misplaced: the base Of is ahead of its consistent index, and is put At by its looks alone.
+	// Misplaced: entries past the consistent index of the base Of may have written its last rows, or only repeat them.
 	Misplaced Cause = "misplaced"
 	// Likeness: Keys of the base Of are set right from entries that only resemble their rows.
 	Likeness Cause = "likeness"
@@ -175,9 +175,12 @@ const (
 	DBAtItsWord Premise = "db-at-its-word"
 	// DBStands: Of is not what replay gives, and the etcd that wrote it may have applied entry Index otherwise. Detail says why.
 	DBStands Premise = "db-stands"
+	// OnlyLags: the log of Of.Source shares no entry with the leading one, and is taken for an earlier part of it.
+	OnlyLags Premise = "only-lags"
 	// Ancestor: Of does not fit the log, holds an earlier state of the same keys, and is left out.
 	Ancestor Premise = "ancestor"
 	// LaterParts: the keys at Revision come from the history in Of, and its leases and users are those of Until.
+	// With an Index, they come from a rewind, and leases are put back from the log.
 	LaterParts Premise = "later-parts"
 )
 

@@ -47,7 +47,7 @@
   sources:
     - {name: m1, of: 1, log: [20, 40], db: 40}
     - {name: m2, of: 2, log: [500, 900], db: 900, term: 5}
-  want: [result 900 from m2 as-is]
+  want: [result 900 from m2 as-is, assumes only-lags m1]
 
 - case: force-new-cluster outranks the members that it removed
   voters: 1

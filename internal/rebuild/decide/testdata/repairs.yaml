@@ -30,6 +30,14 @@
     - {name: backup, db: 200, noTerm: true}
   want: [result 200 from backup as-is, loss db-ahead, loss few-logs, repair m1 to 200 no-term no-members past-own-log]
 
+- case: a backup past the log that the log did not write is not installed
+  voters: 3
+  repair: m1
+  sources:
+    - {name: m1, of: 1, log: [50, 100]}
+    - {name: backup, db: 200, untied: true}
+  want: [result 200 from backup as-is, loss db-ahead, loss few-logs, repair m1 to 200 no-members past-own-log lossy]
+
 - case: a gap leaves no exact state
   voters: 3
   repair: m1

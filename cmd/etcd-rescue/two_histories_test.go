@@ -104,8 +104,8 @@ func TestLoneMemberAndItsFilesFromBeforeARestore(t *testing.T) {
 		later.Stop()
 		tool := underOldWAL(t, m.Dir)
 		tool.expect(exitFound, "diagnose", "old")
-		tool.refuses("repair", "old", "--apply")
-		exportIsOrRefuses(t, tool.dir, c.Version, want, "old")
+		tool.refuses("repair", "old", "--apply", "--accept-data-loss").says("from before that restore")
+		exportIs(t, tool.dir, c.Version, want, "old", "--trust", "old", "--accept-data-loss")
 	})
 	t.Run("the old db as a .snap.db in the restored dir", func(t *testing.T) {
 		dir := fixtures.Copy(t, restored)

@@ -180,6 +180,9 @@ func (b *Bench) rewound(r *replica) *candidate {
 	if past == nil {
 		return nil
 	}
+	if r.audit.contradicts() && !r.audit.hasGuardedTie() && len(b.writes.auditor(b.log).overtaking(past, anchor.index)) > 0 {
+		return nil // the log's clients had seen later revisions there, so its rows only look like those entries'
+	}
 	c := newCandidate(verdict.Rewound, r, past, anchor.index)
 	if anchor.firm && r.audit.covered && !r.audit.resembles {
 		c.Anchor = evidence.Certain

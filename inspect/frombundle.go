@@ -108,7 +108,7 @@ func shallow(b *bundle.Bundle) *bundle.Bundle {
 			continue
 		}
 		less := *m.Facts
-		if less.Proof, less.Unbuildable = nil, ""; less.WAL != nil {
+		if less.Proof, less.Unbuildable, less.FailedCheck = nil, "", false; less.WAL != nil {
 			less.WAL = new(*less.WAL)
 			less.WAL.HistoricTxns = 0
 		}

@@ -46,6 +46,8 @@ type Member struct {
 	// Proof is what the engine makes of this source alone, or nil if it was not run. Unbuildable is its error.
 	Proof       *rebuild.Proof `json:"proof,omitempty"`
 	Unbuildable string         `json:"unbuildable,omitempty"`
+	// FailedCheck is set if that error is the checker's: the files lead to a state that they do not bear out.
+	FailedCheck bool `json:"failed_check,omitempty"`
 
 	Workloads
 	Surroundings
@@ -179,9 +181,9 @@ func (d *DB) Sound() bool {
 // WAL is one member's log.
 type WAL struct {
 	wal.Summary
-	First etcd.Index       `json:"first_index"`
+	First etcd.Index   `json:"first_index"`
 	End   wal.Position `json:"end"`
-	Runs  []etcd.Span      `json:"runs"`
+	Runs  []etcd.Span  `json:"runs"`
 	// Unapplied counts the entries past the consistent index, split at each raft snapshot.
 	Unapplied   []Census         `json:"unapplied,omitempty"`
 	ConfChanges []wal.ConfChange `json:"conf_changes,omitempty"`

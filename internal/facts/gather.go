@@ -3,6 +3,7 @@ package facts
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"slices"
 
@@ -181,7 +182,7 @@ func (m *Member) Troubled() bool {
 func (m *Member) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
 	result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{Deep: true, CheckRepairs: true})
 	if err != nil {
-		m.Unbuildable = err.Error()
+		m.Unbuildable, m.FailedCheck = err.Error(), errors.Is(err, rebuild.ErrCheck)
 		return ctx.Err()
 	}
 	if m.Proof = &result.Proof; m.WAL != nil {

@@ -1,8 +1,10 @@
 package rules
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/remedy"
@@ -37,6 +39,52 @@ func (c *Case) hasOwnRule() bool {
 		otherCluster := other.WAL != nil && len(other.cluster()) < len(c.dataDirs())
 		return otherCluster || other.Era() == verdict.StartedEmpty
 	})
+}
+
+func divergence(c *Case) *Finding {
+	v := c.verdict()
+	if joint := c.Survey.Joint; joint != nil && joint.Conflict != "" && !v.State.Wrong() {
+		return c.dispute(joint)
+	}
+	if c.differsOnlyIn(mvcc.PartMembership) {
+		return nil
+	}
+	if c.FailedCheck && v.State == "" {
+		return &Finding{
+			Severity: Error, Summary: "The db and the log do not bear each other out, and the tool cannot tell which is wrong.",
+			Evidence: []string{c.Unbuildable}, Risk: "It may serve wrong data. Keep the files as they are.",
+			Advice: "Give a peer's data dir or a backup as a second source, or send a bundle to support.",
+			Next:   []string{text.Rescue("bundle", c.Name, "--to", "bundle.tar.gz")},
+		}
+	}
+	if c.Kind == source.Backup && v.State == verdict.Rotten {
+		return &Finding{
+			Severity: Error, Summary: "This backup holds other bytes than the log wrote.", Risk: "Do not restore from it alone.",
+			Evidence: append([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)...),
+		}
+	}
+	if v.State != verdict.Diverged && v.State != verdict.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
+		return nil
+	}
+	f := Finding{Severity: Error, Summary: "This member's data has diverged: at its raft index it should hold something else.", Evidence: []string{"shown by " + string(v.Grounds)}}
+	if v.State == verdict.Misindexed {
+		f.Summary = "The db's consistent index is wrong, so etcd would skip writes or apply them twice."
+	}
+	if v.Expected != 0 && v.Expected != v.Revision {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("at index %d it is at revision %d, and should be at %d", v.Index, v.Revision, v.Expected))
+	}
+	if v.FirstIndex != 0 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("the first difference that still shows is at index %d, revision %d: %s", v.FirstIndex, v.FirstRevision, v.Entry))
+	}
+	if f.Evidence = append(f.Evidence, describeKeys(v)...); len(v.Parts) > 0 {
+		f.Evidence = append(f.Evidence, "it differs in "+text.List(v.Parts, 5))
+	}
+	if c.Kind == source.Backup {
+		f.Summary, f.Risk = "This backup was taken from a member that had diverged.", "Do not restore from it."
+		return &f
+	}
+	f.Consequences = []string{"etcd starts, and serves the wrong data to any client that reaches this member"}
+	return c.mend(f)
 }
 
 // dispute reports, once, that the sources differ and that nothing decides between them.

@@ -111,10 +111,12 @@ func (r *requests) wrote(row mvcc.Row) bool {
 	if r.values == nil {
 		r.values = map[keyValue]bool{}
 		for _, c := range r.changes {
-			if c.kind == put {
+			switch c.kind {
+			case put:
 				r.values[keyValue{c.key, c.sum}] = true
-			} else if c.kind == putKeeping {
+			case putKeeping:
 				r.values[keyValue{c.key, 0}] = true
+			default:
 			}
 		}
 	}

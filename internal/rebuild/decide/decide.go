@@ -8,6 +8,8 @@
 //  3. fitness.go tells the exact candidates from those that the log contradicts.
 //  4. vote.go settles each difference between them: by the log, by --trust, or by a quorum of the voters.
 //  5. result.go takes the one that reaches furthest, and losses.go and quorum.go say what it may lack.
+//
+// The other files read their conclusions off those steps.
 package decide
 
 import (
@@ -51,6 +53,8 @@ type decider struct {
 	// convictions holds the replicas that a replay shows to be wrong.
 	convictions map[verdict.ReplicaID]conviction
 	defeats     map[evidence.CandidateID]defeat
+	// deadlocks holds, in both directions, the differences that nothing settles and that leave no result.
+	deadlocks []evidence.Edge
 }
 
 // Decide concludes from the evidence, which must have been measured within the scope that Scope gives for it.

@@ -2,6 +2,7 @@ package decide
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -9,6 +10,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
+
+const maxIndex = etcd.Index(math.MaxUint64)
 
 // repairs works out, for each member's data dir, the state that could replace its db.
 func (d *decider) repairs(whole verdict.Result, cluster etcd.Membership) (all []verdict.Repair) {
@@ -130,10 +133,11 @@ func (d *decider) placeInLog(s evidence.Source, r *verdict.Repair) {
 	}
 	keys := s.V2.InLog
 	for _, name := range d.Logs {
-		if other := d.e.Source(name); index > end && other.V2.LastWrite > end {
+		other := d.e.Source(name)
+		if index > end && other.V2.LastWrite > end {
 			keys = slices.Concat(keys, other.V2.InLog)
 		}
-		if other := d.e.Source(name); index > end && other.Snapshot > end {
+		if index > end && other.Snapshot > end {
 			keys = slices.Concat(keys, other.V2.InSnap)
 		}
 	}
@@ -145,7 +149,10 @@ func (d *decider) tailOf(s evidence.Source, tail etcd.Span) verdict.Tail {
 	if len(missing) == 0 {
 		return verdict.OwnTail
 	}
-	if len(d.Logs) == 0 || s.Name != d.Logs[0] && d.e.LogPair(d.Logs[0], s.Name).SharedThrough < s.Log.LastWrite || differAt(s, d.lead(), tail.Last) {
+	// The merged log serves only if it ends as the member's own does.
+	lead := d.lead()
+	sharesEnd := s.Name == lead.Name || d.e.LogPair(lead.Name, s.Name).SharedThrough >= s.Log.LastWrite
+	if !d.logged(s.Name) || !sharesEnd || differAt(s, lead, tail.Last) {
 		return verdict.LostTail
 	}
 	for _, gap := range missing {

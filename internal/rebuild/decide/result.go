@@ -2,7 +2,6 @@ package decide
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -10,8 +9,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
-
-const maxIndex = etcd.Index(math.MaxUint64)
 
 // conclude chooses the result from the candidates that are left.
 func (d *decider) conclude() (out Decision) {
@@ -188,129 +185,4 @@ func (d *decider) needsOnward(c evidence.Candidate) bool {
 		return false
 	}
 	return c.ID.Base == verdict.Salvaged || c.End.Index < d.lastEntry()
-}
-
-// derive returns the way to a candidate's state at an index. It starts from the last db that replay went on from.
-func (d *decider) derive(c evidence.Candidate, index etcd.Index) verdict.Derivation {
-	way := verdict.Derivation{Base: c.ID.Base, Replica: c.ID.Replica, Start: c.Start}
-	for _, m := range c.Meetings {
-		if m.Adopted && m.At.Index <= index {
-			way = verdict.Derivation{Base: verdict.AsIs, Replica: m.Replica, Start: m.At}
-		}
-	}
-	if c.ID.Base == verdict.Reported {
-		return way
-	}
-	next := way.Start.Index + 1
-	replayThrough := func(last etcd.Index) {
-		if next <= last {
-			way.Steps = append(way.Steps, verdict.Step{Do: verdict.Replay, Span: etcd.Span{First: next, Last: last}})
-		}
-	}
-	for _, gap := range gapsBefore(c, index) {
-		replayThrough(gap.First - 1)
-		way.Steps, next = append(way.Steps, verdict.Step{Do: verdict.SkipGap, Span: gap.Span}), gap.Last+1
-	}
-	replayThrough(index)
-	return way
-}
-
-func gapsBefore(c evidence.Candidate, index etcd.Index) []evidence.Gap {
-	if c.Onward == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(c.Onward.Gaps), func(gap evidence.Gap) bool { return gap.First > index })
-}
-
-// resultAt is a candidate's state at an index, with what it lacks up to there.
-func (d *decider) resultAt(c evidence.Candidate, index etcd.Index) verdict.Result {
-	r := verdict.Result{Derivation: d.derive(c, index), Assumptions: slices.Concat(d.assumptions, d.atItsWord(c))}
-	r.End.Index = index
-	r.End.Term, _ = d.termAt(index, r.Replica)
-	r.Losses = slices.Concat(d.losses, d.baseLosses(c, r.Derivation), d.replayLosses(c, index))
-	return r
-}
-
-// wholeResult is a candidate's state at the end of the log.
-func (d *decider) wholeResult(c evidence.Candidate) verdict.Result {
-	end := c.End
-	if c.Onward != nil {
-		end = c.Onward.End
-	}
-	r := d.resultAt(c, end.Index)
-	if c.ID.Base == verdict.Reported {
-		r.End, r.Losses = d.reportedEnd(c), slices.Concat(r.Losses, c.Lacks)
-		return r
-	}
-	if c.Onward != nil && len(c.Onward.Rewritten) > 0 {
-		r.Steps = append(r.Steps, verdict.Step{Do: verdict.Rewrite})
-		r.Losses = append(r.Losses, verdict.Loss{Cause: verdict.Rewritten, Keys: c.Onward.Rewritten})
-	}
-	losses, assumptions := d.endOfLog(c, end)
-	r.Losses, r.Assumptions = slices.Concat(r.Losses, losses, d.dbsAhead(end)), append(r.Assumptions, assumptions...)
-	return r
-}
-
-// termAt returns the term of the entry at an index of the history that leads through a replica. Where no source shows
-// it, it reports false, and returns the least that it can be.
-func (d *decider) termAt(index etcd.Index, through verdict.ReplicaID) (term uint64, known bool) {
-	r := d.e.Replica(through)
-	if r.PastCommit && r.Index <= index {
-		return max(r.Term, d.lead().Log.End.Term), r.Term != 0
-	}
-	below, above := uint64(1), uint64(0)
-	for i, name := range d.Logs {
-		s := d.e.Source(name)
-		for _, t := range s.Terms {
-			if i > 0 { // past its commit index, it may be a deposed leader's
-				t.Last = min(t.Last, max(s.Log.State.Commit, d.e.LogPair(d.Logs[0], name).SharedThrough))
-			}
-			switch {
-			case t.Len() == 0:
-			case t.Last < index:
-				below = max(below, t.Term)
-			case t.First > index && (above == 0 || t.Term < above):
-				above = t.Term
-			case t.First <= index:
-				return t.Term, true
-			}
-		}
-	}
-	if r.Index == index && r.Term != 0 {
-		return r.Term, true
-	}
-	for _, t := range d.e.Source(through.Source).Terms {
-		if t.Last <= index && !d.logged(through.Source) {
-			below = max(below, t.Term)
-		}
-	}
-	return below, below == above
-}
-
-// membersAt returns raft's view at an index, from the first of some sources that proves it.
-func (d *decider) membersAt(index etcd.Index, sources []string) (etcd.Membership, bool) {
-	for _, name := range sources {
-		s := d.e.Source(name)
-		uncommitted := s.Log != nil && name != d.lead().Name && index > s.Log.State.Commit && differAt(s, d.lead(), index)
-		if members, known := s.Eras.At(index); known && !uncommitted {
-			return members, true
-		}
-	}
-	return etcd.Membership{}, false
-}
-
-// latestMembers is the membership as the sources last knew it.
-func (d *decider) latestMembers(r verdict.Result) etcd.Membership {
-	lead, base := d.lead(), d.e.Source(r.Replica.Source)
-	ledByLog := lead.Log != nil && lead.Log.End.Index >= r.End.Index && !d.e.Replica(r.Replica).PastCommit
-	if ledByLog && len(lead.Members.Members) > 0 {
-		return lead.Members
-	}
-	if members, known := base.Eras.At(r.End.Index); known {
-		return members
-	}
-	if len(base.Members.Members) > 0 {
-		return base.Members
-	}
-	return lead.Members
 }

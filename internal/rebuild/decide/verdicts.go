@@ -6,7 +6,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // verdicts gives one for each replica, and for the db of each source that is of another history.
@@ -95,7 +94,7 @@ func (d *decider) defeatOf(id verdict.ReplicaID) (defeat, bool) {
 
 // disputeOf returns an edge to the candidate that holds a replica, on which nothing decided.
 func (d *decider) disputeOf(id verdict.ReplicaID) (evidence.Edge, bool) {
-	for _, edge := range d.deadlocks() {
+	for _, edge := range d.deadlocks {
 		if c, _ := d.e.Candidate(edge.B); asItIs(c, id) {
 			return edge, true
 		}
@@ -104,18 +103,9 @@ func (d *decider) disputeOf(id verdict.ReplicaID) (evidence.Edge, bool) {
 }
 
 func (d *decider) isDisputed(id evidence.CandidateID) bool {
-	return slices.ContainsFunc(d.deadlocks(), func(edge evidence.Edge) bool {
+	return slices.ContainsFunc(d.deadlocks, func(edge evidence.Edge) bool {
 		// A rewind is in dispute with its own db, or the empty store with any, only over rows that the log does not explain.
 		return edge.A == id && (id.Base == verdict.Empty || edge.B.Replica == id.Replica)
-	})
-}
-
-func (d *decider) deadlocks() []evidence.Edge {
-	if d.conflict == nil {
-		return nil
-	}
-	return slices.DeleteFunc(d.differences(d.standing()), func(edge evidence.Edge) bool {
-		return !d.isDeadlock(edge) && !d.isDeadlock(d.e.Edge(edge.B, edge.A))
 	})
 }
 
@@ -194,48 +184,4 @@ func flawedKeys(a evidence.Audit) (keys []verdict.KeyDiff) {
 		keys = append(keys, verdict.KeyDiff{Key: name, State: verdict.Changed})
 	}
 	return keys
-}
-
-// ranking orders the sources by how far they reach, with those that hold wrong data last.
-func (d *decider) ranking(result verdict.Result) (all []verdict.Standing) {
-	applied := map[string]evidence.Replica{}
-	for _, s := range d.e.Sources {
-		r := d.e.Replica(mainDB(s.Name))
-		state := d.verdictOn(r).State
-		standing := verdict.Standing{Source: s.Name, Wrong: state.Wrong(), Foreign: slices.Contains(d.LeftOut, s.Name) || state == verdict.Foreign}
-		if !r.Damaged {
-			applied[s.Name], standing.Reach.Index = r, r.Index
-		}
-		standing.Reach.Term, _ = d.termAt(standing.Reach.Index, r.ID)
-		if s.Log != nil && s.Log.End.Index >= standing.Reach.Index {
-			standing.Reach = s.Log.End
-		}
-		all = append(all, standing)
-	}
-	// A db that has replaced the log's tail is ahead of it, though it may not know its term.
-	key := func(s verdict.Standing) wal.Position {
-		if r := applied[s.Source]; r.PastCommit && r.ID == result.Replica {
-			return wal.Position{Term: s.Reach.Term + 1, Index: s.Reach.Index}
-		}
-		return s.Reach
-	}
-	slices.SortStableFunc(all, func(a, b verdict.Standing) int {
-		return cmp.Or(
-			compareBool(a.Foreign, b.Foreign), compareBool(a.Wrong, b.Wrong),
-			key(b).Compare(key(a)), cmp.Compare(applied[b.Source].Index, applied[a.Source].Index),
-			compareBool(b.Source == result.Replica.Source, a.Source == result.Replica.Source),
-		)
-	})
-	return all
-}
-
-// compareBool puts false first.
-func compareBool(a, b bool) int {
-	switch {
-	case a == b:
-		return 0
-	case b:
-		return -1
-	}
-	return 1
 }

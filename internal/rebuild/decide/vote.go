@@ -32,6 +32,7 @@ func (d *decider) vote() {
 	for _, edge := range d.differences(d.standing()) {
 		if d.isDeadlock(edge) {
 			d.refuse(d.conflictOver(edge))
+			d.deadlocks = append(d.deadlocks, edge, d.e.Edge(edge.B, edge.A))
 		}
 	}
 }

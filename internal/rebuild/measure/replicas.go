@@ -136,11 +136,8 @@ func (b *Bench) describeAudit(im *mvcc.Image, a *audit) evidence.Audit {
 			break
 		}
 	}
-	if at := slices.IndexFunc(a.ties, func(t tie) bool { return t.index >= a.open.run.First }); at >= 0 && out.Tied {
-		out.CheckedFrom = a.ties[at].revision
-		if b.log.BornEmpty && a.open.run.First == 1 {
-			out.CheckedFrom = im.Rows[0].Main
-		}
+	if out.Tied {
+		out.CheckedFrom = b.checkedFrom(im, a)
 	}
 	for _, s := range a.strays {
 		out.Unlogged = append(out.Unlogged, evidence.Flaw{Key: string(b.pool.Key(s.row.Key)), Revision: s.row.Main})
@@ -150,6 +147,28 @@ func (b *Bench) describeAudit(im *mvcc.Image, a *audit) evidence.Audit {
 	}
 	out.Missing = b.describeFirst(out.Missing)
 	return out
+}
+
+// checkedFrom is the revision from which every row has been held to the log. Before the first firm tie, one that no
+// entry writes may simply be older than the log, and so is not checked.
+func (b *Bench) checkedFrom(im *mvcc.Image, a *audit) (from etcd.Revision) {
+	if b.log.BornEmpty && a.open.run.First == 1 {
+		return im.Rows[0].Main
+	}
+	for _, t := range a.ties {
+		if t.index < a.open.run.First {
+			continue
+		}
+		between := mvcc.Through(im.Rows, t.revision)
+		between = between[mvcc.Search(between, mvcc.Place{Main: from}):]
+		if from == 0 || slices.ContainsFunc(between, func(row mvcc.Row) bool { return !b.writes.logged(row) }) {
+			from = t.revision
+		}
+		if t.firm || t.revision >= im.Compacted() { // from there on, a rewind checks every row
+			break
+		}
+	}
+	return from
 }
 
 func (b *Bench) describeFirst(flaws []evidence.Flaw) []evidence.Flaw {

@@ -33,6 +33,9 @@ const (
 	sector = 512
 	// minZeros is more than any field of a value that could be zero in one version and not in the next.
 	minZeros = 32
+	// minTelling is the least that a row must hold besides its key for a likeness to tell anything. Short values, such as
+	// counters, differ from each other in one byte too.
+	minTelling = 48
 	// maxMended ends the search for rot in a db that is plainly not the log's. The rest of its rows stay as flaws.
 	maxMended = 2000
 )
@@ -41,13 +44,15 @@ const (
 type suspect struct {
 	stray
 	needs likeness
+	// inLog is set if some entry must have written it.
+	inLog bool
 }
 
 // findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
 func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
 	var suspects []suspect
 	for _, s := range a.strays {
-		suspects = append(suspects, suspect{s, anyBytes})
+		suspects = append(suspects, suspect{s, anyBytes, true})
 	}
 	suspects = slices.Concat(suspects, au.overwritten(im, a), au.nearStart(im, a))
 	done := map[mvcc.Place]bool{}
@@ -84,7 +89,7 @@ func (au auditor) overwritten(im *mvcc.Image, a *audit) (found []suspect) {
 	}
 	for _, row := range im.Live(im.Revision()) {
 		if index := lastPut[row.Key]; index != 0 && !au.logged(row) && a.fits(row.Main, index) {
-			found = append(found, suspect{stray{row, index - 1, index}, oneStretch})
+			found = append(found, suspect{stray: stray{row, index - 1, index}, needs: oneStretch})
 		}
 	}
 	return found
@@ -98,20 +103,28 @@ func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
 	})
 }
 
-// nearStart finds the unlogged rows before a tie and not after a firm one, whose entries the log may or may not still hold.
-// An older row can look like a later put that failed, so it takes more likeness where no tie comes before it.
+// nearStart finds the unlogged rows before the first firm tie, whose entries the log may or may not still hold. An older
+// row can look like a later put that failed, so it takes more likeness where no tie comes before it.
 func (au auditor) nearStart(im *mvcc.Image, a *audit) (found []suspect) {
 	before, needs := tie{index: au.log.First() - 1}, zeroed
+	var newest []bool
 	for _, next := range a.ties {
+		if before.firm || !unbroken(au.runs, before.index, next.index) {
+			break
+		}
 		// An entry makes one revision at most.
 		oldest := max(before.revision+1, next.revision-etcd.Revision(next.index-before.index)+1)
-		rows := mvcc.Through(im.Rows, next.revision-1)
-		if before.firm && unbroken(au.runs, before.index, next.index) {
-			rows = nil // they are strays
-		}
-		for _, row := range rows[mvcc.Search(rows, mvcc.Place{Main: oldest}):] {
-			if !au.logged(row) && len(au.putsOf(row.Key)) > 0 {
-				found = append(found, suspect{stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs})
+		for at := mvcc.Search(im.Rows, mvcc.Place{Main: oldest}); im.Rows[at].Main < next.revision; at++ {
+			row := im.Rows[at]
+			if au.logged(row) || int(row.Size)-len(au.pool.Key(row.Key)) < minTelling {
+				continue
+			}
+			if newest == nil {
+				newest = im.Newest()
+			}
+			// The put that resembles a row which has been replaced may be the one that replaced it.
+			if newest[at] {
+				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: needs})
 			}
 		}
 		before, needs = next, oneStretch
@@ -166,7 +179,8 @@ func (au auditor) alike(s suspect, others []mendedRow) (kept []mendedRow, err er
 		if err != nil {
 			return nil, err
 		}
-		if shows := likenessOf(damaged, sound); shows >= oneStretch {
+		// Two keys that differ in one byte are common, and so are two with one value.
+		if shows := likenessOf(damaged, sound); shows >= oneStretch && (other.Key == s.row.Key || s.inLog) {
 			other.guessed = shows < s.needs
 			kept = append(kept, other)
 		}

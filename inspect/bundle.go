@@ -6,14 +6,16 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
-	"github.com/etcdrescue/etcd-rescue/internal/collect"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/redact"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/collect"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // BundleOptions says what goes into a support bundle.
@@ -44,7 +46,7 @@ type Bundle struct {
 // MakeBundle makes a bundle of the sources. One that cannot be read is left out, and the manifest says so.
 func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bundle, error) {
 	if opts.Key == [32]byte{} {
-		return nil, fail.Usagef("a bundle needs a random key")
+		return nil, errs.Usagef("a bundle needs a random key")
 	}
 	c, err := gather(ctx, sources, opts, false)
 	if err != nil {
@@ -53,13 +55,13 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 	b, _ := c.Redact(opts.Key, redact.Scope{KeyNames: opts.IncludeKeyNames, HideAddresses: opts.HideAddresses})
 	b.Manifest.Release = opts.Release
 	r := diagnoseForOthers(b)
-	onNode := diagnose(surveyToDiagnose(c.Survey), c.Given)
+	onNode := newReport(surveyToDiagnose(c.Survey), c.Given)
 	if ids := findingIDs(onNode); !slices.Equal(ids, findingIDs(r)) {
-		b.Manifest.Caveats = append(b.Manifest.Caveats, fmt.Sprintf("Redaction has changed the findings. On the node they are: %s.", text.List(append(ids, "no others"), 50)))
+		b.Manifest.Caveats = append(b.Manifest.Caveats, fmt.Sprintf("Redaction has changed the findings. On the node they are: %s.", prose.List(append(ids, "no others"), 50)))
 		r.Caveats = b.Manifest.Caveats
 	}
 	var document, page, archive bytes.Buffer
-	if err := report.JSON(&document, r); err != nil {
+	if err := jsonout.Write(&document, r); err != nil {
 		return nil, err
 	}
 	if err := r.WriteHTML(&page); err != nil {
@@ -70,22 +72,22 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 	}
 	// A bundle that its reader would refuse must fail here, and not days later.
 	if _, err := bundle.Read(ctx, "of these sources", bytes.NewReader(archive.Bytes())); err != nil {
-		return nil, fail.New("%s", err.Error()).Because("Make a bundle of each source, with one key.")
+		return nil, errs.New("%s", err.Error()).Because("Make a bundle of each source, with one key.")
 	}
 	return &Bundle{archive.Bytes(), b.Manifest, r}, nil
 }
 
 // diagnoseForOthers keeps the operator's --ssh-command, which may hold a user or a password, out of the advice.
 func diagnoseForOthers(b *bundle.Bundle) *Report {
-	if remote := text.Remote; remote.SSH != "" || remote.Binaries != nil {
-		text.Remote.SSH, text.Remote.Binaries = "", nil
-		defer func() { text.Remote = remote }()
+	if remote := shell.Remote; remote.SSH != "" || remote.Binaries != nil {
+		shell.Remote.SSH, shell.Remote.Binaries = "", nil
+		defer func() { shell.Remote = remote }()
 	}
 	return diagnoseBundle(b, b.Manifest.Given)
 }
 
 func findingIDs(r *Report) []string {
-	return text.Map(r.Findings, func(f Finding) string { return f.ID })
+	return xslices.Map(r.Findings, func(f Finding) string { return f.ID })
 }
 
 func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames bool) (*collect.Collection, error) {
@@ -93,7 +95,7 @@ func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames 
 	if err != nil {
 		return nil, err
 	}
-	s := access.Open(opts.Access)
+	s := session.Open(opts.Access)
 	defer s.Close()
 	c, err := collect.Gather(ctx, s, sources, collect.Options{Logs: opts.LogFiles, KeyNames: keyNames})
 	if err != nil {

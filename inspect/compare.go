@@ -7,19 +7,21 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
 )
 
 // Comparison says which sources are right, and which is furthest ahead. What could not be determined is nil.
@@ -78,7 +80,7 @@ const (
 // Compare brings members and backups of one cluster to one index, and says which of them have diverged, where, and in
 // which keys. A source that is merely behind agrees.
 func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, error) {
-	s := access.Open(reach)
+	s := session.Open(reach)
 	defer s.Close()
 	sites, err := s.Locate(ctx, sources...)
 	switch {
@@ -89,7 +91,7 @@ func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, 
 	case len(sites) < 2:
 		return nil, tooFewToCompare(sites[0].Name)
 	}
-	members, err := s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole})
+	members, err := s.ExamineAll(ctx, sites, session.Check{ReadOptions: source.Whole})
 	if err != nil {
 		return nil, err
 	}
@@ -101,11 +103,11 @@ func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, 
 }
 
 func tooFewToCompare(name string) error {
-	return fail.Usagef("compare takes at least two different sources, or a bundle that holds them").Try(text.Rescue("diagnose", "--deep", name))
+	return errs.Usagef("compare takes at least two different sources, or a bundle that holds them").Try(shell.Rescue("diagnose", "--deep", name))
 }
 
 // join does the part of a comparison that needs the data.
-func join(ctx context.Context, s *access.Session, sites []*access.Site, members []*facts.Member) (joint bundle.Joint, err error) {
+func join(ctx context.Context, s *session.Session, sites []*session.Site, members []*facts.Source) (joint bundle.Joint, err error) {
 	result, err := s.Judge(ctx, sites, members)
 	if result == nil {
 		return joint, err
@@ -117,21 +119,21 @@ func join(ctx context.Context, s *access.Session, sites []*access.Site, members 
 }
 
 // compare does the rest. unlinked names the sources of which it is known only that nothing contradicts them.
-func compare(sources []string, members []*facts.Member, joint bundle.Joint, unlinked []string) (*Comparison, error) {
+func compare(sources []string, members []*facts.Source, joint bundle.Joint, unlinked []string) (*Comparison, error) {
 	survey := &facts.Survey{Members: members, Joint: joint.Proof}
 	if joint.Proof != nil && joint.Levelled != nil {
 		survey.Joint.Verdicts = joint.Levelled
 	}
-	cases := rules.Cases(survey, rules.Options{})
-	findings := slices.DeleteFunc(rules.Run(cases), func(f Finding) bool { return f.Severity == rules.Info && f.ID != "db-locked" })
+	cases := diagnose.Cases(survey, diagnose.Options{})
+	findings := slices.DeleteFunc(diagnose.Run(cases), func(f Finding) bool { return f.Severity == diagnose.Info && f.ID != "db-locked" })
 	if survey.Joint == nil {
-		failure := fail.New("fewer than two of the sources can be compared")
+		failure := errs.New("fewer than two of the sources can be compared")
 		for _, f := range findings {
 			failure.Because(f.Source + ": " + f.Summary)
 		}
-		return nil, failure.Try(text.Rescue(append([]string{"diagnose"}, sources...)...))
+		return nil, failure.Try(shell.Rescue(append([]string{"diagnose"}, sources...)...))
 	}
-	c := &Comparison{SchemaVersion: plan.SchemaVersion, Diverged: []string{}, Findings: findings}
+	c := &Comparison{SchemaVersion: jsonout.SchemaVersion, Diverged: []string{}, Findings: findings}
 	c.take(cases, survey.Joint)
 	for i, s := range c.Sources {
 		if s.State == agrees && slices.Contains(unlinked, s.Source) {
@@ -148,8 +150,8 @@ func compare(sources []string, members []*facts.Member, joint bundle.Joint, unli
 	return c, nil
 }
 
-func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
-	c.BestSource = text.If(proof.Conflict == "", proof.Best)
+func (c *Comparison) take(cases []*diagnose.Case, proof *recovery.Proof) {
+	c.BestSource = jsonout.If(proof.Conflict == "", proof.Best)
 	var first verdict.Verdict
 	states := map[string]map[string]string{}
 	for _, one := range cases {
@@ -177,14 +179,14 @@ func (c *Comparison) take(cases []*rules.Case, proof *rebuild.Proof) {
 		}
 		c.Sources = append(c.Sources, standing)
 	}
-	c.FirstDivergentIndex, c.FirstDivergentEntry = text.If(first.FirstIndex != 0, uint64(first.FirstIndex)), text.If(first.Entry != "", first.Entry)
-	c.FirstDivergentRevision = text.If(first.FirstRevision != 0, int64(first.FirstRevision))
-	c.Differences = text.Map(slices.Sorted(maps.Keys(states)), func(key string) Difference { return c.difference(key, states[key]) })
+	c.FirstDivergentIndex, c.FirstDivergentEntry = jsonout.If(first.FirstIndex != 0, uint64(first.FirstIndex)), jsonout.If(first.Entry != "", first.Entry)
+	c.FirstDivergentRevision = jsonout.If(first.FirstRevision != 0, int64(first.FirstRevision))
+	c.Differences = xslices.Map(slices.Sorted(maps.Keys(states)), func(key string) Difference { return c.difference(key, states[key]) })
 	c.markUnconfirmed(cases)
 }
 
 func (c *Comparison) difference(key string, on map[string]string) Difference {
-	d := Difference{Key: key, ExactKey: text.Exact(key), Resource: history.Resource(key), PresentOn: []string{}, On: on}
+	d := Difference{Key: key, ExactKey: jsonout.Exact(key), Resource: history.Resource(key), PresentOn: []string{}, On: on}
 	belongs := !slices.Contains(slices.Collect(maps.Values(on)), string(verdict.Extra))
 	for _, s := range c.Sources {
 		compared := s.State != notCompared && s.State != string(verdict.Damaged) && s.State != string(verdict.Foreign)
@@ -197,9 +199,9 @@ func (c *Comparison) difference(key string, on map[string]string) Difference {
 
 // markUnconfirmed tells "agrees" from "nothing contradicts it": a db that no log links to the best one's was compared
 // only in the rows that both still hold.
-func (c *Comparison) markUnconfirmed(cases []*rules.Case) {
+func (c *Comparison) markUnconfirmed(cases []*diagnose.Case) {
 	var runs []etcd.Span
-	var furthest *rules.Case
+	var furthest *diagnose.Case
 	for i, one := range cases {
 		if one.WAL != nil && one.Holder == nil {
 			runs = append(runs, one.WAL.Runs...)
@@ -223,17 +225,17 @@ func (c *Comparison) markUnconfirmed(cases []*rules.Case) {
 }
 
 // adviseTrust replaces the advice to run compare with the ways on from it.
-func (c *Comparison) adviseTrust(cases []*rules.Case) {
-	names := text.Map(cases, func(one *rules.Case) string { return one.Name })
+func (c *Comparison) adviseTrust(cases []*diagnose.Case) {
+	names := xslices.Map(cases, func(one *diagnose.Case) string { return one.Name })
 	for i, f := range c.Findings {
-		if slices.Equal(f.Next, []string{text.Rescue(append([]string{"compare"}, names...)...)}) {
+		if slices.Equal(f.Next, []string{shell.Rescue(append([]string{"compare"}, names...)...)}) {
 			c.Findings[i].Advice = "Add another member's data dir to decide it. Failing that, choose the source to believe; restore takes --trust too."
-			c.Findings[i].Next = []string{text.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", "rescued.db", "--trust", "SOURCE"})...)}
+			c.Findings[i].Next = []string{shell.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", "rescued.db", "--trust", "SOURCE"})...)}
 		}
 	}
 }
 
-func (c *Comparison) sumUp(proof *rebuild.Proof) string {
+func (c *Comparison) sumUp(proof *recovery.Proof) string {
 	if proof.Conflict != "" {
 		return "The sources disagree, and nothing proves which is right: " + proof.Conflict + "."
 	}
@@ -255,13 +257,13 @@ func (c *Comparison) sumUp(proof *rebuild.Proof) string {
 		said += "The log does not reach back to the fork, so that is a vote and not a proof. "
 	}
 	if names := in(agrees); len(names) > 1 {
-		said += text.List(names, 7) + " agree. "
+		said += prose.List(names, 7) + " agree. "
 	}
 	if names := in(unconfirmed); len(names) > 0 {
-		said += "No log leads from " + text.List(names, 7) + " to the others: the rows that they share agree, and the rest cannot be compared. "
+		said += "No log leads from " + prose.List(names, 7) + " to the others: the rows that they share agree, and the rest cannot be compared. "
 	}
 	if names := in(notCompared, string(verdict.Damaged)); len(names) > 0 {
-		said += "The keys of " + text.List(names, 7) + " could not be compared. "
+		said += "The keys of " + prose.List(names, 7) + " could not be compared. "
 	}
 	if slices.Contains(c.Diverged, proof.Best) {
 		c.BestSource = nil

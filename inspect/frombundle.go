@@ -8,40 +8,42 @@ import (
 	"strings"
 	"time"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/remedy"
-	"github.com/etcdrescue/etcd-rescue/internal/rules"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
-func anyBundle(sites []*access.Site) bool {
-	return slices.ContainsFunc(sites, func(site *access.Site) bool { return site.IsBundle })
+func anyBundle(sites []*session.Site) bool {
+	return slices.ContainsFunc(sites, func(site *session.Site) bool { return site.IsBundle })
 }
 
 // withBundles reads bundles, and has judge work on all of them as one.
-func withBundles(ctx context.Context, sites []*access.Site, judge func(bundle.Joined) error) error {
+func withBundles(ctx context.Context, sites []*session.Site, judge func(bundle.Joined) error) error {
 	var bundles []*bundle.Bundle
 	for _, site := range sites {
 		if !site.IsBundle {
-			return fail.Usagef("%s is not a bundle, so it cannot be judged together with one", site.Name).
+			return errs.Usagef("%s is not a bundle, so it cannot be judged together with one", site.Name).
 				Because("Make a bundle of it with the same key, and give both bundles.").
-				Try(text.Rescue("bundle", site.Name, "--key", bundle.KeyName, "--to", "other.tar.gz"))
+				Try(shell.Rescue("bundle", site.Name, "--key", bundle.KeyName, "--to", "other.tar.gz"))
 		}
-		b, member, err := site.Bundle(ctx)
+		b, member, err := bundle.Fetch(ctx, site)
 		if err != nil {
 			return err
 		} else if member != "" {
-			return fail.Usagef("a bundle is judged as a whole; only inspect takes one member of it").Try(text.Rescue("diagnose", strings.TrimSuffix(site.Name, "#"+member)))
+			return errs.Usagef("a bundle is judged as a whole; only inspect takes one member of it").Try(shell.Rescue("diagnose", strings.TrimSuffix(site.Name, "#"+member)))
 		}
 		progress.Note(ctx, fmt.Sprintf("%s is a bundle, made on %s at %s. Its commands are for that machine, where `bundle reveal` gives the name for each anon-… in them.", b.Name, b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339)))
 		bundles = append(bundles, b)
 	}
-	return bundle.Guard(text.List(siteNames(sites), 7), func() error {
+	return bundle.Guard(prose.List(siteNames(sites), 7), func() error {
 		joined, err := bundle.Join(bundles)
 		if err != nil {
 			return err
@@ -50,13 +52,13 @@ func withBundles(ctx context.Context, sites []*access.Site, judge func(bundle.Jo
 	})
 }
 
-func siteNames(sites []*access.Site) []string {
-	return text.Map(sites, func(site *access.Site) string { return site.Name })
+func siteNames(sites []*session.Site) []string {
+	return xslices.Map(sites, func(site *session.Site) string { return site.Name })
 }
 
 // diagnoseBundles gives what the node gives with the same options. A bundle always holds a deep check, and what only
 // that shows is never passed over in silence.
-func diagnoseBundles(ctx context.Context, sites []*access.Site, given bundle.Given, deep bool) (r *Report, err error) {
+func diagnoseBundles(ctx context.Context, sites []*session.Site, given bundle.Given, deep bool) (r *Report, err error) {
 	err = withBundles(ctx, sites, func(b bundle.Joined) error {
 		stored := b.Manifest.Given
 		given = bundle.Given{EtcdVersion: cmp.Or(given.EtcdVersion, stored.EtcdVersion), Quota: cmp.Or(given.Quota, stored.Quota), Fatal: slices.Concat(stored.Fatal, given.Fatal)}
@@ -66,12 +68,12 @@ func diagnoseBundles(ctx context.Context, sites []*access.Site, given bundle.Giv
 		whole := r
 		r = diagnoseBundle(shallow(b.Bundle), given)
 		missed := slices.DeleteFunc(slices.Clone(whole.Findings), func(f Finding) bool {
-			return f.Severity == rules.Info || slices.ContainsFunc(r.Findings, func(own Finding) bool { return own.ID == f.ID && own.Source == f.Source })
+			return f.Severity == diagnose.Info || slices.ContainsFunc(r.Findings, func(own Finding) bool { return own.ID == f.ID && own.Source == f.Source })
 		})
 		if len(missed) > 0 {
 			r.Verdict = whole.Verdict
 			r.Caveats = append(slices.Clip(r.Caveats), fmt.Sprintf("The deep check in the bundle also finds %s. To see that, run: %s",
-				text.List(text.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source }), 7), text.Rescue("diagnose", b.Name, "--deep")))
+				prose.List(xslices.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source }), 7), shell.Rescue("diagnose", b.Name, "--deep")))
 		}
 		return nil
 	})
@@ -79,7 +81,7 @@ func diagnoseBundles(ctx context.Context, sites []*access.Site, given bundle.Giv
 }
 
 func diagnoseBundle(b *bundle.Bundle, given bundle.Given) *Report {
-	r := diagnose(surveyToDiagnose(*b.Survey()), given)
+	r := newReport(surveyToDiagnose(*b.Survey()), given)
 	r.Caveats, r.origin = b.Manifest.Caveats, "From a redacted bundle, which holds no values."
 	if !b.Manifest.Created.IsZero() {
 		r.origin += fmt.Sprintf(" It was made on %s at %s.", b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339))
@@ -102,9 +104,9 @@ func surveyToDiagnose(survey facts.Survey) *facts.Survey {
 func shallow(b *bundle.Bundle) *bundle.Bundle {
 	out := *b
 	out.Members = slices.Clone(b.Members)
-	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, func(name string) bool { return strings.HasPrefix(name, host.Scheme) })
+	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, func(name string) bool { return strings.HasPrefix(name, remote.Scheme) })
 	for i, m := range b.Members {
-		if spread || remedy.NeedsProof(m.Facts) {
+		if spread || member.NeedsProof(m.Facts) {
 			continue
 		}
 		less := *m.Facts
@@ -117,7 +119,7 @@ func shallow(b *bundle.Bundle) *bundle.Bundle {
 	return &out
 }
 
-func compareBundles(ctx context.Context, sites []*access.Site) (c *Comparison, err error) {
+func compareBundles(ctx context.Context, sites []*session.Site) (c *Comparison, err error) {
 	err = withBundles(ctx, sites, func(b bundle.Joined) (err error) {
 		if len(b.Members) < 2 {
 			return tooFewToCompare(b.Name)
@@ -130,7 +132,7 @@ func compareBundles(ctx context.Context, sites []*access.Site) (c *Comparison, e
 			m.Kubernetes = nil // compare does not audit objects
 		}
 		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked); err != nil {
-			return fail.From(err).Because(b.Manifest.Caveats...)
+			return errs.From(err).Because(b.Manifest.Caveats...)
 		}
 		c.Caveats = b.Manifest.Caveats
 		return nil

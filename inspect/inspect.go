@@ -10,25 +10,26 @@ import (
 	"io"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/html"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/k3s"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 // Access says how to reach sources. The zero value serves for local ones.
-type Access = access.Options
+type Access = session.Options
 
 // Finding is one thing that is wrong, or worth knowing. docs/findings.md lists the IDs.
-type Finding = rules.Finding
+type Finding = diagnose.Finding
 
 // Options tunes a diagnosis.
 type Options struct {
@@ -56,21 +57,21 @@ type Report struct {
 	// Caveats says what a bundle lacks, or holds besides, that bears on the findings.
 	Caveats []string `json:"caveats,omitempty"`
 
-	cases []*rules.Case
+	cases []*diagnose.Case
 	// origin says what was diagnosed, for a page that is passed on.
 	origin string
 }
 
 // WriteHTML writes the diagnosis as one page that needs no network.
 func (r *Report) WriteHTML(w io.Writer) error {
-	return report.HTML(w, report.Diagnosis{Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: r.Findings})
+	return html.Write(w, html.Diagnosis{Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: r.Findings})
 }
 
 // Healthy reports whether nothing above info was found.
 func (r *Report) Healthy() bool { return healthy(r.Findings) }
 
 func healthy(findings []Finding) bool {
-	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity != rules.Info })
+	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity != diagnose.Info })
 }
 
 // Member is one source in brief. A value that could not be read, or that a backup does not have, is nil.
@@ -103,26 +104,26 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	s := access.Open(opts.Access)
+	s := session.Open(opts.Access)
 	defer s.Close()
 	sites, err := s.Locate(ctx, sources...)
 	if err != nil {
 		return nil, err
 	}
 	if anyBundle(sites) && (opts.TokenFile != "" || opts.Access.EncryptionConfig != "") {
-		return nil, fail.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
+		return nil, errs.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
 	} else if anyBundle(sites) {
 		return diagnoseBundles(ctx, sites, given, opts.Deep)
 	}
 	token, err := k3s.ReadToken(opts.TokenFile)
 	if err != nil {
-		return nil, fail.New("--token-file: %w", err)
+		return nil, errs.New("--token-file: %w", err)
 	}
 	survey, err := look(ctx, s, sites, opts.Deep, token)
 	if err != nil {
 		return nil, err
 	}
-	r := diagnose(survey, given)
+	r := newReport(survey, given)
 	r.origin = "This page is not redacted: it may name keys, objects and users. To send a diagnosis, use etcd-rescue bundle."
 	return r, nil
 }
@@ -130,7 +131,7 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 func (opts Options) given() (given bundle.Given, err error) {
 	given.Quota = opts.QuotaBackendBytes
 	if given.EtcdVersion, err = etcd.Requested(opts.EtcdVersion); err != nil {
-		return given, fail.Usagef("--etcd-version: %w", err)
+		return given, errs.Usagef("--etcd-version: %w", err)
 	}
 	if opts.LogFile != "" {
 		given.Fatal = []bundle.FatalLine{{File: opts.LogFile}}
@@ -139,33 +140,33 @@ func (opts Options) given() (given bundle.Given, err error) {
 	return given, err
 }
 
-func diagnose(survey *facts.Survey, given bundle.Given) *Report {
-	cases := rules.Cases(survey, rules.Options{Version: given.EtcdVersion, Quota: given.Quota})
-	r := &Report{SchemaVersion: plan.SchemaVersion, Members: text.Map(cases, summarise), Findings: rules.Run(cases), cases: cases}
+func newReport(survey *facts.Survey, given bundle.Given) *Report {
+	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota})
+	r := &Report{SchemaVersion: jsonout.SchemaVersion, Members: xslices.Map(cases, summarise), Findings: diagnose.Run(cases), cases: cases}
 	for _, fatal := range given.Fatal {
-		r.Findings = rules.TieLog(r.Findings, fatal.File, fatal.Line)
+		r.Findings = diagnose.TieLog(r.Findings, fatal.File, fatal.Line)
 	}
 	r.Verdict = headline(cases, r.Findings)
 	return r
 }
 
 func fatalLine(path string) (string, error) {
-	f, err := source.OpenQuietly(path) // it may be a pipe, and one with no writer must not block
+	f, err := fileio.OpenQuietly(path) // it may be a pipe, and one with no writer must not block
 	if err != nil {
-		return "", fail.New("--log: %w", err)
+		return "", errs.New("--log: %w", err)
 	}
 	defer f.Close()
-	line, err := rules.FatalLine(f)
+	line, err := diagnose.FatalLine(f)
 	if err != nil {
-		return "", fail.New("--log %s: %w", path, err)
+		return "", errs.New("--log %s: %w", path, err)
 	}
 	return line, nil
 }
 
 // look gathers the Facts of each source, and judges them together unless all are backups.
-func look(ctx context.Context, s *access.Session, sites []*access.Site, deep bool, token distro.Token) (survey *facts.Survey, err error) {
+func look(ctx context.Context, s *session.Session, sites []*session.Site, deep bool, token distro.Token) (survey *facts.Survey, err error) {
 	survey = &facts.Survey{}
-	if survey.Members, err = s.ExamineAll(ctx, sites, access.Check{Reach: source.Whole, Prove: deep, Kubernetes: true, Token: token}); err != nil {
+	if survey.Members, err = s.ExamineAll(ctx, sites, session.Check{ReadOptions: source.Whole, Prove: deep, Kubernetes: true, Token: token}); err != nil {
 		return nil, err
 	}
 	if !anyPlace(survey.Members) {
@@ -176,6 +177,6 @@ func look(ctx context.Context, s *access.Session, sites []*access.Site, deep boo
 	return survey, err
 }
 
-func anyPlace(members []*facts.Member) bool {
-	return slices.ContainsFunc(members, func(m *facts.Member) bool { return m.Kind != source.Backup })
+func anyPlace(members []*facts.Source) bool {
+	return slices.ContainsFunc(members, func(m *facts.Source) bool { return m.Kind != source.Backup })
 }

@@ -5,16 +5,15 @@ import (
 	"fmt"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/best"
-	"github.com/etcdrescue/etcd-rescue/internal/emit"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // Selection says which state to build from the sources, and what to leave out of it.
-type Selection = best.Selection
+type Selection = session.Selection
 
 // ExportOptions tunes an export.
 type ExportOptions struct {
@@ -32,30 +31,30 @@ func Export(ctx context.Context, sources []string, to string, opts ExportOptions
 	if err := scratch.CheckOutput(to, 0); err != nil {
 		return nil, err
 	}
-	s := access.Open(opts.Access)
+	s := session.Open(opts.Access)
 	defer s.Close()
-	sites, err := s.Reach(ctx, sources...)
+	sites, err := s.Connect(ctx, sources...)
 	if err != nil {
 		return nil, err
 	}
 	p := plan.New("export")
-	state, err := best.Build(ctx, s, sites, opts.Selection, p)
+	state, err := session.BuildBest(ctx, s, sites, opts.Selection, p)
 	if err != nil {
 		return nil, err
 	}
 	p.Describe(&state.Proof, state.Image)
 	state.WarnOfQuota(0, p)
-	p.Weigh(opts.AcceptDataLoss)
+	p.RequireConsent(opts.AcceptDataLoss)
 	if err := p.Refusal(); err != nil {
 		return p, err
 	}
 	if err := scratch.CheckOutput(to, p.Data.Size); err != nil {
 		return p, err
 	}
-	if err := emit.Backup(ctx, state.Image, to); err != nil {
+	if err := memberdir.Backup(ctx, state.Image, to); err != nil {
 		return p, err
 	}
-	p.Status, p.Summary = plan.Done, fmt.Sprintf("Wrote %s: %s at revision %d.", to, text.Count(p.Data.Keys, "key"), p.Data.Revision)
+	p.Status, p.Summary = plan.Done, fmt.Sprintf("Wrote %s: %s at revision %d.", to, prose.Count(p.Data.Keys, "key"), p.Data.Revision)
 	p.Next = append(p.Next, state.Members[0].Node.OwnRestore(to)...)
 	return p, nil
 }

@@ -5,16 +5,17 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/etcdrescue/etcd-rescue/internal/best"
-	"github.com/etcdrescue/etcd-rescue/internal/emit"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
-	"github.com/etcdrescue/etcd-rescue/internal/kine"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 )
 
 // kineMending is a repair of kine's database. Whatever is wrong, the remedy is a new file from the mended rows.
@@ -24,29 +25,29 @@ type kineMending struct {
 	mended *kine.Mended
 }
 
-func (k *kineMending) draw(ctx context.Context) error {
+func (k *kineMending) makePlan(ctx context.Context) error {
 	proof, err := k.mend(ctx)
 	if err != nil {
 		return err
 	}
 	p, t, m := k.plan, k.table, k.mended
 	if m.Undecodable > 0 {
-		p.Notef("the API server cannot decode %s, which only a copy under --with can mend; diagnose names them", text.Count(m.Undecodable, "value"))
+		p.Notef("the API server cannot decode %s, which only a copy under --with can mend; diagnose names them", prose.Count(m.Undecodable, "value"))
 	}
 	if len(m.Suspects) > 0 {
-		p.Notef("the marker of an older copy pointed at %s, now gone. Nothing shows whether it vanished or was deleted; --put-back KEY brings it back", text.List(m.Suspects, 5))
+		p.Notef("the marker of an older copy pointed at %s, now gone. Nothing shows whether it vanished or was deleted; --put-back KEY brings it back", prose.List(m.Suspects, 5))
 	}
 	switch k.steps(); {
 	case len(p.Steps) > 0:
 	case len(m.Losses) > 0:
-		return fail.Refusef("%s cannot be mended from these sources: %s", t.Name, m.Losses[0].Text).
+		return errs.Refusef("%s cannot be mended from these sources: %s", t.Name, m.Losses[0].Text).
 			Because("kine can start on it as it is. A copy from before the loss, given with --with, may mend it.", "Nothing was changed.")
 	default:
 		p.Status, p.Summary, p.Losses = plan.Unchanged, t.Name+" needs no repair: kine will start on it.", p.Losses[:0]
 		return nil
 	}
 	if len(t.OtherTables) > 0 {
-		proof.Losses = append(proof.Losses, rebuild.Lossf(verdict.UnprovenLoss, "the new file has only kine's table, and not %s", text.List(t.OtherTables, 5)))
+		proof.Losses = append(proof.Losses, recovery.Lossf(verdict.UnprovenLoss, "the new file has only kine's table, and not %s", prose.List(t.OtherTables, 5)))
 	}
 	p.Summary, p.Losses = "Repair "+t.Name+".", append(p.Losses, proof.Losses...)
 	p.Describe(proof, m.Image)
@@ -57,7 +58,7 @@ func (k *kineMending) draw(ctx context.Context) error {
 }
 
 // mend works out the best state of the table from all the sources.
-func (k *kineMending) mend(ctx context.Context) (*rebuild.Proof, error) {
+func (k *kineMending) mend(ctx context.Context) (*recovery.Proof, error) {
 	trust, err := k.examine(ctx)
 	if err != nil {
 		return nil, err
@@ -67,16 +68,16 @@ func (k *kineMending) mend(ctx context.Context) (*rebuild.Proof, error) {
 		return nil, err
 	}
 	if k.table = own.Kine; len(k.table.Image.Rows) == 0 && k.table.Malformed() {
-		return nil, fail.New("no row of %s can be read", k.table.Name).Because("Move it away with its -wal and -shm, and put a backup in its place.")
+		return nil, errs.New("no row of %s can be read", k.table.Name).Because("Move it away with its -wal and -shm, and put a backup in its place.")
 	}
-	result, err := k.session.Rebuild(ctx, k.sites, k.members, rebuild.Options{Deep: true, Trust: trust, Member: k.self.Name, PutBack: k.PutBack})
+	result, err := k.session.Rebuild(ctx, k.sites, k.members, recovery.Options{Deep: true, Trust: trust, Member: k.self.Name, PutBack: k.PutBack})
 	if err != nil {
 		return nil, err
 	}
 	if err := result.Refusal(); err != nil {
 		return nil, err
 	}
-	k.plan.Losses = append(k.plan.Losses, best.CopyLosses(k.members, nil, 0)...)
+	k.plan.Losses = append(k.plan.Losses, session.CopyLosses(k.members, nil, 0)...)
 	k.mended, result.Proof.Revision = result.Kine.Mended, result.Kine.Mended.Top
 	for _, other := range result.Kine.Tables {
 		if other.Top() > k.mended.Top {
@@ -94,10 +95,10 @@ func (k *kineMending) steps() {
 		p.Stepf("Put back %s from %s, as a new revision with the same value and UID: %s.", c.Key, c.From, c.Why)
 	}
 	if more := len(m.Returned) - named; more > 0 {
-		p.Stepf("Put back %s more in the same way.", text.Count(more, "key"))
+		p.Stepf("Put back %s more in the same way.", prose.Count(more, "key"))
 	}
 	if len(m.Revived) > 0 {
-		p.Stepf("Delete %s again, as %s shows.", text.List(text.Map(m.Revived, func(c kine.Change) string { return c.Key }), named), m.Revived[0].From)
+		p.Stepf("Delete %s again, as %s shows.", prose.List(xslices.Map(m.Revived, func(c kine.Change) string { return c.Key }), named), m.Revived[0].From)
 	}
 	for _, step := range []struct {
 		rows int
@@ -112,7 +113,7 @@ func (k *kineMending) steps() {
 		{t.Leftovers, "Delete %[1]s that compaction has passed by."},
 	} {
 		if step.rows > 0 {
-			p.Stepf(step.text, text.Count(step.rows, "row"), text.Count(step.rows, "commit"))
+			p.Stepf(step.text, prose.Count(step.rows, "row"), prose.Count(step.rows, "commit"))
 		}
 	}
 	if t.Malformed() || t.Unguarded {
@@ -120,7 +121,7 @@ func (k *kineMending) steps() {
 	}
 	switch at := m.Image.Compacted(); {
 	case t.Bloated():
-		p.Stepf("Compact at revision %d and vacuum: %d rows in %s become %d. Only old revisions are dropped.", at, t.Live+t.Dead, text.Size(t.Size()+t.Log.Size), len(m.Image.Rows))
+		p.Stepf("Compact at revision %d and vacuum: %d rows in %s become %d. Only old revisions are dropped.", at, t.Live+t.Dead, prose.Size(t.Size()+t.Log.Size), len(m.Image.Rows))
 	case t.Marked != "":
 		p.Stepf("Move the marker off the row of %s, by compacting at revision %d. Only old revisions are dropped.", t.Marked, at)
 	case t.MarkerWrong():
@@ -130,7 +131,7 @@ func (k *kineMending) steps() {
 	}
 }
 
-func (k *kineMending) apply(ctx context.Context, job install.Job) error {
+func (k *kineMending) apply(ctx context.Context, job apply.Job) error {
 	f, err := k.session.Scratch().File()
 	if err != nil {
 		return err
@@ -143,9 +144,9 @@ func (k *kineMending) apply(ctx context.Context, job install.Job) error {
 	if err != nil {
 		return err
 	}
-	k.place.Files, job.Expect = []emit.File{{Name: source.KineName, Size: size, Used: size, File: f}}, install.ExpectOf(k.mended.Image)
+	k.place.Files, job.Expect = []memberdir.File{{Name: source.KineName, Size: size, Used: size, File: f}}, apply.ExpectOf(k.mended.Image)
 	k.session.CloseSources()
-	if err := (install.Places{k.place}).Run(ctx, job); err != nil {
+	if err := (apply.Targets{k.place}).Run(ctx, job); err != nil {
 		return err
 	}
 	k.plan.Status, k.plan.Data.Size = plan.Done, size

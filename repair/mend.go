@@ -7,47 +7,48 @@ import (
 	"path"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/best"
-	"github.com/etcdrescue/etcd-rescue/internal/boot"
-	"github.com/etcdrescue/etcd-rescue/internal/emit"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // mending is one repair on its way from Facts to files.
 type mending struct {
 	request
-	session *access.Session
-	sites   []*access.Site
-	place   *install.Place
+	session *session.Session
+	sites   []*session.Site
+	place   *apply.Target
 	plan    *plan.Plan
 
-	members  []*facts.Member
-	self     *facts.Member
+	members  []*facts.Source
+	self     *facts.Source
 	contents *source.Contents
-	forecast boot.Forecast
-	result   *rebuild.Result
-	remedy   remedy.Remedy
-	newLog   *emit.Log
+	forecast forecast.Forecast
+	result   *recovery.Result
+	remedy   member.Remedy
+	newLog   *memberdir.Log
 }
 
-// draw reads the sources and fills in the plan.
-func (m *mending) draw(ctx context.Context) error {
+// makePlan reads the sources and fills in the plan.
+func (m *mending) makePlan(ctx context.Context) error {
 	if err := m.rebuild(ctx); err != nil {
 		return err
 	}
-	m.weighCopies()
-	m.remedy = remedy.For(m.self, &m.result.Proof, m.forecast)
+	m.addCopyLosses()
+	m.remedy = member.For(m.self, &m.result.Proof, m.forecast)
 	m.self = m.remedy.Member
 	if err := m.refuse(); err != nil {
 		return err
@@ -68,45 +69,45 @@ func (m *mending) draw(ctx context.Context) error {
 		p.Notef("if writes were lost, clients have seen revisions that will be used again. Restart those that watch, or use restore, which bumps the revision")
 	}
 	p.Stepf("Stage the new member/ beside the old, check it, and swap the two.")
-	m.check(install.Places{m.place}.ScratchFor(p.Data.Size, m.KeepOriginalsIn) + emit.ScratchSize)
+	m.check(apply.Targets{m.place}.ScratchFor(p.Data.Size, m.KeepOriginalsIn) + memberdir.ScratchSize)
 	return nil
 }
 
-// weighCopies adds what damaged copies lose to the member's repair, so that the remedy allows for it. What they hold past
+// addCopyLosses adds what damaged copies lose to the member's repair, so that the remedy allows for it. What they hold past
 // that repair is its peers' concern.
-func (m *mending) weighCopies() {
+func (m *mending) addCopyLosses() {
 	proof := &m.result.Proof
 	for i, repair := range proof.Repairs {
-		copies := slices.DeleteFunc(slices.Clone(m.members), func(other *facts.Member) bool {
+		copies := slices.DeleteFunc(slices.Clone(m.members), func(other *facts.Source) bool {
 			return !repair.Lone && !slices.Contains(m.result.RestsOn, other.Name)
 		})
-		proof.Repairs[i].Losses = slices.Concat(best.CopyLosses(copies, m.result.RestsOn, repair.Index), repair.Losses)
+		proof.Repairs[i].Losses = slices.Concat(session.CopyLosses(copies, m.result.RestsOn, repair.Index), repair.Losses)
 	}
 }
 
 // check adds what stands in the way of the plan.
 func (m *mending) check(scratchNeed int64) {
-	p, places := m.plan, install.Places{m.place}
+	p, places := m.plan, apply.Targets{m.place}
 	m.place.DataNeed += p.Data.Size
 	places.Check(p, m.KeepOriginalsIn, m.session.Scratch(), scratchNeed)
 	p.Blockers = append(places.Running(), p.Blockers...)
-	p.Weigh(m.AcceptDataLoss)
+	p.RequireConsent(m.AcceptDataLoss)
 	p.Next = places.Commands(false)
 }
 
 // examine gathers the sources' Facts, and returns the name of the one to trust.
 func (m *mending) examine(ctx context.Context) (trust string, err error) {
-	if trust, err = access.Trusted(m.Trust, m.sites); err != nil {
+	if trust, err = session.Trusted(m.Trust, m.sites); err != nil {
 		return "", err
 	}
-	m.members, err = access.Each(m.sites, func(site *access.Site) (*facts.Member, error) {
-		return m.session.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
+	m.members, err = session.Each(m.sites, func(site *session.Site) (*facts.Source, error) {
+		return m.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Skip: true})
 	})
 	if err != nil {
 		return "", err
 	}
 	for _, member := range m.members {
-		if err := best.CheckSource(member, m.SkipHashCheck); err != nil {
+		if err := session.CheckSource(member, m.SkipHashCheck); err != nil {
 			return "", err
 		}
 	}
@@ -117,49 +118,49 @@ func (m *mending) examine(ctx context.Context) (trust string, err error) {
 func (m *mending) rebuild(ctx context.Context) error {
 	version, err := etcd.Requested(m.EtcdVersion)
 	if err != nil {
-		return fail.Usagef("--etcd-version: %w", err)
+		return errs.Usagef("--etcd-version: %w", err)
 	}
 	trust, err := m.examine(ctx)
 	if err != nil {
 		return err
 	}
-	m.forecast = boot.Predict(m.self, version)
+	m.forecast = forecast.Predict(m.self, version)
 	if m.contents, err = m.session.Contents(ctx, m.sites[0], m.self); err != nil {
 		return err
 	}
-	if m.result, err = m.session.Rebuild(ctx, m.sites, m.members, rebuild.Options{Deep: true, Trust: trust, Member: m.self.Name}); err != nil {
+	if m.result, err = m.session.Rebuild(ctx, m.sites, m.members, recovery.Options{Deep: true, Trust: trust, Member: m.self.Name}); err != nil {
 		return err
 	}
 	if err := m.result.Refusal(); err != nil {
 		return err
 	}
-	return best.CheckAlarm(m.result, trust)
+	return session.CheckAlarm(m.result, trust)
 }
 
 // refuse turns away what no repair of this member can safely mend.
 func (m *mending) refuse() error {
 	self, r := m.self, m.remedy
-	restore := func(refusal *fail.Error) error {
-		advice, commands := remedy.Restore(m.members[:1], self.Membership, true)
+	restore := func(refusal *errs.Error) error {
+		advice, commands := advice.Restore(m.members[:1], self.Membership, true)
 		return refusal.Because("If the cluster has lost its quorum: "+advice, "Nothing was changed.").Try(commands...)
 	}
 	switch {
 	case r.Forbidden != "" && len(self.Membership.Members) == 0:
-		return restore(fail.Refusef("%s cannot be repaired in place: %s", self.Name, r.Forbidden))
+		return restore(errs.Refusef("%s cannot be repaired in place: %s", self.Name, r.Forbidden))
 	case r.Forbidden != "":
-		advice, commands := remedy.Replace(self, self.Membership)
-		return restore(fail.Refusef("%s cannot be repaired alone, whatever the flags: %s", self.Name, r.Forbidden).Because(advice).Try(commands...).Try("# or, with no quorum:"))
+		advice, commands := advice.Replace(self, self.Membership)
+		return restore(errs.Refusef("%s cannot be repaired alone, whatever the flags: %s", self.Name, r.Forbidden).Because(advice).Try(commands...).Try("# or, with no quorum:"))
 	case r.Needed():
 		return nil
 	case self.DB.Blank() && !self.WAL.HasRecords():
-		return fail.New("%s holds no member to repair", self.Name).Try(text.Rescue("restore", self.Name, "--from", m.result.Proof.Best))
+		return errs.New("%s holds no member to repair", self.Name).Try(shell.Rescue("restore", self.Name, "--from", m.result.Proof.Best))
 	case len(self.Alarms) > 0:
-		return restore(fail.Refusef("the files of %s are sound, and its %s alarm must be cleared on all members at once", self.Name, self.Alarms[0].Type).
+		return restore(errs.Refusef("the files of %s are sound, and its %s alarm must be cleared on all members at once", self.Name, self.Alarms[0].Type).
 			Because("While the cluster runs, do that with etcdctl.").
 			Try(fmt.Sprint("etcdctl compact --physical ", m.result.Proof.Revision), "etcdctl defrag --cluster", "etcdctl alarm disarm", "# or, with no quorum:"))
 	case !m.forecast.Serves():
-		return fail.New("etcd %s will not run on %s, and repair cannot change that: %s", m.forecast.Version, self.Name, cmp.Or(m.forecast.Message, "it never finished its first start")).
-			Try(text.Rescue("diagnose", self.Name))
+		return errs.New("etcd %s will not run on %s, and repair cannot change that: %s", m.forecast.Version, self.Name, cmp.Or(m.forecast.Message, "it never finished its first start")).
+			Try(shell.Rescue("diagnose", self.Name))
 	}
 	return nil
 }
@@ -185,12 +186,12 @@ func (m *mending) planDB() error {
 	}
 	im.Compact(im.Revision())
 	im.Disarm(etcd.NoSpace)
-	p.Stepf("Compact at revision %d, defragment, and clear NOSPACE: the db goes from %s to %s. Only old revisions are dropped.", im.Revision(), text.Size(before), text.Size(im.Size()))
+	p.Stepf("Compact at revision %d, defragment, and clear NOSPACE: the db goes from %s to %s. Only old revisions are dropped.", im.Revision(), prose.Size(before), prose.Size(im.Size()))
 	quota := m.QuotaBackendBytes
 	if m.self.Node != nil {
 		quota = cmp.Or(quota, m.self.Node.Quota)
 	}
-	if !remedy.LiveDataFills(im.Size(), before, quota) {
+	if !member.LiveDataFills(im.Size(), before, quota) {
 		return nil
 	}
 	space := facts.KeysOf(im).Space
@@ -198,13 +199,13 @@ func (m *mending) planDB() error {
 		return nil // there is nothing to drop
 	}
 	if quota == 0 {
-		p.Notef("live data alone seems to fill the quota, so NOSPACE will come back unless you raise --quota-backend-bytes: %s", text.List(remedy.LargestPrefixes(space), 3))
+		p.Notef("live data alone seems to fill the quota, so NOSPACE will come back unless you raise --quota-backend-bytes: %s", prose.List(member.LargestPrefixes(space), 3))
 		return nil
 	}
-	return fail.Refusef("live data alone takes %s, and the quota is %s, so compaction cannot clear NOSPACE", text.Size(im.Size()), text.Size(quota)).
-		Because(remedy.LargestPrefixes(space)...).
+	return errs.Refusef("live data alone takes %s, and the quota is %s, so compaction cannot clear NOSPACE", prose.Size(im.Size()), prose.Size(quota)).
+		Because(member.LargestPrefixes(space)...).
 		Because("Raise etcd's --quota-backend-bytes and give repair the same flag, or drop what fills it.", "Nothing was changed.").
-		Try(text.Rescue("restore", m.self.Name, "--drop-prefix", remedy.Largest(space)[0].Prefix))
+		Try(shell.Rescue("restore", m.self.Name, "--drop-prefix", member.Largest(space)[0].Prefix))
 }
 
 // planLog decides which of the original's files stay, or lays out the new log.
@@ -214,15 +215,15 @@ func (m *mending) planLog() {
 	if w != nil {
 		m.place.Member, m.place.Commit, m.place.Last = w.Member, w.State.Commit, w.End.Index
 	}
-	if action == remedy.RewriteLog {
+	if action == member.RewriteLog {
 		m.plan.Stepf("Start a new WAL at a new raft snapshot, index %d, since %s.", proof.Index, why)
 		m.place.WALNeed = wal.SegmentSize
 		m.layOutLog()
 		return
 	}
 	for _, f := range m.self.Files {
-		carry := install.Carry{Name: f.Name, Length: f.Size}
-		if action == remedy.TrimLog && f.Name == "wal/"+w.Segments[len(w.Segments)-1].Name {
+		carry := apply.Carry{Name: f.Name, Length: f.Size}
+		if action == member.TrimLog && f.Name == "wal/"+w.Segments[len(w.Segments)-1].Name {
 			carry.Length = w.Damage[0].Offset
 			m.plan.Stepf("Zero %s from offset %d, since %s.", f.Name, carry.Length, why)
 		}
@@ -238,7 +239,7 @@ func (m *mending) planLog() {
 
 func (m *mending) layOutLog() {
 	proof, im, w := &m.result.Proof, m.result.Image, cmp.Or(m.self.WAL, &facts.WAL{})
-	l := &emit.Log{
+	l := &memberdir.Log{
 		Member: w.Member, Cluster: w.Cluster, Index: proof.Index, Term: proof.Term, Version: cmp.Or(proof.Version, m.self.Version),
 		Membership: m.remedy.Members, From: m.result.Log,
 	}
@@ -270,17 +271,17 @@ func (m *mending) layOutLog() {
 	m.newLog, m.place.Member = l, l.Member
 }
 
-func (m *mending) apply(ctx context.Context, job install.Job) error {
+func (m *mending) apply(ctx context.Context, job apply.Job) error {
 	im := m.result.Image
-	defer func() { emit.Close(m.place.Files) }()
+	defer func() { memberdir.Close(m.place.Files) }()
 	if m.newLog != nil {
 		files, err := m.newLog.Files(m.session.Scratch())
 		if m.place.Files = append(m.place.Files, files...); err != nil {
 			return err
 		}
 	}
-	job.DB, job.Session, job.Expect = im, m.session, install.ExpectOf(im)
-	if err := (install.Places{m.place}).Run(ctx, job); err != nil {
+	job.DB, job.Session, job.Expect = im, m.session, apply.ExpectOf(im)
+	if err := (apply.Targets{m.place}).Run(ctx, job); err != nil {
 		return err
 	}
 	m.plan.Status, m.plan.Summary = plan.Done, fmt.Sprintf("Repaired %s. It has been read back and checked, and etcd %s will start on it.", m.self.Name, cmp.Or(im.ClusterVersion(), m.forecast.Version))

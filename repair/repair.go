@@ -8,19 +8,19 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // Plan is what a function of this package, or of package restore, would do or has done.
 type Plan = plan.Plan
 
 // IsRefusal reports whether err means that a safety rule stopped the work, and that nothing was changed.
-func IsRefusal(err error) bool { return fail.IsRefusal(err) }
+func IsRefusal(err error) bool { return errs.IsRefusal(err) }
 
 // Consent is the operator's say on a plan.
 type Consent struct {
@@ -71,7 +71,7 @@ func Apply(ctx context.Context, file string, reach inspect.Access, acceptDataLos
 		return nil, err
 	}
 	if saved.Command != "repair" {
-		return nil, fail.Usagef("%s is a plan for %s, not for repair", file, saved.Command)
+		return nil, errs.Usagef("%s is a plan for %s, not for repair", file, saved.Command)
 	}
 	r := saved.Request
 	r.Access, r.Consent = reach, Consent{true, r.AcceptDataLoss || acceptDataLoss}
@@ -80,9 +80,9 @@ func Apply(ctx context.Context, file string, reach inspect.Access, acceptDataLos
 }
 
 func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, error) {
-	s := access.Open(r.Access)
+	s := session.Open(r.Access)
 	defer s.Close()
-	sites, err := s.Reach(ctx, slices.Concat([]string{r.Source}, r.With)...)
+	sites, err := s.Connect(ctx, slices.Concat([]string{r.Source}, r.With)...)
 	if err != nil {
 		return nil, err
 	}
@@ -91,12 +91,12 @@ func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, err
 			peer.WALDir = "" // it names the member's own
 		}
 	}
-	places, err := install.Survey(ctx, sites[:1], r.KeepOriginalsIn, r.Apply)
+	places, err := apply.Survey(ctx, sites[:1], r.KeepOriginalsIn, r.Apply)
 	if err != nil {
 		return nil, err
 	}
 	m := &mending{request: r.absolute(sites[0].Name, places[0].State.WALDir), session: s, sites: sites, place: places[0], plan: plan.New("repair")}
-	job := install.Job{Command: "repair", Request: m.signature(), KeepIn: r.KeepOriginalsIn}
+	job := apply.Job{Command: "repair", Request: m.signature(), KeepIn: r.KeepOriginalsIn}
 	earlier, err := places.Resume(ctx, m.plan, job, r.Apply, func() (string, error) { return m.sourcesSignature(ctx) })
 	if err != nil || earlier.Settled {
 		return m.plan, err
@@ -110,12 +110,12 @@ func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, err
 			return nil, err
 		}
 	}
-	draw, apply := m.draw, m.apply
+	draw, apply := m.makePlan, m.apply
 	if m.place.State.Kine {
 		k := &kineMending{mending: m}
-		draw, apply = k.draw, k.apply
+		draw, apply = k.makePlan, k.apply
 	} else if r.PutBack != nil {
-		return nil, fail.Usagef("--put-back is for kine's database; undelete brings back etcd's keys")
+		return nil, errs.Usagef("--put-back is for kine's database; undelete brings back etcd's keys")
 	}
 	if err := draw(ctx); err != nil || m.plan.Status == plan.Unchanged {
 		return m.plan, err
@@ -138,9 +138,9 @@ func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, err
 }
 
 func (r request) absolute(name, walDir string) request {
-	r.Source, r.WALDir, r.With, r.Trust = host.Absolute(name), walDir, text.Map(r.With, host.Absolute), host.Absolute(r.Trust)
-	if !strings.HasPrefix(name, host.Scheme) {
-		r.KeepOriginalsIn = host.Absolute(r.KeepOriginalsIn)
+	r.Source, r.WALDir, r.With, r.Trust = remote.Absolute(name), walDir, xslices.Map(r.With, remote.Absolute), remote.Absolute(r.Trust)
+	if !strings.HasPrefix(name, remote.Scheme) {
+		r.KeepOriginalsIn = remote.Absolute(r.KeepOriginalsIn)
 	}
 	return r
 }
@@ -161,8 +161,8 @@ func (m *mending) sourcesSignature(ctx context.Context) (string, error) {
 }
 
 func (m *mending) inputs(ctx context.Context) ([]plan.Input, error) {
-	others, err := install.Inputs(ctx, m.sites[1:])
-	return append(install.Places{m.place}.Inputs(), others...), err
+	others, err := apply.Inputs(ctx, m.sites[1:])
+	return append(apply.Targets{m.place}.Inputs(), others...), err
 }
 
 func (m *mending) save(ctx context.Context) error {

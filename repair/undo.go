@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // UndoOptions tunes an undo or a cleanup.
@@ -19,21 +19,21 @@ type UndoOptions struct {
 	Job string
 }
 
-func survey(ctx context.Context, s *access.Session, names []string, lock bool) (install.Places, error) {
-	sites, err := s.Reach(ctx, names...)
+func survey(ctx context.Context, s *session.Session, names []string, lock bool) (apply.Targets, error) {
+	sites, err := s.Connect(ctx, names...)
 	if err != nil {
 		return nil, err
 	}
-	places, err := install.Survey(ctx, sites, "", lock)
-	if err == nil && !slices.ContainsFunc(places, func(p *install.Place) bool { return p.State.Owner.Mode.IsDir() || p.State.Kine }) {
-		return nil, fail.New("%s does not exist", places[0].Name)
+	places, err := apply.Survey(ctx, sites, "", lock)
+	if err == nil && !slices.ContainsFunc(places, func(p *apply.Target) bool { return p.State.Owner.Mode.IsDir() || p.State.Kine }) {
+		return nil, errs.New("%s does not exist", places[0].Name)
 	}
 	return places, err
 }
 
 // Undo puts back, byte for byte, what the last repair or restore replaced in each place.
 func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
-	s := access.Open(opts.Access)
+	s := session.Open(opts.Access)
 	defer s.Close()
 	found, err := survey(ctx, s, places, opts.Apply)
 	if err != nil {
@@ -44,7 +44,7 @@ func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error)
 	if err != nil {
 		return nil, err
 	}
-	if p.Weigh(opts.AcceptDataLoss); !opts.Apply {
+	if p.RequireConsent(opts.AcceptDataLoss); !opts.Apply {
 		return p, nil
 	}
 	if err := p.Refusal(); err != nil {
@@ -59,7 +59,7 @@ func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error)
 
 // Cleanup removes the originals that repairs and restores have kept in each place.
 func Cleanup(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
-	s := access.Open(opts.Access)
+	s := session.Open(opts.Access)
 	defer s.Close()
 	found, err := survey(ctx, s, places, opts.Apply)
 	if err != nil {

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
 
@@ -16,7 +16,7 @@ func TestInvalidFlagsDialNoHost(t *testing.T) {
 	dialled := func() bool { _, err := os.Stat(mark); return err == nil }
 
 	opts.AtRevision, opts.AtIndex = 5, 5
-	if _, err := restore.Cluster(t.Context(), opts); err == nil || fail.From(err).Kind != fail.Usage || dialled() {
+	if _, err := restore.Cluster(t.Context(), opts); err == nil || errs.From(err).Kind != errs.Usage || dialled() {
 		t.Fatalf("with invalid flags, the restore ended in %v; dialled: %t", err, dialled())
 	}
 	opts.AtIndex = 0

@@ -8,9 +8,9 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
 
@@ -36,7 +36,7 @@ func FuzzPlan(f *testing.F) {
 				t.Fatal("a cluster file with no place would restore this node's etcd")
 			}
 			for _, place := range opts.Places {
-				if a, err := host.Parse(place.Dir); err == nil && a.Login != "" && a.Login[0] == '-' {
+				if a, err := remote.Parse(place.Dir); err == nil && a.Login != "" && a.Login[0] == '-' {
 					t.Fatalf("ssh would take the host of %q for an option", place.Dir)
 				}
 			}
@@ -50,14 +50,14 @@ func checkBinding(t *testing.T, saved *plan.Saved[restore.Options]) {
 	otherHash.Hash++
 	otherRevision.Revision++
 	for _, result := range []*plan.Data{&otherHash, &otherRevision} {
-		if !fail.IsRefusal(saved.Check(nil, result)) {
+		if !errs.IsRefusal(saved.Check(nil, result)) {
 			t.Fatalf("a plan for %+v accepts the result %+v", saved.Data, result)
 		}
 	}
 	for _, input := range saved.Inputs {
 		first := slices.IndexFunc(saved.Inputs, func(in plan.Input) bool { return in.Name == input.Name }) // a name may repeat
 		input.Fingerprint = "not " + saved.Inputs[first].Fingerprint
-		if !fail.IsRefusal(saved.Check([]plan.Input{input}, nil)) {
+		if !errs.IsRefusal(saved.Check([]plan.Input{input}, nil)) {
 			t.Fatalf("a plan does not notice that %s has changed", input.Name)
 		}
 	}

@@ -15,49 +15,51 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.uber.org/zap"
 
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/emit"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/remedy"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // newMembers derives the members' IDs with etcd's own code, so that they equal etcdutl's.
 func newMembers(initialCluster, token string) (etcd.Membership, error) {
 	urls, err := types.NewURLsMap(initialCluster)
 	if err != nil {
-		return etcd.Membership{}, fail.Usagef("--initial-cluster %s: %w", initialCluster, err).Because("The form is NAME=http://HOST:2380, with commas between members.")
+		return etcd.Membership{}, errs.Usagef("--initial-cluster %s: %w", initialCluster, err).Because("The form is NAME=http://HOST:2380, with commas between members.")
 	}
 	if config.CheckDuplicateURL(urls) {
-		return etcd.Membership{}, fail.Usagef("--initial-cluster %s gives one URL twice", initialCluster)
+		return etcd.Membership{}, errs.Usagef("--initial-cluster %s gives one URL twice", initialCluster)
 	}
 	cluster, err := membership.NewClusterFromURLsMap(zap.NewNop(), token, urls)
 	if err != nil {
-		return etcd.Membership{}, fail.Usagef("--initial-cluster: %w", err)
+		return etcd.Membership{}, errs.Usagef("--initial-cluster: %w", err)
 	}
-	return etcd.Membership{Members: text.Map(cluster.Members(), func(m *membership.Member) etcd.Member {
+	return etcd.Membership{Members: xslices.Map(cluster.Members(), func(m *membership.Member) etcd.Member {
 		return etcd.Member{ID: etcd.ID(m.ID), Name: m.Name, PeerURLs: m.PeerURLs}
 	})}, nil
 }
 
-// found makes an image the first state of a new cluster: one entry for each member, at term 1.
-func found(im *mvcc.Image, members etcd.Membership) {
+// bootstrapImage makes an image the first state of a new cluster: one entry for each member, at term 1.
+func bootstrapImage(im *mvcc.Image, members etcd.Membership) {
 	im.SetMembership(members)
 	im.Stamp(etcd.Index(len(members.Members)), 1, im.ClusterVersion())
 }
 
 func clusterID(members etcd.Membership) etcd.ID { return etcd.ClusterID(members.ConfState().Voters) }
 
-// founding is the WAL that goes with found.
-func founding(members etcd.Membership, self etcd.ID) emit.Log {
+// bootstrapWAL is the WAL that goes with found.
+func bootstrapWAL(members etcd.Membership, self etcd.ID) memberdir.Log {
 	index := etcd.Index(len(members.Members))
-	return emit.Log{
+	return memberdir.Log{
 		Member: self, Cluster: clusterID(members), Membership: members, Founding: true, Index: index, Term: 1,
 		State: wal.HardState{Term: 1, Vote: members.Members[0].ID, Commit: index},
 	}
@@ -70,16 +72,16 @@ func (r *run) chooseMembers() (err error) {
 	initial := r.InitialCluster
 	switch {
 	case len(r.PeerURLs) > 0 && len(r.places) > 1:
-		return fail.Usagef("--initial-advertise-peer-urls is for one place; with several, --initial-cluster gives each its URLs")
+		return errs.Usagef("--initial-advertise-peer-urls is for one place; with several, --initial-cluster gives each its URLs")
 	case initial == "" && len(r.PeerURLs) > 0:
-		initial = remedy.InitialCluster([]etcd.Member{{Name: cmp.Or(r.Places[0].Name, ownName(r.olds[0]), "default"), PeerURLs: r.PeerURLs}})
+		initial = advice.InitialCluster([]etcd.Member{{Name: cmp.Or(r.Places[0].Name, ownName(r.olds[0]), "default"), PeerURLs: r.PeerURLs}})
 	case initial == "":
 		members, err := r.oldMembers()
 		if err != nil {
 			return err
 		}
-		if initial = remedy.InitialCluster(members); initial == "" {
-			return fail.Usagef("the data does not say who the members are").Because(howToGiveMembers)
+		if initial = advice.InitialCluster(members); initial == "" {
+			return errs.Usagef("the data does not say who the members are").Because(howToGiveMembers)
 		}
 	}
 	if r.members, err = newMembers(initial, p.Token); err != nil {
@@ -92,7 +94,7 @@ func (r *run) chooseMembers() (err error) {
 	return r.checkToken()
 }
 
-func ownName(old *facts.Member) string {
+func ownName(old *facts.Source) string {
 	if old == nil {
 		return ""
 	}
@@ -103,8 +105,8 @@ func ownName(old *facts.Member) string {
 // assign gives each place its member.
 func (r *run) assign() error {
 	free := slices.Clone(r.members.Members)
-	names := text.List(slices.Sorted(slices.Values(text.Map(free, etcd.Member.Label))), 9)
-	take := func(place *install.Place, fits func(etcd.Member) bool) {
+	names := prose.List(slices.Sorted(slices.Values(xslices.Map(free, etcd.Member.Label))), 9)
+	take := func(place *apply.Target, fits func(etcd.Member) bool) {
 		if at := slices.IndexFunc(free, fits); at >= 0 && place.Member == 0 {
 			place.Member = free[at].ID
 			free = slices.Delete(free, at, at+1)
@@ -115,23 +117,23 @@ func (r *run) assign() error {
 		place.Member = 0
 		if name := r.Places[i].Name; name != "" {
 			if take(place, named(name)); place.Member == 0 {
-				return fail.Usagef("%s is given twice, or is not among the members of the new cluster, %s", name, names).Because("--initial-cluster NAME=PEER_URL,… sets the members.")
+				return errs.Usagef("%s is given twice, or is not among the members of the new cluster, %s", name, names).Because("--initial-cluster NAME=PEER_URL,… sets the members.")
 			}
 		}
 	}
-	for _, clue := range []func(int, *install.Place) func(etcd.Member) bool{
-		func(i int, _ *install.Place) func(etcd.Member) bool { return named(ownName(r.olds[i])) },
-		func(_ int, p *install.Place) func(etcd.Member) bool {
+	for _, clue := range []func(int, *apply.Target) func(etcd.Member) bool{
+		func(i int, _ *apply.Target) func(etcd.Member) bool { return named(ownName(r.olds[i])) },
+		func(_ int, p *apply.Target) func(etcd.Member) bool {
 			return named(cmp.Or(p.State.Node, &distro.Node{}).Name)
 		},
-		func(int, *install.Place) func(etcd.Member) bool {
+		func(int, *apply.Target) func(etcd.Member) bool {
 			return func(m etcd.Member) bool { return sameURLs(m.PeerURLs, r.PeerURLs) }
 		},
-		func(i int, _ *install.Place) func(etcd.Member) bool { return r.memberIn(i).Clashes },
-		func(_ int, p *install.Place) func(etcd.Member) bool {
+		func(i int, _ *apply.Target) func(etcd.Member) bool { return r.memberIn(i).Clashes },
+		func(_ int, p *apply.Target) func(etcd.Member) bool {
 			return named(strings.TrimSuffix(path.Base(p.State.Dir), ".etcd"))
 		},
-		func(int, *install.Place) func(etcd.Member) bool {
+		func(int, *apply.Target) func(etcd.Member) bool {
 			return func(etcd.Member) bool { return len(free) == 1 && len(r.places) == len(r.members.Members) }
 		},
 	} {
@@ -141,13 +143,13 @@ func (r *run) assign() error {
 	}
 	for _, place := range r.places {
 		if member, ok := r.members.Find(place.Member); !ok {
-			return fail.Usagef("cannot tell which member %s is to hold; the members of the new cluster are %s", place.Name, names).
+			return errs.Usagef("cannot tell which member %s is to hold; the members of the new cluster are %s", place.Name, names).
 				Because("Write it as NAME=" + place.Name + ", or set the members with --initial-cluster.")
 		} else if len(r.PeerURLs) > 0 && !sameURLs(member.PeerURLs, r.PeerURLs) {
-			return fail.Usagef("--initial-advertise-peer-urls has %s, but --initial-cluster gives %s the URLs %s", strings.Join(r.PeerURLs, ","), member.Name, strings.Join(member.PeerURLs, ","))
+			return errs.Usagef("--initial-advertise-peer-urls has %s, but --initial-cluster gives %s the URLs %s", strings.Join(r.PeerURLs, ","), member.Name, strings.Join(member.PeerURLs, ","))
 		}
 	}
-	if absent := text.List(text.Map(free, etcd.Member.Label), 9); len(free) > 0 && r.saved == nil {
+	if absent := prose.List(xslices.Map(free, etcd.Member.Label), 9); len(free) > 0 && r.saved == nil {
 		if r.SavePlan == "" && (r.Token == "" || r.BumpRevision == nil) {
 			r.plan.Blockers = append(r.plan.Blockers, plan.Blocker{Reason: absent + " of the new cluster would not be restored by this run, and separate runs must agree. " +
 				"Name every member's place, or use --save-plan and apply it on each host, or give both --initial-cluster-token and --bump-revision"})
@@ -169,7 +171,7 @@ func (r *run) checkToken() error {
 			continue
 		}
 		if m.WAL != nil && m.WAL.Cluster == r.plan.ClusterID || len(m.Membership.Members) > 0 && clusterID(m.Membership) == r.plan.ClusterID {
-			return fail.Refusef("the token %s gives the new cluster the ID %s, which is that of the old one in %s", r.plan.Token, r.plan.ClusterID, m.Name).
+			return errs.Refusef("the token %s gives the new cluster the ID %s, which is that of the old one in %s", r.plan.Token, r.plan.ClusterID, m.Name).
 				Because("An old member could then join it and corrupt it. Use another token, or leave the flag out for a random one.", "Nothing was changed.")
 		}
 	}
@@ -186,7 +188,7 @@ func listenURL(peer string) string {
 }
 
 // noteConfiguration says which flags or files must change for a place's etcd to run as this member.
-func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member etcd.Member) {
+func (r *run) noteConfiguration(place *apply.Target, old *facts.Source, member etcd.Member) {
 	node, was := place.State.Node, etcd.Member{}
 	if old != nil {
 		was, _ = old.Self()
@@ -203,10 +205,10 @@ func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member 
 		flags = append(flags, "--name="+member.Name)
 	}
 	if urls := strings.Join(member.PeerURLs, ","); !sameURLs(was.PeerURLs, member.PeerURLs) {
-		flags = append(flags, "--initial-advertise-peer-urls="+urls, "--listen-peer-urls="+strings.Join(text.Map(member.PeerURLs, listenURL), ","))
+		flags = append(flags, "--initial-advertise-peer-urls="+urls, "--listen-peer-urls="+strings.Join(xslices.Map(member.PeerURLs, listenURL), ","))
 	}
 	if flags != nil {
-		flags = append(flags, "--initial-cluster="+remedy.InitialCluster(r.members.Members))
+		flags = append(flags, "--initial-cluster="+advice.InitialCluster(r.members.Members))
 	}
 	if node == nil && old == nil {
 		flags = append(flags, "--data-dir="+place.State.Dir)
@@ -219,7 +221,7 @@ func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member 
 			"%s keeps the WAL of %s in %s, and the old log would stay there for etcd to pair with the new db. Restore without --wal-dir, and move that folder afterwards", node.Origin, place.Name, node.WALDir)})
 	}
 	if flags != nil {
-		r.plan.Notef("%s: %s %s", place.Name, where, text.Shell(flags...))
+		r.plan.Notef("%s: %s %s", place.Name, where, shell.Join(flags...))
 	}
 	if len(was.PeerURLs) > 0 && !sameURLs(was.PeerURLs, member.PeerURLs) && strings.HasPrefix(member.PeerURLs[0], "https") {
 		r.plan.Notef("%s: its certificates, and the API server's --etcd-servers, must have the new address", place.Name)
@@ -227,7 +229,7 @@ func (r *run) noteConfiguration(place *install.Place, old *facts.Member, member 
 	if own := node.OwnRestore("rescued.db"); own != nil {
 		r.plan.Blockers = append(r.plan.Blockers, plan.Blocker{
 			Reason:   fmt.Sprintf("%s manages the membership on %s itself, and would undo a restore made behind its back. Export a snapshot for its own tool", node.Distro, place.Name),
-			Commands: append([]string{text.Rescue("export", r.state.Proof.Best, "--to", "rescued.db")}, own...),
+			Commands: append([]string{shell.Rescue("export", r.state.Proof.Best, "--to", "rescued.db")}, own...),
 		})
 	} else if node != nil && (node.Distro == distro.K3s || node.Distro == distro.RKE2) {
 		r.plan.Notef("%s: %s needs the file name in its data dir to say %s, with no newline, and no file named tombstone beside it", place.Name, node.Distro, member.Name)

@@ -6,10 +6,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
 )
 
 const howToGiveMembers = "Give the members with --initial-cluster NAME=PEER_URL,…, or add a data dir of that cluster with --from: " +
@@ -41,7 +42,7 @@ func (r *run) oldMembers() ([]etcd.Member, error) {
 	for _, m := range old.members {
 		switch {
 		case len(m.PeerURLs) == 0:
-			return nil, fail.Usagef("the data does not give the peer URL of member %s", m.Label()).Because(howToGiveMembers)
+			return nil, errs.Usagef("the data does not give the peer URL of member %s", m.Label()).Because(howToGiveMembers)
 		case placed[m.ID], m.Name != "" && !m.Learner:
 			kept = append(kept, m)
 		case m.Learner && rolesKnown:
@@ -53,7 +54,7 @@ func (r *run) oldMembers() ([]etcd.Member, error) {
 		}
 	}
 	if len(unclear) > 0 {
-		return nil, fail.Usagef("the data does not settle the names or roles of the members at %s", peerURLsOf(unclear)).
+		return nil, errs.Usagef("the data does not settle the names or roles of the members at %s", peerURLsOf(unclear)).
 			Because("etcd 3.5.1 to 3.5.19 store neither the name nor the promotion of a member that joins, so these may be voters.",
 				howToGiveMembers)
 	}
@@ -70,7 +71,7 @@ func (r *run) oldMembers() ([]etcd.Member, error) {
 func (r *run) checkUndisputed(old roster, members []etcd.Member, placed map[etcd.ID]bool) error {
 	for _, m := range members {
 		if twins := twinsOf(m, members); len(twins) > 1 {
-			return fail.Usagef("the data lists members that share a name or a peer URL: %s", describeAll(twins)).
+			return errs.Usagef("the data lists members that share a name or a peer URL: %s", describeAll(twins)).
 				Because("Some may be left from before an earlier restore.", howToGiveMembers)
 		}
 	}
@@ -78,7 +79,7 @@ func (r *run) checkUndisputed(old roster, members []etcd.Member, placed map[etcd
 		suspects := r.suspectedZombies()
 		unplaced := slices.DeleteFunc(slices.Clone(members), func(m etcd.Member) bool { return placed[m.ID] || !slices.Contains(suspects, m.ID) })
 		if len(unplaced) > 0 {
-			return fail.Usagef("the db lists members that its record of raft's configuration lacks: %s", describeAll(unplaced)).
+			return errs.Usagef("the db lists members that its record of raft's configuration lacks: %s", describeAll(unplaced)).
 				Because("They may be left from before --force-new-cluster or an earlier restore.", howToGiveMembers)
 		}
 	}
@@ -91,7 +92,7 @@ func (r *run) checkUndisputed(old roster, members []etcd.Member, placed map[etcd
 		}
 		for _, m := range members {
 			if there, _ := place.Membership.Find(m.ID); len(there.PeerURLs) > 0 && !sameURLs(there.PeerURLs, m.PeerURLs) {
-				return fail.Usagef("the data has %s, and %s has %s", describeAll([]etcd.Member{m}), place.Name, describeAll([]etcd.Member{there})).
+				return errs.Usagef("the data has %s, and %s has %s", describeAll([]etcd.Member{m}), place.Name, describeAll([]etcd.Member{there})).
 					Because("etcd 3.5.1 to 3.5.19 store no new peer URL in the db, so either may be the later one.", howToGiveMembers)
 			}
 		}
@@ -125,7 +126,7 @@ func (r *run) rosterInData() roster {
 
 // rosterInPlaces is raft's view in the places, if that is the better witness of the cluster that is being restored.
 func (r *run) rosterInPlaces(data roster) (roster, bool) {
-	olds := slices.DeleteFunc(slices.Clone(r.olds), func(m *facts.Member) bool { return m == nil || len(m.Eras) == 0 })
+	olds := slices.DeleteFunc(slices.Clone(r.olds), func(m *facts.Source) bool { return m == nil || len(m.Eras) == 0 })
 	place := facts.Latest(olds)
 	if place == nil || place.Eras[len(place.Eras)-1].Last < place.WAL.End.Index {
 		return roster{}, false
@@ -140,7 +141,7 @@ func (r *run) rosterInPlaces(data roster) (roster, bool) {
 		}
 	}
 	sharesID := slices.ContainsFunc(data.members, func(m etcd.Member) bool { _, ok := view.Find(m.ID); return ok })
-	sourcesAhead := slices.ContainsFunc(r.state.Members, func(m *facts.Member) bool {
+	sourcesAhead := slices.ContainsFunc(r.state.Members, func(m *facts.Source) bool {
 		return m.WAL != nil && m.WAL.Cluster == place.WAL.Cluster && m.WAL.End.Compare(place.WAL.End) > 0
 	})
 	newer := sharesID && !sourcesAhead && place.WAL.End.Index >= r.state.Proof.Index
@@ -156,7 +157,7 @@ func (r *run) rosterInPlaces(data roster) (roster, bool) {
 // withoutZombies drops from a db's list each member whose twin is the one that a place holds, or differs only in its ID.
 func (r *run) withoutZombies(members []etcd.Member) []etcd.Member {
 	held := func(m etcd.Member) bool {
-		return slices.ContainsFunc(r.olds, func(old *facts.Member) bool { return old != nil && old.ID() == m.ID })
+		return slices.ContainsFunc(r.olds, func(old *facts.Source) bool { return old != nil && old.ID() == m.ID })
 	}
 	var kept []etcd.Member
 	for _, m := range members {
@@ -234,9 +235,9 @@ func hostIs(m etcd.Member, name string) bool {
 }
 
 func peerURLsOf(members []etcd.Member) string {
-	return text.List(text.Map(members, func(m etcd.Member) string { return strings.Join(m.PeerURLs, ",") }), 9)
+	return prose.List(xslices.Map(members, func(m etcd.Member) string { return strings.Join(m.PeerURLs, ",") }), 9)
 }
 
 func describeAll(members []etcd.Member) string {
-	return text.List(text.Map(members, func(m etcd.Member) string { return m.Label() + "=" + strings.Join(m.PeerURLs, ",") }), 9)
+	return prose.List(xslices.Map(members, func(m etcd.Member) string { return m.Label() + "=" + strings.Join(m.PeerURLs, ",") }), 9)
 }

@@ -9,17 +9,18 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/best"
-	"github.com/etcdrescue/etcd-rescue/internal/emit"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -73,15 +74,15 @@ type run struct {
 	saved   *plan.Saved[Options]
 	carried bool
 
-	session *access.Session
-	places  install.Places
+	session *session.Session
+	places  apply.Targets
 	plan    *plan.Plan
-	job     install.Job
+	job     apply.Job
 
-	sources []*access.Site
-	state   *best.State
+	sources []*session.Site
+	state   *session.BestState
 	// olds holds the Facts of the member now in each place, or nil.
-	olds    []*facts.Member
+	olds    []*facts.Source
 	members etcd.Membership
 	// bump is the amount that was added to the revision.
 	bump uint64
@@ -93,7 +94,7 @@ func Cluster(ctx context.Context, opts Options) (*repair.Plan, error) {
 }
 
 func (r *run) do(ctx context.Context) (*plan.Plan, error) {
-	r.session, r.plan, r.Wait = access.Open(r.Access), plan.New("restore"), cmp.Or(r.Wait, defaultWait)
+	r.session, r.plan, r.Wait = session.Open(r.Access), plan.New("restore"), cmp.Or(r.Wait, defaultWait)
 	defer r.session.Close()
 	if err := r.Validate(); err != nil {
 		return nil, err
@@ -101,7 +102,7 @@ func (r *run) do(ctx context.Context) (*plan.Plan, error) {
 	if err := r.reach(ctx); err != nil {
 		return nil, err
 	}
-	r.job = install.Job{Command: "restore", Request: r.signature(), KeepIn: r.KeepOriginalsIn, Stopped: r.ManageServices}
+	r.job = apply.Job{Command: "restore", Request: r.signature(), KeepIn: r.KeepOriginalsIn, Stopped: r.ManageServices}
 	earlier, err := r.places.Resume(ctx, r.plan, r.job, r.Apply, func() (string, error) { return r.sourcesSignature(ctx) })
 	switch r.job.Token = earlier.Token; {
 	case err != nil:
@@ -128,17 +129,17 @@ func (r *run) reach(ctx context.Context) (err error) {
 		r.Places = []Place{{}}
 	}
 	r.Places = slices.Clone(r.Places)
-	sites, err := r.session.Reach(ctx, text.Map(r.Places, func(p Place) string { return p.Dir })...)
+	sites, err := r.session.Connect(ctx, xslices.Map(r.Places, func(p Place) string { return p.Dir })...)
 	if err != nil {
 		return err
 	}
 	if len(sites) != len(r.Places) {
-		return fail.Usagef("a place is named twice")
+		return errs.Usagef("a place is named twice")
 	}
 	for i, site := range sites {
 		site.WALDir, site.NewWAL = cmp.Or(r.Places[i].WALDir, site.WALDir), true
 	}
-	r.places, err = install.Survey(ctx, sites, r.KeepOriginalsIn, r.Apply)
+	r.places, err = apply.Survey(ctx, sites, r.KeepOriginalsIn, r.Apply)
 	return err
 }
 
@@ -156,13 +157,13 @@ func (r *run) checkNames(ctx context.Context) error {
 		if want == "" || r.plan.Status != plan.Unchanged {
 			continue
 		}
-		m, err := r.session.Examine(ctx, place.Site, access.Check{Reach: source.Reach{Depth: mvcc.Heads}})
+		m, err := r.session.Examine(ctx, place.Site, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}})
 		if err != nil {
 			return err
 		}
 		if has := ownName(m); has != "" && has != want {
-			return fail.Refusef("an earlier run of this restore put %s in %s, not %s", has, place.Name, want).
-				Because("Nothing was changed. Undo that run, then run this again:").Try(text.Rescue(slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply"})...))
+			return errs.Refusef("an earlier run of this restore put %s in %s, not %s", has, place.Name, want).
+				Because("Nothing was changed. Undo that run, then run this again:").Try(shell.Rescue(slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply"})...))
 		}
 	}
 	return nil
@@ -175,7 +176,7 @@ func (r *run) sourcesSignature(ctx context.Context) (string, error) {
 	if err := r.reachSources(ctx); err != nil {
 		return "", err
 	}
-	inputs, err := install.Inputs(ctx, r.outsiders())
+	inputs, err := apply.Inputs(ctx, r.outsiders())
 	return plan.Signature(inputs), err
 }
 
@@ -184,7 +185,7 @@ func (r *run) prepare(ctx context.Context) error {
 	if err := r.checkInputs(ctx); err != nil {
 		return err
 	}
-	if err := r.draw(ctx); err != nil {
+	if err := r.makePlan(ctx); err != nil {
 		return err
 	}
 	if r.saved != nil {
@@ -209,19 +210,19 @@ func (r *run) install(ctx context.Context) (err error) {
 		return err
 	}
 	for _, place := range r.places {
-		files, err := founding(r.members, place.Member).Files(r.session.Scratch())
+		files, err := bootstrapWAL(r.members, place.Member).Files(r.session.Scratch())
 		if err != nil {
 			return err
 		}
-		defer emit.Close(files)
+		defer memberdir.Close(files)
 		place.Files = files
 	}
-	r.job.Token, r.job.Expect = r.plan.Token, install.ExpectOf(r.state.Image)
+	r.job.Token, r.job.Expect = r.plan.Token, apply.ExpectOf(r.state.Image)
 	r.job.DB, r.job.Session, r.state.Unedited = r.state.Image, r.session, nil
 	if err := r.places.Run(ctx, r.job); err != nil {
 		return err
 	}
 	r.plan.Status = plan.Done
-	r.plan.Summary = "Restored " + text.List(r.places.Names(), 7) + " as a new cluster. Every member was read back and has the same hash."
+	r.plan.Summary = "Restored " + prose.List(r.places.Names(), 7) + " as a new cluster. Every member was read back and has the same hash."
 	return nil
 }

@@ -11,26 +11,27 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/emit"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/remedy"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
 // absolute returns the options with names that mean the same from any working folder.
 func (r *run) absolute() Options {
 	o := r.Options
-	o.From, o.Trust, o.Places = text.Map(o.From, host.Absolute), host.Absolute(o.Trust), nil
+	o.From, o.Trust, o.Places = xslices.Map(o.From, remote.Absolute), remote.Absolute(o.Trust), nil
 	for i, place := range r.places {
-		o.Places = append(o.Places, Place{host.Absolute(place.Name), r.Places[i].Name, place.State.WALDir})
+		o.Places = append(o.Places, Place{remote.Absolute(place.Name), r.Places[i].Name, place.State.WALDir})
 	}
-	if !slices.ContainsFunc(r.places, func(p *install.Place) bool { return p.Host.IsRemote() }) {
-		o.KeepOriginalsIn = host.Absolute(o.KeepOriginalsIn)
+	if !slices.ContainsFunc(r.places, func(p *apply.Target) bool { return p.Host.IsRemote() }) {
+		o.KeepOriginalsIn = remote.Absolute(o.KeepOriginalsIn)
 	}
 	return o
 }
@@ -39,7 +40,7 @@ func (r *run) inputs(ctx context.Context) ([]plan.Input, error) {
 	if err := r.reachSources(ctx); err != nil {
 		return nil, err
 	}
-	others, err := install.Inputs(ctx, r.outsiders())
+	others, err := apply.Inputs(ctx, r.outsiders())
 	return append(r.places.Inputs(), others...), err
 }
 
@@ -53,7 +54,7 @@ func (r *run) checkInputs(ctx context.Context) error {
 		inputs = nil
 		for i, place := range r.places {
 			for _, planned := range r.saved.Request.Places {
-				if a, _ := host.Parse(planned.Dir); planned.Name == r.Places[i].Name && filepath.Clean(a.Path) == place.State.Dir {
+				if a, _ := remote.Parse(planned.Dir); planned.Name == r.Places[i].Name && filepath.Clean(a.Path) == place.State.Dir {
 					inputs = append(inputs, plan.Input{Name: planned.Dir, Fingerprint: place.State.Fingerprint})
 				}
 			}
@@ -72,7 +73,7 @@ func (r *run) save(ctx context.Context) error {
 		return err
 	}
 	o := r.absolute()
-	o.Token, o.BumpRevision, o.InitialCluster, o.PeerURLs = r.plan.Token, &r.bump, remedy.InitialCluster(r.members.Members), nil
+	o.Token, o.BumpRevision, o.InitialCluster, o.PeerURLs = r.plan.Token, &r.bump, advice.InitialCluster(r.members.Members), nil
 	for i, place := range r.plan.Places {
 		o.Places[i].Name = place.Name
 	}
@@ -83,11 +84,11 @@ func (r *run) save(ctx context.Context) error {
 	if err := scratch.CheckOutput(snapshot, r.plan.Data.Size); err != nil {
 		return err
 	}
-	if err := emit.Backup(ctx, r.state.Image, snapshot); err != nil {
+	if err := memberdir.Backup(ctx, r.state.Image, snapshot); err != nil {
 		return err
 	}
 	r.plan.Notef("%s holds the result, secrets included. Where hosts cannot be reached from one place, carry it and the plan to each, stop etcd on all, and run: etcd-rescue apply %s NAME=DATA_DIR",
-		snapshot, text.Quote(filepath.Base(r.SavePlan)))
+		snapshot, shell.Quote(filepath.Base(r.SavePlan)))
 	if err := (plan.Saved[Options]{Plan: r.plan, Request: o, Inputs: inputs, Snapshot: filepath.Base(snapshot)}).Save(r.SavePlan); err != nil {
 		os.Remove(snapshot)
 		return err
@@ -114,11 +115,11 @@ func Apply(ctx context.Context, file string, opts ApplyOptions) (*repair.Plan, e
 	}
 	switch {
 	case header.Command == "repair" && len(opts.Places) > 0:
-		return nil, fail.Usagef("%s is a plan for repair, which takes no places", file)
+		return nil, errs.Usagef("%s is a plan for repair, which takes no places", file)
 	case header.Command == "repair":
 		return repair.Apply(ctx, file, opts.Access, opts.AcceptDataLoss)
 	case header.Command != "restore":
-		return nil, fail.Usagef("%s is a plan for %q, and only one for repair or restore can be applied", file, header.Command)
+		return nil, errs.Usagef("%s is a plan for %q, and only one for repair or restore can be applied", file, header.Command)
 	}
 	saved, err := plan.Load[Options](file)
 	if err != nil {
@@ -144,12 +145,12 @@ func Apply(ctx context.Context, file string, opts ApplyOptions) (*repair.Plan, e
 
 func completeFromPlan(place *Place, planned []Place) error {
 	for _, p := range planned {
-		if a, _ := host.Parse(p.Dir); p.Name == place.Name && (place.Dir == "" || host.Absolute(place.Dir) == filepath.Clean(a.Path)) {
+		if a, _ := remote.Parse(p.Dir); p.Name == place.Name && (place.Dir == "" || remote.Absolute(place.Dir) == filepath.Clean(a.Path)) {
 			place.Dir, place.WALDir = a.Path, cmp.Or(place.WALDir, p.WALDir)
 		}
 	}
 	if place.Dir == "" {
-		return fail.Usagef("the plan has no data dir for %s; it has places for %s", place.Name, strings.Join(text.Map(planned, func(p Place) string { return p.Name }), ", ")).
+		return errs.Usagef("the plan has no data dir for %s; it has places for %s", place.Name, strings.Join(xslices.Map(planned, func(p Place) string { return p.Name }), ", ")).
 			Because("Write it as " + place.Name + "=DATA_DIR.")
 	}
 	return nil

@@ -5,16 +5,17 @@ import (
 	"context"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/best"
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/install"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // managed is a restore that stops and starts the services itself.
@@ -53,7 +54,7 @@ func (r *run) preflight(ctx context.Context) error {
 		return r.fullPlan(ctx)
 	}
 	if r.SavePlan != "" {
-		return fail.Refusef("a plan cannot be saved until etcd has been stopped, since its inputs keep changing").Try(r.places.Commands(true)...)
+		return errs.Refusef("a plan cannot be saved until etcd has been stopped, since its inputs keep changing").Try(r.places.Commands(true)...)
 	}
 	// A member in a crash loop can often be read between its attempts. That is good enough to show, never to act on.
 	if !r.Apply && r.fullPlan(ctx) == nil {
@@ -87,7 +88,7 @@ func (r *run) outline(ctx context.Context) error {
 	if err := r.checkArguments(ctx); err != nil {
 		return err
 	}
-	p.Summary = "Stop etcd, and restore " + text.List(r.places.Names(), 7) + " as a new cluster."
+	p.Summary = "Stop etcd, and restore " + prose.List(r.places.Names(), 7) + " as a new cluster."
 	p.Steps = append(p.Steps, stopStep, "Read the data, and restore it. If that is refused, start the old members again.", startStep)
 	p.Notef("etcd is running, so what the data holds, and what would be lost, is known only once it has stopped")
 	for _, place := range r.places {
@@ -108,15 +109,15 @@ func (r *run) checkArguments(ctx context.Context) error {
 	if err := r.reachSources(ctx); err != nil {
 		return err
 	}
-	if _, err := access.Trusted(r.Trust, r.sources); err != nil {
+	if _, err := session.Trusted(r.Trust, r.sources); err != nil {
 		return err
 	}
 	for _, site := range r.outsiders() {
-		m, err := r.session.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
+		m, err := r.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Skip: true})
 		if err != nil {
 			return err
 		}
-		if err := best.CheckSource(m, r.SkipHashCheck); err != nil {
+		if err := session.CheckSource(m, r.SkipHashCheck); err != nil {
 			return err
 		}
 	}
@@ -126,11 +127,11 @@ func (r *run) checkArguments(ctx context.Context) error {
 // checkMemberFlags finds those mistakes in the members' names and URLs that show without the data.
 func (r *run) checkMemberFlags() error {
 	if len(r.PeerURLs) > 0 && len(r.places) > 1 {
-		return fail.Usagef("--initial-advertise-peer-urls is for one place; with several, --initial-cluster gives each its URLs")
+		return errs.Usagef("--initial-advertise-peer-urls is for one place; with several, --initial-cluster gives each its URLs")
 	}
 	initial := r.InitialCluster
 	if initial == "" && len(r.PeerURLs) > 0 {
-		initial = remedy.InitialCluster([]etcd.Member{{Name: cmp.Or(r.Places[0].Name, "default"), PeerURLs: r.PeerURLs}})
+		initial = advice.InitialCluster([]etcd.Member{{Name: cmp.Or(r.Places[0].Name, "default"), PeerURLs: r.PeerURLs}})
 	}
 	if initial == "" {
 		return nil
@@ -139,10 +140,10 @@ func (r *run) checkMemberFlags() error {
 	if err != nil {
 		return err
 	}
-	names := text.Map(members.Members, etcd.Member.Label)
+	names := xslices.Map(members.Members, etcd.Member.Label)
 	for _, place := range r.Places {
 		if place.Name != "" && !slices.Contains(names, place.Name) {
-			return fail.Usagef("%s is not among the members of the new cluster, %s", place.Name, text.List(slices.Sorted(slices.Values(names)), 9)).
+			return errs.Usagef("%s is not among the members of the new cluster, %s", place.Name, prose.List(slices.Sorted(slices.Values(names)), 9)).
 				Because("--initial-cluster NAME=PEER_URL,… sets the members.")
 		}
 	}
@@ -151,12 +152,12 @@ func (r *run) checkMemberFlags() error {
 
 // giveUp starts again what was running before, unless the job has left some member fenced or replaced. What the
 // operator had stopped stays stopped, since etcd may destroy evidence when it starts.
-func (r *run) giveUp(ctx context.Context, cause error, etcds, apiServers install.Places) error {
+func (r *run) giveUp(ctx context.Context, cause error, etcds, apiServers apply.Targets) error {
 	ctx = context.WithoutCancel(ctx)
-	before := text.Map(r.places, func(p *install.Place) install.State { return p.State })
+	before := xslices.Map(r.places, func(p *apply.Target) apply.State { return p.State })
 	unknown := r.places.Refresh(ctx, "", false) != nil
 	if unknown || r.places.HalfDone() || r.places.Installed(r.plan.Token) {
-		failure := fail.From(cause).Because("The services are still stopped. The same command carries on from here, and starts them.")
+		failure := errs.From(cause).Because("The services are still stopped. The same command carries on from here, and starts them.")
 		for i, place := range r.places {
 			place.State.Node = cmp.Or(place.State.Node, before[i].Node)
 		}
@@ -166,12 +167,12 @@ func (r *run) giveUp(ctx context.Context, cause error, etcds, apiServers install
 	etcdErr := etcds.Switch(ctx, distro.EtcdPart, false)
 	apiServerErr := apiServers.Switch(ctx, distro.APIServerPart, false)
 	if err := cmp.Or(etcdErr, apiServerErr); err != nil {
-		return fail.From(cause).Because("The services could not be started again: " + err.Error() + ". Start them by hand:").Try(r.places.Commands(false)...)
+		return errs.From(cause).Because("The services could not be started again: " + err.Error() + ". Start them by hand:").Try(r.places.Commands(false)...)
 	}
 	if len(etcds)+len(apiServers) == 0 {
 		return cause
 	}
-	return fail.From(cause).Because("The services have been started again, on the old data.")
+	return errs.From(cause).Because("The services have been started again, on the old data.")
 }
 
 // start starts the API servers only once etcd has been shown to be sound, so that nothing is written to a bad cluster.
@@ -189,12 +190,12 @@ func (r *run) start(ctx context.Context) error {
 	if err != nil {
 		return r.notUp(ctx, err)
 	}
-	names := text.List(r.places.Names(), 7)
+	names := prose.List(r.places.Names(), 7)
 	r.plan.Status, r.plan.Started, r.plan.Summary = plan.Done, true, "Restored "+names+" and started it: "+verdict+"."
 	if r.state == nil {
 		r.plan.Summary = "Finished the restore of " + names + " that an earlier run began, with the data that it read then, and started it: " + verdict + "."
 	}
-	if slices.ContainsFunc(r.places, func(p *install.Place) bool { return p.State.Node.APIServer != distro.Service{} }) {
+	if slices.ContainsFunc(r.places, func(p *apply.Target) bool { return p.State.Node.APIServer != distro.Service{} }) {
 		r.plan.Notef("restart the controller managers, schedulers and kubelets, so that none acts on a stale cache")
 	}
 	return nil
@@ -202,7 +203,7 @@ func (r *run) start(ctx context.Context) error {
 
 // notUp says how to go on, and how to go back, when the new members are installed and the cluster is not up.
 func (r *run) notUp(ctx context.Context, cause error) error {
-	failure := fail.From(cause)
+	failure := errs.From(cause)
 	for _, note := range r.plan.Notes {
 		failure.Because("Note: " + note + ".")
 	}
@@ -210,5 +211,5 @@ func (r *run) notUp(ctx context.Context, cause error) error {
 	// The commands depend on where the manifests are now. A host that is out of reach gets none.
 	_ = r.places.Refresh(context.WithoutCancel(ctx), "", false)
 	undo := slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply", plan.AcceptLoss})
-	return failure.Try(r.places.Commands(true)...).Try("# once etcd has stopped:", text.Rescue(undo...)).Try(r.places.Commands(false)...)
+	return failure.Try(r.places.Commands(true)...).Try("# once etcd has stopped:", shell.Rescue(undo...)).Try(r.places.Commands(false)...)
 }

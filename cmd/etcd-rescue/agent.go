@@ -9,12 +9,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcd-rescue/internal/host"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
 func (a *app) agent() *cobra.Command {
 	return &cobra.Command{
-		Use: host.AgentCommand, Short: "Serve another etcd-rescue over SSH", Hidden: true, Args: cobra.NoArgs,
+		Use: remote.AgentCommand, Short: "Serve another etcd-rescue over SSH", Hidden: true, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// The copy goes at once, so that not even a kill leaves it behind.
 			if self, err := os.Executable(); err == nil && strings.HasPrefix(filepath.Base(filepath.Dir(self)), "etcd-rescue-agent.") {
@@ -22,7 +22,7 @@ func (a *app) agent() *cobra.Command {
 				os.Remove(filepath.Dir(self))
 			}
 			signal.Ignore(syscall.SIGPIPE) // a dropped connection must end in cleanup, not in death
-			return host.Serve(cmd.Context(), cmd.InOrStdin(), a.out)
+			return remote.Serve(cmd.Context(), cmd.InOrStdin(), a.out)
 		},
 	}
 }

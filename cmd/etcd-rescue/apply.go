@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
 
@@ -32,7 +32,7 @@ the plan. That serves hosts that cannot be reached from one place.`,
 	cobra.CheckErr(cmd.Flags().MarkHidden("apply"))
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		if apply, _ := cmd.Flags().GetBool("apply"); !apply {
-			return fail.Usagef("apply always acts; to review a plan, read its file")
+			return errs.Usagef("apply always acts; to review a plan, read its file")
 		}
 		return nil
 	}

@@ -9,12 +9,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/redact"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 // bundled is the result of bundle.
@@ -42,7 +44,7 @@ func (a *app) bundle() *cobra.Command {
 				return err
 			}
 			build := thisBuild()
-			opts.Access, opts.Key, opts.Release = a.access, d.Key, report.Or(cmp.Or(build.Version, build.Commit))
+			opts.Access, opts.Key, opts.Release = a.access, d.Key, ui.Or(cmp.Or(build.Version, build.Commit))
 			b, err := inspect.MakeBundle(cmd.Context(), args, opts)
 			if err != nil {
 				return err
@@ -50,8 +52,8 @@ func (a *app) bundle() *cobra.Command {
 			if err := d.Save(cmd.Context(), b.Archive); err != nil {
 				return err
 			}
-			result := bundled{plan.SchemaVersion, to, len(b.Archive), d.KeyPath, b.Report.Verdict, b.Manifest}
-			return show(a, result, result.draw)
+			result := bundled{jsonout.SchemaVersion, to, len(b.Archive), d.KeyPath, b.Report.Verdict, b.Manifest}
+			return printResult(a, result, result.draw)
 		},
 	}
 	flags := cmd.Flags()
@@ -67,9 +69,9 @@ func (a *app) bundle() *cobra.Command {
 	return cmd
 }
 
-func (b bundled) draw(p *report.Page) {
+func (b bundled) draw(p *ui.Page) {
 	m := b.Manifest
-	p.Prose("", fmt.Sprintf("Wrote %s (%s), a bundle of %s.", b.File, text.Size(int64(b.Size)), text.List(m.Sources, 7)))
+	p.Prose("", fmt.Sprintf("Wrote %s (%s), a bundle of %s.", b.File, prose.Size(int64(b.Size)), prose.List(m.Sources, 7)))
 	p.Prose("", b.Verdict)
 	p.List("Note: ", m.Caveats)
 	p.Gap()
@@ -79,7 +81,7 @@ func (b bundled) draw(p *report.Page) {
 		"the index, term, operation and size of WAL entries; space by resource; keyed hashes of the data",
 	}
 	if logs := len(slices.DeleteFunc(slices.Clone(m.Files), func(f bundle.File) bool { return !strings.HasPrefix(f.Name, "logs/") })); logs > 0 {
-		inside = append(inside, "etcd's own messages at the end of "+text.Count(logs, "log"))
+		inside = append(inside, "etcd's own messages at the end of "+prose.Count(logs, "log"))
 	} else {
 		inside = append(inside, "no etcd log, since none was found; add one with --log FILE")
 	}
@@ -92,7 +94,7 @@ func (b bundled) draw(p *report.Page) {
 	p.List("Left out  ", m.LeftOut)
 	p.List("Inside    ", inside)
 	p.Gap()
-	p.Commands("To read all of it before you send it:", []string{text.Shell("tar", "-xzf", b.File)})
+	p.Commands("To read all of it before you send it:", []string{shell.Join("tar", "-xzf", b.File)})
 }
 
 func (a *app) reveal() *cobra.Command {
@@ -104,7 +106,7 @@ func (a *app) reveal() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			hashes := slices.Compact(slices.Sorted(slices.Values(redact.Hashes.FindAllString(args[0], -1))))
 			if len(hashes) == 0 {
-				return fail.Usagef("%q holds no hash; one looks like anon-3f9a1c2b4d5e6f70", args[0])
+				return errs.Usagef("%q holds no hash; one looks like anon-3f9a1c2b4d5e6f70", args[0])
 			}
 			opts := inspect.BundleOptions{Access: a.access}
 			if opts.Key, err = bundle.ReadKey(key); err != nil {
@@ -129,12 +131,12 @@ func (a *app) showNames(hashes []string, names map[string]string) error {
 	result := struct {
 		SchemaVersion int        `json:"schema_version"`
 		Names         []revealed `json:"names"`
-	}{plan.SchemaVersion, text.Map(hashes, func(hash string) revealed { return revealed{hash, text.If(names[hash] != "", names[hash])} })}
-	err := show(a, result, func(p *report.Page) {
-		p.Table(text.Map(result.Names, func(r revealed) []string { return []string{r.Hash, report.Or(r.Name)} }))
+	}{jsonout.SchemaVersion, xslices.Map(hashes, func(hash string) revealed { return revealed{hash, jsonout.If(names[hash] != "", names[hash])} })}
+	err := printResult(a, result, func(p *ui.Page) {
+		p.Table(xslices.Map(result.Names, func(r revealed) []string { return []string{r.Hash, ui.Or(r.Name)} }))
 	})
 	if err == nil && len(names) < len(hashes) {
-		return fail.New("no name in these sources has %d of the %d hashes", len(hashes)-len(names), len(hashes)).
+		return errs.New("no name in these sources has %d of the %d hashes", len(hashes)-len(names), len(hashes)).
 			Because("Check that this is the bundle's key. If the member has been repaired since, give its kept original or a backup.")
 	}
 	return err

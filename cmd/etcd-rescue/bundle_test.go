@@ -19,9 +19,9 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
-	"github.com/etcdrescue/etcd-rescue/internal/redact"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
 )
 
 // bundleTo makes a bundle in a folder, under that folder's key, and returns its path.
@@ -55,7 +55,7 @@ func bundleFiles(t testing.TB, path string) map[string]string {
 
 // gist is some findings without their evidence and commands, which name keys and paths.
 func gist(findings []inspect.Finding) string {
-	return strings.Join(text.Map(findings, func(f inspect.Finding) string {
+	return strings.Join(xslices.Map(findings, func(f inspect.Finding) string {
 		return fmt.Sprintln(f.ID, f.Severity, f.Source, f.Summary, f.Risk, f.Consequences, len(f.Evidence), len(f.Next))
 	}), "")
 }
@@ -87,9 +87,9 @@ func (c tool) sameDiagnosis(path string, sources []string, flags ...string) {
 
 // comparisonGist leaves out the names of keys.
 func comparisonGist(t testing.TB, c inspect.Comparison) string {
-	differences := text.Map(c.Differences, func(d inspect.Difference) string { return fmt.Sprint(d.PresentOn, d.On) })
+	differences := xslices.Map(c.Differences, func(d inspect.Difference) string { return fmt.Sprint(d.PresentOn, d.On) })
 	slices.Sort(differences)
-	return fmt.Sprintln(asJSON(t, c.Diverged), asJSON(t, c.FirstDivergentIndex), text.Map(c.Sources, func(s inspect.Standing) string { return s.State }), differences, gist(c.Findings))
+	return fmt.Sprintln(asJSON(t, c.Diverged), asJSON(t, c.FirstDivergentIndex), xslices.Map(c.Sources, func(s inspect.Standing) string { return s.State }), differences, gist(c.Findings))
 }
 
 func TestBundleOfEveryIncidentGivesTheNodesFindings(t *testing.T) {
@@ -106,7 +106,7 @@ func TestBundleOfEveryIncidentGivesTheNodesFindings(t *testing.T) {
 			var sources []string
 			for _, pattern := range []string{"m[0-9]", "*.db*", "*.zip", "*/state.db"} {
 				found, _ := filepath.Glob(r.Path(pattern))
-				sources = append(sources, text.Map(found, func(path string) string { return strings.TrimPrefix(path, r.Dir+"/") })...)
+				sources = append(sources, xslices.Map(found, func(path string) string { return strings.TrimPrefix(path, r.Dir+"/") })...)
 			}
 			tool, before := in(t, r.Dir), fixtures.TreeWithTimes(t, r.Dir)
 			path := tool.bundleTo(t.TempDir(), sources...)
@@ -192,10 +192,10 @@ func TestBundleShowsDivergence(t *testing.T) {
 	tool.compare(exitOK, "", apart[0], tool.bundleTo(t.TempDir(), "m2", "--key", filepath.Join(out, bundle.KeyName)))
 
 	type revealed struct{ Names []struct{ Name string } }
-	quoted := strings.Join(text.Map(fromBundle.Differences, func(d inspect.Difference) string { return filepath.Base(d.Key) }), ", ")
-	names := text.Map(decode[revealed](in(t, out).ok("bundle", "reveal", quoted, tool.dir+"/m1", tool.dir+"/m3", "-o", "json")).Names, func(n struct{ Name string }) string { return n.Name })
+	quoted := strings.Join(xslices.Map(fromBundle.Differences, func(d inspect.Difference) string { return filepath.Base(d.Key) }), ", ")
+	names := xslices.Map(decode[revealed](in(t, out).ok("bundle", "reveal", quoted, tool.dir+"/m1", tool.dir+"/m3", "-o", "json")).Names, func(n struct{ Name string }) string { return n.Name })
 	slices.Sort(names)
-	same(t, "the keys that the hashes stand for", fmt.Sprint(names), fmt.Sprint(text.Map(onNode.Differences, func(d inspect.Difference) string { return d.Key })))
+	same(t, "the keys that the hashes stand for", fmt.Sprint(names), fmt.Sprint(xslices.Map(onNode.Differences, func(d inspect.Difference) string { return d.Key })))
 	in(t, out).expect(exitFailed, "bundle", "reveal", "anon-0123456789abcdef", tool.dir+"/m1").says("no name in these sources")
 	named := tool.compare(exitFound, "m3", tool.bundleTo(out, "m1", "m2", "m3", "--include-key-names"))
 	same(t, "the differences, with names", asJSON(t, named.Differences), asJSON(t, onNode.Differences))
@@ -401,7 +401,7 @@ func TestBundleLeavesNothingHalfWritten(t *testing.T) {
 				o := tool.with(faultVariable+"="+fmt.Sprintf(fault, step)).run("bundle", source, "--to", out+"/b", "--scratch-dir", scratch)
 				left, _ := filepath.Glob(out + "/*")
 				inScratch, _ := os.ReadDir(scratch)
-				switch left := strings.Join(text.Map(left, filepath.Base), " "); {
+				switch left := strings.Join(xslices.Map(left, filepath.Base), " "); {
 				case len(inScratch) > 0:
 					t.Fatalf("%v is left in scratch space by %s", inScratch, o)
 				case left == "b "+bundle.KeyName && (o.exit == exitOK || fault == "kill %d"):

@@ -1,15 +1,10 @@
 package main
 
 import (
-	"maps"
-	"slices"
-	"strings"
-
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 func (a *app) compare() *cobra.Command {
@@ -22,59 +17,10 @@ func (a *app) compare() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := show(a, c, func(p *report.Page) { drawComparison(p, c) }); err != nil || c.Healthy() {
+			if err := printResult(a, c, func(p *ui.Page) { ui.Comparison(p, c) }); err != nil || c.Healthy() {
 				return err
 			}
 			return errFound
 		},
 	}
-}
-
-func drawComparison(p *report.Page, c *inspect.Comparison) {
-	p.Prose("", c.Verdict)
-	p.Risks(c.Findings)
-	p.List("Note: ", c.Caveats)
-	p.Gap()
-	rows := [][]string{{"SOURCE", "STATE", "CONSISTENT", "LAST", "REVISION"}}
-	for _, s := range c.Sources {
-		if len(s.Parts) > 0 {
-			s.State += " in " + text.List(s.Parts, 5)
-		}
-		rows = append(rows, []string{s.Source, s.State, report.Or(s.ConsistentIndex), report.Or(s.LastIndex), report.Or(s.Revision)})
-	}
-	if !slices.ContainsFunc(c.Sources, func(s inspect.Standing) bool { return hasRaft(s.Member) }) {
-		rows = report.Columns(rows, "SOURCE", "STATE", "REVISION")
-	}
-	p.Table(rows)
-	if c.FirstDivergentIndex != nil || c.FirstDivergentRevision != nil {
-		p.Gap()
-		p.Linef("The first difference that still shows is at index %s, revision %s.", report.Or(c.FirstDivergentIndex), report.Or(c.FirstDivergentRevision))
-	}
-	if c.FirstDivergentEntry != nil {
-		p.Linef("  %s", *c.FirstDivergentEntry)
-	}
-	drawDifferences(p, c.Differences)
-	p.Findings(c.Findings)
-}
-
-func drawDifferences(p *report.Page, differences []inspect.Difference) {
-	if len(differences) == 0 {
-		return
-	}
-	groups := map[string][]string{}
-	for _, d := range differences {
-		for source, state := range d.On {
-			group := d.Resource + "\x00" + state + " on " + source
-			groups[group] = append(groups[group], d.Key)
-		}
-	}
-	const shown = 40
-	rows := [][]string{{"RESOURCE", "DIFFERENCE", "KEYS", "SUCH AS"}}
-	for _, group := range slices.Sorted(maps.Keys(groups))[:min(len(groups), shown)] {
-		at := strings.LastIndexByte(group, 0)
-		rows = append(rows, report.Row(group[:at], group[at+1:], len(groups[group]), groups[group][0]))
-	}
-	p.Gap()
-	p.Table(rows)
-	p.Linef("%s in all; -o json lists each.", text.Count(len(differences), "key"))
 }

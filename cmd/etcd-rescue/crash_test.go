@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 // crashScene is a broken member, in root/m1, that is small enough to be copied for every operation in turn.

@@ -2,14 +2,12 @@ package main
 
 import (
 	"os"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 func (a *app) diagnose() *cobra.Command {
@@ -35,7 +33,7 @@ func (a *app) diagnose() *cobra.Command {
 					return err
 				}
 			}
-			if err := show(a, r, func(p *report.Page) { drawDiagnosis(p, r) }); err != nil || r.Healthy() {
+			if err := printResult(a, r, func(p *ui.Page) { ui.Diagnosis(p, r) }); err != nil || r.Healthy() {
 				return err
 			}
 			return errFound
@@ -48,29 +46,4 @@ func (a *app) diagnose() *cobra.Command {
 	cmd.Flags().StringVar(&html, "html", "", "also write the diagnosis as one web page to this `file`, which must not exist")
 	cmd.Flags().StringVar(&opts.TokenFile, "token-file", "", "a `file` with the k3s or rke2 token to check (default: the server's own)")
 	return cmd
-}
-
-func hasRaft(m inspect.Member) bool { return m.Kind != string(source.Kine) }
-
-func drawDiagnosis(p *report.Page, r *inspect.Report) {
-	p.Prose("", r.Verdict)
-	p.Risks(r.Findings)
-	p.List("Note: ", r.Caveats)
-	p.Gap()
-	rows := [][]string{{"SOURCE", "ETCD", "STARTS", "SNAPSHOT", "CONSISTENT", "COMMIT", "LAST", "REVISION", "ROWS CHECKED"}}
-	for _, m := range r.Members {
-		starts, checked := map[string]string{"true": "yes", "false": "no", "-": "-"}[report.Or(m.Starts)], "structure only"
-		if m.VerifiedFrom != nil {
-			checked = "from revision " + report.Or(m.VerifiedFrom)
-		}
-		rows = append(rows, []string{
-			m.Source, report.Or(m.EtcdVersion), starts, report.Or(m.SnapshotIndex), report.Or(m.ConsistentIndex), report.Or(m.CommitIndex),
-			report.Or(m.LastIndex), report.Or(m.Revision), checked,
-		})
-	}
-	if !slices.ContainsFunc(r.Members, hasRaft) {
-		rows = report.Columns(rows, "SOURCE", "STARTS", "REVISION")
-	}
-	p.Table(rows)
-	p.Findings(r.Findings)
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
 // discoveredNode has a damaged member in /var/lib/etcd, and these files.

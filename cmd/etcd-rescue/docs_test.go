@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/rules"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 )
 
 var update = flag.Bool("update", false, "rewrite the generated references, and add to the golden files")
@@ -21,13 +21,13 @@ func findingsReference(t *testing.T) string {
 	var out strings.Builder
 	out.WriteString("# Findings\n\nGenerated from the rules by `make docs`. Search this page for the line that etcd logs.\n" +
 		"[Diagnosing](diagnosing.md) explains severities, and lists what leaves no trace on disk.\n")
-	for _, rule := range slices.SortedFunc(slices.Values(rules.All()), func(a, b rules.Rule) int { return strings.Compare(a.ID, b.ID) }) {
+	for _, rule := range slices.SortedFunc(slices.Values(diagnose.All()), func(a, b diagnose.Rule) int { return strings.Compare(a.ID, b.ID) }) {
 		if rule.Doc == "" || rule.Fix == "" {
 			t.Errorf("rule %s needs a Doc and a Fix", rule.ID)
 		}
 		fmt.Fprintf(&out, "\n## %s\n\n%s\n\n", rule.ID, rule.Doc)
 		if len(rule.Logs) > 0 {
-			fmt.Fprintf(&out, "- Log: %s\n", strings.Join(text.Map(rule.Logs, func(line string) string { return "`" + line + "`" }), "; "))
+			fmt.Fprintf(&out, "- Log: %s\n", strings.Join(xslices.Map(rule.Logs, func(line string) string { return "`" + line + "`" }), "; "))
 		}
 		fmt.Fprintf(&out, "- Fix: %s\n", rule.Fix)
 	}

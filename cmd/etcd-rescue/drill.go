@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/drill"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 func (a *app) drill() *cobra.Command {
@@ -24,7 +24,7 @@ func (a *app) drill() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return show(a, result, func(*report.Page) {})
+			return printResult(a, result, func(*ui.Page) {})
 		},
 	}
 	cmd.Flags().StringVar(&keep, "keep", "", "leave the broken data dirs in this new `folder`, to practise on")

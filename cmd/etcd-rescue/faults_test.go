@@ -66,7 +66,7 @@ func (s *crashScene) survives(t *testing.T, m mishap, command, result string) {
 func TestMishapAtEveryStep(t *testing.T) {
 	t.Parallel()
 	s := newCrashScene(t)
-	shell(t, s.root, "rm -f m1/member/wal/*.tmp; truncate -s 256K m1/member/wal/*.wal; tar -czf m1.tar.gz m1")
+	runShell(t, s.root, "rm -f m1/member/wal/*.tmp; truncate -s 256K m1/member/wal/*.wal; tar -czf m1.tar.gz m1")
 	for command, result := range map[string]string{
 		"repair m1 --apply":               "hashkv m1",
 		"restore m1 --apply":              "hashkv m1",

@@ -18,8 +18,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // These make each kind of incident afresh, with other seeds and versions than the recorded ones.

@@ -6,12 +6,12 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/view"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 )
 
 func (a *app) get() *cobra.Command {
-	r := &view.Request{Kind: view.Get}
+	r := &show.Request{Kind: show.Get}
 	cmd := &cobra.Command{
 		Use: "get [SOURCE] KEY", Short: "Print values, with Kubernetes objects decoded", Args: cobra.RangeArgs(1, 2),
 		Long:    "Prints what etcd would serve. KEY is a key, or kind/namespace/name for a Kubernetes object.",
@@ -35,7 +35,7 @@ func (a *app) get() *cobra.Command {
 
 func (a *app) checkRaw(raw bool) error {
 	if f, ok := a.out.(*os.File); ok && raw && term.IsTerminal(int(f.Fd())) {
-		return fail.Usagef("--raw writes bytes that a terminal may act on; send it to a file or a pipe")
+		return errs.Usagef("--raw writes bytes that a terminal may act on; send it to a file or a pipe")
 	}
 	return nil
 }

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/journal"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -36,11 +36,11 @@ func storedPlan(t *testing.T, name, incident, command string) *fixtures.Recorded
 		r := fixtures.Incident(t, incident)
 		in(t, r.Dir).ok(strings.Fields(command + " --save-plan plan.json")...)
 		rewrite(t, r.Path("plan.json"), path, r.Dir, goldenDir)
-		shell(t, r.Dir, "test ! -e plan.json.db || gzip -9nc plan.json.db > "+text.Quote(path+".db.gz"))
+		runShell(t, r.Dir, "test ! -e plan.json.db || gzip -9nc plan.json.db > "+shell.Quote(path+".db.gz"))
 	})
 	r := fixtures.Incident(t, incident)
 	rewrite(t, path, r.Path("plan.json"), goldenDir, r.Dir)
-	shell(t, r.Dir, fmt.Sprintf("test ! -e %s || gzip -dc %[1]s > plan.json.db", text.Quote(path+".db.gz")))
+	runShell(t, r.Dir, fmt.Sprintf("test ! -e %s || gzip -dc %[1]s > plan.json.db", shell.Quote(path+".db.gz")))
 	return r
 }
 
@@ -81,7 +81,7 @@ var goldenJobs = map[string]struct {
 
 func writeGoldenJobs(t *testing.T, archive string) {
 	scene, top := newCrashScene(t), t.TempDir()
-	shell(t, scene.root, "rm -f m1/member/wal/*.tmp; mkdir kept")
+	runShell(t, scene.root, "rm -f m1/member/wal/*.tmp; mkdir kept")
 	for name, job := range goldenJobs {
 		before, after := filepath.Join(top, name, "before"), filepath.Join(top, name, "after")
 		if fixtures.CopyTo(t, scene.root, before); strings.Contains(job.command, "--wal-dir") {
@@ -93,7 +93,7 @@ func writeGoldenJobs(t *testing.T, archive string) {
 		rewrite(t, record, record, top, goldenDir)
 	}
 	// tar finds the holes only where a file really has them.
-	shell(t, fixtures.Copy(t, top), "tar --sort=name --owner=0 --group=0 --numeric-owner -cSzf "+text.Quote(archive)+" *")
+	runShell(t, fixtures.Copy(t, top), "tar --sort=name --owner=0 --group=0 --numeric-owner -cSzf "+shell.Quote(archive)+" *")
 }
 
 func TestGoldenJournalsStillUndoAndFinish(t *testing.T) {
@@ -101,7 +101,7 @@ func TestGoldenJournalsStillUndoAndFinish(t *testing.T) {
 	archive := stored(t, "journals-1.tar.gz", func(path string) { writeGoldenJobs(t, path) })
 	unpack := func(name string) tool {
 		top := t.TempDir()
-		shell(t, top, "tar -xpzf "+text.Shell(archive, name))
+		runShell(t, top, "tar -xpzf "+shell.Join(archive, name))
 		record := filepath.Join(top, name, "after/m1/etcd-rescue/0001/journal.json")
 		rewrite(t, record, record, goldenDir, top)
 		return in(t, filepath.Join(top, name, "after"))
@@ -130,10 +130,10 @@ func TestGoldenKinePlanAndJournal(t *testing.T) {
 	const record = "after/state.db.etcd-rescue/0001/journal.json"
 	archive := stored(t, "kine-journal-1.tar.gz", func(path string) {
 		rewrite(t, r.Path(record), r.Path(record), r.Dir, goldenDir)
-		shell(t, r.Dir, "tar --sort=name --owner=0 --group=0 --numeric-owner -czf "+text.Quote(path)+" after")
+		runShell(t, r.Dir, "tar --sort=name --owner=0 --group=0 --numeric-owner -czf "+shell.Quote(path)+" after")
 	})
 	dir := t.TempDir()
-	shell(t, dir, "tar -xpzf "+text.Quote(archive))
+	runShell(t, dir, "tar -xpzf "+shell.Quote(archive))
 	rewrite(t, filepath.Join(dir, record), filepath.Join(dir, record), goldenDir, dir)
 	in(t, dir).ok("undo", kineAfter, "--apply").says("Undone")
 	same(t, "the files after undo", fixtures.Tree(t, dir+"/after"), original)

@@ -3,11 +3,11 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcd-rescue/internal/view"
+	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 )
 
 func (a *app) hashKV() *cobra.Command {
-	r := &view.Request{Kind: view.HashKV}
+	r := &show.Request{Kind: show.HashKV}
 	cmd := a.viewCommand("hashkv [SOURCE]", "Print etcd's own hash of the keys, its revision and the compact revision", r)
 	cmd.Annotations = map[string]string{etcdutlFormats: "yes"}
 	revisionFlag(cmd, r)

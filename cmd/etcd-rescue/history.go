@@ -1,17 +1,14 @@
 package main
 
 import (
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 // pastFlags are shared by the commands that read a timeline.
@@ -42,7 +39,7 @@ func (a *app) history() *cobra.Command {
 		Example: "  etcd-rescue history /var/lib/etcd pvc/data/data-cc-0\n  etcd-rescue history /var/lib/etcd backup.db /app/config --rev 812 --raw > value",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if raw != (rev > 0) {
-				return fail.Usagef("--raw and --rev N go together: they write out the version of revision N")
+				return errs.Usagef("--raw and --rev N go together: they write out the version of revision N")
 			} else if err := a.checkRaw(raw); err != nil {
 				return err
 			}
@@ -59,7 +56,7 @@ func (a *app) history() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				return show(a, h, func(p *report.Page) { drawHistory(p, h) })
+				return printResult(a, h, func(p *ui.Page) { ui.History(p, h) })
 			})
 		},
 	}
@@ -68,54 +65,4 @@ func (a *app) history() *cobra.Command {
 	cmd.Flags().Int64Var((*int64)(&rev), "rev", 0, "with --raw, the `revision` of the version to write")
 	cmd.Flags().BoolVar(&raw, "raw", false, "write only the stored bytes of one version, those of a Secret too")
 	return cmd
-}
-
-func drawHistory(p *report.Page, h *history.History) {
-	state := "exists"
-	switch deleted := h.Versions[len(h.Versions)-1].Deleted; {
-	case deleted && h.Unsettled:
-		state = "was deleted, and the sources cannot show whether it was created again"
-	case deleted:
-		state = "is deleted"
-	case h.Unsettled:
-		state = "existed, and the sources cannot show whether it has changed or gone since"
-	}
-	p.Prose("", fmt.Sprintf("%s %s. The sources hold %s to it.", h.Key, state, text.Count(len(h.Versions), "change")))
-	p.List("", h.Notes)
-	for _, v := range h.Versions {
-		what := "written"
-		if v.Deleted {
-			what = "deleted"
-		} else if v.Created {
-			what = "created"
-		}
-		if v.UID != nil {
-			what += ", UID " + *v.UID
-		}
-		if len(v.FoundIn) > 0 {
-			what += ", found in " + text.List(text.Map(v.FoundIn, func(part history.Part) string { return string(part) }), 4) + " (" + strings.Join(v.Sources, ", ") + ")"
-		} else if v.Deleted {
-			what += "; no file records it, but the key is gone"
-		}
-		p.Gap()
-		if v.Index == nil {
-			p.Linef("revision %s: %s", report.Or(v.Revision), what)
-		} else {
-			p.Linef("revision %s, index %d: %s", report.Or(v.Revision), *v.Index, what)
-		}
-		if v.First {
-			shown, err := v.Text()
-			if err != nil {
-				shown = "# " + err.Error()
-			}
-			p.Block("  " + strings.ReplaceAll(strings.TrimSuffix(shown, "\n"), "\n", "\n  "))
-		}
-		for _, line := range v.Diff {
-			p.Linef("  %s", line)
-		}
-	}
-	if h.Undelete != "" {
-		p.Gap()
-		p.Commands("Next: to bring it back:", []string{h.Undelete})
-	}
 }

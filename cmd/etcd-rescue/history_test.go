@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
-	"github.com/etcdrescue/etcd-rescue/internal/undelete"
+	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 )
 
 // The db ends at index 497 and revision 410, and the log starts at index 861.

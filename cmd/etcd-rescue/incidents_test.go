@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 

@@ -22,7 +22,7 @@ func TestAllUserWhoIsNotRoot(t *testing.T) {
 	for dir := r.Dir; len(dir) > len(filepath.Clean(os.TempDir())); dir = filepath.Dir(dir) {
 		fixtures.Must(t, os.Chmod(dir, 0o755))
 	}
-	shell(t, r.Dir, `rm -f m1/member/wal/*.tmp; cp -a m1 readable; chmod -R a+rX readable; cp -a m1 own; mkdir home; chown -R 65534:65534 own home
+	runShell(t, r.Dir, `rm -f m1/member/wal/*.tmp; cp -a m1 readable; chmod -R a+rX readable; cp -a m1 own; mkdir home; chown -R 65534:65534 own home
 		mkdir -p node/etc/kubernetes/manifests node/var/lib/etcd/member/snap; chmod 700 node/etc/kubernetes/manifests`)
 	nobody := func(exit int, args string) outcome {
 		t.Helper()

@@ -61,10 +61,10 @@ func TestLinksAndSlashes(t *testing.T) {
 	tool.ok("export", "copied.db/", "--to", "out.db").says("lacks any writes that were only in its member's WAL")
 	tool.expect(exitFailed, "diagnose", "m1/member/snap/").says("only one folder", "diagnose m1")
 
-	shell(t, r.Dir, `mv m1/member/wal disk; ln -s ../../disk m1/member/wal; ln -s m1 link`)
+	runShell(t, r.Dir, `mv m1/member/wal disk; ln -s ../../disk m1/member/wal; ln -s m1 link`)
 	tool.diagnose("db-behind-snapshot", "link/member/")
 	tool.expect(exitFailed, "repair", "link", "--apply").says("relative link")
-	shell(t, r.Dir, `ln -sfn "$PWD/unmounted" m1/member/wal; mkdir m2; ln -s ../unmounted m2/member; ln -s unmounted m3`)
+	runShell(t, r.Dir, `ln -sfn "$PWD/unmounted" m1/member/wal; mkdir m2; ln -s ../unmounted m2/member; ln -s unmounted m3`)
 	for _, args := range []string{"diagnose m1", "repair m1 --apply --accept-data-loss", "export m1 --to x.db --accept-data-loss", "diagnose m2", "diagnose m3/"} {
 		tool.expect(exitFailed, strings.Fields(args)...).says("unmounted, which is not there")
 	}
@@ -76,7 +76,7 @@ func TestLinksAndSlashes(t *testing.T) {
 func TestEveryReaderRefusesJunkQuickly(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "backups")
-	shell(t, r.Dir, `: > empty; echo '<!DOCTYPE html><title>403</title>' > page; mkdir folder`)
+	runShell(t, r.Dir, `: > empty; echo '<!DOCTYPE html><title>403</title>' > page; mkdir folder`)
 	fixtures.Must(t, syscall.Mkfifo(r.Path("pipe"), 0o600))
 	junk := map[string]string{"empty": "empty", "page": "HTML", "pipe": "pipe", "folder": "folder", "good.db": "not a text file"}
 	for command, differs := range map[string]map[string]string{
@@ -120,7 +120,7 @@ func TestLogAsPeopleSaveIt(t *testing.T) {
 	} {
 		fixtures.WriteFile(t, r.Path(name), content)
 	}
-	shell(t, r.Dir, "gzip -c plain > rotated")
+	runShell(t, r.Dir, "gzip -c plain > rotated")
 	for _, name := range []string{"plain", "wide", "cr", "long", "jq", "rotated"} {
 		in(t, r.Dir).expect(exitFound, "diagnose", "m1", "--log", name).says("last fatal line of " + name + ": failed to recover v3 backend from snapshot: why")
 	}

@@ -16,8 +16,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 func TestAllKineClasses(t *testing.T) {
@@ -36,7 +36,7 @@ func objectsOf(t *testing.T, k *fixtures.ControlPlane) []string {
 	if len(list.Items) < 100 {
 		t.Fatalf("only %d objects are listed", len(list.Items))
 	}
-	return text.Map(list.Items, func(item json.RawMessage) string { return string(item) })
+	return xslices.Map(list.Items, func(item json.RawMessage) string { return string(item) })
 }
 
 func TestAllKineServesTheVanishedDeploymentAndMovesToEtcd(t *testing.T) {

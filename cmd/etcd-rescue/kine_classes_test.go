@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 

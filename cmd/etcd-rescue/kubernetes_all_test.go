@@ -16,8 +16,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/undelete"
+	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 const encryption = `apiVersion: apiserver.config.k8s.io/v1

@@ -16,11 +16,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 const (
@@ -38,7 +39,7 @@ var errFound = errors.New("found a problem")
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills at once, which the journal allows for
-	host.This = origin()
+	remote.This = origin()
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
@@ -59,22 +60,22 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	addStockCommands(root)
-	cmd, err := root.ExecuteContextC(progress.With(ctx, report.NewTerminal(stderr)))
+	cmd, err := root.ExecuteContextC(progress.With(ctx, ui.NewTerminal(stderr)))
 	switch {
 	case err == nil:
 		return exitOK
 	case errors.Is(err, errFound):
 		return exitFound
 	case ctx.Err() != nil:
-		failure := fail.From(err)
-		failure.Kind, failure.Cause = fail.Failed, "interrupted"
-		report.Error(stderr, failure)
+		failure := errs.From(err)
+		failure.Kind, failure.Cause = errs.Failed, "interrupted"
+		ui.Error(stderr, failure)
 		return exitInterrupted
 	case !a.started:
-		err = fail.Usagef("%s", strings.Join(strings.Fields(err.Error()), " ")).Try(cmd.CommandPath() + " --help")
+		err = errs.Usagef("%s", strings.Join(strings.Fields(err.Error()), " ")).Try(cmd.CommandPath() + " --help")
 	}
-	report.Error(stderr, err)
-	return map[fail.Kind]int{fail.Failed: exitFailed, fail.Usage: exitUsage, fail.Refused: exitRefused}[fail.From(err).Kind]
+	ui.Error(stderr, err)
+	return map[errs.Kind]int{errs.Failed: exitFailed, errs.Usage: exitUsage, errs.Refused: exitRefused}[errs.From(err).Kind]
 }
 
 const rootHelp = `etcd-rescue opens the data dirs of stopped etcd members, says what is wrong, mends what can be
@@ -99,9 +100,9 @@ func (a *app) root() *cobra.Command {
 				formats = append(formats, "table", "fields")
 			}
 			if !slices.Contains(formats, a.format) {
-				return fail.Usagef("-o takes text or json, not %q", a.format)
+				return errs.Usagef("-o takes text or json, not %q", a.format)
 			}
-			text.Remote.SSH, text.Remote.Sudo, text.Remote.Binaries = a.access.SSHCommand, a.access.Sudo, a.access.RemoteBinaries
+			shell.Remote.SSH, shell.Remote.Sudo, shell.Remote.Binaries = a.access.SSHCommand, a.access.Sudo, a.access.RemoteBinaries
 			if err := cmd.ValidateRequiredFlags(); err != nil {
 				return err
 			}
@@ -171,12 +172,12 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 
 func (a *app) json() bool { return a.format == "json" }
 
-// show writes a result as JSON, or has draw write it as text.
-func show[T any](a *app, result T, draw func(*report.Page)) error {
+// printResult writes a result as JSON, or has draw write it as text.
+func printResult[T any](a *app, result T, draw func(*ui.Page)) error {
 	if a.json() {
-		return report.JSON(a.out, result)
+		return jsonout.Write(a.out, result)
 	}
-	page := report.NewPage(a.out)
+	page := ui.NewPage(a.out)
 	draw(page)
 	return page.Flush()
 }

@@ -17,8 +17,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/fault"
-	"github.com/etcdrescue/etcd-rescue/internal/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 )
 
 // binary is this test program under the tool's name, as which it runs the tool.
@@ -60,7 +60,7 @@ func injectFault(spec string) {
 		return
 	}
 	var seen atomic.Int64
-	fault.Hook = func(op, path string) error {
+	failpoint.Hook = func(op, path string) error {
 		if mode == "full" {
 			if !slices.Contains([]string{"create", "write", "mkdir", "link", "scratch"}, op) || seen.Add(1) < at {
 				return nil

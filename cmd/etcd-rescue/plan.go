@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -18,13 +18,13 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 		return err
 	}
 	// After --, a flag would be taken for a place.
-	again := report.WithFlag(a.args, "--apply")
+	again := ui.WithFlag(a.args, "--apply")
 	if saved != "" {
-		if again = []string{"apply", text.NoFlag(saved)}; a.access.ScratchDir != "" { // the plan does not record it
+		if again = []string{"apply", shell.NoFlag(saved)}; a.access.ScratchDir != "" { // the plan does not record it
 			again = append(again, "--scratch-dir", a.access.ScratchDir)
 		}
 	}
-	return show(a, plan.Listed(p), func(page *report.Page) { page.Plan(p, again) })
+	return printResult(a, plan.Listed(p), func(page *ui.Page) { page.Plan(p, again) })
 }
 
 func applyFlag(flags *pflag.FlagSet, apply *bool) {

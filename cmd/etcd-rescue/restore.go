@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
 
@@ -24,7 +24,7 @@ func parsePlace(arg string) restore.Place {
 }
 
 func placeDirs(args []string) []string {
-	return text.Map(args, func(arg string) string { return parsePlace(arg).Dir })
+	return xslices.Map(args, func(arg string) string { return parsePlace(arg).Dir })
 }
 
 // etcdutlFlags are those that restore shares with `etcdutl snapshot restore`.
@@ -49,11 +49,11 @@ func (e *etcdutlFlags) amount(flags *pflag.FlagSet) (*uint64, error) {
 	if e.bump != "auto" {
 		n, err := strconv.ParseUint(e.bump, 10, 63)
 		if amount = &n; err != nil {
-			return nil, fail.Usagef("--bump-revision takes auto or a whole number, not %q", e.bump)
+			return nil, errs.Usagef("--bump-revision takes auto or a whole number, not %q", e.bump)
 		}
 	}
 	if flags.Changed("mark-compacted") && e.markCompacted != (amount == nil || *amount > 0) {
-		return nil, fail.Usagef("--mark-compacted goes with a --bump-revision above 0, and only with one")
+		return nil, errs.Usagef("--mark-compacted goes with a --bump-revision above 0, and only with one")
 	}
 	return amount, nil
 }
@@ -77,12 +77,12 @@ again. The original files are kept for undo.`,
   etcd-rescue restore ssh://cp1/var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd --manage-services
   etcd-rescue restore /var/lib/etcd --from backup.db --from /var/lib/etcd --at-revision 1253`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			opts.Access, opts.Places = a.access, text.Map(args, parsePlace)
+			opts.Access, opts.Places = a.access, xslices.Map(args, parsePlace)
 			if e.dataDir != "" || e.name != "" && len(args) == 0 {
 				opts.Places = append(opts.Places, restore.Place{Dir: e.dataDir})
 			}
 			if e.name != "" && len(opts.Places) > 1 {
-				return fail.Usagef("--name is for one place; with several, write each as NAME=PLACE")
+				return errs.Usagef("--name is for one place; with several, write each as NAME=PLACE")
 			} else if e.name != "" {
 				opts.Places[0].Name = e.name
 			}

@@ -13,7 +13,8 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
 // runbook is a page, and which of its blocks have been run.
@@ -35,7 +36,7 @@ var runnable = regexp.MustCompile(`^(\w+=\$\()?(etcd-rescue|etcdctl|kubectl|tar|
 // notRun lists the starts of the lines that the runbooks' index admits to leaving out.
 func notRun(t testing.TB) []string {
 	_, list, _ := strings.Cut(readDoc(t, runbooks+"README.md"), "**not run**")
-	return text.Map(regexp.MustCompile("`([^`]+)`").FindAllStringSubmatch(list, -1), func(m []string) string { return m[1] })
+	return xslices.Map(regexp.MustCompile("`([^`]+)`").FindAllStringSubmatch(list, -1), func(m []string) string { return m[1] })
 }
 
 // lines returns the part of a block that is to be run.
@@ -91,7 +92,7 @@ func (d *desk) sh(script string) outcome {
 	}
 	const lenient = `etcd-rescue() { command etcd-rescue "$@" || [ $? = 3 ]; }` + "\n"
 	return outcome{t: d.t, args: []string{script}, stdout: d.Hosts[0].Shell(fmt.Sprintf("cd %s && env PATH=\"$PWD/bin:$PATH\" %s",
-		text.Quote(d.tool.dir), text.Shell(slices.Concat(d.env, []string{"bash", "-eo", "pipefail", d.script(lenient + script)})...)))}
+		shell.Quote(d.tool.dir), shell.Join(slices.Concat(d.env, []string{"bash", "-eo", "pipefail", d.script(lenient + script)})...)))}
 }
 
 func (d *desk) script(content string) string {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/rules"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 )
 
 const runbooks = "../../docs/runbooks/"
@@ -57,7 +57,7 @@ func TestRunbooksShareOneShapeAndAreFoundByRealLogLines(t *testing.T) {
 		}
 	}
 	for _, row := range regexp.MustCompile("(?m)^\\| `(.*)` \\|").FindAllStringSubmatch(index, -1) {
-		if !slices.ContainsFunc(rules.All(), func(r rules.Rule) bool {
+		if !slices.ContainsFunc(diagnose.All(), func(r diagnose.Rule) bool {
 			return slices.ContainsFunc(r.Logs, func(part string) bool { return strings.Contains(row[1], part) })
 		}) {
 			t.Errorf("no rule knows the log line %q", row[1])

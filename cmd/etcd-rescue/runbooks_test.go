@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 var runbookScenes = map[string]func(*testing.T, *runbook){
@@ -204,7 +204,7 @@ func followK3s(t *testing.T, page *runbook) {
 func followOpenShift(t *testing.T, page *runbook) {
 	d := page.hosts(t, "probe-crashloop", sshDataDir).set("RESCUE=.")
 	for _, h := range d.Hosts {
-		fixtures.WriteFile(t, h.Path("/home/core/assets/manifests-stopped/etcd-pod.yaml"), readDoc(t, "../../internal/distro/testdata/openshift-etcd-pod.yaml"))
+		fixtures.WriteFile(t, h.Path("/home/core/assets/manifests-stopped/etcd-pod.yaml"), readDoc(t, "../../internal/node/distro/testdata/openshift-etcd-pod.yaml"))
 	}
 	d.Boot()
 	d.follow("Safe check").says("(OpenShift)", "etcd-rescue export")

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 // copyOfCluster lays out a stopped cluster again on copies of its dirs. Copies share their peer URLs, so only one can

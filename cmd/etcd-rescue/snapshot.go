@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/view"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
 
@@ -13,7 +13,7 @@ func (a *app) snapshot() *cobra.Command {
 		Use: "snapshot", Short: "Stand in for etcdutl's snapshot restore and status", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	status := a.viewCommand("status FILE", "Print a snapshot's hash, revision, keys and size, and check its checksum", &view.Request{Kind: view.Status})
+	status := a.viewCommand("status FILE", "Print a snapshot's hash, revision, keys and size, and check its checksum", &show.Request{Kind: show.Status})
 	status.Args, status.Annotations = cobra.ExactArgs(1), map[string]string{etcdutlFormats: "yes"}
 	cmd.AddCommand(a.snapshotRestore(), status)
 	return cmd
@@ -31,7 +31,7 @@ func (a *app) snapshotRestore() *cobra.Command {
 				return err
 			}
 			if amount == nil || *amount > 0 && !e.markCompacted {
-				return fail.Usagef("--bump-revision takes a number here, and needs --mark-compacted")
+				return errs.Usagef("--bump-revision takes a number here, and needs --mark-compacted")
 			}
 			opts.Access, opts.Name, opts.DataDir, opts.BumpRevision = a.access, e.name, e.dataDir, *amount
 			p, err := restore.Snapshot(cmd.Context(), args[0], opts)

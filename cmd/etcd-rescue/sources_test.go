@@ -12,7 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 )
 
-func shell(t *testing.T, dir, script string) {
+func runShell(t *testing.T, dir, script string) {
 	t.Helper()
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Dir = dir
@@ -24,7 +24,7 @@ func shell(t *testing.T, dir, script string) {
 func TestASourceIsKnownByItsContent(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "healthy-3.6.18")
-	shell(t, r.Dir, `rm m1/member/wal/0.tmp; ln -s m1 link; tar -cSzf dir.bin m1; tar -cf outer dir.bin; tar -C m1/member -cSf bare.tar .; cp -R m1/member "old member"`)
+	runShell(t, r.Dir, `rm m1/member/wal/0.tmp; ln -s m1 link; tar -cSzf dir.bin m1; tar -cf outer dir.bin; tar -C m1/member -cSf bare.tar .; cp -R m1/member "old member"`)
 	tool := in(t, r.Dir)
 	want := tool.ok("hashkv", "m1", "--replay").stdout
 	for _, name := range []string{"m1/", "m1/member", "./m1/member/", "link", "dir.bin", "outer", "bare.tar", "old member", fixtures.Archive("healthy-3.6.18")} {
@@ -40,7 +40,7 @@ func TestASourceIsKnownByItsContent(t *testing.T) {
 func TestWhatIsNoSourceIsNamed(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "backups")
-	shell(t, r.Dir, `mkdir empty; : > nothing.db; echo '<html>403 Forbidden</html>' > page.db; gzip -c page.db > page.gz; head -c 50000 good.db.gz > cut.gz; head -c 50000 good.zip > cut.zip`)
+	runShell(t, r.Dir, `mkdir empty; : > nothing.db; echo '<html>403 Forbidden</html>' > page.db; gzip -c page.db > page.gz; head -c 50000 good.db.gz > cut.gz; head -c 50000 good.zip > cut.zip`)
 	fixtures.Must(t, syscall.Mkfifo(r.Path("pipe"), 0o600))
 	member := fixtures.Incident(t, "stale-db").Path("m1")
 	for name, says := range map[string]string{

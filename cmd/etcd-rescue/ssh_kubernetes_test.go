@@ -18,7 +18,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
 // sshAPI is a client of the API server on the first host.
@@ -71,7 +72,7 @@ func (a sshAPI) list(want ...string) (version string) {
 			Items    []item
 		}
 		err = json.NewDecoder(body).Decode(&list)
-		if got := slices.Sorted(slices.Values(text.Map(list.Items, func(i item) string { return i.Metadata.Name }))); err == nil && !slices.Equal(got, want) {
+		if got := slices.Sorted(slices.Values(xslices.Map(list.Items, func(i item) string { return i.Metadata.Name }))); err == nil && !slices.Equal(got, want) {
 			return fmt.Errorf("it has %v, not %v", got, want)
 		}
 		version = list.Metadata.ResourceVersion
@@ -114,10 +115,10 @@ func TestAllAPIServerAndWatchersSeeTheRestoredState(t *testing.T) {
 
 	// This API server is left running, with the mistake in its cache.
 	const etcd, aside = fixtures.Manifests + "/etcd.yaml", "/etc/kubernetes/etcd.yaml"
-	h.Shell(text.Shell("mv", h.Path(etcd), h.Path(aside)))
+	h.Shell(shell.Join("mv", h.Path(etcd), h.Path(aside)))
 	h.AwaitLog("supervisor: ended etcd.yaml", 1)
-	s.tool.ok(s.onAll("restore", "--at-revision", good, "--apply")...).says(text.Shell("mv", h.Path(aside), h.Path(etcd)))
-	h.Shell(text.Shell("mv", h.Path(aside), h.Path(etcd)))
+	s.tool.ok(s.onAll("restore", "--at-revision", good, "--apply")...).says(shell.Join("mv", h.Path(aside), h.Path(etcd)))
+	h.Shell(shell.Join("mv", h.Path(aside), h.Path(etcd)))
 	select {
 	case reply := <-watch:
 		same(t, "what the watcher of etcd is told", reply.Err(), rpctypes.ErrCompacted)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/journal"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -143,7 +143,7 @@ func TestAllRemoteSourcesGiveTheLocalAnswers(t *testing.T) {
 	for _, archive := range archives {
 		t.Run(filepath.Base(archive), func(t *testing.T) {
 			r := fixtures.Incident(t, strings.TrimSuffix(filepath.Base(archive), ".tar.zst"))
-			sources := text.Map(r.Names(), r.Path)
+			sources := xslices.Map(r.Names(), r.Path)
 			switch filepath.Base(r.Dir) {
 			case "backups":
 				sources = []string{r.Path("good.db.gz")}
@@ -152,11 +152,11 @@ func TestAllRemoteSourcesGiveTheLocalAnswers(t *testing.T) {
 			}
 			tool := in(t, r.Dir).with("STAND_IN="+sshStandIn, "TOOL="+binary)
 			answers := func(prefix string) string {
-				args := slices.Concat(text.Map(sources, func(s string) string { return prefix + s }), sshStandInFlags, []string{"-o", "json"})
+				args := slices.Concat(xslices.Map(sources, func(s string) string { return prefix + s }), sshStandInFlags, []string{"-o", "json"})
 				report := decode[inspect.Report](tool.run(append([]string{"diagnose", "--deep"}, args...)...))
 				members, err := json.Marshal(report.Members)
 				fixtures.Must(t, err)
-				findings := text.Map(report.Findings, func(f inspect.Finding) string { return fmt.Sprintln(f.ID, f.Severity, f.Source, f.Evidence) })
+				findings := xslices.Map(report.Findings, func(f inspect.Finding) string { return fmt.Sprintln(f.ID, f.Severity, f.Source, f.Evidence) })
 				p := decode[repair.Plan](tool.ok(append([]string{"export", "--accept-data-loss", "--to", filepath.Join(t.TempDir(), "out.db")}, args...)...))
 				return strings.ReplaceAll(fmt.Sprintln(string(members), findings, p.Data.Source, p.Data.Claim, p.Data.Hash, p.Losses), "ssh://cp1", "")
 			}

@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -84,7 +84,7 @@ func TestAllProbeCrashloopOverSSH(t *testing.T) {
 	before := s.tree()
 	o := s.tool.expect(exitFound, s.onAll("diagnose")...)
 	lines := strings.Split(strings.TrimSpace(o.stdout), "\n")
-	same(t, "the last line", strings.TrimSpace(lines[len(lines)-1]), text.Rescue(s.onAll("restore", "--apply")...))
+	same(t, "the last line", strings.TrimSpace(lines[len(lines)-1]), shell.Rescue(s.onAll("restore", "--apply")...))
 
 	done := s.tool.ok(s.onAll("restore", "--apply")...).says("Data lost: none")
 	restored := s.tree()
@@ -222,7 +222,7 @@ func TestAllEveryCommandTakesSSHSources(t *testing.T) {
 			return args
 		}
 		want, got := tool.run(spell("")...), remote(spell("ssh://cp1")...)
-		if got.exit != want.exit || want.stdout == "" || strings.NewReplacer("ssh://cp1", "", " --ssh-command "+text.Quote(n.SSH), "").Replace(got.stdout) != want.stdout {
+		if got.exit != want.exit || want.stdout == "" || strings.NewReplacer("ssh://cp1", "", " --ssh-command "+shell.Quote(n.SSH), "").Replace(got.stdout) != want.stdout {
 			t.Fatalf("over SSH, %s\nbut locally, %s", got, want)
 		}
 	}

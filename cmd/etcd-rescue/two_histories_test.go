@@ -10,7 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 // blamed lists the sources of the findings with this ID.

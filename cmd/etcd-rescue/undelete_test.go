@@ -12,7 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
-	"github.com/etcdrescue/etcd-rescue/internal/undelete"
+	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 )
 
 // TestUndeleteWhatNeedsNodesOrAProvisioner covers the states that the test's control plane cannot get into.

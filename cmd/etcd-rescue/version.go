@@ -9,11 +9,11 @@ import (
 	"github.com/spf13/cobra"
 	etcdapi "go.etcd.io/etcd/api/v3/version"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/report"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 // The Makefile sets these. Without it, they come from what Go records, if anything.
@@ -31,7 +31,7 @@ type build struct {
 }
 
 // origin is the version and the commit that this program was built from.
-func origin() host.Build {
+func origin() remote.Build {
 	version, revision := release, commit
 	if info, ok := debug.ReadBuildInfo(); ok && commit == "" {
 		if info.Main.Version != "(devel)" {
@@ -45,13 +45,13 @@ func origin() host.Build {
 			}
 		}
 	}
-	return host.Build{Version: version, Commit: revision}
+	return remote.Build{Version: version, Commit: revision}
 }
 
 func thisBuild() build {
 	from := origin()
 	b := build{
-		SchemaVersion: plan.SchemaVersion, Version: text.If(from.Version != "", from.Version), Commit: text.If(from.Commit != "", from.Commit),
+		SchemaVersion: jsonout.SchemaVersion, Version: jsonout.If(from.Version != "", from.Version), Commit: jsonout.If(from.Commit != "", from.Commit),
 		Applier: etcdapi.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}
 	for minor := etcd.OldestMinor; minor <= etcd.NewestMinor; minor++ {
@@ -62,7 +62,7 @@ func thisBuild() build {
 
 func (b build) String() string {
 	return fmt.Sprintf("etcd-rescue %s\ncommit  %s\netcd    reads %s; replays with the code of %s\nbuild   %s, %s\n",
-		*cmp.Or(b.Version, new("(no version)")), *cmp.Or(b.Commit, new("not recorded; build with make")), text.List(b.EtcdVersions, len(b.EtcdVersions)), b.Applier, b.Go, b.Platform)
+		*cmp.Or(b.Version, new("(no version)")), *cmp.Or(b.Commit, new("not recorded; build with make")), prose.List(b.EtcdVersions, len(b.EtcdVersions)), b.Applier, b.Go, b.Platform)
 }
 
 // version also gives root its --version flag.
@@ -72,6 +72,6 @@ func (a *app) version(root *cobra.Command) *cobra.Command {
 	root.SetVersionTemplate("{{.Version}}")
 	return &cobra.Command{
 		Use: "version", Short: "Name this build's commit and the etcd versions that it supports", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return show(a, b, func(p *report.Page) { p.Block(b.String()) }) },
+		RunE: func(*cobra.Command, []string) error { return printResult(a, b, func(p *ui.Page) { p.Block(b.String()) }) },
 	}
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
 // The cases share a cluster whose log is purged, since that takes long to make.
@@ -91,11 +91,11 @@ func TestWhoHasASayWhenTheLogCannotDecide(t *testing.T) {
 		for _, sources := range [][]string{{"m1", "m2"}, {"m1", "m2", "m3"}, {"m2", "m3"}, {"m2", "rotten.db"}} {
 			states := func(args ...string) string {
 				c := decode[inspect.Comparison](tool.run(append([]string{"compare", "-o", "json"}, args...)...))
-				return fmt.Sprint(text.Map(c.Sources, func(s inspect.Standing) string { return s.State }), c.BestSource != nil)
+				return fmt.Sprint(xslices.Map(c.Sources, func(s inspect.Standing) string { return s.State }), c.BestSource != nil)
 			}
 			want := states(sources...)
-			same(t, fmt.Sprint(sources, " over SSH"), states(append(text.Map(sources, remote), "--ssh-command", ssh)...), want)
-			same(t, fmt.Sprint(sources, " in bundles"), states(text.Map(sources, func(name string) string { return tool.bundleTo(out, name) })...), want)
+			same(t, fmt.Sprint(sources, " over SSH"), states(append(xslices.Map(sources, remote), "--ssh-command", ssh)...), want)
+			same(t, fmt.Sprint(sources, " in bundles"), states(xslices.Map(sources, func(name string) string { return tool.bundleTo(out, name) })...), want)
 		}
 	})
 	t.Run("a later backup is held against a member across a gap", func(t *testing.T) {

@@ -5,12 +5,12 @@ package bundle
 import (
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Format changes only when an older reader would misread a bundle. Adding a field or a file does not change it.
@@ -67,7 +67,7 @@ type File struct {
 
 // Member is one source. Its Facts are those of a deep check.
 type Member struct {
-	Facts   *facts.Member
+	Facts   *facts.Source
 	Outline Outline
 	WAL     Entries
 }
@@ -93,7 +93,7 @@ type Range struct {
 
 // Joint is what came of holding the sources against each other, where their data was.
 type Joint struct {
-	Proof *rebuild.Proof `json:"proof,omitempty"`
+	Proof *recovery.Proof `json:"proof,omitempty"`
 	// Levelled is only in bundles of earlier releases, whose proofs name the keys that differ at each db's own index. It
 	// replaces those verdicts for compare, with the keys that differ at the end of the log.
 	Levelled []verdict.Verdict `json:"levelled_verdicts,omitempty"`

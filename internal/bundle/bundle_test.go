@@ -17,11 +17,10 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
 )
-
-const folder = "etcd-rescue-bundle/"
 
 // stored has the findings of bundles that releases have written. Never make these files again: add new ones, at
 // the end, since the fuzzer's seeds count on the order.
@@ -39,7 +38,7 @@ func unpack(t testing.TB, archive []byte) files {
 	fixtures.Must(t, err)
 	out, entries := files{}, tar.NewReader(z)
 	for h, err := entries.Next(); err == nil; h, err = entries.Next() {
-		out[strings.TrimPrefix(h.Name, folder)], err = io.ReadAll(entries)
+		out[strings.TrimPrefix(h.Name, bundlefile.Folder)], err = io.ReadAll(entries)
 		fixtures.Must(t, err)
 	}
 	return out
@@ -56,7 +55,7 @@ func (f files) tar(t testing.TB, more ...tar.Header) []byte {
 	var out bytes.Buffer
 	w := tar.NewWriter(&out)
 	for _, name := range slices.Sorted(maps.Keys(f)) {
-		fixtures.Must(t, w.WriteHeader(&tar.Header{Name: "./" + folder + name, Size: int64(len(f[name]))}))
+		fixtures.Must(t, w.WriteHeader(&tar.Header{Name: "./" + bundlefile.Folder + name, Size: int64(len(f[name]))}))
 		_, err := w.Write(f[name])
 		fixtures.Must(t, err)
 	}
@@ -118,7 +117,7 @@ func TestStoredBundlesStillOpen(t *testing.T) {
 		path, want := s.path, s.findings
 		r, err := inspect.Diagnose(t.Context(), []string{path}, inspect.Options{Deep: true})
 		fixtures.Must(t, err)
-		if got := strings.Join(text.Map(r.Findings, func(f inspect.Finding) string { return f.ID }), " "); got != want {
+		if got := strings.Join(xslices.Map(r.Findings, func(f inspect.Finding) string { return f.ID }), " "); got != want {
 			t.Errorf("%s gives %q, and not %q", path, got, want)
 		}
 		// A field that has been renamed would be read as zero, without an error.
@@ -156,7 +155,7 @@ func TestBadBundlesAreRefusedWithTheCause(t *testing.T) {
 	z, _ := gzip.NewWriterLevel(&bomb, gzip.BestSpeed)
 	w, zeros := tar.NewWriter(z), make([]byte, 60<<20)
 	for i := range 5 {
-		fixtures.Must(t, w.WriteHeader(&tar.Header{Name: []string{folder + "a", "b", "c", "d", "e"}[i], Size: int64(len(zeros))}))
+		fixtures.Must(t, w.WriteHeader(&tar.Header{Name: []string{bundlefile.Folder + "a", "b", "c", "d", "e"}[i], Size: int64(len(zeros))}))
 		_, err := w.Write(zeros)
 		fixtures.Must(t, err)
 	}
@@ -166,10 +165,10 @@ func TestBadBundlesAreRefusedWithTheCause(t *testing.T) {
 		"invalid checksum":                      flipped,
 		"is not the one in its manifest":        changed.tar(t),
 		"which its manifest lists":              missing.tar(t),
-		"twice":                                 good.tar(t, tar.Header{Name: folder + facts}),
+		"twice":                                 good.tar(t, tar.Header{Name: bundlefile.Folder + facts}),
 		"has format 2, and this release":        good.edited("manifest.json", `"format": 1`, `"format": 2, "files": 0`).tar(t),
 		"more than 1000 entries":                good.tar(t, slices.Repeat([]tar.Header{{Name: "x"}}, 1000)...),
-		"larger than 64.0 MiB":                  good.tar(t, tar.Header{Name: folder + "x", Size: 1 << 40}),
+		"larger than 64.0 MiB":                  good.tar(t, tar.Header{Name: bundlefile.Folder + "x", Size: 1 << 40}),
 		"unpacks to more than 256.0 MiB":        bomb.Bytes(),
 		"more than 2000000 items":               good.edited(facts, `"files": [`, `"files": [`+strings.Repeat("{},", 2_000_000)).tar(t),
 		"facts.json does not decode":            good.edited(facts, `"files": [`, `"files": {`).tar(t),
@@ -186,8 +185,8 @@ func TestBadBundlesAreRefusedWithTheCause(t *testing.T) {
 func TestNamesInABundleAreNeverPaths(t *testing.T) {
 	outside, scratch := t.TempDir(), t.TempDir()
 	path := save(t, unpack(t, load(t, "testdata/format-1-node.tar.gz")).tar(t,
-		tar.Header{Name: outside + "/absolute"}, tar.Header{Name: folder + strings.Repeat("../", 20) + outside + "/relative"},
-		tar.Header{Name: folder + "link", Typeflag: tar.TypeSymlink, Linkname: outside}, tar.Header{Name: folder + "link/through"}))
+		tar.Header{Name: outside + "/absolute"}, tar.Header{Name: bundlefile.Folder + strings.Repeat("../", 20) + outside + "/relative"},
+		tar.Header{Name: bundlefile.Folder + "link", Typeflag: tar.TypeSymlink, Linkname: outside}, tar.Header{Name: bundlefile.Folder + "link/through"}))
 	before := fixtures.Tree(t, outside, scratch, filepath.Dir(path))
 	r, err := inspect.Diagnose(t.Context(), []string{path}, inspect.Options{Access: inspect.Access{ScratchDir: scratch}})
 	if err != nil || r.Healthy() || fixtures.Tree(t, outside, scratch, filepath.Dir(path)) != before {

@@ -6,14 +6,14 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 // check holds Facts from a file to what the readers guarantee of their own, and the rules rely on.
-func check(m *facts.Member) error {
+func check(m *facts.Source) error {
 	switch {
 	case !slices.Contains([]source.Kind{source.DataDir, source.Backup, source.Kine}, m.Kind):
 		return fmt.Errorf("this release knows no source of the kind %.40q", m.Kind)
@@ -29,7 +29,7 @@ func check(m *facts.Member) error {
 		return errors.New("its WAL has no segment")
 	}
 	if slices.ContainsFunc(m.WAL.Damage, func(d wal.Damage) bool {
-		return d.Segment < 0 || d.Segment >= len(m.WAL.Segments) || d.Fault == wal.BadSeed && d.Segment == 0 || d.Before.Markers < 0 || d.Before.Markers > len(m.WAL.Markers)
+		return d.Segment < 0 || d.Segment >= len(m.WAL.Segments) || d.Fault == wal.BadSeed && d.Segment == 0 || d.Before.Markers < 0 || d.Before.Markers > len(m.WAL.SnapshotRecords)
 	}) {
 		return errors.New("its WAL has damage in a place that is not there")
 	}
@@ -39,7 +39,7 @@ func check(m *facts.Member) error {
 // checkVerdicts holds that each db that was judged is there.
 func (b *Bundle) checkVerdicts() error {
 	for _, m := range b.Members {
-		for _, p := range []*rebuild.Proof{m.Facts.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}} {
+		for _, p := range []*recovery.Proof{m.Facts.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}} {
 			if p == nil || m.Facts.DB != nil || m.Facts.Kine != nil {
 				continue
 			}

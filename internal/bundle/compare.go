@@ -3,21 +3,21 @@ package bundle
 import (
 	"cmp"
 
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // compare has the engine hold the members of several bundles against each other. It returns nil if no two can be compared.
 // within is a proof that some bundle has of its own members, or nil.
-func compare(bundles []*Bundle, within *rebuild.Proof) (joint *rebuild.Proof, unlinked []string) {
-	var reports []rebuild.Report
-	var own []*rebuild.Proof
-	apart := &rebuild.Proof{Conflict: cmp.Or(within, &rebuild.Proof{}).Conflict} // what is known of the others
+func compare(bundles []*Bundle, within *recovery.Proof) (joint *recovery.Proof, unlinked []string) {
+	var reports []recovery.Report
+	var own []*recovery.Proof
+	apart := &recovery.Proof{Conflict: cmp.Or(within, &recovery.Proof{}).Conflict} // what is known of the others
 	for _, b := range bundles {
 		for _, m := range b.Members {
-			proof := cmp.Or(b.Survey().ProofFor(m.Facts), &rebuild.Proof{})
+			proof := cmp.Or(b.Survey().ProofFor(m.Facts), &recovery.Proof{})
 			if r, fit := m.Facts.Report(proof); fit {
 				r.Hashes = hashesOf(m, r)
 				reports, own = append(reports, r), append(own, m.Facts.Proof)
@@ -32,13 +32,13 @@ func compare(bundles []*Bundle, within *rebuild.Proof) (joint *rebuild.Proof, un
 	if len(reports) < 2 {
 		return within, unlinked
 	}
-	joint, more := rebuild.Join(reports, own)
+	joint, more := recovery.Join(reports, own)
 	joint.Conflict, joint.Verdicts = cmp.Or(apart.Conflict, joint.Conflict), append(joint.Verdicts, apart.Verdicts...)
 	return joint, append(unlinked, more...)
 }
 
 // hashesOf returns the hashes of a member's rows, unless its db is known to be wrong.
-func hashesOf(m Member, r rebuild.Report) map[measure.Rows]mvcc.Digest {
+func hashesOf(m Member, r recovery.Report) map[measure.Rows]mvcc.Digest {
 	if r.Verdict == nil || r.Verdict.State.Wrong() {
 		return nil
 	}

@@ -6,21 +6,21 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // onBranch is the bundle of a member whose trail has the indices from first to last. Branches part after index 100.
 func onBranch(name string, branch mvcc.Digest, first, last etcd.Index) *bundle.Bundle {
-	proof := &rebuild.Proof{Index: last, Verdicts: []verdict.Verdict{{Source: name, File: source.DBName, State: verdict.Verified}}}
+	proof := &recovery.Proof{Index: last, Verdicts: []verdict.Verdict{{Source: name, File: source.DBName, State: verdict.Verified}}}
 	for index := first; index <= last; index++ {
 		c := measure.Checkpoint{Index: index}
 		if index > 100 {
@@ -28,7 +28,7 @@ func onBranch(name string, branch mvcc.Digest, first, last etcd.Index) *bundle.B
 		}
 		proof.Trail = append(proof.Trail, c)
 	}
-	m := &facts.Member{Header: source.Header{Name: name, Kind: source.DataDir}, DB: &facts.DB{Index: last}, Proof: proof}
+	m := &facts.Source{Header: source.Header{Name: name, Kind: source.DataDir}, DB: &facts.DB{Index: last}, Proof: proof}
 	m.Membership.Members = []etcd.Member{{ID: 1}, {ID: 2}, {ID: 3}}
 	if id := slices.Index([]string{"m1", "m2", "m3"}, name) + 1; id > 0 {
 		m.WAL = &facts.WAL{Summary: wal.Summary{Member: etcd.ID(id)}, End: wal.Position{Index: last}}
@@ -44,7 +44,7 @@ func TestOnlyASourceThatReachesADifferenceVotesOnIt(t *testing.T) {
 		joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), onBranch("m3", 1, 90, last)})
 		fixtures.Must(t, err)
 		p := joined.Joint.Proof
-		if got := fmt.Sprint(text.Map(p.Verdicts, func(v verdict.Verdict) verdict.State { return v.State }), ", conflict ", p.Conflict != ""); got != want {
+		if got := fmt.Sprint(xslices.Map(p.Verdicts, func(v verdict.Verdict) verdict.State { return v.State }), ", conflict ", p.Conflict != ""); got != want {
 			t.Errorf("with m3 at index %d: got %s, want %s", last, got, want)
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 )
 
 // Entries is the outline of a WAL: a line for each entry, with its index, term, operation and size.

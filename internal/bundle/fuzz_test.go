@@ -13,7 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/view"
+	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 )
 
 // brief shortens the lists of hashes in some JSON, on which the fuzzer would spend nearly all its changes.
@@ -77,7 +77,7 @@ func useBundle(t *testing.T, path, other string) {
 	check(err)
 	_, err = inspect.Compare(t.Context(), []string{path, other}, inspect.Access{})
 	check(err)
-	for _, kind := range []view.Kind{view.Overview, view.WAL, view.Snaps, view.DB, view.Space} {
-		check(view.Show(t.Context(), inspect.Access{}, path+"#"+r.Members[0].Source, view.Request{Kind: kind}, io.Discard))
+	for _, kind := range []show.Kind{show.Overview, show.WAL, show.Snaps, show.DB, show.Space} {
+		check(show.Show(t.Context(), inspect.Access{}, path+"#"+r.Members[0].Source, show.Request{Kind: kind}, io.Discard))
 	}
 }

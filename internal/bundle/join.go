@@ -6,12 +6,14 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/host"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
 // Joined is several bundles, taken as one.
@@ -27,21 +29,21 @@ func Join(bundles []*Bundle) (Joined, error) {
 		return Joined{Bundle: bundles[0]}, nil
 	}
 	first := bundles[0]
-	all := &Bundle{Name: text.List(text.Map(bundles, func(b *Bundle) string { return b.Name }), 7), Manifest: Manifest{Scope: first.Manifest.Scope}}
+	all := &Bundle{Name: prose.List(xslices.Map(bundles, func(b *Bundle) string { return b.Name }), 7), Manifest: Manifest{Scope: first.Manifest.Scope}}
 	for _, b := range bundles {
 		if b.Manifest.KeyID != first.Manifest.KeyID || b.Manifest.Scope.HideAddresses != first.Manifest.Scope.HideAddresses {
-			return Joined{}, fail.New("%s and %s were not made with the same key and --hide-addresses, so they cannot be compared", first.Name, b.Name).
+			return Joined{}, errs.New("%s and %s were not made with the same key and --hide-addresses, so they cannot be compared", first.Name, b.Name).
 				Because("Copy one node's " + KeyName + " to the others, and make their bundles again with --key. Each can be read alone.").
-				Try(text.Map(bundles, func(b *Bundle) string { return text.Rescue("diagnose", b.Name) })...)
+				Try(xslices.Map(bundles, func(b *Bundle) string { return shell.Rescue("diagnose", b.Name) })...)
 		}
 	}
 	nameApart(bundles)
-	var within *rebuild.Proof // the weightiest that a bundle has of its own members
+	var within *recovery.Proof // the weightiest that a bundle has of its own members
 	for _, b := range bundles {
 		given, own := &all.Manifest.Given, b.Manifest.Given
 		given.EtcdVersion, given.Quota, given.Fatal = cmp.Or(given.EtcdVersion, own.EtcdVersion), cmp.Or(given.Quota, own.Quota), append(given.Fatal, own.Fatal...)
 		all.Members = append(all.Members, b.Members...)
-		all.Manifest.Caveats = append(all.Manifest.Caveats, text.Map(b.Manifest.Caveats, func(caveat string) string { return b.Name + ": " + caveat })...)
+		all.Manifest.Caveats = append(all.Manifest.Caveats, xslices.Map(b.Manifest.Caveats, func(caveat string) string { return b.Name + ": " + caveat })...)
 		if b.Joint.Proof != nil && (within == nil || within.Conflict == "") {
 			within, all.Joint.Fork = b.Joint.Proof, b.Joint.Fork
 		}
@@ -49,12 +51,12 @@ func Join(bundles []*Bundle) (Joined, error) {
 	joined := Joined{Bundle: all}
 	all.Joint.Proof, joined.Unlinked = compare(bundles, within)
 	if all.Joint.Proof != nil {
-		all.Joint.Levelled = text.Map(all.Joint.Proof.Verdicts, func(v verdict.Verdict) verdict.Verdict { return levelled(bundles, v) })
+		all.Joint.Levelled = xslices.Map(all.Joint.Proof.Verdicts, func(v verdict.Verdict) verdict.Verdict { return levelled(bundles, v) })
 	}
 	all.Manifest.Caveats = append(all.Manifest.Caveats, "These bundles were made apart, so their members are compared by hashes alone. "+
 		"Only one bundle of all the members can replay one's log against another's db, and name every key that differs.")
 	if len(joined.Unlinked) > 0 {
-		all.Manifest.Caveats = append(all.Manifest.Caveats, "Nothing in the bundles shows whether the data of "+text.List(joined.Unlinked, 7)+" agrees with the others'.")
+		all.Manifest.Caveats = append(all.Manifest.Caveats, "Nothing in the bundles shows whether the data of "+prose.List(joined.Unlinked, 7)+" agrees with the others'.")
 	}
 	return joined, nil
 }
@@ -62,7 +64,7 @@ func Join(bundles []*Bundle) (Joined, error) {
 // levelled gives a verdict the keys that a bundle of an earlier release kept apart.
 func levelled(bundles []*Bundle, v verdict.Verdict) verdict.Verdict {
 	for _, b := range bundles {
-		if own, ok := (&rebuild.Proof{Verdicts: b.Joint.Levelled}).Verdict(v.Source, v.File); ok && own.State == v.State {
+		if own, ok := (&recovery.Proof{Verdicts: b.Joint.Levelled}).Verdict(v.Source, v.File); ok && own.State == v.State {
 			v.Keys = own.Keys
 		}
 	}
@@ -72,14 +74,14 @@ func levelled(bundles []*Bundle, v verdict.Verdict) verdict.Verdict {
 // nameApart renames sources that have one name in several bundles, as /var/lib/etcd has on every node.
 func nameApart(bundles []*Bundle) {
 	// The first way gives addresses that work in the commands of the findings.
-	for _, newName := range []func(*Bundle, *facts.Member) string{
-		func(b *Bundle, m *facts.Member) string {
-			if strings.HasPrefix(m.Name, host.Scheme) || m.Dir == "" {
+	for _, newName := range []func(*Bundle, *facts.Source) string{
+		func(b *Bundle, m *facts.Source) string {
+			if strings.HasPrefix(m.Name, remote.Scheme) || m.Dir == "" {
 				return m.Name
 			}
-			return host.Address{Login: b.Manifest.Host}.On(m.Dir)
+			return remote.Address{Login: b.Manifest.Host}.On(m.Dir)
 		},
-		func(b *Bundle, m *facts.Member) string { return fmt.Sprintf("%s#%s", b.Name, m.Name) },
+		func(b *Bundle, m *facts.Source) string { return fmt.Sprintf("%s#%s", b.Name, m.Name) },
 	} {
 		uses := map[string]int{}
 		for _, b := range bundles {
@@ -97,8 +99,8 @@ func nameApart(bundles []*Bundle) {
 	}
 }
 
-func (b *Bundle) rename(m *facts.Member, name string) {
-	for _, p := range slices.DeleteFunc([]*rebuild.Proof{m.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}}, func(p *rebuild.Proof) bool { return p == nil }) {
+func (b *Bundle) rename(m *facts.Source, name string) {
+	for _, p := range slices.DeleteFunc([]*recovery.Proof{m.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}}, func(p *recovery.Proof) bool { return p == nil }) {
 		if p.Best == m.Name {
 			p.Best = name
 		}

@@ -2,7 +2,6 @@ package bundle
 
 import (
 	"archive/tar"
-	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -11,16 +10,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/klauspost/compress/gzip"
-
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
 )
 
 // Limits on a bundle. It is read in memory, and none of its names is ever used as a path.
@@ -34,44 +29,6 @@ const (
 	MaxWALLines = 4_000_000
 )
 
-// Gunzip undoes gzip, if r has any. Some browsers save a .tar.gz as a plain tar.
-func Gunzip(r io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(r)
-	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" { // reading on meets the same error
-		return buffered, nil
-	}
-	return gzip.NewReader(buffered)
-}
-
-// inFolder returns an entry's name within the bundle's folder.
-func inFolder(name string) (string, bool) { return strings.CutPrefix(path.Clean(name)+"/", folder) }
-
-// Recognise reports whether r starts as a bundle does, even one that has been unpacked and packed again.
-func Recognise(r io.Reader) bool {
-	plain, err := Gunzip(io.LimitReader(r, 1<<20))
-	if err != nil {
-		return false
-	}
-	archive := tar.NewReader(io.LimitReader(plain, 64<<10))
-	for range 3 { // "." and macOS's "._" file may come first
-		h, err := archive.Next()
-		if err != nil {
-			break
-		}
-		if _, ours := inFolder(h.Name); ours {
-			return true
-		}
-	}
-	return false
-}
-
-// IsUnpacked reports whether a folder is what tar makes of a bundle.
-func IsUnpacked(dir string) bool {
-	_, manifest := os.Stat(filepath.Join(dir, manifestName))
-	_, facts := os.Stat(filepath.Join(dir, memberFile(0, factsName)))
-	return manifest == nil && facts == nil
-}
-
 // Read reads and checks a bundle.
 func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
 	files, err := unpack(ctx, r)
@@ -79,7 +36,7 @@ func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
 	if err == nil {
 		err = b.decode(files)
 	}
-	if _, advised := errors.AsType[*fail.Error](err); advised || ctx.Err() != nil {
+	if _, advised := errors.AsType[*errs.Error](err); advised || ctx.Err() != nil {
 		return nil, fmt.Errorf("the bundle %s %w", name, cmp.Or(ctx.Err(), err))
 	} else if err != nil {
 		return nil, damaged(name, err)
@@ -89,17 +46,17 @@ func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
 
 // damaged is the error for a bundle that is not as it was written.
 func damaged(name string, why error) error {
-	return fail.New("the bundle %s is damaged: %w", name, why).Because("Nothing in it can be relied on. Copy it again, or make a new one on the node.")
+	return errs.New("the bundle %s is damaged: %w", name, why).Because("Nothing in it can be relied on. Copy it again, or make a new one on the node.")
 }
 
 func tooLarge(format string, args ...any) error {
-	return fail.New("is refused: "+format, args...).Because("etcd-rescue writes no bundle of that size.")
+	return errs.New("is refused: "+format, args...).Because("etcd-rescue writes no bundle of that size.")
 }
 
 func unpack(ctx context.Context, r io.Reader) (map[string][]byte, error) {
 	// The outer limit also holds for what unpacks to nothing, and the inner one for tar's own headers.
 	const slack = 4 << 20
-	plain, err := Gunzip(io.LimitReader(r, maxUnpacked+slack))
+	plain, err := bundlefile.Gunzip(io.LimitReader(r, maxUnpacked+slack))
 	if err != nil {
 		return nil, err
 	}
@@ -114,15 +71,15 @@ func unpack(ctx context.Context, r io.Reader) (map[string][]byte, error) {
 		} else if err != nil {
 			return nil, cutShort(err)
 		}
-		name, ours := inFolder(h.Name)
+		name, ours := bundlefile.InFolder(h.Name)
 		name = strings.TrimSuffix(name, "/")
 		switch total += min(h.Size, maxFile+1); {
 		case entries > maxEntries:
 			return nil, tooLarge("it has more than %d entries", maxEntries)
 		case h.Size > maxFile:
-			return nil, tooLarge("its entry %.80q is larger than %s", h.Name, text.Size(maxFile))
+			return nil, tooLarge("its entry %.80q is larger than %s", h.Name, prose.Size(maxFile))
 		case total > maxUnpacked:
-			return nil, tooLarge("it unpacks to more than %s", text.Size(maxUnpacked))
+			return nil, tooLarge("it unpacks to more than %s", prose.Size(maxUnpacked))
 		case !ours || h.Typeflag != tar.TypeReg:
 			continue
 		case files[name] != nil:
@@ -166,13 +123,13 @@ func (b *Bundle) decode(files map[string][]byte) error {
 	d := &decoder{files: files}
 	// The number comes first, since another format may differ in all the rest.
 	var version struct{ Format int }
-	if err := decodeFile(d, manifestName, &version); err != nil {
+	if err := decodeFile(d, bundlefile.ManifestName, &version); err != nil {
 		return err
 	}
 	if version.Format > Format {
-		return fail.New("has format %d, and this release reads up to format %d", version.Format, Format).Because("Use a newer etcd-rescue.")
+		return errs.New("has format %d, and this release reads up to format %d", version.Format, Format).Because("Use a newer etcd-rescue.")
 	}
-	if err := decodeFile(d, manifestName, &b.Manifest); err != nil {
+	if err := decodeFile(d, bundlefile.ManifestName, &b.Manifest); err != nil {
 		return err
 	}
 	if b.Manifest.Format < 1 || len(b.Manifest.Sources) == 0 {
@@ -189,18 +146,18 @@ func (b *Bundle) decode(files map[string][]byte) error {
 		d.files[f.Name] = content
 	}
 	for i, name := range b.Manifest.Sources {
-		m := Member{WAL: d.files[memberFile(i, walName)]}
-		if err := decodeFile(d, memberFile(i, factsName), &m.Facts); err != nil {
+		m := Member{WAL: d.files[bundlefile.MemberFile(i, walName)]}
+		if err := decodeFile(d, bundlefile.MemberFile(i, bundlefile.FactsName), &m.Facts); err != nil {
 			return err
 		}
-		if err := decodeFile(d, memberFile(i, outlineName), &m.Outline); err != nil {
+		if err := decodeFile(d, bundlefile.MemberFile(i, outlineName), &m.Outline); err != nil {
 			return err
 		}
 		if m.Facts == nil || m.Facts.Name != name || slices.Index(b.Manifest.Sources, name) != i {
-			return fmt.Errorf("%s is not about the source that the manifest names", memberFile(i, factsName))
+			return fmt.Errorf("%s is not about the source that the manifest names", bundlefile.MemberFile(i, bundlefile.FactsName))
 		}
 		if err := check(m.Facts); err != nil {
-			return fmt.Errorf("%s: %w", memberFile(i, factsName), err)
+			return fmt.Errorf("%s: %w", bundlefile.MemberFile(i, bundlefile.FactsName), err)
 		}
 		b.Members = append(b.Members, m)
 	}

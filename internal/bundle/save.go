@@ -8,12 +8,12 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/fault"
-	"github.com/etcdrescue/etcd-rescue/internal/redact"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
 )
 
 // KeyName is the key's file, in the folder that a bundle is written to. It is unlike any bundle's name, so that a
@@ -22,10 +22,10 @@ const KeyName = "do-not-send.etcd-rescue.key"
 
 // ReadKey reads a key file.
 func ReadKey(path string) (redact.Key, error) {
-	content, err := distro.ReadText(path)
+	content, err := textfile.Read(path)
 	key, malformed := redact.ParseKey(content)
 	if err = cmp.Or(err, malformed); err != nil {
-		return key, fail.New("cannot use the key %s: %w", path, err).Because("--key takes the " + KeyName + " that was written beside an earlier bundle.")
+		return key, errs.New("cannot use the key %s: %w", path, err).Because("--key takes the " + KeyName + " that was written beside an earlier bundle.")
 	}
 	return key, nil
 }
@@ -50,8 +50,8 @@ func Prepare(path, keyPath string) (d Destination, err error) {
 	case errors.Is(err, fs.ErrNotExist):
 		d.Key, d.NewKey = redact.NewKey(), true
 		return d, nil
-	case err == nil && (source.StatOf("", info).UID != os.Geteuid() || info.Mode().Perm()&0o077 != 0):
-		return d, fail.Refusef("%s is not private to this user, so others may know the key in it", d.KeyPath).
+	case err == nil && (fileio.StatOf("", info).UID != os.Geteuid() || info.Mode().Perm()&0o077 != 0):
+		return d, errs.Refusef("%s is not private to this user, so others may know the key in it", d.KeyPath).
 			Because("Name it with --key to use it all the same, or write the bundle to another folder.")
 	}
 	d.Key, err = ReadKey(d.KeyPath)
@@ -75,8 +75,8 @@ func (d Destination) Save(ctx context.Context, archive []byte) error {
 
 func writeFile(ctx context.Context, path string, content []byte) error {
 	return scratch.Output(path, func(f *os.File) error {
-		if err := fault.Do("write", path, func() error { _, err := f.Write(content); return err }); err != nil {
-			return fail.New("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)).Because("Nothing was left behind. Name a file on another disk with --to.")
+		if err := failpoint.Do("write", path, func() error { _, err := f.Write(content); return err }); err != nil {
+			return errs.New("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)).Because("Nothing was left behind. Name a file on another disk with --to.")
 		}
 		return ctx.Err()
 	})

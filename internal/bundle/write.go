@@ -9,21 +9,16 @@ import (
 	"io"
 
 	"github.com/klauspost/compress/gzip"
+
+	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
 )
 
 // The layout of the archive.
 const (
-	folder       = "etcd-rescue-bundle/"
-	manifestName = "manifest.json"
-	jointName    = "joint.json"
-	factsName    = "facts.json"
-	outlineName  = "outline.json"
-	walName      = "wal.tsv"
+	jointName   = "joint.json"
+	outlineName = "outline.json"
+	walName     = "wal.tsv"
 )
-
-func memberFile(position int, name string) string {
-	return fmt.Sprintf("members/%d/%s", position+1, name)
-}
 
 // Findings is a diagnosis of the bundle, for people who do not have the tool. It is not read back.
 type Findings struct{ JSON, HTML []byte }
@@ -56,17 +51,17 @@ func (b *Bundle) Write(w io.Writer, findings Findings) error {
 	for i, m := range b.Members {
 		name := m.Facts.Name
 		b.Manifest.Sources = append(b.Manifest.Sources, name)
-		addJSON(&body, memberFile(i, factsName), "indices, damage, space, files, disk and flags of "+name, m.Facts)
-		addJSON(&body, memberFile(i, outlineName), "filesystem, and keyed hashes by revision range, of "+name, m.Outline)
+		addJSON(&body, bundlefile.MemberFile(i, bundlefile.FactsName), "indices, damage, space, files, disk and flags of "+name, m.Facts)
+		addJSON(&body, bundlefile.MemberFile(i, outlineName), "filesystem, and keyed hashes by revision range, of "+name, m.Outline)
 		if m.WAL != nil {
-			body.add(memberFile(i, walName), "index, term, operation and size of the WAL entries of "+name, m.WAL)
+			body.add(bundlefile.MemberFile(i, walName), "index, term, operation and size of the WAL entries of "+name, m.WAL)
 		}
 	}
 	for i, log := range b.Logs {
 		body.add(fmt.Sprintf("logs/%d.log", i+1), "the known messages at the end of "+log.Origin, []byte(log.Lines))
 	}
 	b.Manifest.Files = body.files
-	addJSON(&head, manifestName, "", b.Manifest)
+	addJSON(&head, bundlefile.ManifestName, "", b.Manifest)
 
 	z := gzip.NewWriter(w)
 	archive := tar.NewWriter(z)
@@ -75,7 +70,7 @@ func (b *Bundle) Write(w io.Writer, findings Findings) error {
 			return p.err
 		}
 		for i, f := range p.files {
-			if err := archive.WriteHeader(&tar.Header{Name: folder + f.Name, Size: f.Size, Mode: 0o644, ModTime: b.Manifest.Created}); err != nil {
+			if err := archive.WriteHeader(&tar.Header{Name: bundlefile.Folder + f.Name, Size: f.Size, Mode: 0o644, ModTime: b.Manifest.Created}); err != nil {
 				return err
 			}
 			if _, err := archive.Write(p.contents[i]); err != nil {

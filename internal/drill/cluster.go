@@ -12,9 +12,9 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
-	"github.com/etcdrescue/etcd-rescue/internal/replay"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/base/guard"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // member is one embedded etcd on loopback.
@@ -59,7 +59,7 @@ func (c cluster) config(m *member, lg *zap.Logger) *embed.Config {
 
 // launch starts one member, and returns as an error whatever it dies with.
 func (c cluster) launch(m *member) error {
-	guard := replay.NewGuard()
+	guard := guard.New()
 	return guard.Run(func() (err error) {
 		m.server, err = embed.StartEtcd(c.config(m, guard.Logger))
 		return err
@@ -67,7 +67,7 @@ func (c cluster) launch(m *member) error {
 }
 
 func (c cluster) start(ctx context.Context) error {
-	if _, err := access.Each(c, func(m *member) (bool, error) { return true, c.launch(m) }); err != nil {
+	if _, err := session.Each(c, func(m *member) (bool, error) { return true, c.launch(m) }); err != nil {
 		return err
 	}
 	for _, m := range c {

@@ -10,11 +10,13 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 // Options tunes a drill.
@@ -53,9 +55,9 @@ type drill struct {
 // Run breaks a cluster, rescues it with the tool's own commands, and checks every acknowledged key on every member.
 func Run(ctx context.Context, opts Options) (*Result, error) {
 	if names, err := os.ReadDir(opts.Keep); len(names) > 0 {
-		return nil, fail.Refusef("--keep %s is not empty", opts.Keep)
+		return nil, errs.Refusef("--keep %s is not empty", opts.Keep)
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
-		return nil, fail.Usagef("--keep takes a new or empty folder: %w", err)
+		return nil, errs.Usagef("--keep takes a new or empty folder: %w", err)
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
@@ -79,10 +81,10 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the drill failed: %w", err)
 	}
-	result := &Result{plan.SchemaVersion, len(d.cluster), requestsBefore + requestsAfter, len(d.ledger.Keys), time.Since(started).Seconds(), opts.Keep}
+	result := &Result{jsonout.SchemaVersion, len(d.cluster), requestsBefore + requestsAfter, len(d.ledger.Keys), time.Since(started).Seconds(), opts.Keep}
 	d.sayf("Passed in %.1f s: all %d acknowledged keys are on all %d members, with their values and revisions, and the cluster takes writes.", result.Seconds, result.Keys, result.Members)
 	if opts.Keep != "" {
-		d.sayf("The broken dirs are yours to practise on:\n  %s", text.Rescue(append([]string{"diagnose"}, d.dirsIn(opts.Keep)...)...))
+		d.sayf("The broken dirs are yours to practise on:\n  %s", shell.Rescue(append([]string{"diagnose"}, d.dirsIn(opts.Keep)...)...))
 	}
 	return result, nil
 }
@@ -90,7 +92,7 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 func (d *drill) sayf(format string, args ...any) { fmt.Fprintf(d.Out, "\n==> "+format+"\n", args...) }
 
 func (d *drill) dirsIn(parent string) []string {
-	return text.Map(d.cluster, func(m *member) string { return filepath.Join(parent, m.name) })
+	return xslices.Map(d.cluster, func(m *member) string { return filepath.Join(parent, m.name) })
 }
 
 // breakCluster gives each member an older copy of its db, as a disk that lost its write-back cache would.
@@ -147,7 +149,7 @@ func (d *drill) rescue(context.Context) error {
 		args []string
 		exit int
 	}{{append([]string{"diagnose"}, dirs...), 3}, {append(append([]string{"restore"}, dirs...), "--apply"), 0}} {
-		d.sayf("%s\n", text.Rescue(step.args...))
+		d.sayf("%s\n", shell.Rescue(step.args...))
 		if exit := d.Tool(append(step.args, "--scratch-dir", d.Scratch.Path())...); exit != step.exit {
 			return fmt.Errorf("%s exited with %d, not %d", step.args[0], exit, step.exit)
 		}
@@ -166,7 +168,7 @@ func (d *drill) prove(ctx context.Context) error {
 			return err
 		}
 		if wrong := d.ledger.Keys.Diff(served); len(wrong) > 0 {
-			return fmt.Errorf("%s serves %s wrongly: %s", m.name, text.Count(len(wrong), "key"), text.List(wrong, 5))
+			return fmt.Errorf("%s serves %s wrongly: %s", m.name, prose.Count(len(wrong), "key"), prose.List(wrong, 5))
 		}
 	}
 	_, err := d.cluster[0].client.Put(ctx, "/drill/written", "after the rescue")

@@ -3,7 +3,7 @@ package etcd
 import (
 	"encoding/json"
 
-	"github.com/etcdrescue/etcd-rescue/internal/wire"
+	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 )
 
 // storedMember is a member as the db, the v2 store and conf changes spell it.
@@ -35,7 +35,7 @@ func (m Member) Encode() []byte {
 // DecodeConfState reads raft's ConfState{1 voters, 2 learners}.
 func DecodeConfState(data []byte) (ConfState, bool) {
 	var cs ConfState
-	m := wire.Read(data)
+	m := protoscan.Read(data)
 	for m.Next() {
 		switch m.Field {
 		case 1:

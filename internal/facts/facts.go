@@ -6,26 +6,27 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/bolt"
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/k3s"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Member is what is known of one source.
-type Member struct {
+// Source is what is known of one source.
+type Source struct {
 	source.Header
-	Files []source.Stat `json:"files"`
+	Files []fileio.Stat `json:"files"`
 	// DB and WAL are nil when the source has none.
-	DB     *DB    `json:"db"`
-	WAL    *WAL   `json:"wal"`
-	Spares []DB   `json:"spare_dbs,omitempty"`
-	Snaps  []Snap `json:"snaps,omitempty"`
+	DB       *DB    `json:"db"`
+	WAL      *WAL   `json:"wal"`
+	SpareDBs []DB   `json:"spare_dbs,omitempty"`
+	Snaps    []Snap `json:"snaps,omitempty"`
 	// Kine is set for that kind of source, which has none of the above.
 	Kine *Kine `json:"kine,omitempty"`
 	// K3s is nil unless there is a token, or a server's files, to hold against the store.
@@ -44,8 +45,8 @@ type Member struct {
 	V2InLog  []string `json:"v2_keys_in_log,omitempty"`
 
 	// Proof is what the engine makes of this source alone, or nil if it was not run. Unbuildable is its error.
-	Proof       *rebuild.Proof `json:"proof,omitempty"`
-	Unbuildable string         `json:"unbuildable,omitempty"`
+	Proof       *recovery.Proof `json:"proof,omitempty"`
+	Unbuildable string          `json:"unbuildable,omitempty"`
 	// FailedCheck is set if that error is the checker's: the files lead to a state that they do not bear out.
 	FailedCheck bool `json:"failed_check,omitempty"`
 
@@ -60,7 +61,7 @@ type Surroundings struct {
 	Node       *distro.Node   `json:"node,omitempty"`
 	Disk       scratch.Space  `json:"disk"`
 	// Owner is that of the data dir.
-	Owner    source.Stat `json:"owner"`
+	Owner    fileio.Stat `json:"owner"`
 	Jobs     []Job       `json:"jobs,omitempty"`
 	Siblings []Sibling   `json:"siblings,omitempty"`
 }
@@ -134,7 +135,7 @@ type Keys struct {
 
 // Sample identifies one row.
 type Sample struct {
-	mvcc.Place
+	mvcc.RevKey
 	Sum uint32 `json:"sum"`
 }
 
@@ -242,7 +243,7 @@ type Snap struct {
 }
 
 // ID is the member's own ID, or 0. Only the WAL holds it.
-func (m *Member) ID() etcd.ID {
+func (m *Source) ID() etcd.ID {
 	if m.WAL == nil {
 		return 0
 	}
@@ -250,7 +251,7 @@ func (m *Member) ID() etcd.ID {
 }
 
 // Self is the member's own entry in the membership.
-func (m *Member) Self() (etcd.Member, bool) {
+func (m *Source) Self() (etcd.Member, bool) {
 	if self, ok := m.Membership.Find(m.ID()); ok || m.ID() != 0 {
 		return self, ok
 	}
@@ -262,8 +263,8 @@ func (m *Member) Self() (etcd.Member, bool) {
 	return etcd.Member{}, false
 }
 
-// Lone reports whether the member is, for certain, the only one of its cluster.
-func (m *Member) Lone() bool {
+// SingleMember reports whether the member is, for certain, the only one of its cluster.
+func (m *Source) SingleMember() bool {
 	if _, ok := m.Self(); !ok || len(m.Membership.Members) != 1 {
 		return false
 	}
@@ -273,24 +274,24 @@ func (m *Member) Lone() bool {
 	})
 }
 
-// Spare returns the db that the leader sent with the raft snapshot at an index, or nil.
-func (m *Member) Spare(index etcd.Index) *DB {
+// SnapDB returns the db that the leader sent with the raft snapshot at an index, or nil.
+func (m *Source) SnapDB(index etcd.Index) *DB {
 	name := fmt.Sprintf("snap/%016x.snap.db", uint64(index))
-	if at := slices.IndexFunc(m.Spares, func(d DB) bool { return d.File == name }); at >= 0 {
-		return &m.Spares[at]
+	if at := slices.IndexFunc(m.SpareDBs, func(d DB) bool { return d.File == name }); at >= 0 {
+		return &m.SpareDBs[at]
 	}
 	return nil
 }
 
 // Survey is several sources, looked at together.
 type Survey struct {
-	Members []*Member `json:"members"`
+	Members []*Source `json:"members"`
 	// Joint is what the engine makes of all of them, or nil if it was not run.
-	Joint *rebuild.Proof `json:"joint,omitempty"`
+	Joint *recovery.Proof `json:"joint,omitempty"`
 }
 
 // ProofFor returns the best-informed proof that has a say on a member, or nil.
-func (s *Survey) ProofFor(m *Member) *rebuild.Proof {
+func (s *Survey) ProofFor(m *Source) *recovery.Proof {
 	if s.Joint != nil && s.Joint.Conflict == "" {
 		return s.Joint
 	}
@@ -298,9 +299,9 @@ func (s *Survey) ProofFor(m *Member) *rebuild.Proof {
 }
 
 // SnapshotIndex is that of the newest raft snapshot that the log or a .snap file records.
-func (m *Member) SnapshotIndex() (index etcd.Index, known bool) {
+func (m *Source) SnapshotIndex() (index etcd.Index, known bool) {
 	if known = m.WAL.HasRecords(); known {
-		for _, k := range m.WAL.Markers {
+		for _, k := range m.WAL.SnapshotRecords {
 			if k.Index <= m.WAL.State.Commit {
 				index = max(index, k.Index)
 			}

@@ -7,23 +7,24 @@ import (
 	"os"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/journal"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/raftview"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
-	"github.com/etcdrescue/etcd-rescue/internal/wire"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Of reduces a source's contents, read to the given depth.
-func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
-	m = &Member{Header: c.Header, Files: text.Map(c.Files, func(f *source.File) source.Stat { return f.Stat })}
+func Of(c *source.Contents, depth mvcc.Depth) (m *Source, err error) {
+	m = &Source{Header: c.Header, Files: xslices.Map(c.Files, func(f *source.File) fileio.Stat { return f.Stat })}
 	if c.Kine != nil {
 		m.Kine = ofKine(c.Kine, depth)
 		return m, nil
@@ -33,8 +34,8 @@ func Of(c *source.Contents, depth mvcc.Depth) (m *Member, err error) {
 		m.DB, applied = ofDB(c.DB, depth), c.DB.Index()
 		m.Alarms, m.Version = c.DB.Alarms(), m.DB.ClusterVersion
 	}
-	for _, spare := range c.Spares {
-		m.Spares = append(m.Spares, *ofDB(spare, mvcc.Heads))
+	for _, spare := range c.SpareDBs {
+		m.SpareDBs = append(m.SpareDBs, *ofDB(spare, mvcc.Heads))
 	}
 	for _, file := range c.Snaps {
 		m.Snaps = append(m.Snaps, ofSnap(file))
@@ -65,7 +66,7 @@ func ofSnap(file source.SnapFile) Snap {
 }
 
 // takeSnapVersion falls back on the newest raft snapshot's cluster version, and returns the index that m.Version is of.
-func (m *Member) takeSnapVersion(applied etcd.Index) etcd.Index {
+func (m *Source) takeSnapVersion(applied etcd.Index) etcd.Index {
 	if m.Version.Known() && len(m.DB.Lost) == 0 {
 		return applied
 	}
@@ -95,10 +96,10 @@ func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 	return d
 }
 
-func (m *Member) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL, error) {
+func (m *Source) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL, error) {
 	log := c.Log
 	w := &WAL{Summary: log.Summary, First: c.LogStart, End: log.End(), Runs: log.Runs()}
-	cuts := slices.Concat(text.Map(log.Markers, func(k wal.Marker) etcd.Index { return k.Index }), text.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
+	cuts := slices.Concat(xslices.Map(log.SnapshotRecords, func(k wal.SnapshotRecord) etcd.Index { return k.Index }), xslices.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
 	slices.Sort(cuts)
 	reader := log.Reader()
 	for _, e := range log.Entries {
@@ -139,8 +140,8 @@ func (m *Member) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL,
 	return w, nil
 }
 
-func (m *Member) applyAlarm(r wal.Request) {
-	alarm := etcd.Alarm{Member: etcd.ID(wire.Uint(r.Body, 2)), Type: etcd.AlarmName(wire.Uint(r.Body, 3))}
+func (m *Source) applyAlarm(r wal.Request) {
+	alarm := etcd.Alarm{Member: etcd.ID(protoscan.Uint(r.Body, 2)), Type: etcd.AlarmName(protoscan.Uint(r.Body, 3))}
 	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
 	if r.Raises() && alarm.Type != "" {
 		m.Alarms = append(m.Alarms, alarm)
@@ -159,7 +160,7 @@ func (w *WAL) count(e wal.Entry, newSpan bool) {
 }
 
 // Troubled reports whether the files show anything whose remedy depends on what a rebuild can prove.
-func (m *Member) Troubled() bool {
+func (m *Source) Troubled() bool {
 	if m.Kine != nil {
 		return m.Kine.Malformed() || m.Kine.Absent > 0 || m.Kine.Missing.Count > 0
 	}
@@ -174,15 +175,15 @@ func (m *Member) Troubled() bool {
 	}
 	last := m.WAL.End.Index
 	return m.DB.Index > last || m.WAL.State.Commit > last || len(wal.Missing(m.WAL.Runs, etcd.Span{First: m.DB.Index + 1, Last: last})) > 0 ||
-		slices.ContainsFunc(m.WAL.Markers, func(k wal.Marker) bool { return k.Index > m.DB.Index }) ||
+		slices.ContainsFunc(m.WAL.SnapshotRecords, func(k wal.SnapshotRecord) bool { return k.Index > m.DB.Index }) ||
 		slices.ContainsFunc(m.Snaps, func(s Snap) bool { return s.Index > m.DB.Index })
 }
 
 // Prove runs the engine on this source alone.
-func (m *Member) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
-	result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{Deep: true, CheckRepairs: true})
+func (m *Source) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
+	result, err := recovery.Run(ctx, pool, []*source.Contents{c}, recovery.Options{Deep: true, CheckRepairs: true})
 	if err != nil {
-		m.Unbuildable, m.FailedCheck = err.Error(), errors.Is(err, rebuild.ErrCheck)
+		m.Unbuildable, m.FailedCheck = err.Error(), errors.Is(err, recovery.ErrCheck)
 		return ctx.Err()
 	}
 	if m.Proof = &result.Proof; m.WAL != nil {
@@ -191,8 +192,8 @@ func (m *Member) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents)
 	return nil
 }
 
-// Surround looks at the host around a data dir. s may be nil, and search is what discovery found there.
-func Surround(ctx context.Context, s *source.Source, dir string, search distro.Search) (Surroundings, error) {
+// ProbeHost looks at the host around a data dir. s may be nil, and search is what discovery found there.
+func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.Search) (Surroundings, error) {
 	var out Surroundings
 	if s != nil {
 		out.Holder = s.Holder()
@@ -204,7 +205,7 @@ func Surround(ctx context.Context, s *source.Source, dir string, search distro.S
 	out.Supervisor = distro.Supervisor(ctx, out.Node, dir)
 	out.Disk, _ = scratch.SpaceAt(dir) // zero stands for unknown
 	if info, err := os.Stat(dir); err == nil {
-		out.Owner = source.StatOf("", info)
+		out.Owner = fileio.StatOf("", info)
 	}
 	jobs, err := journal.List(dir)
 	for _, j := range jobs {
@@ -223,7 +224,7 @@ func revisionAt(ctx context.Context, path string) etcd.Revision {
 		return 0
 	}
 	defer s.Close()
-	c, err := s.Read(ctx, mvcc.NewPool(""), source.Reach{Depth: mvcc.Heads, DBOnly: true})
+	c, err := s.Read(ctx, mvcc.NewPool(""), source.ReadOptions{Depth: mvcc.Heads, DBOnly: true})
 	if err != nil || c.DB == nil {
 		return 0
 	}

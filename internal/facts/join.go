@@ -3,15 +3,15 @@ package facts
 import (
 	"fmt"
 
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/evidence"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
 // CopyFault says how a backup or an archive differs from what was saved, or returns "".
-func (m *Member) CopyFault() string {
+func (m *Source) CopyFault() string {
 	switch backup := m.Kind == source.Backup; {
 	case m.Cut != "":
 		return m.Cut
@@ -24,11 +24,11 @@ func (m *Member) CopyFault() string {
 }
 
 // Usable reports whether a command takes the source without further flags. Every command and all advice go by this.
-func (m *Member) Usable() bool { return m.Holder == nil && m.CopyFault() == "" }
+func (m *Source) Usable() bool { return m.Holder == nil && m.CopyFault() == "" }
 
 // Latest returns the data dir whose log is furthest ahead, of those that know any member, or nil.
-func Latest(members []*Member) *Member {
-	var latest *Member
+func Latest(members []*Source) *Source {
+	var latest *Source
 	for _, m := range members {
 		if m.WAL != nil && len(m.Membership.Members) > 0 && (latest == nil || m.WAL.End.Compare(latest.WAL.End) > 0) {
 			latest = m
@@ -39,9 +39,9 @@ func Latest(members []*Member) *Member {
 
 // Report describes the source for a comparison by digests. It reports false if the source has no result of its own, or
 // is kine's, which has no indices at which to compare. proof is the best-informed one that has a say on it.
-func (m *Member) Report(proof *rebuild.Proof) (rebuild.Report, bool) {
+func (m *Source) Report(proof *recovery.Proof) (recovery.Report, bool) {
 	if m.Kine != nil || m.Proof == nil || m.Proof.Conflict != "" || !m.Usable() {
-		return rebuild.Report{}, false
+		return recovery.Report{}, false
 	}
 	s := evidence.Source{
 		Name: m.Name, DataDir: m.Kind == source.DataDir, IndexLost: !m.DB.IndexKnown(), Eras: m.Eras, Members: m.Membership,
@@ -55,7 +55,7 @@ func (m *Member) Report(proof *rebuild.Proof) (rebuild.Report, bool) {
 		s.Log.LastWrite, s.V2.LastWrite = w.LastWrite, w.V2Keys.Last
 	}
 	if v, judged := proof.Verdict(m.Name, source.DBName); judged {
-		return rebuild.NewReport(s, m.Proof, &v), true
+		return recovery.NewReport(s, m.Proof, &v), true
 	}
-	return rebuild.NewReport(s, m.Proof, nil), true
+	return recovery.NewReport(s, m.Proof, nil), true
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 const (
@@ -101,8 +101,8 @@ func Prefix(key []byte, depth int) []byte {
 // Kinship is how many sampled rows an image holds alike, and how many it holds differently.
 func (k *Keys) Kinship(rows []mvcc.Row) (alike, different int) {
 	for _, s := range k.Samples {
-		switch at := mvcc.Search(rows, s.Place); {
-		case at == len(rows) || rows[at].Place() != s.Place:
+		switch at := mvcc.Search(rows, s.RevKey); {
+		case at == len(rows) || rows[at].Place() != s.RevKey:
 		case rows[at].Sum == s.Sum:
 			alike++
 		default:

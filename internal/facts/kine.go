@@ -6,13 +6,14 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/k3s"
-	"github.com/etcdrescue/etcd-rescue/internal/kine"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Kine is kine's database.
@@ -35,7 +36,7 @@ func ofKine(t *kine.Table, depth mvcc.Depth) *Kine {
 	return k
 }
 
-func (m *Member) auditKine(ctx context.Context, t *kine.Table, ring *kube.Keyring) (err error) {
+func (m *Source) auditKine(ctx context.Context, t *kine.Table, ring *kube.Keyring) (err error) {
 	var orphans []kube.Orphan
 	m.Kubernetes, orphans, err = kine.Orphans(ctx, t.Image, ring)
 	m.Kine.Orphans, m.Kine.Owners = orphans[:min(len(orphans), keptOrphans)], len(orphans)
@@ -52,7 +53,7 @@ type Migration struct {
 
 // ExamineServer holds the source at path against the k3s or rke2 server around it. Without a token, it takes that
 // server's own.
-func (m *Member) ExamineServer(ctx context.Context, c *source.Contents, path string, token distro.Token) error {
+func (m *Source) ExamineServer(ctx context.Context, c *source.Contents, path string, token distro.Token) error {
 	if c.DB == nil || !c.DB.Whole() {
 		return nil
 	}
@@ -80,21 +81,21 @@ func (m *Member) ExamineServer(ctx context.Context, c *source.Contents, path str
 	}
 	// The record may have been replaced in entries that only the WAL holds.
 	if m.WAL != nil && m.WAL.LastWrite > m.DB.Index && (m.K3s.Token != k3s.Fits || m.K3s.Newer != nil) {
-		if result, err := rebuild.Run(ctx, c.DB.Pool, []*source.Contents{c}, rebuild.Options{}); err == nil && result.Image != nil {
+		if result, err := recovery.Run(ctx, c.DB.Pool, []*source.Contents{c}, recovery.Options{}); err == nil && result.Image != nil {
 			if err := check(result.Image); err != nil {
 				return err
 			}
 		}
 	}
 	if m.Dir != "" {
-		name, _ := distro.ReadText(filepath.Join(m.Dir, "name")) // k3s makes one up if there is none
+		name, _ := textfile.Read(filepath.Join(m.Dir, "name")) // k3s makes one up if there is none
 		m.K3s.Name = strings.TrimSpace(name)
 	}
 	return ctx.Err()
 }
 
 // findMigration counts the keys of the other datastore, if there is one and it can be read.
-func (m *Member) findMigration(ctx context.Context, c *source.Contents) {
+func (m *Source) findMigration(ctx context.Context, c *source.Contents) {
 	own, err := filepath.Abs(m.Dir)
 	found := Migration{Database: filepath.Join(filepath.Dir(own), source.KineName), DataDir: filepath.Join(filepath.Dir(own), "etcd")}
 	other, ownKeys, otherKeys := found.DataDir, &found.KineKeys, &found.EtcdKeys
@@ -109,7 +110,7 @@ func (m *Member) findMigration(ctx context.Context, c *source.Contents) {
 		return
 	}
 	defer s.Close()
-	theirs, err := s.Read(ctx, mvcc.NewPool(""), source.Reach{Depth: mvcc.Everything, DBOnly: true, SkipChecksum: true})
+	theirs, err := s.Read(ctx, mvcc.NewPool(""), source.ReadOptions{Depth: mvcc.Everything, DBOnly: true, SkipChecksum: true})
 	if err != nil || theirs.DB != nil && !theirs.DB.Whole() {
 		return
 	}

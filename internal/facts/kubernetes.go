@@ -4,16 +4,16 @@ import (
 	"context"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // AuditKubernetes checks the objects that etcd would serve. It leaves a damaged store alone, where an owner that seems
 // to be missing may only be unreadable.
-func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source.Contents, ring *kube.Keyring) error {
+func (m *Source) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source.Contents, ring *kube.Keyring) error {
 	if c.DB == nil || !c.DB.Whole() || c.Cut != "" {
 		return nil
 	}
@@ -26,8 +26,8 @@ func (m *Member) AuditKubernetes(ctx context.Context, pool *mvcc.Pool, c *source
 		return nil
 	}
 	if behind {
-		result, err := rebuild.Run(ctx, pool, []*source.Contents{c}, rebuild.Options{})
-		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, func(l rebuild.Loss) bool { return l.Kind == verdict.GapLoss }) {
+		result, err := recovery.Run(ctx, pool, []*source.Contents{c}, recovery.Options{})
+		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, func(l recovery.Loss) bool { return l.Kind == verdict.GapLoss }) {
 			return ctx.Err() // the rules on the log say what is wrong with it
 		}
 		im = result.Image

@@ -4,7 +4,7 @@ import "slices"
 
 // KnowsNames reports whether a member that has no name here has never started. That cannot be said on the word of a 3.5
 // db alone, since 3.5.1 to 3.5.19 store no joiner's name in it.
-func (m *Member) KnowsNames() bool {
+func (m *Source) KnowsNames() bool {
 	hasSnap := slices.ContainsFunc(m.Snaps, func(s Snap) bool { return s.Damage == "" })
 	return hasSnap || m.WAL != nil && m.WAL.First == 1 || m.Version.Minor != 5
 }

@@ -6,21 +6,21 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // builder holds what is needed only while a Timeline is put together.
 type builder struct {
 	*Timeline
-	byPlace map[mvcc.Place]*Change
+	byPlace map[mvcc.RevKey]*Change
 	// marks holds the store's revision after an entry, where a db or a replay shows it.
 	marks map[etcd.Index]bounds
 	// guarded is set if an alarm or auth may have refused some write.
@@ -40,7 +40,7 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, lastPut: map[mvcc.KeyID]etcd.Index{},
 			objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
 		},
-		byPlace: map[mvcc.Place]*Change{}, marks: map[etcd.Index]bounds{},
+		byPlace: map[mvcc.RevKey]*Change{}, marks: map[etcd.Index]bounds{},
 	}
 }
 
@@ -48,7 +48,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 	if sources[0].Kine != nil {
 		return newBuilder(pool, ring, &wal.Log{}).takeTables(ctx, sources, trust)
 	}
-	result, err := rebuild.Run(ctx, pool, sources, rebuild.Options{Deep: true, Trust: trust, KeepReplays: true})
+	result, err := recovery.Run(ctx, pool, sources, recovery.Options{Deep: true, Trust: trust, KeepReplays: true})
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +66,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 		b.takeRows(b.final.Rows, nil, true)
 		b.whole = append(b.whole, span{b.final.Compacted(), b.final.Revision()})
 	}
-	for _, take := range []func(context.Context, *source.Contents, *rebuild.Proof) error{b.takeDBs, b.takeFreePages} {
+	for _, take := range []func(context.Context, *source.Contents, *recovery.Proof) error{b.takeDBs, b.takeFreePages} {
 		for _, c := range sources {
 			if err := take(ctx, c, &result.Proof); err != nil {
 				return nil, err
@@ -132,7 +132,7 @@ func (b *builder) takeReplay(replays []measure.Replay) {
 }
 
 // believed reports whether a db's rows are part of the cluster's history. Those of a damaged db are, as far as they go.
-func believed(proof *rebuild.Proof, c *source.Contents, db *source.DBFile) (believe, whole bool) {
+func believed(proof *recovery.Proof, c *source.Contents, db *source.DBFile) (believe, whole bool) {
 	file := db.File.Name
 	if db == c.DB {
 		file = source.DBName
@@ -142,12 +142,12 @@ func believed(proof *rebuild.Proof, c *source.Contents, db *source.DBFile) (beli
 	return whole || v.State == verdict.Damaged || !judged && db == c.DB && db.Blank(), whole && db.Whole()
 }
 
-func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *rebuild.Proof) error {
+func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *recovery.Proof) error {
 	w := &witness{c.Name, InDB}
 	if c.Kind == source.Backup {
 		w.part = InBackup
 	}
-	for _, db := range append([]*source.DBFile{c.DB}, c.Spares...) {
+	for _, db := range append([]*source.DBFile{c.DB}, c.SpareDBs...) {
 		if db == nil {
 			continue
 		}
@@ -167,7 +167,7 @@ func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *rebuild.
 	return nil
 }
 
-func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *rebuild.Proof) error {
+func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *recovery.Proof) error {
 	if c.DB == nil {
 		return nil
 	}
@@ -212,5 +212,5 @@ func undecidedNote(n int) []string {
 	if n == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("Left out: %s in the log that can be shown neither to have happened nor to have failed. A backup from within the log's reach would settle that.", text.Count(n, "write"))}
+	return []string{fmt.Sprintf("Left out: %s in the log that can be shown neither to have happened nor to have failed. A backup from within the log's reach would settle that.", prose.Count(n, "write"))}
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 // Cause is the likely reason for a deletion. etcd does not record who asked for one.
@@ -281,9 +281,9 @@ func (t *Timeline) describeRequest(end *Change) string {
 	if len(r.Writes) == 1 && r.Writes[0].Conditional {
 		r.Writes[0].Conditional = false // it is known to have happened
 		if r.User != "" {
-			return text.Safe(r.Writes[0].String() + " (user " + r.User + ")")
+			return prose.Safe(r.Writes[0].String() + " (user " + r.User + ")")
 		}
-		return text.Safe(r.Writes[0].String())
+		return prose.Safe(r.Writes[0].String())
 	}
 	payload, _ := t.reader.Payload(entry) // request has just read it, and recorded any failure
 	return wal.Describe(entry, payload)

@@ -6,11 +6,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 // Deletion is one key's. What no source records is nil.
@@ -72,7 +73,7 @@ type Deletions struct {
 
 // Deletions explains the deletes of keys with a prefix, from a revision on.
 func (t *Timeline) Deletions(prefix string, since etcd.Revision) (*Deletions, error) {
-	r := &Deletions{SchemaVersion: plan.SchemaVersion, Deletions: []*Deletion{}, Cascades: []*Cascade{}, Reach: t.reach()}
+	r := &Deletions{SchemaVersion: jsonout.SchemaVersion, Deletions: []*Deletion{}, Cascades: []*Cascade{}, Reach: t.reach()}
 	byRoot, roots := map[cascadeID]*Cascade{}, map[*Change]*Change{}
 	for _, end := range t.changes {
 		if !end.Deleted || !end.Since(since) || !strings.HasPrefix(t.Key(end), prefix) {
@@ -142,7 +143,7 @@ func (t *Timeline) Root(end *Change) *Change {
 func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
 	life := t.Life(end)
 	d := &Deletion{
-		Key: t.Key(end), ExactKey: text.Exact(t.Key(end)), Revision: text.If(end.Revision != 0, end.Revision), Index: text.If(end.Index != 0, end.Index),
+		Key: t.Key(end), ExactKey: jsonout.Exact(t.Key(end)), Revision: jsonout.If(end.Revision != 0, end.Revision), Index: jsonout.If(end.Index != 0, end.Index),
 		Cause: e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
 	}
 	d.Recreated, d.Unsettled = t.Live(d.Key) != nil, t.Unsettled(d.Key)
@@ -178,7 +179,7 @@ func (t *Timeline) describe(c *Cascade) {
 		root := t.deletion(c.root, t.explain(c.root))
 		c.Cause, c.Evidence, c.Index, c.Request = root.Cause, root.Evidence, root.Index, t.describeRequest(c.root)
 	}
-	c.FirstRevision, c.LastRevision = text.If(began.Revision != 0, began.Revision), text.If(end.Revision != 0, end.Revision)
+	c.FirstRevision, c.LastRevision = jsonout.If(began.Revision != 0, began.Revision), jsonout.If(end.Revision != 0, end.Revision)
 	c.Time = t.bracket(began, began)
 	var wanted []string
 	for _, d := range c.Deletions {
@@ -197,7 +198,7 @@ func (t *Timeline) describe(c *Cascade) {
 	together := c.Keys > 1 && !slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Cause != c.Cause })
 	switch o := t.Object(cmp.Or(last(t.Life(c.root)), c.root)); {
 	case together && c.Cause != OwnerDeleted:
-		c.Summary = text.Count(c.Keys, "key") + " under " + cmp.Or(commonPrefix(text.Map(c.Deletions, func(d *Deletion) string { return d.Key })), "several prefixes")
+		c.Summary = prose.Count(c.Keys, "key") + " under " + cmp.Or(commonPrefix(xslices.Map(c.Deletions, func(d *Deletion) string { return d.Key })), "several prefixes")
 	case o != nil:
 		c.Summary = o.String()
 	default:
@@ -209,7 +210,7 @@ func (t *Timeline) describe(c *Cascade) {
 		followers--
 	}
 	if followers > 0 && !together {
-		c.Summary += ", with " + text.Count(followers, "key") + " that went with it"
+		c.Summary += ", with " + prose.Count(followers, "key") + " that went with it"
 	}
 	switch {
 	case path.Is("namespaces") && !together && slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Recoverable }):
@@ -277,7 +278,7 @@ func Resources(keys []string) []string {
 		}
 	}
 	slices.SortStableFunc(order, func(a, b string) int { return counts[b] - counts[a] })
-	return text.Map(order, func(name string) string { return fmt.Sprintf("%s (%d)", name, counts[name]) })
+	return xslices.Map(order, func(name string) string { return fmt.Sprintf("%s (%d)", name, counts[name]) })
 }
 
 // Resource is a Kubernetes key's resource, or another key's folder.

@@ -9,8 +9,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 // diff lists what differs between two versions: by field for objects and JSON, by line for text. With hide, it names
@@ -23,7 +24,7 @@ func diff(old, now kube.Shown, hide bool) []string {
 	case bytes.Equal(old.Value, now.Value):
 		return nil
 	case hide || a != nil && old.Object != nil || now.Object != nil || !isText(old.Value) || !isText(now.Value):
-		return []string{fmt.Sprintf("~ %s, was %s; the contents cannot be compared", text.Size(int64(len(now.Value))), text.Size(int64(len(old.Value))))}
+		return []string{fmt.Sprintf("~ %s, was %s; the contents cannot be compared", prose.Size(int64(len(now.Value))), prose.Size(int64(len(old.Value))))}
 	}
 	return diffLines(strings.Split(string(old.Value), "\n"), strings.Split(string(now.Value), "\n"))
 }
@@ -97,5 +98,5 @@ func diffLines(a, b []string) []string {
 	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
 		a, b = a[:len(a)-1], b[:len(b)-1]
 	}
-	return slices.Concat(text.Map(a, func(line string) string { return "- " + line }), text.Map(b, func(line string) string { return "+ " + line }))
+	return slices.Concat(xslices.Map(a, func(line string) string { return "- " + line }), xslices.Map(b, func(line string) string { return "+ " + line }))
 }

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/measure"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // A production log has lost its start, and the db is compacted far past that, so most of the log has no state to be

@@ -6,19 +6,19 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/kine"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 )
 
 // takeTables builds the timeline of kine's databases, whose rows are the whole record. It ends in the latest as that is,
 // and not as a repair would leave it.
 func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, trust string) (*Timeline, error) {
-	tables, proof := []*kine.Table{sources[0].Kine}, &rebuild.Proof{}
+	tables, proof := []*kine.Table{sources[0].Kine}, &recovery.Proof{}
 	if len(sources) > 1 {
-		result, err := rebuild.Run(ctx, b.pool, sources, rebuild.Options{Trust: trust, Ring: b.ring})
+		result, err := recovery.Run(ctx, b.pool, sources, recovery.Options{Trust: trust, Ring: b.ring})
 		if err != nil {
 			return nil, err
 		}
@@ -51,7 +51,7 @@ func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, tr
 	if v, _ := proof.Verdict(latest.Name, source.DBName); v.State == verdict.Diverged {
 		vanished := slices.DeleteFunc(slices.Clone(v.Keys), func(k verdict.KeyDiff) bool { return k.State == verdict.Extra })
 		if len(vanished) > 0 {
-			b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", latest.Name, text.List(verdict.Names(vanished), 5)))
+			b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", latest.Name, prose.List(verdict.Names(vanished), 5)))
 		}
 	}
 	b.order()

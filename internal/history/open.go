@@ -5,19 +5,20 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/access"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/remedy"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // Options says how to read sources.
 type Options struct {
-	Access access.Options
+	Access session.Options
 	// Trust names the source that is right where they disagree.
 	Trust string
 }
@@ -25,23 +26,23 @@ type Options struct {
 // origin is what it takes to write a command about the same sources.
 type origin struct {
 	opts    Options
-	members []*facts.Member
+	members []*facts.Source
 }
 
 // Read builds the timeline of some sources of one cluster, and hands it to use while their files are open.
 func Read(ctx context.Context, names []string, opts Options, use func(*Timeline) error) error {
-	s := access.Open(opts.Access)
+	s := session.Open(opts.Access)
 	defer s.Close()
-	sites, err := s.Reach(ctx, names...)
+	sites, err := s.Connect(ctx, names...)
 	if err != nil {
 		return err
 	}
-	trust, err := access.Trusted(opts.Trust, sites)
+	trust, err := session.Trusted(opts.Trust, sites)
 	if err != nil {
 		return err
 	}
-	members, err := access.Each(sites, func(site *access.Site) (*facts.Member, error) {
-		return s.Examine(ctx, site, access.Check{Reach: source.Whole, Skip: true})
+	members, err := session.Each(sites, func(site *session.Site) (*facts.Source, error) {
+		return s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Skip: true})
 	})
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 
 // Sources names the sources.
 func (o origin) Sources() []string {
-	return text.Map(o.members, func(m *facts.Member) string { return m.Name })
+	return xslices.Map(o.members, func(m *facts.Source) string { return m.Name })
 }
 
 // flags repeats what the tool must be told again to open the sources.
@@ -96,18 +97,18 @@ func (o origin) Command(name string, args ...string) string {
 	if config := o.opts.Access.EncryptionConfig; config != "" {
 		args = slices.Concat(args, []string{"--encryption-config", config})
 	}
-	return text.Rescue(slices.Concat([]string{name}, o.Sources(), args, o.flags())...)
+	return shell.Rescue(slices.Concat([]string{name}, o.Sources(), args, o.flags())...)
 }
 
 // rewind is the command that takes the whole cluster back to a revision.
 func (o origin) rewind(rev etcd.Revision) string {
 	at := append([]string{"--at-revision", fmt.Sprint(rev)}, o.flags()...)
 	var places []string
-	if dir := slices.IndexFunc(o.members, func(m *facts.Member) bool { return m.Dir != "" }); dir >= 0 {
-		places, _ = remedy.Places(o.members, o.members[dir].Membership)
+	if dir := slices.IndexFunc(o.members, func(m *facts.Source) bool { return m.Dir != "" }); dir >= 0 {
+		places, _ = advice.Places(o.members, o.members[dir].Membership)
 	}
 	if places == nil {
-		return text.Rescue(slices.Concat([]string{"export"}, o.Sources(), []string{"--to", "rescued.db"}, at)...)
+		return shell.Rescue(slices.Concat([]string{"export"}, o.Sources(), []string{"--to", "rescued.db"}, at)...)
 	}
 	var from []string
 	if slices.ContainsFunc(o.Sources(), func(name string) bool { return !slices.Contains(places, name) }) {
@@ -115,5 +116,5 @@ func (o origin) rewind(rev etcd.Revision) string {
 			from = append(from, "--from", name)
 		}
 	}
-	return text.Rescue(slices.Concat([]string{"restore"}, places, from, at)...)
+	return shell.Rescue(slices.Concat([]string{"restore"}, places, from, at)...)
 }

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // sweep is a request that deletes whichever keys it finds, so that its entry does not say which went.

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // keyState is what is known of a key at one step. The zero value knows nothing.

@@ -11,10 +11,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // form is how an entry's writes depend on the state that it meets.
@@ -79,7 +79,7 @@ func (s *step) revision() etcd.Revision {
 	return 0
 }
 
-func mayRefuse(result *rebuild.Result) bool {
+func mayRefuse(result *recovery.Result) bool {
 	return result.Image.AuthEnabled() || len(result.Image.Alarms()) > 0 ||
 		slices.ContainsFunc(result.Log.Entries, func(e wal.Entry) bool { return e.Op == wal.OpAlarm || e.Op == wal.OpAuth })
 }

@@ -3,11 +3,10 @@ package history
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 // Version is one put or delete of a key. What no source records is nil.
@@ -45,13 +44,13 @@ type History struct {
 func (t *Timeline) One(name string) (string, error) {
 	switch keys := t.Resolve(name); len(keys) {
 	case 0:
-		return "", fail.New("no source holds any version of %s", name).
+		return "", errs.New("no source holds any version of %s", name).
 			Because("A key is given in full, or as kind/namespace/name, or as kind/name outside namespaces. An older backup may hold it.").
 			Because(undecidedNote(t.undecided[t.pool.Intern([]byte(name))])...).Try(t.Command("deletions"))
 	case 1:
 		return keys[0], nil
 	default:
-		return "", fail.Usagef("%s stands for %d keys; give one of them", name, len(keys)).Because(keys...)
+		return "", errs.Usagef("%s stands for %d keys; give one of them", name, len(keys)).Because(keys...)
 	}
 }
 
@@ -61,11 +60,11 @@ func (t *Timeline) History(name string, secrets bool) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &History{SchemaVersion: plan.SchemaVersion, Key: key, ExactKey: text.Exact(key), Unsettled: t.Unsettled(key)}
+	h := &History{SchemaVersion: jsonout.SchemaVersion, Key: key, ExactKey: jsonout.Exact(key), Unsettled: t.Unsettled(key)}
 	var before *kube.Shown
 	for _, c := range t.Changes(key) {
 		v := Version{
-			Revision: text.If(c.Revision != 0, c.Revision), Index: text.If(c.Index != 0, c.Index), Deleted: c.Deleted,
+			Revision: jsonout.If(c.Revision != 0, c.Revision), Index: jsonout.If(c.Index != 0, c.Index), Deleted: c.Deleted,
 			FoundIn: []Part{}, Sources: []string{}, Lease: etcd.ID(c.Lease), Created: c.created, First: before == nil && !c.Deleted,
 		}
 		for _, w := range c.found {
@@ -108,7 +107,7 @@ func (t *Timeline) Stored(name string, rev etcd.Revision) ([]byte, error) {
 			return value, t.err
 		}
 	}
-	return nil, fail.New("no source holds a version of %s that was written at revision %d", key, rev).Try(t.Command("history", key))
+	return nil, errs.New("no source holds a version of %s that was written at revision %d", key, rev).Try(t.Command("history", key))
 }
 
 func addOnce[T comparable](list []T, item T) []T {

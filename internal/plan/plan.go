@@ -12,18 +12,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild"
-	"github.com/etcdrescue/etcd-rescue/internal/rebuild/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
-
-// SchemaVersion is that of every JSON document that the tool prints.
-const SchemaVersion = 1
 
 // Status says whether a plan has been carried out.
 type Status string
@@ -43,13 +42,13 @@ type Plan struct {
 	Status        Status `json:"status"`
 	Summary       string `json:"summary"`
 	// Data describes the keys that result. It is null for undo and cleanup.
-	Data   *Data          `json:"data"`
-	Losses []rebuild.Loss `json:"losses"`
+	Data   *Data           `json:"data"`
+	Losses []recovery.Loss `json:"losses"`
 	// Assumptions are what the result rests on, besides what is proven. They need no consent.
-	Assumptions []rebuild.Assumption `json:"assumptions"`
-	Steps       []string             `json:"steps"`
-	Places      []Place              `json:"places"`
-	Notes       []string             `json:"notes"`
+	Assumptions []recovery.Assumption `json:"assumptions"`
+	Steps       []string              `json:"steps"`
+	Places      []Place               `json:"places"`
+	Notes       []string              `json:"notes"`
 	// Blockers are what must be settled before --apply goes ahead.
 	Blockers []Blocker `json:"blockers"`
 	// Next holds the commands to run once the plan has been carried out.
@@ -64,8 +63,8 @@ type Plan struct {
 // New starts a plan.
 func New(command string) *Plan {
 	return &Plan{
-		SchemaVersion: SchemaVersion, Command: command, Status: Planned,
-		Losses: []rebuild.Loss{}, Assumptions: []rebuild.Assumption{},
+		SchemaVersion: jsonout.SchemaVersion, Command: command, Status: Planned,
+		Losses: []recovery.Loss{}, Assumptions: []recovery.Assumption{},
 		Steps: []string{}, Places: []Place{}, Notes: []string{}, Blockers: []Blocker{}, Next: []string{},
 	}
 }
@@ -134,7 +133,7 @@ func (p *Plan) Notef(format string, args ...any) {
 
 // Describe records a rebuilt state: where it came from, and the image that will be written. All of the plan's losses must
 // be in it by then, since they decide what it claims.
-func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
+func (p *Plan) Describe(proof *recovery.Proof, im *mvcc.Image) {
 	hash, _ := im.HashKV(0) // the current revision can always be hashed
 	p.Data = &Data{
 		Source: proof.Best, Why: proof.Why, Claim: proof.Claim(p.Losses), Index: proof.Index, Revision: im.Revision(), Keys: im.Summary().Keys,
@@ -142,8 +141,8 @@ func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
 	}
 	step := "Take " + proof.Base
 	if n := proof.Replayed.Len(); n > 0 && proof.Replayed.Last > 0 {
-		entries := fmt.Sprintf("%s (%s)", text.Count(n, "entry"), proof.Replayed)
-		if slices.ContainsFunc(proof.Losses, func(l rebuild.Loss) bool { return l.Kind == verdict.GapLoss }) {
+		entries := fmt.Sprintf("%s (%s)", prose.Count(n, "entry"), proof.Replayed)
+		if slices.ContainsFunc(proof.Losses, func(l recovery.Loss) bool { return l.Kind == verdict.GapLoss }) {
 			entries = "what is left of " + entries
 		}
 		step += ", and replay " + entries + " through etcd's applier"
@@ -156,18 +155,18 @@ func (p *Plan) Describe(proof *rebuild.Proof, im *mvcc.Image) {
 		}
 	}
 	for _, v := range proof.Verdicts {
-		if v.Era == verdict.BeforeRestore && v.File == verdict.MainDB && !slices.ContainsFunc(p.Losses, func(l rebuild.Loss) bool { return l.Kind == verdict.NewerLoss }) {
+		if v.Era == verdict.BeforeRestore && v.File == verdict.MainDB && !slices.ContainsFunc(p.Losses, func(l recovery.Loss) bool { return l.Kind == verdict.NewerLoss }) {
 			p.Notef("%s is from before the cluster was restored or reset, and is not used", v.Source)
 		}
 		if v.State.Wrong() {
 			p.Notef("the db of %s is %s, as shown by %s. It is wrong in %s: %s",
-				v.Source, v.State, v.Grounds, text.Count(len(v.Keys)+len(v.Parts), "item"), text.List(append(v.KeyNames(), v.Parts...), 5))
+				v.Source, v.State, v.Grounds, prose.Count(len(v.Keys)+len(v.Parts), "item"), prose.List(append(v.KeyNames(), v.Parts...), 5))
 		}
 	}
 }
 
-// Weigh blocks a plan that has losses, unless the operator has accepted them.
-func (p *Plan) Weigh(accepted bool) {
+// RequireConsent blocks a plan that has losses, unless the operator has accepted them.
+func (p *Plan) RequireConsent(accepted bool) {
 	if len(p.Losses) > 0 && !accepted {
 		p.Blockers = append(p.Blockers, Blocker{Reason: "it loses acknowledged data, or cannot prove that it does not", Flag: AcceptLoss})
 	}
@@ -178,16 +177,16 @@ func (p *Plan) Refusal() error {
 	if len(p.Blockers) == 0 {
 		return nil
 	}
-	refusal := fail.Refusef("%s", p.Blockers[0].Reason)
+	refusal := errs.Refusef("%s", p.Blockers[0].Reason)
 	if !slices.ContainsFunc(p.Blockers, func(b Blocker) bool { return !b.Failure }) {
-		refusal.Kind = fail.Failed
+		refusal.Kind = errs.Failed
 	}
 	for i, b := range p.Blockers {
 		if i > 0 {
 			refusal.Because("Also, " + b.Reason + ".")
 		}
 		if b.Flag == AcceptLoss {
-			refusal.Because(text.Map(p.Losses, func(l rebuild.Loss) string { return "- " + l.String() })...)
+			refusal.Because(xslices.Map(p.Losses, func(l recovery.Loss) string { return "- " + l.String() })...)
 		}
 		if b.Flag != "" {
 			refusal.Because("If that is what you want, add " + b.Flag + ".")
@@ -227,7 +226,7 @@ func (s Saved[Request]) Save(path string) error {
 	s.Format, s.Plan = Format, Listed(s.Plan)
 	// JSON would change such a name, and the plan would then act on another folder.
 	if request, err := json.Marshal(s.Request); err != nil || bytes.Contains(bytes.ReplaceAll(request, []byte(`\\`), nil), []byte(`\ufffd`)) {
-		return cmp.Or(err, error(fail.Usagef("a plan cannot record a path, name or prefix that is not UTF-8").Because("Rename it, or run the command with --apply and without --save-plan.")))
+		return cmp.Or(err, error(errs.Usagef("a plan cannot record a path, name or prefix that is not UTF-8").Because("Rename it, or run the command with --apply and without --save-plan.")))
 	}
 	if old, err := Load[json.RawMessage](path); err == nil && old.Snapshot == "" {
 		if err := os.Remove(path); err != nil {
@@ -246,9 +245,9 @@ const maxSize = 256 << 20
 
 // Load reads a plan file.
 func Load[Request any](path string) (*Saved[Request], error) {
-	content, err := distro.ReadUpTo(path, maxSize)
+	content, err := textfile.ReadUpTo(path, maxSize)
 	if err != nil {
-		return nil, fail.New("cannot read the plan: %w", err)
+		return nil, errs.New("cannot read the plan: %w", err)
 	}
 	return Parse[Request](path, []byte(content))
 }
@@ -258,11 +257,11 @@ func Parse[Request any](path string, content []byte) (*Saved[Request], error) {
 	var s Saved[Request]
 	switch err := json.Unmarshal(content, &s); {
 	case s.Format > Format:
-		return nil, fail.New("%s is a plan of format %d, from a later release of etcd-rescue", path, s.Format)
+		return nil, errs.New("%s is a plan of format %d, from a later release of etcd-rescue", path, s.Format)
 	case err != nil:
-		return nil, fail.New("%s is not a plan: %s", path, describe(content, err))
+		return nil, errs.New("%s is not a plan: %s", path, describe(content, err))
 	case s.Format < 1 || s.Plan == nil || s.Data == nil:
-		return nil, fail.New("%s is not a plan that --save-plan wrote", path)
+		return nil, errs.New("%s is not a plan that --save-plan wrote", path)
 	}
 	return &s, nil
 }
@@ -271,7 +270,7 @@ func describe(content []byte, err error) string {
 	cause := err.Error()
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		cause = fmt.Sprintf("line %d: %s", bytes.Count(content[:syntax.Offset], []byte("\n"))+1, cause)
-		cause = cmp.Or(text.Flaw(string(content)), cause)
+		cause = cmp.Or(textfile.LikelyMistake(string(content)), cause)
 	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		cause = fmt.Sprintf("%s cannot be a JSON %s", cmp.Or(strings.TrimPrefix(wrong.Field, "Plan."), "a plan"), wrong.Value)
 	}
@@ -280,7 +279,7 @@ func describe(content []byte, err error) string {
 
 // Changed is the refusal for a plan whose input is no longer as it was.
 func Changed(name string) error {
-	return fail.Refusef("%s has changed since the plan was made", name).Because("The plan may no longer be right, so nothing was written. Make a new one.")
+	return errs.Refusef("%s has changed since the plan was made", name).Because("The plan may no longer be right, so nothing was written. Make a new one.")
 }
 
 // Check refuses unless each input, and the result, are as they were when the plan was saved.
@@ -291,7 +290,7 @@ func (s *Saved[Request]) Check(now []Input, result *Data) error {
 		}
 	}
 	if result != nil && (result.Hash != s.Data.Hash || result.Revision != s.Data.Revision) {
-		return fail.Refusef("the plan promised revision %d with hash %d, and its sources now give revision %d with hash %d", s.Data.Revision, s.Data.Hash, result.Revision, result.Hash).
+		return errs.Refusef("the plan promised revision %d with hash %d, and its sources now give revision %d with hash %d", s.Data.Revision, s.Data.Hash, result.Revision, result.Hash).
 			Because("Nothing was written. Make a new plan.")
 	}
 	return nil

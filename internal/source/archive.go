@@ -13,8 +13,9 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 )
 
 // unwrap returns the files in one archive. A compressed file that is no tar counts as an archive of one.
@@ -43,7 +44,7 @@ func (u *unpacker) unwrap(f *watched, kind format, add func(int64)) ([]*File, er
 	buffered := bufio.NewReaderSize(r, sniffSize)
 	head, err := buffered.Peek(512)
 	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
-		return nil, u.source.notASource("it needs a zstd window of more than %s; unpack it first, with zstd -d --long=31", text.Size(maxWindow))
+		return nil, u.source.notASource("it needs a zstd window of more than %s; unpack it first, with zstd -d --long=31", prose.Size(maxWindow))
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, u.source.notASource("its %s stream is damaged: %v", kind, err)
@@ -52,7 +53,7 @@ func (u *unpacker) unwrap(f *watched, kind format, add func(int64)) ([]*File, er
 		u.source.Wrappers = append(u.source.Wrappers, string(tarFormat))
 		return u.untar(buffered)
 	}
-	return u.keep(nil, Stat{Name: f.Name, Mode: f.Mode, ModTime: f.ModTime}, buffered, true)
+	return u.keep(nil, fileio.Stat{Name: f.Name, Mode: f.Mode, ModTime: f.ModTime}, buffered, true)
 }
 
 func (u *unpacker) untar(r io.Reader) (files []*File, err error) {
@@ -77,7 +78,7 @@ func (u *unpacker) untar(r io.Reader) (files []*File, err error) {
 		if end = at; h.Typeflag == tar.TypeReg && h.PAXRecords["GNU.sparse.major"]+h.PAXRecords["GNU.sparse.size"] == "" {
 			end += h.Size
 		}
-		stat := Stat{Name: h.Name, Size: h.Size, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}
+		stat := fileio.Stat{Name: h.Name, Size: h.Size, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}
 		var content io.Reader = archive
 		if h.Typeflag == tar.TypeLink || h.Typeflag == tar.TypeSymlink {
 			first := slices.IndexFunc(files, func(f *File) bool { return entryName(f.Name) == entryName(h.Linkname) })
@@ -99,7 +100,7 @@ func (u *unpacker) unzip(f *watched) (files []*File, err error) {
 	archive, err := zip.NewReader(f, f.Size)
 	switch f.limit = 0; {
 	case errors.Is(err, errLimit):
-		return nil, u.source.notASource("its list of entries is larger than %s", text.Size(maxZipIndex))
+		return nil, u.source.notASource("its list of entries is larger than %s", prose.Size(maxZipIndex))
 	case err != nil && !errors.Is(err, zip.ErrInsecurePath): // no name is ever used as a path
 		return nil, u.source.notASource("it is a zip that is cut short or damaged: %v", err)
 	}
@@ -112,7 +113,7 @@ func (u *unpacker) unzip(f *watched) (files []*File, err error) {
 			return files, u.source.notASource("its entry %q cannot be read: %v", entry.Name, err)
 		}
 		// PowerShell writes backslashes.
-		stat := Stat{Name: strings.ReplaceAll(entry.Name, `\`, "/"), Size: int64(min(entry.UncompressedSize64, 1<<62)), Mode: entry.Mode(), ModTime: entry.Modified}
+		stat := fileio.Stat{Name: strings.ReplaceAll(entry.Name, `\`, "/"), Size: int64(min(entry.UncompressedSize64, 1<<62)), Mode: entry.Mode(), ModTime: entry.Modified}
 		u.noteLink(stat)
 		files, err = u.keep(files, stat, r, false)
 		r.Close()

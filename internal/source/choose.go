@@ -8,15 +8,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
 // entryName is the same for every spelling of a name in an archive.
 func entryName(name string) string { return path.Clean("/" + name)[1:] }
 
 // noteLink records an entry that stands for a member's files and holds none of them.
-func (u *unpacker) noteLink(stat Stat) {
+func (u *unpacker) noteLink(stat fileio.Stat) {
 	if stat.Mode&fs.ModeSymlink == 0 {
 		return
 	}
@@ -69,11 +72,11 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 		return nil, u.source.notASource("%s", cmp.Or(u.source.Cut, "the archive holds no db, snapshot or WAL"))
 	case len(names) > 1:
 		archive := u.archiveName()
-		return nil, fail.New("%s holds several sources: %s", archive, text.Safe(text.List(names, 8))).
+		return nil, errs.New("%s holds several sources: %s", archive, prose.Safe(prose.List(names, 8))).
 			Because("Name the ones you mean after a #.").
-			Try(text.Rescue(append([]string{"diagnose"}, text.Map(names, func(name string) string { return archive + "#" + name })...)...))
+			Try(shell.Rescue(append([]string{"diagnose"}, xslices.Map(names, func(name string) string { return archive + "#" + name })...)...))
 	case u.links[names[0]] != "":
-		return nil, fail.New("%s holds %s as a link, without the files that it leads to", u.source.Name, u.links[names[0]]).
+		return nil, errs.New("%s holds %s as a link, without the files that it leads to", u.source.Name, u.links[names[0]]).
 			Because("Make the archive again with tar -h. If those files are gone for good, unpack it and remove the link.")
 	}
 	chosen := members[names[0]]

@@ -12,16 +12,16 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/etcdrescue/etcd-rescue/internal/bolt"
-	"github.com/etcdrescue/etcd-rescue/internal/crosscheck"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/kine"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/parallel"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/snap"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/format/snap"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/source/crosscheck"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Checksum is the state of the SHA-256 that `snapshot save` puts after a db.
@@ -59,8 +59,8 @@ type Contents struct {
 	// DB and Log are nil when the source has none.
 	DB  *DBFile
 	Log *wal.Log
-	// Spares are the other dbs in snap/: ones received from the leader, and the output of a defrag.
-	Spares []*DBFile
+	// SpareDBs are the other dbs in snap/: ones received from the leader, and the output of a defrag.
+	SpareDBs []*DBFile
 	// Snaps are in name order, oldest first.
 	Snaps []SnapFile
 	// LogStart is the first index of the WAL, even if only its end was read.
@@ -69,8 +69,8 @@ type Contents struct {
 	Kine *kine.Table
 }
 
-// Reach says how much of a source to read.
-type Reach struct {
+// ReadOptions says how much of a source to read.
+type ReadOptions struct {
 	Depth mvcc.Depth
 	// DBOnly leaves out the WAL, the .snap files and spare dbs.
 	DBOnly bool
@@ -81,10 +81,10 @@ type Reach struct {
 }
 
 // Whole reads everything.
-var Whole = Reach{Depth: mvcc.Everything}
+var Whole = ReadOptions{Depth: mvcc.Everything}
 
 // Read reads the db and the WAL side by side. It fails only when reading does, or the files are of a kind that it cannot read.
-func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Contents, error) {
+func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (*Contents, error) {
 	if s.Kind == Kine {
 		return s.readKine(ctx, pool, reach)
 	}
@@ -105,7 +105,7 @@ func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Conte
 		err = c.crosscheck(outer)
 	}
 	if errors.Is(err, bolt.ErrBigEndian) {
-		err = fail.Refusef("%w", err).Because("Nothing says that it is damaged. Use etcdutl on a machine of its own kind.")
+		err = errs.Refusef("%w", err).Because("Nothing says that it is damaged. Use etcdutl on a machine of its own kind.")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.Name, err)
@@ -122,7 +122,7 @@ func (c *Contents) crosscheck(ctx context.Context) error {
 	return err
 }
 
-func readDB(ctx context.Context, pool *mvcc.Pool, f *File, reach Reach) (db *DBFile, err error) {
+func readDB(ctx context.Context, pool *mvcc.Pool, f *File, reach ReadOptions) (db *DBFile, err error) {
 	db = &DBFile{File: f, Checksum: NoChecksum}
 	size := f.Size
 	group, ctx := errgroup.WithContext(ctx)
@@ -207,7 +207,7 @@ func (c *Contents) readLog(ctx context.Context, endOnly bool) (err error) {
 	return err
 }
 
-func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, reach Reach) error {
+func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) error {
 	for _, f := range c.match("snap/*.snap") {
 		s, err := snap.Read(f, f.Size)
 		if err != nil {
@@ -220,7 +220,7 @@ func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, reach Reach) 
 		if err != nil {
 			return err
 		}
-		c.Spares = append(c.Spares, db)
+		c.SpareDBs = append(c.SpareDBs, db)
 	}
 	return nil
 }

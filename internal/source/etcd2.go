@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 )
 
 // refuseEtcd2 fails for a data dir of etcd 2. It has a log and no db, and so would pass for a member that has lost its db.
@@ -18,7 +18,7 @@ func (c *Contents) refuseEtcd2() error {
 	if err != nil || !strings.HasPrefix(version, "2.") {
 		return err
 	}
-	return fail.Refusef("it is a data dir of etcd 2, and this tool reads those of 3.%d to 3.%d", etcd.OldestMinor, etcd.NewestMinor).
+	return errs.Refusef("it is a data dir of etcd 2, and this tool reads those of 3.%d to 3.%d", etcd.OldestMinor, etcd.NewestMinor).
 		Because("Its keys are in the v2 store, which this tool neither checks nor rescues. Use etcd 2.3 and its `etcdctl backup`.")
 }
 

@@ -9,12 +9,14 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 )
 
 func isMember(dir string) bool {
-	return IsDir(filepath.Join(dir, "snap")) || IsDir(filepath.Join(dir, "wal"))
+	return fileio.IsDir(filepath.Join(dir, "snap")) || fileio.IsDir(filepath.Join(dir, "wal"))
 }
 
 // DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
@@ -45,14 +47,14 @@ func (s *Source) openDir(walDir string) error {
 		return err
 	}
 	switch {
-	case IsDir(member):
+	case fileio.IsDir(member):
 	case isMember(s.Dir): // a member folder under another name can be read, but etcd cannot start on it
 		member, s.Dir = s.Dir, ""
 	default:
 		return s.describeFolder()
 	}
-	if walDir != "" && !IsDir(walDir) {
-		return fail.New("the WAL folder %s does not exist", walDir)
+	if walDir != "" && !fileio.IsDir(walDir) {
+		return errs.New("the WAL folder %s does not exist", walDir)
 	}
 	return s.addMember(member, walDir)
 }
@@ -88,7 +90,7 @@ func (s *Source) addFolder(name, dir string) error {
 		return err
 	}
 	s.Files = append(s.Files, self)
-	names, err := Names(dir)
+	names, err := fileio.Names(dir)
 	for _, child := range names {
 		if name == "." && (child == "snap" || child == "wal") {
 			continue
@@ -107,7 +109,7 @@ func (s *Source) addFolder(name, dir string) error {
 
 // describeFolder says what a folder holds instead, and points to any data dirs in it.
 func (s *Source) describeFolder() error {
-	names, err := Names(s.Dir)
+	names, err := fileio.Names(s.Dir)
 	switch {
 	case err != nil:
 		return err
@@ -123,16 +125,16 @@ func (s *Source) describeFolder() error {
 		}
 	}
 	if member := filepath.Join(s.Name, ".."); isMember(member) {
-		return s.notASource("it is only one folder of a member").Try(text.Rescue("diagnose", DataDirOf(member)))
+		return s.notASource("it is only one folder of a member").Try(shell.Rescue("diagnose", DataDirOf(member)))
 	}
-	failure := s.notASource("it is a folder with no member/ in it, holding %s", text.Safe(text.List(names, 6)))
+	failure := s.notASource("it is a folder with no member/ in it, holding %s", prose.Safe(prose.List(names, 6)))
 	if len(below) > 0 {
-		failure.Because("There are data dirs inside it.").Try(text.Rescue(append([]string{"diagnose"}, below...)...))
+		failure.Because("There are data dirs inside it.").Try(shell.Rescue(append([]string{"diagnose"}, below...)...))
 	}
 	return failure
 }
 
 func (s *Source) unfinished(sign string) error {
 	return s.notASource("%s, as an unfinished repair or restore leaves it", sign).
-		Because("Run that command again to finish it, or reverse it.").Try(text.Rescue("undo", s.Name))
+		Because("Run that command again to finish it, or reverse it.").Try(shell.Rescue("undo", s.Name))
 }

@@ -7,9 +7,10 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/etcdrescue/etcd-rescue/internal/bolt"
-	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
 )
 
 type format string
@@ -60,7 +61,7 @@ func (u *unpacker) describe(head []byte) string {
 		return u.source.Cut
 	case len(head) == 0:
 		return subject + " is an empty file"
-	case IsZero(head):
+	case fileio.IsZero(head):
 		return subject + " starts with nothing but zeros"
 	case bytes.HasPrefix(head, []byte("\xfd7zXZ")), bytes.HasPrefix(head, []byte("BZh")):
 		return subject + " is compressed with xz or bzip2; unpack it first"
@@ -70,7 +71,7 @@ func (u *unpacker) describe(head []byte) string {
 		return subject + " is a raft snapshot (.snap), which holds the membership and no keys. Give the whole data dir"
 	case len(head) > 10 && head[8] == 0x08 && head[9] == 4 && head[10] == 0x10:
 		return subject + " is one WAL segment. Give the whole data dir"
-	case utf8.Valid(line) && text.Safe(strings.TrimSpace(string(line))) == strings.TrimSpace(string(line)):
+	case utf8.Valid(line) && prose.Safe(strings.TrimSpace(string(line))) == strings.TrimSpace(string(line)):
 		return fmt.Sprintf("%s is text, starting %q", subject, line)
 	}
 	return fmt.Sprintf("%s starts with the bytes % x", subject, head[:min(len(head), 8)])

@@ -11,10 +11,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/kine"
-	"github.com/etcdrescue/etcd-rescue/internal/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/sqlite"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // KineName is the name of the database within a kine source, whatever the file is called.
@@ -36,7 +37,7 @@ func looksLikeKine(head []byte) bool {
 
 // IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.
 func IsKine(path string) bool {
-	if IsDir(path + JobsSuffix) {
+	if fileio.IsDir(path + JobsSuffix) {
 		return true
 	}
 	f, err := openFile(path, KineName)
@@ -52,7 +53,7 @@ func IsKine(path string) bool {
 // kineAt returns the database that a path names, which may be a link to it or the folder that holds it, or else "".
 // SQLite keeps its other files beside the link's target.
 func kineAt(path string) string {
-	if IsDir(path) && !IsDir(path+JobsSuffix) {
+	if fileio.IsDir(path) && !fileio.IsDir(path+JobsSuffix) {
 		if isMember(path) || isMember(filepath.Join(path, "member")) {
 			return ""
 		}
@@ -102,7 +103,7 @@ func (s *Source) refuseJournal(f *File) error {
 	if _, err := f.handle.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
 		return err // a finished journal has lost its magic
 	}
-	return fail.New("%s is half-way through a transaction, which %s must roll back", s.Name, f.Name).
+	return errs.New("%s is half-way through a transaction, which %s must roll back", s.Name, f.Name).
 		Because("Copy both files, let kine or the sqlite3 program open the copy once, and use that.")
 }
 
@@ -136,14 +137,14 @@ func (s *Source) section(name string) *io.SectionReader {
 }
 
 // readKine also gives the table as the source's db, which is all that a reader of keys needs.
-func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, reach Reach) (*Contents, error) {
+func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (*Contents, error) {
 	file, err := sqlite.Open(s.section(KineName), s.section(KineName+WALSuffix), s.section(KineName+SHMSuffix))
 	var table *kine.Table
 	if err == nil {
 		table, err = kine.Read(ctx, pool, s.Name, file, reach.Depth, !reach.SkipChecksum)
 	}
 	if err != nil {
-		return nil, fail.New("read %s: %w", s.Name, err)
+		return nil, errs.New("read %s: %w", s.Name, err)
 	}
 	db := &mvcc.DB{Image: table.Image}
 	db.Allocated, db.InUse = table.Size(), int64(table.Pages-min(table.Free, table.Pages))*int64(table.PageSize)

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 )
 
 // Kind is what a source is.
@@ -67,7 +67,7 @@ func Open(ctx context.Context, name string, opts Options) (*Source, error) {
 	if err := s.open(ctx, opts); err != nil {
 		s.Close()
 		if errors.Is(err, fs.ErrPermission) {
-			return nil, fail.New("cannot read %s: %w", name, err).Because("etcd's files are private to their owner. Run this as root, or add --sudo for an ssh:// source.")
+			return nil, errs.New("cannot read %s: %w", name, err).Because("etcd's files are private to their owner. Run this as root, or add --sudo for an ssh:// source.")
 		}
 		return nil, err
 	}
@@ -110,14 +110,8 @@ func (s *Source) open(ctx context.Context, opts Options) error {
 	return (&unpacker{ctx: ctx, source: s, scratch: opts.Scratch, inner: inner}).open(f, 0)
 }
 
-func (s *Source) notASource(why string, args ...any) *fail.Error {
-	return fail.New("%s is not an etcd data dir or backup: %s", s.Name, fmt.Sprintf(why, args...))
-}
-
-// IsDir reports whether a path is a folder, or a link to one.
-func IsDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
+func (s *Source) notASource(why string, args ...any) *errs.Error {
+	return errs.New("%s is not an etcd data dir or backup: %s", s.Name, fmt.Sprintf(why, args...))
 }
 
 func (s *Source) sort() {

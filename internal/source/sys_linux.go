@@ -1,7 +1,6 @@
 package source
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -9,21 +8,9 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
-
-const noAccessTime = unix.O_NOATIME
-
-// NextData is the offset of the first byte of f from off that is not in a hole, or size.
-func NextData(f *os.File, off, size int64) int64 {
-	next, err := unix.Seek(int(f.Fd()), off, unix.SEEK_DATA)
-	switch {
-	case errors.Is(err, unix.ENXIO):
-		return size
-	case err != nil:
-		return off
-	}
-	return next
-}
 
 // rangeHolder asks about the locks that etcd holds on WAL segments, and SQLite on its files. Taking one, even shared,
 // would kill a starting etcd.
@@ -57,7 +44,7 @@ func flockHolder(f *os.File) (pid int, locked bool) {
 
 func hasOpen(pid int, file unix.Stat_t) bool {
 	dir := fmt.Sprintf("/proc/%d/fd/", pid)
-	names, _ := Names(dir) // a process that cannot be looked into shows nothing
+	names, _ := fileio.Names(dir) // a process that cannot be looked into shows nothing
 	return slices.ContainsFunc(names, func(name string) bool {
 		var st unix.Stat_t
 		return unix.Stat(dir+name, &st) == nil && st.Dev == file.Dev && st.Ino == file.Ino

@@ -8,11 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const noAccessTime = 0
-
-// NextData is the offset of the first byte of f from off that may hold data.
-func NextData(_ *os.File, off, _ int64) int64 { return off }
-
 // rangeHolder asks about a lock without taking it. On the BSDs this sees flocks too.
 func rangeHolder(f *os.File) (pid int, locked bool) {
 	lock := unix.Flock_t{Type: unix.F_WRLCK}

@@ -2,7 +2,6 @@ package source
 
 import (
 	"archive/tar"
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -13,8 +12,9 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/etcdrescue/etcd-rescue/internal/parallel"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 )
 
 // needed reports whether a file bears on the member's data. etcd's .tmp files hold nothing, and a separate WAL folder
@@ -56,7 +56,7 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 	for archive := tar.NewReader(z); err == nil && s.Cut == ""; {
 		var h *tar.Header
 		if h, err = archive.Next(); err == nil {
-			s.Files, err = u.keep(s.Files, Stat{Name: h.Name, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}, archive, true)
+			s.Files, err = u.keep(s.Files, fileio.Stat{Name: h.Name, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}, archive, true)
 		}
 	}
 	if !errors.Is(err, io.EOF) {
@@ -102,7 +102,7 @@ func (f *File) fingerprint(ctx context.Context) (uint64, error) {
 					return nil, err
 				}
 				// Zeros count as a hole does, since a copy may have either.
-				if !IsZero(chunk) {
+				if !fileio.IsZero(chunk) {
 					lines = append(lines, fmt.Sprintln(off, xxhash.Sum64(chunk)))
 				}
 			}
@@ -110,9 +110,4 @@ func (f *File) fingerprint(ctx context.Context) (uint64, error) {
 		}
 	}, func(line string) { _, _ = sum.WriteString(line) }) // it cannot fail
 	return sum.Sum64(), err
-}
-
-// IsZero reports whether data holds nothing but zeros.
-func IsZero(data []byte) bool {
-	return len(data) == 0 || data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])
 }

@@ -10,11 +10,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/fail"
-	"github.com/etcdrescue/etcd-rescue/internal/fault"
-	"github.com/etcdrescue/etcd-rescue/internal/progress"
-	"github.com/etcdrescue/etcd-rescue/internal/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/text"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 )
 
 // Limits on archives. They sit far above a real data dir, which has some tens of files and 8 GiB of db at most.
@@ -72,7 +73,7 @@ func (w *watched) ReadAt(p []byte, off int64) (n int, err error) {
 func (u *unpacker) open(f *File, depth int) error {
 	err := u.descend(f, depth)
 	if err == nil && u.inner != "" && !u.picked {
-		return fail.New("%s holds nothing named %s", u.archiveName(), u.inner).Because("Leave out the # and what follows it.")
+		return errs.New("%s holds nothing named %s", u.archiveName(), u.inner).Because("Leave out the # and what follows it.")
 	}
 	return err
 }
@@ -121,7 +122,7 @@ func (u *unpacker) descend(f *File, depth int) error {
 }
 
 // keep copies an entry to a scratch file, if it may be part of a source.
-func (u *unpacker) keep(files []*File, stat Stat, r io.Reader, always bool) ([]*File, error) {
+func (u *unpacker) keep(files []*File, stat fileio.Stat, r io.Reader, always bool) ([]*File, error) {
 	if u.entries++; u.entries > maxEntries || len(files) >= maxKept {
 		return files, u.source.notASource("it has more than %d entries, or more than %d of etcd's files", maxEntries, maxKept)
 	}
@@ -172,11 +173,11 @@ func without(files []*File, name string) []*File {
 }
 
 func (u *unpacker) tooLarge() error {
-	return u.source.notASource("it unpacks to more than %s", text.Size(maxUnpacked))
+	return u.source.notASource("it unpacks to more than %s", prose.Size(maxUnpacked))
 }
 
 // spill writes r to a scratch file, leaving holes for zeros. Input that ends early is kept, to be diagnosed.
-func (u *unpacker) spill(stat Stat, r io.Reader) (*File, error) {
+func (u *unpacker) spill(stat fileio.Stat, r io.Reader) (*File, error) {
 	handle, err := u.scratch.File()
 	if err != nil {
 		return nil, err
@@ -189,11 +190,11 @@ func (u *unpacker) spill(stat Stat, r io.Reader) (*File, error) {
 		if u.written += int64(n); u.written > maxUnpacked {
 			return f, u.tooLarge()
 		}
-		if !IsZero(buf[:n]) {
-			err = fault.Do("write", "scratch", func() error { _, err := handle.WriteAt(buf[:n], f.Size); return err })
+		if !fileio.IsZero(buf[:n]) {
+			err = failpoint.Do("write", "scratch", func() error { _, err := handle.WriteAt(buf[:n], f.Size); return err })
 		}
 		if err != nil {
-			return f, fail.New("cannot unpack %s into %s: %w", u.source.Name, u.scratch.Path(), err).Because("Name a folder with more room with --scratch-dir.")
+			return f, errs.New("cannot unpack %s into %s: %w", u.source.Name, u.scratch.Path(), err).Because("Name a folder with more room with --scratch-dir.")
 		}
 		f.Size += int64(n)
 		if readErr != nil && !errors.Is(readErr, io.EOF) {

@@ -1,0 +1,206 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+)
+
+// steps runs each in turn until one fails.
+func steps(all ...func() error) error {
+	for _, step := range all {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func syncPath(path string) error {
+	return failpoint.Do("sync", path, func() error {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		return errors.Join(f.Sync(), f.Close())
+	})
+}
+
+func syncParents(a, b string) error {
+	if err := syncPath(filepath.Dir(b)); err != nil || filepath.Dir(a) == filepath.Dir(b) {
+		return err
+	}
+	return syncPath(filepath.Dir(a))
+}
+
+func rename(from, to string) error {
+	if err := failpoint.Do("rename", to, func() error { return os.Rename(from, to) }); err != nil {
+		return err
+	}
+	return syncParents(from, to)
+}
+
+func mkdir(path string) error {
+	return failpoint.Do("mkdir", path, func() error { return os.MkdirAll(path, 0o700) })
+}
+
+func removeAll(path string) error {
+	return failpoint.Do("remove", path, func() error { return os.RemoveAll(path) })
+}
+
+// NoExchange makes exchange take its slow way, as on a filesystem without RENAME_EXCHANGE. Only tests set it.
+var NoExchange bool
+
+// exchange swaps member with a slot of the job. Where the filesystem cannot, member is absent between two renames.
+func exchange(member, slot string) error {
+	if !NoExchange {
+		err := failpoint.Do("exchange", member, func() error { return renameExchange(member, slot) })
+		if err == nil {
+			return syncParents(member, slot)
+		}
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return fmt.Errorf("swap %s: %w", member, err)
+		}
+	}
+	if err := failpoint.Do("rename", member, func() error { return os.Rename(member, slot+".swap") }); err != nil {
+		return err
+	}
+	return finishExchange(member, slot)
+}
+
+// finishExchange completes a slow exchange, if one was begun.
+func finishExchange(member, slot string) error {
+	if !exists(slot + ".swap") {
+		return nil
+	}
+	if exists(slot) {
+		if err := rename(slot, member); err != nil {
+			return fmt.Errorf("%w; if etcd has made a new %s meanwhile, stop it and move that aside", err, member)
+		}
+	}
+	return rename(slot+".swap", slot)
+}
+
+func writeSmall(path string, data []byte) error {
+	return writeFile(path, int64(len(data)), func(f *os.File) error { _, err := f.Write(data); return err })
+}
+
+// writeFile makes a file of the given size, has fill write it, and syncs it.
+func writeFile(path string, size int64, fill func(*os.File) error) error {
+	if err := failpoint.Check("create", path); err != nil {
+		return err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return steps(
+		func() error { return failpoint.Do("write", path, func() error { return fill(f) }) },
+		func() error { return extend(f, size) },
+		func() error { return failpoint.Do("sync", path, f.Sync) },
+	)
+}
+
+// copyFile copies the first length bytes of a file, leaves out its holes, and keeps its size.
+func copyFile(from, to string, length int64) error {
+	in, err := fileio.OpenQuietly(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	info, err := in.Stat()
+	if err != nil {
+		return err
+	}
+	length = min(length, info.Size())
+	return writeFile(to, info.Size(), func(out *os.File) error {
+		const chunk = 4 << 20
+		for off := fileio.NextData(in, 0, length); off < length; off = fileio.NextData(in, off+chunk, length) {
+			if err := copyRange(out, off, in, off, min(chunk, length-off)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func copyByReading(out *os.File, at int64, in *os.File, from, n int64) error {
+	_, err := io.CopyN(io.NewOffsetWriter(out, at), io.NewSectionReader(in, from, n), n)
+	return err
+}
+
+// copyTree copies a folder with its owners, modes, labels and times.
+func copyTree(from, to string) error {
+	info, err := os.Lstat(from)
+	switch {
+	case err != nil:
+		return err
+	case info.Mode().IsRegular():
+		err = copyFile(from, to, info.Size())
+	case info.Mode()&fs.ModeSymlink != 0:
+		target, err := os.Readlink(from)
+		if err != nil {
+			return err
+		}
+		return os.Symlink(target, to)
+	case info.IsDir():
+		err = copyFolder(from, to)
+	default:
+		return nil // etcd keeps no pipes or sockets
+	}
+	if err != nil {
+		return err
+	}
+	if err := copyOwnership(to, from, true); err != nil {
+		return err
+	}
+	return os.Chtimes(to, info.ModTime(), info.ModTime())
+}
+
+func copyFolder(from, to string) error {
+	if err := mkdir(to); err != nil {
+		return err
+	}
+	names, err := fileio.Names(from)
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
+		if err := copyTree(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+			return err
+		}
+	}
+	return syncPath(to)
+}
+
+// copyOwnership gives path the owner and SELinux label of like, and its mode too if sameKind.
+func copyOwnership(path, like string, sameKind bool) error {
+	info, err := os.Stat(like)
+	if err != nil {
+		return err
+	}
+	return failpoint.Do("chown", path, func() error {
+		own, err := os.Stat(path)
+		if err != nil {
+			return err
+		}
+		if want, has := fileio.StatOf("", info), fileio.StatOf("", own); want.UID != has.UID || want.GID != has.GID {
+			if err := os.Chown(path, want.UID, want.GID); err != nil {
+				return fmt.Errorf("give the new files the owner of %s, which needs root: %w", like, err)
+			}
+		}
+		if sameKind {
+			if err := os.Chmod(path, info.Mode()); err != nil {
+				return err
+			}
+		}
+		return copyLabel(like, path)
+	})
+}

@@ -1,0 +1,157 @@
+package apply
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+)
+
+func lock(ctx context.Context, s *remote.Session, dir string) error {
+	return s.Hold("lock "+dir, func() (func(), error) { return journal.Lock(ctx, dir) })
+}
+
+type beginRequest struct {
+	Dir    string
+	Record journal.Record
+}
+
+var beginOp = remote.Define("begin", func(ctx context.Context, s *remote.Session, r beginRequest) (_ int, err error) {
+	made, err := journal.MakeDir(journal.At(r.Dir).Folder())
+	defer func() {
+		for i := 0; err != nil && i < len(made); i++ {
+			_ = os.Remove(made[i]) // it stays if it holds anything
+		}
+	}()
+	if err != nil {
+		return 0, err
+	}
+	if err := lock(ctx, s, r.Dir); err != nil {
+		return 0, err
+	}
+	// A folder that did not exist could not be locked when it was surveyed.
+	if r.Record.Before == "" && fileio.IsDir(filepath.Join(r.Dir, "member")) {
+		return 0, errs.Refusef("%s changed after it was read: something has made member/ in it", r.Dir)
+	}
+	r.Record.MadeDirs = made
+	j, err := journal.Begin(r.Dir, r.Record)
+	if err != nil {
+		return 0, errors.Join(err, journal.Sweep(r.Dir))
+	}
+	// If the connection ends before the member is touched, nothing is left behind.
+	return j.Number, s.Hold("job "+r.Dir+j.ID, func() (func(), error) {
+		return func() {
+			if now, err := journal.Load(r.Dir, j.Number); err == nil && now.ID == j.ID && now.Phase == journal.Begun && now.After == "" {
+				_ = now.Remove() // the next run removes it otherwise
+			}
+		}, nil
+	})
+})
+
+// ref names a job on its host.
+type ref struct {
+	Dir    string
+	Number int
+}
+
+type putRequest struct {
+	Job  ref
+	Name string
+	Size int64
+}
+
+var putOp = remote.Define("put", func(ctx context.Context, s *remote.Session, r putRequest) (remote.None, error) {
+	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	if err != nil {
+		return false, err
+	}
+	return false, j.Put(ctx, r.Name, r.Size, s.In)
+})
+
+// Carry is a file of the original that the replacement keeps, with everything from Length on zeroed.
+type Carry struct {
+	Name   string
+	Length int64
+}
+
+type carryRequest struct {
+	Job   ref
+	Carry []Carry
+}
+
+var carryOp = remote.Define("carry", func(ctx context.Context, _ *remote.Session, r carryRequest) (remote.None, error) {
+	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	for _, c := range r.Carry {
+		if err = cmp.Or(err, ctx.Err()); err == nil {
+			err = j.Carry(c.Name, c.Length)
+		}
+	}
+	return false, err
+})
+
+// step crosses the wire by name, so that an agent can never take one step for another.
+type step string
+
+const (
+	fence           step = "fence"
+	moveOriginal    step = "move-original"
+	putInPlace      step = "put-in-place"
+	withdraw        step = "withdraw"
+	withdrawAndKeep step = "withdraw-and-keep"
+	giveBack        step = "give-back"
+	hideFromUndo    step = "shadow"
+	restarted       step = "restarted"
+	remove          step = "remove"
+)
+
+type stepRequest struct {
+	Job  ref
+	Step step
+}
+
+var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, r stepRequest) (remote.None, error) {
+	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	if err != nil {
+		return false, err
+	}
+	// A step that has begun is seen through, even if the connection drops.
+	ctx = context.WithoutCancel(ctx)
+	switch r.Step {
+	case fence:
+		return false, j.Fence(ctx)
+	case moveOriginal:
+		return false, j.MoveOriginal(ctx)
+	case putInPlace:
+		return false, j.Install()
+	case withdraw, withdrawAndKeep:
+		return false, j.Withdraw(ctx, r.Step == withdrawAndKeep)
+	case giveBack:
+		return false, j.Return(ctx)
+	case hideFromUndo:
+		return false, j.HideFromUndo()
+	case restarted:
+		return false, j.Restarted()
+	case remove:
+		return false, j.Remove()
+	}
+	return false, fmt.Errorf("this copy of etcd-rescue has no step %q", r.Step)
+})
+
+var originalOp = remote.Define("original", func(ctx context.Context, _ *remote.Session, r ref) (changed bool, err error) {
+	j, err := journal.Load(r.Dir, r.Number)
+	if err != nil {
+		return false, err
+	}
+	return j.OriginalChanged(ctx)
+})
+
+var sweepOp = remote.Define("sweep", func(_ context.Context, _ *remote.Session, dir string) (remote.None, error) {
+	return false, journal.Sweep(dir)
+})

@@ -1,0 +1,231 @@
+package apply
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/loaders"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// Expect is what a staged member must read back as.
+type Expect struct {
+	Hash    mvcc.KVHash
+	Index   etcd.Index
+	Version etcd.Version
+	DB      loaders.DB
+}
+
+// ExpectOf describes the member that holds this image.
+func ExpectOf(im *mvcc.Image) Expect {
+	hash, _ := im.HashKV(0) // the current revision can always be hashed
+	return Expect{hash, im.Index(), im.ClusterVersion(), loaders.Describe(im)}
+}
+
+type sealRequest struct {
+	Job    ref
+	Expect Expect
+	// NewLog is set unless the WAL was carried over from the original.
+	NewLog bool
+}
+
+// sealOp checks a staged member on its own host. Only a sealed member can be installed.
+var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, r sealRequest) (remote.None, error) {
+	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	if err != nil {
+		return false, err
+	}
+	if err := j.CopyOwnership(); err != nil {
+		return false, err
+	}
+	s, err := source.OpenMember(j.Staged(), j.StagedWAL())
+	if err != nil {
+		return false, err
+	}
+	defer s.Close()
+
+	var fingerprint string
+	var work errgroup.Group
+	work.Go(func() (err error) {
+		fingerprint, err = s.Fingerprint(ctx)
+		return err
+	})
+	work.Go(func() error {
+		if err := check(ctx, j, s, r); err != nil {
+			return fmt.Errorf("the member staged in %s failed its check: %w", j.Dir, err)
+		}
+		return nil
+	})
+	if err := work.Wait(); err != nil {
+		return false, err
+	}
+	return false, j.Seal(fingerprint)
+})
+
+// check reads a staged member with this tool's readers and then, if they pass it, with etcd's own.
+func check(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest) error {
+	if j.Kine {
+		return checkKine(ctx, s, r.Expect)
+	}
+	staged, db, err := readBack(ctx, j, s, r)
+	if err != nil {
+		return err
+	}
+	var checks errgroup.Group
+	checks.Go(db.verdict)
+	checks.Go(func() error {
+		log, err := loaders.LoadLog(ctx, staged)
+		if err != nil || j.Command != "repair" { // a restore starts a new cluster, which has promised nothing
+			return err
+		}
+		return checkPromises(ctx, j, log)
+	})
+	return checks.Wait()
+}
+
+func checkKine(ctx context.Context, s *source.Source, want Expect) error {
+	c, m, err := read(ctx, s, source.Whole)
+	if err != nil {
+		return err
+	}
+	if m.Kine == nil || !m.Kine.Sound() {
+		return errs.Refusef("its database does not read back as it was written")
+	}
+	return checkHash(c, want.Hash)
+}
+
+// passedDB is a staged db that this tool's reader has passed.
+type passedDB struct {
+	job, path string
+	// verdict is that of bbolt and etcdutl, which read the file once however many members ask.
+	verdict func() error
+}
+
+// readingBack lets one member on a host be read back at a time. Each takes all the cores, and memory for all its rows.
+var readingBack struct {
+	sync.Mutex
+	last passedDB
+}
+
+// allButRows is enough for a member whose rows need no second reading.
+var allButRows = source.ReadOptions{Depth: mvcc.Heads, WholeLog: true}
+
+// readBack reads a staged member as any other source is read. The members of a restore share one db, so a copy that
+// equals the last one byte for byte shares its checks.
+func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest) (loaders.Staged, passedDB, error) {
+	readingBack.Lock()
+	defer readingBack.Unlock()
+	db, reach := readingBack.last, allButRows
+	isCopy := db.job == j.ID && sameBytes(ctx, s.File(source.DBName), db.path)
+	if !isCopy {
+		runtime.GC() // or the rows of the member before would be there too
+		path := filepath.Join(j.Staged(), source.DBName)
+		db = passedDB{j.ID, path, sync.OnceValue(func() error { return loaders.CheckDB(ctx, path, r.Expect.DB) })}
+		reach = source.Whole
+	}
+	c, m, err := read(ctx, s, reach)
+	if err != nil {
+		return loaders.Staged{}, db, err
+	}
+	if !m.DB.Sound() || m.DB.Index != r.Expect.Index || m.WAL == nil || m.ID() != j.Member {
+		return loaders.Staged{}, db, errs.Refusef("its db or WAL does not read back as it was written")
+	}
+	if !isCopy {
+		if err := checkHash(c, r.Expect.Hash); err != nil {
+			return loaders.Staged{}, db, err
+		}
+		readingBack.last = db
+	}
+	// The limit on learners is a flag, and so no fault of the files.
+	start := forecast.Predict(m, r.Expect.Version)
+	if !start.Serves() && start.Fails != forecast.Learners {
+		why := cmp.Or(start.Message, "no write would complete")
+		return loaders.Staged{}, db, errs.Refusef("etcd %s would not run on it: %s", start.Version, why)
+	}
+	return loaders.Staged{
+		ID: j.Member, Version: start.Version, NewLog: r.NewLog,
+		SnapDir: filepath.Join(j.Staged(), "snap"), WALDir: cmp.Or(j.StagedWAL(), filepath.Join(j.Staged(), "wal")),
+		Scratch: scratch.Dir(filepath.Dir(j.Staged())), // the job's own folder, which goes with the job
+		WAL:     c.Log.Summary, Snaps: c.Snaps, DBIndex: m.DB.Index, DBMembers: m.DB.Membership,
+	}, db, nil
+}
+
+func read(ctx context.Context, s *source.Source, reach source.ReadOptions) (*source.Contents, *facts.Source, error) {
+	c, err := s.Read(ctx, mvcc.NewPool(""), reach)
+	if err != nil {
+		return nil, nil, err
+	}
+	m, err := facts.Of(c, mvcc.Heads)
+	return c, m, err
+}
+
+func checkHash(c *source.Contents, want mvcc.KVHash) error {
+	if got, err := c.DB.HashKV(0); err != nil || got != want {
+		return errs.Refusef("its hash is %d at revision %d, not %d at %d", got.Hash, got.HashRevision, want.Hash, want.HashRevision)
+	}
+	return nil
+}
+
+// sameBytes reports whether f is shown to equal the file at path. Any doubt is a no, which costs only time.
+func sameBytes(ctx context.Context, f *source.File, path string) bool {
+	other, err := fileio.OpenQuietly(path)
+	if err != nil {
+		return false
+	}
+	defer other.Close()
+	if info, err := other.Stat(); err != nil || f == nil || info.Size() != f.Size {
+		return false
+	}
+	const chunk = 256 << 10
+	return nil == parallel.InTurns(ctx, int((f.Size+chunk-1)/chunk), func() (work, finish func(int) error) {
+		a, b := make([]byte, chunk), make([]byte, chunk)
+		work = func(n int) error {
+			offset := int64(n) * chunk
+			size := min(chunk, f.Size-offset)
+			_, errA := f.ReadAt(a[:size], offset)
+			_, errB := other.ReadAt(b[:size], offset)
+			if errA != nil || errB != nil || !bytes.Equal(a[:size], b[:size]) {
+				return errors.New("the files differ")
+			}
+			return nil
+		}
+		return work, func(int) error { return nil }
+	})
+}
+
+// checkPromises holds a repaired member's log to the original's files, wherever the job has them now. They may be
+// damaged, so only this tool's readers see them.
+func checkPromises(ctx context.Context, j *journal.Job, log *loaders.Log) error {
+	member, walDir := j.Original()
+	if member == "" {
+		return log.KeepsPromisesOf(&source.Contents{})
+	}
+	s, err := source.OpenMember(member, walDir)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	original, err := s.Read(ctx, mvcc.NewPool(""), allButRows)
+	if err != nil {
+		return err
+	}
+	return log.KeepsPromisesOf(original)
+}

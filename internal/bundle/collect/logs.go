@@ -1,0 +1,117 @@
+package collect
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+)
+
+// The tail of a log is as much as both limits allow.
+const (
+	tailLines = 5000
+	tailBytes = 4 << 20
+)
+
+// tail keeps the end of what is written to it.
+type tail struct{ data []byte }
+
+func (t *tail) Write(p []byte) (int, error) {
+	if t.data = append(t.data, p...); len(t.data) > 2*tailBytes {
+		t.data = bytes.Clone(t.data[len(t.data)-tailBytes:])
+	}
+	return len(p), nil
+}
+
+func (t *tail) String() string {
+	lines := slices.Collect(strings.Lines(string(t.data[max(0, len(t.data)-tailBytes):])))
+	return strings.Join(lines[max(0, len(lines)-tailLines):], "")
+}
+
+func (c *Collection) readLogs(paths []string) error {
+	for _, path := range paths {
+		if err := c.readLog(path); err != nil {
+			return errs.New("--log %s: %w", path, err)
+		}
+	}
+	return nil
+}
+
+// readLog reads a file once, since it may be a pipe.
+func (c *Collection) readLog(path string) error {
+	f, err := fileio.OpenQuietly(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	plain, err := bundlefile.Gunzip(f)
+	if err != nil {
+		return err
+	}
+	var end tail
+	fatal, err := diagnose.FatalLine(io.TeeReader(textfile.Decode(plain), &end))
+	c.logs, c.Given.Fatal = append(c.logs, bundle.Log{Origin: path, Lines: end.String()}), append(c.Given.Fatal, bundle.FatalLine{File: path, Line: fatal})
+	return err
+}
+
+// findLog returns the end of a node's etcd log, from the kubelet's files or the journal, or nothing.
+func findLog(ctx context.Context, node *distro.Node, root string) bundle.Log {
+	var end tail
+	if node.Etcd.Unit == "" || node.Distro == distro.RKE2 {
+		files := podLogs(root)
+		for _, path := range files {
+			if f, err := fileio.OpenQuietly(path); err == nil {
+				_, _ = f.Seek(-tailBytes, io.SeekEnd) // a shorter file is read from its start
+				_, _ = io.CopyN(&end, f, tailBytes)   // what could be read is of use
+				f.Close()
+			}
+		}
+		if len(end.data) > 0 {
+			return bundle.Log{Origin: files[len(files)-1], Lines: end.String()}
+		}
+	}
+	if node.Etcd.Unit == "" || !node.Live {
+		return bundle.Log{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
+	defer cancel()
+	journal := exec.CommandContext(ctx, "journalctl", "--unit="+node.Etcd.Unit, fmt.Sprint("--lines=", tailLines), "--output=cat", "--no-pager", "--quiet")
+	journal.Stdout, journal.WaitDelay = &end, time.Second
+	if _ = journal.Run(); len(end.data) == 0 { // as above
+		return bundle.Log{}
+	}
+	return bundle.Log{Origin: "journal/" + node.Etcd.Unit, Lines: end.String()}
+}
+
+// podLogs lists the logs of the etcd pod's last few runs, oldest first. A crash loop leaves a short one for each.
+func podLogs(root string) []string {
+	const runs = 3
+	paths, _ := filepath.Glob(filepath.Join("/", remote.Absolute(root), "var/log/pods/*_etcd-*/etcd/*.log")) // only a bad pattern fails
+	modified := map[string]time.Time{}
+	paths = slices.DeleteFunc(paths, func(path string) bool {
+		info, err := os.Stat(path)
+		pod := filepath.Base(filepath.Dir(filepath.Dir(path)))
+		if err != nil || !info.Mode().IsRegular() || !strings.HasPrefix(pod, "kube-system_") && !strings.HasPrefix(pod, "openshift-etcd_") {
+			return true
+		}
+		modified[path] = info.ModTime()
+		return false
+	})
+	slices.SortStableFunc(paths, func(a, b string) int { return modified[a].Compare(modified[b]) })
+	return paths[max(0, len(paths)-runs):]
+}

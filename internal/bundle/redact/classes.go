@@ -1,0 +1,137 @@
+package redact
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// class says what becomes of one kind of text.
+type class func(*Redactor, string) string
+
+// own is for fields that only ever hold constants of this program.
+func own(_ *Redactor, s string) string { return s }
+
+// shaped keeps text that fits a pattern as a whole, and hashes any other.
+func shaped(pattern string) class {
+	shape := regexp.MustCompile(`^(?:` + pattern + `)$`)
+	return func(r *Redactor, s string) string {
+		if shape.MatchString(s) {
+			return s
+		}
+		return r.hash(s)
+	}
+}
+
+// oneOf keeps the given words, and hashes any other.
+func oneOf(words ...string) class {
+	return func(r *Redactor, s string) string {
+		if slices.Contains(words, s) {
+			return s
+		}
+		return r.hash(s)
+	}
+}
+
+var (
+	secret     = (*Redactor).hash
+	keyName    = (*Redactor).keyName
+	objectName = (*Redactor).objectName
+	sourceName = (*Redactor).Source
+	hostPath   = (*Redactor).path
+	fileName   = (*Redactor).fileName
+	bucket     = oneOf(mvcc.Buckets...)
+	version    = shaped(versionShape)
+	program    = oneOf("etcd", "etcdutl", "etcdctl", "etcd-rescue", "etcd-manager", "bbolt", "k3s", "k3s-server", "rke2", "k0s", "kine", "sh", "bash")
+)
+
+const versionShape = `v?\d{1,2}\.\d{1,3}(\.\d{1,3})?`
+
+// classes classifies every field that can hold text. One that is missing here is left empty, and fails a test.
+var classes = map[string]class{
+	"source.Header.Name": sourceName, "source.Header.Kind": own, "source.Header.Dir": hostPath, "source.Header.WALDir": hostPath,
+	"source.Header.Wrappers": own, "source.Header.Cut": (*Redactor).Failure, "fileio.Stat.Name": fileName,
+	"source.Holder.File": fileName, "source.Holder.Command": program,
+
+	"facts.Source.V2InSnap": keyName, "facts.Source.V2InLog": keyName, "facts.Source.Unbuildable": (*Redactor).Failure,
+	"facts.Surroundings.Supervisor": (*Redactor).supervisor, "facts.Sibling.Path": hostPath,
+	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore"),
+	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
+	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
+	"facts.Census.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
+
+	"etcd.Member.Name": ifVouched((*Redactor).Host), "etcd.Member.PeerURLs": ifVouched((*Redactor).url),
+	"etcd.Member.ClientURLs": ifVouched((*Redactor).url), "etcd.Alarm.Type": own,
+
+	"bolt.Damage.Bucket": bucket, "bolt.Damage.Fault": own,
+	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Flaw": own, "mvcc.BadRecord.Bucket": bucket, "mvcc.Condition.Lost": bucket, "mvcc.Salvage.Guessed": bucket,
+	"wal.Segment.Name": fileName, "wal.Damage.Fault": own, "wal.ConfChange.Change": own,
+
+	"recovery.Proof.Best": sourceName, "recovery.Proof.Why": (*Redactor).account, "recovery.Proof.Base": (*Redactor).account,
+	"recovery.Proof.Notes": (*Redactor).account, "recovery.Proof.Conflict": (*Redactor).account, "recovery.Proof.Parts": own,
+	"verdict.Verdict.Source": sourceName, "verdict.Verdict.File": fileName, "verdict.Verdict.State": own, "verdict.Verdict.Grounds": own,
+	"verdict.Verdict.Entry": (*Redactor).entry, "verdict.Verdict.Parts": own, "verdict.KeyDiff.Key": keyName, "verdict.KeyDiff.State": own,
+	"verdict.Verdict.Era": own, "recovery.Assumption.Kind": own, "recovery.Assumption.Text": (*Redactor).account,
+	"recovery.Repair.Source": sourceName, "recovery.Repair.Tail": own, "recovery.Repair.V2Keys": keyName,
+	"recovery.Loss.Kind": own, "recovery.Loss.Text": (*Redactor).account, "recovery.Loss.Keys": keyName,
+
+	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
+	"kube.Orphan.Namespace": objectName, "kube.Orphan.Name": objectName, "kube.Orphan.UID": objectName,
+
+	"kine.Facts.Complaints": (*Redactor).complaint, "kine.Facts.OtherTables": secret, "kine.Facts.Marked": keyName,
+	"kine.Fault.Key": keyName, "kine.Fault.Flaw": own, "sqlite.Damage.Flaw": own,
+	"facts.Migration.Database": hostPath, "facts.Migration.DataDir": hostPath,
+	"k3s.Check.Token": own, "k3s.Check.Origin": hostPath, "k3s.Check.Server": hostPath, "k3s.Check.Newer": own, "k3s.Check.Name": (*Redactor).Host,
+
+	"distro.Node.Distro": own, "distro.Node.Origin": hostPath, "distro.Node.DataDir": hostPath, "distro.Node.WALDir": hostPath,
+	"distro.Node.Name": (*Redactor).Host, "distro.Node.PeerURLs": (*Redactor).url, "distro.Node.ClientURLs": (*Redactor).url,
+	"distro.Node.EncryptionConfig": hostPath, "distro.Node.Backups": hostPath,
+	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
+	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
+
+	"bundle.Fork.Entry": (*Redactor).entry, "bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
+}
+
+// isChecksum classifies every field of type uint32. One that is missing here is keyed as a checksum, and fails a test.
+var isChecksum = map[string]bool{
+	"facts.Sample.Sum": true, "recovery.Proof.Parts": true,
+	"sqlite.Shape.Pages": false, "sqlite.Shape.Present": false, "sqlite.Shape.Free": false, "sqlite.Damage.Page": false,
+}
+
+// pageNumber is plausible for SQLite's 32 bits: 2^27 pages make 512 GiB.
+func pageNumber(n uint64) uint64 {
+	if n >= 1<<27 {
+		return magnitude(n)
+	}
+	return n
+}
+
+func ifVouched(c class) class {
+	return func(r *Redactor, s string) string {
+		if r.vouched[s] {
+			return c(r, s)
+		}
+		return r.hash(s)
+	}
+}
+
+// blur keeps only the magnitude of the numbers that were read out of damaged bytes.
+func blur(copied any) {
+	switch d := copied.(type) {
+	case *wal.Damage:
+		d.Label = magnitude(d.Label)
+		d.Length = int64(magnitude(uint64(d.Length)))
+	case *bolt.Damage:
+		if d.Fault == bolt.OutOfRange {
+			d.Page, d.Offset = bolt.PageID(magnitude(uint64(d.Page))), int64(magnitude(uint64(d.Offset)))
+		}
+	case *mvcc.BadRow:
+		if d.Flaw == mvcc.BadRevision {
+			d.Revision = etcd.Revision(magnitude(uint64(d.Revision)))
+		}
+	}
+}

@@ -1,0 +1,182 @@
+package redact
+
+import (
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+)
+
+// hole is a gap in a known sentence. Its class must be safe for any text that fits its pattern, since a name can be
+// made to look like the words around it.
+type hole struct {
+	pattern string
+	class   class
+}
+
+const anything = `.*?`
+
+func holeNamed(name string) hole {
+	switch name {
+	case "n":
+		return hole{`-?\d+`, (*Redactor).number}
+	case "id":
+		return hole{`[0-9a-f]{1,16}`, own}
+	case "size":
+		return hole{`\d{1,4}(?:\.\d)? (?:B|[KMG]iB)`, own}
+	case "version":
+		return hole{`\S*`, version}
+	case "source":
+		return hole{anything, (*Redactor).knownSource}
+	case "db":
+		return hole{anything, (*Redactor).db}
+	case "file":
+		return hole{anything, fileName}
+	case "path":
+		return hole{anything, hostPath}
+	case "key":
+		return hole{anything, keyName}
+	case "name":
+		return hole{anything, objectName}
+	case "owners":
+		return hole{anything, (*Redactor).owners}
+	case "numbers":
+		return hole{`(?:-?\d+|, | to | and | more)+`, (*Redactor).numbers}
+	case "kind":
+		return hole{`\S*`, (*Redactor).kind}
+	case "api":
+		return hole{`\S*`, (*Redactor).apiVersion}
+	case "apis":
+		return hole{anything, joined((*Redactor).apiVersion)}
+	case "type":
+		return hole{anything, (*Redactor).customType}
+	case "member":
+		return hole{anything, ifVouched((*Redactor).Host)}
+	case "members":
+		return hole{anything, (*Redactor).memberNames}
+	case "urls":
+		return hole{anything, eachOf(ifVouched((*Redactor).url))}
+	case "program":
+		return hole{anything, program}
+	case "buckets":
+		return hole{anything, joined(bucket)}
+	case "account":
+		return hole{anything, (*Redactor).account}
+	case "accounts":
+		return hole{anything, joined((*Redactor).account)}
+	case "writes":
+		return hole{anything, (*Redactor).writes}
+	case "failure":
+		return hole{anything, (*Redactor).Failure}
+	case "secret":
+		return hole{anything, secret}
+	case "":
+		return hole{anything, dropped}
+	}
+	return hole{`(?:` + name + `)`, own} // a choice of words, such as {key|keys}
+}
+
+func dropped(*Redactor, string) string { return withheld }
+
+func joined(c class) class {
+	return func(r *Redactor, list string) string {
+		return strings.Join(xslices.Map(strings.Split(list, ", "), func(item string) string { return c(r, item) }), ", ")
+	}
+}
+
+var listed = regexp.MustCompile(`(.+?)(, | and |$)`)
+
+// memberNames redacts a list that text.List has made.
+func (r *Redactor) memberNames(list string) (safe string) {
+	for _, item := range listed.FindAllStringSubmatch(list, -1) {
+		safe += ifVouched((*Redactor).Host)(r, item[1]) + item[2]
+	}
+	return safe
+}
+
+func (r *Redactor) number(digits string) string {
+	if n, err := strconv.ParseInt(digits, 10, 64); err != nil || n >= implausible || n <= -implausible {
+		return withheld
+	}
+	return digits
+}
+
+var numeral = regexp.MustCompile(`-?\d+`)
+
+func (r *Redactor) numbers(list string) string { return numeral.ReplaceAllStringFunc(list, r.number) }
+
+// template is a sentence with holes, as in "{source} reaches {n}".
+type template struct {
+	// words has the fixed text around the holes, so it is one longer.
+	words []string
+	holes []string
+
+	compile sync.Once
+	shape   *regexp.Regexp
+}
+
+var holeMark = regexp.MustCompile(`\{([\w| -]*)\}`)
+
+func parseTemplate(line string) *template {
+	return &template{words: holeMark.Split(line, -1), holes: xslices.Map(holeMark.FindAllStringSubmatch(line, -1), func(mark []string) string { return mark[1] })}
+}
+
+// fit returns what a sentence has in each hole.
+func (t *template) fit(sentence string) (fillings []string, fits bool) {
+	last := t.words[len(t.holes)]
+	if !strings.HasPrefix(sentence, t.words[0]) || !strings.HasSuffix(sentence, last) {
+		return nil, false
+	}
+	t.compile.Do(func() {
+		pattern := `(?s)^`
+		for i, name := range t.holes {
+			pattern += regexp.QuoteMeta(t.words[i]) + "(" + holeNamed(name).pattern + ")"
+		}
+		t.shape = regexp.MustCompile(pattern + regexp.QuoteMeta(last) + `$`)
+	})
+	if found := t.shape.FindStringSubmatch(sentence); found != nil {
+		return found[1:], true
+	}
+	return nil, false
+}
+
+// phrasebook is the sentences that some part of this program is known to write.
+type phrasebook func() []*template
+
+// newPhrasebook takes one template a line. A line that starts with # is a comment.
+func newPhrasebook(lines string) phrasebook {
+	return sync.OnceValue(func() (book []*template) {
+		for line := range strings.Lines(lines) {
+			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+				book = append(book, parseTemplate(line))
+			}
+		}
+		return book
+	})
+}
+
+// redact keeps the fixed words of a sentence that fits, and treats each hole by its class.
+func (t *template) redact(r *Redactor, sentence string) (safe string, fits bool) {
+	fillings, fits := t.fit(sentence)
+	if !fits {
+		return withheld, false
+	}
+	for i, name := range t.holes {
+		if safe += t.words[i]; fillings[i] != "" {
+			safe += holeNamed(name).class(r, fillings[i])
+		}
+	}
+	return safe + t.words[len(t.holes)], true
+}
+
+// match redacts a sentence by the first template that fits it.
+func (book phrasebook) match(r *Redactor, sentence string) (safe string, known bool) {
+	for _, t := range book() {
+		if safe, known = t.redact(r, sentence); known {
+			return safe, true
+		}
+	}
+	return withheld, false
+}

@@ -1,0 +1,251 @@
+package wal
+
+import (
+	"bytes"
+	"fmt"
+	"path"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+)
+
+// Write is one put or delete that a request holds. Its slices point into the payload.
+type Write struct {
+	Delete          bool
+	Key, End, Value []byte
+	Lease           int64
+	// Inherits is set for a put that keeps the key's value or lease.
+	Inherits bool
+	// Conditional is set when a compare decides whether the write happens.
+	Conditional bool
+	// IfGuardHolds is set when the request's Guard alone decides that, and the write is in the branch for success.
+	IfGuardHolds bool
+	// Nested is set inside a transaction within a transaction.
+	Nested bool
+	PrevKV bool
+}
+
+// Covers reports whether the write touches key.
+func (w Write) Covers(key []byte) bool {
+	if len(w.End) == 0 {
+		return bytes.Equal(key, w.Key)
+	}
+	return bytes.Compare(key, w.Key) >= 0 && (string(w.End) == "\x00" || bytes.Compare(key, w.End) < 0)
+}
+
+// Request is the part of a v3 request that can be read without applying it.
+type Request struct {
+	ID           uint64
+	User         string
+	AuthRevision uint64
+	// Field and Body are the number and contents of the request's own field in InternalRaftRequest.
+	Field  int
+	Body   []byte
+	Writes []Write
+	// ReadsHistory is set for a transaction that also reads at a fixed revision.
+	ReadsHistory bool
+	// Guard is set for a compare-and-swap on a mod revision, which is how an API server makes every write.
+	Guard *Guard
+}
+
+// Guard is a transaction's only compare, where that asks for one key's mod revision to be equal to a number.
+type Guard struct {
+	Key []byte
+	// Mod is 0 to ask that the key not exist.
+	Mod etcd.Revision
+}
+
+// decodeGuard reads Compare{1 result, 2 target, 3 key, 6 mod_revision, 64 range_end} from a transaction.
+func decodeGuard(txn []byte) *Guard {
+	const equal, modRevision = 0, 2
+	var compare []byte
+	for m := protoscan.Read(txn); m.Next(); {
+		if m.Field != 1 {
+			continue
+		}
+		if compare != nil {
+			return nil
+		}
+		compare = m.Bytes()
+	}
+	if protoscan.Uint(compare, 1) != equal || protoscan.Uint(compare, 2) != modRevision || len(protoscan.Bytes(compare, 64)) > 0 {
+		return nil
+	}
+	return &Guard{Key: protoscan.Bytes(compare, 3), Mod: etcd.Revision(protoscan.Uint(compare, 6))}
+}
+
+// RequestID returns the ID that the proposing member gave an entry's request, or 0. Its top 16 bits are from that
+// member's ID. The rest counts up from the time at which its process started (pkg/idutil/id.go).
+func RequestID(payload []byte) uint64 {
+	for m := protoscan.Read(payload); m.Next(); {
+		switch {
+		case m.Field == 100:
+			return protoscan.Uint(m.Bytes(), 1)
+		case m.Field == 1 && !m.IsBytes() && m.Uint() != 0:
+			return m.Uint()
+		}
+	}
+	return 0
+}
+
+// DecodeRequest reads a v3 request.
+func DecodeRequest(payload []byte) Request {
+	var r Request
+	for m := protoscan.Read(payload); m.Next(); {
+		switch m.Field {
+		case 1:
+			r.ID = m.Uint()
+		case 100:
+			h := m.Bytes()
+			r.ID, r.User, r.AuthRevision = protoscan.Uint(h, 1), string(protoscan.Bytes(h, 2)), protoscan.Uint(h, 3)
+		default:
+			// The first field that names a request counts, as in classify.
+			if _, named := fieldOps[r.Field]; !named {
+				r.Field, r.Body = m.Field, m.Bytes()
+			}
+		}
+	}
+	switch fieldOps[r.Field] {
+	case OpPut:
+		r.Writes = []Write{decodePut(r.Body)}
+	case OpDelete:
+		r.Writes = []Write{decodeDelete(r.Body)}
+	case OpTxn:
+		r.Guard = decodeGuard(r.Body)
+		r.txn(r.Body, false, 0)
+	default:
+	}
+	return r
+}
+
+// Number is the first field of the body: a lease's ID, a compaction's revision or an alarm's action.
+func (r Request) Number() int64 {
+	if fieldOps[r.Field] == OpGrant {
+		return int64(protoscan.Uint(r.Body, 2))
+	}
+	return int64(protoscan.Uint(r.Body, 1))
+}
+
+// TTL is the life, in seconds, that a grant asks for.
+func (r Request) TTL() int64 { return int64(protoscan.Uint(r.Body, 1)) }
+
+// Raises reports whether an alarm request raises its alarm, as opposed to clearing it.
+func (r Request) Raises() bool { return r.Number() == 1 }
+
+// SwitchesAuth reports whether the request turns auth on or off.
+func (r Request) SwitchesAuth() bool { return r.Field == 1000 || r.Field == 1011 }
+
+func decodePut(body []byte) Write {
+	var w Write
+	for m := protoscan.Read(body); m.Next(); {
+		switch m.Field {
+		case 1:
+			w.Key = m.Bytes()
+		case 2:
+			w.Value = m.Bytes()
+		case 3:
+			w.Lease = int64(m.Uint())
+		case 4:
+			w.PrevKV = m.Uint() != 0
+		case 5, 6:
+			w.Inherits = w.Inherits || m.Uint() != 0
+		}
+	}
+	return w
+}
+
+func decodeDelete(body []byte) Write {
+	return Write{Delete: true, Key: protoscan.Bytes(body, 1), End: protoscan.Bytes(body, 2)}
+}
+
+func (r *Request) txn(body []byte, conditional bool, depth int) {
+	compares := protoscan.Bytes(body, 1) != nil
+	for m := protoscan.Read(body); m.Next() && depth <= maxNesting; {
+		if m.Field != 2 && m.Field != 3 {
+			continue
+		}
+		maybe := conditional || compares || m.Field == 3
+		for op := protoscan.Read(m.Bytes()); op.Next(); {
+			var w Write
+			switch op.Field {
+			case 1:
+				r.ReadsHistory = r.ReadsHistory || protoscan.Uint(op.Bytes(), 4) != 0
+				continue
+			case 2:
+				w = decodePut(op.Bytes())
+			case 3:
+				w = decodeDelete(op.Bytes())
+			default:
+				r.txn(op.Bytes(), maybe, depth+1)
+				continue
+			}
+			w.Conditional, w.Nested = maybe, depth > 0
+			w.IfGuardHolds = r.Guard != nil && depth == 0 && m.Field == 2
+			r.Writes = append(r.Writes, w)
+		}
+	}
+}
+
+// Change is what a conf change does.
+type Change string
+
+// The conf changes.
+const (
+	AddMember     Change = "add"
+	RemoveMember  Change = "remove"
+	UpdateMember  Change = "update"
+	PromoteMember Change = "promote"
+)
+
+// ConfChange is a change of membership.
+type ConfChange struct {
+	Index  etcd.Index  `json:"index"`
+	Change Change      `json:"change"`
+	Member etcd.Member `json:"member"`
+}
+
+// DecodeConfChange reads ConfChange{1 id, 2 type, 3 node, 4 member JSON}.
+func DecodeConfChange(index etcd.Index, payload []byte) ConfChange {
+	context := protoscan.Bytes(payload, 4)
+	cc := ConfChange{Index: index, Change: AddMember}
+	cc.Member, _ = etcd.DecodeMember(context) // a removal has no JSON
+	cc.Member.ID = etcd.ID(protoscan.Uint(payload, 3))
+	switch kind := protoscan.Uint(payload, 2); {
+	case kind == 1:
+		cc.Change = RemoveMember
+	case kind == 2:
+		cc.Change = UpdateMember
+	case bytes.Contains(context, []byte(`"isPromote":true`)):
+		cc.Change = PromoteMember
+	}
+	return cc
+}
+
+// DecodeAttributes reads the name and client URLs that a member publishes, in the v2 or the v3 form.
+func DecodeAttributes(payload []byte) (etcd.Member, error) {
+	if v2, ok := DecodeV2(payload); ok {
+		m, err := etcd.DecodeMember([]byte(v2.Value))
+		if err != nil {
+			return m, fmt.Errorf("member attributes do not decode: %w", err)
+		}
+		return m, m.ID.UnmarshalText([]byte(path.Base(path.Dir(v2.Path))))
+	}
+	body := DecodeRequest(payload).Body
+	m := etcd.Member{ID: etcd.ID(protoscan.Uint(body, 1))}
+	for f := protoscan.Read(protoscan.Bytes(body, 2)); f.Next(); {
+		if f.Field == 1 {
+			m.Name = string(f.Bytes())
+		} else {
+			m.ClientURLs = append(m.ClientURLs, string(f.Bytes()))
+		}
+	}
+	return m, nil
+}
+
+// DecodeClusterVersion reads the version that an OpClusterVersion entry sets.
+func DecodeClusterVersion(payload []byte) string {
+	if v2, ok := DecodeV2(payload); ok {
+		return v2.Value
+	}
+	return string(protoscan.Bytes(DecodeRequest(payload).Body, 1))
+}

@@ -1,0 +1,86 @@
+package undelete
+
+import (
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+)
+
+const remade = "Kubernetes creates it again by itself"
+
+// transient says why no object of a resource is worth bringing back, or is empty.
+func transient(p kube.Path) string {
+	switch {
+	case p.Is("events"):
+		return "events are a record of the past"
+	case slices.ContainsFunc([]string{"leases", "masterleases", "peerserverleases", "ranges", "ipaddresses", "volumeattachments", "csinodes", "csistoragecapacities"}, p.Is),
+		p.Is("configmaps") && (p.Name == "kube-root-ca.crt" || p.Name == "openshift-service-ca.crt"):
+		return remade
+	}
+	return ""
+}
+
+// generated are the kinds that hold nothing but what their controller put there. A controller's other dependents, such
+// as Secrets and volume claims, may hold the only copy of something.
+var generated = []string{"Pod", "ReplicaSet", "ControllerRevision", "EndpointSlice", "Job"}
+
+// needless says why a key is better left deleted, or is empty.
+func (j *job) needless(c *candidate) string {
+	if why := transient(c.path); why != "" {
+		return why
+	}
+	if c.version.Lease != 0 && !j.t.HasLease(c.version.Lease) {
+		return j.leaseFate()
+	}
+	if c.fields == nil {
+		return ""
+	}
+	o, f := c.object, c.fields
+	if ref := metav1.GetControllerOfNoCopy(o); ref != nil && slices.ContainsFunc(generated, o.Is) {
+		if owner := j.liveOwner(*ref); owner == nil || owner.Identity().Mismatch(*ref, o.Namespace) == "" {
+			return "its controller, a " + ref.Kind + ", creates what it needs"
+		}
+	}
+	finished := func(condition kube.Fields) bool {
+		return condition.Text("status") == "True" && (condition.Text("type") == "Complete" || condition.Text("type") == "Failed")
+	}
+	switch phase := f.Text("status", "phase"); {
+	case o.Is("Job") && slices.ContainsFunc(f.Map("status").Items("conditions"), finished), o.Is("Pod") && (phase == "Succeeded" || phase == "Failed"):
+		return "it had finished, and would run again"
+	case o.Is("ServiceAccount") && o.Name == "default" && len(o.Labels)+len(o.Annotations) == 0 && f["imagePullSecrets"] == nil && f["automountServiceAccountToken"] == nil,
+		o.Is("Endpoints") && j.hasSelector(o):
+		return remade
+	}
+	return ""
+}
+
+// leaseFate says what is known of a lease that the timeline does not have.
+func (j *job) leaseFate() string {
+	if j.t.Exact() {
+		return "its lease has ended"
+	}
+	return "the sources do not show whether its lease still exists"
+}
+
+// hasSelector reports whether the Service of some Endpoints fills them in by itself.
+func (j *job) hasSelector(endpoints *kube.Object) bool {
+	for _, version := range slices.Backward(j.t.Changes(j.t.KeyOf("services", endpoints.Namespace, endpoints.Name))) {
+		if o := j.t.Object(version); o != nil {
+			f, _ := o.Fields() // one that does not decode has no selector
+			return len(f.Map("spec", "selector")) > 0
+		}
+	}
+	return false
+}
+
+// liveOwner returns the object that has a reference's UID, if it is there to stay.
+func (j *job) liveOwner(ref kube.Reference) *kube.Object {
+	for _, key := range j.t.Named("*", ref.Name) {
+		if o := j.t.Object(j.t.Live(key)); o != nil && o.UID == ref.UID && !o.Terminating() {
+			return o
+		}
+	}
+	return nil
+}

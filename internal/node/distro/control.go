@@ -1,0 +1,174 @@
+package distro
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+)
+
+// OwnRestore returns how to restore a snapshot where an operator owns the membership, or nil.
+func (n *Node) OwnRestore(snapshot string) []string {
+	if n == nil {
+		return nil
+	}
+	switch n.Distro {
+	case OpenShift:
+		return []string{"sudo -E /usr/local/bin/cluster-restore.sh " + shell.Quote(filepath.Dir(snapshot)), "oc adm wait-for-stable-cluster"}
+	case Talos:
+		return []string{"talosctl bootstrap --recover-from=" + shell.Quote(snapshot)}
+	case KOps:
+		return []string{"etcd-manager-ctl --backup-store=STORE/backups/etcd/main restore-backup BACKUP_NAME"}
+	default:
+		return nil
+	}
+}
+
+// Service is what starts a program: a static pod, a systemd unit, or for rke2 both.
+type Service struct {
+	// Manifest is where the kubelet reads the pod. Aside is where the file is instead, if it has been moved out.
+	Manifest string `json:"manifest,omitempty"`
+	Aside    string `json:"moved_to,omitempty"`
+	Unit     string `json:"unit,omitempty"`
+	// EtcdServers is that flag of an API server, by which its process is known.
+	EtcdServers string `json:"-"`
+}
+
+func (s Service) String() string { return cmp.Or(s.Manifest, s.Unit) }
+
+// Part is one of the two programs that must be stopped for a restore.
+type Part string
+
+// The parts, in the order in which they are stopped.
+const (
+	APIServerPart Part = "the API servers"
+	EtcdPart      Part = "etcd"
+)
+
+func (n *Node) service(part Part) Service {
+	if part == APIServerPart {
+		return n.APIServer
+	}
+	return n.Etcd
+}
+
+// Manageable reports whether Switch knows what to do.
+func (n *Node) Manageable() bool {
+	return n != nil && n.Live && n.Etcd != (Service{}) && n.OwnRestore("") == nil
+}
+
+// action is one command, as it is shown and as it is carried out.
+type action struct {
+	shown string
+	run   func(context.Context) error
+}
+
+func command(args ...string) action {
+	return action{shell.Join(args...), func(ctx context.Context) error {
+		// sudo and sshd often leave rke2's folders out of PATH.
+		program := args[0]
+		for _, dir := range []string{"", "/usr/local/bin/", "/opt/rke2/bin/"} {
+			if path, err := exec.LookPath(dir + args[0]); err == nil {
+				program = path
+				break
+			}
+		}
+		if out, err := exec.CommandContext(ctx, program, args[1:]...).CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w: %s", shell.Join(args...), err, strings.TrimSpace(string(out)))
+		}
+		return nil
+	}}
+}
+
+func present(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// park moves a manifest out of the kubelet's sight. It is safe to repeat, and never overwrites a file that differs.
+func park(manifest string) action {
+	to := parked(manifest)
+	return action{shell.Join("mkdir", "-p", filepath.Dir(to)) + " && " + shell.Join("mv", manifest, to), func(context.Context) error {
+		live, err := os.ReadFile(manifest)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if old, err := os.ReadFile(to); err == nil && !bytes.Equal(old, live) {
+			return fmt.Errorf("%s is in the way of %s, and differs from it; move it elsewhere", to, manifest)
+		}
+		if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+			return err
+		}
+		return os.Rename(manifest, to)
+	}}
+}
+
+// unpark leaves a manifest that is already in place as it is.
+func unpark(s Service) action {
+	from := cmp.Or(s.Aside, parked(s.Manifest))
+	return action{shell.Join("mv", from, s.Manifest), func(context.Context) error {
+		if present(s.Manifest) {
+			return nil
+		}
+		err := os.Rename(from, s.Manifest)
+		if from == parked(s.Manifest) {
+			_ = os.Remove(filepath.Dir(from)) // it stays while it holds anything
+		}
+		return err
+	}}
+}
+
+func (n *Node) actions(part Part, stop bool) []action {
+	switch s := n.service(part); {
+	case !n.Live, n.Distro == OpenShift && part == APIServerPart: // commands for a mounted disk would hit the wrong system
+	case n.Distro == OpenShift && stop:
+		return []action{command("/usr/local/bin/disable-etcd.sh")}
+	case n.Distro == OpenShift:
+		return []action{command("mv", cmp.Or(s.Aside, filepath.Join(openShiftStopped, "etcd-pod.yaml")), s.Manifest)}
+	case s.Unit != "" && stop && n.Distro == RKE2: // its pods outlive the service
+		return []action{command("systemctl", "stop", s.Unit), command("rke2-killall.sh")}
+	case s.Unit != "" && stop:
+		return []action{command("systemctl", "stop", s.Unit)}
+	case s.Unit != "": // etcd tells systemd that it is ready only once it has a quorum
+		return []action{command("systemctl", "start", "--no-block", s.Unit)}
+	case s.Manifest != "" && !stop:
+		return []action{unpark(s)}
+	case s.Manifest != "" && s.Aside == "":
+		return []action{park(s.Manifest)}
+	}
+	return nil
+}
+
+// Commands lists what an operator types to stop the API server and then etcd, or to start them in the other order.
+func (n *Node) Commands(stop bool) []string {
+	if n == nil {
+		return nil
+	}
+	all := slices.Concat(n.actions(EtcdPart, stop), n.actions(APIServerPart, stop))
+	if stop {
+		all = slices.Concat(n.actions(APIServerPart, stop), n.actions(EtcdPart, stop))
+	}
+	return xslices.Map(all, func(a action) string { return a.shown })
+}
+
+// Switch stops or starts one part. It does not wait for it.
+func (n *Node) Switch(ctx context.Context, part Part, stop bool) error {
+	for _, a := range n.actions(part, stop) {
+		if err := a.run(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,183 @@
+// Package distro finds where this node's etcd keeps its data, from the files that its distribution starts it with, and
+// knows how each distribution stops and starts it.
+package distro
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+)
+
+// Name is a distribution.
+type Name string
+
+// The distributions.
+const (
+	Kubeadm   Name = "kubeadm"
+	RKE2      Name = "rke2"
+	K3s       Name = "k3s"
+	K0s       Name = "k0s"
+	OpenShift Name = "OpenShift"
+	Talos     Name = "Talos"
+	KOps      Name = "kOps"
+	Systemd   Name = "systemd"
+	// Plain is an etcd known only from a config file or its data dir.
+	Plain Name = "etcd"
+)
+
+// Flags are etcd's settings under their command-line names, without dashes.
+type Flags map[string]string
+
+// TLS names the files that a local client needs.
+type TLS struct {
+	CA   string `json:"ca,omitempty"`
+	Cert string `json:"cert,omitempty"`
+	Key  string `json:"key,omitempty"`
+}
+
+// Node is one etcd, or kine, that a machine is set up to run. Paths are as this process can open them.
+type Node struct {
+	Distro Name `json:"distribution"`
+	// Origin is the file that says so.
+	Origin string `json:"found_in"`
+	// DataDir is etcd's data dir, or kine's state.db.
+	DataDir          string       `json:"data_dir"`
+	WALDir           string       `json:"wal_dir,omitempty"`
+	Name             string       `json:"name,omitempty"`
+	PeerURLs         []string     `json:"peer_urls,omitempty"`
+	ClientURLs       []string     `json:"client_urls,omitempty"`
+	Quota            int64        `json:"quota_backend_bytes"`
+	Version          etcd.Version `json:"version"`
+	EncryptionConfig string       `json:"encryption_config,omitempty"`
+	Backups          []string     `json:"backups,omitempty"`
+	TLS              TLS          `json:"tls"`
+	Flags            Flags        `json:"flags,omitempty"`
+	// Etcd and APIServer say what starts each. Rivals would start an etcd on the same data dir too.
+	Etcd      Service   `json:"etcd,omitzero"`
+	APIServer Service   `json:"api_server,omitzero"`
+	Rivals    []Service `json:"rivals,omitempty"`
+	// Live is set when the files are those of the running system, not of a mounted disk.
+	Live bool `json:"live"`
+}
+
+// Search is the result of looking at a machine.
+type Search struct {
+	Nodes []Node `json:"nodes"`
+	// Looked lists the places tried, and Problems the files that could not be understood.
+	Looked   []string `json:"looked"`
+	Problems []string `json:"problems,omitempty"`
+
+	// tokens go by distribution. They are not in Node, and not exported, so that they never leave the host.
+	tokens map[Name]Token
+}
+
+// Token is a k3s or rke2 token, and the file that gives it.
+type Token struct{ Secret, Origin string }
+
+// Token returns the one that a node's configuration sets, if any.
+func (s Search) Token(n *Node) Token {
+	if n == nil {
+		return Token{}
+	}
+	return s.tokens[n.Distro]
+}
+
+// RootVariable names the folder under which the running host's files are seen, as in a debug container.
+const RootVariable = "ETCD_RESCUE_ROOT"
+
+// Discover looks at this machine, or at a disk mounted on root.
+func Discover(root string) Search {
+	f := &finder{root: filepath.Clean(cmp.Or(root, os.Getenv(RootVariable), "/"))}
+	f.live = root == "" || f.root == "/"
+	if info, err := os.Stat(f.root); err != nil || !info.IsDir() {
+		f.Problems = append(f.Problems, f.root+" is not a folder.")
+	}
+	if full, err := filepath.Abs(f.root); err == nil {
+		f.root = full // the paths found are compared with absolute ones
+	}
+	// The first file to name a data dir describes it, so a manifest that is only lying around comes last.
+	pods, loose := f.staticPods()
+	f.addPods(pods)
+	f.rancher()
+	f.units()
+	f.addPods(loose)
+	f.fallbacks()
+	return f.Search
+}
+
+// At returns the node whose data dir this is, or nil.
+func (s Search) At(dir string) *Node {
+	want, err := os.Stat(dir)
+	for i, n := range s.Nodes {
+		if info, err2 := os.Stat(n.DataDir); err == nil && err2 == nil && os.SameFile(want, info) || n.DataDir == dir {
+			return &s.Nodes[i]
+		}
+	}
+	return nil
+}
+
+var encryptionConfigs = []string{
+	"/var/lib/rancher/k3s/server/cred/encryption-config.json", "/var/lib/rancher/rke2/server/cred/encryption-config.json",
+	"/etc/kubernetes/ssl/secrets_encryption.yaml", "/etc/kubernetes/ssl/encryption.yaml",
+	"/system/secrets/kubernetes/kube-apiserver/encryptionconfig.yaml",
+}
+
+var backupPatterns = []string{
+	"/etc/kubernetes/tmp/kubeadm-backup-etcd-*/etcd", "/var/backups/etcd*/*.db", "/var/backups/etcd*.db", "/opt/rke/etcd-snapshots/*",
+	"/home/core/assets/backup/snapshot_*.db", "/var/lib/etcd.snapshot", "/var/lib/etcd-backup*/*.db", "/snapshots/db*",
+}
+
+// Siblings lists the member folders that people and distributions set aside in or beside a data dir.
+func Siblings(dataDir string) []string {
+	var out []string
+	try := func(dir string, wanted func(name string) bool) {
+		names, _ := fileio.Names(dir) // what cannot be listed is not offered
+		for _, name := range names {
+			for _, db := range []string{"member/snap/db", "snap/db"} {
+				if _, err := os.Stat(filepath.Join(dir, name, db)); wanted(name) && err == nil {
+					out = append(out, filepath.Join(dir, name))
+					break
+				}
+			}
+		}
+	}
+	base := filepath.Base(dataDir)
+	try(dataDir, func(name string) bool { return name != "member" })
+	try(filepath.Join(dataDir, "member"), func(string) bool { return true })
+	try(filepath.Dir(dataDir), func(name string) bool {
+		return slices.ContainsFunc([]string{"-old", "-backup", ".old", ".bak", "-bak"}, func(mark string) bool { return strings.HasPrefix(name, base+mark) })
+	})
+	return out
+}
+
+// Describe says what was found, a line a fact.
+func (n *Node) Describe() []string {
+	lines := []string{fmt.Sprintf("Found %s (%s) in %s", n.DataDir, n.Distro, n.Origin)}
+	add := func(label, value string) {
+		if value != "" {
+			lines = append(lines, fmt.Sprintf("  %-18s %s", label, value))
+		}
+	}
+	add("name", n.Name)
+	add("WAL dir", n.WALDir)
+	add("peer URLs", strings.Join(n.PeerURLs, ","))
+	add("client URLs", strings.Join(n.ClientURLs, ","))
+	if n.Version.Known() {
+		add("version", n.Version.String())
+	}
+	if n.Quota > 0 {
+		add("quota", prose.Size(n.Quota))
+	}
+	add("also started by", prose.List(xslices.Map(n.Rivals, Service.String), 3))
+	add("encryption config", n.EncryptionConfig)
+	add("backups", prose.List(n.Backups, 3))
+	return lines
+}

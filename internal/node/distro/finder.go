@@ -1,0 +1,178 @@
+package distro
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+)
+
+// finder looks at the files under one root.
+type finder struct {
+	Search
+	root string
+	live bool
+}
+
+// path maps a path on the node to one that this process can open. Absolute links stay inside the root.
+func (f *finder) path(onNode string) string {
+	if onNode == "" || f.root == "/" {
+		return onNode
+	}
+	done, rest := "/", strings.Split(onNode, "/")
+	for links := 0; len(rest) > 0; {
+		next := filepath.Join(done, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(filepath.Join(f.root, next))
+		if err != nil || links > 40 {
+			done = next
+			continue
+		}
+		if links++; filepath.IsAbs(target) {
+			done = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	return filepath.Join(f.root, done)
+}
+
+// glob lists the paths on the node whose last part fits a pattern.
+func (f *finder) glob(pattern string) []string {
+	dirs := []string{filepath.Dir(pattern)}
+	if strings.Contains(dirs[0], "*") {
+		dirs = f.glob(dirs[0])
+	}
+	var out []string
+	for _, dir := range dirs {
+		names, err := fileio.Names(f.path(dir)) // a folder that is not there holds nothing
+		f.denied(dir, err)
+		for _, name := range names {
+			if ok, _ := filepath.Match(filepath.Base(pattern), name); ok && !strings.HasPrefix(name, ".") {
+				out = append(out, filepath.Join(dir, name))
+			}
+		}
+	}
+	return out
+}
+
+func (f *finder) exists(onNode string) bool {
+	_, err := os.Stat(f.path(onNode))
+	f.denied(filepath.Dir(onNode), err)
+	return err == nil
+}
+
+// denied reports a folder that this user may not look into, since what it holds could name another data dir.
+func (f *finder) denied(dir string, err error) {
+	if errors.Is(err, fs.ErrPermission) {
+		f.problem(dir, errors.New("permission denied; run this as root"))
+	}
+}
+
+func (f *finder) read(onNode string) (string, bool) {
+	content, err := textfile.Read(f.path(onNode))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		f.problem(onNode, err)
+	}
+	return content, err == nil
+}
+
+func (f *finder) problem(onNode string, err error) {
+	if line := fmt.Sprintf("%s: %v", f.path(onNode), err); !slices.Contains(f.Problems, line) {
+		f.Problems = append(f.Problems, line)
+	}
+}
+
+func (f *finder) look(onNode string) { f.Looked = append(f.Looked, f.path(onNode)) }
+
+// add completes a node from etcd's settings. toHost maps a path as etcd sees it to one on the node.
+func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
+	// With a config file, etcd ignores every other flag and variable.
+	if file := flags["config-file"]; file != "" {
+		var ok bool
+		if flags, ok = f.configFile(toHost(file)); !ok {
+			f.problem(n.Origin, fmt.Errorf("its config file %s cannot be used", file))
+			return
+		}
+	}
+	if err := misspelt(flags); err != nil {
+		f.problem(n.Origin, err)
+		return
+	}
+	local := func(names ...string) string {
+		for _, name := range names {
+			if flags[name] != "" {
+				return f.path(toHost(flags[name]))
+			}
+		}
+		return ""
+	}
+	list := func(name string) []string {
+		return strings.FieldsFunc(flags[name], func(r rune) bool { return r == ',' || r == ' ' })
+	}
+	n.Origin, n.Flags, n.Live = f.path(n.Origin), flags, f.live
+	n.Name = cmp.Or(flags["name"], n.Name)
+	n.DataDir = filepath.Clean(cmp.Or(local("data-dir"), f.path(n.DataDir), f.path(toHost(cmp.Or(n.Name, "default")+".etcd"))))
+	if strings.Contains(flags["data-dir"]+flags["wal-dir"], "$") {
+		f.Problems = append(f.Problems, n.Origin+": its data dir or WAL dir depends on a variable that is set only when etcd starts")
+		return
+	}
+	n.WALDir, n.PeerURLs, n.ClientURLs = local("wal-dir"), list("initial-advertise-peer-urls"), list("advertise-client-urls")
+	if quota := flags["quota-backend-bytes"]; quota != "" {
+		var err error
+		if n.Quota, err = strconv.ParseInt(quota, 0, 64); err != nil {
+			f.Problems = append(f.Problems, fmt.Sprintf("%s: quota-backend-bytes is %q, which is not a number", n.Origin, quota))
+		}
+	} else if len(flags) > 0 {
+		n.Quota = etcd.DefaultQuota
+	}
+	n.TLS = TLS{local("trusted-ca-file", "peer-trusted-ca-file"), local("peer-cert-file", "cert-file"), local("peer-key-file", "key-file")}
+	if flags["trusted-ca-file"] != flags["peer-trusted-ca-file"] && flags["cert-file"] != "" {
+		n.TLS.Cert, n.TLS.Key = local("cert-file"), local("key-file") // the peer certificate is from another authority
+	}
+	n.EncryptionConfig = f.path(cmp.Or(n.EncryptionConfig, f.first(encryptionConfigs)))
+	n.Backups = f.backups(n.DataDir)
+	if first := f.At(n.DataDir); first == nil {
+		f.Nodes = append(f.Nodes, n)
+	} else if n.Etcd.Aside == "" && n.Etcd != (Service{}) && (n.Etcd.Manifest != "" || n.Etcd.Unit != first.Etcd.Unit) {
+		first.Rivals = append(first.Rivals, n.Etcd)
+	}
+}
+
+func (f *finder) first(paths []string) string {
+	if at := slices.IndexFunc(paths, f.exists); at >= 0 {
+		return paths[at]
+	}
+	return ""
+}
+
+// backups lists the backups and set-aside data dirs near a data dir, newest first.
+func (f *finder) backups(dataDir string) []string {
+	found := Siblings(dataDir)
+	for _, pattern := range backupPatterns {
+		for _, match := range f.glob(pattern) {
+			found = append(found, f.path(match))
+		}
+	}
+	snapshots := filepath.Join(filepath.Dir(dataDir), "snapshots")
+	names, _ := fileio.Names(snapshots) // only k3s and rke2 have this folder
+	for _, name := range names {
+		found = append(found, filepath.Join(snapshots, name))
+	}
+	modified := func(path string) int64 {
+		if info, err := os.Stat(path); err == nil {
+			return info.ModTime().UnixNano()
+		}
+		return 0
+	}
+	slices.SortStableFunc(found, func(a, b string) int { return cmp.Compare(modified(b), modified(a)) })
+	return found[:min(len(found), 20)]
+}

@@ -1,0 +1,58 @@
+// Package build is the engine's third stage. It carries out a derivation, and decides nothing.
+package build
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/replay"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// Shelf holds the states that measuring has already made. Each method returns nil for one that it has not.
+type Shelf interface {
+	Base(verdict.Base, verdict.ReplicaID) *mvcc.Image
+	Replayed(from *mvcc.Image, through etcd.Index) *mvcc.Image
+	Rewritten(from *mvcc.Image) *mvcc.Image
+}
+
+// Run returns the state that a derivation leads to. It is the caller's to change.
+func Run(ctx context.Context, shelf Shelf, log *wal.Log, d verdict.Derivation) (im *mvcc.Image, err error) {
+	if im = shelf.Base(d.Base, d.Replica); im == nil {
+		return nil, fmt.Errorf("the engine chose a base that it had not measured: %s %v", d.Base, d.Replica)
+	}
+	for _, step := range d.Steps {
+		switch step.Do {
+		case verdict.Replay:
+			im, err = replayOn(ctx, shelf, log, im, step.Span)
+		case verdict.Truncate:
+			im = im.Clone()
+			im.Rows = mvcc.Through(im.Rows, step.Revision)
+			im.AdoptOrphans(step.Revision)
+		case verdict.Rewrite:
+			if im = shelf.Rewritten(im); im == nil {
+				err = fmt.Errorf("the engine chose to rewrite a state that it had not measured: %v", d.Replica)
+			}
+		case verdict.SkipGap:
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return im.Clone(), nil
+}
+
+func replayOn(ctx context.Context, shelf Shelf, log *wal.Log, im *mvcc.Image, span etcd.Span) (*mvcc.Image, error) {
+	if done := shelf.Replayed(im, span.Last); done != nil {
+		return done, nil
+	}
+	machine := replay.New(im)
+	defer machine.Close()
+	if err := machine.Apply(ctx, log, log.Between(span.First-1, span.Last), func(replay.Effect) {}); err != nil {
+		return nil, err
+	}
+	return machine.Image(), nil
+}

@@ -1,0 +1,167 @@
+package measure
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// strays finds the rows, after a firm tie and with no gap in the log around them, that no entry writes.
+func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []stray) {
+	for i, t := range a.ties {
+		next := tie{revision: im.Revision() + 1, index: index + 1}
+		if i+1 < len(a.ties) {
+			next = a.ties[i+1]
+		}
+		if !t.firm {
+			continue
+		}
+		if !unbroken(au.runs, t.index, next.index-1) {
+			// Any later row may be from the gap, but for the very next revision if the log shows what made it.
+			by, known := au.nextRevision(im, a, t)
+			if !known {
+				continue
+			}
+			next = tie{revision: min(t.revision+2, next.revision), index: by + 1}
+		}
+		for _, row := range im.Rows[mvcc.Search(im.Rows, mvcc.RevKey{Main: t.revision}):] {
+			if row.Main >= next.revision {
+				break
+			}
+			switch {
+			case au.logged(row) && !au.leaseRotted(im, row):
+			case row.Main == t.revision:
+				strays = append(strays, stray{row, t.index - 1, t.index})
+			default:
+				strays = append(strays, stray{row, t.index, next.index - 1})
+			}
+		}
+	}
+	return strays
+}
+
+// nextRevision returns the entry that made the revision after a tie's, if the next write in the log cannot have failed.
+func (au auditor) nextRevision(im *mvcc.Image, a *audit, t tie) (by etcd.Index, known bool) {
+	rest := au.log.Between(t.index, a.open.run.Last)
+	at := slices.IndexFunc(rest, func(e wal.Entry) bool { return e.Op.Writes() })
+	if at < 0 || t.revision < im.Compacted() || !unbroken(au.runs, t.index, rest[at].Index) {
+		return 0, false
+	}
+	for _, w := range au.between(t.index, rest[at].Index) {
+		var mod etcd.Revision
+		for _, row := range slices.Backward(mvcc.Through(im.Rows, t.revision)) {
+			if row.Key == w.key {
+				if !row.Tombstone {
+					mod = row.Main
+				}
+				break
+			}
+		}
+		if !w.remove && a.open.admits(&w) && (!w.compared || w.guard == mod && mod != 0) {
+			return w.index, true
+		}
+	}
+	return 0, false
+}
+
+// leaseRotted reports whether a row has a lease that does not exist, and its only writer names another.
+func (au auditor) leaseRotted(im *mvcc.Image, row mvcc.Row) bool {
+	if row.Lease == 0 || im.HasLease(row.Lease) || au.revoked[row.Lease] {
+		return false
+	}
+	w := au.onlyWriter(row, noGuard)
+	return w != nil && w.lease != 0 && w.lease != row.Lease
+}
+
+// maxRanges bounds the work of missingWrites, which tests each key against each later delete of a range. Writes
+// before that many are not looked at.
+const maxRanges = 2000
+
+// missingWrites finds the writes that cannot have failed, and that the db does not show: a key's last write where that
+// is certain, and a compare-and-swap on the very revision that the key still has. For a db beyond the log's end, it can
+// judge only the keys that nothing has changed since.
+func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
+	if a.open.run.First == 0 {
+		return nil
+	}
+	live := make([]*mvcc.Row, au.pool.Len())
+	for i, row := range im.Rows {
+		if live[row.Key] = &im.Rows[i]; row.Tombstone {
+			live[row.Key] = nil
+		}
+	}
+	var lastRevoke etcd.Index
+	for _, ev := range au.events {
+		if ev.op == wal.OpRevoke && ev.index <= a.open.run.Last {
+			lastRevoke = ev.index
+		}
+	}
+	writtenLater, found := make([]bool, len(live)), map[mvcc.KeyID]int{}
+	var ranges []wal.Write
+	for _, w := range slices.Backward(au.between(a.open.run.First-1, a.open.run.Last)) {
+		if len(w.end) > 0 {
+			if ranges = append(ranges, wal.Write{Key: au.pool.Key(w.key), End: w.end}); len(ranges) > maxRanges {
+				break
+			}
+			continue
+		}
+		row, last := live[w.key], !writtenLater[w.key]
+		writtenLater[w.key] = true
+		// A create leaves the key there even if it fails, though perhaps under a lease.
+		leavesKey := !w.remove && (!w.compared || w.guard == 0 && w.index > lastRevoke)
+		var unmet bool
+		switch {
+		case !a.open.admits(&w):
+		case row != nil && w.guard == row.Main:
+			unmet = a.madeBefore(row.Main, w.index)
+		case !a.covered && (row == nil || !a.madeBefore(row.Main, w.index)):
+		case row != nil:
+			unmet = last && !w.compared && (w.remove || row.ValueSum != w.sum)
+		case last && leavesKey:
+			unmet = !slices.ContainsFunc(ranges, func(r wal.Write) bool { return r.Covers(au.pool.Key(w.key)) })
+		}
+		if at, again := found[w.key]; unmet && again {
+			missing[at] = w
+		} else if unmet {
+			found[w.key], missing = len(missing), append(missing, w)
+		}
+	}
+	slices.SortFunc(missing, func(x, y write) int { return cmp.Or(cmp.Compare(x.index, y.index), cmp.Compare(x.nth, y.nth)) })
+	return missing
+}
+
+// madeBefore reports whether a revision is shown to be older than an entry. A client may compare with one yet to come.
+func (a *audit) madeBefore(revision etcd.Revision, index etcd.Index) bool {
+	for _, t := range a.ties[sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision >= revision }):] {
+		if t.firm {
+			return t.index < index
+		}
+	}
+	return false
+}
+
+// overtaking is for a db that no row places in the log. It finds the compare-and-swaps on revisions that the db cannot
+// have reached by then, even if every entry since its index made one. One alone may be a client's guess.
+func (au auditor) overtaking(im *mvcc.Image, index etcd.Index) (found []write) {
+	at := slices.IndexFunc(au.runs, func(run etcd.Span) bool { return run.First <= index+1 && index <= run.Last })
+	if at < 0 {
+		return nil
+	}
+	reach, counted := im.Revision(), index
+	for _, w := range au.between(au.runs[at].First-1, au.runs[at].Last) {
+		if w.index > counted {
+			reach, counted = reach+1, w.index
+		}
+		if w.guard > reach+1 && (len(found) == 0 || w.guard != found[len(found)-1].guard) {
+			found = append(found, w)
+		}
+	}
+	if len(found) < 2 {
+		return nil
+	}
+	return found
+}

@@ -1,0 +1,212 @@
+package measure
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// mendedRow is a row as the entry at an index wrote it.
+type mendedRow struct {
+	mvcc.Row
+	index etcd.Index
+	// guessed is set if the row may as well be older than the log, and that entry have failed.
+	guessed bool
+}
+
+// likeness is how much a row must look like damage to a put before it is taken for that put's.
+type likeness int
+
+const (
+	// anyBytes is for a row that some entry must have written, where only one can have.
+	anyBytes likeness = iota
+	// oneStretch allows a changed byte, or a run as long as a disk sector.
+	oneStretch
+	// zeroed allows a run of zeros alone, which no client's other value would differ in.
+	zeroed
+)
+
+const (
+	sector = 512
+	// minZeros is more than any field of a value that could be zero in one version and not in the next.
+	minZeros = 32
+	// minTelling is the least that a row must hold besides its key for a likeness to tell anything. Short values, such as
+	// counters, differ from each other in one byte too.
+	minTelling = 48
+	// maxMended ends the search for rot in a db that is plainly not the log's. The rest of its rows stay as flaws.
+	maxMended = 2000
+)
+
+// suspect is a row that no entry writes, and that may be the damaged row of one in its stretch of the log.
+type suspect struct {
+	stray
+	needs likeness
+	// inLog is set if some entry must have written it.
+	inLog bool
+}
+
+// findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
+func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
+	var suspects []suspect
+	for _, s := range a.strays {
+		suspects = append(suspects, suspect{s, anyBytes, true})
+	}
+	suspects = slices.Concat(suspects, au.overwritten(im, a), au.nearStart(im, a))
+	done := map[mvcc.RevKey]bool{}
+	for _, s := range suspects[:min(len(suspects), maxMended)] {
+		fits, err := au.versionsOf(s.stray)
+		if err != nil {
+			return nil, err
+		}
+		if len(fits) > 1 {
+			s.needs = max(s.needs, oneStretch)
+		}
+		if fits, err = au.alike(s, fits); err != nil {
+			return nil, err
+		}
+		if len(fits) == 1 && !done[s.row.Place()] {
+			mended, done[s.row.Place()] = append(mended, fits[0]), true
+		}
+	}
+	slices.SortFunc(mended, func(a, b mendedRow) int { return a.Place().Compare(b.Place()) })
+	return mended, nil
+}
+
+// overwritten finds the live rows that a certain put should have replaced. Such a row is either that put's, with other
+// bytes, or an older one in a db that skipped the put.
+func (au auditor) overwritten(im *mvcc.Image, a *audit) (found []suspect) {
+	lastPut := map[mvcc.KeyID]etcd.Index{}
+	for _, w := range a.missing {
+		if !w.remove && !w.compared {
+			lastPut[w.key] = w.index
+		}
+	}
+	if len(lastPut) == 0 {
+		return nil
+	}
+	for _, row := range im.Live(im.Revision()) {
+		if index := lastPut[row.Key]; index != 0 && !au.logged(row) && a.fits(row.Main, index) {
+			found = append(found, suspect{stray: stray{row, index - 1, index}, needs: oneStretch})
+		}
+	}
+	return found
+}
+
+// fits reports whether an entry can have made a revision, given the ties on either side.
+func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
+	here := tie{revision: revision, index: index}
+	return !slices.ContainsFunc(a.ties, func(t tie) bool {
+		return t.revision < revision && t.slack() > here.slack() || t.revision > revision && t.slack() < here.slack()
+	})
+}
+
+// nearStart finds the unlogged rows before the first firm tie, whose entries the log may or may not still hold. An older
+// row can look like a later put that failed, so it takes more likeness where no tie comes before it.
+func (au auditor) nearStart(im *mvcc.Image, a *audit) (found []suspect) {
+	before, needs := tie{index: au.log.First() - 1}, zeroed
+	var newest []bool
+	for _, next := range a.ties {
+		if before.firm || !unbroken(au.runs, before.index, next.index) {
+			break
+		}
+		// An entry makes one revision at most.
+		oldest := max(before.revision+1, next.revision-etcd.Revision(next.index-before.index)+1)
+		for at := mvcc.Search(im.Rows, mvcc.RevKey{Main: oldest}); im.Rows[at].Main < next.revision; at++ {
+			row := im.Rows[at]
+			if au.logged(row) || int(row.Size)-len(au.pool.Key(row.Key)) < minTelling {
+				continue
+			}
+			if newest == nil {
+				newest = im.Newest()
+			}
+			// The put that resembles a row which has been replaced may be the one that replaced it.
+			if newest[at] {
+				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: needs})
+			}
+		}
+		before, needs = next, oneStretch
+	}
+	return found
+}
+
+// versionsOf returns the rows that the entries around a stray would have put in its place, with its size and with
+// either its key or its value.
+func (au auditor) versionsOf(s stray) (fits []mendedRow, err error) {
+	reader := au.log.Reader()
+	for _, w := range au.between(s.after, s.through) {
+		related := w.key == s.row.Key || w.sum == s.row.ValueSum
+		if w.remove || w.inherits || !related || w.guard >= s.row.Main || w.guard == 0 && s.row.Version != 1 {
+			continue
+		}
+		like := s.row
+		like.Lease = w.lease
+		row, err := au.rowOf(reader, w, like)
+		if err != nil {
+			return nil, err
+		}
+		if row.Size == s.row.Size && !slices.ContainsFunc(fits, func(fit mendedRow) bool { return fit.Same(row) }) {
+			fits = append(fits, mendedRow{Row: row, index: w.index})
+		}
+	}
+	return fits, nil
+}
+
+// rowOf stores a write's key and value under the numbers of another row.
+func (au auditor) rowOf(reader *wal.Reader, w write, like mvcc.Row) (mvcc.Row, error) {
+	entry, _ := au.log.At(w.index)
+	payload, err := reader.Payload(entry)
+	if err != nil {
+		return mvcc.Row{}, err
+	}
+	asked := wal.DecodeRequest(payload).Writes[w.nth]
+	return au.pool.Put(like, asked.Key, asked.Value)
+}
+
+// alike keeps the rows of which a suspect looks like a damaged copy.
+func (au auditor) alike(s suspect, others []mendedRow) (kept []mendedRow, err error) {
+	if s.needs == anyBytes || len(others) == 0 {
+		return others, nil
+	}
+	damaged, err := au.pool.Read(s.row)
+	if err != nil {
+		return nil, err
+	}
+	for _, other := range others {
+		sound, err := au.pool.Read(other.Row)
+		if err != nil {
+			return nil, err
+		}
+		// Two keys that differ in one byte are common, and so are two with one value.
+		if shows := likenessOf(damaged, sound); shows >= oneStretch && (other.Key == s.row.Key || s.inLog) {
+			other.guessed = shows < s.needs
+			kept = append(kept, other)
+		}
+	}
+	return kept, nil
+}
+
+// likenessOf compares two rows of one size.
+func likenessOf(damaged, sound []byte) likeness {
+	first, last, changed := 0, 0, 0
+	for i := range sound {
+		if damaged[i] != sound[i] {
+			if changed++; changed == 1 {
+				first = i
+			}
+			last = i
+		}
+	}
+	stretch := damaged[first : last+1]
+	// Garbage changes nearly every byte of a sector. Two encrypted values differ like that too, but from end to end.
+	garbage := changed > sector-minZeros && 2*changed > len(stretch) && len(sound)-len(stretch) >= sector
+	switch {
+	case changed >= minZeros && len(bytes.Trim(stretch, "\x00")) == 0:
+		return zeroed
+	case changed == 1 || garbage:
+		return oneStretch
+	}
+	return anyBytes
+}

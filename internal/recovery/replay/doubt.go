@@ -1,0 +1,89 @@
+package replay
+
+import (
+	"errors"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/auth"
+	servererrors "go.etcd.io/etcd/server/v3/etcdserver/errors"
+	"go.etcd.io/etcd/server/v3/lease"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+)
+
+// doubt names the cases in which the applier of 3.7 refuses a request that some older patch release carried out.
+// The patch release is not on disk, so only a db that applied the entry can settle them.
+func (m *Machine) doubt(effect *Effect) string {
+	version, refusal, op := m.version(), effect.Refusal, effect.Entry.Op
+	if version.AtLeast(7, 0) {
+		return ""
+	}
+	r := wal.DecodeRequest(effect.Payload)
+	before36, denied := !version.AtLeast(6, 0), errors.Is(refusal, auth.ErrPermissionDenied)
+	switch {
+	case errors.Is(refusal, auth.ErrAuthOldRevision) && !version.AtLeast(5, 0):
+		return "it carries an old auth revision, which releases before 3.5 counted differently"
+	case errors.Is(refusal, auth.ErrInvalidAuthMgmt) && before36 && r.Field == grantPermissionField:
+		return "it grants a permission on an empty range of keys, which older patch releases accept"
+	case byAuth(refusal) && before36 && len(m.backend.image.Alarms()) > 0:
+		// Raising an alarm dropped the auth layer from the applier, until the next start (Alarm in etcdserver/apply.go).
+		return "auth denies it under an alarm, when older patch releases check no permissions"
+	case byAlarm(refusal) && before36 && m.bothAlarms:
+		return "an alarm refuses it, but both kinds were raised, and releases before 3.6 then heed only the last change"
+	case !version.AtLeast(3, 0) && (op == wal.OpRevoke && byAuth(refusal) || op == wal.OpPut && denied && m.passesOldCheck(r)):
+		return "auth denies it by a rule on leases that etcd 3.2 lacks"
+	case errors.Is(refusal, lease.ErrLeaseTTLTooLarge) && !version.AtLeast(4, 0):
+		return "it asks for a longer lease than newer patch releases allow"
+	case op != wal.OpTxn:
+	case denied && m.passesOldCheck(r):
+		return "auth denies it by a rule on transactions that older patch releases lack"
+	case errors.Is(refusal, servererrors.ErrNoSpace) && !slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return !w.Nested && !w.Delete }):
+		return "NOSPACE refuses its nested put, which older patch releases overlook"
+	}
+	return ""
+}
+
+// grantPermissionField is auth_role_grant_permission in InternalRaftRequest.
+const grantPermissionField = 1203
+
+// byAuth reports whether a request was refused for who sent it.
+func byAuth(refusal error) bool {
+	return errors.Is(refusal, auth.ErrPermissionDenied) || errors.Is(refusal, auth.ErrUserEmpty) ||
+		errors.Is(refusal, auth.ErrUserNotFound) || errors.Is(refusal, auth.ErrAuthOldRevision)
+}
+
+func byAlarm(refusal error) bool {
+	return errors.Is(refusal, servererrors.ErrNoSpace) || errors.Is(refusal, servererrors.ErrCorrupt)
+}
+
+// watchAlarms notes whether NOSPACE and CORRUPT have been raised together since there was last no alarm.
+func (m *Machine) watchAlarms() {
+	alarms := m.backend.image.Alarms()
+	both := etcd.HasAlarm(alarms, etcd.NoSpace) && etcd.HasAlarm(alarms, etcd.Corrupt)
+	m.bothAlarms = both || m.bothAlarms && len(alarms) > 0
+}
+
+// revokeUnchecked carries out a revoke that auth has refused, if the cluster is at 3.2. That release checks no permission
+// on one, and logs a lease's expiry under no user.
+func (m *Machine) revokeUnchecked(request *pb.InternalRaftRequest, refusal error) error {
+	if request.LeaseRevoke == nil || !byAuth(refusal) || m.version().Minor != 2 {
+		return refusal
+	}
+	return m.lessor.Revoke(lease.LeaseID(request.LeaseRevoke.ID))
+}
+
+// passesOldCheck reports whether the user may write a request's top-level keys, and it has parts that only newer
+// releases look at.
+func (m *Machine) passesOldCheck(r wal.Request) bool {
+	user := &auth.AuthInfo{Username: r.User, Revision: r.AuthRevision}
+	unchecked := false
+	for _, w := range r.Writes {
+		unchecked = unchecked || w.Nested || w.Lease != 0 || w.PrevKV
+		if !w.Nested && m.auth.IsDeleteRangePermitted(user, w.Key, w.End) != nil {
+			return false
+		}
+	}
+	return unchecked
+}

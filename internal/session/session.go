@@ -1,0 +1,221 @@
+// Package session reaches sources and places wherever they are. Reading happens on their own host; files cross the
+// wire only when the engine needs them.
+package session
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// Options says how to reach sources and places. The zero value serves for local ones.
+type Options struct {
+	// WALDir is a separate WAL folder. It is needed only where discovery cannot find it. With several data dirs on one
+	// host, {name} in it stands for the data dir's own last path element.
+	WALDir string
+	// ScratchDir is where temporary files go on this machine.
+	ScratchDir string
+	// Root is a mounted disk in which to discover etcd.
+	Root string
+	// SSHCommand replaces ssh. It is split into words as a shell would.
+	SSHCommand string
+	// Sudo runs the tool through sudo on other hosts.
+	Sudo bool
+	// RemoteBinaries are builds of etcd-rescue for other hosts. A program other than etcd-rescue must give one.
+	RemoteBinaries []string
+	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
+	// to the one that is discovered beside each source.
+	EncryptionConfig string
+}
+
+// Session holds one command's connections, open files and scratch space.
+type Session struct {
+	Options
+	Pool *mvcc.Pool
+
+	mu    sync.Mutex
+	hosts map[string]*remote.Host
+	open  []*source.Source
+	read  map[string]*source.Contents
+	ring  *kube.Keyring
+}
+
+// Open starts a session.
+func Open(opts Options) *Session {
+	return &Session{Options: opts, Pool: mvcc.NewPool(scratch.Dir(opts.ScratchDir)), hosts: map[string]*remote.Host{}, read: map[string]*source.Contents{}}
+}
+
+// Scratch is where this machine's temporary files go.
+func (s *Session) Scratch() scratch.Dir { return scratch.Dir(s.ScratchDir) }
+
+// Forget drops what was read from the sources, and leaves their files open for the images that point into them.
+func (s *Session) Forget() { s.read = map[string]*source.Contents{} }
+
+// CloseSources closes the sources' files, so that nothing of ours has a member open when it is swapped.
+func (s *Session) CloseSources() {
+	for _, open := range s.open {
+		open.Close()
+	}
+	s.open = nil
+	s.Forget()
+}
+
+// Close ends the session.
+func (s *Session) Close() {
+	s.CloseSources()
+	s.Pool.Close()
+	var wait sync.WaitGroup
+	for _, h := range s.hosts {
+		wait.Go(h.Close)
+	}
+	wait.Wait()
+}
+
+// Site is a source or a place, with a connection to its host.
+type Site struct {
+	// Name is the site as the operator typed it, or as discovery found it.
+	Name string
+	Host *remote.Host
+	// IsBundle is set for a support bundle, which only Bundle can read.
+	IsBundle bool
+	Location
+}
+
+// Location locates a site on its own host.
+type Location struct {
+	Label, Path, WALDir, Root string
+	// Scratch is empty on other hosts, which choose their own.
+	Scratch scratch.Dir
+	// NewWAL says that WALDir is where a restore will put the WAL, so the present one may still be in the member.
+	NewWAL bool
+}
+
+// Connect is Locate for a command that needs the data itself, and so has no use for a bundle.
+func (s *Session) Connect(ctx context.Context, names ...string) ([]*Site, error) {
+	sites, err := s.Locate(ctx, names...)
+	if err != nil {
+		return nil, err
+	}
+	for _, site := range sites {
+		if site.IsBundle {
+			return nil, site.LacksData()
+		}
+	}
+	return sites, nil
+}
+
+// Locate connects to each name's host, one after the other so that SSH can ask for passwords. No name, an empty one, or
+// a bare host stands for the etcd that is found there.
+func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) {
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	var sites []*Site
+	for _, name := range names {
+		if name != "-" { // opening that says that standard input is no source
+			name = shell.NoFlag(name)
+		}
+		a, err := remote.Parse(name)
+		if err != nil {
+			return nil, err
+		}
+		h, err := s.dial(ctx, name, a)
+		if err != nil {
+			return nil, err
+		}
+		site := &Site{Name: name, Host: h, Location: Location{Path: a.Path, WALDir: s.WALDir, Root: s.Root}}
+		if !h.IsRemote() {
+			site.Scratch = s.Scratch()
+		}
+		if a.Path == "" {
+			node, err := discover(ctx, site, a)
+			if err != nil {
+				return nil, err
+			}
+			site.Name, site.Path = a.On(node.DataDir), node.DataDir
+		} else if site.IsBundle, err = isBundleOp.Call(ctx, h, a.Path); err != nil {
+			return nil, err
+		}
+		site.Label = site.Name
+		if !slices.ContainsFunc(sites, func(other *Site) bool { return other.Name == site.Name }) {
+			sites = append(sites, site)
+		}
+	}
+	return sites, nil
+}
+
+func (s *Session) dial(ctx context.Context, name string, a remote.Address) (*remote.Host, error) {
+	if s.hosts[name] != nil {
+		return s.hosts[name], nil
+	}
+	command, err := shell.Split(s.SSHCommand)
+	if err != nil {
+		return nil, errs.Usagef("--ssh-command: %w", err)
+	}
+	h, err := remote.SSH{Command: command, Sudo: s.Sudo, Binaries: s.RemoteBinaries}.Dial(ctx, a)
+	if err == nil {
+		s.hosts[name] = h
+	}
+	return h, err
+}
+
+var discoverOp = remote.Define("discover", func(_ context.Context, _ *remote.Session, root string) (distro.Search, error) {
+	return distro.Discover(root), nil
+})
+
+// discover finds the one etcd of a host, and says what it found and where.
+func discover(ctx context.Context, site *Site, a remote.Address) (distro.Node, error) {
+	search, err := discoverOp.Call(ctx, site.Host, site.Root)
+	where := "this machine"
+	if a.Login != "" {
+		where = a.Login
+	}
+	switch {
+	case err != nil:
+		return distro.Node{}, err
+	case len(search.Nodes) == 0:
+		return distro.Node{}, errs.New("found no etcd on %s", where).Because(search.Problems...).
+			Because("Looked in: "+prose.List(search.Looked, 20)+".", "Name the data dir, or give --root for a mounted disk.")
+	case len(search.Nodes) > 1:
+		failure := errs.Usagef("found %d etcd data dirs on %s; which do you mean?", len(search.Nodes), where)
+		for _, n := range search.Nodes {
+			failure.Because(a.On(n.DataDir) + "  (" + string(n.Distro) + ", from " + n.Origin + ")").Try(shell.Rescue("diagnose", a.On(n.DataDir)))
+		}
+		return distro.Node{}, failure
+	}
+	lines := append(search.Nodes[0].Describe(), search.Problems...)
+	if a.Login != "" {
+		lines[0] += " on " + a.Login
+	}
+	for _, line := range lines {
+		progress.Note(ctx, line)
+	}
+	return search.Nodes[0], nil
+}
+
+// Each runs work for every site at once, and returns the results in order. One failure does not cut the others short,
+// since that would drop their connections.
+func Each[S, T any](sites []S, work func(S) (T, error)) ([]T, error) {
+	results := make([]T, len(sites))
+	var group errgroup.Group
+	for i, site := range sites {
+		group.Go(func() (err error) {
+			results[i], err = work(site)
+			return err
+		})
+	}
+	return results, group.Wait()
+}

@@ -1,0 +1,188 @@
+package kube
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	cbor "k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
+)
+
+// Format is one of the API server's storage encodings.
+type Format string
+
+// The encodings. Protobuf is its magic and then Unknown{1 TypeMeta{1 apiVersion, 2 kind}, 2 raw}; field 1 of raw is
+// the ObjectMeta.
+const (
+	Protobuf Format = "protobuf"
+	JSON     Format = "json"
+	CBOR     Format = "cbor"
+
+	protobufMagic = "k8s\x00"
+	cborMagic     = "\xd9\xd9\xf7"
+)
+
+func formatOf(plain []byte) Format {
+	switch {
+	case bytes.HasPrefix(plain, []byte(protobufMagic)):
+		return Protobuf
+	case bytes.HasPrefix(plain, []byte(cborMagic)):
+		return CBOR
+	case bytes.HasPrefix(plain, []byte("{")):
+		return JSON
+	}
+	return ""
+}
+
+// ErrNotObject is the error for a value that the API server did not write, or whose start is destroyed.
+var ErrNotObject = errors.New("it is not a Kubernetes object in protobuf, JSON or CBOR")
+
+// Object is a stored object whose type and metadata have been read. Fields decodes the rest.
+type Object struct {
+	APIVersion, Kind string
+	metav1.ObjectMeta
+	Format Format
+	// Seal is PROVIDER:VERSION:KEY_NAME if the value was encrypted.
+	Seal string
+
+	// body is the protobuf message, or JSON for the other two formats.
+	body []byte
+}
+
+// Open decrypts a value if need be, and reads its type and metadata. An encrypted one that stays closed gives *Locked.
+func (r *Keyring) Open(key, stored []byte) (*Object, error) {
+	if !IsKey(key) {
+		return nil, ErrNotObject
+	}
+	plain, seal, err := r.unseal(key, stored)
+	if err != nil {
+		return nil, err
+	}
+	return decode(plain, seal)
+}
+
+func (r *Keyring) unseal(key, stored []byte) (plain []byte, seal string, err error) {
+	if bytes.HasPrefix(stored, []byte(encryptedPrefix)) {
+		return r.decrypt(key, stored)
+	}
+	return stored, "", nil
+}
+
+func decode(plain []byte, seal string) (_ *Object, err error) {
+	o := &Object{Format: formatOf(plain), Seal: seal, body: plain}
+	switch o.Format {
+	case Protobuf:
+		err = o.readProtobuf()
+	case CBOR:
+		err = o.readCBOR()
+	case JSON:
+		err = o.readJSON()
+	default:
+		err = ErrNotObject
+	}
+	if err == nil && (o.Kind == "" || o.APIVersion == "") {
+		err = ErrNotObject
+	}
+	if err != nil {
+		return nil, err
+	}
+	return o, nil
+}
+
+// unwrap takes a protobuf value apart. body is nil if the envelope is broken.
+func unwrap(plain []byte) (apiVersion, kind string, body []byte) {
+	envelope := protoscan.Read(plain[len(protobufMagic):])
+	for envelope.Next() {
+		switch data := envelope.Bytes(); envelope.Field {
+		case 1:
+			apiVersion, kind = string(protoscan.Bytes(data, 1)), string(protoscan.Bytes(data, 2))
+		case 2:
+			body = data
+		}
+	}
+	if !envelope.OK() {
+		return "", "", nil
+	}
+	return apiVersion, kind, body
+}
+
+func (o *Object) readProtobuf() error {
+	if o.APIVersion, o.Kind, o.body = unwrap(o.body); o.body == nil {
+		return errors.New("its protobuf envelope is broken")
+	}
+	if err := o.Unmarshal(protoscan.Bytes(o.body, 1)); err != nil {
+		return fmt.Errorf("its metadata does not decode: %w", err)
+	}
+	return nil
+}
+
+func (o *Object) readCBOR() (err error) {
+	var fields map[string]any
+	if err = cbor.Unmarshal(o.body, &fields); err == nil {
+		o.body, err = json.Marshal(fields)
+	}
+	if err != nil {
+		return fmt.Errorf("its CBOR does not decode: %w", err)
+	}
+	return o.readJSON()
+}
+
+func (o *Object) readJSON() error {
+	var start struct {
+		metav1.TypeMeta
+		Metadata metav1.ObjectMeta `json:"metadata"`
+	}
+	if err := json.Unmarshal(o.body, &start); err != nil {
+		return fmt.Errorf("its JSON does not decode: %w", err)
+	}
+	o.APIVersion, o.Kind, o.ObjectMeta = start.APIVersion, start.Kind, start.Metadata
+	return nil
+}
+
+// Group is the object's API group.
+func (o *Object) Group() string { return GroupOf(o.APIVersion) }
+
+// Is reports whether the object is of a built-in kind.
+func (o *Object) Is(kind string) bool { return o.Kind == kind && isBuiltIn(o.Group()) }
+
+// Terminating reports whether the object's deletion has begun.
+func (o *Object) Terminating() bool { return o.DeletionTimestamp != nil }
+
+// String names the object for people.
+func (o *Object) String() string {
+	if o.Namespace == "" {
+		return o.Kind + " " + o.Name
+	}
+	return o.Kind + " " + o.Namespace + "/" + o.Name
+}
+
+// Stamp is the latest moment that the object records as past. It was written then or later.
+func (o *Object) Stamp() time.Time {
+	latest := o.CreationTimestamp.Time
+	raise := func(t time.Time) {
+		if t.After(latest) {
+			latest = t
+		}
+	}
+	for _, managed := range o.ManagedFields {
+		if managed.Time != nil {
+			raise(managed.Time.Time)
+		}
+	}
+	if o.Terminating() && o.DeletionGracePeriodSeconds != nil {
+		raise(o.DeletionTimestamp.Add(-time.Duration(*o.DeletionGracePeriodSeconds) * time.Second))
+	} else if o.Terminating() {
+		raise(o.DeletionTimestamp.Time)
+	}
+	if o.Is("Lease") {
+		fields, _ := o.Fields() // one that does not decode has no time to give
+		renewed, _ := time.Parse(time.RFC3339, fields.Text("spec", "renewTime"))
+		raise(renewed)
+	}
+	return latest.UTC()
+}

@@ -1,0 +1,187 @@
+package mvcc
+
+import (
+	"bytes"
+	"maps"
+	"slices"
+	"sort"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+)
+
+// Bucket is one of etcd's small buckets, held whole.
+type Bucket map[string][]byte
+
+// Keys lists the bucket's keys in order.
+func (b Bucket) Keys() []string { return slices.Sorted(maps.Keys(b)) }
+
+// Image is the contents of a db.
+type Image struct {
+	Pool *Pool
+	// Rows is the key bucket, in order. Images share rows, so none is changed in place.
+	Rows []Row
+	// Buckets holds all the others.
+	Buckets map[string]Bucket
+}
+
+// Empty is the state of a cluster before its first entry.
+func Empty(pool *Pool) *Image { return &Image{Pool: pool, Buckets: map[string]Bucket{}} }
+
+// Clone copies the image.
+func (im *Image) Clone() *Image {
+	out := &Image{Pool: im.Pool, Rows: slices.Clip(im.Rows), Buckets: make(map[string]Bucket, len(im.Buckets))}
+	for name, b := range im.Buckets {
+		out.Buckets[name] = maps.Clone(b)
+	}
+	return out
+}
+
+// Bucket returns a bucket, making it if need be.
+func (im *Image) Bucket(name string) Bucket {
+	if im.Buckets[name] == nil {
+		im.Buckets[name] = Bucket{}
+	}
+	return im.Buckets[name]
+}
+
+// Revision is the store's current revision.
+func (im *Image) Revision() etcd.Revision {
+	rev := max(1, im.Compacted())
+	if n := len(im.Rows); n > 0 {
+		rev = max(rev, im.Rows[n-1].Main)
+	}
+	return rev
+}
+
+// Search returns the position of the first row at or after a place.
+func Search(rows []Row, p RevKey) int {
+	if len(rows) == 0 || p.Main > rows[len(rows)-1].Main {
+		return len(rows)
+	}
+	// Most revisions have one row, so counting back from the end comes close, and spares a plain search's cache misses.
+	from := len(rows) - 1 - int(min(uint64(rows[len(rows)-1].Main-p.Main), uint64(len(rows)-1)))
+	to := from
+	for step := 1; from > 0 && rows[from-1].Place().Compare(p) >= 0; step *= 4 {
+		from, to = max(from-step, 0), from
+	}
+	for step := 1; to < len(rows) && rows[to].Place().Compare(p) < 0; step *= 4 {
+		from, to = to, min(to+step, len(rows))
+	}
+	return from + sort.Search(to-from, func(i int) bool { return rows[from+i].Place().Compare(p) >= 0 })
+}
+
+// Through returns the rows up to and including a revision.
+func Through(rows []Row, rev etcd.Revision) []Row {
+	return slices.Clip(rows[:sort.Search(len(rows), func(i int) bool { return rows[i].Main > rev })])
+}
+
+// newest marks each key's last row.
+func newest(pool *Pool, rows []Row) []bool {
+	seen, last := make([]bool, pool.Len()), make([]bool, len(rows))
+	for i := len(rows) - 1; i >= 0; i-- {
+		last[i], seen[rows[i].Key] = !seen[rows[i].Key], true
+	}
+	return last
+}
+
+// Newest marks each key's last row.
+func (im *Image) Newest() []bool { return newest(im.Pool, im.Rows) }
+
+// Compact returns what is left of rows after a compaction at rev.
+func Compact(pool *Pool, rows []Row, rev etcd.Revision) []Row {
+	old := Through(rows, rev)
+	keep := newest(pool, old)
+	n := 0
+	for i, row := range old {
+		if keep[i] = keep[i] && !row.Tombstone; keep[i] {
+			n++
+		}
+	}
+	if n == len(old) {
+		return rows
+	}
+	out := make([]Row, 0, n+len(rows)-len(old))
+	for i, row := range old {
+		if keep[i] {
+			out = append(out, row)
+		}
+	}
+	return append(out, rows[len(old):]...)
+}
+
+// Compact drops the history before rev, as etcd's compaction does.
+func (im *Image) Compact(rev etcd.Revision) {
+	im.Rows = Compact(im.Pool, im.Rows, rev)
+	im.MarkCompacted(rev)
+}
+
+// Live returns the row of each key that exists at a revision, in revision order.
+func (im *Image) Live(rev etcd.Revision) []Row {
+	rows := Compact(im.Pool, Through(im.Rows, rev), rev)
+	if slices.ContainsFunc(rows, Row.Bump) {
+		rows = slices.DeleteFunc(slices.Clone(rows), Row.Bump)
+	}
+	return rows
+}
+
+// Sorted returns rows in key order, and each key's rows in revision order.
+func (im *Image) Sorted(rows []Row) []Row {
+	rows = slices.Clone(rows)
+	im.Pool.mu.Lock()
+	defer im.Pool.mu.Unlock()
+	slices.SortStableFunc(rows, func(a, b Row) int { return bytes.Compare(im.Pool.keys.key(a.Key), im.Pool.keys.key(b.Key)) })
+	return rows
+}
+
+// Summary is the live keys in brief.
+type Summary struct {
+	Revision etcd.Revision `json:"revision"`
+	Keys     int           `json:"keys"`
+	Digest   Digest        `json:"digest"`
+}
+
+// Summary counts and checksums the live keys.
+func (im *Image) Summary() Summary {
+	s := Summary{Revision: im.Revision()}
+	for i, last := range newest(im.Pool, im.Rows) {
+		if row := &im.Rows[i]; last && !row.Tombstone && !row.Bump() {
+			s.Keys++
+			s.Digest += row.Digest()
+		}
+	}
+	return s
+}
+
+// Difference is a place at which two lists of rows differ. A side that has no row there is nil.
+type Difference struct{ A, B *Row }
+
+// Diff compares two lists of rows, and counts those that are equal.
+func Diff(a, b []Row) (diffs []Difference, equal int) {
+	for len(a) > 0 || len(b) > 0 {
+		switch {
+		case len(b) == 0 || len(a) > 0 && a[0].Place().Compare(b[0].Place()) < 0:
+			diffs, a = append(diffs, Difference{A: &a[0]}), a[1:]
+		case len(a) == 0 || a[0].Place() != b[0].Place():
+			diffs, b = append(diffs, Difference{B: &b[0]}), b[1:]
+		case a[0].Same(b[0]):
+			equal, a, b = equal+1, a[1:], b[1:]
+		default:
+			diffs, a, b = append(diffs, Difference{&a[0], &b[0]}), a[1:], b[1:]
+		}
+	}
+	return diffs, equal
+}
+
+// Merge joins two lists of rows. Where both have a row, the one from over stays.
+func Merge(rows, over []Row) []Row {
+	out := make([]Row, 0, len(rows)+len(over))
+	for _, row := range over {
+		at := Search(rows, row.Place())
+		out, rows = append(out, rows[:at]...), rows[at:]
+		if len(rows) > 0 && rows[0].Place() == row.Place() {
+			rows = rows[1:]
+		}
+		out = append(out, row)
+	}
+	return append(out, rows...)
+}

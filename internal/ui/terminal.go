@@ -1,0 +1,82 @@
+package ui
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+)
+
+// Terminal shows notes and, only on a terminal, one progress bar.
+type Terminal struct {
+	out  io.Writer
+	bars bool
+
+	mu    sync.Mutex
+	shown *task
+}
+
+type task struct {
+	label       string
+	total, done int64
+	since       time.Time
+	bar         *progressbar.ProgressBar
+}
+
+// NewTerminal makes a display on w.
+func NewTerminal(w io.Writer) *Terminal {
+	f, isFile := w.(*os.File)
+	return &Terminal{out: w, bars: isFile && term.IsTerminal(int(f.Fd()))}
+}
+
+// barDelay keeps short work from flickering.
+const barDelay = 150 * time.Millisecond
+
+// Start announces a task. Of those that run at once, the first to outlast the delay gets the bar.
+func (t *Terminal) Start(label string, total int64) (add func(int64), done func()) {
+	if !t.bars || total == 0 {
+		return func(int64) {}, func() {}
+	}
+	own := &task{label: label, total: total, since: time.Now()}
+	return func(n int64) { t.advance(own, n) }, func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.shown == own {
+			t.clear()
+		}
+	}
+}
+
+func (t *Terminal) advance(own *task, n int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if own.done += n; t.shown == nil && time.Since(own.since) > barDelay {
+		t.shown, own.bar = own, progressbar.NewOptions64(own.total, progressbar.OptionSetWriter(t.out), progressbar.OptionSetDescription(prose.Safe(own.label)),
+			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetWidth(30), progressbar.OptionShowBytes(own.total < 0),
+			progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())
+	}
+	if t.shown == own {
+		_ = own.bar.Set64(own.done) // a bar that cannot be drawn is no reason to stop
+	}
+}
+
+func (t *Terminal) clear() {
+	if t.shown != nil {
+		_ = t.shown.bar.Clear() // as above
+		t.shown = nil
+	}
+}
+
+// Note prints a line.
+func (t *Terminal) Note(line string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.clear()
+	fmt.Fprintln(t.out, prose.Safe(line))
+}

@@ -1,0 +1,54 @@
+package ui
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
+)
+
+func Undelete(p *Page, r *undelete.Result) {
+	verdict := fmt.Sprintf("Wrote %s to %s. Nothing has been applied.", prose.Count(len(r.Written), "key"), r.Dir)
+	if len(r.Failed) > 0 {
+		verdict += fmt.Sprintf(" It is incomplete: %s could not be recovered.", prose.Count(len(r.Failed), "key"))
+	}
+	p.Prose("", verdict)
+	p.List("", r.Notes)
+	printReasons(p, "Not recovered", r.Failed, func(item undelete.Item) []string { return []string{item.Why} })
+	printReasons(p, "Check before you apply", r.Written, func(item undelete.Item) []string { return item.Warnings })
+	printReasons(p, "Left out", r.LeftOut, func(item undelete.Item) []string { return []string{item.Why} })
+	const shown = 30
+	if len(r.Written) > 0 {
+		p.Gap()
+		rows := [][]string{{"FILE", "REVISION", "KEY"}}
+		for _, item := range r.Written[:min(len(r.Written), shown)] {
+			rows = append(rows, []string{filepath.Base(item.File), Or(item.Revision), item.Key})
+		}
+		if p.Table(rows); len(r.Written) > shown {
+			p.Linef("and %d more; -o json lists each.", len(r.Written)-shown)
+		}
+		p.Gap()
+	}
+	p.Commands("Next: read the files, which hold any secrets in the clear, and then:", r.Next)
+}
+
+// printReasons prints each reason once, with the keys that it is given for.
+func printReasons(p *Page, heading string, items []undelete.Item, reasons func(undelete.Item) []string) {
+	var order []string
+	keys := map[string][]string{}
+	for _, item := range items {
+		for _, reason := range reasons(item) {
+			if keys[reason] = append(keys[reason], item.Key); len(keys[reason]) == 1 {
+				order = append(order, reason)
+			}
+		}
+	}
+	if len(order) > 0 {
+		p.Gap()
+		p.Linef("%s:", heading)
+	}
+	for _, reason := range order {
+		p.Prose("  - ", prose.List(keys[reason], 3)+": "+reason+".")
+	}
+}

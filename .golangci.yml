@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [all]
+  build-tags: [all, failpoints]
 linters:
   enable: [bodyclose, copyloopvar, errorlint, gocritic, intrange, misspell, nilerr, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
   settings:

@@ -49,7 +49,7 @@ test-all:
 
 # A restore is killed at each of its steps in turn, on an awkward disk and across hosts. That takes several minutes.
 kills:
-	go test -timeout 30m -tags all -run '$(KILLS)' ./cmd/etcd-rescue
+	go test -timeout 30m -tags all -run '$(KILLS)' ./scenarios
 
 # CASE picks one case, PROGRAM tests another binary than this tree's, and OTHER runs a second beside it. A case spends
 # half its time waiting for elections, so two run on each core. See docs/testing.md.
@@ -81,7 +81,7 @@ fuzz:
 	done
 
 lint: $(LINT)
-	go vet -tags all ./...
+	go vet -tags all,failpoints ./...
 	$(LINT) run
 
 $(LINT):
@@ -92,4 +92,4 @@ docs:
 
 # Adds what is new to the golden files. It leaves alone any whose promise is broken.
 golden:
-	go test ./cmd/etcd-rescue -run '^TestGolden' -update
+	go test ./cmd/etcd-rescue ./scenarios -run '^TestGolden' -update

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -11,11 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/fixtures/golden"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 )
-
-var update = flag.Bool("update", false, "rewrite the generated references, and add to the golden files")
 
 func findingsReference(t *testing.T) string {
 	var out strings.Builder
@@ -60,7 +58,7 @@ func commandsReference() string {
 
 func TestReferences(t *testing.T) {
 	for path, want := range map[string]string{"../../docs/findings.md": findingsReference(t), "../../docs/commands.md": commandsReference()} {
-		if *update {
+		if *golden.Update {
 			fixtures.Must(t, os.WriteFile(path, []byte(want), 0o644))
 		}
 		if got, _ := os.ReadFile(path); string(got) != want {

@@ -1,0 +1,313 @@
+package scenarios
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/repair"
+)
+
+const kineBefore, kineAfter = "before/state.db", "after/state.db"
+
+// vanishing is the recorded incident, in which a Deployment's row has gone between before/ and after/.
+type vanishing struct {
+	*fixtures.Recorded `json:"-"`
+	tool
+
+	Revision int64
+	Keys     int `json:"live_keys_before"`
+	Vanished []string
+	Object   struct {
+		Metadata struct{ Name, Namespace, UID string }
+	}
+}
+
+func newVanishing(t *testing.T) *vanishing {
+	v := &vanishing{Recorded: fixtures.Incident(t, "kine-vanished")}
+	fixtures.Truth(v.Recorded, v)
+	v.tool = in(t, v.Dir)
+	return v
+}
+
+// sameKeys holds two states to each other. The keys in renewed must have the same value under a later revision.
+func sameKeys(t testing.TB, got, want workload.Keys, renewed ...string) {
+	t.Helper()
+	want = maps.Clone(want)
+	for _, key := range renewed {
+		if got[key].Sum != want[key].Sum || got[key].Mod <= want[key].Mod {
+			t.Fatalf("%s is not back under a new revision: %+v", key, got[key])
+		}
+		want[key] = got[key]
+	}
+	same(t, "the keys that differ", strings.Join(want.Diff(got), " "), "")
+}
+
+func TestKineIncident(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	key, want := v.Vanished[0], fixtures.LiveInSQL(t, v.Path(kineBefore))
+	same(t, "live keys, most of which are in the -wal", len(want), v.Keys)
+	files := fixtures.TreeWithTimes(t, v.Dir)
+
+	r := v.diagnose("kine-compact-hazard", kineBefore)
+	same(t, "the revision", *r.Members[0].Revision, v.Revision)
+	if f := finding(t, r, "kine-compact-hazard"); !strings.Contains(f.Summary, key) || !strings.Contains(f.Summary, "v0.5.0") {
+		t.Fatalf("the hazard names neither the key nor the version: %+v", f)
+	}
+	v.expect(exitFound, "diagnose", kineAfter).says("kine-row-vanished", "Deployment shop/"+v.Object.Metadata.Name, v.Object.Metadata.UID)
+	v.expect(exitFound, "diagnose", kineAfter, kineBefore).says(key+" is gone, with no tombstone", "repair after/state.db --with before/state.db")
+	c := decode[inspect.Comparison](v.expect(exitFound, "compare", kineAfter, kineBefore, "-o", "json"))
+	same(t, "the comparison", fmt.Sprint(*c.BestSource, c.Diverged, c.Differences[0].Key, c.Differences[0].PresentOn, len(c.Differences)), fmt.Sprint(kineBefore, []string{kineAfter}, key, []string{kineBefore}, 1))
+	v.ok("get", kineBefore, key).says(v.Object.Metadata.UID)
+	v.ok("deletions", kineAfter, kineBefore).says("vanished from after/state.db: " + key)
+	for _, view := range []string{"wal", "db", "keys", "space"} {
+		v.ok("inspect", view, kineBefore)
+	}
+	v.ok("inspect", "before").says("290, compacted at 252")
+	v.expect(exitFailed, "hashkv", kineBefore).says("is kine's database")
+	v.refuses("repair", kineAfter, "--apply").says("no source holds Deployment shop/")
+	v.ok("repair", kineAfter, "--with", kineBefore).says("Data lost: none", "Put back "+key)
+	same(t, "the files after reading", fixtures.TreeWithTimes(t, v.Dir), files)
+
+	files = fixtures.Tree(t, v.Dir)
+	v.ok("repair", kineAfter, "--with", kineBefore, "--apply")
+	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineAfter)), want, key)
+	v.diagnose("", kineAfter)
+	v.ok("repair", kineAfter, "--with", kineBefore, "--apply").says("already been done")
+	v.ok("repair", "before", "--apply")
+	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineBefore)), want)
+	v.diagnose("", kineBefore)
+	v.ok("undo", kineAfter, kineBefore, "--apply")
+	same(t, "the files after undo", fixtures.Tree(t, v.Dir), files)
+}
+
+// deleteRows adds a tombstone for each live key that fits a pattern, as kine writes one.
+func deleteRows(pattern string) string {
+	return `INSERT INTO kine(name, created, deleted, create_revision, prev_revision, lease, old_value)
+		SELECT name, 0, 1, COALESCE(create_revision, id), id, 0, value FROM kine WHERE NOT deleted AND id IN (SELECT MAX(id) FROM kine WHERE name LIKE '` + pattern + `' GROUP BY name)`
+}
+
+// updateRows appends a byte to the value of each live key that fits a pattern, or creates a deleted one again.
+func updateRows(pattern string) string {
+	return `INSERT INTO kine(name, created, deleted, create_revision, prev_revision, lease, value, old_value)
+		SELECT name, deleted, 0, IIF(deleted, NULL, COALESCE(create_revision, id)), id, lease, CAST(COALESCE(value, '') || '+' AS BLOB), value
+		FROM kine WHERE id IN (SELECT MAX(id) FROM kine WHERE name LIKE '` + pattern + `' GROUP BY name)`
+}
+
+func createRow(key string) string {
+	return "INSERT INTO kine(name, created, deleted, prev_revision, lease, value) VALUES ('" + key + "', 1, 0, 0, 0, CAST('v' AS BLOB))"
+}
+
+// compactRows compacts soundly, and leaves the marker on a tombstone's id.
+var compactRows = strings.Join([]string{
+	createRow("/mark"), deleteRows("/mark"), "UPDATE kine SET prev_revision = (SELECT MAX(id) FROM kine) WHERE name = 'compact_rev_key'",
+	"DELETE FROM kine WHERE deleted OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)", updateRows("/registry/health"),
+}, ";")
+
+func TestKineGarbageCollectionIsNoVanishing(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	now := fixtures.CopyKine(t, v.Path(kineBefore))
+	fixtures.SQL(t, now, deleteRows(v.Vanished[0]))
+	if r := v.run("diagnose", now, kineBefore); strings.Contains(r.stdout, "kine-row-vanished") {
+		t.Fatalf("an owner with a tombstone is called vanished: %s", r)
+	}
+	fixtures.SQL(t, now, deleteRows("%/"+v.Object.Metadata.Name+"-%"))
+	d := decode[history.Deletions](v.ok("deletions", now, "--prefix", "/registry/replicasets/", "-o", "json"))
+	same(t, "the cause", d.Deletions[0].Cause, history.OwnerDeleted)
+	v.ok("deletions", now, "--prefix", "/registry/events/").says("TTL of 3660 seconds")
+	v.ok("undelete", now, "--key", v.Vanished[0], "--to", "back").says("Deployment")
+
+	fixtures.SQL(t, now, compactRows)
+	v.diagnose("", now)
+	if r := v.run("diagnose", now, kineBefore); strings.Contains(r.stdout, "kine-row-vanished") {
+		t.Fatalf("a delete that was compacted is called a vanished row: %s", r)
+	}
+	v.ok("repair", now, "--with", kineBefore, "--apply").says("needs no repair", "--put-back")
+
+	v.expect(exitUsage, "repair", now, "--with", kineBefore, "--put-back", "/registry/health")
+	v.ok("repair", now, "--with", kineBefore, "--put-back", v.Vanished[0], "--apply")
+	v.ok("get", now, v.Vanished[0]).says(v.Object.Metadata.UID)
+}
+
+func TestKineOlderCopyIsBelievedOnlyWhereSomethingPointsToIt(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	const deleted = "/registry/configmaps/shop/c7"
+	fixtures.SQL(t, v.Path(kineAfter), deleteRows(deleted), compactRows)
+	v.ok("repair", kineAfter, "--with", kineBefore).says("Data lost: none")
+	// Without the marker on it, the copy may be from long before the row vanished.
+	fixtures.SQL(t, v.Path(kineBefore), "UPDATE kine SET prev_revision = 0 WHERE id = 1")
+	p := decode[repair.Plan](v.ok("repair", kineAfter, "--with", kineBefore, "--apply", "--accept-data-loss", "-o", "json"))
+	same(t, "the keys that may be out of date", fmt.Sprint(p.Losses[0].Keys), fmt.Sprint(v.Vanished))
+	got := fixtures.LiveInSQL(t, v.Path(kineAfter))
+	if got[v.Vanished[0]].Mod == 0 || got[deleted].Mod != 0 {
+		t.Fatalf("want the owner back, and the deleted key left out: %+v, %+v", got[v.Vanished[0]], got[deleted])
+	}
+}
+
+func TestKineHistoryReadsOldValues(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	key := fixtures.Query[string](t, v.Path(kineAfter), "SELECT name FROM kine WHERE id = 251")[0]
+	h := decode[struct {
+		Versions []struct{ Revision int64 }
+	}](v.ok("history", kineAfter, key, "-o", "json"))
+	same(t, "the versions", fmt.Sprint(h.Versions), "[{218} {251}]")
+	v.ok("history", kineAfter, key).says("old-value")
+}
+
+func TestKineRefusesStrangers(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	other := fixtures.CopyKine(t, v.Path(kineBefore))
+	fixtures.SQL(t, other, "UPDATE kine SET value = CAST('other' AS BLOB) WHERE id = 63")
+	v.expect(exitFound, "compare", kineAfter, other).says("kine-copies-differ")
+	v.refuses("repair", kineAfter, "--with", other, "--apply").says("different histories", "revision 63")
+	v.refuses("export", kineAfter, fixtures.Incident(t, "healthy-3.6.18").Path("m1"), "--to", "out.db").says("cannot be joined")
+	v.expect(exitUsage, "restore", kineAfter, "--from", kineBefore).says("To move to etcd")
+	v.expect(exitFailed, "diagnose", kineBefore+"-wal").says("is the -wal")
+	fixtures.Must(t, os.WriteFile(v.Path(kineAfter+"-journal"), []byte("\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"), 0o600))
+	v.expect(exitFailed, "repair", kineAfter, "--apply").says("half-way through a transaction")
+	fixtures.Must(t, exec.Command("tar", "-czf", v.Path("hot.tgz"), "-C", v.Dir, "after").Run())
+	v.expect(exitFailed, "export", "hot.tgz", "--to", "out.db").says("half-way through a transaction")
+	fixtures.SQL(t, v.Path("notes.db"), "CREATE TABLE notes (body)")
+	v.expect(exitFailed, "diagnose", "notes.db").says("no table named kine")
+}
+
+func TestKineInArchivesAndBehindLinks(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	out, err := exec.Command("tar", "-czf", v.Path("db.tgz"), "-C", v.Dir, "before").CombinedOutput()
+	if err != nil {
+		t.Fatal(err, string(out))
+	}
+	fixtures.Must(t, os.Symlink(v.Path(kineBefore), v.Path("link")))
+	for _, name := range []string{"db.tgz", "link", "before/"} {
+		same(t, "the revision of "+name, *v.diagnose("kine-compact-hazard", name).Members[0].Revision, v.Revision)
+	}
+	v.ok("repair", kineAfter, "--with", "db.tgz", "--save-plan", "plan.json")
+	v.ok("apply", "plan.json")
+	v.ok("get", kineAfter, v.Vanished[0]).says(v.Object.Metadata.UID)
+}
+
+func TestKineOverSSH(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	files, want := fixtures.Tree(t, v.Dir), fixtures.LiveInSQL(t, v.Path(kineBefore))
+	after, before, reach := "ssh://a"+v.Path(kineAfter), "ssh://b"+v.Path("before"), "--ssh-command="+localSSH(t)
+	v.expect(exitFound, "diagnose", after, before, reach).says("is gone, with no tombstone")
+	v.ok("repair", after, "--with", before, "--apply", reach)
+	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineAfter)), want, v.Vanished...)
+	v.ok("undo", after, "--apply", reach)
+	same(t, "the files after undo", fixtures.Tree(t, v.Dir), files)
+}
+
+func TestKineInUseIsNeverChanged(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	db := fixtures.OpenSQL(t, v.Path(kineBefore))
+	defer db.Close()
+	_, err := db.Exec(updateRows("/registry/health"))
+	fixtures.Must(t, err)
+	// Reading the files here would drop this process's locks on them, so the tree is not compared.
+	v.expect(exitFound, "diagnose", kineBefore).says("db-locked", fmt.Sprint("process ", os.Getpid()))
+	v.expect(exitRefused, "repair", kineBefore, "--apply").says("is in use")
+}
+
+func TestKineOpenedDuringTheSwapIsRefused(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	var opened *os.File
+	o := v.pauseAt("exchange", func() {
+		var err error
+		opened, err = os.Open(v.Path(kineBefore))
+		fixtures.Must(t, err)
+	}, "repair", kineBefore, "--apply")
+	defer opened.Close()
+	same(t, "the exit code", o.says("kine is using").exit, exitRefused)
+	now, err := os.Stat(v.Path(kineBefore))
+	fixtures.Must(t, err)
+	was, _ := opened.Stat()
+	same(t, "the file is the one that kine opened", os.SameFile(now, was), true)
+}
+
+func TestKineRepairSurvivesAKillAtEveryOperation(t *testing.T) {
+	t.Parallel()
+	for name, flags := range map[string][]string{"in place": nil, "kept elsewhere": {"--keep-originals-in", "kept"}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := newVanishing(t)
+			fixtures.Must(t, os.Mkdir(v.Path("kept"), 0o700))
+			original, want := fixtures.Tree(t, v.Dir), fixtures.LiveInSQL(t, v.Path(kineBefore))
+			command, undo := append([]string{"repair", kineBefore, "--apply"}, flags...), []string{"undo", kineBefore, "--apply"}
+			for n, cut := 1, true; cut; n++ {
+				faulty := v.with(fmt.Sprintf("%s=kill %d", faultVariable, n))
+				cut = strings.Contains(faulty.run(command...).stderr, faultMark)
+				// Whatever is in the database's place must be a fence, or serve every key.
+				if info, err := os.Stat(v.Path(kineBefore)); err != nil {
+					t.Fatalf("kine would start empty after kill %d", n)
+				} else if !info.IsDir() {
+					sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineBefore)), want)
+				}
+				v.ok("get", kineBefore, "/registry/configmaps/shop/c29")
+				if n%2 == 0 {
+					v.ok(command...)
+					sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineBefore)), want)
+					cut = strings.Contains(v.with(fmt.Sprintf("%s=kill %d", faultVariable, n/2)).run(undo...).stderr, faultMark) || cut
+				}
+				v.ok(undo...)
+				same(t, fmt.Sprint("the files after undoing kill ", n), fixtures.Tree(t, v.Dir), original)
+				if cut = cut || n%2 == 1; !cut && n < 20 {
+					t.Fatalf("only %d operations were seen", n)
+				}
+			}
+		})
+	}
+}
+
+func TestKineMovesToEtcd(t *testing.T) {
+	t.Parallel()
+	v := newVanishing(t)
+	want := fixtures.LiveInSQL(t, v.Path(kineBefore))
+	judge := func(t *testing.T, version, dir string, revision int64) {
+		m := fixtures.On(t, version, []string{dir}).Start().Members[0]
+		defer m.Stop()
+		sameKeys(t, fixtures.AsKine(m.Served()), want)
+		event := fixtures.Query[string](t, v.Path(kineBefore), "SELECT name FROM kine WHERE lease = 3660")[0]
+		got, err := m.Client().Get(t.Context(), event)
+		fixtures.Must(t, err)
+		lease, err := m.Client().TimeToLive(t.Context(), clientv3.LeaseID(got.Kvs[0].Lease))
+		fixtures.Must(t, err)
+		same(t, "the revision and an event's TTL", fmt.Sprint(got.Header.Revision, lease.GrantedTTL), fmt.Sprint(revision, 3660))
+		fixtures.Must(t, m.TakesWrite(20*time.Second))
+	}
+	for _, version := range fixtures.Current {
+		t.Run(version, func(t *testing.T) {
+			dir := filepath.Join(t.TempDir(), "m1")
+			in(t, v.Dir).ok("restore", "m1="+dir, "--from", kineBefore, "--initial-cluster", "m1="+fixtures.FreeURL(t), "--apply")
+			judge(t, version, dir, v.Revision+1e9)
+			in(t, v.Dir).diagnose("", dir, "--deep")
+		})
+	}
+	v.ok("export", kineAfter, kineBefore, "--to", "out.db").says("Data lost: none")
+	v.diagnose("", "out.db")
+	if out, err := exec.Command(fixtures.Etcdutl(t), "snapshot", "restore", v.Path("out.db"), "--data-dir", v.Path("utl")).CombinedOutput(); err != nil {
+		t.Fatal(err, string(out))
+	}
+	judge(t, fixtures.V37, v.Path("utl"), v.Revision)
+	v.ok("export", kineBefore, "--at-revision", "260", "--to", "260.db").says("at revision 260")
+	v.expect(exitFailed, "export", kineBefore, "--at-revision", "100", "--to", "100.db").says("252 to 290")
+}

@@ -1,0 +1,133 @@
+package scenarios
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
+)
+
+// tool runs the program as a process of its own, in a folder.
+type tool struct {
+	t   testing.TB
+	dir string
+	env []string
+}
+
+func in(t testing.TB, dir string) tool {
+	t.Helper()
+	program(t) // a test that times the program must not time its build
+	return tool{t: t, dir: dir}
+}
+
+func (c tool) with(env ...string) tool {
+	c.env = slices.Concat(c.env, env)
+	return c
+}
+
+type outcome struct {
+	t              testing.TB
+	args           []string
+	exit           int
+	stdout, stderr string
+}
+
+func (o outcome) String() string {
+	return fmt.Sprintf("etcd-rescue %s: exit %d\n%s%s", strings.Join(o.args, " "), o.exit, o.stdout, o.stderr)
+}
+
+func (c tool) run(args ...string) outcome {
+	c.t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.Command(program(c.t), args...)
+	// An empty root keeps discovery away from whatever etcd this machine has.
+	cmd.Env = slices.Concat(os.Environ(), []string{"ETCD_RESCUE_ROOT=" + programDir, "TMPDIR=" + os.TempDir()}, c.env)
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = c.dir, &stdout, &stderr, time.Second
+	if err := cmd.Run(); cmd.ProcessState == nil {
+		c.t.Fatal(err)
+	}
+	return outcome{c.t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+}
+
+// expect runs the tool and fails the test unless it exits with this code.
+func (c tool) expect(exit int, args ...string) outcome {
+	c.t.Helper()
+	o := c.run(args...)
+	if o.exit != exit {
+		c.t.Fatalf("want exit %d from %s", exit, o)
+	}
+	return o
+}
+
+func (c tool) ok(args ...string) outcome { c.t.Helper(); return c.expect(exitOK, args...) }
+
+// refuses checks that the tool refuses, and changes nothing in its folder.
+func (c tool) refuses(args ...string) outcome {
+	c.t.Helper()
+	before := fixtures.Tree(c.t, c.dir)
+	o := c.expect(exitRefused, args...)
+	same(c.t, "the files after a refusal", fixtures.Tree(c.t, c.dir), before)
+	return o
+}
+
+// says checks that the output has each phrase, however it was wrapped.
+func (o outcome) says(phrases ...string) outcome {
+	o.t.Helper()
+	all := strings.Join(strings.Fields(o.stdout+" "+o.stderr), " ")
+	for _, phrase := range phrases {
+		if !strings.Contains(all, phrase) {
+			o.t.Fatalf("want %q from %s", phrase, o)
+		}
+	}
+	return o
+}
+
+func decode[T any](o outcome) (value T) {
+	o.t.Helper()
+	if err := json.Unmarshal([]byte(o.stdout), &value); err != nil {
+		o.t.Fatalf("%v in %s", err, o)
+	}
+	return value
+}
+
+func same[T comparable](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s:\n got %v\nwant %v", what, got, want)
+	}
+}
+
+// diagnose checks that the findings above info are exactly these, in any order, and that the exit code goes with them.
+func (c tool) diagnose(want string, args ...string) inspect.Report {
+	c.t.Helper()
+	o := c.run(slices.Concat([]string{"diagnose", "-o", "json"}, args)...)
+	r := decode[inspect.Report](o)
+	var ids []string
+	for _, f := range r.Findings {
+		if f.Severity != "info" {
+			ids = append(ids, f.ID)
+		}
+	}
+	slices.Sort(ids)
+	if got := strings.Join(slices.Compact(ids), " "); got != want || o.exit != map[bool]int{true: exitOK, false: exitFound}[want == ""] {
+		c.t.Fatalf("want the findings %q, not %q, from %s", want, got, o)
+	}
+	return r
+}
+
+func finding(t testing.TB, r inspect.Report, id string) inspect.Finding {
+	t.Helper()
+	at := slices.IndexFunc(r.Findings, func(f inspect.Finding) bool { return f.ID == id })
+	if at < 0 {
+		t.Fatalf("no finding %s among %+v", id, r.Findings)
+	}
+	return r.Findings[at]
+}

@@ -54,8 +54,8 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 	}
 	b, _ := c.Redact(opts.Key, redact.Scope{KeyNames: opts.IncludeKeyNames, HideAddresses: opts.HideAddresses})
 	b.Manifest.Release = opts.Release
-	r := diagnoseForOthers(b)
-	onNode := newReport(surveyToDiagnose(c.Survey), c.Given)
+	r := diagnoseForOthers(b, opts.Access)
+	onNode := newReport(surveyToDiagnose(c.Survey), c.Given, shell.Remote{})
 	if ids := findingIDs(onNode); !slices.Equal(ids, findingIDs(r)) {
 		b.Manifest.Caveats = append(b.Manifest.Caveats, fmt.Sprintf("Redaction has changed the findings. On the node they are: %s.", prose.List(append(ids, "no others"), 50)))
 		r.Caveats = b.Manifest.Caveats
@@ -78,12 +78,8 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 }
 
 // diagnoseForOthers keeps the operator's --ssh-command, which may hold a user or a password, out of the advice.
-func diagnoseForOthers(b *bundle.Bundle) *Report {
-	if remote := shell.Remote; remote.SSH != "" || remote.Binaries != nil {
-		shell.Remote.SSH, shell.Remote.Binaries = "", nil
-		defer func() { shell.Remote = remote }()
-	}
-	return diagnoseBundle(b, b.Manifest.Given)
+func diagnoseForOthers(b *bundle.Bundle, access Access) *Report {
+	return diagnoseBundle(b, b.Manifest.Given, shell.Remote{Sudo: access.Sudo})
 }
 
 func findingIDs(r *Report) []string {
@@ -95,7 +91,7 @@ func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames 
 	if err != nil {
 		return nil, err
 	}
-	s := session.Open(opts.Access)
+	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	c, err := collect.Gather(ctx, s, sources, collect.Options{Logs: opts.LogFiles, KeyNames: keyNames})
 	if err != nil {

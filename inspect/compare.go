@@ -80,14 +80,14 @@ const (
 // Compare brings members and backups of one cluster to one index, and says which of them have diverged, where, and in
 // which keys. A source that is merely behind agrees.
 func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, error) {
-	s := session.Open(reach)
+	s := session.Open(session.Options(reach))
 	defer s.Close()
 	sites, err := s.Locate(ctx, sources...)
 	switch {
 	case err != nil:
 		return nil, err
 	case anyBundle(sites):
-		return compareBundles(ctx, sites)
+		return compareBundles(ctx, sites, s.Remote())
 	case len(sites) < 2:
 		return nil, tooFewToCompare(sites[0].Name)
 	}
@@ -99,7 +99,7 @@ func Compare(ctx context.Context, sources []string, reach Access) (*Comparison, 
 	if err != nil {
 		return nil, err
 	}
-	return compare(sources, members, joint, nil)
+	return compare(sources, members, joint, nil, s.Remote())
 }
 
 func tooFewToCompare(name string) error {
@@ -119,12 +119,12 @@ func join(ctx context.Context, s *session.Session, sites []*session.Site, member
 }
 
 // compare does the rest. unlinked names the sources of which it is known only that nothing contradicts them.
-func compare(sources []string, members []*facts.Source, joint bundle.Joint, unlinked []string) (*Comparison, error) {
+func compare(sources []string, members []*facts.Source, joint bundle.Joint, unlinked []string, remote shell.Remote) (*Comparison, error) {
 	survey := &facts.Survey{Members: members, Joint: joint.Proof}
 	if joint.Proof != nil && joint.Levelled != nil {
 		survey.Joint.Verdicts = joint.Levelled
 	}
-	cases := diagnose.Cases(survey, diagnose.Options{})
+	cases := diagnose.Cases(survey, diagnose.Options{Remote: remote})
 	findings := slices.DeleteFunc(diagnose.Run(cases), func(f Finding) bool { return f.Severity == diagnose.Info && f.ID != "db-locked" })
 	if survey.Joint == nil {
 		failure := errs.New("fewer than two of the sources can be compared")
@@ -141,7 +141,7 @@ func compare(sources []string, members []*facts.Source, joint bundle.Joint, unli
 		}
 	}
 	if survey.Joint.Conflict != "" {
-		c.adviseTrust(cases)
+		c.adviseTrust(cases, remote)
 	}
 	if fork := joint.Fork; fork != nil && (c.FirstDivergentIndex == nil || uint64(fork.Index) < *c.FirstDivergentIndex) {
 		c.FirstDivergentIndex, c.FirstDivergentEntry = new(uint64(fork.Index)), &fork.Entry
@@ -225,12 +225,12 @@ func (c *Comparison) markUnconfirmed(cases []*diagnose.Case) {
 }
 
 // adviseTrust replaces the advice to run compare with the ways on from it.
-func (c *Comparison) adviseTrust(cases []*diagnose.Case) {
+func (c *Comparison) adviseTrust(cases []*diagnose.Case, remote shell.Remote) {
 	names := xslices.Map(cases, func(one *diagnose.Case) string { return one.Name })
 	for i, f := range c.Findings {
-		if slices.Equal(f.Next, []string{shell.Rescue(append([]string{"compare"}, names...)...)}) {
+		if slices.Equal(f.Next, []string{remote.Format(shell.Rescue(append([]string{"compare"}, names...)...))}) {
 			c.Findings[i].Advice = "Add another member's data dir to decide it. Failing that, choose the source to believe; restore takes --trust too."
-			c.Findings[i].Next = []string{shell.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", "rescued.db", "--trust", "SOURCE"})...)}
+			c.Findings[i].Next = []string{remote.Format(shell.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", "rescued.db", "--trust", "SOURCE"})...))}
 		}
 	}
 }

@@ -58,30 +58,30 @@ func siteNames(sites []*session.Site) []string {
 
 // diagnoseBundles gives what the node gives with the same options. A bundle always holds a deep check, and what only
 // that shows is never passed over in silence.
-func diagnoseBundles(ctx context.Context, sites []*session.Site, given bundle.Given, deep bool) (r *Report, err error) {
+func diagnoseBundles(ctx context.Context, sites []*session.Site, given bundle.Given, deep bool, reach shell.Remote) (r *Report, err error) {
 	err = withBundles(ctx, sites, func(b bundle.Joined) error {
 		stored := b.Manifest.Given
 		given = bundle.Given{EtcdVersion: cmp.Or(given.EtcdVersion, stored.EtcdVersion), Quota: cmp.Or(given.Quota, stored.Quota), Fatal: slices.Concat(stored.Fatal, given.Fatal)}
-		if r = diagnoseBundle(b.Bundle, given); deep || len(sites) > 1 {
+		if r = diagnoseBundle(b.Bundle, given, reach); deep || len(sites) > 1 {
 			return nil
 		}
 		whole := r
-		r = diagnoseBundle(shallow(b.Bundle), given)
+		r = diagnoseBundle(shallow(b.Bundle), given, reach)
 		missed := slices.DeleteFunc(slices.Clone(whole.Findings), func(f Finding) bool {
 			return f.Severity == diagnose.Info || slices.ContainsFunc(r.Findings, func(own Finding) bool { return own.ID == f.ID && own.Source == f.Source })
 		})
 		if len(missed) > 0 {
 			r.Verdict = whole.Verdict
 			r.Caveats = append(slices.Clip(r.Caveats), fmt.Sprintf("The deep check in the bundle also finds %s. To see that, run: %s",
-				prose.List(xslices.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source }), 7), shell.Rescue("diagnose", b.Name, "--deep")))
+				prose.List(xslices.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source }), 7), reach.Format(shell.Rescue("diagnose", b.Name, "--deep"))))
 		}
 		return nil
 	})
 	return r, err
 }
 
-func diagnoseBundle(b *bundle.Bundle, given bundle.Given) *Report {
-	r := newReport(surveyToDiagnose(*b.Survey()), given)
+func diagnoseBundle(b *bundle.Bundle, given bundle.Given, reach shell.Remote) *Report {
+	r := newReport(surveyToDiagnose(*b.Survey()), given, reach)
 	r.Caveats, r.origin = b.Manifest.Caveats, "From a redacted bundle, which holds no values."
 	if !b.Manifest.Created.IsZero() {
 		r.origin += fmt.Sprintf(" It was made on %s at %s.", b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339))
@@ -119,7 +119,7 @@ func shallow(b *bundle.Bundle) *bundle.Bundle {
 	return &out
 }
 
-func compareBundles(ctx context.Context, sites []*session.Site) (c *Comparison, err error) {
+func compareBundles(ctx context.Context, sites []*session.Site, reach shell.Remote) (c *Comparison, err error) {
 	err = withBundles(ctx, sites, func(b bundle.Joined) (err error) {
 		if len(b.Members) < 2 {
 			return tooFewToCompare(b.Name)
@@ -131,7 +131,7 @@ func compareBundles(ctx context.Context, sites []*session.Site) (c *Comparison, 
 		for _, m := range members {
 			m.Kubernetes = nil // compare does not audit objects
 		}
-		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked); err != nil {
+		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked, reach); err != nil {
 			return errs.From(err).Because(b.Manifest.Caveats...)
 		}
 		c.Caveats = b.Manifest.Caveats

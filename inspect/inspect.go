@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
@@ -24,9 +25,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
-
-// Access says how to reach sources. The zero value serves for local ones.
-type Access = session.Options
 
 // Finding is one thing that is wrong, or worth knowing. docs/findings.md lists the IDs.
 type Finding = diagnose.Finding
@@ -104,7 +102,7 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	s := session.Open(opts.Access)
+	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	sites, err := s.Locate(ctx, sources...)
 	if err != nil {
@@ -113,7 +111,7 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if anyBundle(sites) && (opts.TokenFile != "" || opts.Access.EncryptionConfig != "") {
 		return nil, errs.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
 	} else if anyBundle(sites) {
-		return diagnoseBundles(ctx, sites, given, opts.Deep)
+		return diagnoseBundles(ctx, sites, given, opts.Deep, s.Remote())
 	}
 	token, err := k3s.ReadToken(opts.TokenFile)
 	if err != nil {
@@ -123,7 +121,7 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	r := newReport(survey, given)
+	r := newReport(survey, given, s.Remote())
 	r.origin = "This page is not redacted: it may name keys, objects and users. To send a diagnosis, use etcd-rescue bundle."
 	return r, nil
 }
@@ -140,8 +138,8 @@ func (opts Options) given() (given bundle.Given, err error) {
 	return given, err
 }
 
-func newReport(survey *facts.Survey, given bundle.Given) *Report {
-	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota})
+func newReport(survey *facts.Survey, given bundle.Given, remote shell.Remote) *Report {
+	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota, Remote: remote})
 	r := &Report{SchemaVersion: jsonout.SchemaVersion, Members: xslices.Map(cases, summarise), Findings: diagnose.Run(cases), cases: cases}
 	for _, fatal := range given.Fatal {
 		r.Findings = diagnose.TieLog(r.Findings, fatal.File, fatal.Line)

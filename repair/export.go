@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
@@ -31,7 +32,7 @@ func Export(ctx context.Context, sources []string, to string, opts ExportOptions
 	if err := scratch.CheckOutput(to, 0); err != nil {
 		return nil, err
 	}
-	s := session.Open(opts.Access)
+	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	sites, err := s.Connect(ctx, sources...)
 	if err != nil {
@@ -55,6 +56,6 @@ func Export(ctx context.Context, sources []string, to string, opts ExportOptions
 		return p, err
 	}
 	p.Status, p.Summary = plan.Done, fmt.Sprintf("Wrote %s: %s at revision %d.", to, prose.Count(p.Data.Keys, "key"), p.Data.Revision)
-	p.Next = append(p.Next, state.Members[0].Node.OwnRestore(to)...)
+	p.Next = append(p.Next, shell.Remote{}.FormatAll(state.Members[0].Node.OwnRestore(to))...)
 	return p, nil
 }

@@ -40,7 +40,7 @@ func (k *kineMending) makePlan(ctx context.Context) error {
 	switch k.steps(); {
 	case len(p.Steps) > 0:
 	case len(m.Losses) > 0:
-		return errs.Refusef("%s cannot be mended from these sources: %s", t.Name, m.Losses[0].Text).
+		return errs.Refusef(errs.DamagedSource, "%s cannot be mended from these sources: %s", t.Name, m.Losses[0].Text).
 			Because("kine can start on it as it is. A copy from before the loss, given with --with, may mend it.", "Nothing was changed.")
 	default:
 		p.Status, p.Summary, p.Losses = plan.Unchanged, t.Name+" needs no repair: kine will start on it.", p.Losses[:0]

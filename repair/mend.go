@@ -92,7 +92,7 @@ func (m *mending) check(scratchNeed int64) {
 	places.Check(p, m.KeepOriginalsIn, m.session.Scratch(), scratchNeed)
 	p.Blockers = append(places.Running(), p.Blockers...)
 	p.RequireConsent(m.AcceptDataLoss)
-	p.Next = places.Commands(false)
+	p.Next = shell.Remote{}.FormatAll(places.Commands(false))
 }
 
 // examine gathers the sources' Facts, and returns the name of the one to trust.
@@ -146,18 +146,18 @@ func (m *mending) refuse() error {
 	}
 	switch {
 	case r.Forbidden != "" && len(self.Membership.Members) == 0:
-		return restore(errs.Refusef("%s cannot be repaired in place: %s", self.Name, r.Forbidden))
+		return restore(errs.Refusef(errs.RaftPromise, "%s cannot be repaired in place: %s", self.Name, r.Forbidden))
 	case r.Forbidden != "":
 		advice, commands := advice.Replace(self, self.Membership)
-		return restore(errs.Refusef("%s cannot be repaired alone, whatever the flags: %s", self.Name, r.Forbidden).Because(advice).Try(commands...).Try("# or, with no quorum:"))
+		return restore(errs.Refusef(errs.RaftPromise, "%s cannot be repaired alone, whatever the flags: %s", self.Name, r.Forbidden).Because(advice).Try(commands...).Try(shell.Comment("or, with no quorum:")))
 	case r.Needed():
 		return nil
 	case self.DB.Blank() && !self.WAL.HasRecords():
 		return errs.New("%s holds no member to repair", self.Name).Try(shell.Rescue("restore", self.Name, "--from", m.result.Proof.Best))
 	case len(self.Alarms) > 0:
-		return restore(errs.Refusef("the files of %s are sound, and its %s alarm must be cleared on all members at once", self.Name, self.Alarms[0].Type).
+		return restore(errs.Refusef(errs.ClusterAlarm, "the files of %s are sound, and its %s alarm must be cleared on all members at once", self.Name, self.Alarms[0].Type).
 			Because("While the cluster runs, do that with etcdctl.").
-			Try(fmt.Sprint("etcdctl compact --physical ", m.result.Proof.Revision), "etcdctl defrag --cluster", "etcdctl alarm disarm", "# or, with no quorum:"))
+			Try(advice.ClearNoSpace(fmt.Sprint(m.result.Proof.Revision))...).Try(shell.Comment("or, with no quorum:")))
 	case !m.forecast.Serves():
 		return errs.New("etcd %s will not run on %s, and repair cannot change that: %s", m.forecast.Version, self.Name, cmp.Or(m.forecast.Message, "it never finished its first start")).
 			Try(shell.Rescue("diagnose", self.Name))
@@ -202,7 +202,7 @@ func (m *mending) planDB() error {
 		p.Notef("live data alone seems to fill the quota, so NOSPACE will come back unless you raise --quota-backend-bytes: %s", prose.List(member.LargestPrefixes(space), 3))
 		return nil
 	}
-	return errs.Refusef("live data alone takes %s, and the quota is %s, so compaction cannot clear NOSPACE", prose.Size(im.Size()), prose.Size(quota)).
+	return errs.Refusef(errs.OverQuota, "live data alone takes %s, and the quota is %s, so compaction cannot clear NOSPACE", prose.Size(im.Size()), prose.Size(quota)).
 		Because(member.LargestPrefixes(space)...).
 		Because("Raise etcd's --quota-backend-bytes and give repair the same flag, or drop what fills it.", "Nothing was changed.").
 		Try(shell.Rescue("restore", m.self.Name, "--drop-prefix", member.Largest(space)[0].Prefix))

@@ -80,7 +80,7 @@ func Apply(ctx context.Context, file string, reach inspect.Access, acceptDataLos
 }
 
 func run(ctx context.Context, r request, saved *plan.Saved[request]) (*Plan, error) {
-	s := session.Open(r.Access)
+	s := session.Open(session.Options(r.Access))
 	defer s.Close()
 	sites, err := s.Connect(ctx, slices.Concat([]string{r.Source}, r.With)...)
 	if err != nil {

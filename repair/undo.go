@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
@@ -33,7 +34,7 @@ func survey(ctx context.Context, s *session.Session, names []string, lock bool) 
 
 // Undo puts back, byte for byte, what the last repair or restore replaced in each place.
 func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
-	s := session.Open(opts.Access)
+	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	found, err := survey(ctx, s, places, opts.Apply)
 	if err != nil {
@@ -53,13 +54,13 @@ func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error)
 	if err := undo.Run(ctx); err != nil || p.Status == plan.Unchanged {
 		return p, err
 	}
-	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", found.Commands(false)
+	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", shell.Remote{}.FormatAll(found.Commands(false))
 	return p, nil
 }
 
 // Cleanup removes the originals that repairs and restores have kept in each place.
 func Cleanup(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
-	s := session.Open(opts.Access)
+	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	found, err := survey(ctx, s, places, opts.Apply)
 	if err != nil {

@@ -56,7 +56,7 @@ func Snapshot(ctx context.Context, file string, opts SnapshotOptions) (*repair.P
 	if err != nil {
 		return nil, err
 	}
-	s := session.Open(opts.Access)
+	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	places, err := emptyPlace(ctx, s, cmp.Or(opts.DataDir, name+".etcd"), p)
 	if err != nil {
@@ -135,7 +135,7 @@ func emptyPlace(ctx context.Context, s *session.Session, dir string, p *plan.Pla
 	for _, folder := range []string{st.Dir, st.WALDir} {
 		names, err := fileio.Names(folder)
 		if names = slices.DeleteFunc(names, func(name string) bool { return name == "lost+found" }); st.HasMember || len(names) > 0 && !sites[0].Host.IsRemote() {
-			return nil, errs.Refusef("data-dir %q not empty", folder).Because("`etcd-rescue restore` replaces a member and keeps the original.")
+			return nil, errs.Refusef(errs.OutputExists, "data-dir %q not empty", folder).Because("`etcd-rescue restore` replaces a member and keeps the original.")
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) && !sites[0].Host.IsRemote() {
 			return nil, err
 		}
@@ -162,9 +162,9 @@ func readBackup(ctx context.Context, s *session.Session, file string, opts Snaps
 	p.Losses = session.CopyLosses([]*facts.Source{m}, []string{m.Name}, 0)
 	switch {
 	case !m.DB.Whole():
-		return nil, errs.Refusef("the db in %s is damaged", file).Because("Nothing was changed.").Try(shell.Rescue("diagnose", file))
+		return nil, errs.Refusef(errs.DamagedSource, "the db in %s is damaged", file).Because("Nothing was changed.").Try(shell.Rescue("diagnose", file))
 	case unchecked(m) && !opts.SkipHashCheck:
-		return nil, errs.Refusef("snapshot missing hash but --skip-hash-check=false").Because("A db copied from a data dir lacks the writes that were only in its WAL; `etcd-rescue restore` reads both.")
+		return nil, errs.Refusef(errs.NoChecksum, "snapshot missing hash but --skip-hash-check=false").Because("A db copied from a data dir lacks the writes that were only in its WAL; `etcd-rescue restore` reads both.")
 	}
 	c, err := s.Contents(ctx, sites[0], m)
 	if err != nil {

@@ -171,7 +171,7 @@ func (r *run) checkToken() error {
 			continue
 		}
 		if m.WAL != nil && m.WAL.Cluster == r.plan.ClusterID || len(m.Membership.Members) > 0 && clusterID(m.Membership) == r.plan.ClusterID {
-			return errs.Refusef("the token %s gives the new cluster the ID %s, which is that of the old one in %s", r.plan.Token, r.plan.ClusterID, m.Name).
+			return errs.Refusef(errs.OldCluster, "the token %s gives the new cluster the ID %s, which is that of the old one in %s", r.plan.Token, r.plan.ClusterID, m.Name).
 				Because("An old member could then join it and corrupt it. Use another token, or leave the flag out for a random one.", "Nothing was changed.")
 		}
 	}
@@ -229,7 +229,7 @@ func (r *run) noteConfiguration(place *apply.Target, old *facts.Source, member e
 	if own := node.OwnRestore("rescued.db"); own != nil {
 		r.plan.Blockers = append(r.plan.Blockers, plan.Blocker{
 			Reason:   fmt.Sprintf("%s manages the membership on %s itself, and would undo a restore made behind its back. Export a snapshot for its own tool", node.Distro, place.Name),
-			Commands: append([]string{shell.Rescue("export", r.state.Proof.Best, "--to", "rescued.db")}, own...),
+			Commands: shell.Remote{}.FormatAll(append([]shell.Command{shell.Rescue("export", r.state.Proof.Best, "--to", "rescued.db")}, own...)),
 		})
 	} else if node != nil && (node.Distro == distro.K3s || node.Distro == distro.RKE2) {
 		r.plan.Notef("%s: %s needs the file name in its data dir to say %s, with no newline, and no file named tombstone beside it", place.Name, node.Distro, member.Name)

@@ -83,7 +83,7 @@ func (r *run) makePlan(ctx context.Context) (err error) {
 		return err
 	}
 	if at := slices.IndexFunc(r.state.Members, unchecked); at >= 0 && !r.SkipHashCheck {
-		return errs.Refusef("%s has no checksum: it is a copy of a db, not a saved snapshot", r.state.Members[at].Name).
+		return errs.Refusef(errs.NoChecksum, "%s has no checksum: it is a copy of a db, not a saved snapshot", r.state.Members[at].Name).
 			Because("It lacks any writes that were only in its member's WAL, so prefer that whole data dir. To use it as it is, add --skip-hash-check.", "Nothing was changed.")
 	}
 	if err := cmp.Or(r.examinePlaces(ctx), ctx.Err()); err != nil {
@@ -292,7 +292,7 @@ func (r *run) checkPlaces() {
 		place.DataNeed, place.WALNeed = p.Data.Size, wal.SegmentSize
 	}
 	if !r.ManageServices {
-		p.Blockers, p.Next = append(r.places.Running(), p.Blockers...), append(p.Next, r.places.Commands(false)...)
+		p.Blockers, p.Next = append(r.places.Running(), p.Blockers...), append(p.Next, shell.Remote{}.FormatAll(r.places.Commands(false))...)
 	}
 	r.places.Check(p, r.KeepOriginalsIn, r.session.Scratch(), r.places.ScratchFor(p.Data.Size, r.KeepOriginalsIn)+memberdir.ScratchSize+int64(len(r.places)-1)*wal.SegmentSize)
 	for i, place := range r.places {

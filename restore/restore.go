@@ -94,7 +94,7 @@ func Cluster(ctx context.Context, opts Options) (*repair.Plan, error) {
 }
 
 func (r *run) do(ctx context.Context) (*plan.Plan, error) {
-	r.session, r.plan, r.Wait = session.Open(r.Access), plan.New("restore"), cmp.Or(r.Wait, defaultWait)
+	r.session, r.plan, r.Wait = session.Open(session.Options(r.Access)), plan.New("restore"), cmp.Or(r.Wait, defaultWait)
 	defer r.session.Close()
 	if err := r.Validate(); err != nil {
 		return nil, err
@@ -113,7 +113,7 @@ func (r *run) do(ctx context.Context) (*plan.Plan, error) {
 		if err := r.checkNames(ctx); err != nil {
 			return nil, err
 		}
-		r.plan.Next = append(r.plan.Next, r.places.Commands(false)...)
+		r.plan.Next = append(r.plan.Next, shell.Remote{}.FormatAll(r.places.Commands(false))...)
 		return r.plan, nil
 	case r.ManageServices:
 		return r.managed(ctx)
@@ -162,7 +162,7 @@ func (r *run) checkNames(ctx context.Context) error {
 			return err
 		}
 		if has := ownName(m); has != "" && has != want {
-			return errs.Refusef("an earlier run of this restore put %s in %s, not %s", has, place.Name, want).
+			return errs.Refusef(errs.OtherJob, "an earlier run of this restore put %s in %s, not %s", has, place.Name, want).
 				Because("Nothing was changed. Undo that run, then run this again:").Try(shell.Rescue(slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply"})...))
 		}
 	}

@@ -54,7 +54,7 @@ func (r *run) preflight(ctx context.Context) error {
 		return r.fullPlan(ctx)
 	}
 	if r.SavePlan != "" {
-		return errs.Refusef("a plan cannot be saved until etcd has been stopped, since its inputs keep changing").Try(r.places.Commands(true)...)
+		return errs.Refusef(errs.InUse, "a plan cannot be saved until etcd has been stopped, since its inputs keep changing").Try(r.places.Commands(true)...)
 	}
 	// A member in a crash loop can often be read between its attempts. That is good enough to show, never to act on.
 	if !r.Apply && r.fullPlan(ctx) == nil {
@@ -161,7 +161,7 @@ func (r *run) giveUp(ctx context.Context, cause error, etcds, apiServers apply.T
 		for i, place := range r.places {
 			place.State.Node = cmp.Or(place.State.Node, before[i].Node)
 		}
-		return failure.Try("# or, once no restore is left half-way, start the old members by hand:").Try(r.places.Commands(false)...)
+		return failure.Try(shell.Comment("or, once no restore is left half-way, start the old members by hand:")).Try(r.places.Commands(false)...)
 	}
 	// An etcd that does not start is no reason to leave the API servers down: the others may have a quorum.
 	etcdErr := etcds.Switch(ctx, distro.EtcdPart, false)
@@ -211,5 +211,5 @@ func (r *run) notUp(ctx context.Context, cause error) error {
 	// The commands depend on where the manifests are now. A host that is out of reach gets none.
 	_ = r.places.Refresh(context.WithoutCancel(ctx), "", false)
 	undo := slices.Concat([]string{"undo"}, r.places.Names(), []string{"--apply", plan.AcceptLoss})
-	return failure.Try(r.places.Commands(true)...).Try("# once etcd has stopped:", shell.Rescue(undo...)).Try(r.places.Commands(false)...)
+	return failure.Try(r.places.Commands(true)...).Try(shell.Comment("once etcd has stopped:"), shell.Rescue(undo...)).Try(r.places.Commands(false)...)
 }

@@ -84,7 +84,7 @@ func TestAllProbeCrashloopOverSSH(t *testing.T) {
 	before := s.tree()
 	o := s.tool.expect(exitFound, s.onAll("diagnose")...)
 	lines := strings.Split(strings.TrimSpace(o.stdout), "\n")
-	same(t, "the last line", strings.TrimSpace(lines[len(lines)-1]), shell.Rescue(s.onAll("restore", "--apply")...))
+	same(t, "the last line", strings.TrimSpace(lines[len(lines)-1]), shell.Rescue(s.onAll("restore", "--apply")...).String())
 
 	done := s.tool.ok(s.onAll("restore", "--apply")...).says("Data lost: none")
 	restored := s.tree()

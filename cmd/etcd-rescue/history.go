@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
@@ -26,7 +27,7 @@ func (a *app) past(cmd *cobra.Command, sources []string, f pastFlags, use func(*
 	if len(sources) == 0 {
 		sources = []string{""} // this node's etcd
 	}
-	return history.Read(cmd.Context(), slices.Concat(sources, f.with), history.Options{Access: a.access, Trust: f.trust}, use)
+	return history.Read(cmd.Context(), slices.Concat(sources, f.with), history.Options{Access: session.Options(a.access), Trust: f.trust}, use)
 }
 
 func (a *app) history() *cobra.Command {

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 )
 
@@ -26,7 +27,7 @@ func (a *app) view(cmd *cobra.Command, source string, r *show.Request) error {
 		return errs.Usagef("--rev, --limit and --depth cannot be negative")
 	}
 	r.Format = a.format
-	return show.Show(cmd.Context(), a.access, source, *r, a.out)
+	return show.Show(cmd.Context(), session.Options(a.access), source, *r, a.out)
 }
 
 func revisionFlag(cmd *cobra.Command, r *show.Request) {

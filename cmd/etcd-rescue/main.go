@@ -21,6 +21,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
@@ -39,7 +40,7 @@ var errFound = errors.New("found a problem")
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills at once, which the journal allows for
-	remote.This = origin()
+	remote.IsCommand(origin())
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
 }
 
@@ -69,12 +70,12 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	case ctx.Err() != nil:
 		failure := errs.From(err)
 		failure.Kind, failure.Cause = errs.Failed, "interrupted"
-		ui.Error(stderr, failure)
+		ui.Error(stderr, failure, a.remote())
 		return exitInterrupted
 	case !a.started:
-		err = errs.Usagef("%s", strings.Join(strings.Fields(err.Error()), " ")).Try(cmd.CommandPath() + " --help")
+		err = errs.Usagef("%s", strings.Join(strings.Fields(err.Error()), " ")).Try(shell.Line(cmd.CommandPath() + " --help"))
 	}
-	ui.Error(stderr, err)
+	ui.Error(stderr, err, a.remote())
 	return map[errs.Kind]int{errs.Failed: exitFailed, errs.Usage: exitUsage, errs.Refused: exitRefused}[errs.From(err).Kind]
 }
 
@@ -102,7 +103,6 @@ func (a *app) root() *cobra.Command {
 			if !slices.Contains(formats, a.format) {
 				return errs.Usagef("-o takes text or json, not %q", a.format)
 			}
-			shell.Remote.SSH, shell.Remote.Sudo, shell.Remote.Binaries = a.access.SSHCommand, a.access.Sudo, a.access.RemoteBinaries
 			if err := cmd.ValidateRequiredFlags(); err != nil {
 				return err
 			}
@@ -169,6 +169,8 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 	}
 	return nil
 }
+
+func (a *app) remote() shell.Remote { return session.Options(a.access).Remote() }
 
 func (a *app) json() bool { return a.format == "json" }
 

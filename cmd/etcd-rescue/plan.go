@@ -24,7 +24,7 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 			again = append(again, "--scratch-dir", a.access.ScratchDir)
 		}
 	}
-	return printResult(a, plan.Listed(p), func(page *ui.Page) { page.Plan(p, again) })
+	return printResult(a, plan.Listed(p), func(page *ui.Page) { page.Plan(p, again, a.remote()) })
 }
 
 func applyFlag(flags *pflag.FlagSet, apply *bool) {

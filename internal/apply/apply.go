@@ -125,7 +125,7 @@ func (ps Targets) fence(ctx context.Context) error {
 		return err
 	}
 	if running := ps.Running(); running != nil {
-		return errs.Refusef("%s", running[0].Reason).Try(running[0].Commands...)
+		return errs.Refusef(errs.InUse, "%s", running[0].Reason).Try(xslices.Map(running[0].Commands, shell.Line)...)
 	}
 	return ps.inTurn(ctx, fence)
 }

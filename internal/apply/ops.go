@@ -38,7 +38,7 @@ var beginOp = remote.Define("begin", func(ctx context.Context, s *remote.Session
 	}
 	// A folder that did not exist could not be locked when it was surveyed.
 	if r.Record.Before == "" && fileio.IsDir(filepath.Join(r.Dir, "member")) {
-		return 0, errs.Refusef("%s changed after it was read: something has made member/ in it", r.Dir)
+		return 0, errs.Refusef(errs.InputChanged, "%s changed after it was read: something has made member/ in it", r.Dir)
 	}
 	r.Record.MadeDirs = made
 	j, err := journal.Begin(r.Dir, r.Record)

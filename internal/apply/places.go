@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -117,8 +118,8 @@ func (ps Targets) Inputs() []plan.Input {
 }
 
 // Commands lists what stops, or starts, the services of every place.
-func (ps Targets) Commands(stop bool) []string {
-	var out []string
+func (ps Targets) Commands(stop bool) []shell.Command {
+	var out []shell.Command
 	for _, p := range ps {
 		out = append(out, advice.On(p.Name, p.State.Node.Commands(stop)...)...)
 	}
@@ -134,7 +135,7 @@ func (ps Targets) Running() []plan.Blocker {
 			why = p.State.Holder.String()
 		}
 		if why != "" {
-			out = append(out, plan.Blocker{Reason: fmt.Sprintf("%s has not been stopped on %s: %s", p.State.Program(), p.Name, why), Commands: Targets{p}.Commands(true)})
+			out = append(out, plan.Blocker{Reason: fmt.Sprintf("%s has not been stopped on %s: %s", p.State.Program(), p.Name, why), Commands: shell.Remote{}.FormatAll(Targets{p}.Commands(true))})
 		}
 	}
 	return out

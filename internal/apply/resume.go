@@ -64,7 +64,7 @@ func (ps Targets) Resume(ctx context.Context, p *plan.Plan, job Job, apply bool,
 	touched := has(func(j JobState) bool { return j.Phase != journal.Begun })
 	same := open.Request == job.Request && len(open.Places) == len(ps)
 	if touched && (!same || has(JobState.Reversing) && has(func(j JobState) bool { return j.Installed })) {
-		return Earlier{}, errs.Refusef("a %s of %s, or its undo, stopped half-way", open.Command, prose.List(open.Places, 7)).
+		return Earlier{}, errs.Refusef(errs.OtherJob, "a %s of %s, or its undo, stopped half-way", open.Command, prose.List(open.Places, 7)).
 			Because("Run that command again, exactly as before, to finish it. Or reverse it first:").
 			Try(shell.Rescue(slices.Concat([]string{"undo"}, open.Places, []string{"--apply"})...))
 	}

@@ -107,7 +107,7 @@ func checkKine(ctx context.Context, s *source.Source, want Expect) error {
 		return err
 	}
 	if m.Kine == nil || !m.Kine.Sound() {
-		return errs.Refusef("its database does not read back as it was written")
+		return errs.Refusef(errs.CheckFailed, "its database does not read back as it was written")
 	}
 	return checkHash(c, want.Hash)
 }
@@ -146,7 +146,7 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 		return loaders.Staged{}, db, err
 	}
 	if !m.DB.Sound() || m.DB.Index != r.Expect.Index || m.WAL == nil || m.ID() != j.Member {
-		return loaders.Staged{}, db, errs.Refusef("its db or WAL does not read back as it was written")
+		return loaders.Staged{}, db, errs.Refusef(errs.CheckFailed, "its db or WAL does not read back as it was written")
 	}
 	if !isCopy {
 		if err := checkHash(c, r.Expect.Hash); err != nil {
@@ -158,7 +158,7 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 	start := forecast.Predict(m, r.Expect.Version)
 	if !start.Serves() && start.Fails != forecast.Learners {
 		why := cmp.Or(start.Message, "no write would complete")
-		return loaders.Staged{}, db, errs.Refusef("etcd %s would not run on it: %s", start.Version, why)
+		return loaders.Staged{}, db, errs.Refusef(errs.CheckFailed, "etcd %s would not run on it: %s", start.Version, why)
 	}
 	return loaders.Staged{
 		ID: j.Member, Version: start.Version, NewLog: r.NewLog,
@@ -179,7 +179,7 @@ func read(ctx context.Context, s *source.Source, reach source.ReadOptions) (*sou
 
 func checkHash(c *source.Contents, want mvcc.KVHash) error {
 	if got, err := c.DB.HashKV(0); err != nil || got != want {
-		return errs.Refusef("its hash is %d at revision %d, not %d at %d", got.Hash, got.HashRevision, want.Hash, want.HashRevision)
+		return errs.Refusef(errs.CheckFailed, "its hash is %d at revision %d, not %d at %d", got.Hash, got.HashRevision, want.Hash, want.HashRevision)
 	}
 	return nil
 }

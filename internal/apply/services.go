@@ -23,7 +23,7 @@ func (ps Targets) Manageable() error {
 		node := p.State.Node
 		switch {
 		case node.OwnRestore("") != nil:
-			return errs.Refusef("%s manages etcd on %s itself, so --manage-services cannot", node.Distro, p.Name).
+			return errs.Refusef(errs.Supervisor, "%s manages etcd on %s itself, so --manage-services cannot", node.Distro, p.Name).
 				Because("Export a snapshot for its own tool.").Try(shell.Rescue("export", p.Name, "--to", "rescued.db")).Try(node.OwnRestore("rescued.db")...)
 		case node != nil && !node.Live:
 			return errs.Usagef("--manage-services cannot start the etcd of a disk that is mounted with --root").Because("Leave the flag out.")
@@ -31,12 +31,12 @@ func (ps Targets) Manageable() error {
 			return errs.Usagef("--manage-services: no static pod or systemd unit was found that runs etcd on %s", p.Name).Because(byHand)
 		case p.State.WALDir != "" && p.State.WALDir != node.WALDir:
 			// Such an etcd would find a db with no log, and found a cluster of its own on it.
-			return errs.Refusef("the WAL of %s is to go in %s, but %s does not tell etcd so", p.Name, p.State.WALDir, node.Origin).
+			return errs.Refusef(errs.Supervisor, "the WAL of %s is to go in %s, but %s does not tell etcd so", p.Name, p.State.WALDir, node.Origin).
 				Because(byHand+" Set --wal-dir there before you start it.", "Nothing was changed.")
 		}
 		for _, rival := range node.Rivals {
 			if rival.Manifest != "" {
-				return errs.Refusef("both %s and %s start etcd on %s", node.Etcd, rival, p.Name).
+				return errs.Refusef(errs.Supervisor, "both %s and %s start etcd on %s", node.Etcd, rival, p.Name).
 					Because("The kubelet loads every file in that folder, backups included. Move the wrong one out.", "Nothing was changed.")
 			}
 		}
@@ -108,7 +108,7 @@ func (ps Targets) Stop(ctx context.Context, limit time.Duration) error {
 			return err
 		}
 		if complaint != "" {
-			return errs.Refusef("after %s, %s", limit, complaint)
+			return errs.Refusef(errs.InUse, "after %s, %s", limit, complaint)
 		}
 	}
 	return nil

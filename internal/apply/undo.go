@@ -46,7 +46,7 @@ func (ps Targets) PlanUndo(ctx context.Context, s *session.Session, id string, p
 			continue
 		}
 		if later := slices.IndexFunc(place.State.Jobs, func(other JobState) bool { return other.Number > j.Number && other.Phase != journal.Undone }); later >= 0 {
-			return nil, errs.Refusef("%s has had a %s since job %s; undo that first", place.Name, place.State.Jobs[later].Command, id)
+			return nil, errs.Refusef(errs.OtherJob, "%s has had a %s since job %s; undo that first", place.Name, place.State.Jobs[later].Command, id)
 		}
 		if j.WALDir != place.State.WALDir { // the journal knows best where the WAL is
 			place.WALDir = j.WALDir
@@ -55,7 +55,7 @@ func (ps Targets) PlanUndo(ctx context.Context, s *session.Session, id string, p
 			}
 		}
 		if j.Phase == journal.Done && !j.InPlace {
-			return nil, errs.Refusef("%s has no member folder, though job %s installed one", place.Name, j.ID).Because("The original is whole in " + j.Kept + ". Move it to member by hand.")
+			return nil, errs.Refusef(errs.DamagedSource, "%s has no member folder, though job %s installed one", place.Name, j.ID).Because("The original is whole in " + j.Kept + ". Move it to member by hand.")
 		}
 		place.job, active = j.Number, append(active, place)
 		u.ran[place] = j.Displaced || j.InPlace && place.State.Fingerprint != j.After
@@ -102,7 +102,7 @@ func (u *Undo) weigh(ctx context.Context, s *session.Session, active Targets, p 
 	first := u.jobs[active[0]]
 	oneJob := !slices.ContainsFunc(active, func(place *Target) bool { return u.jobs[place].ID != first.ID })
 	if !oneJob && slices.ContainsFunc(active, func(place *Target) bool { return len(u.jobs[place].Places) > 1 }) {
-		return errs.Refusef("the last jobs in these places are not the same one").Because("Name the one to undo with --job, or undo the places of each in turn.")
+		return errs.Refusef(errs.OtherJob, "the last jobs in these places are not the same one").Because("Name the one to undo with --job, or undo the places of each in turn.")
 	}
 	// A job that stopped half-way may be absent from a place that was named: it never began there, or is undone.
 	if len(u.places) < len(first.Places) || len(active) < len(first.Places) && !first.Unfinished() {
@@ -129,7 +129,7 @@ func (u *Undo) weigh(ctx context.Context, s *session.Session, active Targets, p 
 			}
 		}
 		if absent != nil {
-			return errs.Refusef("etcd has run on %s since the %s, and undo would rewind it without %s", place.Name, first.Command, prose.List(absent, 7)).
+			return errs.Refusef(errs.RaftPromise, "etcd has run on %s since the %s, and undo would rewind it without %s", place.Name, first.Command, prose.List(absent, 7)).
 				Because("A member must never forget what it has acknowledged to its peers. Undo every member together, replace this one, or restore.", "Nothing was changed.")
 		}
 	}
@@ -139,7 +139,7 @@ func (u *Undo) weigh(ctx context.Context, s *session.Session, active Targets, p 
 	// Originals from different moments are one cluster only if a majority of them holds all that any knew to be committed.
 	commit := slices.Max(xslices.Map(active, func(place *Target) etcd.Index { return u.jobs[place].Commit }))
 	if holders := slices.DeleteFunc(slices.Clone(active), func(place *Target) bool { return u.jobs[place].Last < commit }); len(holders) < etcd.Quorum(len(active)) {
-		return errs.Refusef("the members were repaired at different times, and the cluster ran in between").
+		return errs.Refusef(errs.RaftPromise, "the members were repaired at different times, and the cluster ran in between").
 			Because("Their originals could elect a leader that lacks committed entries. Restore from one of them instead.", "Nothing was changed.")
 	}
 	return nil
@@ -176,7 +176,7 @@ func (ps Targets) sweep(ctx context.Context) error {
 // Cleanup removes what finished jobs have kept, or only lists it.
 func (ps Targets) Cleanup(ctx context.Context, p *plan.Plan, apply bool) error {
 	if open, found := ps.unfinished(); found {
-		return errs.Refusef("a %s stopped half-way, and the files that it keeps may be the only whole copy", open.Command).
+		return errs.Refusef(errs.OtherJob, "a %s stopped half-way, and the files that it keeps may be the only whole copy", open.Command).
 			Because("Run it again to finish it, or reverse it:").Try(shell.Rescue(slices.Concat([]string{"undo"}, open.Places, []string{"--apply"})...))
 	}
 	for _, place := range ps {

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 )
 
@@ -78,6 +79,6 @@ func useBundle(t *testing.T, path, other string) {
 	_, err = inspect.Compare(t.Context(), []string{path, other}, inspect.Access{})
 	check(err)
 	for _, kind := range []show.Kind{show.Overview, show.WAL, show.Snaps, show.DB, show.Space} {
-		check(show.Show(t.Context(), inspect.Access{}, path+"#"+r.Members[0].Source, show.Request{Kind: kind}, io.Discard))
+		check(show.Show(t.Context(), session.Options{}, path+"#"+r.Members[0].Source, show.Request{Kind: kind}, io.Discard))
 	}
 }

@@ -34,7 +34,7 @@ func Join(bundles []*Bundle) (Joined, error) {
 		if b.Manifest.KeyID != first.Manifest.KeyID || b.Manifest.Scope.HideAddresses != first.Manifest.Scope.HideAddresses {
 			return Joined{}, errs.New("%s and %s were not made with the same key and --hide-addresses, so they cannot be compared", first.Name, b.Name).
 				Because("Copy one node's " + KeyName + " to the others, and make their bundles again with --key. Each can be read alone.").
-				Try(xslices.Map(bundles, func(b *Bundle) string { return shell.Rescue("diagnose", b.Name) })...)
+				Try(xslices.Map(bundles, func(b *Bundle) shell.Command { return shell.Rescue("diagnose", b.Name) })...)
 		}
 	}
 	nameApart(bundles)

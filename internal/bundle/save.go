@@ -51,7 +51,7 @@ func Prepare(path, keyPath string) (d Destination, err error) {
 		d.Key, d.NewKey = redact.NewKey(), true
 		return d, nil
 	case err == nil && (fileio.StatOf("", info).UID != os.Geteuid() || info.Mode().Perm()&0o077 != 0):
-		return d, errs.Refusef("%s is not private to this user, so others may know the key in it", d.KeyPath).
+		return d, errs.Refusef(errs.KeyNotPrivate, "%s is not private to this user, so others may know the key in it", d.KeyPath).
 			Because("Name it with --key to use it all the same, or write the bundle to another folder.")
 	}
 	d.Key, err = ReadKey(d.KeyPath)

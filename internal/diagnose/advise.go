@@ -58,19 +58,19 @@ func (c *Case) withOthers() (flags []string) {
 }
 
 // mend completes a finding with the way out for this member: repair where that is safe, else replacement or restore.
-func (c *Case) mend(f Finding) *Finding {
+func (c *Case) mend(f Problem) *Problem {
 	r, proof, with := c.remedy()
 	f.Risk = cmp.Or(f.Risk, riskOf(proof, r.Losses))
 	switch {
 	case c.Unbuildable != "" && with == nil:
 		f.Risk, f.Advice = "The data cannot be rebuilt from these files: "+c.Unbuildable+".", "Restore from a backup."
-		f.Next = []string{shell.Rescue("restore", c.Name, "--from", c.backup())}
+		f.Next = []shell.Command{shell.Rescue("restore", c.Name, "--from", c.backup())}
 		if !c.SingleMember() && len(c.Membership.Members) > 1 {
 			f.Advice, f.Next = advice.Replace(c.Source, c.membership())
 		}
 	case c.Dir == "":
 		f.Advice = "This is not a data dir that etcd could start on, so it cannot be repaired in place. Write its best state as a snapshot."
-		f.Next = []string{shell.Rescue("export", c.Name, "--to", "rescued.db")}
+		f.Next = []shell.Command{shell.Rescue("export", c.Name, "--to", "rescued.db")}
 	case proof != nil && proof.Conflict != "":
 		f.Advice, f.Next = "repair refuses these files as they are. Restore from the one source that you trust.", c.restoreWith("--from", c.backup())
 	case !r.Lone && (c.needsNewCluster() || r.Forbidden != "" && !c.peersCanCarryOn()):
@@ -85,7 +85,7 @@ func (c *Case) mend(f Finding) *Finding {
 		if with == nil && c.backup() != anyBackup {
 			with = []string{"--with", c.backup()}
 		}
-		f.Next = []string{shell.Rescue(slices.Concat([]string{"repair", c.Name}, with, c.flags())...)}
+		f.Next = []shell.Command{shell.Rescue(slices.Concat([]string{"repair", c.Name}, with, c.flags())...)}
 	default:
 		f.Next = append(advice.On(c.Name, c.stop()...), shell.Rescue(slices.Concat([]string{"repair", c.Name}, with, c.flags(), []string{"--apply"})...))
 	}
@@ -101,7 +101,7 @@ func wrongAlone(c *Case) bool {
 }
 
 // stop lists the commands that stop this member's etcd, if anything would start it.
-func (c *Case) stop() []string {
+func (c *Case) stop() []shell.Command {
 	if c.Supervisor == "" && c.Holder == nil {
 		return nil
 	}
@@ -137,7 +137,7 @@ func (c *Case) peersCanCarryOn() bool {
 	return able >= etcd.Quorum(len(voters))
 }
 
-func (c *Case) restore(f *Finding) {
+func (c *Case) restore(f *Problem) {
 	members := xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source })
 	proof := c.Survey.ProofFor(c.Source)
 	var losses []recovery.Loss
@@ -151,7 +151,7 @@ func (c *Case) restore(f *Finding) {
 	f.Risk = riskOf(proof, losses)
 	f.Advice, f.Next = advice.Restore(members, c.membership(), proof == nil || len(losses) > 0)
 	if at := len(f.Next) - 1; c.Node.Manageable() && c.stop() != nil {
-		f.Next[at] += " --manage-services"
+		f.Next[at] = f.Next[at].With("--manage-services")
 	}
 }
 

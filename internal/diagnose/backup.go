@@ -12,9 +12,9 @@ import (
 
 var backups = []source.Kind{source.Backup}
 
-func (c *Case) salvageBackup(f Finding) *Finding {
+func (c *Case) salvageBackup(f Problem) *Problem {
 	f.Advice = "Use another backup. If this is the only copy, salvage what it still holds."
-	f.Next = []string{shell.Rescue("export", c.Name, "--to", "salvaged.db", "--skip-hash-check", "--accept-data-loss")}
+	f.Next = []shell.Command{shell.Rescue("export", c.Name, "--to", "salvaged.db", "--skip-hash-check", "--accept-data-loss")}
 	return &f
 }
 
@@ -23,8 +23,8 @@ var backupRules = []Rule{{
 	Doc:  "The backup is shorter than its db says it should be, or the archive around it ends early.",
 	Logs: []string{"snapshot missing hash but --skip-hash-check=false", "sha256 checksum not found"},
 	Fix:  "Copy it again, or use another. Skipping the hash check would restore a broken db.",
-	Run: func(c *Case) *Finding {
-		f := Finding{Severity: Error, Summary: "The backup has lost its end.", Risk: "Keys are missing from it, and etcd would crash on a restore of it."}
+	Run: func(c *Case) *Problem {
+		f := Problem{Severity: Error, Summary: "The backup has lost its end.", Risk: "Keys are missing from it, and etcd would crash on a restore of it."}
 		switch db := c.DB; {
 		case c.Cut != "":
 			f.Evidence = []string{c.Cut}
@@ -43,11 +43,11 @@ var backupRules = []Rule{{
 	Doc:  "The SHA-256 at the end of the backup does not match: it has changed since it was saved.",
 	Logs: []string{"expected sha256"},
 	Fix:  "Copy it again, or use another.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.DB.Checksum != source.BadChecksum {
 			return nil
 		}
-		return c.salvageBackup(Finding{
+		return c.salvageBackup(Problem{
 			Severity: Error, Summary: "The backup has changed since it was saved.", Evidence: []string{"its SHA-256 does not match the one stored at its end"},
 			Risk: "Some value in it is wrong, and nothing in the file says which.",
 		})
@@ -57,7 +57,7 @@ var backupRules = []Rule{{
 	Doc:  "The db inside the backup is damaged. A good checksum proves only that the copy is faithful.",
 	Logs: []string{"snapshot file integrity check failed"},
 	Fix:  "Use an earlier backup, and diagnose the member that this one came from.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		evidence := append(xslices.Map(c.DB.Damage, bolt.Damage.String), c.badRows()...)
 		for i, meta := range c.DB.Metas {
 			if meta.BadHeader { // bbolt's check asserts on the headers of both
@@ -73,17 +73,17 @@ var backupRules = []Rule{{
 		if !c.DB.Readable() {
 			evidence = []string{"neither meta page is valid"}
 		}
-		return c.salvageBackup(Finding{Severity: Error, Summary: "The db inside the backup is damaged.", Evidence: some(evidence), Risk: "Keys may be missing from it."})
+		return c.salvageBackup(Problem{Severity: Error, Summary: "The db inside the backup is damaged.", Evidence: some(evidence), Risk: "Keys may be missing from it."})
 	},
 }, {
 	ID: "backup-unchecked", Kinds: backups,
 	Doc: "A db copied out of a data dir. It has no checksum, and lacks the writes that were only in the WAL.",
 	Fix: "Prefer the whole data dir. To restore this file, add `--skip-hash-check`.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.DB.Checksum != source.NoChecksum || !c.DB.Sound() {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Info, Summary: "This is a bare db with no checksum. Its structure is sound, but it lacks any writes that were only in its member's WAL.",
 			Advice: "If its data dir still exists, use that. Restoring this file needs --skip-hash-check.",
 		}
@@ -93,10 +93,10 @@ var backupRules = []Rule{{
 	Doc:  "The backup is compressed or in an archive. This tool reads it as it is; etcdutl does not.",
 	Logs: []string{"Decompressing etcd snapshot file"},
 	Fix:  "`export` writes it as a plain snapshot.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if len(c.Wrappers) == 0 || c.Cut != "" {
 			return nil
 		}
-		return &Finding{Severity: Info, Summary: "The backup is wrapped in " + strings.Join(c.Wrappers, " and ") + ". This tool reads it as it is; etcdutl needs it unpacked."}
+		return &Problem{Severity: Info, Summary: "The backup is wrapped in " + strings.Join(c.Wrappers, " and ") + ". This tool reads it as it is; etcdutl needs it unpacked."}
 	},
 }}

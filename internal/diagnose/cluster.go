@@ -25,13 +25,13 @@ var clusterRules = []Rule{{
 	Doc:  "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
 	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed"},
 	Fix:  "Move the dir aside and join as a new member.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		at := slices.IndexFunc(c.cluster(), func(other *Case) bool { return slices.Contains(other.Membership.Removed, c.ID()) })
 		if at < 0 {
 			return nil
 		}
 		witness := c.cluster()[at]
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "This member has been removed from the cluster, and must rejoin as a new one.",
 			Evidence: []string{fmt.Sprintf("%s lists %s among the removed members", witness.Name, c.ID())},
 			Risk:     "Nothing is lost while the other members have a quorum. Keep this dir until it has rejoined.",
@@ -47,7 +47,7 @@ var clusterRules = []Rule{{
 	Doc:  "The data dirs given belong to different clusters, as after restores with different tokens or a start with `--initial-cluster-state=new`.",
 	Logs: []string{"cluster ID mismatch", "ID mismatch"},
 	Fix:  "Replace the odd member, or restore all from one source. Writes made only to the discarded side are lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		at := slices.IndexFunc(c.Cases, func(other *Case) bool {
 			if c.WAL == nil || other.WAL == nil || c.WAL.Cluster == 0 || other.WAL.Cluster == 0 || other.WAL.Cluster == c.WAL.Cluster {
 				return false
@@ -58,12 +58,12 @@ var clusterRules = []Rule{{
 			return nil
 		}
 		other := c.Cases[at]
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "This member belongs to another cluster than " + other.Name + ", so the two will not talk.",
 			Evidence: []string{fmt.Sprintf("cluster %s here, %s there", c.WAL.Cluster, other.WAL.Cluster)},
 			Risk:     "Writes made only to the side that you discard are lost.",
 			Advice:   "Decide which side holds the data that you want, and restore every member from it.",
-			Next:     []string{shell.Rescue("inspect", c.Name), shell.Rescue("inspect", other.Name)},
+			Next:     []shell.Command{shell.Rescue("inspect", c.Name), shell.Rescue("inspect", other.Name)},
 		}
 		return f
 	},
@@ -72,13 +72,13 @@ var clusterRules = []Rule{{
 	Doc:  "The member's log holds only its bootstrap entries, though its peers have seen it run: its dir was wiped. A dir that was rolled back looks like one that is merely behind, and cannot be told from one.",
 	Logs: []string{"tocommit(", "has already been bootstrapped"},
 	Fix:  "Remove the member and add it again.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		known, _ := c.membership().Find(c.ID())
 		if !c.WAL.HasRecords() || c.WAL.End.Term > 1 || len(known.ClientURLs) == 0 ||
 			!slices.ContainsFunc(c.cluster(), func(other *Case) bool { return other.WAL != nil && other.WAL.End.Term > 1 }) {
 			return nil
 		}
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "This member has lost the log that its peers know it to have had.",
 			Evidence:     []string{fmt.Sprintf("its log ends at entry %d of term %d, yet its peers have its client URL, which it publishes through the log", c.WAL.End.Index, c.WAL.End.Term)},
 			Consequences: []string{"a leader that remembers it makes it panic with: tocommit is out of range"}, Risk: "Nothing is lost while the other members have a quorum.",
@@ -96,11 +96,11 @@ var clusterRules = []Rule{{
 	Doc:  "This member's users, roles or auth revision differ from the cluster's, so it refuses writes that the others apply.",
 	Logs: []string{"auth: revision in header is old"},
 	Fix:  "`repair` rebuilds them from the log or a peer.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if !c.differsOnlyIn(mvcc.PartAuth) {
 			return nil
 		}
-		return c.mend(Finding{Severity: Error, Summary: "This member's auth data differs from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
+		return c.mend(Problem{Severity: Error, Summary: "This member's auth data differs from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
 	},
 }, {
 	ID: "zombie-members", Explains: []string{"member-list-stale"},
@@ -130,7 +130,7 @@ var clusterRules = []Rule{{
 	Doc:  "Too many voters have never started, or cannot start, for the cluster to elect a leader. A member that is merely down leaves no trace in the others' files.",
 	Logs: []string{"etcdserver: no leader", "starting a new election"},
 	Fix:  "Start the missing members, or `restore`.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c != c.cluster()[0] || c.WAL == nil || c.WAL.End.Term <= 1 || !c.KnowsNames() {
 			return nil
 		}
@@ -144,7 +144,7 @@ var clusterRules = []Rule{{
 		if absent == nil || len(voters)-len(absent) >= etcd.Quorum(len(voters)) {
 			return nil
 		}
-		f := &Finding{Severity: Error, Summary: "The cluster has no quorum: it counts voters that never started.", Evidence: absent, Risk: "Nothing is lost."}
+		f := &Problem{Severity: Error, Summary: "The cluster has no quorum: it counts voters that never started.", Evidence: absent, Risk: "Nothing is lost."}
 		if c.Boot.Starts() {
 			f.Consequences = []string{"etcd starts, but elects no leader and takes no write"}
 		}
@@ -157,7 +157,7 @@ var clusterRules = []Rule{{
 	Doc:  "The member was restored without a revision bump, and an older dir of the cluster shows a higher revision. Watchers that outlived the restore miss events.",
 	Logs: []string{"Too large resource version"},
 	Fix:  "`restore` again, which bumps the revision, or restart every client.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL == nil || !c.WAL.Restored || !c.DB.RevisionKnown() {
 			return nil
 		}
@@ -169,7 +169,7 @@ var clusterRules = []Rule{{
 		}
 		for _, old := range olds {
 			if old.Revision > c.DB.Revision {
-				return &Finding{
+				return &Problem{
 					Severity: Warning, Summary: "This cluster was restored to a lower revision than its clients may have seen.",
 					Evidence: []string{fmt.Sprintf("revision %d here, %d in %s", c.DB.Revision, old.Revision, old.Path)}, Risk: "Watchers that ran before the restore keep a stale view.",
 					Advice: "Restart every client, or restore again, which bumps the revision.", Next: c.restoreWith(),

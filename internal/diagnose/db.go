@@ -24,16 +24,16 @@ var dbRules = []Rule{{
 	Doc:  "The db is absent, empty, newly made, or has lost both meta pages, though the member had data.",
 	Logs: []string{"invalid database", "checksum error", "of the backend is missing", "failed to find [SNAPSHOT-INDEX].snap.db", "failed to find database snapshot file"},
 	Fix:  "`repair` rebuilds it from the log, a `.snap.db`, a backup or a peer. With none of those, it salvages loose pages.",
-	Run: func(c *Case) *Finding {
-		f := Finding{Severity: Error}
+	Run: func(c *Case) *Problem {
+		f := Problem{Severity: Error}
 		switch {
 		case c.DB != nil && c.DB.Size > 0 && !c.DB.Readable():
 			f.Summary, f.Evidence = "The db cannot be opened.", []string{"neither of its two meta pages is valid"}
 		case c.DB == nil && c.WAL == nil && len(c.Snaps)+len(c.SpareDBs) == 0 && len(c.Cases) == 1: // peers would say more
-			return &Finding{
+			return &Problem{
 				Severity: Warning, Summary: "The member folder holds no data, so etcd would start as a new, empty member.", Evidence: []string{"there is no db, raft snapshot or WAL segment"},
 				Risk: "If this member had data, none of it is here.", Advice: "Check that its disk is mounted. If the data is gone, restore from a backup.",
-				Next: []string{shell.Rescue("restore", c.Name, "--from", c.backup())},
+				Next: []shell.Command{shell.Rescue("restore", c.Name, "--from", c.backup())},
 			}
 		case !c.DB.Blank() || c.Boot.Snapshot == 0 && len(c.Snaps) == 0 && (c.WAL == nil || c.WAL.LastWrite == 0 || c.DB != nil && c.Boot.Starts() && c.DB.Size > 0 && c.WAL.BornEmpty):
 			return nil // a young member that was killed before its first commit looks like this
@@ -60,11 +60,11 @@ var dbRules = []Rule{{
 	Doc:  "The db file is shorter than its meta page says.",
 	Logs: []string{"unexpected fault address", "fatal error: fault", "SIGBUS", "file size too small"},
 	Fix:  "`repair` rebuilds the lost pages from the log, a backup or a peer.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if !c.DB.Truncated() {
 			return nil
 		}
-		f := Finding{Severity: Error, Summary: "The db has lost its end.", Evidence: append([]string{fmt.Sprintf("the file has %d bytes, and its meta page says %d", c.DB.Size, c.DB.Allocated)}, c.holes()...)}
+		f := Problem{Severity: Error, Summary: "The db has lost its end.", Evidence: append([]string{fmt.Sprintf("the file has %d bytes, and its meta page says %d", c.DB.Size, c.DB.Allocated)}, c.holes()...)}
 		if c.DB.Whole() {
 			f.Severity, f.Summary = Warning, "The db has lost its end, which held only free pages."
 		}
@@ -75,7 +75,7 @@ var dbRules = []Rule{{
 	Doc:  "Pages of the db are zeroed, misplaced, garbled or left over from an earlier commit, or one of its two meta pages is damaged.",
 	Logs: []string{"freepages: failed to get all reachable pages", "Page expected to be", "invalid page type", "unexpected type/flags"},
 	Fix:  "`repair` falls back to the older commit, or fills the lost pages from the log, a backup or a peer.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if !c.DB.Readable() {
 			return nil
 		}
@@ -85,7 +85,7 @@ var dbRules = []Rule{{
 				evidence = append(evidence, d.String())
 			}
 		}
-		f := Finding{Severity: Error, Summary: "The db has damaged pages.", Evidence: append(some(evidence), c.holes()...)}
+		f := Problem{Severity: Error, Summary: "The db has damaged pages.", Evidence: append(some(evidence), c.holes()...)}
 		for i, meta := range c.DB.Metas {
 			if !meta.Valid || meta.BadHeader {
 				f.Evidence = append(f.Evidence, fmt.Sprintf("meta page %d is damaged", i))
@@ -105,7 +105,7 @@ var dbRules = []Rule{{
 	Doc:  "The stored freelist is not one, leaves out a free page, or lists a page that is in use, which etcd would then overwrite.",
 	Logs: []string{"already freed", "invalid freelist page", "unreachable unfreed"},
 	Fix:  "`repair` copies the data into a new file. Nothing is lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.DB == nil {
 			return nil
 		}
@@ -113,7 +113,7 @@ var dbRules = []Rule{{
 		if at < 0 {
 			return nil
 		}
-		f := Finding{Severity: Error, Evidence: []string{c.DB.Damage[at].String()}}
+		f := Problem{Severity: Error, Evidence: []string{c.DB.Damage[at].String()}}
 		f.Summary = "The db's list of free pages is wrong. If etcd starts, it may overwrite live data."
 		if c.DB.Damage[at].Fault == bolt.Leaked {
 			f.Severity, f.Summary = Warning, "The db's list of free pages lacks some. etcd runs, but etcdutl rejects every backup of it."
@@ -125,9 +125,9 @@ var dbRules = []Rule{{
 	Doc:  "Rows of the db do not decode, contradict each other or, with `--deep`, differ from the entries that wrote them. etcd serves a rotten value without complaint.",
 	Logs: []string{"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev", "put with unexpected smaller revision", "invalid revision length", "runtime error: slice bounds out of range", "runtime error: index out of range"},
 	Fix:  "`repair` takes the right rows from the log, a backup or a peer.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if v := c.verdict(); v.State == verdict.Corrupt {
-			return c.mend(Finding{
+			return c.mend(Problem{
 				Severity: Error, Summary: "Bytes have changed inside the db. etcd would serve them as they are.",
 				Evidence: slices.Concat([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)),
 			})
@@ -141,7 +141,7 @@ var dbRules = []Rule{{
 		} else if evidence == nil {
 			evidence = []string{"these buckets are missing: " + prose.List(c.DB.Lost, 10)}
 		}
-		return c.mend(Finding{Severity: Error, Summary: "The db holds rows that etcd cannot have written.", Evidence: some(evidence)})
+		return c.mend(Problem{Severity: Error, Summary: "The db holds rows that etcd cannot have written.", Evidence: some(evidence)})
 	},
 }, {
 	ID: "db-behind-snapshot", Kills: []forecast.Check{forecast.DBSnapshot},
@@ -188,7 +188,7 @@ func describeKeys(v verdict.Verdict) []string {
 	return out
 }
 
-func behindSnapshot(c *Case) *Finding {
+func behindSnapshot(c *Case) *Problem {
 	if c.WAL == nil || !c.DB.IndexKnown() && !c.DB.Blank() {
 		return nil
 	}
@@ -197,7 +197,7 @@ func behindSnapshot(c *Case) *Finding {
 	if gap.Len() == 0 {
 		return nil
 	}
-	f := Finding{Severity: Error, Evidence: []string{fmt.Sprintf("consistent index %d, raft snapshot %d", applied, gap.Last)}}
+	f := Problem{Severity: Error, Evidence: []string{fmt.Sprintf("consistent index %d, raft snapshot %d", applied, gap.Last)}}
 	if spare := c.SnapDB(gap.Last); spare != nil && c.Boot.Starts() {
 		f.Severity, f.Summary = Info, "The db is behind the raft snapshot, but the leader's db is here to replace it (state e). etcd installs it at its next start."
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s is at index %d", spare.File, spare.Index))

@@ -43,7 +43,7 @@ func (c *Case) hasOwnRule() bool {
 	})
 }
 
-func divergence(c *Case) *Finding {
+func divergence(c *Case) *Problem {
 	v := c.verdict()
 	if joint := c.Survey.Joint; joint != nil && joint.Conflict != "" && !v.State.Wrong() {
 		return c.dispute(joint)
@@ -52,15 +52,15 @@ func divergence(c *Case) *Finding {
 		return nil
 	}
 	if c.FailedCheck && v.State == "" {
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: "The db and the log do not bear each other out, and the tool cannot tell which is wrong.",
 			Evidence: []string{c.Unbuildable}, Risk: "It may serve wrong data. Keep the files as they are.",
 			Advice: "Give a peer's data dir or a backup as a second source, or send a bundle to support.",
-			Next:   []string{shell.Rescue("bundle", c.Name, "--to", "bundle.tar.gz")},
+			Next:   []shell.Command{shell.Rescue("bundle", c.Name, "--to", "bundle.tar.gz")},
 		}
 	}
 	if c.Kind == source.Backup && v.State == verdict.Corrupt {
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: "This backup holds other bytes than the log wrote.", Risk: "Do not restore from it alone.",
 			Evidence: append([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)...),
 		}
@@ -68,7 +68,7 @@ func divergence(c *Case) *Finding {
 	if v.State != verdict.Diverged && v.State != verdict.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
 		return nil
 	}
-	f := Finding{Severity: Error, Summary: "This member's data has diverged: at its raft index it should hold something else.", Evidence: []string{"shown by " + string(v.Grounds)}}
+	f := Problem{Severity: Error, Summary: "This member's data has diverged: at its raft index it should hold something else.", Evidence: []string{"shown by " + string(v.Grounds)}}
 	if v.State == verdict.Misindexed {
 		f.Summary = "The db's consistent index is wrong, so etcd would skip writes or apply them twice."
 	}
@@ -90,21 +90,21 @@ func divergence(c *Case) *Finding {
 }
 
 // dispute reports, once, that the sources differ and that nothing decides between them.
-func (c *Case) dispute(joint *recovery.Proof) *Finding {
+func (c *Case) dispute(joint *recovery.Proof) *Problem {
 	parties := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return !other.InDispute() })
 	if len(parties) == 0 || c != parties[len(parties)-1] {
 		return nil
 	}
-	return &Finding{
+	return &Problem{
 		Severity: Error, Summary: "The sources disagree, and nothing proves which is right.",
 		Evidence: append([]string{joint.Conflict}, describeKeys(c.jointVerdict())...),
 		Risk:     "Whichever is wrong serves wrong data.",
 		Advice:   "Add another member's data dir to decide it. Failing that, restore needs --trust SOURCE.",
-		Next:     []string{shell.Rescue(append([]string{"compare"}, xslices.Map(c.Cases, func(other *Case) string { return other.Name })...)...)},
+		Next:     []shell.Command{shell.Rescue(append([]string{"compare"}, xslices.Map(c.Cases, func(other *Case) string { return other.Name })...)...)},
 	}
 }
 
-func otherHistory(c *Case) *Finding {
+func otherHistory(c *Case) *Problem {
 	current := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Era() != "" || !other.Usable() })
 	names := xslices.Map(current, func(other *Case) string { return other.Name })
 	switch c.Era() {
@@ -113,7 +113,7 @@ func otherHistory(c *Case) *Finding {
 		for _, name := range names {
 			from = append(from, "--from", name)
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: "This member was started on an empty data dir, and has founded the cluster anew under its old flags.",
 			Evidence: []string{"its log starts at entry 1, and is later than all of the log of " + prose.List(names, 5)},
 			Consequences: []string{
@@ -124,7 +124,7 @@ func otherHistory(c *Case) *Finding {
 			Next:   c.restoreWith(from...),
 		}
 	case verdict.BeforeRestore:
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "This data dir is from before the cluster was restored, or reset with --force-new-cluster.",
 			Evidence:     []string{"the log of " + prose.List(names, 5) + " has the same cluster ID, and began again after this one was written"},
 			Consequences: []string{"started beside the others, it may win an election and replace their history with its own"},

@@ -38,11 +38,11 @@ var hostRules = []Rule{{
 	Doc:  "A process holds etcd's or SQLite's locks: the member, or kine, is running. Its files change as they are read, so nothing else is judged.",
 	Logs: []string{"db file is flocked by another process", "file already locked"},
 	Fix:  "Stop etcd, and whatever restarts it.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.Holder == nil {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Warning, Summary: c.program() + " is running, so its files cannot be judged or changed.", Evidence: []string{c.Holder.String()},
 			Advice: "Stop it, then look again.", Next: append(advice.On(c.Name, c.stop()...), shell.Rescue("diagnose", c.Name)),
 		}
@@ -52,22 +52,22 @@ var hostRules = []Rule{{
 	Doc:  "A repair or restore stopped half-way. The original files are whole, and are what is diagnosed.",
 	Logs: []string{"cannot access member directory", "member: not a directory"},
 	Fix:  "Run the same command again, or `undo`.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		at := slices.IndexFunc(c.Jobs, func(j facts.Job) bool { return j.Unfinished })
 		if at < 0 {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: fmt.Sprintf("A %s stopped half-way here, and may have left the data fenced so that %s cannot start.", c.Jobs[at].Command, c.program()),
 			Evidence: []string{fmt.Sprintf("job %s, on %s", c.Jobs[at].ID, prose.List(c.Jobs[at].Places, 7))}, Risk: "Nothing is lost: the original files are kept.",
-			Advice: "Run the same command again to finish it, or reverse it.", Next: []string{shell.Rescue(slices.Concat([]string{"undo"}, c.Jobs[at].Places, []string{"--apply"})...)},
+			Advice: "Run the same command again to finish it, or reverse it.", Next: []shell.Command{shell.Rescue(slices.Concat([]string{"undo"}, c.Jobs[at].Places, []string{"--apply"})...)},
 		}
 	},
 }, {
 	ID: "kept-originals", Live: true, Kinds: placeKinds,
 	Doc: "A repair or restore has kept the files that it replaced. They take space, and hold the same secrets as the db.",
 	Fix: "Once the cluster is well, `cleanup`.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		var kept []string
 		for _, j := range c.Jobs {
 			if !j.Unfinished && j.Kept != "" {
@@ -77,9 +77,9 @@ var hostRules = []Rule{{
 		if kept == nil {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Info, Summary: "The files that an earlier repair or restore replaced are still kept.", Evidence: some(kept),
-			Advice: "Remove them once the cluster is well.", Next: []string{shell.Rescue("cleanup", c.Name, "--apply")},
+			Advice: "Remove them once the cluster is well.", Next: []shell.Command{shell.Rescue("cleanup", c.Name, "--apply")},
 		}
 	},
 }, {
@@ -87,7 +87,7 @@ var hostRules = []Rule{{
 	Doc:  "The owner of the data dir cannot write some of the files in it, as after a restore run as root.",
 	Logs: []string{"permission denied", "cannot access data directory", "cannot write to WAL directory"},
 	Fix:  "Give the files back to etcd's user. Nothing is lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.Dir == "" || c.Owner.UID == 0 { // root can open anything
 			return nil
 		}
@@ -100,10 +100,10 @@ var hostRules = []Rule{{
 		if bad == nil {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Warning, Summary: fmt.Sprintf("User %d owns the data dir but cannot write all of its files; an etcd that runs as that user dies with \"permission denied\".", c.Owner.UID),
 			Evidence: some(bad), Risk: "Nothing is lost.",
-			Next: advice.On(c.Name, shell.Join("chown", "-R", fmt.Sprintf("%d:%d", c.Owner.UID, c.Owner.GID), c.Dir), shell.Join("chmod", "-R", "u+rwX", c.Dir)),
+			Next: advice.On(c.Name, shell.Run("chown", "-R", fmt.Sprintf("%d:%d", c.Owner.UID, c.Owner.GID), c.Dir), shell.Run("chmod", "-R", "u+rwX", c.Dir)),
 		}
 	},
 }, {
@@ -111,16 +111,16 @@ var hostRules = []Rule{{
 	Doc:  "Files that etcd left behind take space, or the disk has no room for the next WAL segment.",
 	Logs: []string{"failed to allocate space when creating a new WAL", "no space left on device", "skipped unexpected non snapshot file"},
 	Fix:  "Move the debris to another disk. A `.snap.db` may be the best copy of the data, so it is never listed.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		var debris, paths []string
 		for _, f := range c.Files {
 			if strings.Contains(f.Name, ".broken") || strings.HasPrefix(f.Name, "snap/tmp") || f.Name == "wal.tmp" {
 				debris, paths = append(debris, fmt.Sprintf("%s, %s", f.Name, prose.Size(f.Size))), append(paths, path.Join(c.Dir, "member", f.Name))
 			}
 		}
-		f := &Finding{Severity: Info, Summary: "etcd has left files behind that it no longer reads.", Evidence: some(debris)}
+		f := &Problem{Severity: Info, Summary: "etcd has left files behind that it no longer reads.", Evidence: some(debris)}
 		if c.Dir != "" && c.WALDir == "" && paths != nil {
-			f.Next = advice.On(c.Name, shell.Join(append([]string{"mv", "-t", "ANOTHER_DISK"}, paths...)...))
+			f.Next = advice.On(c.Name, shell.Run(append([]string{"mv", "-t", "ANOTHER_DISK"}, paths...)...))
 		}
 		switch {
 		case c.Disk.Total > 0 && c.Disk.Free < 2*wal.SegmentSize && c.Node != nil && c.Node.Live:
@@ -136,27 +136,27 @@ var hostRules = []Rule{{
 	Doc:  "A defragmentation was interrupted. On etcd 3.5.0 to 3.5.5 that could make the member apply entries twice, which `--deep` finds as `member-divergence`.",
 	Logs: []string{"found orphaned defragmentation file"},
 	Fix:  "Check the db against the log.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		at := slices.IndexFunc(c.Files, func(f fileio.Stat) bool { return strings.HasPrefix(f.Name, "snap/db.tmp") })
 		if at < 0 {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Info, Summary: "A defragmentation was interrupted. etcd 3.4 to 3.6 delete its output at the next start.",
-			Evidence: []string{c.Files[at].Name + ", " + prose.Size(c.Files[at].Size)}, Next: []string{shell.Rescue("diagnose", c.Name, "--deep")},
+			Evidence: []string{c.Files[at].Name + ", " + prose.Size(c.Files[at].Size)}, Next: []shell.Command{shell.Rescue("diagnose", c.Name, "--deep")},
 		}
 	},
 }, {
 	ID: "empty-restart", Live: true,
 	Doc: "The member is far younger than a member folder set aside near it: etcd may have started empty.",
 	Fix: "Restore from the older folder. Do not defragment or write first.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		for _, old := range c.Siblings {
 			if c.DB.Blank() && old.Revision > 1 || c.DB.RevisionKnown() && old.Revision > 2*c.DB.Revision && c.WAL != nil && c.WAL.BornEmpty {
-				return &Finding{
+				return &Problem{
 					Severity: Warning, Summary: "etcd seems to have started empty here; a folder nearby holds much more.",
 					Evidence: []string{fmt.Sprintf("%s is at revision %d", old.Path, old.Revision)}, Risk: "The old data is in that folder. Do not remove it.",
-					Next: []string{shell.Rescue("diagnose", c.near(old.Path)), shell.Rescue("restore", c.Name, "--from", c.near(old.Path))},
+					Next: []shell.Command{shell.Rescue("diagnose", c.near(old.Path)), shell.Rescue("restore", c.Name, "--from", c.near(old.Path))},
 				}
 			}
 		}
@@ -167,20 +167,20 @@ var hostRules = []Rule{{
 	Doc:  "The node's configuration gives a peer URL other than the one that the cluster has recorded for this member.",
 	Logs: []string{"this server is a not a member of the etcd cluster"},
 	Fix:  "`etcdctl member update` while there is a quorum; otherwise `restore` with the new addresses. No key is lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		self, ok := c.Self()
 		if !ok || c.Node == nil || len(c.Node.PeerURLs) == 0 || strings.Contains(c.Node.PeerURLs[0], "$") ||
 			slices.ContainsFunc(c.Node.PeerURLs, func(u string) bool { return slices.Contains(self.PeerURLs, u) }) {
 			return nil
 		}
 		moved := etcd.Member{Name: self.Label(), PeerURLs: c.Node.PeerURLs}
-		f := &Finding{
+		f := &Problem{
 			Severity: Warning, Summary: "The member's peer URL has changed, and its cluster has not been told.", Risk: "Nothing is lost. Certificates may need the new address.",
 			Evidence: []string{"recorded: " + strings.Join(self.PeerURLs, ","), c.Node.Origin + ": " + strings.Join(moved.PeerURLs, ",")},
-			Next:     []string{shell.Join("etcdctl", "member", "update", self.ID.String(), "--peer-urls="+strings.Join(moved.PeerURLs, ","))},
+			Next:     []shell.Command{shell.Run("etcdctl", "member", "update", self.ID.String(), "--peer-urls="+strings.Join(moved.PeerURLs, ","))},
 		}
 		if c.SingleMember() {
-			f.Next = []string{shell.Rescue("restore", c.Name, "--initial-cluster", advice.InitialCluster([]etcd.Member{moved}))}
+			f.Next = []shell.Command{shell.Rescue("restore", c.Name, "--initial-cluster", advice.InitialCluster([]etcd.Member{moved}))}
 		}
 		return f
 	},
@@ -189,11 +189,11 @@ var hostRules = []Rule{{
 	Doc:  "The node is set to start with `--force-new-cluster`, which drops entries past the commit index, keeps the old cluster ID, and panics on a learner.",
 	Logs: []string{"removed all voters", "adjusted commit index"},
 	Fix:  "Remove the flag, and use `restore`.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.Node == nil || c.Node.Flags["force-new-cluster"] != "true" {
 			return nil
 		}
-		f := &Finding{Severity: Warning, Summary: "etcd is set to start with --force-new-cluster, and will cut itself off from its peers at every start.", Evidence: []string{"in " + c.Node.Origin}}
+		f := &Problem{Severity: Warning, Summary: "etcd is set to start with --force-new-cluster, and will cut itself off from its peers at every start.", Evidence: []string{"in " + c.Node.Origin}}
 		if self, _ := c.Self(); self.Learner {
 			f.Severity, f.Consequences = Error, []string{"this member is a learner, so etcd panics with: removed all voters"}
 		}

@@ -20,25 +20,25 @@ var k3sRules = []Rule{{
 	Doc:  "The token of a k3s or rke2 server does not open the bootstrap record in its datastore or backup. The token is that of `--token-file`, else of the server's configuration, else of its `token` file.",
 	Logs: []string{"bootstrap data already found and encrypted with different token", "token does not exist, please pass --token"},
 	Fix:  "Use the original token. Without it the objects stay readable, but not the CA keys or the key that encrypts Secrets.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.K3s == nil || c.K3s.Token == k3s.Fits {
 			return nil
 		}
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "The bootstrap record was encrypted with another token.", Evidence: []string{"the token in " + c.K3s.Origin + " does not hash to the record's name"},
 			Risk:   "The objects are whole. Without the token, the record's CA keys and encryption key are lost, unless the server's tls and cred folders still have them.",
 			Advice: "Find the original token, in server/token on another server or in a backup, and test it. Then start with it.",
-			Next:   []string{shell.Rescue("diagnose", c.Name, "--token-file", "TOKEN_FILE")},
+			Next:   []shell.Command{shell.Rescue("diagnose", c.Name, "--token-file", "TOKEN_FILE")},
 		}
 		switch c.K3s.Token {
 		case k3s.Missing:
 			f.Severity, f.Summary = Warning, "The datastore has a bootstrap record, and the server has no token to open it with."
 			f.Evidence = []string{"there is none in " + path.Join(c.K3s.Server, "token") + " or in the configuration"}
 		case k3s.NoRecord:
-			return &Finding{Severity: Info, Summary: "The store has no bootstrap record, so no token can be checked against it."}
+			return &Problem{Severity: Info, Summary: "The store has no bootstrap record, so no token can be checked against it."}
 		case k3s.Sealed:
 			f.Summary, f.Evidence = "The bootstrap record is damaged.", []string{"it is named after the token in " + c.K3s.Origin + ", and does not decrypt with it"}
-			f.Advice, f.Next = "Look for a sound version of it in a backup.", []string{shell.Rescue("get", anyBackup, k3s.Prefix, "--prefix")}
+			f.Advice, f.Next = "Look for a sound version of it in a backup.", []shell.Command{shell.Rescue("get", anyBackup, k3s.Prefix, "--prefix")}
 		default:
 		}
 		return f
@@ -48,14 +48,14 @@ var k3sRules = []Rule{{
 	Doc:  "Files in a k3s or rke2 server's `tls` or `cred` differ from the bootstrap record and are newer, or the cluster still has an old member with this node's name. For a backup it is `info`, since `--cluster-reset` replaces the files.",
 	Logs: []string{"newer than datastore and could cause a cluster outage", "duplicate node name found"},
 	Fix:  "Move the files away, and the server writes them again from the record; or remove the old member. No key is lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.K3s == nil {
 			return nil
 		}
 		if len(c.K3s.Newer) == 0 {
 			return c.namesake()
 		}
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "The server has " + prose.Count(len(c.K3s.Newer), "file") + " newer than the datastore's copy, and refuses to start with that.",
 			Evidence: c.K3s.Newer, Risk: "No key is lost. Certificates and passwords go back to those in the datastore.", Advice: "Move the files aside, and start the server.",
 		}
@@ -64,7 +64,7 @@ var k3sRules = []Rule{{
 		}
 		for _, name := range c.K3s.Newer {
 			file := path.Join(c.K3s.Server, name)
-			f.Next = append(f.Next, advice.On(c.Name, shell.Join("mv", "-n", file, file+".newer"))...)
+			f.Next = append(f.Next, advice.On(c.Name, shell.Run("mv", "-n", file, file+".newer"))...)
 		}
 		return f
 	},
@@ -73,29 +73,29 @@ var k3sRules = []Rule{{
 	Doc:  "k3s has both `state.db` and an etcd data dir, and etcd has fewer than half the keys. k3s renames the database once it has moved it, and never tries again while the data dir is there.",
 	Logs: []string{"Migrating content from sqlite to etcd"},
 	Fix:  "Move the data dir aside and start k3s with `--cluster-init` again. Whatever has been written to etcd since is only in that folder.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		m := c.Migration
 		if m == nil || m.KineKeys < 2 || 2*m.EtcdKeys >= m.KineKeys {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: "The move from SQLite to etcd did not finish, and k3s now starts on the nearly empty etcd.",
 			Evidence: []string{fmt.Sprintf("%s has %s", m.Database, prose.Count(m.KineKeys, "key")), fmt.Sprintf("%s has %s", m.DataDir, prose.Count(m.EtcdKeys, "key"))},
 			Risk:     "The cluster's objects are in state.db. Do not remove it.", Advice: "Move etcd's folder aside, then start k3s with --cluster-init, and it tries again.",
-			Next: advice.On(c.Name, append(c.stop(), shell.Join("mv", "-nT", m.DataDir, m.DataDir+"-failed"))...),
+			Next: advice.On(c.Name, append(c.stop(), shell.Run("mv", "-nT", m.DataDir, m.DataDir+"-failed"))...),
 		}
 	},
 }}
 
 // namesake finds a member that an earlier install of this node left in the cluster.
-func (c *Case) namesake() *Finding {
+func (c *Case) namesake() *Problem {
 	own := nodeName.FindStringSubmatch(c.K3s.Name)
 	for _, member := range c.membership().Members {
 		if other := nodeName.FindStringSubmatch(member.Name); own != nil && other != nil && other[1] == own[1] && member.Name != c.K3s.Name && member.ID != c.ID() {
-			return &Finding{
+			return &Problem{
 				Severity: Warning, Summary: "The cluster still has an old member with this node's name.", Risk: "No key is lost.",
 				Evidence: []string{fmt.Sprintf("this server is %s, and member %s is %s", c.K3s.Name, member.ID, member.Name)},
-				Advice:   "Remove it, on a server that is running.", Next: []string{shell.Join("etcdctl", "member", "remove", member.ID.String())},
+				Advice:   "Remove it, on a server that is running.", Next: []shell.Command{shell.Run("etcdctl", "member", "remove", member.ID.String())},
 			}
 		}
 	}

@@ -36,7 +36,7 @@ func (c *Case) vanished() bool {
 }
 
 // mendKine completes a finding with the repair, which is one and the same for all that is wrong with a database.
-func (c *Case) mendKine(f Finding) *Finding {
+func (c *Case) mendKine(f Problem) *Problem {
 	command := []string{"repair", c.Name}
 	if joint := c.Survey.Joint; joint != nil && joint.Conflict == "" {
 		command = append(command, c.withOthers()...)
@@ -50,10 +50,10 @@ func (c *Case) mendKine(f Finding) *Finding {
 	case !lossy:
 		f.Next = append(advice.On(c.Name, c.stop()...), shell.Rescue(append(command[:2], "--apply")...))
 	case len(command) > 2:
-		f.Advice, f.Next = "Read the plan, then repeat it with --apply.", []string{shell.Rescue(command...)}
+		f.Advice, f.Next = "Read the plan, then repeat it with --apply.", []shell.Command{shell.Rescue(command...)}
 	default:
 		f.Advice = "An older copy of the database, with its -wal, may hold what is missing. With none, leave out --with. Read the plan, then repeat it with --apply."
-		f.Next = []string{shell.Rescue(append(command, "--with", anyBackup)...)}
+		f.Next = []shell.Command{shell.Rescue(append(command, "--with", anyBackup)...)}
 	}
 	return &f
 }
@@ -79,18 +79,18 @@ var kineRules = []Rule{{
 	ID: "kine-copies-differ", Kinds: kineKind,
 	Doc: "Two copies of kine's database hold different bytes for a live row, or are from different histories. SQLite has no checksums, so only a second copy shows a value that has changed on disk.",
 	Fix: "`repair` with the other copy under `--with` takes the value that decodes as a Kubernetes object. Otherwise `--trust` decides.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		switch v := c.verdict(); {
 		case v.State == verdict.Corrupt:
-			return c.mendKine(Finding{Severity: Error, Summary: "Values have changed on disk.", Evidence: some(v.KeyNames()), Risk: "Another copy has the right values."})
+			return c.mendKine(Problem{Severity: Error, Summary: "Values have changed on disk.", Evidence: some(v.KeyNames()), Risk: "Another copy has the right values."})
 		case v.State == verdict.Disputed:
-			return &Finding{
+			return &Problem{
 				Severity: Warning, Summary: "The copies hold different bytes for the same rows, so one has changed on disk.", Evidence: some(v.KeyNames()),
 				Risk: "Nothing shows which copy is right.", Advice: "Look at both values, and give repair the right copy with --with and --trust.", Next: c.onKey("get", v.Keys[0].Key),
 			}
 		case c.Survey.Joint != nil && c.Survey.Joint.Conflict != "":
 			if own, _ := c.Survey.Joint.Verdict(c.Name, source.DBName); own.State == verdict.Foreign {
-				return &Finding{
+				return &Problem{
 					Severity: Warning, Summary: "This copy cannot be held against the others.", Evidence: []string{c.Survey.Joint.Conflict},
 					Advice: "Leave out the source that does not belong.",
 				}
@@ -108,12 +108,12 @@ var kineRules = []Rule{{
 	ID: "kine-compact-hazard", Kinds: kineKind,
 	Doc: "The compact marker points at a live row. The compaction of kine v0.5.0 takes that for a replaced row, and deletes it without a tombstone. v0.5.1 (November 2020) fixed that, and under it the state is harmless and common.",
 	Fix: "Run a later kine, or `repair`, which moves the marker to a revision that is no live row's.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		k := c.Kine
 		if k.Marked == "" {
 			return nil
 		}
-		f := Finding{
+		f := Problem{
 			Severity: Warning, Summary: "The next compaction of kine v0.5.0 would delete " + k.Marked + ".",
 			Evidence: []string{
 				fmt.Sprintf("compact_rev_key holds %d, which is the id of that key's live row", k.Marker),
@@ -131,12 +131,12 @@ var kineRules = []Rule{{
 	Doc:  "Dead rows outweigh live ones four times, and number 20,000 or take 256 MiB; or two thirds of the file, and 16 MiB, are free pages; or the `-wal` has 128 MiB. Once compaction times out, it never catches up.",
 	Logs: []string{"Compact failed", "Slow SQL", "database is locked"},
 	Fix:  "`repair` compacts and vacuums. Never delete the `-wal`, which holds committed rows.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		k := c.Kine
 		if !k.Bloated() {
 			return nil
 		}
-		f := Finding{
+		f := Problem{
 			Severity: Warning, Summary: fmt.Sprintf("The files take %s for %s of live keys.", prose.Size(k.Size()+k.Log.Size), prose.Size(k.LiveBytes)),
 			Consequences: []string{"lists and compactions grow slow, until they time out"},
 		}
@@ -162,12 +162,12 @@ var kineRules = []Rule{{
 	},
 }}
 
-func malformed(c *Case) *Finding {
+func malformed(c *Case) *Problem {
 	k := c.Kine
 	if !k.Malformed() && c.Cut == "" {
 		return nil
 	}
-	f := Finding{Severity: Error, Summary: "Pages of kine's table or schema are damaged.", Evidence: some(xslices.Map(k.Damage, sqlite.Damage.Error)), Risk: riskOf(c.Proof, cmp.Or(c.Proof, &recovery.Proof{}).Losses)}
+	f := Problem{Severity: Error, Summary: "Pages of kine's table or schema are damaged.", Evidence: some(xslices.Map(k.Damage, sqlite.Damage.Error)), Risk: riskOf(c.Proof, cmp.Or(c.Proof, &recovery.Proof{}).Losses)}
 	switch {
 	case c.Cut != "":
 		f.Summary, f.Risk = "The copy is not whole: "+c.Cut+".", "Data may be lost: the archive may have held more."
@@ -195,9 +195,9 @@ func malformed(c *Case) *Finding {
 	return c.mendKine(f)
 }
 
-func rowVanished(c *Case) *Finding {
+func rowVanished(c *Case) *Problem {
 	k, v := c.Kine, c.verdict()
-	f := Finding{Severity: Warning, Summary: "Rows are missing from the history, though compaction has not come that far.", Risk: "No live key is lost."}
+	f := Problem{Severity: Warning, Summary: "Rows are missing from the history, though compaction has not come that far.", Risk: "No live key is lost."}
 	for _, o := range k.Orphans {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s (UID %s) has neither a row nor a tombstone, and %s names it as its owner", o.Owner(), o.UID, o.Key))
 	}
@@ -234,9 +234,9 @@ func rowVanished(c *Case) *Finding {
 	return c.mendKine(f)
 }
 
-func rowChain(c *Case) *Finding {
+func rowChain(c *Case) *Problem {
 	k := c.Kine
-	f := Finding{Severity: Warning, Summary: "The next compaction may delete a live row, or bring a deleted key back.", Evidence: describeRows(k.Broken)}
+	f := Problem{Severity: Warning, Summary: "The next compaction may delete a live row, or bring a deleted key back.", Evidence: describeRows(k.Broken)}
 	switch {
 	case !k.MarkerWrong() || k.Damaged > 0:
 	case k.Markers == 1:

@@ -78,8 +78,8 @@ func (c *Case) dbIsAStranger() bool {
 func (c *Case) believesDB() bool { return c.Boot.Version.AtLeast(6, 0) }
 
 // bucketFinding is a warning about the bucket. curedBy is the release of 3.5 that puts it right.
-func (c *Case) bucketFinding(summary string, evidence []string, curedBy string) *Finding {
-	f := &Finding{Severity: Warning, Summary: summary, Evidence: evidence, Risk: noKeyAtStake, Next: c.restoreWith()}
+func (c *Case) bucketFinding(summary string, evidence []string, curedBy string) *Problem {
+	f := &Problem{Severity: Warning, Summary: summary, Evidence: evidence, Risk: noKeyAtStake, Next: c.restoreWith()}
 	switch {
 	case c.Version.AtLeast(6, 0):
 		f.Advice = "Restore makes a new cluster of the members that raft knows."
@@ -95,7 +95,7 @@ func withURLs(m etcd.Member) string {
 	return fmt.Sprintf("%s (%s)", m.Label(), strings.Join(m.PeerURLs, ","))
 }
 
-func zombieMembers(c *Case) *Finding {
+func zombieMembers(c *Case) *Problem {
 	views := c.raftViews()
 	if len(views) == 0 {
 		return nil
@@ -116,7 +116,7 @@ func zombieMembers(c *Case) *Finding {
 	return f
 }
 
-func staleLearnerFlags(c *Case) *Finding {
+func staleLearnerFlags(c *Case) *Problem {
 	var evidence []string
 	ownFlag := false
 	if views := c.raftViews(); len(views) > 0 {
@@ -128,7 +128,7 @@ func staleLearnerFlags(c *Case) *Finding {
 		}
 	}
 	if evidence == nil && c.Boot.Fails == forecast.Learners {
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: "The cluster has more learners than etcd allows by default.",
 			Advice: "Start etcd with a higher --max-learners.",
 		}
@@ -143,7 +143,7 @@ func staleLearnerFlags(c *Case) *Finding {
 	return f
 }
 
-func staleMemberList(c *Case) *Finding {
+func staleMemberList(c *Case) *Problem {
 	views := c.raftViews()
 	if len(views) == 0 {
 		return nil

@@ -25,7 +25,7 @@ func TestBucketFindingsFromFactsWithoutEras(t *testing.T) {
 		Membership: etcd.Membership{Members: []etcd.Member{first, joiner, zombie}},
 	}
 	c := &Case{Source: &facts.Source{DB: db, WAL: log}}
-	for want, f := range map[string]*Finding{
+	for want, f := range map[string]*Problem{
 		"gone (http://a)":                     zombieMembers(c),
 		"2 votes, and is marked as a learner": staleLearnerFlags(c),
 	} {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -45,6 +46,18 @@ type Finding struct {
 	Prevent []string `json:"prevent,omitempty"`
 }
 
+// Problem is what a rule finds on one source. Run makes a Finding of it, whose fields these are.
+type Problem struct {
+	Severity     Severity
+	Summary      string
+	Evidence     []string
+	Consequences []string
+	Risk         string
+	Advice       string
+	Next         []shell.Command
+	Prevent      []string
+}
+
 // Rule is one kind of finding.
 type Rule struct {
 	ID  string
@@ -60,7 +73,7 @@ type Rule struct {
 	Kinds []source.Kind
 	// Live is set for rules that hold while etcd is running and the files are changing.
 	Live bool
-	Run  func(*Case) *Finding
+	Run  func(*Case) *Problem
 }
 
 // All is every rule, causes before their consequences.
@@ -77,19 +90,22 @@ type Case struct {
 	Quota int64
 	// Cases holds every source's, this one included.
 	Cases []*Case
+
+	remote shell.Remote
 }
 
 // Options is what the operator adds to the facts.
 type Options struct {
 	Version etcd.Version
 	Quota   int64
+	Remote  shell.Remote
 }
 
 // Cases prepares each source for the rules.
 func Cases(survey *facts.Survey, opts Options) []*Case {
 	cases := make([]*Case, len(survey.Members))
 	for i, m := range survey.Members {
-		cases[i] = &Case{Source: m, Survey: survey, Quota: opts.Quota, Cases: cases}
+		cases[i] = &Case{Source: m, Survey: survey, Quota: opts.Quota, Cases: cases, remote: opts.Remote}
 		if m.Kind == source.DataDir {
 			cases[i].Boot = forecast.Predict(m, opts.Version)
 		}
@@ -133,9 +149,11 @@ func (c *Case) findings() []Finding {
 			}
 			continue
 		}
-		f.ID, f.Source = rule.ID, c.Name
-		f.Evidence, f.Next = append([]string{}, f.Evidence...), append([]string{}, f.Next...)
-		found, rules = append(found, *f), append(rules, rule)
+		rules = append(rules, rule)
+		found = append(found, Finding{
+			ID: rule.ID, Severity: f.Severity, Source: c.Name, Summary: f.Summary, Evidence: append([]string{}, f.Evidence...),
+			Consequences: f.Consequences, Risk: f.Risk, Advice: f.Advice, Next: c.remote.FormatAll(f.Next), Prevent: f.Prevent,
+		})
 	}
 	if c.Kind != source.DataDir || c.Holder != nil || c.Boot.Starts() || len(found) == 0 {
 		return found

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
@@ -11,7 +12,7 @@ import (
 )
 
 // run applies one rule to a data dir that is the only source.
-func run(id string, m facts.Source) *Finding {
+func run(id string, m facts.Source) *Problem {
 	m.Kind = source.DataDir
 	c := &Case{Source: &m}
 	c.Cases = []*Case{c}
@@ -25,18 +26,18 @@ func want(t *testing.T, got []string, lines ...string) {
 	}
 }
 
-func underNoSpace(db *facts.DB) *Finding {
+func underNoSpace(db *facts.DB) *Problem {
 	return run("nospace", facts.Source{DB: db, Alarms: []etcd.Alarm{{Type: etcd.NoSpace}}, Surroundings: facts.Surroundings{Holder: &source.Holder{}}})
 }
 
 func TestNoSpaceThatOnlyTheLogShows(t *testing.T) {
-	want(t, underNoSpace(nil).Next[:1], "etcdctl compact --physical REVISION")
+	want(t, shell.Remote{}.FormatAll(underNoSpace(nil).Next[:1]), "etcdctl compact --physical REVISION")
 }
 
 func TestNoSpaceWithNoKeyLeft(t *testing.T) {
 	db := &facts.DB{Metas: [2]bolt.Meta{{Valid: true}}, Size: 20 << 10, Index: 9, Revision: 7, Keys: &facts.Keys{Packed: 20 << 10}}
 	db.Allocated = db.Keys.Packed
-	want(t, underNoSpace(db).Next[:1], "etcdctl compact --physical 7")
+	want(t, shell.Remote{}.FormatAll(underNoSpace(db).Next[:1]), "etcdctl compact --physical 7")
 }
 
 func TestV2KeyInBothSnapshotAndLog(t *testing.T) {
@@ -44,5 +45,5 @@ func TestV2KeyInBothSnapshotAndLog(t *testing.T) {
 }
 
 func TestArchiveIsNotMovedAside(t *testing.T) {
-	want(t, run("half-bootstrapped", facts.Source{WAL: &facts.WAL{}}).Next)
+	want(t, shell.Remote{}.FormatAll(run("half-bootstrapped", facts.Source{WAL: &facts.WAL{}}).Next))
 }

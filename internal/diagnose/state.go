@@ -28,15 +28,15 @@ func (c *Case) keys() *facts.Keys {
 }
 
 // restoreWith is the command that rebuilds this source with some option of restore.
-func (c *Case) restoreWith(option ...string) []string {
+func (c *Case) restoreWith(option ...string) []shell.Command {
 	if c.Dir == "" {
-		return []string{shell.Rescue(append([]string{"export", c.Name, "--to", "rescued.db"}, option...)...)}
+		return []shell.Command{shell.Rescue(append([]string{"export", c.Name, "--to", "rescued.db"}, option...)...)}
 	}
 	places, _ := advice.Places(xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source }), c.membership())
 	if places == nil {
 		places = []string{c.Name}
 	}
-	return []string{shell.Rescue(slices.Concat([]string{"restore"}, places, c.flags(), option)...)}
+	return []shell.Command{shell.Rescue(slices.Concat([]string{"restore"}, places, c.flags(), option)...)}
 }
 
 var stateRules = []Rule{{
@@ -50,8 +50,8 @@ var stateRules = []Rule{{
 	Doc:  "A CORRUPT alarm is raised, or an alarm names a member that is gone. An alarm can blame the wrong member.",
 	Logs: []string{"etcdserver: corrupt cluster", "alarm:CORRUPT"},
 	Fix:  "Compare the members, mend or replace the wrong one, then disarm.",
-	Run: func(c *Case) *Finding {
-		f := &Finding{Severity: Warning, Summary: "An alarm names a member that is no longer in the cluster.", Next: []string{"etcdctl alarm disarm"}}
+	Run: func(c *Case) *Problem {
+		f := &Problem{Severity: Warning, Summary: "An alarm names a member that is no longer in the cluster.", Next: []shell.Command{shell.Line("etcdctl alarm disarm")}}
 		for _, a := range c.Alarms {
 			member, known := c.Membership.Find(a.Member)
 			if !known {
@@ -66,9 +66,9 @@ var stateRules = []Rule{{
 		if etcd.HasAlarm(c.Alarms, etcd.Corrupt) {
 			places, _ := advice.Places([]*facts.Source{c.Source}, c.Membership)
 			f.Severity, f.Summary = Error, "The CORRUPT alarm is raised, so the cluster refuses every write."
-			f.Advice, f.Next = "Find the member that is wrong before you disarm; the alarm may blame another.", []string{shell.Rescue(append([]string{"compare"}, places...)...)}
+			f.Advice, f.Next = "Find the member that is wrong before you disarm; the alarm may blame another.", []shell.Command{shell.Rescue(append([]string{"compare"}, places...)...)}
 			if len(places) < 2 {
-				f.Next = []string{shell.Rescue("diagnose", c.Name, "--deep")}
+				f.Next = []shell.Command{shell.Rescue("diagnose", c.Name, "--deep")}
 			}
 			if c.SingleMember() && c.Dir != "" && c.Holder == nil {
 				f.Advice = ""
@@ -82,12 +82,12 @@ var stateRules = []Rule{{
 	Doc:  "The v2 store holds user keys, or the log holds v2 requests. etcd 3.6 and 3.7 refuse such a member.",
 	Logs: []string{"illegal v2store content", "detected disallowed custom content in v2store", "detected disallowed v2 WAL", "unexpected non-metadata legacy v2 request"},
 	Fix:  "Move the keys to v3 and delete them on etcd 3.5, or `restore`, which drops them.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		keys := slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.V2InSnap, c.V2InLog))))
 		if keys == nil && c.Boot.Fails != forecast.V2Content {
 			return nil
 		}
-		f := &Finding{
+		f := &Problem{
 			Severity: Info, Summary: "The member holds v2 data, which stands in the way of etcd 3.6 and later.",
 			Evidence: xslices.Map(keys[:min(len(keys), 50)], func(key string) string { return "v2 key " + key }),
 			Advice:   "On etcd 3.5, move these keys to v3, delete them, and restart once with --snapshot-count=1. Or restore, which drops them.",
@@ -102,8 +102,8 @@ var stateRules = []Rule{{
 	Doc:  "The data is from a newer etcd than the one that is to start on it, or from one more than a minor version older.",
 	Logs: []string{"cluster cannot be downgraded", "invalid downgrade", "is not supported", "missing term information"},
 	Fix:  "Run the version that wrote the data, and change one minor version at a time, with `etcdctl downgrade` on the way down.",
-	Run: func(c *Case) *Finding {
-		f := &Finding{Severity: Warning, Risk: "Nothing is lost.", Evidence: []string{fmt.Sprintf("cluster version %s, and the etcd in question is %s", c.Version, c.Boot.Version)}}
+	Run: func(c *Case) *Problem {
+		f := &Problem{Severity: Warning, Risk: "Nothing is lost.", Evidence: []string{fmt.Sprintf("cluster version %s, and the etcd in question is %s", c.Version, c.Boot.Version)}}
 		switch {
 		case c.Boot.Fails == forecast.Version || c.Version.Minor > c.Boot.Version.Minor:
 			f.Summary, f.Advice = "The data is from a newer etcd.", fmt.Sprintf("Start etcd %s. To go down, run `etcdctl downgrade enable` on the live cluster first.", c.Version)
@@ -119,14 +119,14 @@ var stateRules = []Rule{{
 	Doc:  "Keys are attached to leases that do not exist, so they never expire, or this member's leases differ from what the log gives.",
 	Logs: []string{"failed to attach a lease", "requested lease not found"},
 	Fix:  "`repair` rebuilds the leases where the log reaches; otherwise delete the keys or replace the member.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.differsOnlyIn("leases") {
-			return c.mend(Finding{Severity: Error, Summary: "This member's leases differ from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
+			return c.mend(Problem{Severity: Error, Summary: "This member's leases differ from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
 		}
 		if k := c.keys(); k != nil && k.Orphans > 0 {
-			return &Finding{
+			return &Problem{
 				Severity: Warning, Summary: prose.Count(k.Orphans, "key") + " will never expire: their leases do not exist.", Risk: "Locks and leader keys that hang on them are never released.",
-				Next: []string{shell.Rescue("diagnose", c.Name, "--deep")},
+				Next: []shell.Command{shell.Rescue("diagnose", c.Name, "--deep")},
 			}
 		}
 		return nil
@@ -135,12 +135,12 @@ var stateRules = []Rule{{
 	ID: "accidental-delete", Kinds: etcdKinds,
 	Doc: "One request deleted at least 100 keys and more than are left, and the history since then is still in the db.",
 	Fix: "If it was a mistake, `restore --at-revision` the one before.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		k := c.keys()
 		if k == nil || k.Purge.Keys < max(100, k.Keys) {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Info, Summary: fmt.Sprintf("Revision %d deleted %s, and %d are left.", k.Purge.Revision, prose.Count(k.Purge.Keys, "key"), k.Keys),
 			Advice: "If that was a mistake, go back to just before it.", Next: c.restoreWith("--at-revision", fmt.Sprint(k.Purge.Revision-1)),
 		}
@@ -150,22 +150,22 @@ var stateRules = []Rule{{
 	Doc:  "Auth is on. That is no fault, unless the root password is lost.",
 	Logs: []string{"user name is empty", "authentication failed"},
 	Fix:  "`restore --disable-auth` keeps users and roles, and turns the checks off.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.DB == nil || !c.DB.AuthEnabled {
 			return nil
 		}
-		return &Finding{Severity: Info, Summary: "Auth is on, with " + prose.Count(c.DB.Users, "user") + ".", Advice: "Only if the root password is lost:", Next: c.restoreWith("--disable-auth")}
+		return &Problem{Severity: Info, Summary: "Auth is on, with " + prose.Count(c.DB.Users, "user") + ".", Advice: "Only if the root password is lost:", Next: c.restoreWith("--disable-auth")}
 	},
 }, {
 	ID:   "compaction-bugs",
 	Doc:  "A compaction was cut short after it had removed the newest rows. etcd before 3.4.32 and 3.5.14 then comes back at a lower revision.",
 	Logs: []string{"required revision has been compacted", "resume scheduled compaction"},
 	Fix:  "Start a newer patch release.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.keys() == nil || c.DB.Compacted <= max(c.DB.Finished, c.DB.LastRow) {
 			return nil
 		}
-		f := &Finding{
+		f := &Problem{
 			Severity: Info, Summary: "Only an unfinished compaction records the current revision. etcd before 3.4.32 and 3.5.14 would come back at a lower one.",
 			Evidence: []string{fmt.Sprintf("compaction scheduled at %d, last row %d", c.DB.Compacted, c.DB.LastRow)}, Advice: "Start a newer patch release of etcd.",
 		}
@@ -178,31 +178,31 @@ var stateRules = []Rule{{
 	ID:  "txn-range-divergence",
 	Doc: "The log holds transactions that write and also read at a fixed revision. Before 3.7, if that read fails, only the member that took the request drops the write. Found with `--deep`.",
 	Fix: "Compare the members. The fix is etcd 3.7.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL == nil || c.WAL.HistoricTxns == 0 || c.SingleMember() || c.Version.AtLeast(7, 0) {
 			return nil
 		}
-		return &Finding{Severity: Info, Summary: prose.Count(c.WAL.HistoricTxns, "transaction") + " in the log write and also read at a fixed revision, which can make members differ before etcd 3.7."}
+		return &Problem{Severity: Info, Summary: prose.Count(c.WAL.HistoricTxns, "transaction") + " in the log write and also read at a fixed revision, which can make members differ before etcd 3.7."}
 	},
 }, {
 	ID:  "acked-write-lost",
 	Doc: "A lone member before 3.4.21 or 3.5.5 can acknowledge a write before it is on disk. The loss leaves no trace, so this rests on the version alone.",
 	Fix: "Run a newer patch release.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if v := c.Boot.Version; !c.SingleMember() || v.AtLeast(5, 5) || v.Minor == 4 && v.Patch >= 21 {
 			return nil
 		}
-		return &Finding{Severity: Info, Summary: "A lone etcd " + c.Boot.Version.String() + " can lose its last acknowledged write in a crash. 3.4.21 and 3.5.5 fix that."}
+		return &Problem{Severity: Info, Summary: "A lone etcd " + c.Boot.Version.String() + " can lose its last acknowledged write in a crash. 3.4.21 and 3.5.5 fix that."}
 	},
 }}
 
-func noSpace(c *Case) *Finding {
+func noSpace(c *Case) *Problem {
 	if !etcd.HasAlarm(c.Alarms, etcd.NoSpace) {
 		return nil
 	}
-	f := Finding{Severity: Error, Summary: "The db reached its quota, and the NOSPACE alarm refuses every write.", Prevent: []string{preventQuota, preventProbe}}
+	f := Problem{Severity: Error, Summary: "The db reached its quota, and the NOSPACE alarm refuses every write.", Prevent: []string{preventQuota, preventProbe}}
 	if c.Kind == source.Backup {
-		return &Finding{Severity: Info, Summary: "The backup was taken under a NOSPACE alarm. This tool's restore drops the alarm; etcdutl's keeps it."}
+		return &Problem{Severity: Info, Summary: "The backup was taken under a NOSPACE alarm. This tool's restore drops the alarm; etcdutl's keeps it."}
 	}
 	if k := c.keys(); k != nil {
 		f.Evidence = []string{fmt.Sprintf("the db takes %s, of which %s is free; compacted and defragmented it would take %s", prose.Size(c.DB.Allocated), prose.Size(c.DB.Allocated-c.DB.InUse), prose.Size(k.Packed))}
@@ -225,7 +225,7 @@ func noSpace(c *Case) *Finding {
 		if c.DB.RevisionKnown() && !c.DB.Blank() {
 			revision = fmt.Sprint(c.DB.Revision)
 		}
-		f.Next = []string{"etcdctl compact --physical " + revision, "etcdctl defrag --cluster", "etcdctl alarm disarm"}
+		f.Next = advice.ClearNoSpace(revision)
 		return &f
 	}
 	return c.mend(f)

@@ -43,16 +43,16 @@ var walRules = []Rule{{
 	Doc:  "The first start never finished: the log has no entry, and the db has no key.",
 	Logs: []string{"cannot use none as id", "failed to find local ID", "failed to publish local member"},
 	Fix:  "Move `member/` aside and start again. There is no data to lose.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL == nil || len(c.WAL.Runs) > 0 || c.WAL.End.Index > 0 || !c.DB.Blank() || len(c.Snaps) > 0 {
 			return nil
 		}
-		f := &Finding{
+		f := &Problem{
 			Severity: Error, Summary: "This member never finished its first start.", Evidence: []string{"the log has no entry and the db has no key"},
 			Risk: "Nothing is lost: it holds no data.", Advice: "Move it aside and start etcd again.",
 		}
 		if c.Dir != "" {
-			f.Next = advice.On(c.Name, shell.Join("mv", c.Dir+"/member", c.Dir+"/member.empty"))
+			f.Next = advice.On(c.Name, shell.Run("mv", c.Dir+"/member", c.Dir+"/member.empty"))
 		}
 		if c.WAL.Member != 0 {
 			f.Severity, f.Advice = Warning, "If it was joining a cluster, it may only be waiting for the leader. Otherwise move it aside and start etcd again."
@@ -63,11 +63,11 @@ var walRules = []Rule{{
 	ID: "wal-missing", Kills: walChecks, Explains: []string{"db-ahead-of-log", "wal-torn-tail", "snap-file-lost"},
 	Doc: "The db has data but there is no log. etcd takes the dir for a new member, and then never completes a write.",
 	Fix: "If the WAL is in another folder, give `--wal-dir`. Otherwise `repair` builds a log around the db of a lone member; writes that were only in the old log are lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL.HasRecords() || c.DB.Blank() {
 			return nil
 		}
-		f := Finding{Severity: Error, Summary: "The WAL is gone. If etcd keeps it in another folder, give that with --wal-dir.", Evidence: []string{"the db's consistent index is " + indexOrUnknown(c.DB.IndexKnown(), c.DB.Index) + ", and no WAL segment holds a record"}}
+		f := Problem{Severity: Error, Summary: "The WAL is gone. If etcd keeps it in another folder, give that with --wal-dir.", Evidence: []string{"the db's consistent index is " + indexOrUnknown(c.DB.IndexKnown(), c.DB.Index) + ", and no WAL segment holds a record"}}
 		if c.Boot.Stalls {
 			f.Consequences = []string{stalls}
 		}
@@ -79,7 +79,7 @@ var walRules = []Rule{{
 	Doc:  "The db, the WAL segments or the sources given do not come from one history, as when a restore left an old WAL folder, or members were restored from different backups.",
 	Logs: []string{"wal: conflicting metadata found", "crc mismatch"},
 	Fix:  "Restore all members from one source, with the right `--wal-dir`.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		evidence := c.damage(func(d wal.Damage) bool { return d.Fault == wal.Foreign })
 		if c.dbIsAStranger() {
 			evidence = append(evidence, fmt.Sprintf("the WAL is member %s's, whom the db has never heard of", c.ID()))
@@ -90,7 +90,7 @@ var walRules = []Rule{{
 		if evidence == nil {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Error, Summary: "The files of this member come from different histories.", Evidence: evidence,
 			Risk: "Whichever history is dropped loses its writes. Keep a copy of the whole dir.", Advice: "Restore every member from the one source that you trust: a backup, or this db as it is.",
 			Next: slices.Concat(c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name)),
@@ -101,7 +101,7 @@ var walRules = []Rule{{
 	Doc:  "A record in the middle of the log is damaged. etcd stops there; where it takes the damage for a torn write, it erases every record after it.",
 	Logs: []string{"crc mismatch", "cannot be repaired", "illegal tag", "unexpected block type", "cannot parse invalid wire-format data"},
 	Fix:  "`repair` finds the next good record and writes a new log. Nothing is lost if the db, or a peer, has what the damage held.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		evidence := c.damage(func(d wal.Damage) bool { return !d.Tail && !c.skipsSegment(d) })
 		if evidence == nil {
 			return nil
@@ -110,7 +110,7 @@ var walRules = []Rule{{
 			evidence = append(evidence, fmt.Sprintf("unreadable: entries %s; the db's consistent index is %s",
 				prose.List(xslices.Map(lost, etcd.Span.String), 4), indexOrUnknown(c.DB.IndexKnown(), c.DB.IndexOrZero())))
 		}
-		f := Finding{Severity: Error, Summary: "The WAL is damaged in the middle.", Evidence: evidence}
+		f := Problem{Severity: Error, Summary: "The WAL is damaged in the middle.", Evidence: evidence}
 		if c.Boot.Cuts {
 			f.Consequences = []string{fmt.Sprintf("do not start etcd: it would take entry %d for the last, and erase the sound records after it", c.Boot.Last)}
 		} else if c.Boot.Serves() {
@@ -123,11 +123,11 @@ var walRules = []Rule{{
 	Doc:  "The db has applied entries that the log no longer holds. etcd does not check this at start.",
 	Logs: []string{"request timed out", "failed to publish local member"},
 	Fix:  "`repair` builds a log around the db of a lone member. Writes after the db's last may be lost.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if !c.WAL.HasRecords() || !c.DB.IndexKnown() || c.DB.Index <= c.WAL.End.Index {
 			return nil
 		}
-		f := Finding{Severity: Error, Summary: "The log has lost its end: the db is ahead of it.", Evidence: []string{fmt.Sprintf("consistent index %d, last entry %d", c.DB.Index, c.WAL.End.Index)}}
+		f := Problem{Severity: Error, Summary: "The log has lost its end: the db is ahead of it.", Evidence: []string{fmt.Sprintf("consistent index %d, last entry %d", c.DB.Index, c.WAL.End.Index)}}
 		if c.verdict().State == verdict.Misindexed {
 			f.Summary = "The db's consistent index is past the end of the log, and its rows show that the index is what is wrong."
 		}
@@ -141,11 +141,11 @@ var walRules = []Rule{{
 	Doc:  "The commit index is past the last entry, or below the raft snapshot.",
 	Logs: []string{"is out of range ["},
 	Fix:  "`repair` writes a new log for a lone member. A member of a larger cluster must be replaced.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL == nil || c.WAL.State.Commit <= c.WAL.End.Index && c.Boot.Fails != forecast.CommitRange {
 			return nil
 		}
-		return c.mend(Finding{
+		return c.mend(Problem{
 			Severity: Error, Summary: "The commit index lies outside the log.",
 			Evidence: []string{fmt.Sprintf("commit %d, raft snapshot %d, last entry %d", c.WAL.State.Commit, c.Boot.Snapshot, c.WAL.End.Index)},
 		})
@@ -155,7 +155,7 @@ var walRules = []Rule{{
 	Doc:  "The log ends in a half-written record or in garbage. etcd mends some of these itself, depending on its version.",
 	Logs: []string{"unexpected EOF", "max entry size limit exceeded", "repaired WAL"},
 	Fix:  "`repair` zeroes the tail on a lone member. Such a write was never acknowledged.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		evidence := c.damage(func(d wal.Damage) bool { return d.Tail })
 		if evidence == nil && c.WAL.HasRecords() && c.WAL.Segments[len(c.WAL.Segments)-1].Used == 0 {
 			evidence = []string{"wal/" + c.WAL.Segments[len(c.WAL.Segments)-1].Name + " holds no record"}
@@ -163,7 +163,7 @@ var walRules = []Rule{{
 		if evidence == nil {
 			return nil
 		}
-		f := Finding{Severity: Warning, Summary: "The WAL ends in bytes that do not decode.", Evidence: evidence}
+		f := Problem{Severity: Warning, Summary: "The WAL ends in bytes that do not decode.", Evidence: evidence}
 		if c.Boot.Cuts {
 			f.Summary = "The WAL ends in a write that was never finished. etcd " + c.Boot.Version.String() + " cuts it off by itself; releases before 3.4.21 and 3.5.7 may not."
 		}
@@ -174,11 +174,11 @@ var walRules = []Rule{{
 	Doc:  "The `.snap` file that the log starts from is gone or damaged, or a WAL segment is. etcd 3.7 needs no `.snap` files.",
 	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "crc mismatch", "invalid downgrade"},
 	Fix:  "`repair` makes a new raft snapshot from the db, which holds all the v3 data.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if !c.WAL.HasRecords() {
 			return nil
 		}
-		f := Finding{Severity: Info, Summary: "A WAL segment is missing."}
+		f := Problem{Severity: Info, Summary: "A WAL segment is missing."}
 		for i, s := range c.WAL.Segments[1:] {
 			if before := c.WAL.Segments[i]; s.Seq != before.Seq+1 {
 				f.Severity, f.Evidence = Warning, append(f.Evidence, fmt.Sprintf("wal/%s is followed by %s", before.Name, s.Name))
@@ -214,7 +214,7 @@ var walRules = []Rule{{
 	Doc:  "Entries are missing after the raft snapshot. A gap that a snapshot from the leader bridges is normal, and is not reported.",
 	Logs: []string{"wal: slice bounds out of range"},
 	Fix:  "`repair` starts a new log from the db, if the db is past the gap.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL == nil {
 			return nil
 		}
@@ -222,18 +222,18 @@ var walRules = []Rule{{
 		if missing == nil && c.Boot.Fails != forecast.EntryOrder {
 			return nil
 		}
-		return c.mend(Finding{Severity: Error, Summary: "The log has a gap that no raft snapshot bridges.", Evidence: []string{"missing: entries " + prose.List(xslices.Map(missing, etcd.Span.String), 4)}})
+		return c.mend(Problem{Severity: Error, Summary: "The log has a gap that no raft snapshot bridges.", Evidence: []string{"missing: entries " + prose.List(xslices.Map(missing, etcd.Span.String), 4)}})
 	},
 }, {
 	ID: "wal-oversize-entry", Kills: []forecast.Check{forecast.OversizeItem},
 	Doc:  "The log holds a sound entry of 10 MiB or more, which etcd before 3.4.21 and 3.5.5 cannot read back.",
 	Logs: []string{"max entry size limit exceeded"},
 	Fix:  "Run a newer patch release. Do not cut the entry off.",
-	Run: func(c *Case) *Finding {
+	Run: func(c *Case) *Problem {
 		if c.WAL == nil || c.WAL.Largest < 10<<20 || c.Boot.Version.AtLeast(6, 0) {
 			return nil
 		}
-		return &Finding{
+		return &Problem{
 			Severity: Info, Summary: "The log holds an entry that is too large for etcd before 3.4.21 and 3.5.5 to read.", Evidence: []string{"its record has " + prose.Size(c.WAL.Largest) + " and a good checksum"},
 			Risk: "Nothing is lost.", Advice: "Start a newer patch release of etcd.",
 		}

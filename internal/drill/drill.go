@@ -55,7 +55,7 @@ type drill struct {
 // Run breaks a cluster, rescues it with the tool's own commands, and checks every acknowledged key on every member.
 func Run(ctx context.Context, opts Options) (*Result, error) {
 	if names, err := os.ReadDir(opts.Keep); len(names) > 0 {
-		return nil, errs.Refusef("--keep %s is not empty", opts.Keep)
+		return nil, errs.Refusef(errs.OutputExists, "--keep %s is not empty", opts.Keep)
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, errs.Usagef("--keep takes a new or empty folder: %w", err)
 	}

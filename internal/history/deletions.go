@@ -215,12 +215,12 @@ func (t *Timeline) describe(c *Cascade) {
 	switch {
 	case path.Is("namespaces") && !together && slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Recoverable }):
 		if since := fmt.Sprint(began.at); t.ending(last(t.byKey[c.root.key])) == c.root {
-			c.Undelete = t.Command("undelete", "--namespace", path.Name, "--to", "undeleted")
+			c.Undelete = t.Format(t.Command("undelete", "--namespace", path.Name, "--to", "undeleted"))
 		} else {
-			c.Undelete = t.Command("undelete", "--namespace", path.Name, "--since", since, "--to", "undeleted")
+			c.Undelete = t.Format(t.Command("undelete", "--namespace", path.Name, "--since", since, "--to", "undeleted"))
 		}
 	case len(wanted) > maxKeyFlags:
-		c.Undelete = t.Command("undelete", "--prefix", commonPrefix(wanted), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at), "--to", "undeleted")
+		c.Undelete = t.Format(t.Command("undelete", "--prefix", commonPrefix(wanted), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at), "--to", "undeleted"))
 	case len(wanted) > 0:
 		var args []string
 		for _, key := range wanted {
@@ -229,10 +229,10 @@ func (t *Timeline) describe(c *Cascade) {
 		if slices.Contains(wanted, t.Key(c.root)) && !together {
 			args = []string{"--key", t.Key(c.root)} // which brings what it owned
 		}
-		c.Undelete = t.Command("undelete", append(args, "--to", "undeleted")...)
+		c.Undelete = t.Format(t.Command("undelete", append(args, "--to", "undeleted")...))
 	}
 	if within(t.whole, began.Revision) {
-		c.Restore = t.rewind(began.Revision - 1)
+		c.Restore = t.Format(t.rewind(began.Revision - 1))
 	}
 }
 

@@ -72,6 +72,9 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 	return use(t)
 }
 
+// Format writes a command so that it reaches the sources as this run did.
+func (o origin) Format(c shell.Command) string { return o.opts.Access.Remote().Format(c) }
+
 // Sources names the sources.
 func (o origin) Sources() []string {
 	return xslices.Map(o.members, func(m *facts.Source) string { return m.Name })
@@ -93,7 +96,7 @@ func (o origin) flags() []string {
 }
 
 // Command is a command line of this tool over the same sources.
-func (o origin) Command(name string, args ...string) string {
+func (o origin) Command(name string, args ...string) shell.Command {
 	if config := o.opts.Access.EncryptionConfig; config != "" {
 		args = slices.Concat(args, []string{"--encryption-config", config})
 	}
@@ -101,7 +104,7 @@ func (o origin) Command(name string, args ...string) string {
 }
 
 // rewind is the command that takes the whole cluster back to a revision.
-func (o origin) rewind(rev etcd.Revision) string {
+func (o origin) rewind(rev etcd.Revision) shell.Command {
 	at := append([]string{"--at-revision", fmt.Sprint(rev)}, o.flags()...)
 	var places []string
 	if dir := slices.IndexFunc(o.members, func(m *facts.Source) bool { return m.Dir != "" }); dir >= 0 {

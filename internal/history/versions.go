@@ -89,7 +89,7 @@ func (t *Timeline) History(name string, secrets bool) (*History, error) {
 	}
 	end := last(t.Changes(key))
 	if end.Deleted && len(t.Life(end)) > 0 {
-		h.Undelete = t.Command("undelete", "--key", key, "--to", "undeleted")
+		h.Undelete = t.Format(t.Command("undelete", "--key", key, "--to", "undeleted"))
 	}
 	h.Notes = slices.Concat(t.Notes, undecidedNote(t.undecided[end.key]))
 	return h, t.err

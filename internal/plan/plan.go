@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -177,7 +178,7 @@ func (p *Plan) Refusal() error {
 	if len(p.Blockers) == 0 {
 		return nil
 	}
-	refusal := errs.Refusef("%s", p.Blockers[0].Reason)
+	refusal := errs.Refusef(errs.DataLoss, "%s", p.Blockers[0].Reason)
 	if !slices.ContainsFunc(p.Blockers, func(b Blocker) bool { return !b.Failure }) {
 		refusal.Kind = errs.Failed
 	}
@@ -191,7 +192,7 @@ func (p *Plan) Refusal() error {
 		if b.Flag != "" {
 			refusal.Because("If that is what you want, add " + b.Flag + ".")
 		}
-		refusal.Try(b.Commands...)
+		refusal.Try(xslices.Map(b.Commands, shell.Line)...)
 	}
 	return refusal.Because("Nothing was changed.")
 }
@@ -279,7 +280,7 @@ func describe(content []byte, err error) string {
 
 // Changed is the refusal for a plan whose input is no longer as it was.
 func Changed(name string) error {
-	return errs.Refusef("%s has changed since the plan was made", name).Because("The plan may no longer be right, so nothing was written. Make a new one.")
+	return errs.Refusef(errs.InputChanged, "%s has changed since the plan was made", name).Because("The plan may no longer be right, so nothing was written. Make a new one.")
 }
 
 // Check refuses unless each input, and the result, are as they were when the plan was saved.
@@ -290,7 +291,7 @@ func (s *Saved[Request]) Check(now []Input, result *Data) error {
 		}
 	}
 	if result != nil && (result.Hash != s.Data.Hash || result.Revision != s.Data.Revision) {
-		return errs.Refusef("the plan promised revision %d with hash %d, and its sources now give revision %d with hash %d", s.Data.Revision, s.Data.Hash, result.Revision, result.Hash).
+		return errs.Refusef(errs.InputChanged, "the plan promised revision %d with hash %d, and its sources now give revision %d with hash %d", s.Data.Revision, s.Data.Hash, result.Revision, result.Hash).
 			Because("Nothing was written. Make a new plan.")
 	}
 	return nil

@@ -35,7 +35,7 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 		return words{e}.refused(decide.Decide(e, opts.policy()).Decision), nil
 	}
 	if slices.Contains(scope.LeftOut, opts.Member) {
-		return nil, errs.Refusef("%s and %s are not shown to share a history, so one cannot mend the other", opts.Member, opts.Trust).
+		return nil, errs.Refusef(errs.SourcesConflict, "%s and %s are not shown to share a history, so one cannot mend the other", opts.Member, opts.Trust).
 			Because("To go back to that copy, put it in this one's place, and move the -wal and -shm away.", "Nothing was changed.")
 	}
 	k := &Kine{}

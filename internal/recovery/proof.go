@@ -123,7 +123,7 @@ func (p *Proof) Refusal() error {
 	if p.Conflict == "" {
 		return nil
 	}
-	return errs.Refusef("%s", p.Conflict).
+	return errs.Refusef(errs.SourcesConflict, "%s", p.Conflict).
 		Because("Nothing proves which is right. Leave out the source that does not belong, or name the one to believe with --trust SOURCE.")
 }
 

@@ -211,7 +211,7 @@ func refuseFailed(err error) error {
 	if _, failed := errors.AsType[*check.Failure](err); !failed {
 		return err
 	}
-	return errs.Refusef("%w: %w", ErrCheck, err).Because(
+	return errs.Refusef(errs.CheckFailed, "%w: %w", ErrCheck, err).Because(
 		"Nothing was changed. This is a fault in etcd-rescue, or damage of a kind that it does not know.",
 		"Keep the files as they are. Try with fewer sources, and report it with a support bundle.")
 }

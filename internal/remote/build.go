@@ -20,8 +20,15 @@ const protocol = "2"
 
 const modulePath = "github.com/etcdrescue/etcd-rescue"
 
-// This is the running program's Build. The command sets it; a program that imports this module gets what Go recorded.
-var This = importedBuild()
+// program describes the running program. One that imports this module has the Build that Go recorded.
+var program = struct {
+	Build
+	// isCommand is set only in etcd-rescue itself. No other program may be copied to a host and run there.
+	isCommand bool
+}{Build: importedBuild()}
+
+// IsCommand declares that the running program is etcd-rescue, of this build. Call it before any connection is made.
+func IsCommand(b Build) { program.Build, program.isCommand = b, true }
 
 // pseudoVersion ends in the first digits of a commit.
 var pseudoVersion = regexp.MustCompile(`\d{14}-([0-9a-f]{12})$`)

@@ -18,7 +18,7 @@ func TestHandshake(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func(was Build) { This = was }(This)
+	defer func(was Build) { program.Build = was }(program.Build)
 
 	const commit, other = "0123456789abcdef0123456789abcdef01234567", "fedcba9876543210fedcba9876543210fedcba98"
 	release := Build{"1.2.0~rc1", commit}
@@ -40,7 +40,7 @@ func TestHandshake(t *testing.T) {
 		{"a caller that does not know its build", Build{}, release.greeting(), true},
 		{"an earlier protocol", Build{}, "etcd-rescue agent 1", false},
 	} {
-		This = c.caller
+		program.Build = c.caller
 		said := bufio.NewReader(strings.NewReader("etcd-rescue host " + system + "\n" + c.greeting + "\n"))
 		err := SSH{Binaries: []string{self}}.start(t.Context(), "cp1", said, io.Discard)
 		if c.accepted && err != nil || !c.accepted && (err == nil || !strings.Contains(err.Error(), "another build")) {

@@ -174,7 +174,7 @@ func (r *frameReader) Read(p []byte) (int, error) {
 // Serve answers calls until the other side hangs up, which also cancels the call under way, or goes silent. The
 // process must end when it returns.
 func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
-	if _, err := fmt.Fprintln(out, This.greeting()); err != nil {
+	if _, err := fmt.Fprintln(out, program.greeting()); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -153,8 +153,8 @@ func (s SSH) start(ctx context.Context, name string, r *bufio.Reader, w io.Write
 	if err != nil {
 		return fmt.Errorf("%s did not start there as etcd-rescue", binary.Name())
 	}
-	if agent, sameProtocol := parseGreeting(greeting); !sameProtocol || !This.accepts(agent) {
-		return errs.New("%s is another build of etcd-rescue: it is from %s, and this one from %s", binary.Name(), prose.Safe(agent.String()), This).
+	if agent, sameProtocol := parseGreeting(greeting); !sameProtocol || !program.accepts(agent) {
+		return errs.New("%s is another build of etcd-rescue: it is from %s, and this one from %s", binary.Name(), prose.Safe(agent.String()), program.Build).
 			Because("--remote-binary must be built from the same commit as this program. `etcd-rescue version` names it.")
 	}
 	return nil
@@ -179,16 +179,20 @@ var machines = map[string]elf.Machine{
 }
 
 func (s SSH) binaryFor(system string) (*os.File, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
+	paths := slices.Clone(s.Binaries)
+	if program.isCommand {
+		self, err := os.Executable()
+		if err != nil {
+			return nil, err
+		}
+		paths = append(paths, self)
 	}
-	for _, path := range append(slices.Clone(s.Binaries), self) {
+	for _, path := range paths {
 		f, err := os.Open(path)
 		if err != nil {
 			return nil, errs.New("%w", err).Because("--remote-binary must name a build of etcd-rescue on this machine.")
 		}
-		if program, err := elf.NewFile(f); err == nil && program.Machine == machines[system] {
+		if binary, err := elf.NewFile(f); err == nil && binary.Machine == machines[system] {
 			return f, nil
 		}
 		f.Close()

@@ -61,11 +61,11 @@ type BestState struct {
 // CheckSource refuses a source that is changing, and a backup that is damaged.
 func CheckSource(m *facts.Source, skipHashCheck bool) error {
 	if m.Holder != nil {
-		return errs.Refusef("%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. Stop it first" + map[bool]string{true: ", or use `etcdctl snapshot save`"}[m.Kine == nil] + ".").
+		return errs.Refusef(errs.InUse, "%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. Stop it first" + map[bool]string{true: ", or use `etcdctl snapshot save`"}[m.Kine == nil] + ".").
 			Try(advice.On(m.Name, m.Node.Commands(true)...)...)
 	}
 	if why := m.CopyFault(); why != "" && !skipHashCheck {
-		return errs.Refusef("%s is damaged: %s", m.Name, why).
+		return errs.Refusef(errs.DamagedSource, "%s is damaged: %s", m.Name, why).
 			Because("Use another backup. If it is the only copy, --skip-hash-check with --accept-data-loss takes what it still holds.", "Nothing was changed.")
 	}
 	return nil
@@ -132,7 +132,7 @@ func CheckAlarm(result *recovery.Result, trust string) error {
 	if members := len(result.Proof.Members.Members); members > 1 && len(agreeing) >= members {
 		return nil
 	}
-	return errs.Refusef("the CORRUPT alarm is raised, and these sources do not show which member was wrong").
+	return errs.Refusef(errs.ClusterAlarm, "the CORRUPT alarm is raised, and these sources do not show which member was wrong").
 		Because("Add the other members' data dirs, or name the source to believe with --trust SOURCE.", "Nothing was changed.")
 }
 

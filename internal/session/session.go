@@ -21,24 +21,20 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Options says how to reach sources and places. The zero value serves for local ones.
+// Options says how to reach sources and targets. inspect.Access has the same fields, and documents them.
 type Options struct {
-	// WALDir is a separate WAL folder. It is needed only where discovery cannot find it. With several data dirs on one
-	// host, {name} in it stands for the data dir's own last path element.
-	WALDir string
-	// ScratchDir is where temporary files go on this machine.
-	ScratchDir string
-	// Root is a mounted disk in which to discover etcd.
-	Root string
-	// SSHCommand replaces ssh. It is split into words as a shell would.
-	SSHCommand string
-	// Sudo runs the tool through sudo on other hosts.
-	Sudo bool
-	// RemoteBinaries are builds of etcd-rescue for other hosts. A program other than etcd-rescue must give one.
-	RemoteBinaries []string
-	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
-	// to the one that is discovered beside each source.
+	WALDir           string
+	ScratchDir       string
+	Root             string
+	SSHCommand       string
+	Sudo             bool
+	RemoteBinaries   []string
 	EncryptionConfig string
+}
+
+// Remote is what printed commands need of the options.
+func (o Options) Remote() shell.Remote {
+	return shell.Remote{SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries}
 }
 
 // Session holds one command's connections, open files and scratch space.

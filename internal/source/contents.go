@@ -105,7 +105,7 @@ func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (
 		err = c.crosscheck(outer)
 	}
 	if errors.Is(err, bolt.ErrBigEndian) {
-		err = errs.Refusef("%w", err).Because("Nothing says that it is damaged. Use etcdutl on a machine of its own kind.")
+		err = errs.Refusef(errs.Unsupported, "%w", err).Because("Nothing says that it is damaged. Use etcdutl on a machine of its own kind.")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", s.Name, err)

@@ -18,7 +18,7 @@ func (c *Contents) refuseEtcd2() error {
 	if err != nil || !strings.HasPrefix(version, "2.") {
 		return err
 	}
-	return errs.Refusef("it is a data dir of etcd 2, and this tool reads those of 3.%d to 3.%d", etcd.OldestMinor, etcd.NewestMinor).
+	return errs.Refusef(errs.Unsupported, "it is a data dir of etcd 2, and this tool reads those of 3.%d to 3.%d", etcd.OldestMinor, etcd.NewestMinor).
 		Because("Its keys are in the v2 store, which this tool neither checks nor rescues. Use etcd 2.3 and its `etcdctl backup`.")
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
@@ -106,7 +107,7 @@ func Or[T any](value *T) string {
 }
 
 // Error prints a failure: its cause, what follows from it, and what to run.
-func Error(w io.Writer, err error) {
+func Error(w io.Writer, err error, remote shell.Remote) {
 	p, failure := NewPage(w), errs.From(err)
 	label := "error: "
 	if failure.Kind == errs.Refused {
@@ -115,6 +116,6 @@ func Error(w io.Writer, err error) {
 	// The cause stays on one line, for logs and for grep.
 	p.Linef("%s%s", label, strings.ReplaceAll(failure.Cause, "\n", "; "))
 	p.List("  ", failure.Details)
-	p.Commands("Next:", failure.Next)
+	p.Commands("Next:", remote.FormatAll(failure.Next))
 	_ = p.Flush() // there is nowhere left to report to
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // Plan prints what a command would do or has done. again is the command line that would carry it out.
-func (p *Page) Plan(pl *plan.Plan, again []string) {
+func (p *Page) Plan(pl *plan.Plan, again []string, remote shell.Remote) {
 	if pl.Status == plan.Planned {
 		p.Prose("Plan: ", pl.Summary+" Nothing has been changed yet.")
 	} else {
@@ -42,9 +42,9 @@ func (p *Page) Plan(pl *plan.Plan, again []string) {
 	}
 	switch pl.Status {
 	case plan.Planned:
-		p.wayForward(pl, again)
+		p.wayForward(pl, again, remote)
 	case plan.Done:
-		p.afterwards(pl)
+		p.afterwards(pl, remote)
 	}
 }
 
@@ -92,7 +92,7 @@ func WithFlag(args []string, flag string) []string {
 	return slices.Insert(slices.Clone(args), slices.Index(append(slices.Clip(args), "--"), "--"), flag)
 }
 
-func (p *Page) wayForward(pl *plan.Plan, again []string) {
+func (p *Page) wayForward(pl *plan.Plan, again []string, remote shell.Remote) {
 	var commands []string
 	possible := true
 	for i, b := range pl.Blockers {
@@ -109,7 +109,7 @@ func (p *Page) wayForward(pl *plan.Plan, again []string) {
 		}
 	}
 	if possible {
-		commands = append(commands, shell.Rescue(again...))
+		commands = append(commands, remote.Format(shell.Rescue(again...)))
 	}
 	if len(commands) > 0 {
 		p.Gap()
@@ -117,7 +117,7 @@ func (p *Page) wayForward(pl *plan.Plan, again []string) {
 	}
 }
 
-func (p *Page) afterwards(pl *plan.Plan) {
+func (p *Page) afterwards(pl *plan.Plan, remote shell.Remote) {
 	if len(pl.Next) > 0 {
 		p.Gap()
 		p.Commands("Next:", pl.Next)
@@ -129,6 +129,6 @@ func (p *Page) afterwards(pl *plan.Plan) {
 	if p.Gap(); len(pl.Next) == 0 && !pl.Started {
 		p.Linef("Next: start etcd%s.", map[bool]string{true: " on every member"}[len(places) > 1])
 	}
-	p.Linef("To go back:       %s", shell.Rescue(slices.Concat([]string{"undo"}, places, []string{"--apply"})...))
-	p.Linef("Once all is well: %s", shell.Rescue(slices.Concat([]string{"cleanup"}, places, []string{"--apply"})...))
+	p.Linef("To go back:       %s", remote.Format(shell.Rescue(slices.Concat([]string{"undo"}, places, []string{"--apply"})...)))
+	p.Linef("Once all is well: %s", remote.Format(shell.Rescue(slices.Concat([]string{"cleanup"}, places, []string{"--apply"})...)))
 }

@@ -37,7 +37,7 @@ func Lock(ctx context.Context, dir string) (release func(), err error) {
 		}
 		if !errors.Is(err, unix.EWOULDBLOCK) || wait == 30 || ctx.Err() != nil {
 			f.Close()
-			return nil, cmp.Or(ctx.Err(), error(errs.Refusef("another etcd-rescue is working on %s (%w)", dir, err).Because("Wait for it to end.")))
+			return nil, cmp.Or(ctx.Err(), error(errs.Refusef(errs.OtherJob, "another etcd-rescue is working on %s (%w)", dir, err).Because("Wait for it to end.")))
 		}
 		time.Sleep(100 * time.Millisecond)
 	}

@@ -27,7 +27,7 @@ func (j *Job) recover() error {
 // exchange could pair the old db with a new WAL. Holding the lock stops it there; if it is found waiting afterwards,
 // the exchange is taken back.
 func (j *Job) takeOut(ctx context.Context, slot, want string) error {
-	started := errs.Refusef("%s is using %s", j.Program(), j.Dir).Because("Stop it, and whatever restarts it, then run this again.")
+	started := errs.Refusef(errs.InUse, "%s is using %s", j.Program(), j.Dir).Because("Stop it, and whatever restarts it, then run this again.")
 	db, locked, err := j.lockDB()
 	if err == nil {
 		defer db.Close()
@@ -44,7 +44,7 @@ func (j *Job) takeOut(ctx context.Context, slot, want string) error {
 	if db != nil && openElsewhere(db) {
 		refusal = started
 	} else if now, err := j.fingerprint(ctx, slot, j.liveLog()); want != "" && (err != nil || now != want) {
-		refusal = cmp.Or(err, error(errs.Refusef("%s changed after it was read", j.Dir).Because("Something is still starting "+j.Program()+". Stop it, then run this again.")))
+		refusal = cmp.Or(err, error(errs.Refusef(errs.InputChanged, "%s changed after it was read", j.Dir).Because("Something is still starting "+j.Program()+". Stop it, then run this again.")))
 	}
 	if refusal != nil {
 		return cmp.Or(exchange(j.member(), slot), refusal)
@@ -67,7 +67,7 @@ func (j *Job) Fence(ctx context.Context) error {
 			case j.HadMember:
 				return j.takeOut(ctx, j.old(), j.Before)
 			case exists(j.member()):
-				return errs.Refusef("%s changed after it was read: something has made member/ in it", j.Dir)
+				return errs.Refusef(errs.InputChanged, "%s changed after it was read: something has made member/ in it", j.Dir)
 			}
 			return rename(j.old(), j.member())
 		},
@@ -183,7 +183,7 @@ func (j *Job) OriginalChanged(ctx context.Context) (bool, error) {
 	}
 	now, err := j.fingerprint(ctx, member, wal)
 	if err == nil && now != j.Before && (now == "" || j.Moved) {
-		return true, errs.Refusef("the original that %s %s kept in %s is gone or has changed", j.Command, j.ID, member).
+		return true, errs.Refusef(errs.DamagedSource, "the original that %s %s kept in %s is gone or has changed", j.Command, j.ID, member).
 			Because("Undo would leave no member. If the original was moved, or its disk is not mounted, bring it back first.", "Nothing was changed.")
 	}
 	return now != j.Before, err

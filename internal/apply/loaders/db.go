@@ -67,7 +67,7 @@ func CheckDB(ctx context.Context, path string, want DB) error {
 		return rejected("etcdutl's snapshot status", "the new db", err)
 	}
 	if etcd.Revision(status.Revision) != want.LastRow || status.TotalKey != want.Keys {
-		return errs.Refusef("etcdutl finds revision %d and %d keys in the new db, where revision %d and %d keys were meant",
+		return errs.Refusef(errs.CheckFailed, "etcdutl finds revision %d and %d keys in the new db, where revision %d and %d keys were meant",
 			status.Revision, status.TotalKey, want.LastRow, want.Keys)
 	}
 	found, err := guarded(ctx, func(*zap.Logger) (map[string]digest, error) { return digestBuckets(path) })
@@ -75,7 +75,7 @@ func CheckDB(ctx context.Context, path string, want DB) error {
 		return rejected("bbolt", "the new db", err)
 	}
 	if names := differing(found, want.Buckets); len(names) > 0 {
-		return errs.Refusef("bbolt does not find what was meant in these buckets of the new db: %s", strings.Join(names, ", "))
+		return errs.Refusef(errs.CheckFailed, "bbolt does not find what was meant in these buckets of the new db: %s", strings.Join(names, ", "))
 	}
 	return nil
 }

@@ -47,5 +47,5 @@ func rejected(loader, file string, err error) error {
 	if fromSystem || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%s could not read %s: %w", loader, file, err)
 	}
-	return errs.Refusef("%s rejects %s: %.500s", loader, file, err)
+	return errs.Refusef(errs.CheckFailed, "%s rejects %s: %.500s", loader, file, err)
 }

@@ -59,7 +59,7 @@ func (l *Log) lastIndex() etcd.Index     { return l.snapshotIndex() + etcd.Index
 // LoadLog reads the WAL and the raft snapshot as a starting server does (server/etcdserver/bootstrap.go).
 func LoadLog(ctx context.Context, m Staged) (*Log, error) {
 	if m.NewLog && (len(m.WAL.Damage) > 0 || len(m.Snaps) != 1 || m.Snaps[0].Damage != "") {
-		return nil, errs.Refusef("the new WAL or .snap file does not read back as it was written")
+		return nil, errs.Refusef(errs.CheckFailed, "the new WAL or .snap file does not read back as it was written")
 	}
 	log, err := load(ctx, m, m.WALDir)
 	if end, torn := m.tornForOlderEtcd(); torn && errs.IsRefusal(err) {
@@ -76,11 +76,11 @@ func LoadLog(ctx context.Context, m Staged) (*Log, error) {
 	}
 	switch commit := log.state.Commit; {
 	case log.member != m.ID:
-		return nil, errs.Refusef("the staged WAL is that of member %s, not %s", log.member, m.ID)
+		return nil, errs.Refusef(errs.CheckFailed, "the staged WAL is that of member %s, not %s", log.member, m.ID)
 	case commit < log.snapshotIndex() || commit > log.lastIndex():
-		return nil, errs.Refusef("the staged WAL's commit index, %d, is outside its log, %d to %d", commit, log.snapshotIndex(), log.lastIndex())
+		return nil, errs.Refusef(errs.CheckFailed, "the staged WAL's commit index, %d, is outside its log, %d to %d", commit, log.snapshotIndex(), log.lastIndex())
 	case m.DBIndex < log.snapshotIndex():
-		return nil, errs.Refusef("the staged db, at index %d, is behind the raft snapshot at %d", m.DBIndex, log.snapshotIndex())
+		return nil, errs.Refusef(errs.CheckFailed, "the staged db, at index %d, is behind the raft snapshot at %d", m.DBIndex, log.snapshotIndex())
 	}
 	return log, nil
 }
@@ -128,7 +128,7 @@ func load(ctx context.Context, m Staged, walDir string) (*Log, error) {
 		break
 	}
 	if m.NewLog && start.GetIndex() == 0 {
-		return nil, errs.Refusef("the new WAL has no committed record of snap/%s", m.Snaps[0].Name)
+		return nil, errs.Refusef(errs.CheckFailed, "the new WAL has no committed record of snap/%s", m.Snaps[0].Name)
 	}
 	if m.Version.AtLeast(7, 0) && len(records) > 0 {
 		start = records[len(records)-1] // from 3.7 the record is enough
@@ -177,11 +177,11 @@ func readWAL(lg *zap.Logger, dir string, start *walpb.Snapshot) (*Log, error) {
 func (m Staged) agreeOnVoters(record *walpb.Snapshot, file *raftpb.Snapshot) error {
 	store, err := snap.Store(file.GetData()).Contents()
 	if err != nil {
-		return errs.Refusef("the new .snap file is unusable: %w", err)
+		return errs.Refusef(errs.CheckFailed, "the new .snap file is unusable: %w", err)
 	}
 	voters := votersOf(file.GetMetadata().GetConfState())
 	disagree := func(where string, others []etcd.ID) error {
-		return errs.Refusef("the new raft snapshot has the voters %v, and %s has %v", voters, where, others)
+		return errs.Refusef(errs.CheckFailed, "the new raft snapshot has the voters %v, and %s has %v", voters, where, others)
 	}
 	inRecord, inStore, inDB := votersOf(record.GetConfState()), store.Membership.ConfState().Voters, m.DBMembers.ConfState().Voters
 	switch {

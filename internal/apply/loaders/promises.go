@@ -48,17 +48,17 @@ func (l *Log) keepsState(old *wal.Log) error {
 	was, now := old.State, l.state
 	switch {
 	case old.Member == 0:
-		return errs.Refusef("it is one of several, and no old WAL says what it has acknowledged to its peers")
+		return errs.Refusef(errs.CheckFailed, "it is one of several, and no old WAL says what it has acknowledged to its peers")
 	case l.member != old.Member || l.cluster != old.Cluster:
-		return errs.Refusef("it would be member %s of cluster %s, and was member %s of cluster %s", l.member, l.cluster, old.Member, old.Cluster)
+		return errs.Refusef(errs.CheckFailed, "it would be member %s of cluster %s, and was member %s of cluster %s", l.member, l.cluster, old.Member, old.Cluster)
 	case now.Term < was.Term:
-		return errs.Refusef("its term would go back from %d to %d", was.Term, now.Term)
+		return errs.Refusef(errs.CheckFailed, "its term would go back from %d to %d", was.Term, now.Term)
 	case now.Term == was.Term && now.Vote != was.Vote:
-		return errs.Refusef("its vote in term %d would change from %s to %s", was.Term, was.Vote, now.Vote)
+		return errs.Refusef(errs.CheckFailed, "its vote in term %d would change from %s to %s", was.Term, was.Vote, now.Vote)
 	case now.Commit < was.Commit:
-		return errs.Refusef("its commit index would go back from %d to %d", was.Commit, now.Commit)
+		return errs.Refusef(errs.CheckFailed, "its commit index would go back from %d to %d", was.Commit, now.Commit)
 	case l.staged.NewLog && now.Term < l.start.GetTerm():
-		return errs.Refusef("its term, %d, would be below that of its raft snapshot, %d", now.Term, l.start.GetTerm())
+		return errs.Refusef(errs.CheckFailed, "its term, %d, would be below that of its raft snapshot, %d", now.Term, l.start.GetTerm())
 	}
 	return nil
 }
@@ -69,21 +69,21 @@ func (l *Log) keepsEntries(old *wal.Log) error {
 		// Terms never fall along a log, so the snapshot's is at least that of any committed entry that it covers.
 		if covered := old.Between(0, min(index, old.State.Commit)); len(covered) > 0 && term < covered[len(covered)-1].Term {
 			last := covered[len(covered)-1]
-			return errs.Refusef("the new raft snapshot has term %d, and covers entry %d, committed in term %d", term, last.Index, last.Term)
+			return errs.Refusef(errs.CheckFailed, "the new raft snapshot has term %d, and covers entry %d, committed in term %d", term, last.Index, last.Term)
 		}
 		if own, ok := old.At(index); ok && own.Term != term {
 			if index > old.State.Commit && term > own.Term {
 				return nil // raft too drops a whole log that does not match a leader's snapshot (restore in raft.go)
 			}
-			return errs.Refusef("the new raft snapshot has term %d at index %d, where the member's log has term %d", term, index, own.Term)
+			return errs.Refusef(errs.CheckFailed, "the new raft snapshot has term %d at index %d, where the member's log has term %d", term, index, own.Term)
 		}
 	}
 	for _, was := range old.Between(index, old.Last().Index) {
 		if was.Index > l.lastIndex() {
-			return errs.Refusef("it would forget entries %d to %d, which it may have acknowledged", was.Index, old.Last().Index)
+			return errs.Refusef(errs.CheckFailed, "it would forget entries %d to %d, which it may have acknowledged", was.Index, old.Last().Index)
 		}
 		if !sameEntry(was, l.entries[was.Index-index-1]) {
-			return errs.Refusef("entry %d would differ from the one that it may have acknowledged", was.Index)
+			return errs.Refusef(errs.CheckFailed, "entry %d would differ from the one that it may have acknowledged", was.Index)
 		}
 	}
 	return nil
@@ -104,15 +104,15 @@ func (l *Log) keepsVoters(old *original, peers []etcd.ID) error {
 	sameHistory := index <= old.log.State.Commit || held && own.Term == l.start.GetTerm()
 	if known, ok := old.membersAt(index); ok && sameHistory {
 		if !known.allows(voters) {
-			return errs.Refusef("the voters at index %d would be %v, and by its own log they are %v", index, voters, known.voters())
+			return errs.Refusef(errs.CheckFailed, "the voters at index %d would be %v, and by its own log they are %v", index, voters, known.voters())
 		}
 		return nil
 	}
 	switch {
 	case !slices.Contains(voters, l.member) && !slices.Contains(state.GetLearners(), uint64(l.member)):
-		return errs.Refusef("it would not be among the members of its own raft snapshot")
+		return errs.Refusef(errs.CheckFailed, "it would not be among the members of its own raft snapshot")
 	case len(peers) > 0 && slices.Equal(voters, []etcd.ID{l.member}):
-		return errs.Refusef("it would be the only voter, and take writes without %v", peers)
+		return errs.Refusef(errs.CheckFailed, "it would be the only voter, and take writes without %v", peers)
 	}
 	return nil
 }
@@ -125,7 +125,7 @@ func (l *Log) dbKnowsVoters(old *original) error {
 	}
 	for _, id := range known.voters() {
 		if _, found := l.staged.DBMembers.Find(id); !found {
-			return errs.Refusef("the new db lacks member %s, which by its own log is a voter at index %d", id, l.staged.DBIndex)
+			return errs.Refusef(errs.CheckFailed, "the new db lacks member %s, which by its own log is a voter at index %d", id, l.staged.DBIndex)
 		}
 	}
 	return nil

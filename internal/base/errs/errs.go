@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 )
 
 // Kind decides the exit code.
@@ -19,11 +21,13 @@ const (
 
 // Error is an error with advice.
 type Error struct {
-	Kind    Kind     `json:"kind"`
-	Cause   string   `json:"cause"`
-	Details []string `json:"details,omitempty"`
-	// Next holds commands to paste. A line that starts with # is a comment.
-	Next []string `json:"next,omitempty"`
+	Kind Kind
+	// Code is set for a refusal.
+	Code    Code
+	Cause   string
+	Details []string
+	// Next holds the commands to run.
+	Next []shell.Command
 
 	wrapped error
 }
@@ -39,7 +43,11 @@ func New(format string, args ...any) *Error { return newError(Failed, format, ar
 func Usagef(format string, args ...any) *Error { return newError(Usage, format, args...) }
 
 // Refusef makes an error for a job that a safety rule forbids.
-func Refusef(format string, args ...any) *Error { return newError(Refused, format, args...) }
+func Refusef(code Code, format string, args ...any) *Error {
+	refusal := newError(Refused, format, args...)
+	refusal.Code = code
+	return refusal
+}
 
 func newError(kind Kind, format string, args ...any) *Error {
 	err := fmt.Errorf(format, args...)
@@ -53,7 +61,7 @@ func (e *Error) Because(details ...string) *Error {
 }
 
 // Try adds commands to run next.
-func (e *Error) Try(commands ...string) *Error {
+func (e *Error) Try(commands ...shell.Command) *Error {
 	e.Next = append(e.Next, commands...)
 	return e
 }
@@ -62,7 +70,7 @@ func (e *Error) Try(commands ...string) *Error {
 func From(err error) *Error {
 	out := &Error{Kind: Failed, Cause: err.Error(), wrapped: err}
 	if inner, ok := errors.AsType[*Error](err); ok {
-		out.Kind, out.Details, out.Next = inner.Kind, inner.Details, inner.Next
+		out.Kind, out.Code, out.Details, out.Next = inner.Kind, inner.Code, inner.Details, inner.Next
 	}
 	if out.Details == nil && errors.Is(err, fs.ErrPermission) {
 		out.Because("Run this as root or as the files' owner, or add --sudo for an ssh:// address.")

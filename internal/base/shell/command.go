@@ -1,37 +1,95 @@
 package shell
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
-// Remote is how the operator reaches other hosts. The command line sets it once, so that advice works when pasted.
-var Remote struct {
+// Command is one line for the operator to run. It becomes text last, through Remote.Format, since the text depends on
+// how the operator reaches other hosts. Exactly one of Args, Line and Comment is set.
+type Command struct {
+	// Args are those of etcd-rescue, which always runs on the operator's machine.
+	Args []string
+	// Line is any other program's command line, already quoted. It runs through SSH if Login is set.
+	Line        string
+	Login, Port string
+	Comment     string
+}
+
+// Rescue is a command of this tool.
+func Rescue(args ...string) Command { return Command{Args: args} }
+
+// Run is a command of another program.
+func Run(words ...string) Command { return Command{Line: Join(words...)} }
+
+// Line is a command that is already quoted, and may use the shell's operators.
+func Line(line string) Command { return Command{Line: line} }
+
+// Comment is a remark between commands.
+func Comment(text string) Command { return Command{Comment: text} }
+
+// IsRescue reports whether the command runs this tool.
+func (c Command) IsRescue() bool { return c.Args != nil }
+
+// With adds arguments to a command of this tool.
+func (c Command) With(args ...string) Command { return Rescue(slices.Concat(c.Args, args)...) }
+
+// String is the command for an operator who needs no flags to reach other hosts.
+func (c Command) String() string { return Remote{}.Format(c) }
+
+// Remote is how the operator reaches other hosts.
+type Remote struct {
 	// SSH is the client's command line, or empty for ssh.
 	SSH      string
 	Sudo     bool
 	Binaries []string
 }
 
-// Rescue is a command line of this tool.
-func Rescue(args ...string) string {
+// FormatAll is Format for a list. The result is never nil.
+func (r Remote) FormatAll(commands []Command) []string { return xslices.Map(commands, r.Format) }
+
+// Format writes a command so that it works when pasted.
+func (r Remote) Format(c Command) string {
+	switch {
+	case c.IsRescue():
+		return "etcd-rescue " + Join(slices.Concat(c.Args, r.flagsFor(c.Args))...)
+	case c.Comment != "":
+		return "# " + c.Comment
+	case c.Login == "":
+		return c.Line
+	}
+	ssh, line := cmp.Or(r.SSH, "ssh"), c.Line
+	if c.Port != "" {
+		ssh += " -p " + c.Port
+	}
+	if r.Sudo {
+		line = "sudo " + strings.ReplaceAll(line, " && ", " && sudo ")
+	}
+	return ssh + " " + Join(c.Login, line)
+}
+
+// flagsFor returns the flags that a command of this tool still needs to reach the hosts that it names.
+func (r Remote) flagsFor(args []string) (flags []string) {
 	has := func(part string) bool {
 		return slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, part) })
 	}
-	var flags []string
-	if Remote.SSH != "" && !has("--ssh-command") {
-		flags = append(flags, "--ssh-command", Remote.SSH)
+	// The hosts of apply are named in its plan file.
+	if !has("ssh://") && !slices.Contains(args, "apply") {
+		return nil
 	}
-	if Remote.Sudo && !has("--sudo") {
+	if r.SSH != "" && !has("--ssh-command") {
+		flags = append(flags, "--ssh-command", r.SSH)
+	}
+	if r.Sudo && !has("--sudo") {
 		flags = append(flags, "--sudo")
 	}
-	for _, binary := range Remote.Binaries {
-		if !has("--remote-binary") {
+	if !has("--remote-binary") {
+		for _, binary := range r.Binaries {
 			flags = append(flags, "--remote-binary", binary)
 		}
 	}
-	if !has("ssh://") && !slices.Contains(args, "apply") {
-		flags = nil
-	}
-	return "etcd-rescue " + Join(slices.Concat(args, flags)...)
+	return flags
 }

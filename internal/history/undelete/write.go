@@ -24,7 +24,7 @@ func CheckDir(dir string) error {
 	case err != nil:
 		return errs.New("--to: %w", err)
 	case len(entries) > 0:
-		return errs.Refusef("%s is not empty, and kubectl would apply what is in it too", dir).Because("Choose another folder, or move it away.")
+		return errs.Refusef(errs.OutputExists, "%s is not empty, and kubectl would apply what is in it too", dir).Because("Choose another folder, or move it away.")
 	}
 	return nil
 }

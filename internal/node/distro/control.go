@@ -18,17 +18,20 @@ import (
 )
 
 // OwnRestore returns how to restore a snapshot where an operator owns the membership, or nil.
-func (n *Node) OwnRestore(snapshot string) []string {
+func (n *Node) OwnRestore(snapshot string) []shell.Command {
 	if n == nil {
 		return nil
 	}
 	switch n.Distro {
 	case OpenShift:
-		return []string{"sudo -E /usr/local/bin/cluster-restore.sh " + shell.Quote(filepath.Dir(snapshot)), "oc adm wait-for-stable-cluster"}
+		return []shell.Command{
+			shell.Run("sudo", "-E", "/usr/local/bin/cluster-restore.sh", filepath.Dir(snapshot)),
+			shell.Run("oc", "adm", "wait-for-stable-cluster"),
+		}
 	case Talos:
-		return []string{"talosctl bootstrap --recover-from=" + shell.Quote(snapshot)}
+		return []shell.Command{shell.Line("talosctl bootstrap --recover-from=" + shell.Quote(snapshot))}
 	case KOps:
-		return []string{"etcd-manager-ctl --backup-store=STORE/backups/etcd/main restore-backup BACKUP_NAME"}
+		return []shell.Command{shell.Run("etcd-manager-ctl", "--backup-store=STORE/backups/etcd/main", "restore-backup", "BACKUP_NAME")}
 	default:
 		return nil
 	}
@@ -152,7 +155,7 @@ func (n *Node) actions(part Part, stop bool) []action {
 }
 
 // Commands lists what an operator types to stop the API server and then etcd, or to start them in the other order.
-func (n *Node) Commands(stop bool) []string {
+func (n *Node) Commands(stop bool) []shell.Command {
 	if n == nil {
 		return nil
 	}
@@ -160,7 +163,7 @@ func (n *Node) Commands(stop bool) []string {
 	if stop {
 		all = slices.Concat(n.actions(APIServerPart, stop), n.actions(EtcdPart, stop))
 	}
-	return xslices.Map(all, func(a action) string { return a.shown })
+	return xslices.Map(all, func(a action) shell.Command { return shell.Line(a.shown) })
 }
 
 // Switch stops or starts one part. It does not wait for it.

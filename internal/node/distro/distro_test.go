@@ -12,6 +12,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
@@ -52,13 +53,13 @@ func told(s distro.Search, root string) string {
 	for _, n := range s.Nodes {
 		lines = append(lines, n.Describe()...)
 		if stop := n.Commands(true); len(stop) > 0 {
-			lines = append(lines, "stop "+strings.Join(stop, "; "), "start "+strings.Join(n.Commands(false), "; "))
+			lines = append(lines, "stop "+strings.Join(shell.Remote{}.FormatAll(stop), "; "), "start "+strings.Join(shell.Remote{}.FormatAll(n.Commands(false)), "; "))
 		}
 		if n.TLS.CA != "" {
 			lines = append(lines, fmt.Sprint("TLS ", n.TLS))
 		}
 		if own := n.OwnRestore("/b/s.db"); own != nil {
-			lines = append(lines, "own "+own[0])
+			lines = append(lines, "own "+own[0].String())
 		}
 	}
 	return tidy(strings.ReplaceAll(strings.Join(append(lines, s.Problems...), "\n"), root, ""))

@@ -38,7 +38,7 @@ func showBundle(ctx context.Context, site *session.Site, r Request, w io.Writer)
 	if len(members) == 0 || len(members) > 1 && (r.Kind != Overview || r.Format == "json") {
 		file, command := strings.TrimSuffix(site.Name, "#"+chosen), slices.DeleteFunc([]string{"inspect", string(r.Kind)}, func(word string) bool { return word == string(Overview) })
 		return errs.Usagef("%s holds %s; name one after a #", file, prose.List(b.Manifest.Sources, 8)).
-			Try(xslices.Map(b.Manifest.Sources, func(name string) string { return shell.Rescue(append(slices.Clip(command), file+"#"+name)...) })...)
+			Try(xslices.Map(b.Manifest.Sources, func(name string) shell.Command { return shell.Rescue(append(slices.Clip(command), file+"#"+name)...) })...)
 	}
 	v := &viewer{Request: r, out: w, page: ui.NewPage(w), notes: b.Manifest.Caveats}
 	for i := range members {

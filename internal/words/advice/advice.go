@@ -13,24 +13,16 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
-// On wraps commands so that they run on a source's host.
-func On(name string, commands ...string) []string {
-	a, err := remote.Parse(name)
-	if err != nil || a.Login == "" {
-		return commands
-	}
-	ssh := cmp.Or(shell.Remote.SSH, "ssh")
-	if a.Port != "" {
-		ssh += " -p " + a.Port
-	}
-	return xslices.Map(commands, func(command string) string {
-		if shell.Remote.Sudo {
-			command = "sudo " + strings.ReplaceAll(command, " && ", " && sudo ")
-		}
-		return ssh + " " + shell.Join(a.Login, command)
+// On makes commands run on a source's host.
+func On(name string, commands ...shell.Command) []shell.Command {
+	a, _ := remote.Parse(name) // a source that was opened has an address that parses
+	return xslices.Map(commands, func(c shell.Command) shell.Command {
+		c.Login, c.Port = a.Login, a.Port
+		return c
 	})
 }
 
@@ -47,7 +39,7 @@ func InitialCluster(members []etcd.Member) string {
 }
 
 // Replace lists the commands that make a member rejoin its cluster empty. cluster is the best-known membership.
-func Replace(m *facts.Source, cluster etcd.Membership) (advice string, commands []string) {
+func Replace(m *facts.Source, cluster etcd.Membership) (advice string, commands []shell.Command) {
 	self, known := m.Self()
 	if !known {
 		self = etcd.Member{Name: "NAME", PeerURLs: []string{"PEER_URL"}}
@@ -75,14 +67,14 @@ func Replace(m *facts.Source, cluster etcd.Membership) (advice string, commands 
 		if self.ID != 0 {
 			id = self.ID.String()
 		}
-		commands = append(commands, shell.Join(append(slices.Clone(etcdctl), "member", "remove", id)...))
+		commands = append(commands, shell.Run(append(slices.Clone(etcdctl), "member", "remove", id)...))
 	}
 	dir := cmp.Or(m.Dir, "DATA_DIR")
-	commands = append(commands, shell.Join("mv", path.Join(dir, "member"), path.Join(dir, "member.replaced")))
+	commands = append(commands, shell.Run("mv", path.Join(dir, "member"), path.Join(dir, "member.replaced")))
 	if m.WALDir != "" {
-		commands = append(commands, shell.Join("mv", m.WALDir, m.WALDir+".replaced"))
+		commands = append(commands, shell.Run("mv", m.WALDir, m.WALDir+".replaced"))
 	}
-	commands = append(commands, shell.Join(append(etcdctl, "member", "add", self.Label(), "--peer-urls="+strings.Join(self.PeerURLs, ","))...))
+	commands = append(commands, shell.Run(append(etcdctl, "member", "add", self.Label(), "--peer-urls="+strings.Join(self.PeerURLs, ","))...))
 	advice = "While the other members have a quorum, replace this one; it copies its data from them. Then start its etcd with --initial-cluster-state=existing --initial-cluster=" +
 		InitialCluster(append(others, self)) + "."
 	return advice, On(m.Name, commands...)
@@ -128,16 +120,16 @@ func peerHost(m etcd.Member) string {
 
 // Restore lists the commands that build a new cluster from the given members. lossy leaves out --apply, so that the
 // operator reads the plan first.
-func Restore(given []*facts.Source, cluster etcd.Membership, lossy bool) (advice string, commands []string) {
+func Restore(given []*facts.Source, cluster etcd.Membership, lossy bool) (advice string, commands []shell.Command) {
 	names := xslices.Map(given, func(m *facts.Source) string { return m.Name })
 	const snapshot = "/home/core/assets/backup/snapshot_rescued.db"
 	if node := given[0].Node; node.OwnRestore(snapshot) != nil {
 		file := "rescued.db"
-		if strings.Contains(node.OwnRestore(snapshot)[0], "cluster-restore.sh") {
+		if node.Distro == distro.OpenShift {
 			file = snapshot
 		}
 		return string(node.Distro) + " manages etcd's membership itself. Export the best state, and restore it with its own tool.",
-			append([]string{shell.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", file})...)}, node.OwnRestore(file)...)
+			append([]shell.Command{shell.Rescue(slices.Concat([]string{"export"}, names, []string{"--to", file})...)}, node.OwnRestore(file)...)
 	}
 	places, whole := Places(given, cluster)
 	args := append([]string{"restore"}, places...)
@@ -160,5 +152,14 @@ func Restore(given []*facts.Source, cluster etcd.Membership, lossy bool) (advice
 	if !lossy {
 		args = append(args, "--apply")
 	}
-	return advice, []string{shell.Rescue(args...)}
+	return advice, []shell.Command{shell.Rescue(args...)}
+}
+
+// ClearNoSpace lists the commands that clear NOSPACE on a running cluster.
+func ClearNoSpace(revision string) []shell.Command {
+	return []shell.Command{
+		shell.Run("etcdctl", "compact", "--physical", revision),
+		shell.Run("etcdctl", "defrag", "--cluster"),
+		shell.Run("etcdctl", "alarm", "disarm"),
+	}
 }

@@ -1,0 +1,40 @@
+package inspect
+
+import (
+	"context"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+)
+
+// Access says how to reach sources and data dirs. The zero value serves for local ones.
+type Access struct {
+	// WALDir is a separate WAL folder. It is needed only where discovery cannot find it. With several data dirs on one
+	// host, {name} in it stands for the data dir's own last path element.
+	WALDir string
+	// ScratchDir is where temporary files go on this machine.
+	ScratchDir string
+	// Root is a mounted disk in which to discover etcd.
+	Root string
+	// SSHCommand replaces ssh. It is split into words as a shell would.
+	SSHCommand string
+	// Sudo runs the tool through sudo on other hosts.
+	Sudo bool
+	// RemoteBinaries are builds of etcd-rescue for other hosts to run, of the same version as this module. An ssh://
+	// address needs one: the calling program is never copied to a host.
+	RemoteBinaries []string
+	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
+	// to the one that is discovered beside each source.
+	EncryptionConfig string
+}
+
+// Progress follows long work. Its methods may be called from several goroutines at once.
+type Progress interface {
+	// Start announces a task of total units, or of an unknown size if total is negative. The task calls add as it
+	// advances, and done once.
+	Start(label string, total int64) (add func(int64), done func())
+	// Note reports one line, such as what discovery has found.
+	Note(line string)
+}
+
+// WithProgress returns a context under which the functions of this package, repair and restore report to p.
+func WithProgress(ctx context.Context, p Progress) context.Context { return progress.With(ctx, p) }

@@ -19,15 +19,6 @@ import (
 
 // These are the classes of failure that take several members.
 
-func awaitLog(t *testing.T, m *fixtures.Member, phrase string) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !strings.Contains(m.Log(), phrase); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("%s never logged %q:\n%s", m.Name, phrase, m.Log())
-		}
-	}
-}
-
 func raiseCorrupt(t *testing.T, c *fixtures.Cluster, member uint64) {
 	t.Helper()
 	_, err := pb.NewMaintenanceClient(c.Client().ActiveConnection()).Alarm(t.Context(),
@@ -111,7 +102,7 @@ func TestFollowerThatCaughtUpBySnapshot(t *testing.T) {
 	late.Stop()
 	c.Members[0].Await(30 * time.Second)
 	c.Write(300).Start()
-	awaitLog(t, late, "applied snapshot")
+	late.AwaitLog("applied snapshot")
 	c.Write(10).Stop()
 	tool := in(t, rootOf(c))
 	tool.diagnose("", "m3", "--deep")
@@ -135,7 +126,7 @@ func TestWipedMemberAndOddClusterID(t *testing.T) {
 		fixtures.Remove(t, odd.Dir)
 		odd.Flags = flags
 		odd.Launch()
-		awaitLog(t, odd, "is starting a new election")
+		odd.AwaitLog("is starting a new election")
 		odd.Kill()
 	}
 	alone()
@@ -148,7 +139,7 @@ func TestWipedMemberAndOddClusterID(t *testing.T) {
 	for _, m := range c.Members {
 		m.Launch()
 	}
-	awaitLog(t, odd, "cluster ID mismatch")
+	odd.AwaitLog("cluster ID mismatch")
 }
 
 func TestAuthRevisionOfOneMember(t *testing.T) {
@@ -161,7 +152,7 @@ func TestAuthRevisionOfOneMember(t *testing.T) {
 	same(t, "the odd member", finding(t, tool.diagnose("auth-divergence", "m1", "m2", "m3"), "auth-divergence").Source, "m3")
 	finding(t, tool.diagnose("", "m1"), "auth-lockout")
 	c.Start().Write(20)
-	awaitLog(t, odd, "revision in header is old")
+	odd.AwaitLog("revision in header is old")
 	c.Stop()
 	tool.ok("repair", "m3", "--apply")
 	c.Judge(c.Ledger.Keys)

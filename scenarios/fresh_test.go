@@ -153,9 +153,7 @@ func checkAlarmsAndExpiry(t *testing.T, version string, seed uint64) {
 	fixtures.Must(t, err)
 	_, err = client.Put(ctx, "/expires", "x", clientv3.WithLease(lease.ID))
 	fixtures.Must(t, err)
-	for c.Members[0].Served()["/expires"].Mod != 0 {
-		time.Sleep(100 * time.Millisecond)
-	}
+	c.Members[0].AwaitGone("/expires")
 	fill(t, c, func(int) string { return "/hot" })
 	_, err = client.Delete(ctx, "/app/users/", clientv3.WithPrefix())
 	fixtures.Must(t, err)

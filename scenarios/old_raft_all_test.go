@@ -47,7 +47,7 @@ func TestAllUncommittedTailUnderALeadersSnapshot(t *testing.T) {
 	// After a restart the peers hold no entries from before their last snapshot, so they must send that.
 	startOnly(t, peers...)
 	c.Start()
-	awaitLog(t, deposed, "finished applying incoming snapshot")
+	deposed.AwaitLog("finished applying incoming snapshot")
 	putKeys(t, deposed, "/rejoined/", 5)
 	want := deposed.Served()
 	c.Stop()

@@ -5,7 +5,6 @@ package scenarios
 import (
 	"os"
 	"testing"
-	"time"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 )
@@ -66,9 +65,7 @@ func TestAllALeaseThatExpiredUnderAuthStaysGone(t *testing.T) {
 	lease, err := c.Client().Grant(t.Context(), 2)
 	fixtures.Must(t, err)
 	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/lock", "held", lease.ID))
-	for c.Members[0].Served()["/lock"].Mod != 0 {
-		time.Sleep(100 * time.Millisecond)
-	}
+	c.Members[0].AwaitGone("/lock")
 	c.Swap("/after", "v")
 	want := c.Members[0].Served()
 	c.Stop()

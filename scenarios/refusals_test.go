@@ -73,7 +73,10 @@ func TestNewRaftSnapshotLeavesOutRefusedChanges(t *testing.T) {
 	first, second := addLearners(t, c, rpctypes.ErrTooManyLearners)
 	_, err := c.Client().MemberRemove(t.Context(), first)
 	fixtures.Must(t, err)
-	time.Sleep(time.Second) // an ID is made from the URL and the time in seconds
+	// The retry needs an ID of its own, which etcd makes from the URL and the time in seconds (computeMemberID in
+	// server/etcdserver/api/membership/member.go).
+	refusedAt := time.Now().Unix()
+	fixtures.Until(t, "the next second", func() bool { return time.Now().Unix() > refusedAt })
 	retry, err := c.Client().MemberAddAsLearner(t.Context(), second)
 	fixtures.Must(t, err)
 	if _, err := c.Client().MemberUpdate(t.Context(), retry.Member.ID, []string{c.Members[0].PeerURL}); !errors.Is(err, rpctypes.ErrPeerURLExist) {

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -189,34 +188,15 @@ func TestCrashLoopIsSeenBetweenAttempts(t *testing.T) {
 	in(t, r.Dir).ok("repair", "m1", "--apply")
 }
 
-// pauseAt runs the tool, and calls meanwhile while it waits at its first operation of a kind.
-func (c tool) pauseAt(op string, meanwhile func(), args ...string) outcome {
-	resume, done := filepath.Join(c.t.TempDir(), "resume"), make(chan outcome)
-	go func() { done <- c.with(faultVariable+"=pause 1 "+op, resumeVariable+"="+resume).run(args...) }()
-	for _, err := os.Stat(resume + ".paused"); err != nil; _, err = os.Stat(resume + ".paused") {
-		select {
-		case o := <-done:
-			c.t.Fatalf("it never reached %s: %s", op, o)
-		case <-time.After(10 * time.Millisecond):
-		}
-	}
-	meanwhile()
-	fixtures.Must(c.t, os.WriteFile(resume, nil, 0o600))
-	return <-done
-}
-
 func TestEtcdThatStartsDuringTheSwapMeetsTheOldFilesWhole(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 7).Start().Write(100)
 	c.Stop()
 	m := c.Members[0]
-	o := in(t, rootOf(c)).pauseAt("exchange", func() {
+	o := in(t, rootOf(c)).pauseAt("1 exchange", func() {
 		m.Launch()
-		// It has opened the old db, and waits for the lock that the tool holds.
-		for !strings.Contains(m.Log(), "starting an etcd server") {
-			time.Sleep(10 * time.Millisecond)
-		}
-		time.Sleep(time.Second)
+		m.AwaitLog("starting an etcd server")
+		m.AwaitOpenDB() // the old one, whose lock the tool holds
 	}, "restore", "m1", "--apply")
 	same(t, "the exit code of "+o.String(), o.exit, exitRefused)
 	c.Judge(c.Ledger.Keys)

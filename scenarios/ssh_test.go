@@ -124,7 +124,7 @@ func TestAllHostDownOrFullChangesNothing(t *testing.T) {
 	same(t, "the files with a host full", fixtures.TreeWithTimes(t, s.dirs...), before)
 
 	last.Shell("rm " + dir + "/filler")
-	o := s.tool.sshPauseAt("1 call:begin", func() {
+	o := s.tool.pauseAt("1 call:begin", func() {
 		last.Shell("head -c 1000000 /dev/zero > " + dir + "/spare")
 		fill()
 		last.Shell("rm " + dir + "/spare")
@@ -133,24 +133,6 @@ func TestAllHostDownOrFullChangesNothing(t *testing.T) {
 	o.says("no space left on device", "Nothing was changed")
 	same(t, "the files of the full host", onLast(), was)
 	same(t, "the files of the others", fixtures.Tree(t, s.dirs[:2]...), others)
-}
-
-// sshPauseAt holds the tool at "N OPERATION" while meanwhile runs.
-func (c tool) sshPauseAt(at string, meanwhile func(), args ...string) outcome {
-	c.t.Helper()
-	resume, ended := filepath.Join(c.t.TempDir(), "resume"), make(chan outcome, 1)
-	go func() { ended <- c.with(faultVariable+"=pause "+at, resumeVariable+"="+resume).run(args...) }()
-	defer fixtures.WriteFile(c.t, resume, "")
-	fixtures.Eventually(c.t, "the pause", func() error {
-		if len(ended) > 0 {
-			c.t.Fatalf("it never came to %s: %s", at, <-ended)
-		}
-		_, err := os.Stat(resume + ".paused")
-		return err
-	})
-	meanwhile()
-	fixtures.WriteFile(c.t, resume, "")
-	return <-ended
 }
 
 func TestAllHostLosesPowerDuringARestore(t *testing.T) {
@@ -163,7 +145,7 @@ func TestAllHostLosesPowerDuringARestore(t *testing.T) {
 			s.Boot()
 			originals := sshMembers(t, s.dirs)
 			command := s.onAll("restore", "--apply", "-o", "json")
-			o := s.tool.sshPauseAt(at, s.Hosts[1].PowerOff, command...)
+			o := s.tool.pauseAt(at, s.Hosts[1].PowerOff, command...)
 			same(t, "the exit code of "+o.String(), o.exit, exitFailed)
 			o.says("the connection to cp2 was lost", "Run the same command again")
 			token := sshCheckUnmixed(t, s.dirs, originals)
@@ -179,7 +161,7 @@ func TestAllTwoRestoresAtOnce(t *testing.T) {
 	s := newSSHScene(t, "probe-crashloop")
 	s.Boot()
 	command := s.onAll("restore", "--apply")
-	first := s.tool.sshPauseAt("3 call:step", func() {
+	first := s.tool.pauseAt("3 call:step", func() {
 		before := s.tree()
 		slices.Reverse(s.places)
 		s.tool.expect(exitRefused, s.onAll("restore", "--apply")...).says("another etcd-rescue is working on")
@@ -193,7 +175,7 @@ func TestAllTwoRestoresAtOnce(t *testing.T) {
 	fresh := s.Hosts[0].Path("/var/lib/fresh")
 	command = s.args("restore", "ssh://cp1"+fresh, "--from", fixtures.Incident(t, "backups").Path("good.db"), "--apply")
 	var winner string
-	slower := s.tool.sshPauseAt("1 call:begin", func() { s.tool.ok(command...); winner = fixtures.Tree(t, fresh) }, command...)
+	slower := s.tool.pauseAt("1 call:begin", func() { s.tool.ok(command...); winner = fixtures.Tree(t, fresh) }, command...)
 	same(t, "the exit code of "+slower.String(), slower.exit, exitRefused)
 	same(t, "the files of the faster one", fixtures.Tree(t, fresh), winner)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -76,6 +77,24 @@ func (c tool) refuses(args ...string) outcome {
 	o := c.expect(exitRefused, args...)
 	same(c.t, "the files after a refusal", fixtures.Tree(c.t, c.dir), before)
 	return o
+}
+
+// pauseAt holds the tool at "N OPERATION" while meanwhile runs.
+func (c tool) pauseAt(at string, meanwhile func(), args ...string) outcome {
+	c.t.Helper()
+	resume, ended := filepath.Join(c.t.TempDir(), "resume"), make(chan outcome, 1)
+	go func() { ended <- c.with(faultVariable+"=pause "+at, resumeVariable+"="+resume).run(args...) }()
+	defer fixtures.WriteFile(c.t, resume, "")
+	fixtures.Eventually(c.t, "the pause", func() error {
+		if len(ended) > 0 {
+			c.t.Fatalf("it never came to %s: %s", at, <-ended)
+		}
+		_, err := os.Stat(resume + ".paused")
+		return err
+	})
+	meanwhile()
+	fixtures.WriteFile(c.t, resume, "")
+	return <-ended
 }
 
 // says checks that the output has each phrase, however it was wrapped.

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -52,6 +53,12 @@ type Source struct {
 
 	Workloads
 	Surroundings
+}
+
+// Workloads is what the store holds for Kubernetes.
+type Workloads struct {
+	// Kubernetes is nil if the store is not Kubernetes', or was not audited.
+	Kubernetes *kube.Health `json:"kubernetes,omitempty"`
 }
 
 // Surroundings is what the host, rather than the files, says of a member.

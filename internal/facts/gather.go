@@ -3,7 +3,6 @@ package facts
 import (
 	"cmp"
 	"context"
-	"errors"
 	"os"
 	"slices"
 
@@ -15,7 +14,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -23,12 +21,15 @@ import (
 )
 
 // Of reduces a source's contents, read to the given depth.
-func Of(c *source.Contents, depth mvcc.Depth) (m *Source, err error) {
-	m = &Source{Header: c.Header, Files: xslices.Map(c.Files, func(f *source.File) fileio.Stat { return f.Stat })}
-	if c.Kine != nil {
-		m.Kine = ofKine(c.Kine, depth)
-		return m, nil
+func Of(c *source.Contents, depth mvcc.Depth) (*Source, error) {
+	m := &Source{Header: c.Header, Files: xslices.Map(c.Files, func(f *source.File) fileio.Stat { return f.Stat })}
+	if err := describers[c.Store()](m, c, depth); err != nil {
+		return nil, err
 	}
+	return m, nil
+}
+
+func (m *Source) describeEtcd(c *source.Contents, depth mvcc.Depth) (err error) {
 	var applied etcd.Index
 	if c.DB != nil {
 		m.DB, applied = ofDB(c.DB, depth), c.DB.Index()
@@ -41,17 +42,17 @@ func Of(c *source.Contents, depth mvcc.Depth) (m *Source, err error) {
 		m.Snaps = append(m.Snaps, ofSnap(file))
 	}
 	if m.Eras, m.Membership, err = raftview.Latest(c); err != nil {
-		return nil, err
+		return err
 	}
 	versionAt := m.takeSnapVersion(applied)
 	if c.Log != nil {
 		if m.WAL, err = m.ofLog(c, applied, versionAt); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	v2, err := measure.V2Keys(c)
 	m.V2InSnap, m.V2InLog = v2.InSnap, v2.InLog
-	return m, err
+	return err
 }
 
 func ofSnap(file source.SnapFile) Snap {
@@ -157,39 +158,6 @@ func (w *WAL) count(e wal.Entry, newSpan bool) {
 	if c.Ops[e.Op.String()]++; !e.Op.Inert() {
 		c.Effective++
 	}
-}
-
-// Troubled reports whether the files show anything whose remedy depends on what a rebuild can prove.
-func (m *Source) Troubled() bool {
-	if m.Kine != nil {
-		return m.Kine.Malformed() || m.Kine.Absent > 0 || m.Kine.Missing.Count > 0
-	}
-	if m.Kind != source.DataDir {
-		return m.DB != nil && !m.DB.Whole()
-	}
-	if !m.DB.Sound() || !m.WAL.HasRecords() || len(m.WAL.Damage) > 0 || etcd.HasAlarm(m.Alarms, etcd.Corrupt) {
-		return true
-	}
-	if m.DB.suspect() {
-		return true
-	}
-	last := m.WAL.End.Index
-	return m.DB.Index > last || m.WAL.State.Commit > last || len(wal.Missing(m.WAL.Runs, etcd.Span{First: m.DB.Index + 1, Last: last})) > 0 ||
-		slices.ContainsFunc(m.WAL.SnapshotRecords, func(k wal.SnapshotRecord) bool { return k.Index > m.DB.Index }) ||
-		slices.ContainsFunc(m.Snaps, func(s Snap) bool { return s.Index > m.DB.Index })
-}
-
-// Prove runs the engine on this source alone.
-func (m *Source) Prove(ctx context.Context, pool *mvcc.Pool, c *source.Contents) error {
-	result, err := recovery.Run(ctx, pool, []*source.Contents{c}, recovery.Options{Deep: true, CheckRepairs: true})
-	if err != nil {
-		m.Unbuildable, m.FailedCheck = err.Error(), errors.Is(err, recovery.ErrCheck)
-		return ctx.Err()
-	}
-	if m.Proof = &result.Proof; m.WAL != nil {
-		m.WAL.HistoricTxns = result.HistoricTxns
-	}
-	return nil
 }
 
 // ProbeHost looks at the host around a data dir. s may be nil, and search is what discovery found there.

@@ -27,14 +27,6 @@ func Trusted(trust string, sites []*Site) (string, error) {
 	return "", errs.Usagef("--trust %s is not one of the sources", trust)
 }
 
-// ExamineAll gathers the Facts of sources that are to be joined. Remote ones prove themselves on their own hosts,
-// which often spares fetching them.
-func (s *Session) ExamineAll(ctx context.Context, sites []*Site, check Check) ([]*facts.Source, error) {
-	anyRemote := slices.ContainsFunc(sites, func(site *Site) bool { return site.Host.IsRemote() })
-	check.Prove = check.Prove || anyRemote && len(sites) > 1
-	return Each(sites, func(site *Site) (*facts.Source, error) { return s.Examine(ctx, site, check) })
-}
-
 // Rebuild runs the engine over examined sources. It fetches only the best of them if the others' digests agree with it.
 func (s *Session) Rebuild(ctx context.Context, sites []*Site, members []*facts.Source, opts recovery.Options) (*recovery.Result, error) {
 	joint, reports := agreeByDigests(members)
@@ -53,7 +45,7 @@ func (s *Session) run(ctx context.Context, sites []*Site, members []*facts.Sourc
 		return nil, err
 	}
 	for i, m := range members {
-		if m.Kine != nil && opts.Ring == nil {
+		if m.Store().UsesKeyring() && opts.Ring == nil {
 			if opts.Ring, err = s.Keyring(ctx, sites[i], m.Node); err != nil {
 				return nil, err
 			}
@@ -90,9 +82,10 @@ func agreeByDigests(members []*facts.Source) (*recovery.Proof, []recovery.Report
 // without an image if their digests were enough.
 func (s *Session) Judge(ctx context.Context, sites []*Site, members []*facts.Source) (*recovery.Result, error) {
 	sites, members = slices.Clone(sites), slices.Clone(members)
-	onlyKine := !slices.ContainsFunc(members, func(m *facts.Source) bool { return m.Kine == nil })
+	// A store without raft cannot be held against one that has it, and is then left to its own findings.
+	anyRaft := slices.ContainsFunc(members, func(m *facts.Source) bool { return m.Store().HasRaft() })
 	for i, m := range slices.Backward(members) {
-		if !m.Usable() || m.Kine != nil && !onlyKine {
+		if !m.Usable() || m.Store().HasRaft() != anyRaft {
 			sites, members = slices.Delete(sites, i, i+1), slices.Delete(members, i, i+1)
 		}
 	}

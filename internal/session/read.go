@@ -14,11 +14,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
-	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Resolve returns the data dir that the path names, its separate WAL folder, and what discovery finds on the host.
@@ -37,7 +34,7 @@ func (w Location) Resolve() (dir, walDir string, search distro.Search) {
 // Open opens a source on this host. A member that an unfinished job has fenced is read from its kept original.
 func (w Location) Open(ctx context.Context) (*source.Source, distro.Search, error) {
 	dir, walDir, search := w.Resolve()
-	jobs, _ := journal.List(dir) // Surround reports a journal that cannot be read
+	jobs, _ := journal.List(dir) // ProbeHost reports a journal that cannot be read
 	if n := len(jobs); n > 0 && jobs[n-1].Unfinished() && !jobs[n-1].InPlace() {
 		if member, wal := jobs[n-1].Original(); member != "" {
 			s, err := source.OpenMember(member, w.presentWAL(member, wal))
@@ -66,81 +63,6 @@ func (w Location) presentWAL(member, walDir string) string {
 	return walDir
 }
 
-// Check says how hard to look at a source.
-type Check struct {
-	source.ReadOptions
-	// Prove runs the engine on the source alone. Unless Skip is set, it also runs when the files look troubled.
-	Prove, Skip bool
-	// Kubernetes also audits the objects in the store, which takes reading every live value.
-	Kubernetes bool
-	// Token is the k3s token to check in that audit, in place of the node's own.
-	Token distro.Token
-}
-
-// examine opens and reads a source on this host.
-func (w Location) examine(ctx context.Context, pool *mvcc.Pool, check Check, ring *kube.Keyring) (m *facts.Source, c *source.Contents, err error) {
-	s, search, err := w.Open(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	defer func() {
-		if err != nil {
-			s.Close()
-		}
-	}()
-	if c, err = s.Read(ctx, pool, check.ReadOptions); err != nil {
-		return nil, nil, err
-	}
-	if m, err = facts.Of(c, check.Depth); err != nil {
-		return nil, nil, err
-	}
-	if m.Surroundings, err = facts.ProbeHost(ctx, s, s.Dir, search); err != nil {
-		return nil, nil, err
-	}
-	if m.Holder == nil && check.Depth == mvcc.Everything && (check.Prove || !check.Skip && member.NeedsProof(m)) {
-		err = m.Prove(ctx, pool, c)
-	}
-	if err == nil && m.Holder == nil && check.Kubernetes {
-		err = m.AuditKubernetes(ctx, pool, c, KeyringOf(ctx, ring, m.Node))
-		if err == nil {
-			err = m.ExamineServer(ctx, c, w.Path, cmp.Or(check.Token, search.Token(m.Node)))
-		}
-	}
-	return m, c, err
-}
-
-type examineRequest struct {
-	Where Location
-	Check Check
-	Ring  *kube.Keyring
-}
-
-var examineOp = remote.Define("examine", func(ctx context.Context, _ *remote.Session, r examineRequest) (*facts.Source, error) {
-	pool := mvcc.NewPool(r.Where.Scratch)
-	defer pool.Close()
-	m, c, err := r.Where.examine(ctx, pool, r.Check, r.Ring)
-	if err == nil {
-		c.Close()
-	}
-	return m, err
-})
-
-// Examine gathers a source's Facts on its own host.
-func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.Source, error) {
-	ring, err := s.GivenKeyring()
-	if err != nil {
-		return nil, err
-	}
-	if site.Host.IsRemote() {
-		return examineOp.Call(ctx, site.Host, examineRequest{site.Location, check, ring})
-	}
-	m, c, err := site.examine(ctx, s.Pool, check, ring)
-	if err == nil {
-		s.keep(site, c)
-	}
-	return m, err
-}
-
 func (s *Session) keep(site *Site, c *source.Contents) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -164,17 +86,7 @@ func (s *Session) Contents(ctx context.Context, site *Site, m *facts.Source) (*s
 	if c != nil {
 		return c, nil
 	}
-	var size int64
-	for _, db := range slices.Concat(m.SpareDBs, []facts.DB{*cmp.Or(m.DB, &facts.DB{})}) {
-		size += db.Size
-	}
-	if m.Kine != nil {
-		size += m.Kine.Size() + m.Kine.Log.Size
-	}
-	for _, segment := range cmp.Or(m.WAL, &facts.WAL{}).Segments {
-		size += segment.Used
-	}
-	if err := s.Scratch().Need(size); err != nil {
+	if err := s.Scratch().Need(m.DataSize()); err != nil {
 		return nil, err
 	}
 	add, done := progress.Start(ctx, "fetching "+site.Name, -1)

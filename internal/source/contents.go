@@ -83,11 +83,8 @@ type ReadOptions struct {
 // Whole reads everything.
 var Whole = ReadOptions{Depth: mvcc.Everything}
 
-// Read reads the db and the WAL side by side. It fails only when reading does, or the files are of a kind that it cannot read.
-func (s *Source) Read(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (*Contents, error) {
-	if s.Kind == Kine {
-		return s.readKine(ctx, pool, reach)
-	}
+// readEtcd reads the db and the WAL side by side.
+func (s *Source) readEtcd(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (*Contents, error) {
 	c, outer := &Contents{Source: s}, ctx
 	group, ctx := errgroup.WithContext(ctx)
 	if f := s.File(DBName); f != nil {

@@ -26,11 +26,8 @@ func holderOf(file string, pid int) *Holder {
 	return &Holder{file, max(pid, 0), strings.TrimSpace(string(command))}
 }
 
-// Holder finds a process that holds etcd's or SQLite's locks, without taking any.
-func (s *Source) Holder() *Holder {
-	if s.Kind == Kine {
-		return s.kineHolder()
-	}
+// etcdHolder looks for the flock on the db, and the locks on the WAL segments.
+func (s *Source) etcdHolder() *Holder {
 	if db := s.File(DBName); db != nil {
 		if pid, locked := flockHolder(db.handle); locked {
 			return holderOf(DBName, pid)

@@ -147,8 +147,8 @@ func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, reach ReadOption
 		return nil, errs.New("read %s: %w", s.Name, err)
 	}
 	db := &mvcc.DB{Image: table.Image}
-	db.Allocated, db.InUse = table.Size(), int64(table.Pages-min(table.Free, table.Pages))*int64(table.PageSize)
-	if table.Unreadable+table.Blind > 0 {
+	db.Allocated, db.InUse = table.Size(), table.InUse()
+	if !table.RowsReadable() {
 		db.Holes = []mvcc.Hole{{Before: mvcc.End}}
 	}
 	return &Contents{Source: s, Kine: table, DB: &DBFile{DB: db, File: s.File(KineName), Checksum: NoChecksum}}, nil

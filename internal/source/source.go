@@ -18,18 +18,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 )
 
-// Kind is what a source is.
-type Kind string
-
-// The kinds of source.
-const (
-	DataDir Kind = "data-dir"
-	// Backup is a db on its own: a snapshot, or a copy of member/snap/db.
-	Backup Kind = "backup"
-	// Kine is kine's SQLite database, with its -wal.
-	Kine Kind = "kine"
-)
-
 // DBName is the name of the db within a data dir or a backup.
 const DBName = "snap/db"
 

@@ -104,6 +104,12 @@ func (f *Facts) Malformed() bool {
 	return f.Damaged > 0 || len(f.Complaints) > 0 || f.Log.Stranded > 0 || f.Log.Missing > 0
 }
 
+// RowsReadable reports whether damage hides no row.
+func (f *Facts) RowsReadable() bool { return f.Unreadable+f.Blind == 0 }
+
+// InUse is the size of the database less its free pages.
+func (f *Facts) InUse() int64 { return int64(f.Pages-min(f.Free, f.Pages)) * int64(f.PageSize) }
+
 // MarkerWrong reports whether the marker is missing, doubled or past the last row.
 func (f *Facts) MarkerWrong() bool {
 	return f.Markers > 1 || f.Marker > f.Revision || f.Marker < 0 || f.Markers == 0 && int(f.Revision) > f.Live+f.Dead

@@ -2,10 +2,8 @@ package kine
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -39,8 +37,8 @@ func (m *Mended) fill(ctx context.Context) error {
 	if err := m.rebuild(ctx, missing); err != nil {
 		return err
 	}
-	m.weighLost(slices.DeleteFunc(missing, func(u unlinked) bool { return m.has(u.id) }))
-	m.weighUnknown()
+	m.recordLostRows(slices.DeleteFunc(missing, func(u unlinked) bool { return m.has(u.id) }))
+	m.recordUnknownRevisions()
 	return nil
 }
 
@@ -78,9 +76,9 @@ func (m *Mended) rebuild(ctx context.Context, missing []unlinked) error {
 	return err
 }
 
-// weighLost tells the lost rows that were only history from those that were a key's state. Such a key falls back on
+// recordLostRows tells the lost rows that were only history from those that were a key's state. Such a key falls back on
 // the newest version that any copy has.
-func (m *Mended) weighLost(lost []unlinked) {
+func (m *Mended) recordLostRows(lost []unlinked) {
 	if len(lost) == 0 {
 		return
 	}
@@ -109,46 +107,46 @@ func (m *Mended) weighLost(lost []unlinked) {
 		}
 	}
 	if gone != nil {
-		m.lose(Damage, gone, "the last row of %s cannot be read, and no version is left", prose.Count(len(gone), "key"))
+		m.lose(Loss{Kind: KeysGone, Keys: gone})
 	}
 	if stale != nil {
-		m.lose(Damage, stale, "the last row of %s cannot be read, so an older version stays", prose.Count(len(stale), "key"))
+		m.lose(Loss{Kind: KeysStale, Keys: stale})
 	}
 }
 
-// weighUnknown records the ids of which it is not even known whose they were.
-func (m *Mended) weighUnknown() {
+// recordUnknownRevisions records the ids of which it is not even known whose they were.
+func (m *Mended) recordUnknownRevisions() {
 	t := m.table
-	const effect = "so a key may be missing, out of date, or back after a delete"
 	before := len(m.Losses)
 	if left := m.unsettled(t.blind); left != nil {
-		m.lose(Damage, nil, "the rows of revisions %s cannot be read, and no index names them, %s", prose.List(left, 5), effect)
+		m.lose(Loss{Kind: UnreadableRevisions, Revisions: left})
 	}
 	gaps := t.gaps
 	if t.Log.Missing > 0 { // the copy that gave the later rows may have compacted some
 		gaps = append(slices.Clip(gaps), Span{t.Top() + 1, m.Top})
 	}
 	if left := m.unsettled(gaps); left != nil {
-		m.lose(MissingRows, nil, "no source has a row for revision %s, %s", prose.List(left, 5), effect)
+		m.lose(Loss{Kind: AbsentRevisions, Revisions: left})
 	}
 	if t.Log.Missing > 0 {
-		m.lose(Damage, nil, "the -wal has lost its last %s, so any write after revision %d is lost", prose.Count(t.Log.Missing, "frame"), m.Top)
+		m.lose(Loss{Kind: LostFrames, Count: t.Log.Missing, After: m.Top})
 	}
 	if t.Log.Stranded > 0 && (t.Log.Stale > 0 || t.Damaged > 0 || len(t.Complaints) > 0 || !t.Checked) {
-		m.lose(Damage, nil, "a damaged frame of the -wal has left a page out of date, %s", effect)
+		m.lose(Loss{Kind: StalePage})
 	}
 	if len(t.doubted) > 0 {
-		m.lose(Damage, xslices.Map(t.doubted, func(row mvcc.Row) string { return t.key(row.Key) }), "the indexes contradict %s, kept as the table has it", prose.Count(len(t.doubted), "row"))
+		keys := xslices.Map(t.doubted, func(row mvcc.Row) string { return t.key(row.Key) })
+		m.lose(Loss{Kind: ContradictedRows, Count: len(t.doubted), Keys: keys})
 	}
 	if len(m.Losses) > before {
 		m.floor = m.Top
 	}
 }
 
-// unsettled describes the spans that the other copies have not made good. Before the marker, a copy does so only if no
+// unsettled returns the spans that the other copies have not made good. Before the marker, a copy does so only if no
 // delete can have come after it, and if it has not compacted past the table's end, which drops rows that are live here.
 // An id that both have compacted is then no loss.
-func (m *Mended) unsettled(spans []Span) (left []string) {
+func (m *Mended) unsettled(spans []Span) (left []Span) {
 	t, vouched := m.table, false
 	known := singles(t.own)
 	for _, other := range m.opts.Others {
@@ -164,9 +162,9 @@ func (m *Mended) unsettled(spans []Span) (left []string) {
 		switch {
 		case len(gaps) == 0:
 		case s.Last == maxRevision:
-			left = append(left, fmt.Sprint(gaps[0].First, " on"))
+			left = append(left, Span{First: gaps[0].First})
 		default:
-			left = append(left, Span{gaps[0].First, gaps[len(gaps)-1].Last}.String())
+			left = append(left, Span{gaps[0].First, gaps[len(gaps)-1].Last})
 		}
 	}
 	return left

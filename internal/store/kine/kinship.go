@@ -5,7 +5,6 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -83,7 +82,7 @@ func (m *Mended) mendRot() error {
 	slices.Sort(m.Rotten)
 	m.merge(slices.Collect(maps.Values(taken)))
 	if m.Disputed = slices.Sorted(maps.Keys(disputed)); m.Disputed != nil {
-		m.lose(Damage, m.Disputed, "another copy holds other bytes for %s, and nothing shows which is right; --trust decides", prose.Count(len(m.Disputed), "key"))
+		m.lose(Loss{Kind: DisputedValues, Keys: m.Disputed})
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package kine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -13,23 +12,6 @@ import (
 
 // retained is how many revisions kine's own compaction spares.
 const retained = 1000
-
-// Loss is what a mended table lacks, or cannot be shown to hold.
-type Loss struct {
-	Cause Cause
-	Text  string
-	Keys  []string
-}
-
-// Cause is what a loss comes from.
-type Cause int
-
-// The causes.
-const (
-	Damage Cause = iota
-	MissingRows
-	MissingOwner
-)
 
 // Options tunes a mending.
 type Options struct {
@@ -70,17 +52,6 @@ type Mended struct {
 	accounted map[*Table]bool
 }
 
-// Change is a key that a new revision sets right.
-type Change struct {
-	Key string
-	// From is the copy that holds the row, and Why says what shows the table to be wrong.
-	From, Why string
-	// Present is set if the table has the key live.
-	Present bool
-
-	row mvcc.Row
-}
-
 // Mend works out the best state of the table. It reads, and writes nothing.
 func (t *Table) Mend(ctx context.Context, opts Options) (*Mended, error) {
 	opts.Others = slices.Clone(opts.Others)
@@ -111,11 +82,6 @@ func (m *Mended) Corrections() int {
 
 // PastHolds reports whether the table's own rows give its states since the last compaction.
 func (m *Mended) PastHolds() bool { return m.table.Whole() && m.floor == 0 && m.Corrections() == 0 }
-
-func (m *Mended) lose(cause Cause, keys []string, format string, args ...any) {
-	slices.Sort(keys)
-	m.Losses = append(m.Losses, Loss{cause, fmt.Sprintf(format, args...), slices.Compact(keys)})
-}
 
 // compact drops the history that is bloat or cannot be made whole, and no more. The marker comes to rest on an id that
 // is no live row's, where no release of kine can do harm.

@@ -3,14 +3,11 @@ package kine
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -43,9 +40,9 @@ func (m *Mended) findVanished(ctx context.Context) error {
 	if health != nil {
 		m.Undecodable = health.Undecodable.Count
 	}
-	wanted := map[string]string{}
+	wanted := map[string]Reason{}
 	for _, o := range orphans {
-		wanted[o.UID] = o.Key + " still names it as its owner"
+		wanted[o.UID] = Reason{Kind: OwnsLive, Dependant: o.Key}
 	}
 	open, err := m.compare()
 	if err != nil {
@@ -55,7 +52,8 @@ func (m *Mended) findVanished(ctx context.Context) error {
 	for before := -1; before != len(open); {
 		before = len(open)
 		open = slices.DeleteFunc(open, func(c candidate) bool {
-			if c.Why = m.evidence(c, wanted); c.Why == "" {
+			c.Why = m.neverDeleted(c, wanted)
+			if c.Why == (Reason{}) {
 				return false
 			}
 			// Had a row that the marker pointed at been replaced first, the key would have survived.
@@ -65,7 +63,7 @@ func (m *Mended) findVanished(ctx context.Context) error {
 			if c.object != nil {
 				orphans = slices.DeleteFunc(orphans, func(o kube.Orphan) bool { return o.UID == string(c.object.UID) })
 				for _, ref := range c.object.OwnerReferences {
-					wanted[string(ref.UID)] = c.Key + " names it as its owner"
+					wanted[string(ref.UID)] = Reason{Kind: OwnsReturned, Dependant: c.Key}
 				}
 			}
 			return true
@@ -77,10 +75,10 @@ func (m *Mended) findVanished(ctx context.Context) error {
 		}
 	}
 	if unproven != nil {
-		m.lose(MissingRows, unproven, "the copy is older than the last compaction, so any later change to what it brings back is lost")
+		m.lose(Loss{Kind: OldCopy, Keys: unproven})
 	}
 	if len(orphans) > 0 {
-		m.lose(MissingOwner, nil, "no source holds %s, which other objects name as their owner", prose.List(xslices.Map(orphans, kube.Orphan.Owner), 5))
+		m.lose(Loss{Kind: MissingOwners, Owners: orphans})
 	}
 	for _, key := range m.opts.PutBack {
 		if !slices.ContainsFunc(m.Returned, func(c Change) bool { return c.Key == key }) {
@@ -107,11 +105,11 @@ func (m *Mended) compare() (open []candidate, err error) {
 			case decided[row.Key] || own.Main > row.Main || own.Main == row.Main && !inSpans(t.gaps, row.Main):
 			case own.Main < row.Main && row.Main > together && c.Present:
 			case row.Tombstone && c.Present:
-				c.Why = fmt.Sprintf("its delete, revision %d, is missing", row.Main)
+				c.Why = Reason{Kind: DeleteMissing, Revision: row.Main}
 				m.Revived = append(m.Revived, c)
 			case row.Tombstone:
 			case own.Main == row.Main:
-				c.Why = fmt.Sprintf("its row, %d, is missing, though compaction has not come that far", row.Main)
+				c.Why = Reason{Kind: RowMissing, Revision: row.Main}
 				m.Returned = append(m.Returned, c)
 			default:
 				value, err := m.Image.Pool.Value(row)
@@ -127,17 +125,18 @@ func (m *Mended) compare() (open []candidate, err error) {
 	return open, nil
 }
 
-// evidence says what shows that a candidate was never deleted, or returns "".
-func (m *Mended) evidence(c candidate, wanted map[string]string) string {
+// neverDeleted says what shows that a candidate was never deleted, or returns the zero Reason. wanted holds the UIDs that
+// objects name as their owners.
+func (m *Mended) neverDeleted(c candidate, wanted map[string]Reason) Reason {
 	switch {
 	case m.accountsFor(c.from):
-		return fmt.Sprintf("it is live in %s at revision %d, and no revision since then has deleted it", c.From, min(c.from.Top(), m.Top))
+		return Reason{Kind: NeverDeleted, Source: c.From, Revision: min(c.from.Top(), m.Top)}
 	case c.Present:
-		return fmt.Sprintf("it has gone back to a version from before revision %d", c.row.Main)
+		return Reason{Kind: WentBack, Revision: c.row.Main}
 	case slices.Contains(m.opts.PutBack, c.Key):
-		return "--put-back names it"
+		return Reason{Kind: Requested}
 	case c.object == nil || c.object.Terminating():
-		return ""
+		return Reason{}
 	}
 	return wanted[string(c.object.UID)]
 }

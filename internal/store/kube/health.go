@@ -36,6 +36,8 @@ type Fault struct {
 	What string `json:"what"`
 }
 
+func (f Fault) String() string { return fmt.Sprintf("%s: %s", f.Key, f.What) }
+
 const keptFaults = 20
 
 func (f *Faults) add(key, what string) {

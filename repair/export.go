@@ -8,7 +8,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
@@ -56,6 +55,6 @@ func Export(ctx context.Context, sources []string, to string, opts ExportOptions
 		return p, err
 	}
 	p.Status, p.Summary = plan.Done, fmt.Sprintf("Wrote %s: %s at revision %d.", to, prose.Count(p.Data.Keys, "key"), p.Data.Revision)
-	p.Next = append(p.Next, shell.Remote{}.FormatAll(state.Members[0].Node.OwnRestore(to))...)
+	p.Next = append(p.Next, s.Remote().FormatAll(state.Members[0].Node.OwnRestore(to))...)
 	return p, nil
 }

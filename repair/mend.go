@@ -90,9 +90,9 @@ func (m *mending) check(scratchNeed int64) {
 	p, places := m.plan, apply.Targets{m.place}
 	m.place.DataNeed += p.Data.Size
 	places.Check(p, m.KeepOriginalsIn, m.session.Scratch(), scratchNeed)
-	p.Blockers = append(places.Running(), p.Blockers...)
+	p.Blockers = append(places.Blockers(m.session.Remote()), p.Blockers...)
 	p.RequireConsent(m.AcceptDataLoss)
-	p.Next = shell.Remote{}.FormatAll(places.Commands(false))
+	p.Next = m.session.Remote().FormatAll(places.Commands(false))
 }
 
 // examine gathers the sources' Facts, and returns the name of the one to trust.

@@ -7,7 +7,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
@@ -54,7 +53,7 @@ func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error)
 	if err := undo.Run(ctx); err != nil || p.Status == plan.Unchanged {
 		return p, err
 	}
-	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", shell.Remote{}.FormatAll(found.Commands(false))
+	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", s.Remote().FormatAll(found.Commands(false))
 	return p, nil
 }
 

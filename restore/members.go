@@ -229,7 +229,7 @@ func (r *run) noteConfiguration(place *apply.Target, old *facts.Source, member e
 	if own := node.OwnRestore("rescued.db"); own != nil {
 		r.plan.Blockers = append(r.plan.Blockers, plan.Blocker{
 			Reason:   fmt.Sprintf("%s manages the membership on %s itself, and would undo a restore made behind its back. Export a snapshot for its own tool", node.Distro, place.Name),
-			Commands: shell.Remote{}.FormatAll(append([]shell.Command{shell.Rescue("export", r.state.Proof.Best, "--to", "rescued.db")}, own...)),
+			Commands: r.session.Remote().FormatAll(append([]shell.Command{shell.Rescue("export", r.state.Proof.Best, "--to", "rescued.db")}, own...)),
 		})
 	} else if node != nil && (node.Distro == distro.K3s || node.Distro == distro.RKE2) {
 		r.plan.Notef("%s: %s needs the file name in its data dir to say %s, with no newline, and no file named tombstone beside it", place.Name, node.Distro, member.Name)

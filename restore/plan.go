@@ -292,7 +292,7 @@ func (r *run) checkPlaces() {
 		place.DataNeed, place.WALNeed = p.Data.Size, wal.SegmentSize
 	}
 	if !r.ManageServices {
-		p.Blockers, p.Next = append(r.places.Running(), p.Blockers...), append(p.Next, shell.Remote{}.FormatAll(r.places.Commands(false))...)
+		p.Blockers, p.Next = append(r.places.Blockers(r.session.Remote()), p.Blockers...), append(p.Next, r.session.Remote().FormatAll(r.places.Commands(false))...)
 	}
 	r.places.Check(p, r.KeepOriginalsIn, r.session.Scratch(), r.places.ScratchFor(p.Data.Size, r.KeepOriginalsIn)+memberdir.ScratchSize+int64(len(r.places)-1)*wal.SegmentSize)
 	for i, place := range r.places {

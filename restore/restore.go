@@ -113,7 +113,7 @@ func (r *run) do(ctx context.Context) (*plan.Plan, error) {
 		if err := r.checkNames(ctx); err != nil {
 			return nil, err
 		}
-		r.plan.Next = append(r.plan.Next, shell.Remote{}.FormatAll(r.places.Commands(false))...)
+		r.plan.Next = append(r.plan.Next, r.session.Remote().FormatAll(r.places.Commands(false))...)
 		return r.plan, nil
 	case r.ManageServices:
 		return r.managed(ctx)

@@ -127,7 +127,10 @@ func (ps Targets) Commands(stop bool) []shell.Command {
 }
 
 // Running blocks each place that etcd is using or is about to use.
-func (ps Targets) Running() []plan.Blocker {
+func (ps Targets) Running() []plan.Blocker { return ps.Blockers(shell.Remote{}) }
+
+// Blockers is Running with commands that reach other hosts as the operator does.
+func (ps Targets) Blockers(via shell.Remote) []plan.Blocker {
 	var out []plan.Blocker
 	for _, p := range ps {
 		why := p.State.Supervisor
@@ -135,7 +138,7 @@ func (ps Targets) Running() []plan.Blocker {
 			why = p.State.Holder.String()
 		}
 		if why != "" {
-			out = append(out, plan.Blocker{Reason: fmt.Sprintf("%s has not been stopped on %s: %s", p.State.Program(), p.Name, why), Commands: shell.Remote{}.FormatAll(Targets{p}.Commands(true))})
+			out = append(out, plan.Blocker{Reason: fmt.Sprintf("%s has not been stopped on %s: %s", p.State.Program(), p.Name, why), Commands: via.FormatAll(Targets{p}.Commands(true))})
 		}
 	}
 	return out

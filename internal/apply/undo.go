@@ -79,7 +79,7 @@ func (ps Targets) PlanUndo(ctx context.Context, s *session.Session, id string, p
 		return u, nil
 	}
 	p.Summary = fmt.Sprintf("Undo the %s of %s.", u.jobs[active[0]].Command, prose.List(active.Names(), 7))
-	p.Blockers = append(p.Blockers, slices.DeleteFunc(slices.Clone(active), func(place *Target) bool { return !u.jobs[place].InPlace }).Running()...)
+	p.Blockers = append(p.Blockers, slices.DeleteFunc(slices.Clone(active), func(place *Target) bool { return !u.jobs[place].InPlace }).Blockers(s.Remote())...)
 	return u, u.weigh(ctx, s, active, p)
 }
 

@@ -33,8 +33,9 @@ func (u *unpacker) noteLink(stat fileio.Stat) {
 func memberPath(name string) (member, within string, ok bool) {
 	dir, base := path.Split(path.Clean("/" + name))
 	member, folder := path.Split(path.Clean(dir))
-	ok = (folder == "snap" && (base == "db" || strings.Contains(base, ".snap")) || folder == "wal" && strings.HasSuffix(base, ".wal")) &&
-		!strings.HasPrefix(base, "._") // macOS adds these
+	inSnap := folder == "snap" && (base == "db" || strings.Contains(base, ".snap"))
+	inWAL := folder == "wal" && strings.HasSuffix(base, ".wal")
+	ok = (inSnap || inWAL) && !strings.HasPrefix(base, "._") // macOS adds these
 	return strings.Trim(strings.TrimSuffix(member, "member/"), "/"), folder + "/" + base, ok
 }
 
@@ -51,30 +52,16 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	for member := range u.links {
 		members[member] = slices.Clip(members[member]) // it is listed, though it may have no file
 	}
-	names := slices.Sorted(maps.Keys(members))
-	if len(names) == 0 || u.inner != "" {
-		names = append(names, slices.Sorted(maps.Keys(others))...)
-	}
-	if wanted := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		return !strings.HasSuffix("/"+name, "/"+strings.Trim(u.inner, "/"))
-	}); u.inner != "" && len(wanted) == 1 {
-		names, u.picked = wanted, true
-	}
-	if len(names) > 1 {
-		if dbs := slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-			return u.formats[others[name]] != boltFormat && u.formats[others[name]] != kineFormat
-		}); len(dbs) == 1 && u.inner == "" {
-			names = dbs // backups of whole control planes hold other archives beside the snapshot
-		}
-	}
+	names := u.candidates(members, others)
 	switch {
 	case len(names) == 0:
 		return nil, u.source.notASource("%s", cmp.Or(u.source.Cut, "the archive holds no db, snapshot or WAL"))
 	case len(names) > 1:
 		archive := u.archiveName()
+		full := xslices.Map(names, func(name string) string { return archive + "#" + name })
 		return nil, errs.New("%s holds several sources: %s", archive, prose.Safe(prose.List(names, 8))).
 			Because("Name the ones you mean after a #.").
-			Try(shell.Rescue(append([]string{"diagnose"}, xslices.Map(names, func(name string) string { return archive + "#" + name })...)...))
+			Try(shell.Rescue(append([]string{"diagnose"}, full...)...))
 	case u.links[names[0]] != "":
 		return nil, errs.New("%s holds %s as a link, without the files that it leads to", u.source.Name, u.links[names[0]]).
 			Because("Make the archive again with tar -h. If those files are gone for good, unpack it and remove the link.")
@@ -89,9 +76,29 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	}
 	u.source.Kind, u.source.Files = DataDir, chosen
 	for _, f := range chosen {
-		if _, f.Name, _ = memberPath(f.Name); u.source.File(f.Name) != f {
+		_, f.Name, _ = memberPath(f.Name)
+		if u.source.File(f.Name) != f {
 			return nil, u.source.notASource("it holds %s twice, inside member/ and beside it", f.Name)
 		}
 	}
 	return nil, nil
+}
+
+// candidates names the sources in an archive that the operator may mean. Members come before lone files.
+func (u *unpacker) candidates(members map[string][]*File, others map[string]*File) []string {
+	names := slices.Sorted(maps.Keys(members))
+	if len(names) == 0 || u.inner != "" {
+		names = append(names, slices.Sorted(maps.Keys(others))...)
+	}
+	// Backups of whole control planes hold other archives beside the snapshot.
+	meant := func(name string) bool { return u.formats[others[name]].isStore() }
+	if u.inner != "" {
+		meant = func(name string) bool { return strings.HasSuffix("/"+name, "/"+strings.Trim(u.inner, "/")) }
+	}
+	matches := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !meant(name) })
+	if len(matches) != 1 {
+		return names
+	}
+	u.picked = u.inner != ""
+	return matches
 }

@@ -84,21 +84,21 @@ type ReadOptions struct {
 var Whole = ReadOptions{Depth: mvcc.Everything}
 
 // readEtcd reads the db and the WAL side by side.
-func (s *Source) readEtcd(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (*Contents, error) {
+func (s *Source) readEtcd(ctx context.Context, pool *mvcc.Pool, opts ReadOptions) (*Contents, error) {
 	c, outer := &Contents{Source: s}, ctx
 	group, ctx := errgroup.WithContext(ctx)
 	if f := s.File(DBName); f != nil {
 		group.Go(func() (err error) {
-			c.DB, err = readDB(ctx, pool, f, reach)
+			c.DB, err = readDB(ctx, pool, f, opts)
 			return err
 		})
 	}
-	if !reach.DBOnly {
-		group.Go(func() error { return c.readLog(ctx, reach.Depth == mvcc.Heads && !reach.WholeLog) })
-		group.Go(func() error { return c.readSnaps(ctx, pool, reach) })
+	if !opts.DBOnly {
+		group.Go(func() error { return c.readLog(ctx, opts.Depth == mvcc.Heads && !opts.WholeLog) })
+		group.Go(func() error { return c.readSnaps(ctx, pool, opts) })
 	}
 	err := group.Wait()
-	if err == nil && reach.Depth == mvcc.Everything {
+	if err == nil && opts.Depth == mvcc.Everything {
 		err = c.crosscheck(outer)
 	}
 	if errors.Is(err, bolt.ErrBigEndian) {
@@ -119,13 +119,13 @@ func (c *Contents) crosscheck(ctx context.Context) error {
 	return err
 }
 
-func readDB(ctx context.Context, pool *mvcc.Pool, f *File, reach ReadOptions) (db *DBFile, err error) {
+func readDB(ctx context.Context, pool *mvcc.Pool, f *File, opts ReadOptions) (db *DBFile, err error) {
 	db = &DBFile{File: f, Checksum: NoChecksum}
 	size := f.Size
 	group, ctx := errgroup.WithContext(ctx)
 	if size%512 == sha256.Size { // etcd's own test
 		size, db.Checksum = size-sha256.Size, Unchecked
-		if reach.Depth == mvcc.Everything && !reach.SkipChecksum {
+		if opts.Depth == mvcc.Everything && !opts.SkipChecksum {
 			group.Go(func() error { return db.verify(ctx) })
 		}
 	}
@@ -134,11 +134,11 @@ func readDB(ctx context.Context, pool *mvcc.Pool, f *File, reach ReadOptions) (d
 			return err
 		}
 		commits := append(db.Bolt.Commits(), bolt.Meta{}, bolt.Meta{})
-		if db.DB, err = mvcc.Load(ctx, pool, f, db.Bolt, commits[0], reach.Depth); err != nil {
+		if db.DB, err = mvcc.Load(ctx, pool, f, db.Bolt, commits[0], opts.Depth); err != nil {
 			return err
 		}
 		if !db.Whole() && commits[1].Valid && commits[1].Root != commits[0].Root {
-			db.Older, err = mvcc.Load(ctx, pool, f, db.Bolt, commits[1], reach.Depth)
+			db.Older, err = mvcc.Load(ctx, pool, f, db.Bolt, commits[1], opts.Depth)
 		}
 		return err
 	})
@@ -204,7 +204,7 @@ func (c *Contents) readLog(ctx context.Context, endOnly bool) (err error) {
 	return err
 }
 
-func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) error {
+func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, opts ReadOptions) error {
 	for _, f := range c.match("snap/*.snap") {
 		s, err := snap.Read(f, f.Size)
 		if err != nil {
@@ -213,7 +213,7 @@ func (c *Contents) readSnaps(ctx context.Context, pool *mvcc.Pool, reach ReadOpt
 		c.Snaps = append(c.Snaps, SnapFile{path.Base(f.Name), s})
 	}
 	for _, f := range slices.Concat(c.match("snap/*.snap.db"), c.match("snap/db.tmp*")) {
-		db, err := readDB(ctx, pool, f, reach)
+		db, err := readDB(ctx, pool, f, opts)
 		if err != nil {
 			return err
 		}

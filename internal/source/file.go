@@ -1,17 +1,57 @@
 package source
 
 import (
-	"cmp"
 	"os"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
 
-// File is one open file of a source.
+// File is one file or folder of a source, under its name within the source.
 type File struct {
 	fileio.Stat
-	handle *os.File
+	// blob is nil for all but a regular file.
+	blob Blob
+}
+
+// chunkSize is how much of a file is read at a time to be hashed. It stays inside a core's cache. Fingerprints depend on it.
+const chunkSize = 256 << 10
+
+func fileOf(b Blob) *File { return &File{b.Stat(), b} }
+
+// openFile opens what is at a local path, and gives it a name.
+func openFile(path, name string) (*File, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		if broken := brokenLink(path); broken != nil {
+			return nil, broken
+		}
+		return nil, err
+	}
+	stat := fileio.StatOf(name, info)
+	if !info.Mode().IsRegular() {
+		return &File{Stat: stat}, nil
+	}
+	handle, err := fileio.OpenQuietly(path)
+	if err != nil {
+		return nil, err
+	}
+	return fileOf(localBlob{handle, stat}), nil
+}
+
+func (f *File) regular() bool { return f.blob != nil }
+
+func (f *File) close() {
+	if f.regular() {
+		f.blob.Close()
+	}
+}
+
+func closeAll(files []*File) {
+	for _, f := range files {
+		f.close()
+	}
 }
 
 // ReadAt reads from the file.
@@ -19,23 +59,28 @@ func (f *File) ReadAt(p []byte, off int64) (int, error) {
 	if err := failpoint.Check("read", f.Name); err != nil {
 		return 0, err
 	}
-	return f.handle.ReadAt(p, off)
+	return f.blob.ReadAt(p, off)
 }
 
-// chunkSize is how much of a file is read at a time to be hashed. It stays inside a core's cache. Fingerprints depend on it.
-const chunkSize = 256 << 10
-
 // NextData is the offset of the first byte from off that may not be zero. Most of a WAL segment is never written.
-func (f *File) NextData(off int64) int64 { return fileio.NextData(f.handle, off, f.Size) }
+func (f *File) NextData(off int64) int64 {
+	if sparse, ok := f.blob.(interface{ NextData(int64) int64 }); ok {
+		return sparse.NextData(off)
+	}
+	return off
+}
 
-func openFile(path, name string) (*File, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, cmp.Or(brokenLink(path), err)
+// Prefetch says that some bytes will soon be read.
+func (f *File) Prefetch(off, n int64) {
+	if p, ok := f.blob.(bolt.Prefetcher); ok {
+		p.Prefetch(off, n)
 	}
-	f := &File{Stat: fileio.StatOf(name, info)}
-	if info.Mode().IsRegular() {
-		f.handle, err = fileio.OpenQuietly(path)
+}
+
+// lockedBy asks find whether a process has a lock on the file.
+func (f *File) lockedBy(find func(*os.File) (pid int, locked bool)) (pid int, locked bool) {
+	if local, ok := f.blob.(localBlob); ok {
+		return find(local.File)
 	}
-	return f, err
+	return 0, false
 }

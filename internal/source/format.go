@@ -11,30 +11,30 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
+	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
 )
 
-type format string
+// format is what a file is, by its content.
+type format int
 
 const (
-	unknownFormat format = ""
-	boltFormat    format = "db"
-	kineFormat    format = "kine"
-	gzipFormat    format = "gzip"
-	zstdFormat    format = "zstd"
-	zipFormat     format = "zip"
-	tarFormat     format = "tar"
+	unknownFormat format = iota
+	boltFormat
+	kineFormat
+	// wrappedFormat is any archive or compression.
+	wrappedFormat
 )
+
+// isStore reports whether such a file can be a source by itself.
+func (f format) isStore() bool { return f == boltFormat || f == kineFormat }
+
+// sniffSize is how much of a file sniff is given. It takes in the second page at the largest page size.
+const sniffSize = 80 << 10
 
 func sniff(head []byte) format {
 	switch {
-	case bytes.HasPrefix(head, []byte{0x1f, 0x8b}):
-		return gzipFormat
-	case bytes.HasPrefix(head, []byte{0x28, 0xb5, 0x2f, 0xfd}), bytes.HasPrefix(head, []byte("P*M\x18")): // pzstd starts with a frame to skip
-		return zstdFormat
-	case bytes.HasPrefix(head, []byte("PK\x03\x04")):
-		return zipFormat
-	case len(head) > 262 && string(head[257:262]) == "ustar":
-		return tarFormat
+	case archive.Detect(head) != nil:
+		return wrappedFormat
 	case bolt.HasMagic(head):
 		return boltFormat
 	case looksLikeKine(head):
@@ -50,6 +50,7 @@ func hasPages(f io.ReaderAt, size int64) bool {
 	return err == nil && pages >= 2
 }
 
+// describe says what a file is instead of a source.
 func (u *unpacker) describe(head []byte) string {
 	subject := "it"
 	if w := u.source.Wrappers; len(w) > 0 {

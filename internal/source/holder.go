@@ -29,12 +29,12 @@ func holderOf(file string, pid int) *Holder {
 // etcdHolder looks for the flock on the db, and the locks on the WAL segments.
 func (s *Source) etcdHolder() *Holder {
 	if db := s.File(DBName); db != nil {
-		if pid, locked := flockHolder(db.handle); locked {
+		if pid, locked := db.lockedBy(flockHolder); locked {
 			return holderOf(DBName, pid)
 		}
 	}
 	for _, f := range s.match("wal/*") {
-		if _, locked := rangeHolder(f.handle); locked {
+		if _, locked := f.lockedBy(rangeHolder); locked {
 			return &Holder{File: f.Name}
 		}
 	}

@@ -41,12 +41,12 @@ func IsKine(path string) bool {
 		return true
 	}
 	f, err := openFile(path, KineName)
-	if err != nil || f.handle == nil {
+	if err != nil || !f.regular() {
 		return false
 	}
-	defer f.handle.Close()
+	defer f.close()
 	head := make([]byte, min(f.Size, sniffSize))
-	_, err = f.handle.ReadAt(head, 0)
+	_, err = f.blob.ReadAt(head, 0)
 	return err == nil && sniff(head) == kineFormat
 }
 
@@ -86,12 +86,12 @@ func (s *Source) addKine(path, sides string) error {
 		return s.unfinished("it is a folder")
 	}
 	journal, err := openFile(path+journalSuffix, path+journalSuffix)
-	if errors.Is(err, fs.ErrNotExist) || err == nil && journal.handle == nil {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !journal.regular() {
 		return nil
 	} else if err != nil {
 		return err
 	}
-	defer journal.handle.Close()
+	defer journal.close()
 	return s.refuseJournal(journal)
 }
 
@@ -100,7 +100,7 @@ const journalSuffix = "-journal"
 // refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
 func (s *Source) refuseJournal(f *File) error {
 	head := make([]byte, min(f.Size, 8))
-	if _, err := f.handle.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
+	if _, err := f.blob.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
 		return err // a finished journal has lost its magic
 	}
 	return errs.New("%s is half-way through a transaction, which %s must roll back", s.Name, f.Name).
@@ -137,11 +137,11 @@ func (s *Source) section(name string) *io.SectionReader {
 }
 
 // readKine also gives the table as the source's db, which is all that a reader of keys needs.
-func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, reach ReadOptions) (*Contents, error) {
+func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, opts ReadOptions) (*Contents, error) {
 	file, err := sqlite.Open(s.section(KineName), s.section(KineName+WALSuffix), s.section(KineName+SHMSuffix))
 	var table *kine.Table
 	if err == nil {
-		table, err = kine.Read(ctx, pool, s.Name, file, reach.Depth, !reach.SkipChecksum)
+		table, err = kine.Read(ctx, pool, s.Name, file, opts.Depth, !opts.SkipChecksum)
 	}
 	if err != nil {
 		return nil, errs.New("read %s: %w", s.Name, err)
@@ -158,7 +158,7 @@ func (s *Source) readKine(ctx context.Context, pool *mvcc.Pool, reach ReadOption
 func (s *Source) kineHolder() *Holder {
 	for _, name := range []string{KineName, KineName + SHMSuffix} {
 		if f := s.File(name); f != nil {
-			if pid, locked := rangeHolder(f.handle); locked {
+			if pid, locked := f.lockedBy(rangeHolder); locked {
 				return holderOf(name, pid)
 			}
 		}

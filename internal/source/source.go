@@ -52,32 +52,35 @@ type Source struct {
 // Open recognises and opens a local path.
 func Open(ctx context.Context, name string, opts Options) (*Source, error) {
 	s := &Source{Header: Header{Name: name}}
-	if err := s.open(ctx, opts); err != nil {
-		s.Close()
-		if errors.Is(err, fs.ErrPermission) {
-			return nil, errs.New("cannot read %s: %w", name, err).Because("etcd's files are private to their owner. Run this as root, or add --sudo for an ssh:// source.")
-		}
-		return nil, err
+	return s.finish(s.open(ctx, opts))
+}
+
+// OpenBlob recognises and opens a backup or an archive that is kept anywhere. It takes over the blob, even if it fails.
+// inner picks one of several sources in an archive, as the part after # does in a path.
+func OpenBlob(ctx context.Context, name string, b Blob, inner string, opts Options) (*Source, error) {
+	s := &Source{Header: Header{Name: name}}
+	return s.finish(s.unpack(ctx, fileOf(b), inner, opts))
+}
+
+// finish ends the opening of a source, with the error that it met.
+func (s *Source) finish(err error) (*Source, error) {
+	if err == nil {
+		s.sort()
+		return s, nil
 	}
-	s.sort()
-	return s, nil
+	s.Close()
+	if errors.Is(err, fs.ErrPermission) {
+		return nil, errs.New("cannot read %s: %w", s.Name, err).
+			Because("etcd's files are private to their owner. Run this as root, or add --sudo for an ssh:// source.")
+	}
+	return nil, err
 }
 
 func (s *Source) open(ctx context.Context, opts Options) error {
 	if db := kineAt(s.Name); db != "" {
 		return s.addKine(db, "")
 	}
-	name, inner := s.Name, ""
-	info, err := os.Stat(name)
-	if errors.Is(err, syscall.ENOTDIR) { // a file with a trailing slash
-		name = strings.TrimRight(name, "/")
-		info, err = os.Stat(name)
-	}
-	if at := strings.LastIndexByte(name, '#'); err != nil && at > 0 {
-		if archive, err2 := os.Stat(name[:at]); err2 == nil && !archive.IsDir() {
-			name, inner, info, err = name[:at], name[at+1:], archive, nil
-		}
-	}
+	name, inner, info, err := locate(s.Name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		if err := brokenLink(name); err != nil {
@@ -95,7 +98,26 @@ func (s *Source) open(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	return (&unpacker{ctx: ctx, source: s, scratch: opts.Scratch, inner: inner}).open(f, 0)
+	return s.unpack(ctx, f, inner, opts)
+}
+
+// locate finds the path that a name means. A name that is no path as a whole may be ARCHIVE#INNER.
+func locate(name string) (path, inner string, info fs.FileInfo, err error) {
+	info, err = os.Stat(name)
+	if errors.Is(err, syscall.ENOTDIR) { // a file with a trailing slash
+		name = strings.TrimRight(name, "/")
+		info, err = os.Stat(name)
+	}
+	if at := strings.LastIndexByte(name, '#'); err != nil && at > 0 {
+		if outer, missing := os.Stat(name[:at]); missing == nil && !outer.IsDir() {
+			return name[:at], name[at+1:], outer, nil
+		}
+	}
+	return name, "", info, err
+}
+
+func (s *Source) unpack(ctx context.Context, f *File, inner string, opts Options) error {
+	return (&unpacker{ctx: ctx, source: s, scratch: opts.Scratch, inner: inner}).open(f)
 }
 
 func (s *Source) notASource(why string, args ...any) *errs.Error {
@@ -107,18 +129,12 @@ func (s *Source) sort() {
 }
 
 // Close closes the files.
-func (s *Source) Close() {
-	for _, f := range s.Files {
-		if f.handle != nil {
-			f.handle.Close()
-		}
-	}
-}
+func (s *Source) Close() { closeAll(s.Files) }
 
 // File returns the regular file with this name, or nil.
 func (s *Source) File(name string) *File {
 	for _, f := range s.Files {
-		if f.Name == name && f.handle != nil {
+		if f.Name == name && f.regular() {
 			return f
 		}
 	}
@@ -129,7 +145,7 @@ func (s *Source) File(name string) *File {
 func (s *Source) match(pattern string) []*File {
 	var out []*File
 	for _, f := range s.Files {
-		if ok, _ := path.Match(pattern, f.Name); ok && f.handle != nil {
+		if ok, _ := path.Match(pattern, f.Name); ok && f.regular() {
 			out = append(out, f)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 // needed reports whether a file bears on the member's data. etcd's .tmp files hold nothing, and a separate WAL folder
 // may hold files that are not etcd's, which a job leaves where they are.
 func (f *File) needed() bool {
-	return f.handle != nil && (!strings.HasPrefix(f.Name, "wal/") || strings.Contains(f.Name, ".wal"))
+	return f.regular() && (!strings.HasPrefix(f.Name, "wal/") || strings.Contains(f.Name, ".wal"))
 }
 
 // Send writes the source's files as one compressed stream for Receive.
@@ -68,6 +68,7 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 }
 
 // Fingerprint changes whenever a byte of the source's data does. It ignores times and owners, so it holds for a copy.
+// A file whose keeper gives it a version is not read.
 func (s *Source) Fingerprint(ctx context.Context) (string, error) {
 	all := sha256.New()
 	for _, f := range s.Files {
@@ -84,6 +85,9 @@ func (s *Source) Fingerprint(ctx context.Context) (string, error) {
 }
 
 func (f *File) fingerprint(ctx context.Context) (uint64, error) {
+	if version := f.blob.Version(); version != "" {
+		return xxhash.Sum64String(version), nil
+	}
 	const run = 16 // chunks in a row, so that a cold disk sees long reads
 	var offsets []int64
 	for off := int64(0); off < f.Size; off += chunkSize {

@@ -1,0 +1,45 @@
+package archive
+
+import (
+	"errors"
+	"io"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+)
+
+// wrappers lists every kind of archive and compression that a source may come in. To add one, add an entry with decode
+// if it wraps one stream, or with walk if it holds named files. The first whose magic matches is taken.
+var wrappers = []*Wrapper{
+	{Name: "gzip", magic: []magic{{0, "\x1f\x8b"}}, decode: decodeGzip},
+	// pzstd starts with a skippable frame.
+	{Name: "zstd", magic: []magic{{0, "\x28\xb5\x2f\xfd"}, {0, "P*M\x18"}}, decode: decodeZstd},
+	{Name: "zip", magic: []magic{{0, "PK\x03\x04"}}, walk: walkZip},
+	{Name: tarName, magic: []magic{{257, "ustar"}}, walk: walkTar},
+}
+
+func decodeGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
+
+// maxZstdWindow bounds the memory that a stream can ask for. It is that of zstd --long=28.
+const maxZstdWindow = 1 << 28
+
+func decodeZstd(r io.Reader) (io.ReadCloser, error) {
+	decoder, err := zstd.NewReader(r, zstd.WithDecoderMaxWindow(maxZstdWindow), zstd.WithDecoderConcurrency(1))
+	if err != nil {
+		return nil, err
+	}
+	return zstdStream{decoder.IOReadCloser()}, nil
+}
+
+// zstdStream tells a window that is too large from damage.
+type zstdStream struct{ io.ReadCloser }
+
+func (z zstdStream) Read(p []byte) (int, error) {
+	n, err := z.ReadCloser.Read(p)
+	if errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		err = unreadable("it needs a zstd window of more than %s; unpack it first, with zstd -d --long=31", prose.Size(maxZstdWindow))
+	}
+	return n, err
+}

@@ -122,7 +122,7 @@ var dbRules = []Rule{{
 	},
 }, {
 	ID: "mvcc-invalid", Kills: dbChecks, Explains: []string{"db-behind-snapshot", "lease-divergence"},
-	Doc:  "Rows of the db do not decode, contradict each other or, with `--deep`, differ from the entries that wrote them. etcd serves a rotten value without complaint.",
+	Doc:  "Rows of the db do not decode, contradict each other or, with `--deep`, differ from the entries that wrote them. etcd serves a corrupt value without complaint.",
 	Logs: []string{"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev", "put with unexpected smaller revision", "invalid revision length", "runtime error: slice bounds out of range", "runtime error: index out of range"},
 	Fix:  "`repair` takes the right rows from the log, a backup or a peer.",
 	Run: func(c *Case) *Problem {
@@ -145,11 +145,12 @@ var dbRules = []Rule{{
 	},
 }, {
 	ID: "db-behind-snapshot", Kills: []forecast.Check{forecast.DBSnapshot},
-	Doc: "The db's consistent index is below the raft snapshot. One message stands for five states: (a) the entries between change nothing, so only the counter is stale; " +
-		"(b) they are in the log and hold writes; (c) they are gone; (d) the db is blank, which is `db-missing-or-blank`; (e) the leader's `.snap.db` is there to take its place. " +
-		"Raising the index by hand is safe only in (a).",
+	Doc: "The db's consistent index is below the raft snapshot. etcd logs one message for several situations, and the finding says which it is. " +
+		"The entries in between may change nothing, so that only the counter is stale. They may hold writes, and either be in the log or be gone. " +
+		"The db may be blank, which is `db-missing-or-blank`, or the leader's `.snap.db` may be there to take its place. " +
+		"Raising the index by hand is safe only when the entries change nothing.",
 	Logs: []string{"failed to find [SNAPSHOT-INDEX].snap.db", "failed to recover v3 backend from snapshot", "recovering backend from snapshot error", "snapshot file doesn't exist", "does not match with snapshot"},
-	Fix:  "`repair` replays the entries. In (c) it needs a backup or a peer.",
+	Fix:  "`repair` replays the entries. If they are gone, it needs a backup or a peer.",
 	Run:  behindSnapshot,
 }}
 
@@ -199,7 +200,7 @@ func behindSnapshot(c *Case) *Problem {
 	}
 	f := Problem{Severity: Error, Evidence: []string{fmt.Sprintf("consistent index %d, raft snapshot %d", applied, gap.Last)}}
 	if spare := c.SnapDB(gap.Last); spare != nil && c.Boot.Starts() {
-		f.Severity, f.Summary = Info, "The db is behind the raft snapshot, but the leader's db is here to replace it (state e). etcd installs it at its next start."
+		f.Severity, f.Summary = Info, "The db is behind the raft snapshot, but the leader's db is here to replace it. etcd installs it at its next start."
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s is at index %d", spare.File, spare.Index))
 		return &f
 	}
@@ -209,14 +210,14 @@ func behindSnapshot(c *Case) *Problem {
 	}
 	switch {
 	case c.DB.Blank():
-		f.Summary = "The db is behind the raft snapshot because it is blank (state d)."
+		f.Summary = "The db is behind the raft snapshot because it is blank."
 	case missing != nil:
-		f.Summary = "The db is behind the raft snapshot, and the log no longer holds all the entries between them (state c)."
+		f.Summary = "The db is behind the raft snapshot, and the log no longer holds all the entries between them."
 		f.Evidence = append(f.Evidence, "not in the log: entries "+prose.List(xslices.Map(missing, etcd.Span.String), 4))
 	case census.Effective == 0:
-		f.Summary = "The db is behind the raft snapshot, but only its counter is stale: the entries between them change nothing (state a)."
+		f.Summary = "The db is behind the raft snapshot, but only its counter is stale: the entries between them change nothing."
 	default:
-		f.Summary = "The db is behind the raft snapshot, and the entries between them hold writes that it lacks (state b). They can be replayed; raising the index by hand would drop them."
+		f.Summary = "The db is behind the raft snapshot, and the entries between them hold writes that it lacks. They can be replayed; raising the index by hand would drop them."
 	}
 	if census.Effective == 0 && census.Ops[wal.OpAlarmList.String()] > 0 {
 		f.Prevent = []string{"Run etcd 3.5.5 or later: 3.5.3 and 3.5.4 do not advance the consistent index for health checks."}

@@ -58,7 +58,7 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Error, Summary: fmt.Sprintf("A %s stopped half-way here, and may have left the data fenced so that %s cannot start.", c.Jobs[at].Command, c.program()),
+			Severity: Error, Summary: fmt.Sprintf("A %s stopped half-way here, and may have set the data aside so that %s cannot start on it.", c.Jobs[at].Command, c.program()),
 			Evidence: []string{fmt.Sprintf("job %s, on %s", c.Jobs[at].ID, prose.List(c.Jobs[at].Places, 7))}, Risk: "Nothing is lost: the original files are kept.",
 			Advice: "Run the same command again to finish it, or reverse it.", Next: []shell.Command{shell.Rescue(slices.Concat([]string{"undo"}, c.Jobs[at].Places, []string{"--apply"})...)},
 		}

@@ -25,6 +25,19 @@ const (
 	Direct           Cause = "direct"
 )
 
+// Words says the cause to a person.
+func (c Cause) Words() string { return causeWords[c] }
+
+var causeWords = map[Cause]string{
+	LeaseEnded:       "its lease expired or was revoked",
+	RangeDelete:      "one request deleted a range of keys",
+	NamespaceDeleted: "its namespace was deleted",
+	InvalidOwner:     "its owner reference is invalid",
+	OwnerDeleted:     "its owner was deleted",
+	NameReused:       "its owner's name was reused",
+	Direct:           "someone deleted it",
+}
+
 // explanation is a cause with its evidence.
 type explanation struct {
 	cause    Cause

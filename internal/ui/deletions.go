@@ -15,7 +15,7 @@ func Deletions(p *Page, r *history.Deletions, limit int) {
 		p.List("", r.Notes)
 		return
 	}
-	p.Prose("", fmt.Sprintf("Found %s in %s. The gravest: %s. %s", prose.Count(len(r.Deletions), "deletion"), prose.Count(len(r.Cascades), "cascade"), r.Cascades[0].Summary, r.Reach))
+	p.Prose("", fmt.Sprintf("Found %s in %s. The most serious: %s. %s", prose.Count(len(r.Deletions), "deletion"), prose.Count(len(r.Cascades), "cascade"), r.Cascades[0].Summary, r.Reach))
 	p.List("", r.Notes)
 	shown := r.Cascades
 	if limit > 0 && limit < len(shown) {
@@ -42,7 +42,7 @@ func Deletions(p *Page, r *history.Deletions, limit int) {
 func printCascade(p *Page, c *history.Cascade) {
 	p.Gap()
 	p.Linef("%d. %s", c.ID, c.Summary)
-	p.Prose("   Likely cause  ", string(c.Cause))
+	p.Prose("   Likely cause  ", c.Cause.Words())
 	p.List("   Evidence      ", c.Evidence)
 	where := "not recorded"
 	if c.FirstRevision != nil && c.LastRevision != nil && *c.FirstRevision != *c.LastRevision {
@@ -62,11 +62,11 @@ func printCascade(p *Page, c *history.Cascade) {
 			causes = append(causes, d.Cause)
 		}
 	}
-	p.List("   Went          ", xslices.Map(causes, func(cause history.Cause) string {
+	p.List("   Deleted       ", xslices.Map(causes, func(cause history.Cause) string {
 		if len(keys[cause]) <= 3 {
-			return fmt.Sprintf("%s: %s", cause, prose.List(keys[cause], 3))
+			return fmt.Sprintf("%s (%s)", prose.List(keys[cause], 3), cause.Words())
 		}
-		return fmt.Sprintf("%s: %s", cause, prose.List(history.Resources(keys[cause]), 12))
+		return fmt.Sprintf("%s (%s)", prose.List(history.Resources(keys[cause]), 12), cause.Words())
 	}))
 	var since []string
 	if c.StillGone < c.Keys {

@@ -144,7 +144,7 @@ func Restore(given []*facts.Source, cluster etcd.Membership, lossy bool) (advice
 			self = etcd.Member{Name: "NAME", PeerURLs: []string{"PEER_URL"}}
 		}
 		args = append(args, "--initial-cluster", InitialCluster([]etcd.Member{self}))
-		advice, lossy = "If the other members cannot be had, restore a cluster of one from what is here, and add members to it afterwards.", true
+		advice, lossy = "Restore makes a cluster of one from what is here, to which you add members afterwards. Use it only when the other members' data dirs are lost or out of reach.", true
 	}
 	if given[0].WALDir != "" && given[0].Node == nil {
 		args = append(args, "--wal-dir", given[0].WALDir)

@@ -175,7 +175,10 @@ func (d *DB) RevisionKnown() bool {
 
 // Blank reports whether the db is absent, empty, or has never applied an entry.
 func (d *DB) Blank() bool {
-	return d == nil || d.Size == 0 || d.Readable() && d.Whole() && d.Index == 0 && d.LastRow == 0
+	if d == nil || d.Size == 0 {
+		return true
+	}
+	return d.Readable() && d.Whole() && d.Index == 0 && d.LastRow == 0
 }
 
 // Truncated reports whether the file is shorter than its meta page says.
@@ -183,7 +186,11 @@ func (d *DB) Truncated() bool { return d.Readable() && d.Size < d.Allocated }
 
 // Sound reports whether nothing at all is wrong with the file's structure.
 func (d *DB) Sound() bool {
-	return d.Readable() && d.Whole() && len(d.Damage) == 0 && !d.Truncated() && d.Metas[0].Valid && d.Metas[1].Valid && !d.Metas[0].BadHeader && !d.Metas[1].BadHeader
+	if !d.Readable() || d.Truncated() {
+		return false
+	}
+	badMeta := func(m bolt.Meta) bool { return !m.Valid || m.BadHeader }
+	return d.Whole() && len(d.Damage) == 0 && !slices.ContainsFunc(d.Metas[:], badMeta)
 }
 
 // WAL is one member's log.
@@ -307,7 +314,8 @@ func (s *Survey) ProofFor(m *Source) *recovery.Proof {
 
 // SnapshotIndex is that of the newest raft snapshot that the log or a .snap file records.
 func (m *Source) SnapshotIndex() (index etcd.Index, known bool) {
-	if known = m.WAL.HasRecords(); known {
+	known = m.WAL.HasRecords()
+	if known {
 		for _, k := range m.WAL.SnapshotRecords {
 			if k.Index <= m.WAL.State.Commit {
 				index = max(index, k.Index)

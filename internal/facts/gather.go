@@ -59,7 +59,8 @@ func ofSnap(file source.SnapFile) Snap {
 	s := Snap{Name: file.Name, Index: file.Index, Term: file.Term, ConfState: file.ConfState, Damage: file.Damage}
 	if s.Damage == "" {
 		v2, err := file.Store.Contents()
-		if s.Membership, s.Version, s.V2Keys = v2.Membership, v2.Version, len(v2.UserKeys); err != nil {
+		s.Membership, s.Version, s.V2Keys = v2.Membership, v2.Version, len(v2.UserKeys)
+		if err != nil {
 			s.Damage = err.Error()
 		}
 	}
@@ -100,8 +101,7 @@ func ofDB(db *source.DBFile, depth mvcc.Depth) *DB {
 func (m *Source) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL, error) {
 	log := c.Log
 	w := &WAL{Summary: log.Summary, First: c.LogStart, End: log.End(), Runs: log.Runs()}
-	cuts := slices.Concat(xslices.Map(log.SnapshotRecords, func(k wal.SnapshotRecord) etcd.Index { return k.Index }), xslices.Map(m.Snaps, func(s Snap) etcd.Index { return s.Index }))
-	slices.Sort(cuts)
+	cuts := snapshotIndices(log.SnapshotRecords, m.Snaps)
 	reader := log.Reader()
 	for _, e := range log.Entries {
 		if e.Op.Writes() {
@@ -131,7 +131,8 @@ func (m *Source) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL,
 				m.applyAlarm(wal.DecodeRequest(payload))
 			case e.Op == wal.OpClusterVersion:
 				version := etcd.OnDisk(wal.DecodeClusterVersion(payload))
-				if w.Versions = append(w.Versions, VersionChange{e.Index, version}); e.Index > versionAt {
+				w.Versions = append(w.Versions, VersionChange{e.Index, version})
+				if e.Index > versionAt {
 					m.Version = cmp.Or(version, m.Version)
 				}
 			}
@@ -141,6 +142,19 @@ func (m *Source) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL,
 	return w, nil
 }
 
+// snapshotIndices lists, in order, the index of every raft snapshot that the log or a file records.
+func snapshotIndices(records []wal.SnapshotRecord, snaps []Snap) (indices []etcd.Index) {
+	for _, r := range records {
+		indices = append(indices, r.Index)
+	}
+	for _, s := range snaps {
+		indices = append(indices, s.Index)
+	}
+	slices.Sort(indices)
+	return indices
+}
+
+// applyAlarm takes in an AlarmRequest{1 action, 2 memberID, 3 alarm}.
 func (m *Source) applyAlarm(r wal.Request) {
 	alarm := etcd.Alarm{Member: etcd.ID(protoscan.Uint(r.Body, 2)), Type: etcd.AlarmName(protoscan.Uint(r.Body, 3))}
 	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
@@ -155,7 +169,8 @@ func (w *WAL) count(e wal.Entry, newSpan bool) {
 	}
 	c := &w.Unapplied[len(w.Unapplied)-1]
 	c.Last = e.Index
-	if c.Ops[e.Op.String()]++; !e.Op.Inert() {
+	c.Ops[e.Op.String()]++
+	if !e.Op.Inert() {
 		c.Effective++
 	}
 }

@@ -29,7 +29,8 @@ func splitMember(path string) (file, member string) {
 
 var isBundleOp = remote.Define("is-bundle", func(_ context.Context, _ *remote.Session, path string) (bool, error) {
 	if bundlefile.IsUnpacked(path) {
-		return false, errs.New("%s is an unpacked support bundle", path).Because("Give the .tar.gz that it came from, or pack the folder again with tar.")
+		return false, errs.New("%s is an unpacked support bundle", path).
+			Because("Give the .tar.gz that it came from, or pack the folder again with tar.")
 	}
 	file, _ := splitMember(path)
 	f, err := fileio.OpenQuietly(file)

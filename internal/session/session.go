@@ -51,7 +51,12 @@ type Session struct {
 
 // Open starts a session.
 func Open(opts Options) *Session {
-	return &Session{Options: opts, Pool: mvcc.NewPool(scratch.Dir(opts.ScratchDir)), hosts: map[string]*remote.Host{}, read: map[string]*source.Contents{}}
+	return &Session{
+		Options: opts,
+		Pool:    mvcc.NewPool(scratch.Dir(opts.ScratchDir)),
+		hosts:   map[string]*remote.Host{},
+		read:    map[string]*source.Contents{},
+	}
 }
 
 // Scratch is where this machine's temporary files go.

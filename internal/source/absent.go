@@ -14,7 +14,8 @@ import (
 func brokenLink(path string) error {
 	target, _ := os.Readlink(filepath.Clean(path)) // what is no link has none
 	if _, err := os.Stat(path); target != "" && err != nil {
-		return errs.New("%s is a link to %s, which is not there", path, target).Because("If that is on another disk, mount it. If it is gone for good, remove the link.")
+		return errs.New("%s is a link to %s, which is not there", path, target).
+			Because("If that is on another disk, mount it. If it is gone for good, remove the link.")
 	}
 	return nil
 }
@@ -30,7 +31,8 @@ func absent(name string) error {
 	case strings.Contains(name, "://"):
 		failure.Because("This tool reads files, and the only address that it takes is ssh://. Download a backup first, or save one from a running etcd with `etcdctl snapshot save`.")
 	case scpAddress.MatchString(name):
-		failure.Because("A path on another host is written ssh://HOST/PATH.").Try(shell.Rescue("diagnose", "ssh://"+strings.Replace(name, ":", "", 1)))
+		failure.Because("A path on another host is written ssh://HOST/PATH.").
+			Try(shell.Rescue("diagnose", "ssh://"+strings.Replace(name, ":", "", 1)))
 	}
 	return failure
 }

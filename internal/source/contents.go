@@ -171,7 +171,8 @@ func (db *DBFile) verify(ctx context.Context) error {
 	if _, err := io.ReadFull(io.NewSectionReader(db.File, size, sha256.Size), stored); err != nil {
 		return err
 	}
-	if db.Checksum = BadChecksum; bytes.Equal(hash.Sum(nil), stored) {
+	db.Checksum = BadChecksum
+	if bytes.Equal(hash.Sum(nil), stored) {
 		db.Checksum = GoodChecksum
 	}
 	return nil

@@ -24,7 +24,8 @@ func DataDirOf(dir string) string {
 	if db := kineAt(filepath.Clean(dir)); db != "" {
 		return db
 	}
-	if dir = filepath.Clean(dir); !isMember(dir) || isMember(filepath.Join(dir, "member")) {
+	dir = filepath.Clean(dir)
+	if !isMember(dir) || isMember(filepath.Join(dir, "member")) {
 		return dir
 	}
 	for _, candidate := range []func(string) (string, error){filepath.Abs, filepath.EvalSymlinks} {

@@ -32,7 +32,10 @@ const JobsSuffix = ".etcd-rescue"
 
 // looksLikeKine also recognises a database that has lost its first page.
 func looksLikeKine(head []byte) bool {
-	return sqlite.HasMagic(head) || sqlite.HasTablePage(head) && (bytes.Contains(head, []byte("compact_rev_key")) || bytes.Contains(head, []byte("/registry/")))
+	if sqlite.HasMagic(head) {
+		return true
+	}
+	return sqlite.HasTablePage(head) && (bytes.Contains(head, []byte("compact_rev_key")) || bytes.Contains(head, []byte("/registry/")))
 }
 
 // IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.
@@ -68,6 +71,7 @@ func kineAt(path string) string {
 	return path
 }
 
+// addKine opens the database at path. Its -wal and -shm are beside it, or else beside sides.
 func (s *Source) addKine(path, sides string) error {
 	s.Kind, s.Dir = Kine, path
 	for _, suffix := range []string{"", SHMSuffix, WALSuffix} {

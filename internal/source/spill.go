@@ -90,7 +90,8 @@ func (u *unpacker) copySparse(to *os.File, r io.Reader) (size int64, err error) 
 	buf := make([]byte, 256<<10)
 	for {
 		n, readErr := fill(r, buf)
-		if u.written += int64(n); u.written > maxUnpacked {
+		u.written += int64(n)
+		if u.written > maxUnpacked {
 			return size, u.tooLarge()
 		}
 		if !fileio.IsZero(buf[:n]) {

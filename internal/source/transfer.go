@@ -34,7 +34,8 @@ func (s *Source) Send(w io.Writer) error {
 		if !f.needed() {
 			continue
 		}
-		if err := archive.WriteHeader(&tar.Header{Name: f.Name, Size: f.Size, Mode: int64(f.Mode.Perm()), Uid: f.UID, Gid: f.GID, ModTime: f.ModTime}); err != nil {
+		h := &tar.Header{Name: f.Name, Size: f.Size, Mode: int64(f.Mode.Perm()), Uid: f.UID, Gid: f.GID, ModTime: f.ModTime}
+		if err := archive.WriteHeader(h); err != nil {
 			return err
 		}
 		if _, err := io.Copy(archive, io.NewSectionReader(f, 0, f.Size)); err != nil {
@@ -56,7 +57,8 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 	for archive := tar.NewReader(z); err == nil && s.Cut == ""; {
 		var h *tar.Header
 		if h, err = archive.Next(); err == nil {
-			s.Files, err = u.keep(s.Files, fileio.Stat{Name: h.Name, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}, archive, true)
+			stat := fileio.Stat{Name: h.Name, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}
+			s.Files, err = u.keep(s.Files, stat, archive, true)
 		}
 	}
 	if !errors.Is(err, io.EOF) {

@@ -56,7 +56,8 @@ type rationed struct {
 var errRation = errors.New("the limit was reached")
 
 func (r *rationed) ReadAt(p []byte, off int64) (int, error) {
-	if r.left -= int64(len(p)); r.left < 0 {
+	r.left -= int64(len(p))
+	if r.left < 0 {
 		return 0, errRation
 	}
 	return r.ReaderAt.ReadAt(p, off)

@@ -24,7 +24,7 @@ func Run(ctx context.Context, db *mvcc.DB, log *wal.Log) (atOdds bool, err error
 		if err != nil {
 			return false, err
 		}
-		atOdds = !t.explainsRevisions() || !t.explainsKeys() || !t.explainsValues() || !t.explainsLeases() || !t.explainsRecreated()
+		atOdds = !t.explainsDB()
 		lost, err := t.lostRecreated()
 		if err != nil {
 			return false, err

@@ -51,7 +51,7 @@ func (t *tail) explainsRecreated() bool {
 func (t *tail) lostRecreated() (lost []mvcc.Row, _ error) {
 	rev := t.image.Finished()
 	for r, key := range t.vanished() {
-		sure := r.guard == nil && !r.opaque && !r.mayFail && len(r.failure) == 0 && t.image.Users() == 0
+		sure := r.guard == nil && r.onlyGuardDecides() && t.image.Users() == 0 // auth may refuse a request too
 		if rows := t.rows[key]; !sure || len(rows) == 0 || rows[len(rows)-1].Main != rev {
 			continue
 		}

@@ -65,9 +65,12 @@ func (r request) writes() []write {
 	return slices.Concat(r.success, r.failure)
 }
 
+// onlyGuardDecides reports whether the request makes its writes if its guard holds, and otherwise makes none.
+func (r request) onlyGuardDecides() bool { return !r.opaque && !r.mayFail && len(r.failure) == 0 }
+
 // plain reports whether the request is one write, under no guard or under one on the same key.
 func (r request) plain() bool {
-	return !r.opaque && !r.mayFail && len(r.success) == 1 && len(r.failure) == 0 && (r.guard == nil || r.guard.key == r.success[0].key)
+	return r.onlyGuardDecides() && len(r.success) == 1 && (r.guard == nil || r.guard.key == r.success[0].key)
 }
 
 // mayLeave reports whether a key can be at this row, or absent, right after a plain request on it.
@@ -111,7 +114,8 @@ func (r *request) add(writes []write, pool *mvcc.Pool, put *pb.PutRequest, remov
 	if put != nil {
 		inherits := put.IgnoreValue || put.IgnoreLease
 		r.mayFail = r.mayFail || inherits // it needs the key to exist
-		writes = append(writes, write{key: pool.Intern(put.Key), value: put.Value, sum: mvcc.Sum(put.Value), lease: put.Lease, inherits: inherits})
+		w := write{key: pool.Intern(put.Key), value: put.Value, sum: mvcc.Sum(put.Value), lease: put.Lease, inherits: inherits}
+		writes = append(writes, w)
 	}
 	if remove != nil {
 		writes = append(writes, write{key: pool.Intern(remove.Key), delete: true, end: remove.RangeEnd})

@@ -36,7 +36,8 @@ func readTail(im *mvcc.Image, log *wal.Log) (*tail, error) {
 	}
 	after := log.Between(index, index+tailEntries)
 	for to, size := 0, 0; to < len(after); to++ {
-		if size += int(after[to].Size); size > tailBytes {
+		size += int(after[to].Size)
+		if size > tailBytes {
 			after = after[:to+1]
 			break
 		}
@@ -125,6 +126,12 @@ func (t *tail) accountsFor(r request, writes []write, rev etcd.Revision) bool {
 	return len(rows) > 0
 }
 
+// explainsDB reports whether the db is a state that these requests can have left.
+func (t *tail) explainsDB() bool {
+	explainsRows := t.explainsRevisions() && t.explainsKeys() && t.explainsValues()
+	return explainsRows && t.explainsLeases() && t.explainsRecreated()
+}
+
 // explainsRevisions goes back through the requests and the revisions together, as far as the compact revision. Each
 // revision must meet the request that made it, and the requests in between must be ones that can have changed nothing.
 func (t *tail) explainsRevisions() bool {
@@ -183,7 +190,8 @@ func (t *tail) explainsKeys() bool {
 				// A row that is still there as a tombstone needs no other excuse, and a lease takes its keys with it.
 				absent[w.key] = len(t.rows[w.key]) == 0 && !w.delete && w.lease == 0
 			}
-			if seen[w.key] = true; w.delete || w.lease != 0 {
+			seen[w.key] = true
+			if w.delete || w.lease != 0 {
 				delete(absent, w.key)
 			}
 			if len(w.end) > 0 {
@@ -234,7 +242,8 @@ func (t *tail) explainsLeases() bool {
 		if r.op != wal.OpGrant && r.op != wal.OpRevoke || seen[r.lease] {
 			continue
 		}
-		if seen[r.lease] = true; !r.mayFail && t.image.HasLease(r.lease) != (r.op == wal.OpGrant) {
+		seen[r.lease] = true
+		if !r.mayFail && t.image.HasLease(r.lease) != (r.op == wal.OpGrant) {
 			return false
 		}
 	}

@@ -17,7 +17,8 @@ type unlinked struct {
 }
 
 func (t *Table) fault(list *Faults, row mvcc.Row, flaw Flaw, other etcd.Revision) {
-	if list.Count++; len(list.Some) < kept {
+	list.Count++
+	if len(list.Some) < kept {
 		list.Some = append(list.Some, Fault{t.key(row.Key), row.Main, flaw, other})
 	}
 }

@@ -112,7 +112,10 @@ func (f *Facts) InUse() int64 { return int64(f.Pages-min(f.Free, f.Pages)) * int
 
 // MarkerWrong reports whether the marker is missing, doubled or past the last row.
 func (f *Facts) MarkerWrong() bool {
-	return f.Markers > 1 || f.Marker > f.Revision || f.Marker < 0 || f.Markers == 0 && int(f.Revision) > f.Live+f.Dead
+	// A table that has a row for every id has never been compacted, and needs no marker.
+	missing := f.Markers == 0 && int(f.Revision) > f.Live+f.Dead
+	outOfRange := f.Marker < 0 || f.Marker > f.Revision
+	return missing || f.Markers > 1 || outOfRange
 }
 
 // RevisionKnown reports whether the last row could be read.
@@ -122,7 +125,8 @@ func (f *Facts) RevisionKnown() bool {
 
 // Sound reports whether the files, the chains and the marker are as kine leaves them.
 func (f *Facts) Sound() bool {
-	return !f.Malformed() && !f.MarkerWrong() && !f.Unguarded && f.Broken.Count+f.Missing.Count+f.Leftovers == 0 && f.Absent == 0
+	chainsWhole := f.Broken.Count+f.Missing.Count+f.Leftovers == 0 && f.Absent == 0
+	return !f.Malformed() && !f.MarkerWrong() && !f.Unguarded && chainsWhole
 }
 
 // The bounds of bloat. kine compacts every five minutes, so a busy cluster always has some thousands of dead rows.
@@ -136,7 +140,9 @@ const (
 
 // Backlogged reports whether dead rows far outweigh live ones.
 func (f *Facts) Backlogged() bool {
-	return f.Dead >= bloatRows && f.Dead > bloatRatio*f.Live || f.DeadBytes >= bloatBytes && f.DeadBytes > bloatRatio*f.LiveBytes && f.Dead > 2*retained
+	byCount := f.Dead >= bloatRows && f.Dead > bloatRatio*f.Live
+	bySize := f.DeadBytes >= bloatBytes && f.DeadBytes > bloatRatio*f.LiveBytes && f.Dead > 2*retained
+	return byCount || bySize
 }
 
 // Hollow reports whether most of the file is free pages.

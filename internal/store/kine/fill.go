@@ -10,7 +10,8 @@ import (
 )
 
 func (m *Mended) merge(rows []mvcc.Row) int {
-	if rows = inOrder(rows); len(rows) > 0 {
+	rows = inOrder(rows)
+	if len(rows) > 0 {
 		m.Image.Rows, m.Top = mvcc.Merge(m.Image.Rows, rows), max(m.Top, rows[len(rows)-1].Main)
 	}
 	return len(rows)
@@ -34,7 +35,7 @@ func (m *Mended) fill(ctx context.Context) error {
 	}
 	m.borrow(missing, unknown)
 	missing = slices.DeleteFunc(missing, func(u unlinked) bool { return m.has(u.id) })
-	if err := m.rebuild(ctx, missing); err != nil {
+	if err := m.reconstruct(ctx, missing); err != nil {
 		return err
 	}
 	m.recordLostRows(slices.DeleteFunc(missing, func(u unlinked) bool { return m.has(u.id) }))
@@ -57,8 +58,8 @@ func (m *Mended) borrow(missing []unlinked, unknown []Span) {
 	m.Borrowed = m.merge(slices.DeleteFunc(rows, func(row mvcc.Row) bool { return m.has(row.Main) }))
 }
 
-// rebuild makes missing rows again from the table itself.
-func (m *Mended) rebuild(ctx context.Context, missing []unlinked) error {
+// reconstruct makes missing rows again from the table itself.
+func (m *Mended) reconstruct(ctx context.Context, missing []unlinked) error {
 	if len(missing) == 0 {
 		return nil
 	}
@@ -131,7 +132,8 @@ func (m *Mended) recordUnknownRevisions() {
 	if t.Log.Missing > 0 {
 		m.lose(Loss{Kind: LostFrames, Count: t.Log.Missing, After: m.Top})
 	}
-	if t.Log.Stranded > 0 && (t.Log.Stale > 0 || t.Damaged > 0 || len(t.Complaints) > 0 || !t.Checked) {
+	passedCheck := t.Checked && t.Damaged == 0 && len(t.Complaints) == 0
+	if t.Log.Stranded > 0 && (t.Log.Stale > 0 || !passedCheck) {
 		m.lose(Loss{Kind: StalePage})
 	}
 	if len(t.doubted) > 0 {
@@ -150,7 +152,8 @@ func (m *Mended) unsettled(spans []Span) (left []Span) {
 	t, vouched := m.table, false
 	known := singles(t.own)
 	for _, other := range m.opts.Others {
-		if known = append(known, singles(other.own)...); m.accountsFor(other) && other.compacted() <= m.Top {
+		known = append(known, singles(other.own)...)
+		if m.accountsFor(other) && other.compacted() <= m.Top {
 			known, vouched = append(known, Span{1, min(other.compacted(), t.compacted())}), true
 		}
 	}

@@ -81,7 +81,8 @@ func (m *Mended) mendRot() error {
 	}
 	slices.Sort(m.Rotten)
 	m.merge(slices.Collect(maps.Values(taken)))
-	if m.Disputed = slices.Sorted(maps.Keys(disputed)); m.Disputed != nil {
+	m.Disputed = slices.Sorted(maps.Keys(disputed))
+	if m.Disputed != nil {
 		m.lose(Loss{Kind: DisputedValues, Keys: m.Disputed})
 	}
 	return nil

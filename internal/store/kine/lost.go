@@ -25,8 +25,8 @@ type claim struct {
 	key mvcc.KeyID
 }
 
-// testimony is what the indexes say of the table.
-type testimony struct {
+// indexEvidence is what the indexes say of the table.
+type indexEvidence struct {
 	// votes counts the indexes behind each claim that the table does not bear out.
 	votes map[claim]int
 	// backed counts, for each row, the indexes that bear it out. whole counts the indexes that could be read through.
@@ -46,7 +46,7 @@ func (t *Table) askIndexes(ctx context.Context, walk *sqlite.Walk) error {
 		}
 		holes = append(holes, Span{etcd.Revision(h.After) + 1, last})
 	}
-	said, err := t.hear(ctx)
+	said, err := t.readIndexes(ctx)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func (t *Table) askIndexes(ctx context.Context, walk *sqlite.Walk) error {
 			named[c.id] = c.key
 		}
 	}
-	t.doubt(said, named)
+	t.dropContradicted(said, named)
 	if len(holes) > 0 {
 		if err := t.adoptStrays(ctx, walk, holes, named, said.whole > 0); err != nil {
 			return err
@@ -79,9 +79,10 @@ func (t *Table) askIndexes(ctx context.Context, walk *sqlite.Walk) error {
 	return nil
 }
 
-func (t *Table) hear(ctx context.Context) (*testimony, error) {
+// readIndexes holds each entry of the indexes against the table.
+func (t *Table) readIndexes(ctx context.Context) (*indexEvidence, error) {
 	rows := t.Image.Rows
-	said := &testimony{votes: map[claim]int{}, backed: make([]uint8, len(rows)), deleted: map[etcd.Revision]bool{}}
+	said := &indexEvidence{votes: map[claim]int{}, backed: make([]uint8, len(rows)), deleted: map[etcd.Revision]bool{}}
 	find := func(entry *sqlite.Row) (id etcd.Revision, at int, there bool) {
 		id = etcd.Revision(entry.Columns[len(entry.Columns)-1].Int)
 		at = mvcc.Search(rows, mvcc.RevKey{Main: id})
@@ -124,8 +125,8 @@ func (t *Table) hear(ctx context.Context) (*testimony, error) {
 	}})
 }
 
-// doubt takes out each row whose id two indexes give to another key, and marks those that no index knows.
-func (t *Table) doubt(said *testimony, named map[etcd.Revision]mvcc.KeyID) {
+// dropContradicted takes out each row whose id two indexes give to another key, and marks those that no index knows.
+func (t *Table) dropContradicted(said *indexEvidence, named map[etcd.Revision]mvcc.KeyID) {
 	n := 0
 	for i, row := range t.Image.Rows {
 		if _, taken := named[row.Main]; taken {
@@ -160,13 +161,20 @@ func (t *Table) adoptStrays(ctx context.Context, walk *sqlite.Walk, holes []Span
 	var adopted []mvcc.Row
 	for _, id := range slices.Sorted(maps.Keys(strays)) {
 		s := strays[id]
-		if key, listed := named[id]; listed && key != s.row.Key || !listed && (allNamed || !freelist) {
+		key, indexed := named[id]
+		live := key == s.row.Key
+		if !indexed {
+			// A whole index that lacks the row shows it to be deleted. Without one, only the freelist can tell.
+			live = !allNamed && freelist
+		}
+		if !live {
 			continue
 		}
 		if isMarker(s.name) && t.markerID == 0 {
 			t.Markers = 0 // the row itself takes over from the index
 		}
-		if delete(named, id); !t.takeOwn(s.record) {
+		delete(named, id)
+		if !t.takeOwn(s.record) {
 			adopted, prev[id] = append(adopted, s.row), s.prev
 		}
 		t.Revision = max(t.Revision, id)
@@ -174,8 +182,9 @@ func (t *Table) adoptStrays(ctx context.Context, walk *sqlite.Walk, holes []Span
 	rows, old := mvcc.Merge(t.Image.Rows, adopted), t.prev
 	t.Image.Rows, t.prev = rows, make([]etcd.Revision, len(rows))
 	for i, row := range rows {
-		var ok bool
-		if t.prev[i], ok = prev[row.Main]; !ok {
+		if id, isAdopted := prev[row.Main]; isAdopted {
+			t.prev[i] = id
+		} else {
 			t.prev[i], old = old[0], old[1:]
 		}
 	}

@@ -108,7 +108,8 @@ func (m *Mended) compact() {
 	}
 	// kine's revision is its highest id, so where no row comes after the marker, the marker's own must. It takes a new
 	// one: in the place of a tombstone, it would tell a later repair that no delete had that revision.
-	switch m.markerID = t.markerID; {
+	m.markerID = t.markerID
+	switch {
 	case at > 0 && at >= m.Top && at != m.markerID:
 		at, m.markerID = m.Top+1, m.Top+1
 	case m.markerID == 0:

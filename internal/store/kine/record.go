@@ -64,18 +64,27 @@ func bytesOf(v sqlite.Value) []byte {
 	return v.Bytes
 }
 
+// hasKineTypes reports whether a row has kine's columns, with or without old_value. SQLite stores a rowid column as NULL.
+func hasKineTypes(c []sqlite.Value) bool {
+	if len(c) <= colValue || len(c) > len(columns) {
+		return false
+	}
+	notInteger := func(v sqlite.Value) bool { return v.Type > sqlite.Integer }
+	return c[colID].Type == sqlite.Null && c[colValue].Type != sqlite.Real && !slices.ContainsFunc(c[colCreated:colValue], notInteger)
+}
+
 // parse accepts a row that has lost no more than its old_value.
 func parse(row *sqlite.Row) (r record, ok bool) {
 	c := row.Columns
-	if len(c) <= colValue || len(c) > len(columns) || c[colID].Type != sqlite.Null || c[colValue].Type == sqlite.Real || row.ID > maxRevision ||
-		slices.ContainsFunc(c[colCreated:colValue], func(v sqlite.Value) bool { return v.Type > sqlite.Integer }) {
+	if row.ID > maxRevision || !hasKineTypes(c) {
 		return r, false
 	}
 	r = record{
 		id: etcd.Revision(row.ID), name: bytesOf(c[colName]), created: c[colCreated].Int != 0, deleted: c[colDeleted].Int != 0,
 		create: etcd.Revision(c[colCreate].Int), prev: etcd.Revision(c[colPrev].Int), ttl: c[colLease].Int, value: bytesOf(c[colValue]),
 	}
-	if r.hasOld = len(c) > colOldValue && c[colOldValue].Type >= sqlite.Blob; r.hasOld {
+	r.hasOld = len(c) > colOldValue && c[colOldValue].Type >= sqlite.Blob
+	if r.hasOld {
 		r.old = c[colOldValue].Bytes
 	}
 	return r, len(r.name) > 0 && r.id > 0

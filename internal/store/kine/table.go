@@ -58,7 +58,8 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 	// Growing these would take twice the memory, and there can be millions of rows.
 	t.Image.Rows, t.prev = make([]mvcc.Row, 0, walk.Cells), make([]etcd.Revision, 0, walk.Cells)
 	group, running := errgroup.WithContext(ctx)
-	if t.Checked = check && !walk.Ends && t.Damaged+walk.Damaged == 0; t.Checked {
+	t.Checked = check && !walk.Ends && t.Damaged+walk.Damaged == 0
+	if t.Checked {
 		group.Go(func() (err error) {
 			_, done := progress.Start(running, "checking the indexes", -1)
 			defer done()
@@ -71,7 +72,8 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	if t.noteDamage(walk); walk.Ends {
+	t.noteDamage(walk)
+	if walk.Ends {
 		t.Image.MarkCompacted(t.findCompacted())
 		return t, nil
 	}
@@ -99,7 +101,8 @@ func (t *Table) readSchema(ctx context.Context) error {
 	t.noteDamage(walk)
 	t.roots = map[string]uint32{}
 	for _, o := range objects {
-		switch t.roots[o.Name] = o.Root; {
+		t.roots[o.Name] = o.Root
+		switch {
 		case o.Name == "kine" && !hasColumns(o.SQL) && walk.Damaged == 0:
 			return errors.New("its table named kine does not have kine's columns")
 		case o.Table && o.Name != "kine" && !strings.HasPrefix(o.Name, "sqlite_") && !strings.HasPrefix(o.Name, "_litestream"):
@@ -134,23 +137,26 @@ func hasColumns(definition string) bool {
 // take adds the next row of the table.
 func (t *Table) take(row *sqlite.Row) bool {
 	r, ok := parse(row)
-	if ok && !t.takeOwn(r) {
-		var made mvcc.Row
-		if made, ok = t.rowOf(r, handle(row.At, false)); ok {
-			t.Image.Rows, t.prev = append(t.Image.Rows, made), append(t.prev, r.prev)
+	if !ok {
+		return false
+	}
+	if !t.takeOwn(r) {
+		made, ok := t.rowOf(r, handle(row.At, false))
+		if !ok {
+			return false
 		}
+		t.Image.Rows, t.prev = append(t.Image.Rows, made), append(t.prev, r.prev)
 	}
-	if ok {
-		t.Revision = max(t.Revision, r.id)
-	}
-	return ok
+	t.Revision = max(t.Revision, r.id)
+	return true
 }
 
 // takeOwn records a row that is kine's own.
 func (t *Table) takeOwn(r record) bool {
 	switch {
 	case isMarker(r.name):
-		if t.Markers++; t.Markers == 1 || r.prev > t.Marker {
+		t.Markers++
+		if t.Markers == 1 || r.prev > t.Marker {
 			t.Marker, t.markerID = r.prev, r.id
 		}
 	case !r.deleted || !isFiller(r.name, r.id):
@@ -212,8 +218,7 @@ func (t *Table) key(id mvcc.KeyID) string { return string(t.Image.Pool.Key(id)) 
 func (t *Table) OldValues(ctx context.Context) ([]mvcc.Row, error) {
 	var rows []mvcc.Row
 	err := t.file.Table(ctx, t.roots["kine"], &sqlite.Walk{Row: func(row *sqlite.Row) bool {
-		r, ok := parse(row)
-		if _, there := rowAt(t.Image.Rows, r.prev); ok && r.hasOld && !r.created && r.prev > 0 && r.prev < r.id && !there && !t.isOwn(r.prev) && !isMarker(r.name) {
+		if r, ok := parse(row); ok && t.holdsOnlyCopyOfParent(r) {
 			if made, ok := t.rowOf(r.replaced(), handle(row.At, true)); ok {
 				rows = append(rows, made)
 			}
@@ -221,6 +226,15 @@ func (t *Table) OldValues(ctx context.Context) ([]mvcc.Row, error) {
 		return true
 	}})
 	return inOrder(rows), err
+}
+
+// holdsOnlyCopyOfParent reports whether a record's old_value is a version of its key whose own row is gone.
+func (t *Table) holdsOnlyCopyOfParent(r record) bool {
+	if !r.hasOld || r.created || isMarker(r.name) {
+		return false
+	}
+	_, there := rowAt(t.Image.Rows, r.prev)
+	return r.prev > 0 && r.prev < r.id && !there && !t.isOwn(r.prev)
 }
 
 // inOrder sorts rows, and keeps the first of each id.

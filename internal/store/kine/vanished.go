@@ -57,7 +57,8 @@ func (m *Mended) findVanished(ctx context.Context) error {
 				return false
 			}
 			// Had a row that the marker pointed at been replaced first, the key would have survived.
-			if m.Returned = append(m.Returned, c.Change); !m.accountsFor(c.from) && c.from.Marked != c.Key {
+			m.Returned = append(m.Returned, c.Change)
+			if !m.accountsFor(c.from) && c.from.Marked != c.Key {
 				unproven = append(unproven, c.Key)
 			}
 			if c.object != nil {

@@ -29,12 +29,15 @@ func schema(recent bool) []string {
 		types[i] = name + " " + types[i]
 	}
 	statements := []string{"CREATE TABLE kine (" + strings.Join(types, ", ") + ")"}
-	for _, index := range [][2]string{{nameIndex, "name"}, {nameIDIndex, "name, id"}, {deletedIndex, "id, deleted"}, {prevIndex, "prev_revision"}} {
-		statements = append(statements, fmt.Sprintf("CREATE INDEX %s ON kine (%s)", index[0], index[1]))
+	for _, index := range []struct{ name, columns string }{
+		{nameIndex, "name"}, {nameIDIndex, "name, id"}, {deletedIndex, "id, deleted"}, {prevIndex, "prev_revision"},
+	} {
+		statements = append(statements, fmt.Sprintf("CREATE INDEX %s ON kine (%s)", index.name, index.columns))
 	}
 	statements = append(statements, "CREATE UNIQUE INDEX "+uniqueIndex+" ON kine (name, prev_revision)")
 	if recent {
-		statements = append(statements, "CREATE INDEX "+compactIndex+" ON kine (id, name, prev_revision) WHERE name != '"+markerName+"' AND prev_revision != 0")
+		const replacing = "name != '" + markerName + "' AND prev_revision != 0"
+		statements = append(statements, "CREATE INDEX "+compactIndex+" ON kine (id, name, prev_revision) WHERE "+replacing)
 	}
 	return statements
 }
@@ -96,7 +99,8 @@ func (m *Mended) records(ctx context.Context, put func(record) error) error {
 		if r, err = recordOf(pool, rows[0], last); err == nil {
 			err = put(r)
 		}
-		if last[rows[0].Key] = rows[0]; err == nil {
+		last[rows[0].Key] = rows[0]
+		if err == nil {
 			err = ctx.Err()
 		}
 		add(1)

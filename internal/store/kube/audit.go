@@ -123,11 +123,13 @@ func (a *Audit) Sight(key, stored []byte) Sighting {
 	}
 	s.at = place{p.Namespace, p.Name}
 	plain, seal, err := a.ring.unseal(key, stored)
-	if s.err = err; err != nil {
+	if err != nil {
+		s.err = err
 		return s
 	}
 	if !p.IsDefinition() {
-		if s.head, ok = skim(plain); ok {
+		if h, skimmed := skim(plain); skimmed {
+			s.head = h
 			return s
 		}
 	}
@@ -135,10 +137,12 @@ func (a *Audit) Sight(key, stored []byte) Sighting {
 	if err == nil {
 		err = o.Check()
 	}
-	if s.err = err; err != nil {
+	if err != nil {
+		s.err = err
 		return s
 	}
-	if s.head = o.head(); p.IsDefinition() {
+	s.head = o.head()
+	if p.IsDefinition() {
 		if d, err := o.Definition(); err == nil {
 			s.definition = &d
 		}
@@ -159,7 +163,8 @@ func (a *Audit) Live(s Sighting) {
 			a.health.Undecodable.add(key, err.Error())
 			return
 		}
-		if a.sealed++; locked.Unlisted {
+		a.sealed++
+		if locked.Unlisted {
 			a.locked.add(locked.Seal+": "+string(MissingKey), key, 1)
 		} else if locked.Why == WrongKey {
 			a.locked.add(locked.Seal+": "+string(WrongKey), key, 1)
@@ -173,7 +178,8 @@ func (a *Audit) Live(s Sighting) {
 		c = &census{class: of, key: key}
 		a.byClass[of], a.classes = c, append(a.classes, c)
 	}
-	if c.count++; s.uid != "" {
+	c.count++
+	if s.uid != "" {
 		a.candidates = append(a.candidates, candidate{c, s.uid, s.Name})
 	}
 	if len(s.refs) > 0 && !s.terminating {

@@ -10,7 +10,10 @@ func upgradeDefinition(f Fields) {
 	if len(spec.Items("versions")) == 0 {
 		spec.Set("versions", []any{map[string]any{"name": spec.Text("version"), "served": true, "storage": true}})
 	}
-	shared := map[string]string{"validation": "schema", "subresources": "subresources", "additionalPrinterColumns": "additionalPrinterColumns", "selectableFields": "selectableFields"}
+	shared := map[string]string{
+		"validation": "schema", "subresources": "subresources",
+		"additionalPrinterColumns": "additionalPrinterColumns", "selectableFields": "selectableFields",
+	}
 	for old, name := range shared {
 		for _, version := range spec.Items("versions") {
 			if spec[old] != nil && version[name] == nil {
@@ -53,7 +56,8 @@ func (o *Object) Definition() (Definition, error) {
 	f, err := o.Fields()
 	d := Definition{Name: o.Name, Group: f.Text("spec", "group"), Kind: f.Text("spec", "names", "kind")}
 	for _, version := range f.Map("spec").Items("versions") {
-		if d.Listed = append(d.Listed, version.Text("name")); version["served"] == true {
+		d.Listed = append(d.Listed, version.Text("name"))
+		if version["served"] == true {
 			d.Served = append(d.Served, version.Text("name"))
 		}
 	}

@@ -104,7 +104,8 @@ func (f Fields) YAML() ([]byte, error) {
 	// The converter reads JSON as YAML, which refuses or folds some characters that JSON leaves bare.
 	var escaped []byte
 	for _, r := range string(data) {
-		if r >= 0x7f && r <= 0x9f || r == 0xfeff || r == 0xfffe || r == 0xffff {
+		control, byteOrderMark, nonCharacter := r >= 0x7f && r <= 0x9f, r == 0xfeff, r == 0xfffe || r == 0xffff
+		if control || byteOrderMark || nonCharacter {
 			escaped = fmt.Appendf(escaped, `\u%04x`, r)
 		} else {
 			escaped = utf8.AppendRune(escaped, r)

@@ -21,7 +21,8 @@ type Path struct{ Group, Resource, Namespace, Name string }
 var folders = map[string]string{
 	"minions": "nodes", "controllers": "replicationcontrollers", "ingress": "ingresses", "podsecuritypolicy": "podsecuritypolicies",
 	"services/specs": "services", "services/endpoints": "endpoints", "oauth/accesstokens": "oauthaccesstokens",
-	"oauth/authorizetokens": "oauthauthorizetokens", "oauth/clients": "oauthclients", "oauth/clientauthorizations": "oauthclientauthorizations",
+	"oauth/authorizetokens": "oauthauthorizetokens", "oauth/clients": "oauthclients",
+	"oauth/clientauthorizations": "oauthclientauthorizations",
 }
 
 // ParseKey takes a key apart. It fails for one that is not an object's.
@@ -35,7 +36,8 @@ func ParseKey(key string) (p Path, ok bool) {
 	} else if len(parts) > 2 && folders[parts[0]+"/"+parts[1]] != "" {
 		parts = append([]string{parts[0] + "/" + parts[1]}, parts[2:]...)
 	}
-	if p.Resource = parts[0]; p.Group == "" && folders[p.Resource] != "" {
+	p.Resource = parts[0]
+	if p.Group == "" && folders[p.Resource] != "" {
 		p.Resource = folders[p.Resource]
 	}
 	switch len(parts) {
@@ -60,9 +62,11 @@ func (p Path) Type() string { return strings.TrimSuffix(p.Resource+"."+p.Group, 
 
 var shortNames = map[string]string{
 	"cj": "cronjobs", "cm": "configmaps", "crd": "customresourcedefinitions", "deploy": "deployments", "ds": "daemonsets", "ep": "endpoints",
-	"hpa": "horizontalpodautoscalers", "ing": "ingresses", "limits": "limitranges", "netpol": "networkpolicies", "no": "nodes", "ns": "namespaces",
+	"hpa": "horizontalpodautoscalers", "ing": "ingresses", "limits": "limitranges", "netpol": "networkpolicies",
+	"no": "nodes", "ns": "namespaces",
 	"pdb": "poddisruptionbudgets", "po": "pods", "pv": "persistentvolumes", "pvc": "persistentvolumeclaims", "quota": "resourcequotas",
-	"rc": "replicationcontrollers", "rs": "replicasets", "sa": "serviceaccounts", "sc": "storageclasses", "sts": "statefulsets", "svc": "services",
+	"rc": "replicationcontrollers", "rs": "replicasets", "sa": "serviceaccounts", "sc": "storageclasses",
+	"sts": "statefulsets", "svc": "services",
 }
 
 // ParseName reads kind/namespace/name, or kind/name for an object outside namespaces. The kind may be singular, plural
@@ -73,7 +77,8 @@ func ParseName(name string) (p Path, ok bool) {
 		return p, false
 	}
 	p.Resource, p.Group, _ = strings.Cut(strings.ToLower(parts[0]), ".")
-	if p.Name = parts[len(parts)-1]; len(parts) == 3 {
+	p.Name = parts[len(parts)-1]
+	if len(parts) == 3 {
 		p.Namespace = parts[1]
 	}
 	return p, true
@@ -88,7 +93,9 @@ func (p Path) Names(key string) bool {
 	if !ok || at.Name != p.Name || at.Namespace != p.Namespace {
 		return false
 	}
-	if p.Group != "" && p.Group != at.Group && (at.Group != "" || !isBuiltIn(p.Group) && !strings.HasSuffix(p.Group, ".openshift.io")) {
+	// The keys of Kubernetes' and OpenShift's own resources leave the group out.
+	implied := at.Group == "" && (isBuiltIn(p.Group) || strings.HasSuffix(p.Group, ".openshift.io"))
+	if p.Group != "" && p.Group != at.Group && !implied {
 		return false
 	}
 	kind := p.Resource

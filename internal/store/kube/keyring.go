@@ -147,7 +147,8 @@ func (r *Keyring) decrypt(etcdKey, stored []byte) (plain []byte, seal string, er
 			if !named {
 				continue
 			}
-			if locked.Why, locked.Unlisted = WrongKey, false; provider == kms {
+			locked.Why, locked.Unlisted = WrongKey, false
+			if provider == kms {
 				break
 			}
 			if plain, ok := ciphers[provider].open(key.Secret, sealed, etcdKey); ok {
@@ -174,8 +175,15 @@ func openCBC(secret, sealed, _ []byte) ([]byte, bool) {
 	}
 	// CBC is not authenticated, and one wrong key in 256 passes the padding check.
 	plain, padded := bytes.CutSuffix(plain, bytes.Repeat([]byte{pad}, int(pad)))
-	format := formatOf(plain)
-	return plain, padded && format != "" && (format != JSON || bytes.HasPrefix(plain, []byte(`{"`)) && bytes.HasSuffix(bytes.TrimSpace(plain), []byte("}")))
+	return plain, padded && looksLikeObject(plain)
+}
+
+// looksLikeObject asks more of JSON than its one byte of magic, which random bytes would often have.
+func looksLikeObject(plain []byte) bool {
+	if format := formatOf(plain); format != JSON {
+		return format != ""
+	}
+	return bytes.HasPrefix(plain, []byte(`{"`)) && bytes.HasSuffix(bytes.TrimSpace(plain), []byte("}"))
 }
 
 func openGCM(secret, sealed, etcdKey []byte) ([]byte, bool) {

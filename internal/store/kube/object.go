@@ -112,7 +112,8 @@ func unwrap(plain []byte) (apiVersion, kind string, body []byte) {
 }
 
 func (o *Object) readProtobuf() error {
-	if o.APIVersion, o.Kind, o.body = unwrap(o.body); o.body == nil {
+	o.APIVersion, o.Kind, o.body = unwrap(o.body)
+	if o.body == nil {
 		return errors.New("its protobuf envelope is broken")
 	}
 	if err := o.Unmarshal(protoscan.Bytes(o.body, 1)); err != nil {

@@ -40,7 +40,8 @@ func (r *Keyring) Show(key, stored []byte, revision etcd.Revision, secrets bool)
 	}
 	if !secrets && IsSecret(string(key), o) {
 		s.Object.HideSecrets()
-		if s.Value = nil; s.Note != "" {
+		s.Value = nil
+		if s.Note != "" {
 			s.Note += "; "
 		}
 		s.Note += secretNote

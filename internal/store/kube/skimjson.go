@@ -21,7 +21,8 @@ func (h *head) skimJSON(document []byte) bool {
 		}
 		// Go's decoder ignores case, and a name may hide behind escapes.
 		means := func(field string) bool { return bytes.EqualFold(name, []byte(field)) }
-		return !means("apiVersion") && !means("kind") && !means("metadata") && !bytes.ContainsRune(name, '\\') && s.value(0)
+		disguised := means("apiVersion") || means("kind") || means("metadata") || bytes.ContainsRune(name, '\\')
+		return !disguised && s.value(0)
 	}) && s.peek() == 0 && s.at == len(document)
 }
 
@@ -118,10 +119,12 @@ func (s *skimmer) time() bool {
 // maxNesting is well inside the decoder's own limit.
 const maxNesting = 1000
 
+func isSpace(c byte) bool { return c == ' ' || c == '\t' || c == '\n' || c == '\r' }
+
 // peek skips white space and returns the next byte, or 0 at the end.
 func (s *skimmer) peek() byte {
 	for ; s.at < len(s.data); s.at++ {
-		if c := s.data[s.at]; c > ' ' || c != ' ' && c != '\t' && c != '\n' && c != '\r' {
+		if c := s.data[s.at]; c > ' ' || !isSpace(c) {
 			return c
 		}
 	}
@@ -148,10 +151,15 @@ func (s *skimmer) value(depth int) bool {
 		return s.word("true") || s.word("false") || s.word("null") || s.number()
 	}
 	// This is list again, without a call for each element: most of an object's bytes pass here.
-	if s.at++; s.take(closing) {
+	s.at++
+	if s.take(closing) {
 		return true
 	}
-	for depth < maxNesting && (closing == ']' || s.text() && s.take(':')) && s.value(depth+1) {
+	for depth < maxNesting {
+		atValue := closing == ']' || s.text() && s.take(':')
+		if !atValue || !s.value(depth+1) {
+			return false
+		}
 		if !s.take(',') {
 			return s.take(closing)
 		}
@@ -192,7 +200,8 @@ func (s *skimmer) text() bool {
 	for at := s.at + 1; at < len(data); at++ {
 		for at+8 < len(data) {
 			n := plainBytes(binary.LittleEndian.Uint64(data[at:]))
-			if at += n; n < 8 {
+			at += n
+			if n < 8 {
 				break
 			}
 		}
@@ -234,10 +243,13 @@ func (s *skimmer) number() bool {
 	if !s.word("0") && !s.digits() || s.word(".") && !s.digits() {
 		return false
 	}
-	if s.word("e+") || s.word("e-") || s.word("e") || s.word("E+") || s.word("E-") || s.word("E") {
-		return s.digits()
+	if !s.word("e") && !s.word("E") {
+		return true
 	}
-	return true
+	if !s.word("+") {
+		s.word("-")
+	}
+	return s.digits()
 }
 
 func (s *skimmer) digits() bool {

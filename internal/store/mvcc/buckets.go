@@ -268,7 +268,10 @@ func checkRecord(bucket, key string, value []byte) (decodes, sensible bool) {
 	case usersBucket, rolesBucket:
 		return wellFormed(value), string(protoscan.Bytes(value, 1)) == key
 	case authBucket:
-		return true, key == authEnabledKey && len(value) == 1 && value[0] <= 1 || key == authRevisionKey && len(value) == 8
+		if key == authEnabledKey {
+			return true, len(value) == 1 && value[0] <= 1
+		}
+		return true, key == authRevisionKey && len(value) == 8
 	case clusterBucket:
 		if key == clusterVersionKey {
 			return etcd.OnDisk(string(value)).Known(), true

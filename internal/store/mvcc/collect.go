@@ -100,7 +100,8 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 			b.mu.Lock()
 			b.db.distrust(row, flaw)
 			b.mu.Unlock()
-			if row.Doomed = true; flaw != "" {
+			row.Doomed = true
+			if flaw != "" {
 				row = Row{}
 			}
 		}
@@ -109,7 +110,8 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 	if !sound {
 		b.add(Row{}, nil)
 	}
-	if b.leaves = append(b.leaves, leafEnd{ordinal, len(b.pending)}); len(b.pending) >= batchRows {
+	b.leaves = append(b.leaves, leafEnd{ordinal, len(b.pending)})
+	if len(b.pending) >= batchRows {
 		b.handIn()
 	}
 }

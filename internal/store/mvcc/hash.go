@@ -52,7 +52,9 @@ func (im *Image) HashKV(rev etcd.Revision) (KVHash, error) {
 	var j joiner
 	j.bytes([]byte(KeyBucket))
 	for i, row := range rows {
-		if row.Main > compacted || keep[i] || !anyLive && (!row.Tombstone || row.Main != compacted) {
+		// With no live key, etcd filters out nothing but a tombstone at the compact revision.
+		unfiltered := !anyLive && (!row.Tombstone || row.Main != compacted)
+		if row.Main > compacted || keep[i] || unfiltered {
 			j.row(row)
 		}
 	}
@@ -91,7 +93,8 @@ func (db *DB) Status() Status {
 		}
 		for i, last := range newest(db.Pool, db.Rows) {
 			j.row(db.Rows[i])
-			if s.Revision = db.Rows[i].Main; last && !db.Rows[i].Tombstone {
+			s.Revision = db.Rows[i].Main
+			if last && !db.Rows[i].Tombstone {
 				s.TotalKey++
 			}
 		}

@@ -53,7 +53,7 @@ func (im *Image) Revision() etcd.Revision {
 	return rev
 }
 
-// Search returns the position of the first row at or after a place.
+// Search returns the position of the first row at or after a revision.
 func Search(rows []Row, p RevKey) int {
 	if len(rows) == 0 || p.Main > rows[len(rows)-1].Main {
 		return len(rows)
@@ -93,7 +93,8 @@ func Compact(pool *Pool, rows []Row, rev etcd.Revision) []Row {
 	keep := newest(pool, old)
 	n := 0
 	for i, row := range old {
-		if keep[i] = keep[i] && !row.Tombstone; keep[i] {
+		keep[i] = keep[i] && !row.Tombstone
+		if keep[i] {
 			n++
 		}
 	}
@@ -152,7 +153,7 @@ func (im *Image) Summary() Summary {
 	return s
 }
 
-// Difference is a place at which two lists of rows differ. A side that has no row there is nil.
+// Difference is a revision at which two lists of rows differ. A side that has no row there is nil.
 type Difference struct{ A, B *Row }
 
 // Diff compares two lists of rows, and counts those that are equal.

@@ -48,7 +48,8 @@ func (t *keyTable) intern(key []byte, hash uint32) KeyID {
 	}
 	t.arena = append(t.arena, key...)
 	t.ends = append(t.ends, len(t.arena))
-	if t.slots[at] = (slot{hash, KeyID(len(t.ends))}); 4*len(t.ends) > 3*len(t.slots) {
+	t.slots[at] = slot{hash, KeyID(len(t.ends))}
+	if 4*len(t.ends) > 3*len(t.slots) {
 		t.grow()
 	}
 	return KeyID(len(t.ends) - 1)
@@ -86,7 +87,8 @@ func (t *keyTable) internAll(rows []Row, names []name, text []byte) {
 	for from, start := 0, 0; from < len(names); from += len(likely) {
 		part := names[from:min(from+len(likely), len(names))]
 		for i, n := range part {
-			if likely[i] = nil; n.guess.hash == n.hash && n.guess.id != 0 {
+			likely[i] = nil
+			if n.guess.hash == n.hash && n.guess.id != 0 {
 				likely[i] = t.key(n.guess.id - 1)
 			}
 		}

@@ -18,10 +18,10 @@ type Hole struct {
 	Before RevKey `json:"before"`
 }
 
-// Holds reports whether a place is inside the hole.
+// Holds reports whether a revision is inside the hole.
 func (h Hole) Holds(p RevKey) bool { return h.After.Compare(p) < 0 && p.Compare(h.Before) < 0 }
 
-// InHoles reports whether a place is inside one of the holes, which are in order.
+// InHoles reports whether a revision is inside one of the holes, which are in order.
 func InHoles(holes []Hole, p RevKey) bool {
 	at := sort.Search(len(holes), func(i int) bool { return p.Compare(holes[i].Before) < 0 })
 	return at < len(holes) && holes[at].Holds(p)
@@ -80,7 +80,7 @@ type DB struct {
 // Depth is how much of a db to read.
 type Depth int
 
-// The depths. Heads reads a few pages, and leaves the image with no row but the place of the last.
+// The depths. Heads reads a few pages, and leaves the image with no row but the revision of the last.
 const (
 	Heads Depth = iota
 	Everything
@@ -168,7 +168,8 @@ func (db *DB) loadSmall(tree *bolt.Tree, b bolt.Bucket) error {
 		}
 		bucket[string(item.Key)] = append([]byte{}, item.Value...)
 	})
-	if db.Sizes = append(db.Sizes, size); !whole || !sound {
+	db.Sizes = append(db.Sizes, size)
+	if !whole || !sound {
 		db.Lost = append(db.Lost, b.Name)
 	}
 	return err
@@ -219,7 +220,8 @@ func (db *DB) setRows(rows []Row) {
 // checkHistory holds the rows above the compact revision to etcd's rules: no revision is skipped, and each row of a
 // key follows from the one before.
 func (db *DB) checkHistory() {
-	if db.findSkips(); len(db.Holes) > 0 {
+	db.findSkips()
+	if len(db.Holes) > 0 {
 		return // skipped revisions explain any break
 	}
 	compacted := db.Compacted()
@@ -228,7 +230,8 @@ func (db *DB) checkHistory() {
 	for i, row := range db.Rows {
 		var prior Row
 		at := int(previous[row.Key]) - 1
-		if previous[row.Key] = int32(i + 1); at >= 0 {
+		previous[row.Key] = int32(i + 1)
+		if at >= 0 {
 			prior = db.Rows[at]
 		}
 		if row.Main <= compacted {
@@ -265,7 +268,8 @@ func (db *DB) findSkips() {
 	for i := len(Through(db.Rows, db.Compacted())); i < len(db.Rows); i++ {
 		here := db.Rows[i].Place()
 		next := here == RevKey{last.Main + 1, 0} || here == RevKey{last.Main, last.Sub + 1} || db.Rows[i].Bump()
-		if last = here; next {
+		last = here
+		if next {
 			continue
 		}
 		// The gap reaches back to the row before, since rows that the compaction kept may have gone with the others.

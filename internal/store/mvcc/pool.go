@@ -1,4 +1,4 @@
-// Package mvcc reads etcd's buckets out of a bbolt file into an Image: every row's place and checksum, but no values.
+// Package mvcc reads etcd's buckets out of a bbolt file into an Image: every row's revision and checksum, but no values.
 // Images are cheap to copy, compare, mend and hash, and one can be written out as a new db.
 package mvcc
 
@@ -20,7 +20,7 @@ type Pool struct {
 	mu      sync.Mutex
 	files   []file
 	keys    keyTable
-	encoded []byte // a buffer for borrow
+	encoded []byte // a buffer for pointInto
 	spool   spool
 }
 
@@ -91,14 +91,14 @@ type ValueRef struct {
 	Bytes  []byte
 }
 
-// Add stores a new row of the key bucket. If the loan holds its value, the row points there and takes no scratch space.
-func (p *Pool) Add(key, stored []byte, loan ValueRef) (Row, error) {
+// Add stores a new row of the key bucket. If ref holds its value, the row points there and takes no scratch space.
+func (p *Pool) Add(key, stored []byte, ref ValueRef) (Row, error) {
 	row, name, flaw := decodeRow(key, stored)
 	if flaw != "" {
 		return Row{}, fmt.Errorf("cannot store revision %d: %s", row.Main, flaw)
 	}
 	row.Key = p.Intern(name)
-	if p.borrow(&row, name, stored, loan) {
+	if p.pointInto(&row, name, stored, ref) {
 		return row, nil
 	}
 	var err error
@@ -106,22 +106,23 @@ func (p *Pool) Add(key, stored []byte, loan ValueRef) (Row, error) {
 	return row, err
 }
 
-func (p *Pool) borrow(row *Row, name, stored []byte, loan ValueRef) bool {
+func (p *Pool) pointInto(row *Row, name, stored []byte, ref ValueRef) bool {
 	value := protoscan.Bytes(stored, 5)
-	at := bytes.Index(loan.Bytes, value)
+	at := bytes.Index(ref.Bytes, value)
 	if len(value) == 0 || at < 0 {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.encoded = row.Encode(p.encoded[:0], name, value); !bytes.Equal(p.encoded, stored) {
+	p.encoded = row.Encode(p.encoded[:0], name, value)
+	if !bytes.Equal(p.encoded, stored) {
 		return false
 	}
-	id := slices.Index(p.files, file{loan.File, bareValues})
+	id := slices.Index(p.files, file{ref.File, bareValues})
 	if id < 0 {
-		id, p.files = len(p.files), append(p.files, file{loan.File, bareValues})
+		id, p.files = len(p.files), append(p.files, file{ref.File, bareValues})
 	}
-	row.file, row.offset = uint16(id), loan.Offset+int64(at)
+	row.file, row.offset = uint16(id), ref.Offset+int64(at)
 	return true
 }
 

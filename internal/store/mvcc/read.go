@@ -58,7 +58,9 @@ func (r *reader) read(rows []Row) ([]byte, error) {
 		r.buf, rows = r.buf[:0], rows[:1]
 	}
 	if row.offset < r.start || int(row.offset-r.start)+size > len(r.buf) {
-		if err := r.fill(rows); len(r.buf) < size {
+		// fill may ask for more than the file has, so its error matters only if this row is short.
+		err := r.fill(rows)
+		if len(r.buf) < size {
 			return nil, fmt.Errorf("read revision %d: %w", row.Main, err)
 		}
 	}

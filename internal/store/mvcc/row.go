@@ -31,7 +31,7 @@ type RevKey struct {
 // End is past every row.
 var End = RevKey{Main: math.MaxInt64}
 
-// Compare orders places.
+// Compare orders revisions.
 func (p RevKey) Compare(q RevKey) int {
 	if p.Main != q.Main {
 		return cmp.Compare(p.Main, q.Main)
@@ -44,7 +44,7 @@ func DecodePlace(key []byte) RevKey {
 	return RevKey{etcd.Revision(binary.BigEndian.Uint64(key)), int64(binary.BigEndian.Uint64(key[9:]))}
 }
 
-// Append writes the place as etcd does.
+// Append writes the revision as etcd does.
 func (p RevKey) Append(buf []byte) []byte {
 	return binary.BigEndian.AppendUint64(append(binary.BigEndian.AppendUint64(buf, uint64(p.Main)), '_'), uint64(p.Sub))
 }
@@ -73,7 +73,8 @@ func (r Row) Place() RevKey { return RevKey{r.Main, int64(r.Sub)} }
 
 // AppendKey writes the row's key in the key bucket.
 func (r Row) AppendKey(buf []byte) []byte {
-	if buf = r.Place().Append(buf); r.Tombstone {
+	buf = r.Place().Append(buf)
+	if r.Tombstone {
 		return append(buf, 't')
 	}
 	return buf
@@ -89,7 +90,7 @@ func (r Row) keyLen() int {
 // Bump reports whether this is the empty row that a restore adds to raise the revision.
 func (r Row) Bump() bool { return r.Size == 0 }
 
-// Same reports whether two rows hold the same bytes at the same place.
+// Same reports whether two rows hold the same bytes at the same revision.
 func (r Row) Same(other Row) bool {
 	return r.Main == other.Main && r.Size == other.Size && r.Sum == other.Sum
 }
@@ -124,7 +125,8 @@ func decodeRow(key, value []byte) (Row, []byte, Flaw) {
 	stray := row.Tombstone && key[revisionLen] != 't' || place.Sub > math.MaxInt32
 	m := protoscan.Read(value)
 	for last := 0; m.Next(); last = m.Field {
-		switch stray = stray || m.Field <= last || m.Field > 6; m.Field {
+		stray = stray || m.Field <= last || m.Field > 6
+		switch m.Field {
 		case 1:
 			name = m.Bytes()
 		case 2:
@@ -151,7 +153,8 @@ func decodeRow(key, value []byte) (Row, []byte, Flaw) {
 	}
 	end := len(value) - after
 	row.ValueSum, row.Sum = crc.Sum(client), crc.Update(crc.Sum(key), value[:end-len(client)])
-	if row.Sum = crc.Join(row.Sum, row.ValueSum, uint32(len(client))); after > 0 {
+	row.Sum = crc.Join(row.Sum, row.ValueSum, uint32(len(client)))
+	if after > 0 {
 		row.Sum = crc.Update(row.Sum, value[end:])
 	}
 	switch {

@@ -93,7 +93,8 @@ func gapsBetween(branches [][]pointer, leafAt map[bolt.PageID][]Row) []Hole {
 	seen := map[Hole]bool{}
 	for _, branch := range branches {
 		for i := 1; i < len(branch); i++ {
-			if left := leafAt[branch[i-1].child]; intact(branch[i-1]) && intact(branch[i]) {
+			if intact(branch[i-1]) && intact(branch[i]) {
+				left := leafAt[branch[i-1].child]
 				seen[Hole{left[len(left)-1].Place(), branch[i].first}] = true
 			}
 		}
@@ -159,12 +160,12 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 		c.leaves = append(c.leaves, slices.Collect(slices.Chunk(db.Suspect, 1))...)
 	}
 	all := Merge(distinct(slices.Concat(c.Rows, db.Suspect)), db.Rows)
-	verdicts := judgeRows(im, all, c, db.Holes)
+	fates := judgeRows(im, all, c, db.Holes)
 	leafLost := db.lostLeaves()
 	var found []Row
 	var doubted []bool
 	for i, row := range all {
-		switch v := verdicts[i]; {
+		switch v := fates[i]; {
 		case !InHoles(db.Holes, row.Place()), v == dead:
 		case v == onStaleLeaf && !leafLost:
 			report.Withheld = append(report.Withheld, row.Key)
@@ -191,38 +192,40 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 
 // lostLeaves reports whether leaves themselves were destroyed, and not just the way to them.
 func (db *DB) lostLeaves() bool {
-	return len(db.Rows) > 0 || len(db.Suspect) > 0 || slices.ContainsFunc(db.Damage, func(d bolt.Damage) bool { return d.Fault == bolt.Missing })
+	truncated := slices.ContainsFunc(db.Damage, func(d bolt.Damage) bool { return d.Fault == bolt.Missing })
+	return len(db.Rows) > 0 || len(db.Suspect) > 0 || truncated
 }
 
-type verdict uint8
+// fate is what the loose pages show of one row.
+type fate uint8
 
 const (
-	onStaleLeaf verdict = iota
+	onStaleLeaf fate = iota
 	onCleanLeaf
 	dead
 )
 
 // judgeRows tells live rows from those that a compaction removed. Rows are only ever appended or removed, so a leaf
 // that steps over a row proves that the row was removed, and a leaf that holds a removed row is stale.
-func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []verdict {
-	verdicts := make([]verdict, len(all))
+func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []fate {
+	fates := make([]fate, len(all))
 	compacted := im.Finished()
 	old := Through(all, compacted)
 	for i, last := range newest(im.Pool, old) {
 		if !last || old[i].Tombstone && old[i].Main < compacted {
-			verdicts[i] = dead
+			fates[i] = dead
 		}
 	}
 	for _, row := range old {
 		outside := !InHoles(holes, row.Place())
 		if at := Search(im.Rows, row.Place()); outside && (at == len(im.Rows) || im.Rows[at].Place() != row.Place()) {
-			verdicts[Search(all, row.Place())] = dead
+			fates[Search(all, row.Place())] = dead
 		}
 	}
 	for _, leaf := range c.leaves {
 		for i := 1; i < len(leaf); i++ {
 			for at := Search(all, leaf[i-1].Place()) + 1; at < len(old) && all[at].Place().Compare(leaf[i].Place()) < 0; at++ {
-				verdicts[at] = dead
+				fates[at] = dead
 			}
 		}
 	}
@@ -235,15 +238,15 @@ func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []verdict {
 	}
 	for _, leaf := range c.leaves {
 		stale := slices.ContainsFunc(leaf, func(row Row) bool {
-			return verdicts[Search(all, row.Place())] == dead && (!row.Tombstone || row.Main != compacted)
+			return fates[Search(all, row.Place())] == dead && (!row.Tombstone || row.Main != compacted)
 		})
 		for _, row := range leaf {
-			if at := Search(all, row.Place()); verdicts[at] != dead && (!stale && !skipped[at] || row.Main > compacted) {
-				verdicts[at] = onCleanLeaf
+			if at := Search(all, row.Place()); fates[at] != dead && (!stale && !skipped[at] || row.Main > compacted) {
+				fates[at] = onCleanLeaf
 			}
 		}
 	}
-	return verdicts
+	return fates
 }
 
 func missingRevisions(im *Image) []Hole {
@@ -264,7 +267,8 @@ func (im *Image) mendHistory() {
 	probe := &DB{Image: im.Clone()}
 	probe.Rows = slices.Clone(probe.Rows)
 	probe.checkHistory()
-	if probe.dropUnswept(); !probe.Whole() {
+	probe.dropUnswept()
+	if !probe.Whole() {
 		im.Compact(im.Revision())
 	}
 	im.AdoptOrphans(im.Revision())

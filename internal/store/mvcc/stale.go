@@ -60,9 +60,9 @@ func (db *DB) leafAround(i int) (from, to int) {
 
 // EndsEarly reports whether the last row lies below the compact revision. In a sound db that happens only when the last
 // revision was a delete, and an etcd before 3.4.34 or 3.5.16 compacted it away.
-func (db *DB) EndsEarly() bool { return db.lastPlace().Main < db.Compacted() }
+func (db *DB) EndsEarly() bool { return db.lastRevKey().Main < db.Compacted() }
 
-func (db *DB) lastPlace() RevKey { return db.gapAt(len(db.Rows)).After }
+func (db *DB) lastRevKey() RevKey { return db.gapAt(len(db.Rows)).After }
 
 // Lacks makes a hole for each of some rows, in order, that the log shows the db must have. Salvage puts them in.
 func (db *DB) Lacks(rows []Row) {
@@ -116,7 +116,8 @@ func newSearch(db *DB, live func(Row) bool) *search {
 	s := &search{db: db, live: live, gaps: map[int]bool{}}
 	s.first, s.last = make([]int32, db.Pool.Len()), make([]int32, db.Pool.Len())
 	for i, row := range db.Rows {
-		if s.last[row.Key] = int32(i + 1); s.first[row.Key] == 0 {
+		s.last[row.Key] = int32(i + 1)
+		if s.first[row.Key] == 0 {
 			s.first[row.Key] = int32(i + 1)
 		}
 	}
@@ -134,11 +135,11 @@ func (s *search) find(p RevKey) (at int, found bool) {
 // damaged tree may have pages that are newer still.
 func (s *search) checkEdges(items []bolt.Item) {
 	revision := s.db.Revision()
-	if p, ok := placeOf(items[len(items)-1]); !ok || p.Main <= revision {
+	if p, ok := revKeyOf(items[len(items)-1]); !ok || p.Main <= revision {
 		return
 	}
 	for _, item := range items {
-		p, ok := placeOf(item)
+		p, ok := revKeyOf(item)
 		if !ok || p.Main > revision {
 			return
 		}
@@ -149,7 +150,7 @@ func (s *search) checkEdges(items []bolt.Item) {
 	}
 }
 
-func placeOf(item bolt.Item) (RevKey, bool) {
+func revKeyOf(item bolt.Item) (RevKey, bool) {
 	if len(item.Key) < revisionLen || len(item.Key) > tombstoneLen || item.Key[8] != '_' {
 		return RevKey{}, false
 	}
@@ -161,7 +162,7 @@ func placeOf(item bolt.Item) (RevKey, bool) {
 // page in it.
 func (s *search) checkLeaf(items []bolt.Item) {
 	for _, item := range items {
-		p, ok := placeOf(item)
+		p, ok := revKeyOf(item)
 		if _, found := s.find(p); found || !ok {
 			return
 		}
@@ -174,7 +175,8 @@ func (s *search) checkLeaf(items []bolt.Item) {
 		}
 		row.Key = s.db.Pool.Intern(name)
 		// With no damaged page to hide them, rows that no compaction has reached cannot lie before the tree's first.
-		cutOff := at == 0 && len(s.db.Rows) > 0 && len(s.db.Damage) == 0 && s.skipsToFirstRow() && row.Main > s.db.Compacted()
+		beforeFirst := at == 0 && len(s.db.Rows) > 0
+		cutOff := beforeFirst && len(s.db.Damage) == 0 && s.skipsToFirstRow() && row.Main > s.db.Compacted()
 		if cutOff || !InHoles(s.db.Holes, row.Place()) && s.needed(row) {
 			s.gaps[at] = true
 		}

@@ -19,9 +19,9 @@ func check(m *facts.Source) error {
 		return fmt.Errorf("this release knows no source of the kind %.40q", m.Kind)
 	case m.Kind == source.Backup && m.DB == nil:
 		return errors.New("a backup has no db")
-	case (m.Kind == source.Kine) != (m.Kine != nil), m.Kine != nil && (m.Kine.Keys == nil || m.Kine.Owners > 0 && len(m.Kine.Orphans) == 0):
+	case (m.Kind == source.Kine) != (m.Kine != nil), m.Kine != nil && isPartial(m.Kine):
 		return errors.New("the facts of kine's database are not all there")
-	case m.Kubernetes != nil && slices.ContainsFunc([]kube.Faults{m.Kubernetes.BadOwners, m.Kubernetes.Undecodable}, func(f kube.Faults) bool { return f.Count != 0 && len(f.Some) == 0 }):
+	case m.Kubernetes != nil && (noneListed(m.Kubernetes.BadOwners) || noneListed(m.Kubernetes.Undecodable)):
 		return errors.New("faulty objects are counted, and none is listed")
 	case m.WAL == nil:
 		return nil
@@ -29,12 +29,19 @@ func check(m *facts.Source) error {
 		return errors.New("its WAL has no segment")
 	}
 	if slices.ContainsFunc(m.WAL.Damage, func(d wal.Damage) bool {
-		return d.Segment < 0 || d.Segment >= len(m.WAL.Segments) || d.Fault == wal.BadSeed && d.Segment == 0 || d.Before.Markers < 0 || d.Before.Markers > len(m.WAL.SnapshotRecords)
+		inASegment := d.Segment >= 0 && d.Segment < len(m.WAL.Segments)
+		amongRecords := d.Before.Markers >= 0 && d.Before.Markers <= len(m.WAL.SnapshotRecords)
+		seededByNone := d.Fault == wal.BadSeed && d.Segment == 0
+		return !inASegment || !amongRecords || seededByNone
 	}) {
 		return errors.New("its WAL has damage in a place that is not there")
 	}
 	return nil
 }
+
+func isPartial(k *facts.Kine) bool { return k.Keys == nil || k.Owners > 0 && len(k.Orphans) == 0 }
+
+func noneListed(f kube.Faults) bool { return f.Count != 0 && len(f.Some) == 0 }
 
 // checkVerdicts holds that each db that was judged is there.
 func (b *Bundle) checkVerdicts() error {

@@ -3,7 +3,6 @@ package bundle
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -29,7 +28,8 @@ func Join(bundles []*Bundle) (Joined, error) {
 		return Joined{Bundle: bundles[0]}, nil
 	}
 	first := bundles[0]
-	all := &Bundle{Name: prose.List(xslices.Map(bundles, func(b *Bundle) string { return b.Name }), 7), Manifest: Manifest{Scope: first.Manifest.Scope}}
+	names := xslices.Map(bundles, func(b *Bundle) string { return b.Name })
+	all := &Bundle{Name: prose.List(names, 7), Manifest: Manifest{Scope: first.Manifest.Scope}}
 	for _, b := range bundles {
 		if b.Manifest.KeyID != first.Manifest.KeyID || b.Manifest.Scope.HideAddresses != first.Manifest.Scope.HideAddresses {
 			return Joined{}, errs.New("%s and %s were not made with the same key and --hide-addresses, so they cannot be compared", first.Name, b.Name).
@@ -41,9 +41,13 @@ func Join(bundles []*Bundle) (Joined, error) {
 	var within *recovery.Proof // the weightiest that a bundle has of its own members
 	for _, b := range bundles {
 		given, own := &all.Manifest.Given, b.Manifest.Given
-		given.EtcdVersion, given.Quota, given.Fatal = cmp.Or(given.EtcdVersion, own.EtcdVersion), cmp.Or(given.Quota, own.Quota), append(given.Fatal, own.Fatal...)
+		given.EtcdVersion = cmp.Or(given.EtcdVersion, own.EtcdVersion)
+		given.Quota = cmp.Or(given.Quota, own.Quota)
+		given.Fatal = append(given.Fatal, own.Fatal...)
 		all.Members = append(all.Members, b.Members...)
-		all.Manifest.Caveats = append(all.Manifest.Caveats, xslices.Map(b.Manifest.Caveats, func(caveat string) string { return b.Name + ": " + caveat })...)
+		for _, caveat := range b.Manifest.Caveats {
+			all.Manifest.Caveats = append(all.Manifest.Caveats, b.Name+": "+caveat)
+		}
 		if b.Joint.Proof != nil && (within == nil || within.Conflict == "") {
 			within, all.Joint.Fork = b.Joint.Proof, b.Joint.Fork
 		}
@@ -56,7 +60,8 @@ func Join(bundles []*Bundle) (Joined, error) {
 	all.Manifest.Caveats = append(all.Manifest.Caveats, "These bundles were made apart, so their members are compared by hashes alone. "+
 		"Only one bundle of all the members can replay one's log against another's db, and name every key that differs.")
 	if len(joined.Unlinked) > 0 {
-		all.Manifest.Caveats = append(all.Manifest.Caveats, "Nothing in the bundles shows whether the data of "+prose.List(joined.Unlinked, 7)+" agrees with the others'.")
+		all.Manifest.Caveats = append(all.Manifest.Caveats,
+			"Nothing in the bundles shows whether the data of "+prose.List(joined.Unlinked, 7)+" agrees with the others'.")
 	}
 	return joined, nil
 }
@@ -100,7 +105,10 @@ func nameApart(bundles []*Bundle) {
 }
 
 func (b *Bundle) rename(m *facts.Source, name string) {
-	for _, p := range slices.DeleteFunc([]*recovery.Proof{m.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}}, func(p *recovery.Proof) bool { return p == nil }) {
+	for _, p := range []*recovery.Proof{m.Proof, b.Joint.Proof, {Verdicts: b.Joint.Levelled}} {
+		if p == nil {
+			continue
+		}
 		if p.Best == m.Name {
 			p.Best = name
 		}

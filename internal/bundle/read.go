@@ -46,7 +46,8 @@ func Read(ctx context.Context, name string, r io.Reader) (*Bundle, error) {
 
 // damaged is the error for a bundle that is not as it was written.
 func damaged(name string, why error) error {
-	return errs.New("the bundle %s is damaged: %w", name, why).Because("Nothing in it can be relied on. Copy it again, or make a new one on the node.")
+	return errs.New("the bundle %s is damaged: %w", name, why).
+		Because("Nothing in it can be relied on. Copy it again, or make a new one on the node.")
 }
 
 func tooLarge(format string, args ...any) error {
@@ -73,7 +74,8 @@ func unpack(ctx context.Context, r io.Reader) (map[string][]byte, error) {
 		}
 		name, ours := bundlefile.InFolder(h.Name)
 		name = strings.TrimSuffix(name, "/")
-		switch total += min(h.Size, maxFile+1); {
+		total += min(h.Size, maxFile+1)
+		switch {
 		case entries > maxEntries:
 			return nil, tooLarge("it has more than %d entries", maxEntries)
 		case h.Size > maxFile:
@@ -110,7 +112,8 @@ func decodeFile[T any](d *decoder, name string, into *T) error {
 	if !ok {
 		return fmt.Errorf("it lacks %s", name)
 	}
-	if d.values += bytes.Count(content, []byte(",")); d.values > maxValues {
+	d.values += bytes.Count(content, []byte(","))
+	if d.values > maxValues {
 		return tooLarge("its JSON has more than %d items", maxValues)
 	}
 	if err := json.Unmarshal(content, into); err != nil {

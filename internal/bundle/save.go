@@ -25,7 +25,8 @@ func ReadKey(path string) (redact.Key, error) {
 	content, err := textfile.Read(path)
 	key, malformed := redact.ParseKey(content)
 	if err = cmp.Or(err, malformed); err != nil {
-		return key, errs.New("cannot use the key %s: %w", path, err).Because("--key takes the " + KeyName + " that was written beside an earlier bundle.")
+		return key, errs.New("cannot use the key %s: %w", path, err).
+			Because("--key takes the " + KeyName + " that was written beside an earlier bundle.")
 	}
 	return key, nil
 }
@@ -76,7 +77,8 @@ func (d Destination) Save(ctx context.Context, archive []byte) error {
 func writeFile(ctx context.Context, path string, content []byte) error {
 	return scratch.Output(path, func(f *os.File) error {
 		if err := failpoint.Do("write", path, func() error { _, err := f.Write(content); return err }); err != nil {
-			return errs.New("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)).Because("Nothing was left behind. Name a file on another disk with --to.")
+			return errs.New("cannot write %s: %w", path, cmp.Or(errors.Unwrap(err), err)).
+				Because("Nothing was left behind. Name a file on another disk with --to.")
 		}
 		return ctx.Err()
 	})

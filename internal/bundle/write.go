@@ -70,7 +70,8 @@ func (b *Bundle) Write(w io.Writer, findings Findings) error {
 			return p.err
 		}
 		for i, f := range p.files {
-			if err := archive.WriteHeader(&tar.Header{Name: bundlefile.Folder + f.Name, Size: f.Size, Mode: 0o644, ModTime: b.Manifest.Created}); err != nil {
+			header := &tar.Header{Name: bundlefile.Folder + f.Name, Size: f.Size, Mode: 0o644, ModTime: b.Manifest.Created}
+			if err := archive.WriteHeader(header); err != nil {
 				return err
 			}
 			if _, err := archive.Write(p.contents[i]); err != nil {

@@ -66,6 +66,18 @@ func atItsWord(e evidence.Evidence, p decide.Policy) decide.Decision {
 	return d
 }
 
+// stoppingShort has Decide stop five entries early. It gives the result the right term, since an election may fall among
+// those entries, and a wrong term would break another invariant first.
+func stoppingShort(e evidence.Evidence, p decide.Policy) decide.Decision {
+	d := decide.Decide(e, p)
+	if d.Want == nil {
+		d.Steps[0].Span.Last -= 5
+		d.End.Index -= 5
+		d.End.Term, _ = e.Sources[0].TermAt(d.End.Index)
+	}
+	return d
+}
+
 // building changes what Build makes.
 func building(change func(*mvcc.Image)) recovery.BuildFunc {
 	return func(ctx context.Context, shelf build.Shelf, log *wal.Log, d verdict.Derivation) (*mvcc.Image, error) {
@@ -103,10 +115,7 @@ var plantedFaults = []planted{
 	{name: "a salvage is called whole", sources: "damaged", breaks: check.StepsTile, decide: deciding(func(d *decide.Decision) { d.Losses = nil })},
 	{name: "one log of three is enough", sources: "m2", breaks: check.EnoughLogs, decide: deciding(func(d *decide.Decision) { d.ClusterLosses = nil })},
 	{name: "the term is guessed", sources: "behind", breaks: check.StepsTile, decide: deciding(func(d *decide.Decision) { d.End.Term-- })},
-	{name: "the replay stops short", sources: "behind", breaks: check.NothingLeftBehind, decide: deciding(func(d *decide.Decision) {
-		d.Steps[0].Span.Last -= 5
-		d.End.Index -= 5
-	})},
+	{name: "the replay stops short", sources: "behind", breaks: check.NothingLeftBehind, decide: stoppingShort},
 	{name: "a source is dropped in silence", sources: "m2 m3", breaks: check.NothingLeftBehind, decide: deciding(func(d *decide.Decision) {
 		d.LeftOut = []string{"m3"}
 	})},

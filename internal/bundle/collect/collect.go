@@ -116,7 +116,8 @@ func (c *Collection) Redact(key redact.Key, scope redact.Scope) (*bundle.Bundle,
 	c.teach(r)
 	machine, _ := os.Hostname() // a bundle does without it
 	b := &bundle.Bundle{Manifest: bundle.Manifest{
-		Created: time.Now().UTC().Truncate(time.Second), Host: r.Host(machine), KeyID: key.ID(), Scope: scope, LeftOut: leftOut(scope), Caveats: []string{},
+		Created: time.Now().UTC().Truncate(time.Second), Host: r.Host(machine), KeyID: key.ID(),
+		Scope: scope, LeftOut: leftOut(scope), Caveats: []string{},
 		Given: bundle.Given{EtcdVersion: c.Given.EtcdVersion, Quota: c.Given.Quota},
 	}}
 	caveat := func(format string, args ...any) {
@@ -149,7 +150,8 @@ func (c *Collection) Redact(key redact.Key, scope redact.Scope) (*bundle.Bundle,
 	trimVerdicts(b.Joint.Levelled, caveat)
 	for i, log := range c.logs {
 		b.Logs = append(b.Logs, bundle.Log{Origin: r.Source(log.Origin), Lines: r.Log(log.Lines)})
-		b.Manifest.Given.Fatal = append(b.Manifest.Given.Fatal, bundle.FatalLine{File: r.Source(log.Origin), Line: r.Fatal(c.Given.Fatal[i].Line)})
+		fatal := bundle.FatalLine{File: r.Source(log.Origin), Line: r.Fatal(c.Given.Fatal[i].Line)}
+		b.Manifest.Given.Fatal = append(b.Manifest.Given.Fatal, fatal)
 	}
 	return b, r
 }

@@ -32,7 +32,8 @@ const (
 type tail struct{ data []byte }
 
 func (t *tail) Write(p []byte) (int, error) {
-	if t.data = append(t.data, p...); len(t.data) > 2*tailBytes {
+	t.data = append(t.data, p...)
+	if len(t.data) > 2*tailBytes {
 		t.data = bytes.Clone(t.data[len(t.data)-tailBytes:])
 	}
 	return len(p), nil
@@ -65,7 +66,8 @@ func (c *Collection) readLog(path string) error {
 	}
 	var end tail
 	fatal, err := diagnose.FatalLine(io.TeeReader(textfile.Decode(plain), &end))
-	c.logs, c.Given.Fatal = append(c.logs, bundle.Log{Origin: path, Lines: end.String()}), append(c.Given.Fatal, bundle.FatalLine{File: path, Line: fatal})
+	c.logs = append(c.logs, bundle.Log{Origin: path, Lines: end.String()})
+	c.Given.Fatal = append(c.Given.Fatal, bundle.FatalLine{File: path, Line: fatal})
 	return err
 }
 
@@ -90,9 +92,11 @@ func findLog(ctx context.Context, node *distro.Node, root string) bundle.Log {
 	}
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	journal := exec.CommandContext(ctx, "journalctl", "--unit="+node.Etcd.Unit, fmt.Sprint("--lines=", tailLines), "--output=cat", "--no-pager", "--quiet")
+	journal := exec.CommandContext(ctx, "journalctl", "--unit="+node.Etcd.Unit, fmt.Sprint("--lines=", tailLines),
+		"--output=cat", "--no-pager", "--quiet")
 	journal.Stdout, journal.WaitDelay = &end, time.Second
-	if _ = journal.Run(); len(end.data) == 0 { // as above
+	_ = journal.Run()
+	if len(end.data) == 0 { // as above
 		return bundle.Log{}
 	}
 	return bundle.Log{Origin: "journal/" + node.Etcd.Unit, Lines: end.String()}

@@ -83,7 +83,8 @@ func (c *Collection) outline(ctx context.Context, s *session.Session, opts Optio
 }
 
 func (r outlineRequest) outline(ctx context.Context, c *source.Contents) (o outline, err error) {
-	if o.Dir = remote.Absolute(c.Dir); o.Dir != "" {
+	o.Dir = remote.Absolute(c.Dir)
+	if o.Dir != "" {
 		o.Filesystem = filesystemAt(o.Dir)
 	}
 	if r.LogOf != nil {
@@ -116,7 +117,8 @@ func (r outlineRequest) outline(ctx context.Context, c *source.Contents) (o outl
 	o.WAL = bundle.OutlineOf(c.Log.Entries[o.Skipped:])
 	reader := c.Log.Reader()
 	for _, e := range c.Log.Entries {
-		writes := e.Op.Writes() && (r.KeyNames || c.DB == nil || !c.DB.Whole() || e.Index > c.DB.Index())
+		inDB := c.DB != nil && c.DB.Whole() && e.Index <= c.DB.Index()
+		writes := e.Op.Writes() && (r.KeyNames || !inDB)
 		if !writes && e.Op != wal.OpConfChange && e.Op != wal.OpMemberAttributes {
 			continue
 		}

@@ -91,7 +91,8 @@ func (r *Redactor) logLine(line string) (safe string, known bool) {
 		return "", false
 	}
 	message := r.message(found[2])
-	return strings.TrimSpace(timeShape.FindString(line) + " " + found[1] + " " + message), message != withheld || found[1] == "fatal" || found[1] == "panic"
+	died := found[1] == "fatal" || found[1] == "panic"
+	return strings.TrimSpace(timeShape.FindString(line) + " " + found[1] + " " + message), message != withheld || died
 }
 
 func (r *Redactor) jsonLine(line string) (safe string, known bool) {

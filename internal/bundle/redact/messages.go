@@ -65,7 +65,8 @@ func (h *hashedTemplate) open(sentence string) *template {
 func (r *Redactor) etcdMessage(sentence string) (safe string, known bool) {
 	for _, h := range etcdMessages() {
 		if t := h.open(sentence); t != nil {
-			if safe, known = t.redact(r, sentence); known {
+			safe, known = t.redact(r, sentence)
+			if known {
 				return safe, true
 			}
 		}

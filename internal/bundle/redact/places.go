@@ -21,7 +21,8 @@ var (
 // Host redacts the name of a machine or a member.
 func (r *Redactor) Host(name string) string {
 	ip := net.ParseIP(name)
-	if name == "localhost" || ip.IsLoopback() || ip.IsUnspecified() || !r.scope.HideAddresses && hostShape.MatchString(name) {
+	sameEverywhere := name == "localhost" || ip.IsLoopback() || ip.IsUnspecified()
+	if sameEverywhere || !r.scope.HideAddresses && hostShape.MatchString(name) {
 		return name
 	}
 	if k3s := k3sName.FindStringSubmatch(name); k3s != nil {
@@ -73,7 +74,8 @@ var usualFolders = strings.Fields(`. .. assets backup backups bitnami ca.crt con
 func (r *Redactor) path(p string) string {
 	safe, home := strings.Split(p, "/"), false
 	for i, part := range safe {
-		if safe[i] = prose.Safe(part); (home || r.scope.HideAddresses) && !slices.Contains(usualFolders, part) {
+		safe[i] = prose.Safe(part)
+		if (home || r.scope.HideAddresses) && !slices.Contains(usualFolders, part) {
 			safe[i] = r.hash(part)
 		}
 		if part != "" && part != "." {

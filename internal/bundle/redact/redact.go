@@ -38,7 +38,10 @@ type Redactor struct {
 
 // New makes a Redactor.
 func New(key Key, scope Scope) *Redactor {
-	return &Redactor{scope: scope, key: key, Originals: map[string]string{}, sources: map[string]bool{}, vouched: map[string]bool{}, customTypes: map[string]bool{}}
+	return &Redactor{
+		scope: scope, key: key, Originals: map[string]string{},
+		sources: map[string]bool{}, vouched: map[string]bool{}, customTypes: map[string]bool{},
+	}
 }
 
 // AddSource makes a source's name known, so that it stays readable in sentences.

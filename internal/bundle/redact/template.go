@@ -120,7 +120,8 @@ type template struct {
 var holeMark = regexp.MustCompile(`\{([\w| -]*)\}`)
 
 func parseTemplate(line string) *template {
-	return &template{words: holeMark.Split(line, -1), holes: xslices.Map(holeMark.FindAllStringSubmatch(line, -1), func(mark []string) string { return mark[1] })}
+	holes := xslices.Map(holeMark.FindAllStringSubmatch(line, -1), func(mark []string) string { return mark[1] })
+	return &template{words: holeMark.Split(line, -1), holes: holes}
 }
 
 // fit returns what a sentence has in each hole.
@@ -149,7 +150,8 @@ type phrasebook func() []*template
 func newPhrasebook(lines string) phrasebook {
 	return sync.OnceValue(func() (book []*template) {
 		for line := range strings.Lines(lines) {
-			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
+			line = strings.TrimSpace(line)
+			if line != "" && line[0] != '#' {
 				book = append(book, parseTemplate(line))
 			}
 		}
@@ -164,7 +166,8 @@ func (t *template) redact(r *Redactor, sentence string) (safe string, fits bool)
 		return withheld, false
 	}
 	for i, name := range t.holes {
-		if safe += t.words[i]; fillings[i] != "" {
+		safe += t.words[i]
+		if fillings[i] != "" {
 			safe += holeNamed(name).class(r, fillings[i])
 		}
 	}
@@ -174,7 +177,8 @@ func (t *template) redact(r *Redactor, sentence string) (safe string, fits bool)
 // match redacts a sentence by the first template that fits it.
 func (book phrasebook) match(r *Redactor, sentence string) (safe string, known bool) {
 	for _, t := range book() {
-		if safe, known = t.redact(r, sentence); known {
+		safe, known = t.redact(r, sentence)
+		if known {
 			return safe, true
 		}
 	}

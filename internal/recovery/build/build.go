@@ -21,7 +21,8 @@ type Shelf interface {
 
 // Run returns the state that a derivation leads to. It is the caller's to change.
 func Run(ctx context.Context, shelf Shelf, log *wal.Log, d verdict.Derivation) (im *mvcc.Image, err error) {
-	if im = shelf.Base(d.Base, d.Replica); im == nil {
+	im = shelf.Base(d.Base, d.Replica)
+	if im == nil {
 		return nil, fmt.Errorf("the engine chose a base that it had not measured: %s %v", d.Base, d.Replica)
 	}
 	for _, step := range d.Steps {
@@ -33,7 +34,8 @@ func Run(ctx context.Context, shelf Shelf, log *wal.Log, d verdict.Derivation) (
 			im.Rows = mvcc.Through(im.Rows, step.Revision)
 			im.AdoptOrphans(step.Revision)
 		case verdict.Rewrite:
-			if im = shelf.Rewritten(im); im == nil {
+			im = shelf.Rewritten(im)
+			if im == nil {
 				err = fmt.Errorf("the engine chose to rewrite a state that it had not measured: %v", d.Replica)
 			}
 		case verdict.SkipGap:

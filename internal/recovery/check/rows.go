@@ -104,7 +104,8 @@ type writers struct {
 func (t trial) writersOf(im *mvcc.Image) (live []*mvcc.Row, found []writers) {
 	live, found = make([]*mvcc.Row, t.pool.Len()), make([]writers, t.pool.Len())
 	for i := range im.Rows {
-		if live[im.Rows[i].Key] = &im.Rows[i]; im.Rows[i].Tombstone {
+		live[im.Rows[i].Key] = &im.Rows[i]
+		if im.Rows[i].Tombstone {
 			live[im.Rows[i].Key] = nil
 		}
 	}

@@ -96,11 +96,15 @@ func (t trial) quorumAgrees(against db) bool {
 	}
 	agreeing := map[etcd.ID]bool{}
 	for _, s := range t.ours() {
-		if s.Log == nil || s.DB == nil || s.DB.Blank() || s.Name == against.id.Source || !slices.Contains(voters, s.Log.Member) {
+		isVoter := s.Log != nil && slices.Contains(voters, s.Log.Member)
+		hasDB := s.DB != nil && !s.DB.Blank()
+		if !isVoter || !hasDB || s.Name == against.id.Source {
 			continue
 		}
 		own := db{DB: s.DB.DB}
-		if a, b := t.contradictions(own); !slices.ContainsFunc(slices.Concat(a, b), inDispute) || t.verdictOn(dbsOf(s)[0].id).Grounds == verdict.ByReplay {
+		a, b := t.contradictions(own)
+		sidesWithResult := !slices.ContainsFunc(slices.Concat(a, b), inDispute)
+		if sidesWithResult || t.verdictOn(dbsOf(s)[0].id).Grounds == verdict.ByReplay {
 			agreeing[s.Log.Member] = true
 		}
 	}
@@ -136,7 +140,8 @@ func (t trial) nothingLeftOut() error {
 		superseded := slices.ContainsFunc(t.Decision.ClusterLosses, func(l verdict.Loss) bool {
 			return l.Cause == verdict.Superseded && l.Of.Source == id.Source
 		})
-		return superseded || t.Trust != "" && (t.names(verdict.Trusted, id) || t.Trust == id.Source && len(t.Decision.Logs) == 0)
+		trustedWithoutItsLog := t.Trust == id.Source && len(t.Decision.Logs) == 0
+		return superseded || t.Trust != "" && (t.names(verdict.Trusted, id) || trustedWithoutItsLog)
 	}
 	for _, s := range t.sources {
 		if slices.Contains(t.Decision.LeftOut, s.Name) && !named(verdict.ReplicaID{Source: s.Name}) {
@@ -209,7 +214,11 @@ func (t trial) enoughLogs() error {
 	}
 	absent := slices.DeleteFunc(slices.Clone(voters), func(id etcd.ID) bool {
 		return slices.Contains(t.elsewhere, id) || slices.ContainsFunc(t.ours(), func(s *source.Contents) bool {
-			return s.Log != nil && (s.Log.Member == id || s.Log.Member == 0 && len(voters) == 1) && t.endsWhole(s)
+			if s.Log == nil {
+				return false
+			}
+			onlyVoter := s.Log.Member == 0 && len(voters) == 1 // the log has lost the record that names its member
+			return (s.Log.Member == id || onlyVoter) && t.endsWhole(s)
 		})
 	})
 	if len(voters) > 0 && len(absent) >= etcd.Quorum(len(voters)) {

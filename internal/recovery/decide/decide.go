@@ -72,7 +72,8 @@ func Decide(e evidence.Evidence, p Policy) Decision {
 	}
 	var out Decision
 	if d.conflict == nil {
-		if out = d.conclude(); out.Want != nil {
+		out = d.conclude()
+		if out.Want != nil {
 			return Decision{Want: out.Want}
 		}
 	}

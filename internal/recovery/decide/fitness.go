@@ -117,7 +117,8 @@ func (d *decider) yieldsToDB(c evidence.Candidate) bool {
 		r := d.e.Replica(m.Replica)
 		_, foreign := d.foreign[r.ID]
 		sound := !foreign && !r.Audit.Contradicts() && (d.logged(r.ID.Source) || r.Audit.Tied)
-		if !sound || m.BaseClash || m.Outcome == evidence.Equal || m.Outcome == evidence.Consistent || m.Outcome == evidence.OtherBytes {
+		sameWrites := m.Outcome == evidence.Equal || m.Outcome == evidence.Consistent || m.Outcome == evidence.OtherBytes
+		if !sound || m.BaseClash || sameWrites {
 			continue
 		}
 		for _, doubt := range openDoubts(c, max(m.At.Index, r.Index)) {

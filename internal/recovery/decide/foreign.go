@@ -71,7 +71,8 @@ func (d *decider) whyForeign(r evidence.Replica) *verdict.Conflict {
 			c.Dispute = verdict.Misfit
 			return c
 		case unrelated && (edge.Differ || later && edge.OfA.Revision > 1): // a higher index means nothing in another history
-			if c.Dispute = verdict.Strangers; edge.A.Base == verdict.Empty {
+			c.Dispute = verdict.Strangers
+			if edge.A.Base == verdict.Empty {
 				c.Dispute = verdict.Misfit
 			} else {
 				c.B = edge.A.Replica
@@ -96,7 +97,10 @@ func (d *decider) restoredUnderOldLog(r evidence.Replica) bool {
 	}
 	// Beside a db that fits the log, one that does not is simply wrong, and the vote deals with it.
 	alone := !slices.ContainsFunc(d.e.Replicas, func(other evidence.Replica) bool { return other.Audit.Tied && !other.Damaged })
-	return r.JustRestored || alone && !r.Audit.Tied && r.Audit.Misfit() && r.Revision > etcd.Revision(r.Index)
+	// An entry makes one revision at most, so only a restore leaves a db with more revisions than entries.
+	onceRestored := r.Revision > etcd.Revision(r.Index)
+	unrelatedToLog := !r.Audit.Tied && r.Audit.Misfit()
+	return r.JustRestored || alone && unrelatedToLog && onceRestored
 }
 
 // edgesToHistory returns the edges from the history's own candidates to a replica from outside. Where the logs have no

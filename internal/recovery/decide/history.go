@@ -40,7 +40,9 @@ func sortHistories(e evidence.Evidence, p Policy) history {
 	for _, old := range logs {
 		if at := slices.IndexFunc(logs, func(s evidence.Source) bool { return supersedes(e, s, old) }); at >= 0 {
 			h.leaveOut(old.Name, verdict.BeforeRestore)
-			h.clusterLosses = append(h.clusterLosses, verdict.Loss{Cause: verdict.Superseded, Of: verdict.ReplicaID{Source: old.Name}, Other: mainDB(logs[at].Name)})
+			h.clusterLosses = append(h.clusterLosses, verdict.Loss{
+				Cause: verdict.Superseded, Of: verdict.ReplicaID{Source: old.Name}, Other: mainDB(logs[at].Name),
+			})
 		}
 	}
 	logs = h.kept(logs)
@@ -107,7 +109,8 @@ func clash(e evidence.Evidence, a, b evidence.Source) *verdict.Conflict {
 	case a.Log.Cluster != b.Log.Cluster && a.Log.Cluster != 0 && b.Log.Cluster != 0:
 		c.Dispute, c.Clusters = verdict.TwoClusters, [2]etcd.ID{a.Log.Cluster, b.Log.Cluster}
 	case later.Log != nil && later.Log.Birth == evidence.BornEmpty && pair.SharedThrough == 0:
-		if c.Dispute = verdict.Emptied; later.Name == b.Name {
+		c.Dispute = verdict.Emptied
+		if later.Name == b.Name {
 			c.A, c.B = c.B, c.A
 		}
 	case pair.ForkAt != 0:

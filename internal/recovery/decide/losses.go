@@ -95,7 +95,8 @@ func (d *decider) atItsWord(c evidence.Candidate) []verdict.Assumption {
 	fromEmpty := slices.ContainsFunc(d.accepted(), func(other evidence.Candidate) bool {
 		return other.ID.Base == verdict.Empty && other.End.Index >= c.Start.Index
 	})
-	if fromEmpty || r.LastRow == 0 || len(d.Logs) == 0 || c.ID.Base == verdict.Reported || !d.isAccepted(c.ID) {
+	nothingToConfirm := fromEmpty || r.LastRow == 0
+	if nothingToConfirm || len(d.Logs) == 0 || c.ID.Base == verdict.Reported || !d.isAccepted(c.ID) {
 		return nil
 	}
 	members := map[etcd.ID]bool{}

@@ -40,7 +40,8 @@ func (d *decider) resultAtPoint(furthest evidence.Candidate) (evidence.Candidate
 		result := d.resultAt(c, c.Stop.Index)
 		if !stopsWhole(c) {
 			result.Assumptions = append(result.Assumptions, verdict.Assumption{
-				Premise: verdict.LaterParts, Of: c.ID.Replica, Index: c.Stop.Index, Revision: c.Stop.Revision, Until: d.e.Replica(c.ID.Replica).Revision,
+				Premise: verdict.LaterParts, Of: c.ID.Replica, Index: c.Stop.Index, Revision: c.Stop.Revision,
+				Until: d.e.Replica(c.ID.Replica).Revision,
 			})
 		}
 		return c.ID, result, nil
@@ -90,7 +91,9 @@ func (d *decider) truncated(r evidence.Replica) (evidence.CandidateID, verdict.R
 	c := evidence.Candidate{ID: evidence.CandidateID{Replica: r.ID, Base: verdict.AsIs}, Start: at, End: at}
 	result := d.resultAt(c, r.Index)
 	result.Steps = []verdict.Step{{Do: verdict.Truncate, Revision: d.p.At.Revision}}
-	result.Assumptions = append(result.Assumptions, verdict.Assumption{Premise: verdict.LaterParts, Of: r.ID, Revision: d.p.At.Revision, Until: r.Revision})
+	result.Assumptions = append(result.Assumptions, verdict.Assumption{
+		Premise: verdict.LaterParts, Of: r.ID, Revision: d.p.At.Revision, Until: r.Revision,
+	})
 	return c.ID, result, nil
 }
 

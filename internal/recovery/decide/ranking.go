@@ -15,7 +15,8 @@ func (d *decider) ranking(result verdict.Result) (all []verdict.Standing) {
 	for _, s := range d.e.Sources {
 		r := d.e.Replica(mainDB(s.Name))
 		state := d.verdictOn(r).State
-		standing := verdict.Standing{Source: s.Name, Wrong: state.Wrong(), Foreign: slices.Contains(d.LeftOut, s.Name) || state == verdict.Foreign}
+		foreign := slices.Contains(d.LeftOut, s.Name) || state == verdict.Foreign
+		standing := verdict.Standing{Source: s.Name, Wrong: state.Wrong(), Foreign: foreign}
 		if !r.Damaged {
 			applied[s.Name], standing.Reach.Index = r, r.Index
 		}

@@ -16,7 +16,8 @@ func (d *decider) conclude() (out Decision) {
 	if want == nil && found && c.Onward == nil && d.needsOnward(c) {
 		want = &evidence.Want{ID: c.ID, Onward: true}
 	}
-	if out.Want, out.Nothing = want, !found; want != nil || !found {
+	out.Want, out.Nothing = want, !found
+	if want != nil || !found {
 		return out
 	}
 	out.Chosen, out.Logs, out.LeftOut = c.ID, d.Logs, d.LeftOut
@@ -47,7 +48,8 @@ func (d *decider) isAccepted(id evidence.CandidateID) bool {
 	if _, lost := d.defeats[id]; lost {
 		return false
 	}
-	if c, _ := d.e.Candidate(id); id.Base == verdict.Filled {
+	if id.Base == verdict.Filled {
+		c, _ := d.e.Candidate(id)
 		edge := d.e.Edge(c.Donor, id)
 		return d.fitness[id] == exact && d.isAccepted(c.Donor) && edge.Shared > 0 && !edge.Differ
 	}
@@ -166,8 +168,8 @@ func (d *decider) fallbacks() (replicas []evidence.Replica) {
 }
 
 func (d *decider) mayHoldMore(r evidence.Replica, best evidence.Candidate) bool {
-	indexLost := r.Index == 0
-	return r.Index > d.reach(best) || (indexLost || r.Audit.AheadOfIndex) && (d.needsOnward(best) || r.LastRow > best.End.Revision)
+	indexUnreliable := r.Index == 0 || r.Audit.AheadOfIndex
+	return r.Index > d.reach(best) || indexUnreliable && (d.needsOnward(best) || r.LastRow > best.End.Revision)
 }
 
 // lastEntry is the index of the merged log's last entry, or 0.

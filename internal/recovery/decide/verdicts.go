@@ -156,7 +156,8 @@ func describeEdge(v *verdict.Verdict, edge evidence.Edge) {
 		describeDifference(v, edge.Difference)
 		return
 	}
-	if v.Parts = edge.Parts; edge.FirstIndex != 0 {
+	v.Parts = edge.Parts
+	if edge.FirstIndex != 0 {
 		v.Index, v.Revision, v.Expected = edge.FirstIndex, edge.OfB.Revision, edge.OfA.Revision
 	}
 }

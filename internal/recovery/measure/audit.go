@@ -148,7 +148,8 @@ func (au auditor) firstWith(from tie, revision etcd.Revision) etcd.Index {
 		if from.revision >= revision {
 			break
 		}
-		if at = e.Index; e.Op.Writes() {
+		at = e.Index
+		if e.Op.Writes() {
 			from.revision++
 		}
 	}

@@ -202,7 +202,8 @@ func (w *walk) meetAll(ctx context.Context) error {
 			continue
 		}
 		m := w.meet(r)
-		if w.c.Meetings = append(w.c.Meetings, m); m.Adopted {
+		w.c.Meetings = append(w.c.Meetings, m)
+		if m.Adopted {
 			w.restart(r.image)
 		}
 	}

@@ -61,7 +61,8 @@ func (au auditor) nextRevision(im *mvcc.Image, a *audit, t tie) (by etcd.Index, 
 				break
 			}
 		}
-		if !w.remove && a.open.admits(&w) && (!w.compared || w.guard == mod && mod != 0) {
+		compareHolds := !w.compared || w.guard == mod && mod != 0
+		if !w.remove && a.open.admits(&w) && compareHolds {
 			return w.index, true
 		}
 	}
@@ -90,7 +91,8 @@ func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
 	}
 	live := make([]*mvcc.Row, au.pool.Len())
 	for i, row := range im.Rows {
-		if live[row.Key] = &im.Rows[i]; row.Tombstone {
+		live[row.Key] = &im.Rows[i]
+		if row.Tombstone {
 			live[row.Key] = nil
 		}
 	}
@@ -104,7 +106,8 @@ func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
 	var ranges []wal.Write
 	for _, w := range slices.Backward(au.between(a.open.run.First-1, a.open.run.Last)) {
 		if len(w.end) > 0 {
-			if ranges = append(ranges, wal.Write{Key: au.pool.Key(w.key), End: w.end}); len(ranges) > maxRanges {
+			ranges = append(ranges, wal.Write{Key: au.pool.Key(w.key), End: w.end})
+			if len(ranges) > maxRanges {
 				break
 			}
 			continue

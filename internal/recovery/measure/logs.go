@@ -27,7 +27,8 @@ func Logs(sources []*source.Contents) (e evidence.Evidence, err error) {
 		if err != nil {
 			return e, err
 		}
-		if e.Sources = append(e.Sources, s); s.Log != nil {
+		e.Sources = append(e.Sources, s)
+		if s.Log != nil {
 			logged = append(logged, c)
 		}
 	}

@@ -76,7 +76,8 @@ func describeDB(id verdict.ReplicaID, db *mvcc.DB) evidence.Replica {
 func (b *Bench) auditReplica(r *replica) error {
 	au, holes := b.writes.auditor(b.log), len(r.db.Holes) > 0
 	r.audit = au.audit(r.image, r.Index, holes, !r.logged)
-	if r.PastCommit = b.pastCommit(r); r.PastCommit {
+	r.PastCommit = b.pastCommit(r)
+	if r.PastCommit {
 		au = b.writes.auditor(b.log.Through(b.scope.Committed))
 		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}

@@ -138,7 +138,8 @@ func (au auditor) versionsOf(s stray) (fits []mendedRow, err error) {
 	reader := au.log.Reader()
 	for _, w := range au.between(s.after, s.through) {
 		related := w.key == s.row.Key || w.sum == s.row.ValueSum
-		if w.remove || w.inherits || !related || w.guard >= s.row.Main || w.guard == 0 && s.row.Version != 1 {
+		compareFails := w.guard >= s.row.Main || w.guard == 0 && s.row.Version != 1
+		if w.remove || w.inherits || !related || compareFails {
 			continue
 		}
 		like := s.row

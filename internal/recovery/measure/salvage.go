@@ -136,7 +136,8 @@ func (b *Bench) carryOn(ctx context.Context, c *candidate) error {
 		}
 	}
 	onward.End, onward.Stop, c.Onward = w.now.point(), w.stop, onward
-	if end := w.image(); c.ID.Base == verdict.Salvaged && b.writes != nil && c.onLog() {
+	end := w.image()
+	if c.ID.Base == verdict.Salvaged && b.writes != nil && c.onLog() {
 		return b.rewrite(end, onward)
 	}
 	return nil

@@ -111,7 +111,8 @@ type stored struct {
 // is applied (applyConfChange in server/etcdserver/server.go), so after a restore it still describes the old cluster.
 func (v *view) dbAnchor(raft []anchor) (anchor, bool) {
 	db := v.db
-	if !db.whole || db.index == 0 || len(db.bucket.Members) == 0 || db.bucket.HasClash() || !v.dbKnowsSelf() {
+	plausibleBucket := len(db.bucket.Members) > 0 && !db.bucket.HasClash()
+	if !db.whole || db.index == 0 || !plausibleBucket || !v.dbKnowsSelf() {
 		return anchor{}, false
 	}
 	a := anchor{db.index, db.term, db.conf, db.bucket}

@@ -191,7 +191,8 @@ func (v *view) apply(before etcd.Membership, cc wal.ConfChange) (etcd.Membership
 	heldByZombie := slices.ContainsFunc(v.db.bucket.Members, func(m etcd.Member) bool {
 		return m.Clashes(cc.Member) && !slices.Contains(before.Removed, m.ID) && !v.addsAfter(0, m.ID)
 	})
-	if cc.Change == wal.AddMember && !admitted && heldByZombie && v.db.version.AtLeast(6, 0) && v.db.whole && v.dbKnowsSelf() {
+	bucketDecides := v.db.version.AtLeast(6, 0) && v.db.whole && v.dbKnowsSelf()
+	if cc.Change == wal.AddMember && !admitted && heldByZombie && bucketDecides {
 		return before, false
 	}
 	after, err := Apply(before, cc, admitted)

@@ -62,7 +62,8 @@ func (b *batch) add(pool *mvcc.Pool, reader *wal.Reader, e wal.Entry) {
 	s := step{Effect: Effect{Entry: e, Payload: b.payloads[len(b.payloads)-len(payload):]}, err: err}
 	if err == nil && (e.Op >= wal.OpPut && e.Op <= wal.OpAuth || e.Op == wal.OpDowngrade) {
 		s.request = new(pb.InternalRaftRequest)
-		if s.err = proto.Unmarshal(payload, s.request); s.err == nil {
+		s.err = proto.Unmarshal(payload, s.request)
+		if s.err == nil {
 			s.reach = reachOf(pool, s.request)
 		}
 	}

@@ -22,6 +22,10 @@ func (m *Machine) doubt(effect *Effect) string {
 	}
 	r := wal.DecodeRequest(effect.Payload)
 	before36, denied := !version.AtLeast(6, 0), errors.Is(refusal, auth.ErrPermissionDenied)
+	putsAtTopLevel := func(w wal.Write) bool { return !w.Nested && !w.Delete }
+	deniedOverLease := func() bool {
+		return op == wal.OpRevoke && byAuth(refusal) || op == wal.OpPut && denied && m.passesOldCheck(r)
+	}
 	switch {
 	case errors.Is(refusal, auth.ErrAuthOldRevision) && !version.AtLeast(5, 0):
 		return "it carries an old auth revision, which releases before 3.5 counted differently"
@@ -32,14 +36,14 @@ func (m *Machine) doubt(effect *Effect) string {
 		return "auth denies it under an alarm, when older patch releases check no permissions"
 	case byAlarm(refusal) && before36 && m.bothAlarms:
 		return "an alarm refuses it, but both kinds were raised, and releases before 3.6 then heed only the last change"
-	case !version.AtLeast(3, 0) && (op == wal.OpRevoke && byAuth(refusal) || op == wal.OpPut && denied && m.passesOldCheck(r)):
+	case !version.AtLeast(3, 0) && deniedOverLease():
 		return "auth denies it by a rule on leases that etcd 3.2 lacks"
 	case errors.Is(refusal, lease.ErrLeaseTTLTooLarge) && !version.AtLeast(4, 0):
 		return "it asks for a longer lease than newer patch releases allow"
 	case op != wal.OpTxn:
 	case denied && m.passesOldCheck(r):
 		return "auth denies it by a rule on transactions that older patch releases lack"
-	case errors.Is(refusal, servererrors.ErrNoSpace) && !slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return !w.Nested && !w.Delete }):
+	case errors.Is(refusal, servererrors.ErrNoSpace) && !slices.ContainsFunc(r.Writes, putsAtTopLevel):
 		return "NOSPACE refuses its nested put, which older patch releases overlook"
 	}
 	return ""

@@ -201,12 +201,15 @@ func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
 }
 
 func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs reach) error {
-	if m.backend.values = needs.values; !m.backend.scope.admits(needs) {
+	m.backend.values = needs.values
+	if !m.backend.scope.admits(needs) {
 		if err := m.start(nil); err != nil {
 			return err
 		}
 	}
-	if t := request.Txn; (slices.ContainsFunc(t.GetSuccess(), isRead) || slices.ContainsFunc(t.GetFailure(), isRead)) && !m.version().AtLeast(7, 0) && len(m.cluster.MemberIDs()) > 1 {
+	t := request.Txn
+	reads := slices.ContainsFunc(t.GetSuccess(), isRead) || slices.ContainsFunc(t.GetFailure(), isRead)
+	if reads && !m.version().AtLeast(7, 0) && len(m.cluster.MemberIDs()) > 1 {
 		// Up to 3.6, members with no client waiting drop a transaction's reads, so a read that fails does not stop it.
 		t.Success, t.Failure = slices.DeleteFunc(t.Success, isRead), slices.DeleteFunc(t.Failure, isRead)
 	}
@@ -218,7 +221,8 @@ func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs
 	if request.Alarm != nil {
 		m.watchAlarms()
 	}
-	if effect.Refusal = m.revokeUnchecked(request, result.Err); effect.Refusal != nil {
+	effect.Refusal = m.revokeUnchecked(request, result.Err)
+	if effect.Refusal != nil {
 		effect.Doubt = m.doubt(effect)
 	}
 	return nil

@@ -23,11 +23,14 @@ func (m *Machine) changeMembers(log *wal.Log, effect *Effect) (err error) {
 		}
 	}
 	cc := wal.DecodeConfChange(effect.Entry.Index, effect.Payload)
-	if _, effect.Refusal = raftview.Apply(m.membersBefore(log, cc), cc, m.admitted[cc.Member.ID]); effect.Refusal == nil {
+	_, effect.Refusal = raftview.Apply(m.membersBefore(log, cc), cc, m.admitted[cc.Member.ID])
+	if effect.Refusal == nil {
 		m.carryOut(cc)
 	}
 	// The limit on learners is a flag, which came with 3.6 and with OpenShift's 3.5. Only a later snapshot shows its effect.
-	settled := slices.ContainsFunc(log.SnapshotRecords, func(k wal.SnapshotRecord) bool { return k.Index >= cc.Index && len(k.ConfState.Voters) > 0 })
+	settled := slices.ContainsFunc(log.SnapshotRecords, func(k wal.SnapshotRecord) bool {
+		return k.Index >= cc.Index && len(k.ConfState.Voters) > 0
+	})
 	if errors.Is(effect.Refusal, raftview.ErrTooManyLearners) && !settled && m.version().AtLeast(5, 0) {
 		effect.Doubt = "it adds one more learner, which only a raised --max-learners allows"
 	}
@@ -85,7 +88,8 @@ func (m *Machine) carryOut(cc wal.ConfChange) {
 func (m *Machine) publish(payload []byte) error {
 	member, err := wal.DecodeAttributes(payload)
 	if err == nil && m.cluster.IsMemberExist(types.ID(member.ID)) {
-		m.cluster.UpdateAttributes(types.ID(member.ID), membership.Attributes{Name: member.Name, ClientURLs: member.ClientURLs}, membership.ApplyBoth)
+		attributes := membership.Attributes{Name: member.Name, ClientURLs: member.ClientURLs}
+		m.cluster.UpdateAttributes(types.ID(member.ID), attributes, membership.ApplyBoth)
 	}
 	return err
 }

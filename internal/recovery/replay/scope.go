@@ -47,12 +47,14 @@ func foresee(ctx context.Context, im *mvcc.Image, log *wal.Log, entries []wal.En
 		// A lease takes its keys with it, the last row gives the store its revision, and a compaction leaves alone only
 		// a key that was written once.
 		row := &im.Rows[i]
-		if row.Lease != 0 || i == len(im.Rows)-1 || compacts && (row.Tombstone || seen[row.Key]) {
+		compactable := row.Tombstone || seen[row.Key]
+		if row.Lease != 0 || i == len(im.Rows)-1 || compacts && compactable {
 			s.keys[row.Key] = true
 		}
 		seen[row.Key] = true
 	}
-	if s.history = compacts; !compacts {
+	s.history = compacts
+	if !compacts {
 		s.newest = im.Newest()
 	}
 	return s, nil
@@ -65,8 +67,13 @@ func (s *scope) shows(at int, row *mvcc.Row) bool {
 
 // admits reports whether a request comes out the same as it would with every row.
 func (s *scope) admits(r reach) bool {
-	return s == nil || !r.ranges && (s.history || !r.compacts) &&
-		!slices.ContainsFunc(r.keys, func(key mvcc.KeyID) bool { return int(key) >= len(s.keys) || !s.keys[key] })
+	if s == nil {
+		return true
+	}
+	if r.ranges || r.compacts && !s.history {
+		return false
+	}
+	return !slices.ContainsFunc(r.keys, func(key mvcc.KeyID) bool { return int(key) >= len(s.keys) || !s.keys[key] })
 }
 
 // reach is what in the key bucket can decide the outcome of a request, besides the keys of leases. What a request only

@@ -24,7 +24,8 @@ import (
 
 var modules = []string{
 	"go.etcd.io/etcd@v3.3.27+incompatible",
-	"go.etcd.io/etcd/server/v3@v3.5.4", "go.etcd.io/etcd/server/v3@v3.5.37", "go.etcd.io/etcd/server/v3@v3.6.18", "go.etcd.io/etcd/server/v3@v3.7.4",
+	"go.etcd.io/etcd/server/v3@v3.5.4", "go.etcd.io/etcd/server/v3@v3.5.37",
+	"go.etcd.io/etcd/server/v3@v3.6.18", "go.etcd.io/etcd/server/v3@v3.7.4",
 	"go.etcd.io/etcd/api/v3@v3.7.4", "go.etcd.io/etcd/pkg/v3@v3.7.4", "go.etcd.io/etcd/client/pkg/v3@v3.7.4",
 	"go.etcd.io/etcd/raft/v3@v3.5.37", "go.etcd.io/raft/v3@v3.7.0", "go.etcd.io/bbolt@v1.3.13", "go.etcd.io/bbolt@v1.5.0",
 }

@@ -15,7 +15,7 @@ import (
 // check holds Facts from a file to what the readers guarantee of their own, and the rules rely on.
 func check(m *facts.Source) error {
 	switch {
-	case !slices.Contains([]source.Kind{source.DataDir, source.Backup, source.Kine}, m.Kind):
+	case !m.Kind.Known():
 		return fmt.Errorf("this release knows no source of the kind %.40q", m.Kind)
 	case m.Kind == source.Backup && m.DB == nil:
 		return errors.New("a backup has no db")

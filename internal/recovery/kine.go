@@ -96,11 +96,11 @@ func (k *Kine) describe(p *Proof, repair bool) {
 	for _, l := range k.Mended.Losses {
 		switch {
 		case l.Cause == kine.Damage:
-			p.Losses = append(p.Losses, Loss{verdict.SalvageLoss, l.Text, l.Keys})
+			p.Losses = append(p.Losses, Loss{verdict.SalvageLoss, l.String(), l.Keys})
 		case l.Cause == kine.MissingOwner && !repair: // it is only a sign of loss, and the result has all that kine would serve
-			p.Notes = append(p.Notes, l.Text+". It may have vanished; an older copy as a second source brings it back")
+			p.Notes = append(p.Notes, l.String()+". It may have vanished; an older copy as a second source brings it back")
 		default:
-			p.Losses = append(p.Losses, Loss{verdict.UnprovenLoss, l.Text, l.Keys})
+			p.Losses = append(p.Losses, Loss{verdict.UnprovenLoss, l.String(), l.Keys})
 		}
 	}
 	if repair {
@@ -108,7 +108,7 @@ func (k *Kine) describe(p *Proof, repair bool) {
 		return
 	}
 	for _, c := range slices.Concat(k.Mended.Returned, k.Mended.Revived) {
-		p.Notes = append(p.Notes, fmt.Sprintf("%s is set right from %s, under a new revision: %s", c.Key, c.From, c.Why))
+		p.Notes = append(p.Notes, c.String())
 	}
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -94,7 +95,7 @@ type stages struct {
 
 // Run rebuilds the state from sources, which must have been read with one pool.
 func Run(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, opts Options) (*Result, error) {
-	if slices.ContainsFunc(sources, func(c *source.Contents) bool { return c.Kine != nil }) {
+	if slices.ContainsFunc(sources, func(c *source.Contents) bool { return c.Store() == store.Kine }) {
 		return runKine(ctx, sources, opts)
 	}
 	r := &run{stages: stages{decide.Decide, build.Run}, pool: pool, sources: sources, opts: opts}

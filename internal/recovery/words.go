@@ -146,7 +146,7 @@ func (w words) conflict(c verdict.Conflict) string {
 	case verdict.Misfit:
 		return fmt.Sprintf("%s is from another history than the log of %s: it is not what that log leads to at its index", a, c.B.Source)
 	case verdict.Strangers:
-		if w.e.Source(c.A.Source).Store == evidence.Kine {
+		if !w.e.Source(c.A.Source).Store.HasRaft() {
 			return fmt.Sprintf("%s and %s cannot be shown to share a history: they have no row in common", a, b)
 		}
 		return fmt.Sprintf("%s and %s are from different histories: they have no row in common", a, b)

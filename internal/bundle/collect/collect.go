@@ -63,7 +63,7 @@ func Gather(ctx context.Context, s *session.Session, names []string, opts Option
 		err   error
 	}
 	results, _ := session.Each(sites, func(site *session.Site) (r result, _ error) { // each result has its own error
-		r.facts, r.err = s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Prove: true, Kubernetes: true})
+		r.facts, r.err = s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways, Kubernetes: true})
 		return r, nil
 	})
 	for i, r := range results {

@@ -106,7 +106,7 @@ func (r outlineRequest) outline(ctx context.Context, c *source.Contents) (o outl
 		for _, row := range slices.Concat(c.DB.Rows, c.DB.Suspect) {
 			note(c.DB.Pool.Key(row.Key))
 		}
-		if c.DB.Whole() && c.Kine == nil {
+		if c.DB.Whole() && c.Store().HasRaft() {
 			o.Ranges = ranges(c.DB.Image)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
 )
 
 // history is the logs that are taken as one, and what it cost to leave the others out.
@@ -60,22 +61,22 @@ func sortHistories(e evidence.Evidence, p Policy) history {
 }
 
 func (h *history) refuseMixedStores(sources []evidence.Source) {
-	isKine := func(s evidence.Source) bool { return s.Store == evidence.Kine }
+	withoutRaft := func(s evidence.Source) bool { return !s.Store.HasRaft() }
 	for _, s := range sources {
-		if !isKine(s) && slices.ContainsFunc(sources, isKine) {
+		if !withoutRaft(s) && slices.ContainsFunc(sources, withoutRaft) {
 			h.refuse(verdict.Conflict{Dispute: verdict.TwoStores, A: mainDB(s.Name)})
 		}
 	}
 }
 
-func (h *history) refuseClash(c *verdict.Conflict, store evidence.Store) {
+func (h *history) refuseClash(c *verdict.Conflict, kind store.Kind) {
 	if c == nil {
 		return
 	}
 	h.refuse(*c)
 	if c.Dispute == verdict.Emptied {
 		h.strangers[c.A.Source] = verdict.StartedEmpty
-	} else if store == evidence.Kine {
+	} else if !kind.HasRaft() {
 		h.strangers[c.B.Source] = ""
 	}
 }
@@ -102,9 +103,9 @@ func clash(e evidence.Evidence, a, b evidence.Source) *verdict.Conflict {
 		lower, higher = b, a
 	}
 	switch later := e.Source(pair.Later); {
-	case a.Store == evidence.Kine && pair.ForkAt != 0:
+	case !a.Store.HasRaft() && pair.ForkAt != 0:
 		c.Dispute, c.At = verdict.Fork, verdict.Point{Revision: etcd.Revision(pair.ForkAt)}
-	case a.Store == evidence.Kine && pair.SharedThrough == 0:
+	case !a.Store.HasRaft() && pair.SharedThrough == 0:
 		c.Dispute = verdict.Strangers
 	case a.Log.Cluster != b.Log.Cluster && a.Log.Cluster != 0 && b.Log.Cluster != 0:
 		c.Dispute, c.Clusters = verdict.TwoClusters, [2]etcd.ID{a.Log.Cluster, b.Log.Cluster}

@@ -14,7 +14,7 @@ import (
 
 // fewLogs returns a loss if the voters with no whole log at hand could have acknowledged writes by themselves.
 func (d *decider) fewLogs() []verdict.Loss {
-	if lead := d.lead(); lead.Log == nil || lead.Store == evidence.Kine {
+	if lead := d.lead(); lead.Log == nil || !lead.Store.HasRaft() {
 		return nil
 	}
 	for _, members := range d.lastMemberships() {

@@ -4,21 +4,13 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
-)
-
-// Store is the program whose data a source holds.
-type Store string
-
-// The stores.
-const (
-	Etcd Store = ""
-	Kine Store = "kine"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
 )
 
 // Source is what one source holds besides its dbs.
 type Source struct {
 	Name    string
-	Store   Store
+	Store   store.Kind
 	DataDir bool
 	// DB is where its own db stands, or nil if it has none. IndexLost is set if its consistent index cannot be read.
 	DB        *verdict.Point

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 )
 
@@ -17,16 +18,16 @@ import (
 func Tables(sources []*source.Contents) (e evidence.Evidence) {
 	sources = slices.SortedFunc(slices.Values(sources), func(a, b *source.Contents) int { return cmp.Compare(a.Name, b.Name) })
 	for i, c := range sources {
-		if c.Kine == nil {
+		if c.Store() != store.Kine {
 			e.Sources = append(e.Sources, evidence.Source{Name: c.Name})
 			continue
 		}
 		e.Sources = append(e.Sources, evidence.Source{
-			Name: c.Name, Store: evidence.Kine, DB: &verdict.Point{Revision: c.Kine.Revision},
+			Name: c.Name, Store: store.Kine, DB: &verdict.Point{Revision: c.Kine.Revision},
 			Log: &evidence.Log{End: wal.Position{Index: etcd.Index(c.Kine.Top())}},
 		})
 		for _, other := range sources[i+1:] {
-			if other.Kine != nil {
+			if other.Store() == store.Kine {
 				last, fork := kine.Overlap(c.Kine, other.Kine)
 				e.LogPairs = append(e.LogPairs, evidence.LogPair{A: c.Name, B: other.Name, SharedThrough: etcd.Index(last), ForkAt: etcd.Index(fork)})
 			}

@@ -69,7 +69,7 @@ func read(c *source.Contents) (*view, error) {
 	for _, file := range c.Snaps {
 		v.snaps = append(v.snaps, file.Snapshot)
 	}
-	if db := c.DB; db != nil && c.Kine == nil {
+	if db := c.DB; db != nil && c.Store().HasRaft() {
 		v.db = stored{db.Index(), db.Term(), db.ClusterVersion(), db.Membership(), db.ConfState(), db.MembersWhole()}
 	}
 	for _, spare := range c.SpareDBs {

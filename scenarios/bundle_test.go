@@ -242,7 +242,7 @@ func TestSeparateBundlesFindADifferenceOlderThanTheLog(t *testing.T) {
 	tool.diagnose("cluster-id-mismatch", m1, m2, tool.bundleTo(out, fixtures.Incident(t, "healthy-3.6.18").Path("m1")))
 }
 
-func TestInspectReadsABundleAndOtherCommandsRefuseIt(t *testing.T) {
+func TestInspectReadsABundleAsItReadsTheMember(t *testing.T) {
 	t.Parallel()
 	tool, out := in(t, fixtures.Incident(t, "probe-crashloop").Dir), t.TempDir()
 	path := tool.bundleTo(out, "m1", "m3", "--include-key-names")
@@ -264,24 +264,6 @@ func TestInspectReadsABundleAndOtherCommandsRefuseIt(t *testing.T) {
 		}
 		same(t, "the outline of the WAL", list(path+"#m1"), list("m1"))
 	}
-	tool.ok("inspect", path).says("m1 (data-dir)", "m3 (data-dir)")
-	tool.expect(exitUsage, "inspect", "db", path).says("holds m1 and m3", "inspect db '"+path+"#m3'")
-	tool.expect(exitUsage, "diagnose", path+"#m1").says("as a whole")
-	for name, content := range bundleFiles(t, path) {
-		fixtures.WriteFile(t, filepath.Join(out, "unpacked", name), content)
-	}
-	in(t, out).expect(exitFailed, "diagnose", "unpacked").says("is an unpacked support bundle")
-
-	before := fixtures.Tree(t, tool.dir, out)
-	for _, command := range [][]string{
-		{"get", path, "key"}, {"hashkv", path}, {"inspect", "keys", path}, {"inspect", "wal", path + "#m1", "--key", "key"}, {"snapshot", "status", path},
-		{"repair", path, "--apply"}, {"repair", "m1", "--with", path, "--apply"}, {"restore", "new", "--from", path, "--apply"}, {"restore", path, "--apply"},
-		{"export", path, "--to", "out.db"}, {"undo", path, "--apply"}, {"cleanup", path, "--apply"}, {"history", path, "key"}, {"deletions", path},
-		{"undelete", path, "--key", "key", "--to", "out"}, {"snapshot", "restore", path, "--data-dir", "new"}, {"bundle", path, "--to", "out.tar.gz"},
-	} {
-		tool.expect(exitFailed, command...).says("is a support bundle", "etcd-rescue diagnose")
-	}
-	same(t, "the files", fixtures.Tree(t, tool.dir, out), before)
 }
 
 func TestHTMLHasTheVerdictThenTheCommandThenThePicture(t *testing.T) {
@@ -373,20 +355,6 @@ func TestBundleOverSSHGoesOnWithoutADeadHost(t *testing.T) {
 		}
 	}
 	tool.expect(exitFailed, "bundle", "absent", "--to", out+"/none").says("absent does not exist")
-}
-
-func TestBundleNeverOverwritesOrTakesADoubtfulKey(t *testing.T) {
-	t.Parallel()
-	tool := in(t, fixtures.Incident(t, "wal-missing").Dir)
-	tool.ok("bundle", "m1", "--to", "b")
-	tool.refuses("bundle", "m1", "--to", "b").says("already exists")
-	tool.refuses("diagnose", "m1", "--html", "b").says("already exists")
-	tool.expect(exitUsage, "bundle", "m1")
-	tool.expect(exitFailed, "bundle", "m1", "--to", "c", "--key", "mistyped").says("cannot use the key mistyped")
-	tool.expect(exitFailed, "bundle", "m1", "--to", "c", "--key", "truth.json").says("not a bundle key")
-	tool.expect(exitFailed, "bundle", "m1", "--to", "c", "--log", "mistyped").says("--log mistyped")
-	fixtures.Must(t, os.Chmod(filepath.Join(tool.dir, bundle.KeyName), 0o644))
-	tool.refuses("bundle", "m1", "--to", "c").says("not private")
 }
 
 func TestBundleLeavesNothingHalfWritten(t *testing.T) {

@@ -103,7 +103,7 @@ func TestFreshProbeCrashloop(t *testing.T) {
 	c.Kill()
 	same(t, "etcd starts", fixtures.Try(t, fixtures.V35, c.Members[0].Dir).Starts, false)
 	tool := in(t, rootOf(c))
-	tool.expect(exitFound, "diagnose", "m1", "m2", "m3").says("state a", "etcd-rescue restore m1 m2 m3 --apply")
+	tool.expect(exitFound, "diagnose", "m1", "m2", "m3").says("only its counter is stale", "etcd-rescue restore m1 m2 m3 --apply")
 	tool.ok("restore", "m1", "m2", "m3", "--apply")
 	c.Version = fixtures.V35
 	c.Judge(want)

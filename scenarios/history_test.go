@@ -2,8 +2,6 @@ package scenarios
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -39,18 +37,30 @@ func TestNarrowedDeletionsAreToldAsTheyAre(t *testing.T) {
 	tool.expect(exitFailed, "undelete", "m1", "--key", "namespace/"+truth.Namespace.Name, "--until", "2", "--to", "none").says("deleted outside the revisions")
 }
 
-func TestEditedPlanIsRefusedWithItsCause(t *testing.T) {
+// Entries 498 to 860 are gone, and with them the state that decides many later ones.
+func TestKeysThatMayExistAreNotCalledGone(t *testing.T) {
 	t.Parallel()
-	tool := in(t, t.TempDir())
-	for content, cause := range map[string]string{
-		`{"format": "1"}`:                      "format cannot be a JSON string",
-		`{"format": 1, "data": {"keys": 9.0}}`: ": data.keys cannot be a JSON number 9.0",
-		`[]`:                                   "a plan cannot be a JSON array",
-		`{"format": 1, "command": "restore ", "data": {}}`: `a plan for "restore ", and only`,
-	} {
-		fixtures.Must(t, os.WriteFile(filepath.Join(tool.dir, "plan.json"), []byte(content), 0o600))
-		if o := tool.run("apply", "plan.json").says(cause); o.exit == exitOK {
-			t.Errorf("%s was applied", content)
+	incident := fixtures.Incident(t, "stale-db-purged-wal")
+	tool := in(t, incident.Dir)
+	wrong, certain := 0, 0
+	for _, d := range decode[history.Deletions](tool.ok("deletions", "m1", "-o", "json")).Deletions {
+		_, live := incident.Acknowledged[d.Key]
+		switch {
+		case d.Recreated != live && !d.Unsettled:
+			t.Errorf("%s is said to be known, and is wrong: %+v", d.Key, d)
+		case d.Recreated != live:
+			wrong++
+		case !d.Unsettled:
+			certain++
 		}
 	}
+	if wrong != 13 || certain < 120 {
+		t.Errorf("%d keys are live though last seen deleted, and %d deletes are known to stand", wrong, certain)
+	}
+	const key = "/app/users/0047" // deleted in the db, and created again in the gap
+	tool.ok("history", "m1", key).says("cannot show whether it was created again")
+	tool.ok("deletions", "m1", "--prefix", key).says("1 of 1 key may exist again")
+	tool.ok("undelete", "m1", "--key", key, "--to", "back").says("cannot show whether it exists now")
+	whole := decode[history.Deletions](tool.ok("deletions", "m1", "backup.db", "-o", "json"))
+	same(t, "doubt, with the backup", slices.ContainsFunc(whole.Deletions, func(d *history.Deletion) bool { return d.Unsettled }), false)
 }

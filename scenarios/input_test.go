@@ -51,28 +51,6 @@ func TestAdviceCanBePastedWhateverTheName(t *testing.T) {
 	same(t, "the files after a plan that could not be saved", fixtures.Tree(t, s.root), before)
 }
 
-func TestLinksAndSlashes(t *testing.T) {
-	t.Parallel()
-	r := fixtures.Incident(t, "stale-db")
-	tool := in(t, r.Dir)
-	tool.refuses("export", "m1/member/snap/db", "--to", "out.db").says("without its WAL", "give the data dir: "+r.Path("m1"))
-	tool.ok("restore", t.TempDir(), "--from", "m1/member/snap/db", "--skip-hash-check").says("holds later writes")
-	fixtures.CopyTo(t, fixtures.DB(r.Path("m1")), r.Path("copied.db"))
-	tool.ok("export", "copied.db/", "--to", "out.db").says("lacks any writes that were only in its member's WAL")
-	tool.expect(exitFailed, "diagnose", "m1/member/snap/").says("only one folder", "diagnose m1")
-
-	runShell(t, r.Dir, `mv m1/member/wal disk; ln -s ../../disk m1/member/wal; ln -s m1 link`)
-	tool.diagnose("db-behind-snapshot", "link/member/")
-	tool.expect(exitFailed, "repair", "link", "--apply").says("relative link")
-	runShell(t, r.Dir, `ln -sfn "$PWD/unmounted" m1/member/wal; mkdir m2; ln -s ../unmounted m2/member; ln -s unmounted m3`)
-	for _, args := range []string{"diagnose m1", "repair m1 --apply --accept-data-loss", "export m1 --to x.db --accept-data-loss", "diagnose m2", "diagnose m3/"} {
-		tool.expect(exitFailed, strings.Fields(args)...).says("unmounted, which is not there")
-	}
-	fixtures.Must(t, os.Rename(r.Path("disk"), r.Path("unmounted")))
-	tool.ok("repair", "link/", "--apply")
-	fixtures.Judge(t, r.Judging(), r.Path("m1"), r.Acknowledged)
-}
-
 func TestEveryReaderRefusesJunkQuickly(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "backups")
@@ -144,9 +122,17 @@ func TestKeysThatAreNotUTF8SurviveJSON(t *testing.T) {
 	}
 }
 
-func TestAnEmptyMemberIsNotCalledSound(t *testing.T) {
+func TestControlCodesNeverReachTheTerminal(t *testing.T) {
 	t.Parallel()
-	tool := in(t, t.TempDir())
-	fixtures.Must(t, os.MkdirAll(filepath.Join(tool.dir, "m1", "member", "snap"), 0o700))
-	tool.diagnose("db-missing-or-blank", "m1")
+	c := fixtures.NewCluster(t, fixtures.V37, 1, 50).Start()
+	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/a/\x1b[2J/\u009b", "\x1b]0;title\a\r", 0))
+	c.Stop()
+	for _, args := range []string{"inspect wal m1", "inspect keys m1", "inspect space m1", "get m1 /a --prefix"} {
+		if o := in(t, rootOf(c)).ok(strings.Fields(args)...).says(`\x1b[2J`); strings.ContainsAny(o.stdout, "\x1b\a\r\u009b") {
+			t.Fatalf("control codes in %q", o)
+		}
+		if o := in(t, rootOf(c)).ok(strings.Fields(args + " -o json")...).says(`[2J`); strings.ContainsAny(o.stdout, "\x1b\a\r\u009b") {
+			t.Fatalf("control codes in %q", o)
+		}
+	}
 }

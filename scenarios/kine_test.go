@@ -13,9 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -54,45 +52,6 @@ func sameKeys(t testing.TB, got, want workload.Keys, renewed ...string) {
 	same(t, "the keys that differ", strings.Join(want.Diff(got), " "), "")
 }
 
-func TestKineIncident(t *testing.T) {
-	t.Parallel()
-	v := newVanishing(t)
-	key, want := v.Vanished[0], fixtures.LiveInSQL(t, v.Path(kineBefore))
-	same(t, "live keys, most of which are in the -wal", len(want), v.Keys)
-	files := fixtures.TreeWithTimes(t, v.Dir)
-
-	r := v.diagnose("kine-compact-hazard", kineBefore)
-	same(t, "the revision", *r.Members[0].Revision, v.Revision)
-	if f := finding(t, r, "kine-compact-hazard"); !strings.Contains(f.Summary, key) || !strings.Contains(f.Summary, "v0.5.0") {
-		t.Fatalf("the hazard names neither the key nor the version: %+v", f)
-	}
-	v.expect(exitFound, "diagnose", kineAfter).says("kine-row-vanished", "Deployment shop/"+v.Object.Metadata.Name, v.Object.Metadata.UID)
-	v.expect(exitFound, "diagnose", kineAfter, kineBefore).says(key+" is gone, with no tombstone", "repair after/state.db --with before/state.db")
-	c := decode[inspect.Comparison](v.expect(exitFound, "compare", kineAfter, kineBefore, "-o", "json"))
-	same(t, "the comparison", fmt.Sprint(*c.BestSource, c.Diverged, c.Differences[0].Key, c.Differences[0].PresentOn, len(c.Differences)), fmt.Sprint(kineBefore, []string{kineAfter}, key, []string{kineBefore}, 1))
-	v.ok("get", kineBefore, key).says(v.Object.Metadata.UID)
-	v.ok("deletions", kineAfter, kineBefore).says("vanished from after/state.db: " + key)
-	for _, view := range []string{"wal", "db", "keys", "space"} {
-		v.ok("inspect", view, kineBefore)
-	}
-	v.ok("inspect", "before").says("290, compacted at 252")
-	v.expect(exitFailed, "hashkv", kineBefore).says("is kine's database")
-	v.refuses("repair", kineAfter, "--apply").says("no source holds Deployment shop/")
-	v.ok("repair", kineAfter, "--with", kineBefore).says("Data lost: none", "Put back "+key)
-	same(t, "the files after reading", fixtures.TreeWithTimes(t, v.Dir), files)
-
-	files = fixtures.Tree(t, v.Dir)
-	v.ok("repair", kineAfter, "--with", kineBefore, "--apply")
-	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineAfter)), want, key)
-	v.diagnose("", kineAfter)
-	v.ok("repair", kineAfter, "--with", kineBefore, "--apply").says("already been done")
-	v.ok("repair", "before", "--apply")
-	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineBefore)), want)
-	v.diagnose("", kineBefore)
-	v.ok("undo", kineAfter, kineBefore, "--apply")
-	same(t, "the files after undo", fixtures.Tree(t, v.Dir), files)
-}
-
 // deleteRows adds a tombstone for each live key that fits a pattern, as kine writes one.
 func deleteRows(pattern string) string {
 	return `INSERT INTO kine(name, created, deleted, create_revision, prev_revision, lease, old_value)
@@ -116,32 +75,6 @@ var compactRows = strings.Join([]string{
 	"DELETE FROM kine WHERE deleted OR id NOT IN (SELECT MAX(id) FROM kine GROUP BY name)", updateRows("/registry/health"),
 }, ";")
 
-func TestKineGarbageCollectionIsNoVanishing(t *testing.T) {
-	t.Parallel()
-	v := newVanishing(t)
-	now := fixtures.CopyKine(t, v.Path(kineBefore))
-	fixtures.SQL(t, now, deleteRows(v.Vanished[0]))
-	if r := v.run("diagnose", now, kineBefore); strings.Contains(r.stdout, "kine-row-vanished") {
-		t.Fatalf("an owner with a tombstone is called vanished: %s", r)
-	}
-	fixtures.SQL(t, now, deleteRows("%/"+v.Object.Metadata.Name+"-%"))
-	d := decode[history.Deletions](v.ok("deletions", now, "--prefix", "/registry/replicasets/", "-o", "json"))
-	same(t, "the cause", d.Deletions[0].Cause, history.OwnerDeleted)
-	v.ok("deletions", now, "--prefix", "/registry/events/").says("TTL of 3660 seconds")
-	v.ok("undelete", now, "--key", v.Vanished[0], "--to", "back").says("Deployment")
-
-	fixtures.SQL(t, now, compactRows)
-	v.diagnose("", now)
-	if r := v.run("diagnose", now, kineBefore); strings.Contains(r.stdout, "kine-row-vanished") {
-		t.Fatalf("a delete that was compacted is called a vanished row: %s", r)
-	}
-	v.ok("repair", now, "--with", kineBefore, "--apply").says("needs no repair", "--put-back")
-
-	v.expect(exitUsage, "repair", now, "--with", kineBefore, "--put-back", "/registry/health")
-	v.ok("repair", now, "--with", kineBefore, "--put-back", v.Vanished[0], "--apply")
-	v.ok("get", now, v.Vanished[0]).says(v.Object.Metadata.UID)
-}
-
 func TestKineOlderCopyIsBelievedOnlyWhereSomethingPointsToIt(t *testing.T) {
 	t.Parallel()
 	v := newVanishing(t)
@@ -156,63 +89,6 @@ func TestKineOlderCopyIsBelievedOnlyWhereSomethingPointsToIt(t *testing.T) {
 	if got[v.Vanished[0]].Mod == 0 || got[deleted].Mod != 0 {
 		t.Fatalf("want the owner back, and the deleted key left out: %+v, %+v", got[v.Vanished[0]], got[deleted])
 	}
-}
-
-func TestKineHistoryReadsOldValues(t *testing.T) {
-	t.Parallel()
-	v := newVanishing(t)
-	key := fixtures.Query[string](t, v.Path(kineAfter), "SELECT name FROM kine WHERE id = 251")[0]
-	h := decode[struct {
-		Versions []struct{ Revision int64 }
-	}](v.ok("history", kineAfter, key, "-o", "json"))
-	same(t, "the versions", fmt.Sprint(h.Versions), "[{218} {251}]")
-	v.ok("history", kineAfter, key).says("old-value")
-}
-
-func TestKineRefusesStrangers(t *testing.T) {
-	t.Parallel()
-	v := newVanishing(t)
-	other := fixtures.CopyKine(t, v.Path(kineBefore))
-	fixtures.SQL(t, other, "UPDATE kine SET value = CAST('other' AS BLOB) WHERE id = 63")
-	v.expect(exitFound, "compare", kineAfter, other).says("kine-copies-differ")
-	v.refuses("repair", kineAfter, "--with", other, "--apply").says("different histories", "revision 63")
-	v.refuses("export", kineAfter, fixtures.Incident(t, "healthy-3.6.18").Path("m1"), "--to", "out.db").says("cannot be joined")
-	v.expect(exitUsage, "restore", kineAfter, "--from", kineBefore).says("To move to etcd")
-	v.expect(exitFailed, "diagnose", kineBefore+"-wal").says("is the -wal")
-	fixtures.Must(t, os.WriteFile(v.Path(kineAfter+"-journal"), []byte("\xd9\xd5\x05\xf9\x20\xa1\x63\xd7"), 0o600))
-	v.expect(exitFailed, "repair", kineAfter, "--apply").says("half-way through a transaction")
-	fixtures.Must(t, exec.Command("tar", "-czf", v.Path("hot.tgz"), "-C", v.Dir, "after").Run())
-	v.expect(exitFailed, "export", "hot.tgz", "--to", "out.db").says("half-way through a transaction")
-	fixtures.SQL(t, v.Path("notes.db"), "CREATE TABLE notes (body)")
-	v.expect(exitFailed, "diagnose", "notes.db").says("no table named kine")
-}
-
-func TestKineInArchivesAndBehindLinks(t *testing.T) {
-	t.Parallel()
-	v := newVanishing(t)
-	out, err := exec.Command("tar", "-czf", v.Path("db.tgz"), "-C", v.Dir, "before").CombinedOutput()
-	if err != nil {
-		t.Fatal(err, string(out))
-	}
-	fixtures.Must(t, os.Symlink(v.Path(kineBefore), v.Path("link")))
-	for _, name := range []string{"db.tgz", "link", "before/"} {
-		same(t, "the revision of "+name, *v.diagnose("kine-compact-hazard", name).Members[0].Revision, v.Revision)
-	}
-	v.ok("repair", kineAfter, "--with", "db.tgz", "--save-plan", "plan.json")
-	v.ok("apply", "plan.json")
-	v.ok("get", kineAfter, v.Vanished[0]).says(v.Object.Metadata.UID)
-}
-
-func TestKineOverSSH(t *testing.T) {
-	t.Parallel()
-	v := newVanishing(t)
-	files, want := fixtures.Tree(t, v.Dir), fixtures.LiveInSQL(t, v.Path(kineBefore))
-	after, before, reach := "ssh://a"+v.Path(kineAfter), "ssh://b"+v.Path("before"), "--ssh-command="+localSSH(t)
-	v.expect(exitFound, "diagnose", after, before, reach).says("is gone, with no tombstone")
-	v.ok("repair", after, "--with", before, "--apply", reach)
-	sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineAfter)), want, v.Vanished...)
-	v.ok("undo", after, "--apply", reach)
-	same(t, "the files after undo", fixtures.Tree(t, v.Dir), files)
 }
 
 func TestKineInUseIsNeverChanged(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
 // copyOfCluster lays out a stopped cluster again on copies of its dirs. Copies share their peer URLs, so only one can
@@ -148,4 +150,23 @@ func exportIsOrRefuses(t *testing.T, root, version string, want workload.Keys, a
 	} else if _, err := os.Stat(out); o.exit != exitRefused || !errors.Is(err, fs.ErrNotExist) {
 		t.Fatalf("want a snapshot, or a refusal and no file, from %s", o)
 	}
+}
+
+func runShell(t *testing.T, dir, script string) {
+	t.Helper()
+	cmd := exec.Command("sh", "-ec", script)
+	cmd.Dir = dir
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+}
+
+// discoveredNode has a damaged member in /var/lib/etcd, and these files.
+func discoveredNode(t *testing.T, incident string, files map[string]string) (tool, *fixtures.Recorded) {
+	r, root := fixtures.Incident(t, incident), t.TempDir()
+	fixtures.CopyTo(t, r.Path("m1"), root+"/var/lib/etcd")
+	for path, content := range files {
+		fixtures.WriteFile(t, root+path, content)
+	}
+	return in(t, root).with(distro.RootVariable + "=" + root), r
 }

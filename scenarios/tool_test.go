@@ -100,13 +100,17 @@ func (c tool) pauseAt(at string, meanwhile func(), args ...string) outcome {
 // says checks that the output has each phrase, however it was wrapped.
 func (o outcome) says(phrases ...string) outcome {
 	o.t.Helper()
-	all := strings.Join(strings.Fields(o.stdout+" "+o.stderr), " ")
 	for _, phrase := range phrases {
-		if !strings.Contains(all, phrase) {
+		if !o.has(phrase) {
 			o.t.Fatalf("want %q from %s", phrase, o)
 		}
 	}
 	return o
+}
+
+func (o outcome) has(phrase string) bool {
+	unwrapped := strings.Join(strings.Fields(o.stdout+" "+o.stderr), " ")
+	return strings.Contains(unwrapped, phrase)
 }
 
 func decode[T any](o outcome) (value T) {
@@ -124,10 +128,16 @@ func same[T comparable](t testing.TB, what string, got, want T) {
 	}
 }
 
-// diagnose checks that the findings above info are exactly these, in any order, and that the exit code goes with them.
+// diagnose runs that command, and holds it to some findings. See finds.
 func (c tool) diagnose(want string, args ...string) inspect.Report {
 	c.t.Helper()
-	o := c.run(slices.Concat([]string{"diagnose", "-o", "json"}, args)...)
+	return c.run(slices.Concat([]string{"diagnose", "-o", "json"}, args)...).finds(want)
+}
+
+// finds checks that the findings above info are exactly these, and that the exit code goes with them. want lists their
+// IDs in alphabetical order.
+func (o outcome) finds(want string) inspect.Report {
+	o.t.Helper()
 	r := decode[inspect.Report](o)
 	var ids []string
 	for _, f := range r.Findings {
@@ -136,8 +146,12 @@ func (c tool) diagnose(want string, args ...string) inspect.Report {
 		}
 	}
 	slices.Sort(ids)
-	if got := strings.Join(slices.Compact(ids), " "); got != want || o.exit != map[bool]int{true: exitOK, false: exitFound}[want == ""] {
-		c.t.Fatalf("want the findings %q, not %q, from %s", want, got, o)
+	wantExit := exitFound
+	if want == "" {
+		wantExit = exitOK
+	}
+	if got := strings.Join(slices.Compact(ids), " "); got != want || o.exit != wantExit {
+		o.t.Fatalf("want the findings %q, not %q, from %s", want, got, o)
 	}
 	return r
 }

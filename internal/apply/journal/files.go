@@ -22,6 +22,11 @@ func steps(all ...func() error) error {
 	return nil
 }
 
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
 func syncPath(path string) error {
 	return failpoint.Do("sync", path, func() error {
 		f, err := os.Open(path)
@@ -48,6 +53,23 @@ func rename(from, to string) error {
 
 func mkdir(path string) error {
 	return failpoint.Do("mkdir", path, func() error { return os.MkdirAll(path, 0o700) })
+}
+
+// MakeDir creates a folder and its parents, and returns those that were missing, innermost first.
+func MakeDir(dir string) (made []string, err error) {
+	for at, _ := filepath.Abs(dir); !exists(at); at = filepath.Dir(at) {
+		made = append(made, at)
+	}
+	if len(made) > 1 {
+		// etcd's own user must be able to pass through these.
+		if err := os.MkdirAll(made[1], 0o755); err != nil {
+			return made, err
+		}
+	}
+	if err := mkdir(dir); err != nil || len(made) == 0 {
+		return made, err
+	}
+	return made, syncPath(filepath.Dir(made[len(made)-1]))
 }
 
 func removeAll(path string) error {
@@ -191,7 +213,8 @@ func copyOwnership(path, like string, sameKind bool) error {
 		if err != nil {
 			return err
 		}
-		if want, has := fileio.StatOf("", info), fileio.StatOf("", own); want.UID != has.UID || want.GID != has.GID {
+		want, has := fileio.StatOf("", info), fileio.StatOf("", own)
+		if want.UID != has.UID || want.GID != has.GID {
 			if err := os.Chown(path, want.UID, want.GID); err != nil {
 				return fmt.Errorf("give the new files the owner of %s, which needs root: %w", like, err)
 			}

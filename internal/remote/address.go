@@ -6,10 +6,14 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 )
 
-// Scheme starts a remote address.
-const Scheme = "ssh://"
+// Scheme is the earlier way to ask IsAddress. It goes once its callers have switched.
+const Scheme = scheme.SSH
+
+// IsAddress reports whether a name is on another host, and so is no path on this one.
+func IsAddress(name string) bool { return scheme.IsAddress(name) }
 
 // Address is a local path, or ssh://[user@]host[:port]/path.
 type Address struct {
@@ -22,11 +26,11 @@ type Address struct {
 
 // Parse reads an address.
 func Parse(name string) (Address, error) {
-	rest, remote := strings.CutPrefix(name, Scheme)
-	if !remote {
+	if !IsAddress(name) {
 		return Address{Path: name}, nil
 	}
 	var a Address
+	rest := strings.TrimPrefix(name, scheme.SSH)
 	if slash := strings.IndexByte(rest, '/'); slash >= 0 {
 		rest, a.Path = rest[:slash], rest[slash:]
 	}
@@ -37,31 +41,46 @@ func Parse(name string) (Address, error) {
 		}
 	}
 	a.Login = strings.NewReplacer("[", "", "]", "").Replace(rest)
-	if machine := a.Login[strings.LastIndexByte(a.Login, '@')+1:]; machine == "" || strings.HasPrefix(a.Login, "-") || strings.HasPrefix(machine, "-") {
+	// ssh would take a name that starts with a hyphen for an option.
+	_, machine := a.userAndMachine()
+	if machine == "" || strings.HasPrefix(a.Login, "-") || strings.HasPrefix(machine, "-") {
 		return a, errs.Usagef("%s names no host; the form is ssh://[user@]host[:port]/path", name)
 	}
 	return a, nil
 }
 
-// On returns the address of another path on the same host.
-func (a Address) On(path string) string {
-	if a.Login == "" {
-		return path
-	}
+// IsRemote reports whether the address names another host.
+func (a Address) IsRemote() bool { return a.Login != "" }
+
+// userAndMachine splits the login. user keeps its "@".
+func (a Address) userAndMachine() (user, machine string) {
 	at := strings.LastIndexByte(a.Login, '@') + 1
-	user, machine := a.Login[:at], a.Login[at:]
+	return a.Login[:at], a.Login[at:]
+}
+
+// host is [user@]host[:port], as an address writes it.
+func (a Address) host() string {
+	user, machine := a.userAndMachine()
 	if strings.Contains(machine, ":") {
 		machine = "[" + machine + "]"
 	}
 	if a.Port != "" {
 		machine += ":" + a.Port
 	}
-	return Scheme + user + machine + path
+	return user + machine
+}
+
+// On returns the address of another path on the same host.
+func (a Address) On(path string) string {
+	if !a.IsRemote() {
+		return path
+	}
+	return scheme.SSH + a.host() + path
 }
 
 // Absolute returns a name that means the same from any working folder.
 func Absolute(name string) string {
-	if full, err := filepath.Abs(name); err == nil && name != "" && !strings.HasPrefix(name, Scheme) {
+	if full, err := filepath.Abs(name); err == nil && name != "" && !IsAddress(name) {
 		return full
 	}
 	return name

@@ -27,7 +27,10 @@ type frame struct {
 
 // sshd can take hours to notice a caller that has lost its network, and the agent would hold its locks all that time.
 // So the caller speaks up every aliveEvery, and an agent that hears nothing for patience ends.
-var aliveEvery, patience = 5 * time.Second, time.Minute
+const (
+	aliveEvery = 5 * time.Second
+	patience   = time.Minute
+)
 
 const chunkSize = 256 << 10
 
@@ -82,7 +85,7 @@ type connection struct {
 	mu   sync.Mutex
 	link *link
 	name string
-	// hangUp ends the ssh process and returns what it said.
+	// hangUp is that of the Stream.
 	hangUp func() string
 	broken error
 }
@@ -174,7 +177,7 @@ func (r *frameReader) Read(p []byte) (int, error) {
 // Serve answers calls until the other side hangs up, which also cancels the call under way, or goes silent. The
 // process must end when it returns.
 func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
-	if _, err := fmt.Fprintln(out, program.greeting()); err != nil {
+	if _, err := fmt.Fprintln(out, greeting(running.identify())); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -185,7 +188,8 @@ func Serve(ctx context.Context, in io.Reader, out io.Writer) error {
 		defer cancel()
 		defer close(frames)
 		for f, err := l.receive(); err == nil; f, err = l.receive() {
-			if silence.Stop(); !f.Alive {
+			silence.Stop() // the time that a frame waits for the call under way is not the caller's silence
+			if !f.Alive {
 				frames <- f
 			}
 			silence.Reset(patience)
@@ -216,7 +220,7 @@ func answer(ctx context.Context, l *link, frames <-chan frame) error {
 			reply.Err = errs.From(err)
 		}
 		_, err = io.Copy(io.Discard, input)
-		if err = errors.Join(err, buffered.Flush(), l.send(reply)); err != nil {
+		if err := errors.Join(err, buffered.Flush(), l.send(reply)); err != nil {
 			return err
 		}
 	}

@@ -1,5 +1,5 @@
-// Package remote runs typed operations on this machine or, through the system's ssh, on another. The caller cannot tell
-// which: over SSH, a copy of this program runs the same function on the far side.
+// Package remote runs typed operations on this machine or, through a Transport, on another. The caller cannot tell
+// which: on another host an agent, which is a copy of etcd-rescue, runs the same function.
 package remote
 
 import (
@@ -70,7 +70,8 @@ func (h *Host) IsRemote() bool { return h.remote != nil }
 
 // Close ends the connection and releases its locks.
 func (h *Host) Close() {
-	if h.close(); h.remote != nil {
+	h.close()
+	if h.remote != nil {
 		h.remote.close()
 	}
 }
@@ -105,7 +106,7 @@ func (op Op[Request, Result]) Call(ctx context.Context, h *Host, request Request
 }
 
 // Stream runs the operation with an input or an output stream.
-func (op Op[Request, Result]) Stream(ctx context.Context, h *Host, request Request, in io.Reader, out io.Writer) (result Result, err error) {
+func (op Op[Request, Result]) Stream(ctx context.Context, h *Host, request Request, in io.Reader, out io.Writer) (Result, error) {
 	if h.remote == nil {
 		return op.run(ctx, &Session{in, out, &h.holdings}, request)
 	}
@@ -114,7 +115,8 @@ func (op Op[Request, Result]) Stream(ctx context.Context, h *Host, request Reque
 		encoded, err = h.remote.call(ctx, op.name, encoded, in, out)
 	}
 	if err != nil {
-		return result, err
+		var none Result
+		return none, err
 	}
 	return decode[Result](encoded)
 }

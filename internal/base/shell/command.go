@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
@@ -14,7 +15,9 @@ type Command struct {
 	// Args are those of etcd-rescue, which always runs on the operator's machine.
 	Args []string
 	// Line is any other program's command line, already quoted. It runs through SSH if Login is set.
-	Line        string
+	Line string
+	// Then holds more such lines for the same host. Each runs only if the one before it has succeeded.
+	Then        []string
 	Login, Port string
 	Comment     string
 }
@@ -27,6 +30,12 @@ func Run(words ...string) Command { return Command{Line: Join(words...)} }
 
 // Line is a command that is already quoted, and may use the shell's operators.
 func Line(line string) Command { return Command{Line: line} }
+
+// And adds a command of another program, which runs only if this one succeeds.
+func (c Command) And(words ...string) Command {
+	c.Then = append(slices.Clone(c.Then), Join(words...))
+	return c
+}
 
 // Comment is a remark between commands.
 func Comment(text string) Command { return Command{Comment: text} }
@@ -59,25 +68,30 @@ func (r Remote) Format(c Command) string {
 	case c.Comment != "":
 		return "# " + c.Comment
 	case c.Login == "":
-		return c.Line
+		return c.chain("")
 	}
-	ssh, line := cmp.Or(r.SSH, "ssh"), c.Line
+	ssh, line := cmp.Or(r.SSH, "ssh"), c.chain("")
 	if c.Port != "" {
 		ssh += " -p " + c.Port
 	}
 	if r.Sudo {
-		line = "sudo " + strings.ReplaceAll(line, " && ", " && sudo ")
+		line = c.chain("sudo ")
 	}
 	return ssh + " " + Join(c.Login, line)
 }
 
+// chain joins a command's lines, with prefix before each.
+func (c Command) chain(prefix string) string {
+	return prefix + strings.Join(append([]string{c.Line}, c.Then...), " && "+prefix)
+}
+
 // flagsFor returns the flags that a command of this tool still needs to reach the hosts that it names.
 func (r Remote) flagsFor(args []string) (flags []string) {
-	has := func(part string) bool {
-		return slices.ContainsFunc(args, func(arg string) bool { return strings.Contains(arg, part) })
+	has := func(flag string) bool {
+		return slices.ContainsFunc(args, func(arg string) bool { return arg == flag || strings.HasPrefix(arg, flag+"=") })
 	}
 	// The hosts of apply are named in its plan file.
-	if !has("ssh://") && !slices.Contains(args, "apply") {
+	if !slices.ContainsFunc(args, namesHost) && !slices.Contains(args, "apply") {
 		return nil
 	}
 	if r.SSH != "" && !has("--ssh-command") {
@@ -92,4 +106,9 @@ func (r Remote) flagsFor(args []string) (flags []string) {
 		}
 	}
 	return flags
+}
+
+// namesHost reports whether an argument is an address, alone or as the value of NAME=PLACE or --flag=SOURCE.
+func namesHost(arg string) bool {
+	return slices.ContainsFunc(strings.Split(arg, "="), scheme.IsAddress)
 }

@@ -3,55 +3,49 @@ package shell
 
 import (
 	"errors"
+	"regexp"
 	"strings"
+
+	"github.com/kballard/go-shellquote"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
-// Split splits a line as a shell would, without expanding anything.
-func Split(line string) ([]string, error) {
-	var words []string
-	var word strings.Builder
-	var quote byte
-	open := false
-	for i := 0; i < len(line); i++ {
-		switch c := line[i]; {
-		case c == quote:
-			quote = 0
-		case c == '\\' && quote != '\'' && i+1 < len(line) && (quote == 0 || strings.IndexByte("\"\\$`\n", line[i+1]) >= 0):
-			if i++; line[i] != '\n' {
-				word.WriteByte(line[i])
-				open = true
-			}
-		case quote != 0:
-			word.WriteByte(c)
-		case c == '"' || c == '\'':
-			quote, open = c, true
-		case c == '#' && !open:
-			for i < len(line) && line[i] != '\n' {
-				i++
-			}
-		case c == ' ' || c == '\t' || c == '\n':
-			if open {
-				words, open = append(words, word.String()), false
-				word.Reset()
-			}
-		default:
-			word.WriteByte(c)
-			open = true
+// wordOrComment matches an escaped line end, a comment or one word, so that a "#" inside a word is never matched alone.
+var wordOrComment = regexp.MustCompile(`(?s)\\\n|#[^\n]*|(?:"(?:[^"\\]|\\.)*"?|'[^']*'?|\\.|[^ \t\n])+`)
+
+// withoutComments is needed because shellquote knows of none.
+func withoutComments(line string) string {
+	return wordOrComment.ReplaceAllStringFunc(line, func(match string) string {
+		if match[0] == '#' {
+			return ""
 		}
-	}
-	if open {
-		words = append(words, word.String())
-	}
-	if quote != 0 {
-		return words, errors.New("a quote is not closed")
-	}
-	return words, nil
+		return match
+	})
 }
 
-// Quote makes one shell word.
+// Split splits a line as a shell would, without expanding anything. A quote that is not closed is an error, but the
+// words are returned too, with the quote running to the end.
+func Split(line string) ([]string, error) {
+	line = withoutComments(line)
+	words, err := shellquote.Split(line)
+	if errors.Is(err, shellquote.UnterminatedEscapeError) { // a backslash at the very end stands for itself
+		return shellquote.Split(line + `\`)
+	}
+	if err == nil {
+		return words, nil
+	}
+	for _, closing := range []string{`'`, `"`, `\"`} {
+		if words, err = shellquote.Split(line + closing); err == nil {
+			break
+		}
+	}
+	return words, errors.New("a quote is not closed")
+}
+
+// Quote makes one shell word. shellquote.Join would not do: it leaves a leading "#" bare, which starts a comment, and
+// leaves unprintable bytes as they are.
 func Quote(word string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+=:,./-"
 	if word != "" && strings.Trim(word, plain) == "" {

@@ -72,12 +72,12 @@ func (n *Node) Manageable() bool {
 
 // action is one command, as it is shown and as it is carried out.
 type action struct {
-	shown string
+	shown shell.Command
 	run   func(context.Context) error
 }
 
 func command(args ...string) action {
-	return action{shell.Join(args...), func(ctx context.Context) error {
+	return action{shell.Run(args...), func(ctx context.Context) error {
 		// sudo and sshd often leave rke2's folders out of PATH.
 		program := args[0]
 		for _, dir := range []string{"", "/usr/local/bin/", "/opt/rke2/bin/"} {
@@ -101,7 +101,7 @@ func present(path string) bool {
 // park moves a manifest out of the kubelet's sight. It is safe to repeat, and never overwrites a file that differs.
 func park(manifest string) action {
 	to := parked(manifest)
-	return action{shell.Join("mkdir", "-p", filepath.Dir(to)) + " && " + shell.Join("mv", manifest, to), func(context.Context) error {
+	return action{shell.Run("mkdir", "-p", filepath.Dir(to)).And("mv", manifest, to), func(context.Context) error {
 		live, err := os.ReadFile(manifest)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil
@@ -121,7 +121,7 @@ func park(manifest string) action {
 // unpark leaves a manifest that is already in place as it is.
 func unpark(s Service) action {
 	from := cmp.Or(s.Aside, parked(s.Manifest))
-	return action{shell.Join("mv", from, s.Manifest), func(context.Context) error {
+	return action{shell.Run("mv", from, s.Manifest), func(context.Context) error {
 		if present(s.Manifest) {
 			return nil
 		}
@@ -163,7 +163,7 @@ func (n *Node) Commands(stop bool) []shell.Command {
 	if stop {
 		all = slices.Concat(n.actions(APIServerPart, stop), n.actions(EtcdPart, stop))
 	}
-	return xslices.Map(all, func(a action) shell.Command { return shell.Line(a.shown) })
+	return xslices.Map(all, func(a action) shell.Command { return a.shown })
 }
 
 // Switch stops or starts one part. It does not wait for it.

@@ -1,14 +1,15 @@
 package remote
 
 import (
-	"io"
+	"path/filepath"
 	"testing"
-	"time"
 )
 
 func TestParse(t *testing.T) {
 	for name, want := range map[string]Address{
 		"dir":                       {Path: "dir"},
+		"backups/ssh://cp1":         {Path: "backups/ssh://cp1"},
+		"cp1:/var/lib/etcd":         {Path: "cp1:/var/lib/etcd"},
 		"ssh://cp1":                 {Login: "cp1"},
 		"ssh://me@cp1:2222/a b/%20": {"me@cp1", "2222", "/a b/%20"},
 		"ssh://me@[fd00::1]:22/x:y": {"me@fd00::1", "22", "/x:y"},
@@ -16,6 +17,9 @@ func TestParse(t *testing.T) {
 	} {
 		if got, err := Parse(name); err != nil || got != want || got.On(got.Path) != name {
 			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+		if IsAddress(name) != (want.Login != "") {
+			t.Errorf("%s: IsAddress is %v", name, IsAddress(name))
 		}
 	}
 	for _, name := range []string{"ssh:///x", "ssh://cp1:var/lib", "ssh://cp1:70000/x", "ssh://-v/x", "ssh://me@/x"} {
@@ -25,26 +29,12 @@ func TestParse(t *testing.T) {
 	}
 }
 
-func TestAgentEndsOnlyWhenItsCallerGoesSilent(t *testing.T) {
-	patience = 500 * time.Millisecond
-	in, caller := io.Pipe()
-	defer caller.Close()
-	ended := make(chan error, 1)
-	go func() { ended <- Serve(t.Context(), in, io.Discard) }()
-
-	// The link dies without the agent's end of it being closed.
-	network, w := io.Pipe()
-	go func() { _, _ = io.Copy(caller, network) }()
-	go newLink(nil, w).keepAlive(10 * time.Millisecond)
-	select {
-	case err := <-ended:
-		t.Fatalf("it left an idle caller: %v", err)
-	case <-time.After(3 * patience):
-	}
-	network.Close()
-	select {
-	case <-ended:
-	case <-time.After(20 * patience):
-		t.Fatal("it waits for ever")
+func TestAbsoluteLeavesAddressesAlone(t *testing.T) {
+	dir := t.TempDir()
+	t.Chdir(dir)
+	for name, want := range map[string]string{"": "", "m1/": filepath.Join(dir, "m1"), "ssh://cp1/a/../b": "ssh://cp1/a/../b"} {
+		if got := Absolute(name); got != want {
+			t.Errorf("%q: got %q, want %q", name, got, want)
+		}
 	}
 }

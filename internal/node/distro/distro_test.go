@@ -1,19 +1,17 @@
 package distro_test
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf16"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 )
 
 // files maps paths on a node to their contents. "<name" is a file in testdata, and "->target" a link.
@@ -50,10 +48,11 @@ func (fs files) live(t *testing.T) (distro.Search, string) {
 // told is all that the operator would be told, with the root left out.
 func told(s distro.Search, root string) string {
 	var lines []string
-	for _, n := range s.Nodes {
+	for i := range s.Nodes {
+		n := &s.Nodes[i]
 		lines = append(lines, n.Describe()...)
-		if stop := n.Commands(true); len(stop) > 0 {
-			lines = append(lines, "stop "+strings.Join(shell.Remote{}.FormatAll(stop), "; "), "start "+strings.Join(shell.Remote{}.FormatAll(n.Commands(false)), "; "))
+		if stop := service.StopCommands(n); len(stop) > 0 {
+			lines = append(lines, "stop "+oneLine(stop), "start "+oneLine(service.StartCommands(n)))
 		}
 		if n.TLS.CA != "" {
 			lines = append(lines, fmt.Sprint("TLS ", n.TLS))
@@ -63,6 +62,10 @@ func told(s distro.Search, root string) string {
 		}
 	}
 	return tidy(strings.ReplaceAll(strings.Join(append(lines, s.Problems...), "\n"), root, ""))
+}
+
+func oneLine(commands []shell.Command) string {
+	return strings.Join(shell.Remote{}.FormatAll(commands), "; ")
 }
 
 func tidy(s string) (out string) {
@@ -237,71 +240,7 @@ func TestK3sDataDirFromEachPlaceThatSetsIt(t *testing.T) {
 
 func TestMountedDiskGetsNoCommandsForThisSystem(t *testing.T) {
 	root := files{units + "/etcd.service": "[Service]\nExecStart=/usr/bin/etcd --data-dir=/d\n"}.lay(t)
-	if n := distro.Discover(root).Nodes[0]; n.DataDir != root+"/d" || n.Manageable() || len(n.Commands(true)) > 0 {
+	if n := &distro.Discover(root).Nodes[0]; n.DataDir != root+"/d" || service.Manageable(n) || len(service.StopCommands(n)) > 0 {
 		t.Fatalf("%+v", n)
-	}
-}
-
-func TestSwitchPutsBackAManifestFromWhereverItWasMoved(t *testing.T) {
-	s, root := files{"/etc/kubernetes/etcd.yaml": "<kubeadm-etcd.yaml", manifests + "/.keep": ""}.live(t)
-	fixtures.Must(t, s.Nodes[0].Switch(t.Context(), distro.EtcdPart, true))
-	fixtures.Must(t, s.Nodes[0].Switch(t.Context(), distro.EtcdPart, false))
-	_, err := os.Stat(root + manifests + "/etcd.yaml")
-	fixtures.Must(t, err)
-}
-
-func TestSwitchNeverOverwritesAnotherManifest(t *testing.T) {
-	s, root := files{manifests + "/etcd.yaml": "<kubeadm-etcd.yaml", manifests + "-stopped/etcd.yaml": "someone's only copy"}.live(t)
-	before := fixtures.Tree(t, root)
-	if err := s.Nodes[0].Switch(t.Context(), distro.EtcdPart, true); err == nil || fixtures.Tree(t, root) != before {
-		t.Fatalf("the error is %v, and the files are:\n%s", err, fixtures.Tree(t, root))
-	}
-}
-
-func TestSupervisorOfAStaticPod(t *testing.T) {
-	s, root := files{manifests + "/etcd.yaml": "<kubeadm-etcd.yaml", manifests + "/etcd.yaml.bak": "<kubeadm-etcd.yaml"}.live(t)
-	kubelet := exec.CommandContext(t.Context(), "sleep", "60")
-	kubelet.Args[0] = "kubelet"
-	fixtures.Must(t, kubelet.Start())
-	t.Cleanup(func() { _ = kubelet.Wait() })
-	time.Sleep(100 * time.Millisecond) // its command line appears a moment after it starts
-	n := &s.Nodes[0]
-	for _, name := range []string{"/etcd.yaml", "/etcd.yaml.bak"} {
-		if got := distro.Supervisor(t.Context(), n, n.DataDir); !strings.HasSuffix(got, "will start "+root+manifests+name) {
-			t.Fatalf("with %s in place, the supervisor is %q", name, got)
-		}
-		fixtures.Must(t, os.Remove(root+manifests+name))
-	}
-	if got := distro.Supervisor(t.Context(), n, n.DataDir); got != "" {
-		t.Fatalf("with no manifest, the supervisor is %q", got)
-	}
-}
-
-// Each script waits at its first command, as a loop does between two attempts.
-func TestSupervisorOfAShellLoop(t *testing.T) {
-	root := files{"/d/member": "", "/a b/member": ""}.lay(t)
-	for _, c := range []struct {
-		script, dir string
-		runs        bool
-	}{
-		{`etcd --data-dir d`, "/d", true},
-		{`etcd --data-dir "a b"`, "/a b", true},
-		{`. /etc/etcd.env; etcd --data-dir=d`, "/d", true},
-		{`(etcd --data-dir=d)`, "/d", true},
-		{`etcd --data-dir=d||sleep 1`, "/d", true},
-		{`etcd --data-dir "a b"`, "/d", false},
-		{`etcdutl snapshot restore /backup/etcd --data-dir d`, "/d", false},
-	} {
-		shell := exec.Command("sh", "-c", "echo; read line || exit; "+c.script)
-		shell.Dir = root
-		stdin, err := shell.StdinPipe()
-		stdout, err2 := shell.StdoutPipe()
-		fixtures.Must(t, errors.Join(err, err2, shell.Start()))
-		_, err = stdout.Read(make([]byte, 1))
-		if got := distro.Supervisor(t.Context(), nil, root+c.dir); err != nil || (got != "") != c.runs {
-			t.Errorf("for %s, `%s` gives %q, %v", c.dir, c.script, got, err)
-		}
-		stdin.Close()
-		_ = shell.Wait() // it exits 1, at the end of its input
 	}
 }

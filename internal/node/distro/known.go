@@ -29,7 +29,7 @@ func (f *finder) rancher() {
 		}
 		// The environment gives only defaults, and the command line has the last word.
 		u, _ := f.unit(unit + ".service")
-		args, prefix := parseFlags(u.command), strings.ToUpper(name)+"_"
+		args, prefix := ParseFlags(u.command), strings.ToUpper(name)+"_"
 		if !slices.Contains(u.command, "server") {
 			delete(args, "c") // it is that of a shell
 		}

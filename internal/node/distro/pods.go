@@ -39,11 +39,13 @@ type container struct {
 const (
 	kubeletManifests = "/etc/kubernetes/manifests"
 	rke2Manifests    = "/var/lib/rancher/rke2/agent/pod-manifests"
-	openShiftStopped = "/home/core/assets/manifests-stopped"
 )
 
-// parked is where a manifest waits while its pod is stopped. It must be outside the folder that the kubelet reads.
-func parked(manifest string) string {
+// OpenShiftParked is the folder into which OpenShift's own scripts move a manifest to stop its pod.
+const OpenShiftParked = "/home/core/assets/manifests-stopped"
+
+// Parked is where a manifest waits while its pod is stopped. It must be outside the folder that the kubelet reads.
+func Parked(manifest string) string {
 	return filepath.Join(filepath.Dir(manifest)+"-stopped", filepath.Base(manifest))
 }
 
@@ -62,7 +64,7 @@ func (f *finder) pods(program, dir string) []foundPod {
 	folders := []string{dir + "/*", dir + "-stopped/*"}
 	if dir == kubeletManifests {
 		// These are where OpenShift's own script and people move a manifest to stop it.
-		folders = append(folders, openShiftStopped+"/*", "/etc/kubernetes/*.yaml")
+		folders = append(folders, OpenShiftParked+"/*", "/etc/kubernetes/*.yaml")
 	}
 	var out []foundPod
 	for _, folder := range folders {

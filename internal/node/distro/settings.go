@@ -35,8 +35,8 @@ func misspelt(flags Flags) error {
 	return nil
 }
 
-// parseFlags reads --flag=value, --flag value and -flag.
-func parseFlags(args []string) Flags {
+// ParseFlags reads --flag=value, --flag value and -flag.
+func ParseFlags(args []string) Flags {
 	flags := Flags{}
 	for i, arg := range args {
 		if !strings.HasPrefix(arg, "-") && !strings.ContainsAny(arg[:min(len(arg), 3)], typographicDashes) {
@@ -61,7 +61,7 @@ func settings(env map[string]string, args []string) Flags {
 			flags[strings.ReplaceAll(strings.ToLower(rest), "_", "-")] = value
 		}
 	}
-	maps.Copy(flags, parseFlags(args))
+	maps.Copy(flags, ParseFlags(args))
 	return flags
 }
 

@@ -59,7 +59,7 @@ func (f *finder) units() {
 func (f *finder) addUnit(u unit) {
 	n := Node{Distro: Systemd, Origin: u.file, Etcd: Service{Unit: strings.TrimSuffix(u.name, ".service")}}
 	if api, ok := f.unit("kube-apiserver.service"); ok {
-		n.APIServer.Unit, n.EncryptionConfig = "kube-apiserver", parseFlags(api.command)["encryption-provider-config"]
+		n.APIServer.Unit, n.EncryptionConfig = "kube-apiserver", ParseFlags(api.command)["encryption-provider-config"]
 	} else {
 		f.apiServerPod(&n, kubeletManifests)
 	}

@@ -56,14 +56,14 @@ func unitState(ctx context.Context, unit string) string {
 
 // Started reports whether a part is set to run, whether or not it manages to.
 func (n *Node) Started(ctx context.Context, part Part) bool {
-	s := n.service(part)
+	s := n.Service(part)
 	return s.Unit == "" && present(s.Manifest) || unitState(ctx, s.Unit) != ""
 }
 
 // APIServerProcess is the ID of the node's API server, which outlives its manifest for a while, or 0.
 func (n *Node) APIServerProcess() int {
 	for _, p := range processes() {
-		if want := n.APIServer.EtcdServers; want != "" && filepath.Base(p.args[0]) == "kube-apiserver" && parseFlags(p.args)["etcd-servers"] == want {
+		if want := n.APIServer.EtcdServers; want != "" && filepath.Base(p.args[0]) == "kube-apiserver" && ParseFlags(p.args)["etcd-servers"] == want {
 			return p.pid
 		}
 	}
@@ -124,7 +124,7 @@ func (p process) isEtcdOn(words []string, dataDir string) bool {
 	if program < 0 || slices.ContainsFunc(words[:program], func(word string) bool { return strings.HasPrefix(filepath.Base(word), "etcd") }) {
 		return false
 	}
-	dir := parseFlags(words[program:])["data-dir"]
+	dir := ParseFlags(words[program:])["data-dir"]
 	base := fmt.Sprintf("/proc/%d/cwd/", p.pid)
 	if filepath.IsAbs(dir) {
 		base = fmt.Sprintf("/proc/%d/root/", p.pid) // it may be in a container

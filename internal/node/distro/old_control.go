@@ -17,53 +17,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
-// OwnRestore returns how to restore a snapshot where an operator owns the membership, or nil.
-func (n *Node) OwnRestore(snapshot string) []shell.Command {
-	if n == nil {
-		return nil
-	}
-	switch n.Distro {
-	case OpenShift:
-		return []shell.Command{
-			shell.Run("sudo", "-E", "/usr/local/bin/cluster-restore.sh", filepath.Dir(snapshot)),
-			shell.Run("oc", "adm", "wait-for-stable-cluster"),
-		}
-	case Talos:
-		return []shell.Command{shell.Line("talosctl bootstrap --recover-from=" + shell.Quote(snapshot))}
-	case KOps:
-		return []shell.Command{shell.Run("etcd-manager-ctl", "--backup-store=STORE/backups/etcd/main", "restore-backup", "BACKUP_NAME")}
-	default:
-		return nil
-	}
-}
-
-// Service is what starts a program: a static pod, a systemd unit, or for rke2 both.
-type Service struct {
-	// Manifest is where the kubelet reads the pod. Aside is where the file is instead, if it has been moved out.
-	Manifest string `json:"manifest,omitempty"`
-	Aside    string `json:"moved_to,omitempty"`
-	Unit     string `json:"unit,omitempty"`
-	// EtcdServers is that flag of an API server, by which its process is known.
-	EtcdServers string `json:"-"`
-}
-
-func (s Service) String() string { return cmp.Or(s.Manifest, s.Unit) }
-
-// Part is one of the two programs that must be stopped for a restore.
-type Part string
-
-// The parts, in the order in which they are stopped.
-const (
-	APIServerPart Part = "the API servers"
-	EtcdPart      Part = "etcd"
-)
-
-func (n *Node) service(part Part) Service {
-	if part == APIServerPart {
-		return n.APIServer
-	}
-	return n.Etcd
-}
+// This file and old_supervisor.go are the earlier form of package service. They go once their callers have switched.
 
 // Manageable reports whether Switch knows what to do.
 func (n *Node) Manageable() bool {
@@ -100,7 +54,7 @@ func present(path string) bool {
 
 // park moves a manifest out of the kubelet's sight. It is safe to repeat, and never overwrites a file that differs.
 func park(manifest string) action {
-	to := parked(manifest)
+	to := Parked(manifest)
 	return action{shell.Run("mkdir", "-p", filepath.Dir(to)).And("mv", manifest, to), func(context.Context) error {
 		live, err := os.ReadFile(manifest)
 		if errors.Is(err, fs.ErrNotExist) {
@@ -120,13 +74,13 @@ func park(manifest string) action {
 
 // unpark leaves a manifest that is already in place as it is.
 func unpark(s Service) action {
-	from := cmp.Or(s.Aside, parked(s.Manifest))
+	from := cmp.Or(s.Aside, Parked(s.Manifest))
 	return action{shell.Run("mv", from, s.Manifest), func(context.Context) error {
 		if present(s.Manifest) {
 			return nil
 		}
 		err := os.Rename(from, s.Manifest)
-		if from == parked(s.Manifest) {
+		if from == Parked(s.Manifest) {
 			_ = os.Remove(filepath.Dir(from)) // it stays while it holds anything
 		}
 		return err
@@ -134,12 +88,12 @@ func unpark(s Service) action {
 }
 
 func (n *Node) actions(part Part, stop bool) []action {
-	switch s := n.service(part); {
+	switch s := n.Service(part); {
 	case !n.Live, n.Distro == OpenShift && part == APIServerPart: // commands for a mounted disk would hit the wrong system
 	case n.Distro == OpenShift && stop:
 		return []action{command("/usr/local/bin/disable-etcd.sh")}
 	case n.Distro == OpenShift:
-		return []action{command("mv", cmp.Or(s.Aside, filepath.Join(openShiftStopped, "etcd-pod.yaml")), s.Manifest)}
+		return []action{command("mv", cmp.Or(s.Aside, filepath.Join(OpenShiftParked, "etcd-pod.yaml")), s.Manifest)}
 	case s.Unit != "" && stop && n.Distro == RKE2: // its pods outlive the service
 		return []action{command("systemctl", "stop", s.Unit), command("rke2-killall.sh")}
 	case s.Unit != "" && stop:

@@ -1,0 +1,59 @@
+package service
+
+import (
+	"encoding/json"
+	"fmt"
+)
+
+// ReasonKind is what would start etcd.
+type ReasonKind int
+
+// The kinds of reason.
+const (
+	// ByProcess is etcd itself, or a loop or wrapper that carries its command line. PID and Program are set.
+	ByProcess ReasonKind = iota + 1
+	// ByKubelet is a running kubelet. Manifest is set.
+	ByKubelet
+	// BySystemd is a unit that is not stopped. Unit and State are set.
+	BySystemd
+)
+
+// Reason says why etcd may start at any moment. The zero value says that nothing would start it.
+type Reason struct {
+	Kind ReasonKind
+	PID  int
+	// Program is the last part of the process's own name.
+	Program  string
+	Manifest string
+	Unit     string
+	// State is one of activeStates, or empty if systemctl did not answer.
+	State string
+	// Told is the sentence that was read from JSON. No other field is set then.
+	Told string
+}
+
+// IsZero reports whether nothing would start etcd.
+func (r Reason) IsZero() bool { return r == Reason{} }
+
+func (r Reason) String() string {
+	switch {
+	case r.Kind == ByProcess:
+		return fmt.Sprintf("process %d (%s) runs etcd on it", r.PID, r.Program)
+	case r.Kind == ByKubelet:
+		return "the kubelet is running and will start " + r.Manifest
+	case r.Kind == BySystemd && r.State == "":
+		return fmt.Sprintf("the systemd unit %s is in a state that systemctl does not tell", r.Unit)
+	case r.Kind == BySystemd:
+		return fmt.Sprintf("the systemd unit %s is %s", r.Unit, r.State)
+	}
+	return r.Told
+}
+
+// MarshalJSON writes the sentence, which is what reports and bundles hold.
+func (r Reason) MarshalJSON() ([]byte, error) { return json.Marshal(r.String()) }
+
+// UnmarshalJSON keeps the sentence in Told.
+func (r *Reason) UnmarshalJSON(data []byte) error {
+	*r = Reason{}
+	return json.Unmarshal(data, &r.Told)
+}

@@ -1,0 +1,89 @@
+package service
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+)
+
+// staticPod is a program that the kubelet runs for as long as its manifest is in place.
+type staticPod struct {
+	manifest string
+	// movedTo is where discovery found the manifest, if it was not in place.
+	movedTo string
+}
+
+func (p staticPod) Stop() []Action {
+	if p.movedTo != "" {
+		return nil
+	}
+	to := distro.Parked(p.manifest)
+	return []Action{{shell.Run("mkdir", "-p", filepath.Dir(to)).And("mv", p.manifest, to), p.park}}
+}
+
+// park moves the manifest out of the kubelet's sight. It never overwrites a file that differs.
+func (p staticPod) park(context.Context) error {
+	to := distro.Parked(p.manifest)
+	live, err := os.ReadFile(p.manifest)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if old, err := os.ReadFile(to); err == nil && !bytes.Equal(old, live) {
+		return fmt.Errorf("%s is in the way of %s, and differs from it; move it elsewhere", to, p.manifest)
+	}
+	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
+		return err
+	}
+	return os.Rename(p.manifest, to)
+}
+
+// Start leaves a manifest that is already in place as it is.
+func (p staticPod) Start() []Action {
+	parked := distro.Parked(p.manifest)
+	from := cmp.Or(p.movedTo, parked)
+	return []Action{{shell.Run("mv", from, p.manifest), func(ctx context.Context) error {
+		if p.Started(ctx) {
+			return nil
+		}
+		err := os.Rename(from, p.manifest)
+		if from == parked {
+			_ = os.Remove(filepath.Dir(from)) // it stays while it holds anything
+		}
+		return err
+	}}}
+}
+
+func (p staticPod) Started(context.Context) bool {
+	_, err := os.Lstat(p.manifest)
+	return err == nil
+}
+
+func (p staticPod) WouldStart(ctx context.Context) Reason {
+	isKubelet := func(other process) bool { return other.program() == "kubelet" }
+	if p.Started(ctx) && slices.ContainsFunc(processes(), isKubelet) {
+		return Reason{Kind: ByKubelet, Manifest: p.manifest}
+	}
+	return Reason{}
+}
+
+// openShiftPod is a static pod that is stopped by OpenShift's own script.
+type openShiftPod struct{ staticPod }
+
+func (openShiftPod) Stop() []Action { return []Action{command("/usr/local/bin/disable-etcd.sh")} }
+
+func (p openShiftPod) Start() []Action {
+	from := cmp.Or(p.movedTo, filepath.Join(distro.OpenShiftParked, "etcd-pod.yaml"))
+	return []Action{command("mv", from, p.manifest)}
+}

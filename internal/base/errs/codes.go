@@ -21,4 +21,7 @@ const (
 	OutputExists    Code = "output-exists"
 	Unsupported     Code = "unsupported"
 	KeyNotPrivate   Code = "key-not-private"
+	PartialCluster  Code = "partial-cluster"
+	NoRoom          Code = "no-room"
+	Unwritable      Code = "unwritable"
 )

@@ -30,7 +30,12 @@ func TestAReplayFromAWrongBaseConvictsNoPeer(t *testing.T) {
 	put("/old", "an old value")
 	put("/heartbeat", "alive")
 	c.CutSegment()
-	for range 60 {
+	for range 50 {
+		put("/heartbeat", "alive")
+	}
+	// The index is asked for, and not counted back from the end, since any election adds an entry that is no write.
+	tenWritesBack := c.Members[0].Status().RaftIndex
+	for range 10 {
 		put("/heartbeat", "alive")
 	}
 	c.Stop()
@@ -39,9 +44,9 @@ func TestAReplayFromAWrongBaseConvictsNoPeer(t *testing.T) {
 	t.Run("its index is too low, and every write repeats one value", func(t *testing.T) {
 		copied := copyOfCluster(t, c)
 		db, root := fixtures.DB(copied.Members[0].Dir), rootOf(copied)
-		index := fixtures.ConsistentIndex(t, db)
-		past := decode[repair.Plan](in(t, root).ok("export", "m1", "m2", "--at-index", fmt.Sprint(index-10), "--to", "past.db", "-o", "json"))
-		same(t, "the revision ten entries back", int64(past.Data.Revision), c.Ledger.Revision-10)
+		index, at := fixtures.ConsistentIndex(t, db), fmt.Sprint("--at-index=", tenWritesBack)
+		past := decode[repair.Plan](in(t, root).ok("export", "m1", "m2", at, "--to", "past.db", "-o", "json"))
+		same(t, "the revision ten writes back", int64(past.Data.Revision), c.Ledger.Revision-10)
 
 		fixtures.SetConsistentIndex(t, db, index-7)
 		in(t, root).compare(exitFound, "", "m1", "m2")

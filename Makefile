@@ -22,7 +22,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test test-all kills campaign record-lives bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all kills campaign record-lives bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -39,6 +39,11 @@ drill: build
 # Needs only Go. The first run builds etcd 3.5 to 3.7 from fixtures/pins.
 test:
 	go test -timeout 30m ./...
+
+# The same tests under the race detector, which needs a C compiler. The scenarios build the program with it too. GORACE
+# ends a program at its first race, and drops the second that the detector would wait at every exit.
+race:
+	CGO_ENABLED=1 GORACE='halt_on_error=1 atexit_sleep_ms=0' go test -race -timeout 2h ./...
 
 # The tests that need other programs. They are the ones named TestAll…, in files with the build tag "all".
 test-all:

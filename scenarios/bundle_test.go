@@ -70,7 +70,8 @@ func asJSON[T any](t testing.TB, value T) string {
 func (c tool) sameDiagnosis(path string, sources []string, flags ...string) {
 	c.t.Helper()
 	onNode := c.run(slices.Concat([]string{"diagnose", "-o", "json"}, sources, flags)...)
-	got, want := decode[inspect.Report](c.expect(onNode.exit, slices.Concat([]string{"diagnose", "-o", "json", path}, flags)...)), decode[inspect.Report](onNode)
+	fromBundle := c.expect(onNode.exit, slices.Concat([]string{"diagnose", "-o", "json", path}, flags)...)
+	got, want := decode[inspect.Report](fromBundle), decode[inspect.Report](onNode)
 	// Each hash stands for some name.
 	if !regexp.MustCompile("^" + redact.Hashes.ReplaceAllString(regexp.QuoteMeta(gist(got.Findings)), `.+`) + "$").MatchString(gist(want.Findings)) {
 		c.t.Fatalf("the findings with %v:\n got %s\nwant %s", flags, gist(got.Findings), gist(want.Findings))
@@ -89,7 +90,8 @@ func (c tool) sameDiagnosis(path string, sources []string, flags ...string) {
 func comparisonGist(t testing.TB, c inspect.Comparison) string {
 	differences := xslices.Map(c.Differences, func(d inspect.Difference) string { return fmt.Sprint(d.PresentOn, d.On) })
 	slices.Sort(differences)
-	return fmt.Sprintln(asJSON(t, c.Diverged), asJSON(t, c.FirstDivergentIndex), xslices.Map(c.Sources, func(s inspect.Standing) string { return s.State }), differences, gist(c.Findings))
+	states := xslices.Map(c.Sources, func(s inspect.Standing) string { return s.State })
+	return fmt.Sprintln(asJSON(t, c.Diverged), asJSON(t, c.FirstDivergentIndex), states, differences, gist(c.Findings))
 }
 
 func TestBundleOfEveryIncidentGivesTheNodesFindings(t *testing.T) {
@@ -147,10 +149,13 @@ func TestBundleOfKine(t *testing.T) {
 	v.compare(exitFound, kineAfter, both, v.bundleTo(out, fixtures.Incident(t, "wal-missing").Path("m1")))
 	v.expect(exitFailed, "compare", v.bundleTo(out, kineBefore), after).says("fewer than two", "Nothing in the bundles shows whether")
 	for _, view := range [][]string{{}, {"wal"}, {"space", "--limit", "3"}} {
-		same(t, fmt.Sprint("inspect ", view), v.ok(append(append([]string{"inspect"}, view...), after)...).stdout, v.ok(append(append([]string{"inspect"}, view...), kineAfter)...).stdout)
+		show := func(source string) string {
+			return v.ok(slices.Concat([]string{"inspect"}, view, []string{source})...).stdout
+		}
+		same(t, fmt.Sprint("inspect ", view), show(after), show(kineAfter))
 	}
 	v.expect(exitFailed, "inspect", "snap", after).says("neither raft snapshots")
-	a := &aviary{planted: map[string]string{v.Object.Metadata.UID: "the vanished object's UID"}}
+	a := &canaries{planted: map[string]string{v.Object.Metadata.UID: "the vanished object's UID"}}
 	same(t, "what has escaped", a.escaped(bundleFiles(t, both)), "")
 
 	n := newK3sNode(t)
@@ -193,7 +198,8 @@ func TestBundleShowsDivergence(t *testing.T) {
 
 	type revealed struct{ Names []struct{ Name string } }
 	quoted := strings.Join(xslices.Map(fromBundle.Differences, func(d inspect.Difference) string { return filepath.Base(d.Key) }), ", ")
-	names := xslices.Map(decode[revealed](in(t, out).ok("bundle", "reveal", quoted, tool.dir+"/m1", tool.dir+"/m3", "-o", "json")).Names, func(n struct{ Name string }) string { return n.Name })
+	reveal := in(t, out).ok("bundle", "reveal", quoted, tool.dir+"/m1", tool.dir+"/m3", "-o", "json")
+	names := xslices.Map(decode[revealed](reveal).Names, func(n struct{ Name string }) string { return n.Name })
 	slices.Sort(names)
 	same(t, "the keys that the hashes stand for", fmt.Sprint(names), fmt.Sprint(xslices.Map(onNode.Differences, func(d inspect.Difference) string { return d.Key })))
 	in(t, out).expect(exitFailed, "bundle", "reveal", "anon-0123456789abcdef", tool.dir+"/m1").says("no name in these sources")
@@ -282,7 +288,8 @@ func TestHTMLHasTheVerdictThenTheCommandThenThePicture(t *testing.T) {
 		fixtures.Must(t, err)
 		for _, phrase := range phrases {
 			var found bool
-			if _, page, found = bytes.Cut(page, []byte(phrase)); !found {
+			_, page, found = bytes.Cut(page, []byte(phrase))
+			if !found {
 				t.Fatalf("the page of %s lacks %q, or has it too early", incident, phrase)
 			}
 		}
@@ -292,11 +299,13 @@ func TestHTMLHasTheVerdictThenTheCommandThenThePicture(t *testing.T) {
 func TestBundleOfADiscoveredNode(t *testing.T) {
 	t.Parallel()
 	died := fixtures.On(t, fixtures.V35, []string{fixtures.Incident(t, "stale-db").Path("m1")}).Members[0]
-	if died.Launch(); died.Await(time.Minute) {
+	died.Launch()
+	if died.Await(time.Minute) {
 		t.Fatal("etcd started")
 	}
 	tool, _ := discoveredNode(t, "stale-db", map[string]string{
-		"/etc/kubernetes/manifests/etcd.yaml": "apiVersion: v1\nkind: Pod\nmetadata: {name: etcd}\nspec:\n  volumes: [{name: d, hostPath: {path: /var/lib/etcd}}]\n" +
+		"/etc/kubernetes/manifests/etcd.yaml": "apiVersion: v1\nkind: Pod\nmetadata: {name: etcd}\nspec:\n" +
+			"  volumes: [{name: d, hostPath: {path: /var/lib/etcd}}]\n" +
 			"  containers:\n  - name: etcd\n    image: etcd:3.5.21-0\n    volumeMounts: [{name: d, mountPath: /var/lib/etcd}]\n" +
 			"    command: [etcd, --data-dir=/var/lib/etcd, --name=secret-host, --snapshot-count=77, '--initial-advertise-peer-urls=https://10.9.8.7:2380']\n",
 		"/var/log/pods/kube-system_etcd-secret-host_1/etcd/4.log": died.Log(),
@@ -341,11 +350,17 @@ func TestBundleOverSSHGoesOnWithoutADeadHost(t *testing.T) {
 	t.Parallel()
 	r, out := fixtures.Incident(t, "diverged-member"), t.TempDir()
 	ssh := filepath.Join(out, "ssh")
-	fixtures.Must(t, os.WriteFile(ssh, []byte("#!/bin/sh\ncase \"$*\" in *dead*) echo No route to host >&2; exit 255;; esac\nfor last; do :; done\nexec sh -c \"$last\"\n"), 0o700))
+	const sshWithADeadHost = `#!/bin/sh
+case "$*" in *dead*) echo No route to host >&2; exit 255;; esac
+for last; do :; done
+exec sh -c "$last"
+`
+	fixtures.Must(t, os.WriteFile(ssh, []byte(sshWithADeadHost), 0o700))
 	tool, reach := in(t, r.Dir), "--ssh-command="+ssh+" -o Password=hunter2"
 	path := tool.bundleTo(out, "m1", "ssh://bobby@dead/var/lib/etcd", "ssh://bobby@cp3"+r.Path("m3"), "absent", reach)
 	tool.compare(exitFound, "ssh://cp3"+r.Path("m3"), path)
-	tool.expect(exitFound, "diagnose", "ssh://cp1"+path, reach).says("ssh://dead/var/lib/etcd could not be read", "absent does not exist", "member-divergence")
+	tool.expect(exitFound, "diagnose", "ssh://cp1"+path, reach).
+		says("ssh://dead/var/lib/etcd could not be read", "absent does not exist", "member-divergence")
 	tool.expect(exitFailed, "hashkv", "ssh://cp1"+path, reach).says("is a support bundle")
 	files := bundleFiles(t, path)
 	same(t, "the outline of a remote WAL", files["members/2/wal.tsv"], bundleFiles(t, tool.bundleTo(out, "m3"))["members/1/wal.tsv"])
@@ -360,7 +375,9 @@ func TestBundleOverSSHGoesOnWithoutADeadHost(t *testing.T) {
 func TestBundleLeavesNothingHalfWritten(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "backups")
-	for fault, source := range map[string]string{"fail %d": "good.db.gz", "interrupt %d": "good.db.gz", "kill %d": "good.db.gz", "fail %d read": "good.db"} {
+	for fault, source := range map[string]string{
+		"fail %d": "good.db.gz", "interrupt %d": "good.db.gz", "kill %d": "good.db.gz", "fail %d read": "good.db",
+	} {
 		t.Run(strings.ReplaceAll(fault, " %d", ""), func(t *testing.T) {
 			t.Parallel()
 			for step := 1; ; step++ {

@@ -28,14 +28,14 @@ var (
 	canaryRounds = flag.Int("canary-rounds", 12, "the number of times that each is damaged")
 )
 
-// aviary hands out canaries, and looks for them.
-type aviary struct {
+// canaries hands out canaries, and looks for them.
+type canaries struct {
 	*rand.Rand
 	// planted maps each canary to where it was put.
 	planted map[string]string
 }
 
-func (a *aviary) canary(where string) string {
+func (a *canaries) canary(where string) string {
 	const letters = "ghijklmnopqrstuvwxyz" // no hash has these
 	name := make([]byte, 16)
 	for i := range name {
@@ -46,7 +46,7 @@ func (a *aviary) canary(where string) string {
 }
 
 // fill replaces each @ with a new canary.
-func (a *aviary) fill(where, form string) string {
+func (a *canaries) fill(where, form string) string {
 	return regexp.MustCompile(`@`).ReplaceAllStringFunc(form, func(string) string { return a.canary(where) })
 }
 
@@ -85,7 +85,7 @@ func readings(content string) []byte {
 }
 
 // escaped says where seven bytes of some canary show, or returns "".
-func (a *aviary) escaped(files map[string]string) string {
+func (a *canaries) escaped(files map[string]string) string {
 	const enough = 7
 	parts := map[[enough]byte]string{}
 	for canary := range a.planted {
@@ -105,7 +105,7 @@ func (a *aviary) escaped(files map[string]string) string {
 }
 
 func TestCanariesAreSeenHoweverEncoded(t *testing.T) {
-	a := &aviary{rand.New(rand.NewPCG(1, 1)), map[string]string{}}
+	a := &canaries{rand.New(rand.NewPCG(1, 1)), map[string]string{}}
 	canary := []byte(a.canary("here"))
 	for _, form := range []string{
 		strings.ToUpper(string(canary)), "a" + hex.EncodeToString(canary), base64.StdEncoding.EncodeToString(append([]byte("x"), canary...)),
@@ -118,7 +118,7 @@ func TestCanariesAreSeenHoweverEncoded(t *testing.T) {
 }
 
 // store writes canaries through real etcd, as a user whose name and password are canaries too.
-func (a *aviary) store(t *testing.T, c *fixtures.Cluster) {
+func (a *canaries) store(t *testing.T, c *fixtures.Cluster) {
 	ctx := t.Context()
 	user, password, role := a.canary("a user"), a.canary("a password"), a.canary("a role")
 	must := func(_ any, err error) { t.Helper(); fixtures.Must(t, err) }
@@ -130,7 +130,16 @@ func (a *aviary) store(t *testing.T, c *fixtures.Cluster) {
 	fixtures.Must(t, err)
 	defer client.Close()
 	const object = `{"apiVersion":"v1","kind":"ConfigMap","data":{"@":"@"},"metadata":{"name":"@","namespace":"@","uid":"@","annotations":{"@":"@"}%s}}`
-	keys := []string{"/registry/secrets/@/@", "/registry/configmaps/@/@", "/registry/namespaces/@", "/registry/@/@", "/registry/@.io/@/@/@", "/@/@/@", "@", "/registry/pods/@/@\xff\n"}
+	keys := []string{
+		"/registry/secrets/@/@",
+		"/registry/configmaps/@/@",
+		"/registry/namespaces/@",
+		"/registry/@/@",
+		"/registry/@.io/@/@/@",
+		"/@/@/@",
+		"@",
+		"/registry/pods/@/@\xff\n",
+	}
 	values := []string{
 		fmt.Sprintf(object, ""), fmt.Sprintf(object, ""), fmt.Sprintf(object, ""), "@", `{"@": @}`, "k8s:enc:aescbc:v1:@:@", "k8s:enc:@:@:@:@",
 		fmt.Sprintf(object, `,"ownerReferences":[{"apiVersion":"@/v1","kind":"@","name":"@","uid":"@"}]`),
@@ -147,13 +156,16 @@ func (a *aviary) store(t *testing.T, c *fixtures.Cluster) {
 }
 
 // surround writes a node's configuration and log.
-func (a *aviary) surround(t *testing.T, root, log string) {
-	fixtures.WriteFile(t, root+"/etc/systemd/system/etcd.service", a.fill("a unit", "[Service]\nEnvironmentFile=/etc/etcd.env\nEnvironment=@=@\nExecStart=/usr/bin/etcd --data-dir=/var/lib/etcd --@=@\n"))
-	fixtures.WriteFile(t, root+"/etc/etcd.env", strings.ReplaceAll(a.fill("an env file", "ETCD_ROOT_PASSWORD=@\nETCD_@=@\nAWS_SECRET_ACCESS_KEY=@\nETCD_INITIAL_CLUSTER_TOKEN=@\n"+
-		"ETCD_AUTH_TOKEN=jwt,priv-key=@\nETCD_DISCOVERY=https://d.example/@\nETCD_SNAPSHOT_COUNT=@\nETCD_LOG_LEVEL=@\nETCD_FEATURE_GATES=@=@\n"+
-		"ETCD_INITIAL_ADVERTISE_PEER_URLS=https://@:@AT10.0.0.1:2380/@?@\nETCD_INITIAL_CLUSTER=m1=https://@:@AT10.0.0.1:2380\n"), "AT10", "@10"))
-	fixtures.WriteFile(t, root+"/etc/kubernetes/ssl/encryption.yaml", "kind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers:\n  - aescbc: {keys: [{name: "+
-		a.canary("a key's name")+", secret: "+base64.StdEncoding.EncodeToString([]byte(a.canary("an encryption key")))+"}]}\n")
+func (a *canaries) surround(t *testing.T, root, log string) {
+	fixtures.WriteFile(t, root+"/etc/systemd/system/etcd.service", a.fill("a unit",
+		"[Service]\nEnvironmentFile=/etc/etcd.env\nEnvironment=@=@\nExecStart=/usr/bin/etcd --data-dir=/var/lib/etcd --@=@\n"))
+	fixtures.WriteFile(t, root+"/etc/etcd.env", strings.ReplaceAll(a.fill("an env file",
+		"ETCD_ROOT_PASSWORD=@\nETCD_@=@\nAWS_SECRET_ACCESS_KEY=@\nETCD_INITIAL_CLUSTER_TOKEN=@\n"+
+			"ETCD_AUTH_TOKEN=jwt,priv-key=@\nETCD_DISCOVERY=https://d.example/@\nETCD_SNAPSHOT_COUNT=@\nETCD_LOG_LEVEL=@\nETCD_FEATURE_GATES=@=@\n"+
+			"ETCD_INITIAL_ADVERTISE_PEER_URLS=https://@:@AT10.0.0.1:2380/@?@\nETCD_INITIAL_CLUSTER=m1=https://@:@AT10.0.0.1:2380\n"), "AT10", "@10"))
+	fixtures.WriteFile(t, root+"/etc/kubernetes/ssl/encryption.yaml",
+		"kind: EncryptionConfiguration\nresources:\n- resources: [secrets]\n  providers:\n  - aescbc: {keys: [{name: "+
+			a.canary("a key's name")+", secret: "+base64.StdEncoding.EncodeToString([]byte(a.canary("an encryption key")))+"}]}\n")
 	lines := slices.Collect(strings.Lines(log))
 	for range 40 {
 		line := lines[a.IntN(len(lines))]
@@ -165,7 +177,7 @@ func (a *aviary) surround(t *testing.T, root, log string) {
 }
 
 // damage writes canaries over the files, mostly where the readers take numbers and names from.
-func (a *aviary) damage(t *testing.T, dir string) {
+func (a *canaries) damage(t *testing.T, dir string) {
 	db, segment := fixtures.DB(dir), fixtures.LastSegment(t, dir)
 	pages, frames := fixtures.Pages(t, db), fixtures.Frames(t, segment)
 	whole, err := os.ReadFile(db)
@@ -190,7 +202,8 @@ func (a *aviary) damage(t *testing.T, dir string) {
 			snaps := fixtures.Snaps(t, dir)
 			fixtures.Overwrite(t, snaps[len(snaps)-1], a.Int64N(200), bad)
 		case 6:
-			fixtures.WriteFile(t, filepath.Join(dir, "member", a.fill("a file's name", []string{"@", "snap/@.snap", "snap/db.tmp@", "snap/tmp@", "wal/@.wal.broken"}[a.IntN(5)])), string(bad))
+			fixtures.WriteFile(t, filepath.Join(dir, "member", a.fill("a file's name",
+				[]string{"@", "snap/@.snap", "snap/db.tmp@", "snap/tmp@", "wal/@.wal.broken"}[a.IntN(5)])), string(bad))
 		}
 	}
 }
@@ -201,9 +214,9 @@ func TestCanariesNeverReachABundle(t *testing.T) {
 	for seed := range *canarySeeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
-			a := &aviary{rand.New(rand.NewPCG(uint64(seed), 7)), map[string]string{}}
-			c := fixtures.NewCluster(t, fixtures.Current[seed%len(fixtures.Current)], 1, 0, "--snapshot-count=60", "--bcrypt-cost=4", "--log-level=debug",
-				"--initial-cluster-token="+a.canary("the cluster token")).Start()
+			a := &canaries{rand.New(rand.NewPCG(uint64(seed), 7)), map[string]string{}}
+			c := fixtures.NewCluster(t, fixtures.Current[seed%len(fixtures.Current)], 1, 0, "--snapshot-count=60", "--bcrypt-cost=4",
+				"--log-level=debug", "--initial-cluster-token="+a.canary("the cluster token")).Start()
 			a.store(t, c)
 			c.Stop()
 			root, out := t.TempDir(), t.TempDir()
@@ -211,7 +224,8 @@ func TestCanariesNeverReachABundle(t *testing.T) {
 			tool, dir := in(t, root).with(distro.RootVariable+"="+root, "PATH="), root+"/var/lib/etcd"
 			for round := range *canaryRounds {
 				fixtures.Must(t, os.RemoveAll(dir))
-				if fixtures.CopyTo(t, c.Members[0].Dir, dir); round > 0 {
+				fixtures.CopyTo(t, c.Members[0].Dir, dir)
+				if round > 0 {
 					a.damage(t, dir)
 				} else if a.escaped(bundleFiles(t, tool.bundleTo(out, "--include-key-names"))) == "" {
 					t.Fatal("no canary shows even with --include-key-names")
@@ -225,7 +239,8 @@ func TestCanariesNeverReachABundle(t *testing.T) {
 					t.Fatalf("round %d: %s", round, files["manifest.json"])
 				}
 				key, err := os.ReadFile(filepath.Join(out, bundle.KeyName))
-				if fixtures.Must(t, err); bytes.Contains([]byte(fmt.Sprint(files)), key[len(key)-20:len(key)-1]) {
+				fixtures.Must(t, err)
+				if bytes.Contains([]byte(fmt.Sprint(files)), key[len(key)-20:len(key)-1]) {
 					t.Fatal("the key is in the bundle")
 				}
 			}
@@ -235,10 +250,11 @@ func TestCanariesNeverReachABundle(t *testing.T) {
 
 func TestCanariesInKineNeverReachABundle(t *testing.T) {
 	t.Parallel()
-	a, s, out := &aviary{rand.New(rand.NewPCG(1, 8)), map[string]string{}}, newKineScene(t), t.TempDir()
+	a, s, out := &canaries{rand.New(rand.NewPCG(1, 8)), map[string]string{}}, newKineScene(t), t.TempDir()
 	var rows []string
 	for range 30 {
-		rows = append(rows, createRow(a.fill("a key", "/registry/secrets/@/@")), strings.Replace(createRow(a.fill("a key", "/@/@")), "'v'", a.fill("a value", "'@'"), 1))
+		rows = append(rows, createRow(a.fill("a key", "/registry/secrets/@/@")),
+			strings.Replace(createRow(a.fill("a key", "/@/@")), "'v'", a.fill("a value", "'@'"), 1))
 	}
 	s.sql(append(rows, a.fill("a table", "CREATE TABLE @ (@)"), "CREATE INDEX "+a.canary("an index")+" ON kine (lease)")...)
 	s.settle()
@@ -260,7 +276,7 @@ func TestCanariesInKineNeverReachABundle(t *testing.T) {
 
 func TestRecordedCanariesNeverReachABundle(t *testing.T) {
 	tool, truth := kubernetesIncident(t)
-	a := &aviary{planted: map[string]string{}}
+	a := &canaries{planted: map[string]string{}}
 	for _, name := range []string{truth.Canaries.Secret, truth.Canaries.Name, truth.Canaries.Env} {
 		a.planted[name[strings.LastIndexByte(name, '-'):]] = name
 	}

@@ -77,10 +77,11 @@ func asSnapDB(t *testing.T, dir string) {
 }
 
 var classes = []class{
-	{name: "two branch entries with one child", findings: "bolt-tree-damage", dies: "multiple references", damage: func(t *testing.T, dir string) {
-		branch := pagesOfType(t, dir, "branch")[0].Offset
-		fixtures.Overwrite(t, fixtures.DB(dir), branch+40, fixtures.ReadAt(t, fixtures.DB(dir), branch+24, 8))
-	}},
+	{name: "two branch entries with one child", findings: "bolt-tree-damage", dies: "multiple references",
+		damage: func(t *testing.T, dir string) {
+			branch := pagesOfType(t, dir, "branch")[0].Offset
+			fixtures.Overwrite(t, fixtures.DB(dir), branch+40, fixtures.ReadAt(t, fixtures.DB(dir), branch+24, 8))
+		}},
 	{name: "a leaf that has lost count of its rows", findings: "bolt-tree-damage", damage: func(t *testing.T, dir string) {
 		fixtures.Overwrite(t, fixtures.DB(dir), firstLeaf(t, dir)+10, []byte{1, 0})
 	}},
@@ -92,9 +93,10 @@ var classes = []class{
 	{name: "both meta pages zeroed", findings: "db-missing-or-blank", dies: "invalid database", damage: func(t *testing.T, dir string) {
 		fixtures.Overwrite(t, fixtures.DB(dir), 0, make([]byte, 2*fixtures.PageSize))
 	}},
-	{name: "an empty db", findings: "db-missing-or-blank", dies: "failed to find database snapshot file", damage: func(t *testing.T, dir string) {
-		fixtures.Must(t, os.Truncate(fixtures.DB(dir), 0))
-	}},
+	{name: "an empty db", findings: "db-missing-or-blank", dies: "failed to find database snapshot file",
+		damage: func(t *testing.T, dir string) {
+			fixtures.Must(t, os.Truncate(fixtures.DB(dir), 0))
+		}},
 	{name: "only a .snap.db", findings: "db-missing-or-blank", dies: "of the backend is missing", damage: asSnapDB},
 	{name: "a .snap.db beside an empty db", info: "db-behind-snapshot", manual: true, damage: func(t *testing.T, dir string) {
 		asSnapDB(t, dir)
@@ -107,10 +109,11 @@ var classes = []class{
 		key, value := lastRow(t, dir)
 		putRow(t, dir, "key", key[:8], value)
 	}},
-	{name: "a row that does not decode", findings: "mvcc-invalid", dies: "failed to unmarshal mvccpb.KeyValue", damage: func(t *testing.T, dir string) {
-		key, value := lastRow(t, dir)
-		putRow(t, dir, "key", key, make([]byte, len(value)))
-	}},
+	{name: "a row that does not decode", findings: "mvcc-invalid", dies: "failed to unmarshal mvccpb.KeyValue",
+		damage: func(t *testing.T, dir string) {
+			key, value := lastRow(t, dir)
+			putRow(t, dir, "key", key, make([]byte, len(value)))
+		}},
 	{name: "a consistent index too low", findings: "member-divergence", damage: func(t *testing.T, dir string) {
 		fixtures.SetConsistentIndex(t, fixtures.DB(dir), fixtures.ConsistentIndex(t, fixtures.DB(dir))-20)
 	}},
@@ -124,9 +127,10 @@ var classes = []class{
 			return errors.Join(err, err2)
 		})
 	}},
-	{name: "a commit index past the log", findings: "commit-out-of-range", dies: "is out of range", lossy: true, damage: func(t *testing.T, dir string) {
-		fixtures.AppendToLog(t, dir, func(s *raftpb.HardState) []*raftpb.Entry { s.Commit = new(s.GetCommit() + 100); return nil })
-	}},
+	{name: "a commit index past the log", findings: "commit-out-of-range", dies: "is out of range", lossy: true,
+		damage: func(t *testing.T, dir string) {
+			fixtures.AppendToLog(t, dir, func(s *raftpb.HardState) []*raftpb.Entry { s.Commit = new(s.GetCommit() + 100); return nil })
+		}},
 	{name: "a zeroed sector in the middle of the log", findings: "wal-crc", damage: func(t *testing.T, dir string) {
 		frames := fixtures.Frames(t, fixtures.LastSegment(t, dir))
 		fixtures.Overwrite(t, fixtures.LastSegment(t, dir), frames[len(frames)/2].Offset, make([]byte, 512))
@@ -255,7 +259,8 @@ func TestRotAndLostPagesWithAPurgedLog(t *testing.T) {
 	exact(broken(func(dir string) { rot(t, dir, "the value of /first-in-the-log") }))
 
 	tool = broken(func(dir string) { rot(t, dir, "the value of /before-the-log") })
-	if from := *tool.diagnose("", "m1", "--deep").Members[0].VerifiedFrom; from <= c.Ledger.Keys["/in-the-log"].Mod-25 || from > c.Ledger.Keys["/in-the-log"].Mod {
+	from := *tool.diagnose("", "m1", "--deep").Members[0].VerifiedFrom
+	if from <= c.Ledger.Keys["/in-the-log"].Mod-25 || from > c.Ledger.Keys["/in-the-log"].Mod {
 		t.Fatalf("it claims to have checked from revision %d", from)
 	}
 	// The backup's checksum shows only that it is true to the member, which may have been wrong then.
@@ -351,8 +356,11 @@ func TestVersionSkew(t *testing.T) {
 	} {
 		r := fixtures.Incident(t, "healthy-"+data)
 		for version, dies := range binaries {
-			tool := in(t, r.Dir)
-			confirm(t, tool, tool.diagnose(map[bool]string{true: "version-skew"}[dies != ""], "m1", "--etcd-version", version), version, r.Path("m1"), dies)
+			tool, findings := in(t, r.Dir), ""
+			if dies != "" {
+				findings = "version-skew"
+			}
+			confirm(t, tool, tool.diagnose(findings, "m1", "--etcd-version", version), version, r.Path("m1"), dies)
 		}
 	}
 	in(t, "").expect(exitUsage, "diagnose", "x", "--etcd-version", "3.9").says("3.2 to 3.7")
@@ -378,7 +386,9 @@ func TestCompactionThatLowersTheRevision(t *testing.T) {
 	fixtures.Must(t, c.Ledger.DeletePrefix(t.Context(), c.Client(), "/app/users/"))
 	fixtures.Must(t, c.Ledger.Compact(t.Context(), c.Client(), c.Ledger.Revision))
 	c.Stop()
-	fixtures.EditDB(t, fixtures.DB(c.Members[0].Dir), func(tx *bbolt.Tx) error { return tx.Bucket([]byte("meta")).Delete([]byte("finishedCompactRev")) })
+	fixtures.EditDB(t, fixtures.DB(c.Members[0].Dir), func(tx *bbolt.Tx) error {
+		return tx.Bucket([]byte("meta")).Delete([]byte("finishedCompactRev"))
+	})
 	for version, findings := range map[string]string{fixtures.V354: "compaction-bugs", fixtures.V35: ""} {
 		in(t, rootOf(c)).diagnose(findings, "m1", "--etcd-version", version)
 		reply, err := fixtures.On(t, version, []string{fixtures.Copy(t, c.Members[0].Dir)}).Start().Client().Get(t.Context(), "k")
@@ -394,7 +404,8 @@ func TestEmptyRestartAndRegressedRevision(t *testing.T) {
 	fixtures.Must(t, c.Write(200).Ledger.DeletePrefix(t.Context(), c.Client(), "/app/"))
 	c.Stop()
 	dir, tool := c.Members[0].Dir, in(t, rootOf(c))
-	same(t, "the advice", finding(t, tool.diagnose("", "m1"), "accidental-delete").Next[0], fmt.Sprint("etcd-rescue restore m1 --at-revision ", c.Ledger.Revision-1))
+	same(t, "the advice", finding(t, tool.diagnose("", "m1"), "accidental-delete").Next[0],
+		fmt.Sprint("etcd-rescue restore m1 --at-revision ", c.Ledger.Revision-1))
 	fixtures.Must(t, os.Rename(dir, dir+"-old-1"))
 	same(t, "keys after an empty start", len(c.Start().Members[0].Served()), 0)
 	c.Stop()
@@ -420,7 +431,8 @@ func TestBackupWithAGoodChecksumOnADamagedDB(t *testing.T) {
 
 func TestWALOfAnotherMember(t *testing.T) {
 	t.Parallel()
-	ours, theirs := fixtures.NewCluster(t, fixtures.V35, 1, 27).Start().Write(20), fixtures.NewCluster(t, fixtures.V35, 1, 28).Start().Write(20)
+	ours := fixtures.NewCluster(t, fixtures.V35, 1, 27).Start().Write(20)
+	theirs := fixtures.NewCluster(t, fixtures.V35, 1, 28).Start().Write(20)
 	theirs.CutSegment()
 	theirs.Write(5).Stop()
 	ours.Stop()

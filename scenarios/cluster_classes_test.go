@@ -188,7 +188,8 @@ func TestTransactionWithACompactedRead(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V35, 3, 46).Start().Write(50)
 	fixtures.Must(t, c.Ledger.Compact(t.Context(), c.Client(), c.Ledger.Revision))
-	if _, err := c.Client().Txn(t.Context()).Then(clientv3.OpPut("/half", "x"), clientv3.OpGet("k", clientv3.WithRev(2))).Commit(); err == nil {
+	_, err := c.Client().Txn(t.Context()).Then(clientv3.OpPut("/half", "x"), clientv3.OpGet("k", clientv3.WithRev(2))).Commit()
+	if err == nil {
 		t.Fatal("the read should fail")
 	}
 	same(t, "who has the write", fmt.Sprint(c.Members[0].Served()["/half"].Mod != 0, c.Members[1].Served()["/half"].Mod != 0), "false true")

@@ -57,7 +57,8 @@ func TestCompareNamesTheDivergedMember(t *testing.T) {
 		}
 		same(t, "the extra and missing keys", fmt.Sprint(extra, missing), fmt.Sprint(truth.Extra, truth.Missing))
 	}
-	tool.expect(exitFound, "compare", "m1", "m3").says("m3 has diverged, as shown by replaying the log", "/app/users/ missing on m3", "repair m3")
+	tool.expect(exitFound, "compare", "m1", "m3").
+		says("m3 has diverged, as shown by replaying the log", "/app/users/ missing on m3", "repair m3")
 	tool.compare(exitOK, "", "m1", "m2")
 	tool.expect(exitUsage, "compare", "m1")
 	tool.expect(exitUsage, "compare", "m1", "m1")
@@ -65,7 +66,8 @@ func TestCompareNamesTheDivergedMember(t *testing.T) {
 	// What only the wrong member wrote was never a version.
 	for _, d := range tool.compare(exitFound, "m3", "m1", "m3").Differences[:5] {
 		revisions := func(sources ...string) (all []string) {
-			for _, v := range decode[history.History](tool.ok(slices.Concat([]string{"history", "-o", "json"}, sources, []string{d.Key})...)).Versions {
+			o := tool.ok(slices.Concat([]string{"history", "-o", "json"}, sources, []string{d.Key})...)
+			for _, v := range decode[history.History](o).Versions {
 				all = append(all, fmt.Sprint(*v.Revision, v.Deleted, string(v.Value)))
 			}
 			return all

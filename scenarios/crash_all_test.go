@@ -42,6 +42,10 @@ func TestAllFullDiskIsFoundBeforeAnyWrite(t *testing.T) {
 
 func TestAllReadOnlyMount(t *testing.T) {
 	t.Parallel()
-	onSmallDisk(t, fixtures.Incident(t, "stale-db"), "100m", `mount -o remount,ro disk; etcd-rescue diagnose disk/m1 --deep; etcd-rescue export disk/m1 --to out.db; etcd-rescue repair disk/m1 --apply`).
+	onSmallDisk(t, fixtures.Incident(t, "stale-db"), "100m", `
+		mount -o remount,ro disk
+		etcd-rescue diagnose disk/m1 --deep
+		etcd-rescue export disk/m1 --to out.db
+		etcd-rescue repair disk/m1 --apply`).
 		says("hold writes that it lacks", "Wrote out.db: 1056 keys", "read-only file system")
 }

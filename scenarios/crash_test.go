@@ -71,7 +71,8 @@ func (s *crashScene) everyOperation(t *testing.T, mode string, ofUndo bool) {
 		tool.ok(undo...)
 		same(t, "the files after undoing "+cut.String(), fixtures.Tree(t, tool.dir), original)
 		if !strings.Contains(cut.stderr, faultMark) {
-			if t.Logf("%d operations", n-1); n < 10 {
+			t.Logf("%d operations", n-1)
+			if n < 10 {
 				t.Fatalf("only %d operations were seen", n-1)
 			}
 			return
@@ -101,10 +102,9 @@ func TestInterruptLeavesNothingBehind(t *testing.T) {
 	t.Parallel()
 	s := newCrashScene(t)
 	scratch, before := t.TempDir(), fixtures.Tree(t, s.root)
-	for op, command := range map[string]string{"create": "repair m1 --apply", "scratch": "restore m1 --apply", "write": "export m1 --to out.db"} {
-		if op == "write" {
-			op = "create"
-		}
+	for command, op := range map[string]string{
+		"repair m1 --apply": "create", "restore m1 --apply": "scratch", "export m1 --to out.db": "create",
+	} {
 		in(t, s.root).with(faultVariable+"=interrupt 1 "+op, "TMPDIR="+scratch).expect(exitInterrupted, strings.Fields(command)...)
 		same(t, "the files after "+command, fixtures.Tree(t, s.root), before)
 	}

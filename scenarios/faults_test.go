@@ -31,7 +31,8 @@ func (s *crashScene) survives(t *testing.T, m mishap, command, result string) {
 	original := fixtures.Tree(t, tool.dir)
 	reverse := func() {
 		made, _ := filepath.Glob(filepath.Join(tool.dir, "out*"))
-		if fixtures.Remove(t, made...); strings.Contains(command, "--apply") {
+		fixtures.Remove(t, made...)
+		if strings.Contains(command, "--apply") {
 			tool.ok("undo", "m1", "--apply")
 		}
 	}
@@ -55,7 +56,8 @@ func (s *crashScene) survives(t *testing.T, m mishap, command, result string) {
 			t.Fatalf("%v is left in scratch space by %s", left, o)
 		}
 		if !strings.Contains(o.stderr, faultMark) {
-			if t.Logf("%d steps", n-1); n < 3 {
+			t.Logf("%d steps", n-1)
+			if n < 3 {
 				t.Fatalf("only %d steps were seen", n-1)
 			}
 			return

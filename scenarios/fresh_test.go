@@ -211,7 +211,8 @@ func TestHashesAndValuesEqualEtcds(t *testing.T) {
 			}](tool.ok(append([]string{"get", backup, "/app/", "--prefix"}, at...)...)).KVs
 			same(t, "the number of keys", len(got), len(reply.Kvs))
 			for i, kv := range reply.Kvs {
-				same(t, "a key", fmt.Sprintf("%s %x %d", got[i].Key, got[i].Value, got[i].Mod), fmt.Sprintf("%s %x %d", kv.Key, kv.Value, kv.ModRevision))
+				same(t, "a key", fmt.Sprintf("%s %x %d", got[i].Key, got[i].Value, got[i].Mod),
+					fmt.Sprintf("%s %x %d", kv.Key, kv.Value, kv.ModRevision))
 			}
 		}
 		tool.expect(exitFailed, "hashkv", backup, "--rev", fmt.Sprint(compacted-1)).says("compacted")

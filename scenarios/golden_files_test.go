@@ -9,8 +9,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/golden"
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -70,13 +70,13 @@ func TestGoldenRestorePlanStillApplies(t *testing.T) {
 // the operation named, or finished.
 var goldenJobs = map[string]struct {
 	command, killedAt string
-	phase             journal.Phase
+	phase             jobfile.Phase
 }{
-	"repaired":   {"repair m1 --apply", "", journal.Done},
-	"staging":    {"repair m1 --apply", "1 chown", journal.Begun},
-	"installing": {"repair m1 --apply", "2 exchange", journal.Installing},
-	"restored":   {"restore m1 --apply --wal-dir wal --keep-originals-in kept", "", journal.Done},
-	"fenced":     {"restore m1 --apply --wal-dir wal --keep-originals-in kept", "1 chown", journal.Fenced},
+	"repaired":   {"repair m1 --apply", "", jobfile.Done},
+	"staging":    {"repair m1 --apply", "1 chown", jobfile.Begun},
+	"installing": {"repair m1 --apply", "2 exchange", jobfile.Installing},
+	"restored":   {"restore m1 --apply --wal-dir wal --keep-originals-in kept", "", jobfile.Done},
+	"fenced":     {"restore m1 --apply --wal-dir wal --keep-originals-in kept", "1 chown", jobfile.Fenced},
 }
 
 func writeGoldenJobs(t *testing.T, archive string) {
@@ -84,7 +84,8 @@ func writeGoldenJobs(t *testing.T, archive string) {
 	runShell(t, scene.root, "rm -f m1/member/wal/*.tmp; mkdir kept")
 	for name, job := range goldenJobs {
 		before, after := filepath.Join(top, name, "before"), filepath.Join(top, name, "after")
-		if fixtures.CopyTo(t, scene.root, before); strings.Contains(job.command, "--wal-dir") {
+		fixtures.CopyTo(t, scene.root, before)
+		if strings.Contains(job.command, "--wal-dir") {
 			fixtures.Must(t, os.Rename(before+"/m1/member/wal", before+"/wal"))
 		}
 		fixtures.CopyTo(t, before, after)
@@ -108,9 +109,11 @@ func TestGoldenJournalsStillUndoAndFinish(t *testing.T) {
 	}
 	for name, job := range goldenJobs {
 		tool := unpack(name)
-		same(t, "the phase of "+name, decode[journal.Record](outcome{t: t, stdout: readDoc(t, tool.dir+"/m1/etcd-rescue/0001/journal.json")}).Phase, job.phase)
+		record := decode[jobfile.Record](outcome{t: t, stdout: readDoc(t, tool.dir+"/m1/etcd-rescue/0001/journal.json")})
+		same(t, "the phase of "+name, record.Phase, job.phase)
 		tool.ok("undo", "m1", "--apply").says("Undone")
-		same(t, "the files after undoing "+name, fixtures.Tree(t, tool.dir), strings.ReplaceAll(fixtures.Tree(t, filepath.Dir(tool.dir)+"/before"), "before", "after"))
+		same(t, "the files after undoing "+name, fixtures.Tree(t, tool.dir),
+			strings.ReplaceAll(fixtures.Tree(t, filepath.Dir(tool.dir)+"/before"), "before", "after"))
 	}
 	want := unpack("repaired").ok("hashkv", "m1").stdout
 	for name, says := range map[string]string{"repaired": "already been done", "staging": "Repaired", "installing": "had stopped half-way"} {

@@ -72,7 +72,8 @@ func abridge(value any) any {
 	case []any:
 		shown := []any{}
 		for _, item := range value {
-			if item = abridge(item); len(shown) < 2 || kept("", []any{item}, shown, false) != "" {
+			item = abridge(item)
+			if len(shown) < 2 || kept("", []any{item}, shown, false) != "" {
 				shown = append(shown, item)
 			}
 		}
@@ -106,20 +107,57 @@ func TestGoldenCheckAllowsOnlyAdditions(t *testing.T) {
 // goldenScenes has, for each recorded incident, the commands to run on it in order: "NAME: ARGUMENTS". A name that ends
 // in ~ promises types only.
 var goldenScenes = map[string][]string{
-	"probe-crashloop": {"diagnose-cluster: diagnose m1 m2 m3", "restore-planned: restore m1 m2 --initial-cluster-token golden",
-		"restore: restore m1 m2 m3 --initial-cluster-token golden --apply", "cleanup: cleanup m1 m2 m3 --apply"},
-	"stale-db": {"diagnose: diagnose m1 --deep", "repair-planned: repair m1 --save-plan plan.json", "apply: apply plan.json", "undo: undo m1 --apply",
-		"repair: repair m1 --apply"},
-	"db-root-lost-no-wal": {"export-salvage: export m1 --to out.db --accept-data-loss"},
-	"diverged-member":     {"compare: compare m1 m2 m3", "bundle~: bundle m1 m2 m3 --to b.tar.gz", "bundle-reveal~: bundle reveal anon-0000000000000000 m1"},
-	"accidental-delete": {"inspect: inspect m1", "inspect-wal: inspect wal m1 --index 1500-1506", "inspect-snap: inspect snap m1", "inspect-db: inspect db m1",
-		"inspect-keys: inspect keys m1", "inspect-space: inspect space m1", "hashkv: hashkv m1", "export: export m1 --at-revision 1253 --to out.db"},
-	"backups": {"diagnose-backup: diagnose cut.db", "snapshot-status: snapshot status good.db", "snapshot-restore: snapshot restore good.db --data-dir new",
-		"version~: version", "drill~: drill"},
-	"kine-vanished": {"diagnose-kine: diagnose after before", "inspect-kine: inspect before", "inspect-db-kine: inspect db before", "inspect-wal-kine: inspect wal before --limit 3",
-		"repair-kine: repair after --with before --apply"},
-	"kubernetes": {"get: get m1 namespace/kept", "history: history m1 namespace/shop-kllxzn", "deletions: deletions m1",
-		"undelete: undelete m1 --namespace shop-kllxzn --encryption-config encryption.yaml --to undeleted"},
+	"probe-crashloop": {
+		"diagnose-cluster: diagnose m1 m2 m3",
+		"restore-planned: restore m1 m2 --initial-cluster-token golden",
+		"restore: restore m1 m2 m3 --initial-cluster-token golden --apply",
+		"cleanup: cleanup m1 m2 m3 --apply",
+	},
+	"stale-db": {
+		"diagnose: diagnose m1 --deep",
+		"repair-planned: repair m1 --save-plan plan.json",
+		"apply: apply plan.json",
+		"undo: undo m1 --apply",
+		"repair: repair m1 --apply",
+	},
+	"db-root-lost-no-wal": {
+		"export-salvage: export m1 --to out.db --accept-data-loss",
+	},
+	"diverged-member": {
+		"compare: compare m1 m2 m3",
+		"bundle~: bundle m1 m2 m3 --to b.tar.gz",
+		"bundle-reveal~: bundle reveal anon-0000000000000000 m1",
+	},
+	"accidental-delete": {
+		"inspect: inspect m1",
+		"inspect-wal: inspect wal m1 --index 1500-1506",
+		"inspect-snap: inspect snap m1",
+		"inspect-db: inspect db m1",
+		"inspect-keys: inspect keys m1",
+		"inspect-space: inspect space m1",
+		"hashkv: hashkv m1",
+		"export: export m1 --at-revision 1253 --to out.db",
+	},
+	"backups": {
+		"diagnose-backup: diagnose cut.db",
+		"snapshot-status: snapshot status good.db",
+		"snapshot-restore: snapshot restore good.db --data-dir new",
+		"version~: version",
+		"drill~: drill",
+	},
+	"kine-vanished": {
+		"diagnose-kine: diagnose after before",
+		"inspect-kine: inspect before",
+		"inspect-db-kine: inspect db before",
+		"inspect-wal-kine: inspect wal before --limit 3",
+		"repair-kine: repair after --with before --apply",
+	},
+	"kubernetes": {
+		"get: get m1 namespace/kept",
+		"history: history m1 namespace/shop-kllxzn",
+		"deletions: deletions m1",
+		"undelete: undelete m1 --namespace shop-kllxzn --encryption-config encryption.yaml --to undeleted",
+	},
 }
 
 func TestGoldenJSON(t *testing.T) {

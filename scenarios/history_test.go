@@ -23,18 +23,22 @@ func TestLogAfterAGapComesAfterTheDB(t *testing.T) {
 	}
 	tool.ok("undelete", "m1", "--key", "/app/users/0202", "--to", "live").says("the key exists again")
 	r := decode[undelete.Result](tool.run("undelete", "m1", "--prefix", "/app/locks/", "--to", "locks", "-o", "json"))
-	if reasons := fmt.Sprint(r.LeftOut); strings.Contains(reasons, "lease has ended") || !strings.Contains(reasons, "whether its lease still exists") {
+	reasons := fmt.Sprint(r.LeftOut)
+	if strings.Contains(reasons, "lease has ended") || !strings.Contains(reasons, "whether its lease still exists") {
 		t.Errorf("nothing shows which leases have ended: %s", reasons)
 	}
 }
 
 func TestNarrowedDeletionsAreToldAsTheyAre(t *testing.T) {
 	tool, truth := kubernetesIncident(t)
-	for prefix, followers := range map[string]string{"": "13 keys", "/registry/pods/" + truth.Namespace.Name: "3 keys", "/registry/configmaps/": "1 key"} {
+	for prefix, followers := range map[string]string{
+		"": "13 keys", "/registry/pods/" + truth.Namespace.Name: "3 keys", "/registry/configmaps/": "1 key",
+	} {
 		r := decode[history.Deletions](tool.ok("deletions", "m1", "--prefix", prefix, "-o", "json"))
 		same(t, "the summary under "+prefix, r.Cascades[0].Summary, "Namespace "+truth.Namespace.Name+", with "+followers+" that went with it")
 	}
-	tool.expect(exitFailed, "undelete", "m1", "--key", "namespace/"+truth.Namespace.Name, "--until", "2", "--to", "none").says("deleted outside the revisions")
+	tool.expect(exitFailed, "undelete", "m1", "--key", "namespace/"+truth.Namespace.Name, "--until", "2", "--to", "none").
+		says("deleted outside the revisions")
 }
 
 // Entries 498 to 860 are gone, and with them the state that decides many later ones.

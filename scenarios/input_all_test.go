@@ -33,7 +33,9 @@ func TestAllUserWhoIsNotRoot(t *testing.T) {
 		}
 		return outcome{t: t, args: []string{args}, stdout: string(out)}
 	}
-	for _, args := range []string{"diagnose m1", "repair m1", "undo m1", "restore m1 --from readable", "export readable --to out.db", "diagnose"} {
+	for _, args := range []string{
+		"diagnose m1", "repair m1", "undo m1", "restore m1 --from readable", "export readable --to out.db", "diagnose",
+	} {
 		nobody(exitFailed, args).says("permission denied", "as root")
 	}
 	nobody(exitFailed, "repair readable --apply").says("cannot be written", "Nothing was changed")
@@ -45,7 +47,11 @@ func TestAllUserWhoIsNotRoot(t *testing.T) {
 
 func TestAllWALOnAMountOfItsOwnIsReadAndNeverSwapped(t *testing.T) {
 	t.Parallel()
-	onSmallDisk(t, fixtures.Incident(t, "stale-db"), "300m", `mount --bind disk/m1/member/wal m1/member/wal; etcd-rescue diagnose m1; etcd-rescue repair m1 --apply; echo "exit $? with $(ls m1)."`).
+	onSmallDisk(t, fixtures.Incident(t, "stale-db"), "300m", `
+		mount --bind disk/m1/member/wal m1/member/wal
+		etcd-rescue diagnose m1
+		etcd-rescue repair m1 --apply
+		echo "exit $? with $(ls m1)."`).
 		says("db-behind-snapshot", "member/wal is a mount point", "exit 1 with member.")
 }
 

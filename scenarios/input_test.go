@@ -71,14 +71,22 @@ func TestEveryReaderRefusesJunkQuickly(t *testing.T) {
 			if other, ok := differs[file]; ok {
 				says = other
 			}
-			if start := time.Now(); says != "" {
-				if o := in(t, r.Dir).run(strings.Fields(fmt.Sprintf(command, file))...).says(says); o.exit == exitOK || time.Since(start) > 20*time.Second {
-					t.Errorf("want a quick refusal from %s", o)
-				}
+			if says == "" { // this command can use the file
+				continue
+			}
+			tool := in(t, r.Dir)
+			start := time.Now()
+			o := tool.run(strings.Fields(fmt.Sprintf(command, file))...).says(says)
+			if o.exit == exitOK || time.Since(start) > 20*time.Second {
+				t.Errorf("want a quick refusal from %s", o)
 			}
 		}
 	}
-	for name, says := range map[string]string{"-": "standard input", "https://127.0.0.1:2379": "snapshot save", "root@cp1:/var/lib/etcd": "ssh://root@cp1/var/lib/etcd"} {
+	for name, says := range map[string]string{
+		"-":                      "standard input",
+		"https://127.0.0.1:2379": "snapshot save",
+		"root@cp1:/var/lib/etcd": "ssh://root@cp1/var/lib/etcd",
+	} {
 		in(t, r.Dir).expect(exitFailed, "diagnose", name).says(says)
 	}
 	in(t, r.Dir).expect(exitUsage, "export", "good.db", "--to", "-").says("standard output")
@@ -100,7 +108,8 @@ func TestLogAsPeopleSaveIt(t *testing.T) {
 	}
 	runShell(t, r.Dir, "gzip -c plain > rotated")
 	for _, name := range []string{"plain", "wide", "cr", "long", "jq", "rotated"} {
-		in(t, r.Dir).expect(exitFound, "diagnose", "m1", "--log", name).says("last fatal line of " + name + ": failed to recover v3 backend from snapshot: why")
+		in(t, r.Dir).expect(exitFound, "diagnose", "m1", "--log", name).
+			says("last fatal line of " + name + ": failed to recover v3 backend from snapshot: why")
 	}
 }
 

@@ -102,8 +102,8 @@ func TestK3sMigration(t *testing.T) {
 	n.diagnose("kine-migration")
 	n.diagnose("kine-migration", k3sDatabase)
 
-	n.ok("restore", dir, "--from", k3sDatabase, "--initial-cluster", "node-0000000a=http://127.0.0.1:1,node-0000000b=http://127.0.0.1:2", "--name", "node-0000000a",
-		"--initial-cluster-token", "moved", "--bump-revision", "0", "--apply")
+	n.ok("restore", dir, "--from", k3sDatabase, "--initial-cluster", "node-0000000a=http://127.0.0.1:1,node-0000000b=http://127.0.0.1:2",
+		"--name", "node-0000000a", "--initial-cluster-token", "moved", "--bump-revision", "0", "--apply")
 	n.write(dir+"/name", "node-0000000a")
 	if o := n.run("diagnose").says("old member with this node's name", "node-0000000b"); strings.Contains(o.stdout, "kine-migration") {
 		t.Fatalf("a finished move is reported: %s", o)

@@ -88,7 +88,8 @@ func TestAllKineOwnFilesAreSound(t *testing.T) {
 				at[key] = 0
 				continue
 			}
-			if at[key] = k.Write(key, at[key], clientv3.OpPut(key, strings.Repeat(fmt.Sprint(i%10), 1<<random.IntN(15)))); random.IntN(150) == 0 {
+			at[key] = k.Write(key, at[key], clientv3.OpPut(key, strings.Repeat(fmt.Sprint(i%10), 1<<random.IntN(15))))
+			if random.IntN(150) == 0 {
 				_, err := k.Client.Compact(t.Context(), at[key])
 				fixtures.Must(t, err)
 			}

@@ -28,8 +28,8 @@ type kineScene struct {
 func newKineScene(t *testing.T) *kineScene {
 	s := &kineScene{T: t, path: fixtures.CopyKine(t, fixtures.Incident(t, "kine-vanished").Path(kineBefore))}
 	s.tool = in(t, filepath.Dir(s.path))
-	s.sql(compactRows, createRow("/a"), createRow("/b"), createRow("/c"), updateRows("/a"), deleteRows("/b"), deleteRows("/c"), updateRows("/a"), updateRows("/b"),
-		createRow("/last"), "VACUUM")
+	s.sql(compactRows, createRow("/a"), createRow("/b"), createRow("/c"), updateRows("/a"), deleteRows("/b"), deleteRows("/c"),
+		updateRows("/a"), updateRows("/b"), createRow("/last"), "VACUUM")
 	s.settle()
 	return s
 }
@@ -107,13 +107,19 @@ var kineClasses = []kineClass{
 	{name: "an index page zeroed", findings: "kine-malformed", breaks: func(s *kineScene) { s.zero(s.root("kine_name_id_index")) }},
 	{name: "the table's root zeroed", findings: "kine-malformed", breaks: func(s *kineScene) { s.zero(s.root("kine")) }},
 	{name: "the first page zeroed", findings: "kine-malformed", breaks: func(s *kineScene) { s.zero(1) }},
-	{name: "a leaf zeroed", findings: "kine-malformed", lossy: "/registry/namespaces/shop", breaks: func(s *kineScene) { s.zero(s.leafOf("/registry/namespaces/shop")) }},
-	{name: "the marker's leaf zeroed", findings: "kine-malformed", lossy: "no version is left", breaks: func(s *kineScene) { s.zero(s.leafOf("compact_rev_key")) }},
+	{name: "a leaf zeroed", findings: "kine-malformed", lossy: "/registry/namespaces/shop", breaks: func(s *kineScene) {
+		s.zero(s.leafOf("/registry/namespaces/shop"))
+	}},
+	{name: "the marker's leaf zeroed", findings: "kine-malformed", lossy: "no version is left", breaks: func(s *kineScene) {
+		s.zero(s.leafOf("compact_rev_key"))
+	}},
 	{name: "the last leaf zeroed", findings: "kine-malformed", lossy: "/last", breaks: func(s *kineScene) { s.zero(s.leafOf("/last")) }},
 	{name: "the last leaf and every index zeroed", findings: "kine-malformed", lossy: "no index names them", breaks: func(s *kineScene) {
 		s.zero(s.root("kine_name_index"), s.root("kine_name_id_index"), s.root("kine_name_prev_revision_uindex"), s.leafOf("/last"))
 	}},
-	{name: "a name rotten in the table", findings: "kine-malformed", lossy: "/last", breaks: func(s *kineScene) { fixtures.FlipBit(s.T, s.path, s.offsetOf("/last")+1, 1) }},
+	{name: "a name rotten in the table", findings: "kine-malformed", lossy: "/last", breaks: func(s *kineScene) {
+		fixtures.FlipBit(s.T, s.path, s.offsetOf("/last")+1, 1)
+	}},
 	{name: "cut short", findings: "kine-malformed", lossy: "cannot be read", breaks: func(s *kineScene) {
 		fixtures.Must(s.T, os.Truncate(s.path, s.offsetOf("/last")))
 	}},
@@ -124,14 +130,19 @@ var kineClasses = []kineClass{
 			s.Fatalf("SQLite should drop the commits after the damage, and differs in %v", lost)
 		}
 	}},
-	{name: "a row missing, and the marker", findings: "kine-row-chain kine-row-vanished", lossy: "no source has a row", renewed: []string{"/last"}, breaks: func(s *kineScene) {
-		s.drop("compact_rev_key", 0)
-		s.drop("/last", 0)
-	}},
+	{name: "a row missing, and the marker", findings: "kine-row-chain kine-row-vanished", lossy: "no source has a row",
+		renewed: []string{"/last"}, breaks: func(s *kineScene) {
+			s.drop("compact_rev_key", 0)
+			s.drop("/last", 0)
+		}},
 	{name: "a row missing from the middle of a chain", findings: "kine-row-vanished", breaks: func(s *kineScene) { s.drop("/a", 1) }},
-	{name: "a key's last row missing", findings: "kine-row-vanished", lossy: "no source has a row", renewed: []string{"/a"}, breaks: func(s *kineScene) { s.drop("/a", 2) }},
-	{name: "a key's only row missing", findings: "kine-row-vanished", lossy: "no source has a row", renewed: []string{"/last"}, breaks: func(s *kineScene) { s.drop("/last", 0) }},
-	{name: "a last tombstone missing", findings: "kine-row-vanished", lossy: "back after a delete", breaks: func(s *kineScene) { s.drop("/c", 1) }},
+	{name: "a key's last row missing", findings: "kine-row-vanished", lossy: "no source has a row", renewed: []string{"/a"},
+		breaks: func(s *kineScene) { s.drop("/a", 2) }},
+	{name: "a key's only row missing", findings: "kine-row-vanished", lossy: "no source has a row", renewed: []string{"/last"},
+		breaks: func(s *kineScene) { s.drop("/last", 0) }},
+	{name: "a last tombstone missing", findings: "kine-row-vanished", lossy: "back after a delete", breaks: func(s *kineScene) {
+		s.drop("/c", 1)
+	}},
 	{name: "a tombstone missing between two creates", findings: "kine-row-chain", breaks: func(s *kineScene) { s.drop("/b", 1) }},
 	{name: "a pointer to another key's row", findings: "kine-row-chain", breaks: func(s *kineScene) {
 		s.sql(fmt.Sprintf("UPDATE kine SET prev_revision = 63 WHERE id = %d", s.id("/a", 2)))
@@ -141,7 +152,9 @@ var kineClasses = []kineClass{
 		s.settle()
 	}},
 	{name: "two markers", findings: "kine-row-chain", breaks: func(s *kineScene) { s.sql(createRow("compact_rev_key")) }},
-	{name: "a marker past the end", findings: "kine-row-chain", breaks: func(s *kineScene) { s.sql("UPDATE kine SET prev_revision = 99999 WHERE id = 1") }},
+	{name: "a marker past the end", findings: "kine-row-chain", breaks: func(s *kineScene) {
+		s.sql("UPDATE kine SET prev_revision = 99999 WHERE id = 1")
+	}},
 	{name: "no marker", findings: "kine-row-chain", breaks: func(s *kineScene) { s.drop("compact_rev_key", 0) }},
 	{name: "a delete that compaction would undo", findings: "kine-row-chain", breaks: func(s *kineScene) {
 		s.sql(deleteRows("/last"), "UPDATE kine SET prev_revision = (SELECT MAX(id) FROM kine) WHERE id = 1", deleteRows("/a"))
@@ -227,7 +240,8 @@ func TestKineOldSchemaAndFillers(t *testing.T) {
 	t.Parallel()
 	s := newKineScene(t)
 	s.sql("PRAGMA writable_schema=ON", "UPDATE sqlite_master SET sql = replace(sql, 'name TEXT', 'name INTEGER') WHERE name = 'kine'")
-	s.sql(createRow("12345"), "INSERT INTO kine SELECT MAX(id)+1, 'gap-' || (MAX(id)+1), 0, 1, 0, 0, 0, NULL, NULL FROM kine", "CREATE TABLE mine (x)")
+	s.sql(createRow("12345"), "INSERT INTO kine SELECT MAX(id)+1, 'gap-' || (MAX(id)+1), 0, 1, 0, 0, 0, NULL, NULL FROM kine",
+		"CREATE TABLE mine (x)")
 	s.diagnose("", "state.db")
 	same(t, "the value of a name stored as a number", s.ok("get", "state.db", "12345", "--raw").stdout, "v")
 	s.zero(s.root("kine_name_index"))

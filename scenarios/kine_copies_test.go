@@ -74,7 +74,8 @@ func TestKineLostWALAndACopyThatHasCompactedItsDeletes(t *testing.T) {
 	s.leaveInWAL(deleteRows("/last"))
 	s.inBackup(deleteRows("/last"), compactRows)
 	fixtures.Remove(t, s.path+"-wal")
-	s.refuses("repair", "state.db", "--with", "backup.db", "--apply").says(fmt.Sprintf("no source has a row for revision %d to %d", deleted, deleted+2))
+	s.refuses("repair", "state.db", "--with", "backup.db", "--apply").
+		says(fmt.Sprintf("no source has a row for revision %d to %d", deleted, deleted+2))
 }
 
 func TestKineTrustSettlesAValueAmongThreeCopies(t *testing.T) {

@@ -53,6 +53,7 @@ resources:
 		judge(dir)
 	}
 	dir := filepath.Join(t.TempDir(), "m1")
-	s.ok("restore", "m1="+dir, "--from", "state.db", "--from", "backup.db", keys, "--initial-cluster", "m1="+fixtures.FreeURL(t), "--apply").says("Data lost: none")
+	s.ok("restore", "m1="+dir, "--from", "state.db", "--from", "backup.db", keys, "--initial-cluster", "m1="+fixtures.FreeURL(t), "--apply").
+		says("Data lost: none")
 	judge(dir)
 }

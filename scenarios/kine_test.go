@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -107,7 +106,7 @@ func TestKineOpenedDuringTheSwapIsRefused(t *testing.T) {
 	t.Parallel()
 	v := newVanishing(t)
 	var opened *os.File
-	o := v.pauseAt("exchange", func() {
+	o := v.pauseAt("1 exchange", func() {
 		var err error
 		opened, err = os.Open(v.Path(kineBefore))
 		fixtures.Must(t, err)
@@ -146,7 +145,8 @@ func TestKineRepairSurvivesAKillAtEveryOperation(t *testing.T) {
 				}
 				v.ok(undo...)
 				same(t, fmt.Sprint("the files after undoing kill ", n), fixtures.Tree(t, v.Dir), original)
-				if cut = cut || n%2 == 1; !cut && n < 20 {
+				cut = cut || n%2 == 1
+				if !cut && n < 20 {
 					t.Fatalf("only %d operations were seen", n)
 				}
 			}
@@ -180,9 +180,7 @@ func TestKineMovesToEtcd(t *testing.T) {
 	}
 	v.ok("export", kineAfter, kineBefore, "--to", "out.db").says("Data lost: none")
 	v.diagnose("", "out.db")
-	if out, err := exec.Command(fixtures.Etcdutl(t), "snapshot", "restore", v.Path("out.db"), "--data-dir", v.Path("utl")).CombinedOutput(); err != nil {
-		t.Fatal(err, string(out))
-	}
+	etcdutl(t, "snapshot", "restore", v.Path("out.db"), "--data-dir", v.Path("utl"))
 	judge(t, fixtures.V37, v.Path("utl"), v.Revision)
 	v.ok("export", kineBefore, "--at-revision", "260", "--to", "260.db").says("at revision 260")
 	v.expect(exitFailed, "export", kineBefore, "--at-revision", "100", "--to", "100.db").says("252 to 290")

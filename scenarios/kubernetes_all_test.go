@@ -75,7 +75,8 @@ func TestAllKubernetes(t *testing.T) {
 	c := fixtures.NewCluster(t, fixtures.V36, 1, 0, "--snapshot-count=100").Start()
 	root := rootOf(c)
 	fixtures.Must(t, os.WriteFile(filepath.Join(root, "encryption.yaml"), []byte(encryption), 0o600))
-	k := fixtures.StartAPIServer(t, c.Members[0].ClientURL, "--encryption-provider-config="+filepath.Join(root, "encryption.yaml"), "--feature-gates=CBORServingAndStorage=true")
+	k := fixtures.StartAPIServer(t, c.Members[0].ClientURL, "--encryption-provider-config="+filepath.Join(root, "encryption.yaml"),
+		"--feature-gates=CBORServingAndStorage=true")
 	l := lab{k, t, c, in(t, root)}
 	k.Shell(".", "kubectl apply -f testdata/definitions.yaml", "")
 	k.Await("the custom resources", func() bool { return k.Has("/apis/db.example.com/v1") && k.Has("/apis/shop.example.com/v1") })
@@ -112,7 +113,8 @@ func TestAllKubernetes(t *testing.T) {
 	}
 
 	for i, what := range [][]string{{"--namespace", "shop"}, {"--key", "widget/gear"}, {"--key", "rc/edge/router"}} {
-		r := decode[undelete.Result](l.tool.ok(slices.Concat([]string{"undelete", "purged", withKeys, "-o", "json", "--to", fmt.Sprint("back", i)}, what)...))
+		command := []string{"undelete", "purged", withKeys, "-o", "json", "--to", fmt.Sprint("back", i)}
+		r := decode[undelete.Result](l.tool.ok(slices.Concat(command, what)...))
 		k.Await("the API server to be back", func() bool { return k.Has("/readyz") })
 		k.Shell(root, strings.Join(r.Next, "\n"), "")
 	}
@@ -177,7 +179,11 @@ func (l lab) decodesAsServed(backup string) {
 	if raw := l.tool.ok("get", backup, "widget/gear", "--raw").stdout; !strings.HasPrefix(raw, "\xd9\xd9\xf7") {
 		t.Errorf("the custom object is not CBOR, so that is untested: %q", raw)
 	}
-	for name, object := range map[string]string{"secret/shop/login": "-n shop secret login", "crd/widgets.shop.example.com": "crd widgets.shop.example.com", "svc/shop/web": "-n shop svc web"} {
+	for name, object := range map[string]string{
+		"secret/shop/login":            "-n shop secret login",
+		"crd/widgets.shop.example.com": "crd widgets.shop.example.com",
+		"svc/shop/web":                 "-n shop svc web",
+	} {
 		_, shown, _ := strings.Cut(l.tool.ok("get", backup, name, "--show-secrets", withKeys).stdout, "\n")
 		same(t, name+" as kubectl prints it", shown, l.Kubectl("get -o yaml "+object))
 	}
@@ -185,7 +191,8 @@ func (l lab) decodesAsServed(backup string) {
 
 func (l lab) loseThings() {
 	const cluster = "{apiVersion: db.example.com/v1, kind: Database, metadata: {name: cc, namespace: edge}}\n---\n"
-	const claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-cc-0, namespace: edge, labels: {cluster: cc}}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 9Gi}}}}\n"
+	const claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data-cc-0, namespace: edge, labels: {cluster: cc}}, " +
+		"spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 9Gi}}}}\n"
 	l.Kubectl("delete --wait=false namespace/shop crd/widgets.shop.example.com")
 	l.Apply("{apiVersion: v1, kind: Namespace, metadata: {name: edge}}\n---\n" + cluster)
 	l.Kubectl("delete -n edge database cc")
@@ -229,7 +236,13 @@ func (l lab) explainsLosses(source string) {
 func TestAllEtcdctlLoadsUndeletedKeys(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V34, 1, 50).Start().Write(400)
-	for key, value := range map[string]string{"/app/\x00\xff \"'\\": "\x00\x1b[2J\xfe", "/app/empty": "", "/app/dash": "--help", "/app/lines": "a\n\nb\n", "/app/é) =": " ü "} {
+	for key, value := range map[string]string{
+		"/app/\x00\xff \"'\\": "\x00\x1b[2J\xfe",
+		"/app/empty":          "",
+		"/app/dash":           "--help",
+		"/app/lines":          "a\n\nb\n",
+		"/app/é) =":           " ü ",
+	} {
 		fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), key, value, 0))
 	}
 	read := func() (all []string) {

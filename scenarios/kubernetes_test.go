@@ -74,7 +74,8 @@ func TestDeletionsExplainsTheThreeLosses(t *testing.T) {
 		claim := lastDeletion(t, r, truth.Reused.Claim)
 		same(t, "the claim's cause", claim.Cause, history.NameReused)
 		same(t, "the claim's UID", *claim.UID, truth.Reused.UIDs[1].Claim)
-		if evidence := claim.Evidence[0]; !strings.Contains(evidence, truth.Reused.UIDs[0].Cluster) || !strings.Contains(evidence, truth.Reused.UIDs[1].Cluster) {
+		evidence := claim.Evidence[0]
+		if !strings.Contains(evidence, truth.Reused.UIDs[0].Cluster) || !strings.Contains(evidence, truth.Reused.UIDs[1].Cluster) {
 			t.Errorf("the evidence lacks the two UIDs: %s", evidence)
 		}
 		old := r.Deletions[slices.IndexFunc(r.Deletions, func(d *history.Deletion) bool { return d.Key == truth.Reused.Claim })]
@@ -87,8 +88,10 @@ func TestDeletionsExplainsTheThreeLosses(t *testing.T) {
 			t.Errorf("no bracket in time: %v", when)
 		}
 	}
-	tool.ok("deletions", "m1").says(truth.Collected.Owner, "an estimate", "undelete m1 --namespace "+truth.Namespace.Name, "restore m1 --at-revision")
-	same(t, "deletions with a prefix", len(decode[history.Deletions](tool.ok("deletions", "m1", "--prefix", truth.Reused.Claim, "-o", "json")).Deletions), 2)
+	tool.ok("deletions", "m1").
+		says(truth.Collected.Owner, "an estimate", "undelete m1 --namespace "+truth.Namespace.Name, "restore m1 --at-revision")
+	narrowed := decode[history.Deletions](tool.ok("deletions", "m1", "--prefix", truth.Reused.Claim, "-o", "json"))
+	same(t, "deletions with a prefix", len(narrowed.Deletions), 2)
 	same(t, "the source", fixtures.TreeWithTimes(t, filepath.Join(tool.dir, "m1")), before)
 	evidence := finding(t, tool.diagnose("k8s-owner-reference", "m1", recordedKeys), "k8s-owner-reference").Evidence
 	if len(evidence) != 1 || !strings.HasPrefix(evidence[0], truth.WrongAPIVersion) {
@@ -107,7 +110,8 @@ func TestHistoryEqualsWhatTheAPIServerReturned(t *testing.T) {
 			t.Errorf("no version of %s equals %s", key, raw)
 		}
 	}
-	h := decode[history.History](tool.ok("history", "m1", "pvc"+strings.TrimPrefix(truth.Reused.Claim, "/registry/persistentvolumeclaims"), "-o", "json"))
+	claim := "pvc" + strings.TrimPrefix(truth.Reused.Claim, "/registry/persistentvolumeclaims")
+	h := decode[history.History](tool.ok("history", "m1", claim, "-o", "json"))
 	var story []string
 	for _, v := range h.Versions {
 		story = append(story, fmt.Sprint(*v.UID, " ", v.Deleted))
@@ -124,7 +128,10 @@ func TestHistoryEqualsWhatTheAPIServerReturned(t *testing.T) {
 func TestSecretsAreShownOnlyOnRequest(t *testing.T) {
 	tool, truth := kubernetesIncident(t)
 	encoded := base64.StdEncoding.EncodeToString([]byte(truth.Canaries.Secret))
-	for _, args := range [][]string{{"get", "m1", "secret/kept/" + truth.Canaries.Name}, {"history", "m1", "secret/" + truth.Namespace.Name + "/" + truth.Canaries.Name}} {
+	for _, args := range [][]string{
+		{"get", "m1", "secret/kept/" + truth.Canaries.Name},
+		{"history", "m1", "secret/" + truth.Namespace.Name + "/" + truth.Canaries.Name},
+	} {
 		tool.ok(args...).says("aescbc:v1:key1", "--encryption-config")
 		tool.ok(append(args, recordedKeys, "--show-secrets")...).says(encoded)
 		for _, format := range []string{"text", "json"} {
@@ -153,7 +160,8 @@ func TestUndeleteANamespace(t *testing.T) {
 				t.Errorf("%s has a status or %s:\n%s", path, field, data)
 			}
 		}
-		if kinds = append(kinds, f.Text("kind")); f.Text("kind") == "Secret" {
+		kinds = append(kinds, f.Text("kind"))
+		if f.Text("kind") == "Secret" {
 			same(t, "the secret", f.Text("data", "password"), base64.StdEncoding.EncodeToString([]byte(truth.Canaries.Secret)))
 		}
 	}
@@ -163,7 +171,8 @@ func TestUndeleteANamespace(t *testing.T) {
 	tool.expect(exitFailed, "undelete", "m1", "--namespace", "kept", "--to", "none").says("nothing to bring back")
 	tool.expect(exitUsage, "undelete", "m1", "--to", "none").says("one of --namespace")
 	tool.expect(exitUsage, "undelete", "m1", "--namespace", "a", "--prefix", "b", "--to", "none")
-	tool.ok("undelete", "m1", "--key", truth.Collected.Keys[0], "--to", "collected").says("owner reference is removed", truth.Collected.Keys[1])
+	tool.ok("undelete", "m1", "--key", truth.Collected.Keys[0], "--to", "collected").
+		says("owner reference is removed", truth.Collected.Keys[1])
 }
 
 func TestEncryptionConfigThatDoesNotFit(t *testing.T) {
@@ -237,7 +246,12 @@ func TestNoControlCodeReachesTheTerminal(t *testing.T) {
 	backup := c.Backup()
 	fixtures.Must(t, c.Ledger.DeletePrefix(t.Context(), c.Client(), "/"))
 	c.Stop()
-	for _, args := range [][]string{{"get", backup, key}, {"history", "m1", key}, {"deletions", "m1"}, {"undelete", "m1", "--prefix", "/", "--to", "out"}} {
+	for _, args := range [][]string{
+		{"get", backup, key},
+		{"history", "m1", key},
+		{"deletions", "m1"},
+		{"undelete", "m1", "--prefix", "/", "--to", "out"},
+	} {
 		if o := in(t, rootOf(c)).ok(args...).says(`\x1b`); strings.ContainsAny(o.stdout+o.stderr, "\x1b\a\u009b") {
 			t.Errorf("a control code in %q", o.stdout+o.stderr)
 		}
@@ -267,13 +281,16 @@ func TestEncryptionConfigIsDiscovered(t *testing.T) {
 	fixtures.Must(t, os.MkdirAll(manifests, 0o755))
 	fixtures.CopyTo(t, filepath.Join(tool.dir, "m1"), filepath.Join(root, "srv/data"))
 	fixtures.CopyTo(t, filepath.Join(tool.dir, "encryption.yaml"), filepath.Join(root, "srv/keys.yaml"))
-	for name, flag := range map[string]string{"etcd": "--data-dir=/mnt/data", "kube-apiserver": "--encryption-provider-config=/mnt/keys.yaml"} {
+	for name, flag := range map[string]string{
+		"etcd": "--data-dir=/mnt/data", "kube-apiserver": "--encryption-provider-config=/mnt/keys.yaml",
+	} {
 		pod := fmt.Sprintf("{apiVersion: v1, kind: Pod, spec: {volumes: [{name: host, hostPath: {path: /srv}}], "+
 			"containers: [{name: %[1]s, command: [%[1]s, %[2]q], volumeMounts: [{name: host, mountPath: /mnt}]}]}}", name, flag)
 		fixtures.Must(t, os.WriteFile(filepath.Join(manifests, name+".yaml"), []byte(pod), 0o600))
 	}
 	for _, command := range []string{"get", "history"} {
-		tool.ok(command, "secret/kept/"+truth.Canaries.Name, "--root", root, "--show-secrets").says(base64.StdEncoding.EncodeToString([]byte(truth.Canaries.Secret)))
+		tool.ok(command, "secret/kept/"+truth.Canaries.Name, "--root", root, "--show-secrets").
+			says(base64.StdEncoding.EncodeToString([]byte(truth.Canaries.Secret)))
 	}
 }
 

@@ -18,6 +18,9 @@ import (
 // capped runs the tool with 400 MB of writable memory and 20 seconds of processor time, which the kernel enforces.
 func (c tool) capped(exit int, args string) outcome {
 	c.t.Helper()
+	if raceDetector {
+		c.t.Skip("the race detector alone needs more memory than the limit allows")
+	}
 	cmd := exec.Command("sh", "-c", `ulimit -d 400000 && ulimit -t 20 && exec "$0" `+args, program(c.t))
 	cmd.Dir, cmd.Env = c.dir, append(os.Environ(), "ETCD_RESCUE_ROOT="+c.dir, "GOMAXPROCS=2")
 	out, _ := cmd.CombinedOutput() // the exit code is checked below
@@ -56,7 +59,11 @@ func TestClaimsBeyondTheLimitsCostLittle(t *testing.T) {
 			t.Parallel()
 			r := fixtures.Incident(t, "healthy-3.5.37")
 			fixtures.Must(t, os.Truncate(claim(t, r.Path("m1")), 2<<30))
-			in(t, r.Dir).capped(map[bool]int{false: exitFound, true: exitOK}[finding == spareSnap], "diagnose m1").says(finding)
+			exit := exitFound
+			if finding == spareSnap {
+				exit = exitOK
+			}
+			in(t, r.Dir).capped(exit, "diagnose m1").says(finding)
 		})
 	}
 }

@@ -38,7 +38,8 @@ var programDir string
 
 func TestMain(m *testing.M) {
 	var err error
-	if programDir, err = os.MkdirTemp("", "tool-"); err != nil {
+	programDir, err = os.MkdirTemp("", "tool-")
+	if err != nil {
 		panic(err)
 	}
 	defer os.RemoveAll(programDir)

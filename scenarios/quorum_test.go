@@ -57,7 +57,8 @@ func TestDeposedLeaderAndALaterBackup(t *testing.T) {
 	exportIs(t, root, c.Version, inLate, late, deposed.Name, "--accept-data-loss")
 
 	at := func(revision int64) string { return fmt.Sprint("--at-revision=", revision) }
-	tool.expect(exitFailed, "export", deposed.Name, at(committed+1), "--to", "out.db", "--accept-data-loss").says("cannot be reached", "past the commit index")
+	tool.expect(exitFailed, "export", deposed.Name, at(committed+1), "--to", "out.db", "--accept-data-loss").
+		says("cannot be reached", "past the commit index")
 	tool.expect(exitFailed, "export", deposed.Name, soon, at(revision+1), "--to", "out.db", "--accept-data-loss").says("cannot be reached")
 	exportIs(t, root, c.Version, atNext, deposed.Name, soon, at(next), "--accept-data-loss")
 }

@@ -79,7 +79,8 @@ func TestNewRaftSnapshotLeavesOutRefusedChanges(t *testing.T) {
 	fixtures.Until(t, "the next second", func() bool { return time.Now().Unix() > refusedAt })
 	retry, err := c.Client().MemberAddAsLearner(t.Context(), second)
 	fixtures.Must(t, err)
-	if _, err := c.Client().MemberUpdate(t.Context(), retry.Member.ID, []string{c.Members[0].PeerURL}); !errors.Is(err, rpctypes.ErrPeerURLExist) {
+	_, err = c.Client().MemberUpdate(t.Context(), retry.Member.ID, []string{c.Members[0].PeerURL})
+	if !errors.Is(err, rpctypes.ErrPeerURLExist) {
 		t.Fatalf("taking another member's URL gave %v", err)
 	}
 	want := listMembers(t, c)
@@ -98,7 +99,8 @@ func TestPermissionOnAnEmptyRange(t *testing.T) {
 	c := fixtures.NewCluster(t, fixtures.V35, 1, 42).Start()
 	_, err := c.Client().RoleAdd(t.Context(), "app")
 	fixtures.Must(t, err)
-	if _, err := c.Client().RoleGrantPermission(t.Context(), "app", "b", "a", clientv3.PermissionType(clientv3.PermRead)); !errors.Is(err, rpctypes.ErrInvalidAuthMgmt) {
+	_, err = c.Client().RoleGrantPermission(t.Context(), "app", "b", "a", clientv3.PermissionType(clientv3.PermRead))
+	if !errors.Is(err, rpctypes.ErrInvalidAuthMgmt) {
 		t.Fatalf("the grant gave %v", err)
 	}
 	c.Write(5).Stop()

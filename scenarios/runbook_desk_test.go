@@ -166,9 +166,10 @@ func (r *runbook) systemd(t *testing.T, incident string) *desk {
 		if !d.Isolated && len(d.Hosts) == 1 {
 			peer = fixtures.FreeURL(t)
 		}
-		fixtures.WriteFile(t, h.Path("/etc/systemd/system/etcd.service"), fmt.Sprintf("[Service]\nRestart=always\nExecStart=/usr/bin/etcd --name=m%d --data-dir=%s "+
-			"--listen-peer-urls=%s --listen-client-urls=%s --advertise-client-urls=%[4]s --heartbeat-interval=10 --election-timeout=100 %s\n",
-			i+1, sshDataDir, peer, h.ClientURL, strings.Join(d.incident.Flags(), " ")))
+		fixtures.WriteFile(t, h.Path("/etc/systemd/system/etcd.service"),
+			fmt.Sprintf("[Service]\nRestart=always\nExecStart=/usr/bin/etcd --name=m%d --data-dir=%s "+
+				"--listen-peer-urls=%s --listen-client-urls=%s --advertise-client-urls=%[4]s --heartbeat-interval=10 --election-timeout=100 %s\n",
+				i+1, sshDataDir, peer, h.ClientURL, strings.Join(d.incident.Flags(), " ")))
 		fixtures.Must(t, os.MkdirAll(h.Path("/run"), 0o755))
 		h.Supervisor, h.Programs["etcd"] = fixtures.Systemd, fixtures.Etcd(t, d.incident.Judging())
 	}

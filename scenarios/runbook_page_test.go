@@ -52,7 +52,8 @@ func TestRunbooksShareOneShapeAndAreFoundByRealLogLines(t *testing.T) {
 	index, parts := readDoc(t, runbooks+"README.md"), []string{"Symptom", "Safe check", "Fix", "What is lost", "Undo"}
 	for _, name := range runbookNames(t) {
 		headings, _ := readRunbook(t, name)
-		if got := slices.DeleteFunc(headings, func(h string) bool { return !slices.Contains(parts, h) }); !slices.Equal(got, parts) || !strings.Contains(index, "("+name+")") {
+		got := slices.DeleteFunc(headings, func(h string) bool { return !slices.Contains(parts, h) })
+		if !slices.Equal(got, parts) || !strings.Contains(index, "("+name+")") {
 			t.Errorf("%s is not in the index, or has the parts %q", name, got)
 		}
 	}

@@ -29,7 +29,8 @@ func TestAllRunbooks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			page := &runbook{ran: map[int]bool{}}
-			if _, page.blocks = readRunbook(t, name); runbookScenes[name] == nil {
+			_, page.blocks = readRunbook(t, name)
+			if runbookScenes[name] == nil {
 				t.Fatal("no test follows this runbook")
 			}
 			runbookScenes[name](t, page)
@@ -86,7 +87,8 @@ func followQuorumLost(t *testing.T, page *runbook) {
 	fixtures.Must(t, os.RemoveAll(d.dirs[0]))
 	fixtures.CopyTo(t, d.dirs[1], d.dirs[0])
 	d.Hosts[0].Edit("/etc/systemd/system/etcd.service", "--name=m1", "--name=m3")
-	d.set("NAME=m3", "PEER_URL=http://127.0.0.1:32380").follow("One survivor must serve alone").says("Needs --old-members-stopped", "only 1 of 3 voters")
+	d.set("NAME=m3", "PEER_URL=http://127.0.0.1:32380").follow("One survivor must serve alone").
+		says("Needs --old-members-stopped", "only 1 of 3 voters")
 	fixtures.Judge(t, d.incident.Judging(), d.dirs[0], d.incident.Acknowledged)
 }
 
@@ -114,7 +116,8 @@ func followDiverged(t *testing.T, page *runbook) {
 	d := page.systemd(t, "diverged-member")
 	before := d.members()
 	d.follow("Safe check").says("ssh://cp3" + d.dirs[2] + " has diverged")
-	if _, after, _ := strings.Cut(d.follow("Fix").stdout, "Repaired"); !strings.Contains(after, "agree") || strings.Contains(after, "member-divergence") {
+	_, after, _ := strings.Cut(d.follow("Fix").stdout, "Repaired")
+	if !strings.Contains(after, "agree") || strings.Contains(after, "member-divergence") {
 		t.Fatalf("after the repair:\n%s", after)
 	}
 	d.judgeCopies()
@@ -204,7 +207,8 @@ func followK3s(t *testing.T, page *runbook) {
 func followOpenShift(t *testing.T, page *runbook) {
 	d := page.hosts(t, "probe-crashloop", sshDataDir).set("RESCUE=.")
 	for _, h := range d.Hosts {
-		fixtures.WriteFile(t, h.Path("/home/core/assets/manifests-stopped/etcd-pod.yaml"), readDoc(t, "../internal/node/distro/testdata/openshift-etcd-pod.yaml"))
+		fixtures.WriteFile(t, h.Path("/home/core/assets/manifests-stopped/etcd-pod.yaml"),
+			readDoc(t, "../internal/node/distro/testdata/openshift-etcd-pod.yaml"))
 	}
 	d.Boot()
 	d.follow("Safe check").says("(OpenShift)", "etcd-rescue export")
@@ -216,7 +220,9 @@ func followBackups(t *testing.T, page *runbook) {
 	d, backups := page.systemd(t, "healthy-3.6.18"), fixtures.Incident(t, "backups")
 	fixtures.WriteFile(t, backups.Path("page.db"), "<html>403</html>")
 	check := d.script(d.take("Safe check")[0].lines(t))
-	for name, says := range map[string]string{"good.db": "", "good.zip": "", "cut.db": "backup-truncated", "rotten.db": "backup-checksum", "page.db": "403"} {
+	for name, says := range map[string]string{
+		"good.db": "", "good.zip": "", "cut.db": "backup-truncated", "rotten.db": "backup-checksum", "page.db": "403",
+	} {
 		copied := fixtures.Copy(t, backups.Path(name))
 		run := check + " " + filepath.Dir(copied) + " 2>&1 || echo failed"
 		if o := d.sh(run).says(says); (says == "") != (o.stdout == "") || says != "" && !strings.HasSuffix(o.stdout, "failed\n") {
@@ -257,7 +263,8 @@ func followKine(t *testing.T, page *runbook) {
 func followBundle(t *testing.T, page *runbook) {
 	d := page.systemd(t, "diverged-member")
 	d.follow("Safe check")
-	if report := readDoc(t, d.path("etcd-rescue-bundle/report.html")); !strings.Contains(report, "member-divergence") || strings.Contains(report, "/app/") {
+	report := readDoc(t, d.path("etcd-rescue-bundle/report.html"))
+	if !strings.Contains(report, "member-divergence") || strings.Contains(report, "/app/") {
 		t.Fatalf("the report is:\n%s", report)
 	}
 	fix := d.take("Fix")

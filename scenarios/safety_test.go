@@ -107,7 +107,8 @@ func TestOneMemberOfThreeNeverForgets(t *testing.T) {
 		if name == "no log" {
 			id = "MEMBER_ID"
 		}
-		in(t, filepath.Dir(dir)).refuses("repair", dir, "--with", c.Members[1].Dir, "--apply", "--accept-data-loss").says("whatever the flags", "member remove "+id)
+		in(t, filepath.Dir(dir)).refuses("repair", dir, "--with", c.Members[1].Dir, "--apply", "--accept-data-loss").
+			says("whatever the flags", "member remove "+id)
 	}
 	// Damage to entries that it has applied costs it nothing that it has promised.
 	fixtures.FlipBit(t, fixtures.LastSegment(t, sound), frames[len(frames)/2].End-16, 0)

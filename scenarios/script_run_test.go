@@ -24,7 +24,7 @@ func (s *script) run(line []string) outcome {
 	} else {
 		fixtures.Must(s.t, err)
 	}
-	return outcome{s.t, line[1:], exit, s.ts.ReadFile("stdout"), s.ts.ReadFile("stderr")}
+	return outcome{s.t, line[1:], exit, s.ts.ReadFile("stdout"), s.ts.ReadFile("stderr")}.withoutRace()
 }
 
 func (s *script) expect(exit int, line []string) { same(s.t, "the exit code", s.run(line).exit, exit) }

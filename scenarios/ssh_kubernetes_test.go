@@ -47,8 +47,12 @@ func (a sshAPI) call(ctx context.Context, method, path, body string) (io.ReadClo
 }
 
 func (a sshAPI) change(method, path, name string) {
+	object := ""
+	if name != "" {
+		object = `{"metadata":{"name":"` + name + `"}}`
+	}
 	fixtures.Eventually(a.t, "the API server", func() error {
-		body, err := a.call(a.t.Context(), method, path, map[bool]string{true: `{"metadata":{"name":"` + name + `"}}`}[name != ""])
+		body, err := a.call(a.t.Context(), method, path, object)
 		if err != nil {
 			return err
 		}
@@ -72,7 +76,8 @@ func (a sshAPI) list(want ...string) (version string) {
 			Items    []item
 		}
 		err = json.NewDecoder(body).Decode(&list)
-		if got := slices.Sorted(slices.Values(xslices.Map(list.Items, func(i item) string { return i.Metadata.Name }))); err == nil && !slices.Equal(got, want) {
+		got := slices.Sorted(slices.Values(xslices.Map(list.Items, func(i item) string { return i.Metadata.Name })))
+		if err == nil && !slices.Equal(got, want) {
 			return fmt.Errorf("it has %v, not %v", got, want)
 		}
 		version = list.Metadata.ResourceVersion
@@ -141,5 +146,6 @@ func TestAllAPIServerAndWatchersSeeTheRestoredState(t *testing.T) {
 			order = append(order, event)
 		}
 	}
-	same(t, "the order", strings.Join(order, ", "), "stopping kube-apiserver, ended kube-apiserver, stopping etcd, ended etcd, starting etcd, starting kube-apiserver")
+	same(t, "the order", strings.Join(order, ", "),
+		"stopping kube-apiserver, ended kube-apiserver, stopping etcd, ended etcd, starting etcd, starting kube-apiserver")
 }

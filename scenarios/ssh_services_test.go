@@ -54,14 +54,16 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	s.tool.ok(s.onAll("restore", "--manage-services")...).says("Stop the API server", "Found "+s.dirs[1]+" (kubeadm)")
 	s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--from", "mistyped.db")...).says("mistyped.db")
 	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--trust", "mistyped")...).says("--trust mistyped")
-	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--initial-advertise-peer-urls", "http://cp1:2380")...).says("is for one place")
+	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--initial-advertise-peer-urls", "http://cp1:2380")...).
+		says("is for one place")
 	if strings.Contains(s.Hosts[0].Log(), "supervisor: stopping") {
 		t.Fatal("etcd was stopped by a command that could not go ahead")
 	}
 
 	// The loss is known only once etcd has stopped, so the old cluster must come back.
 	backup := fixtures.Incident(t, "backups").Path("good.db")
-	s.tool.expect(exitRefused, s.onAll("restore", "--manage-services", "--apply", "--from", backup, "--initial-cluster", s.InitialCluster())...).
+	fromBackup := s.onAll("restore", "--manage-services", "--apply", "--from", backup, "--initial-cluster", s.InitialCluster())
+	s.tool.expect(exitRefused, fromBackup...).
 		says("--accept-data-loss", "started again, on the old data")
 	s.Judge(ledger.Acknowledged())
 	same(t, "the cluster after a refusal", s.clusterID(), old)
@@ -69,7 +71,8 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 
 	want := ledger.Acknowledged()
 	deleted, err := client.Delete(t.Context(), "/", clientv3.WithPrefix())
-	if fixtures.Must(t, err); deleted.Deleted == 0 {
+	fixtures.Must(t, err)
+	if deleted.Deleted == 0 {
 		t.Fatal("the accident deleted nothing")
 	}
 	began := time.Now()
@@ -113,9 +116,10 @@ func (s *sshScene) underSystemd(version string) {
 		s.places[i] = h.Name + "=ssh://" + h.Name
 	}
 	for _, h := range s.Hosts {
-		fixtures.WriteFile(s.t, h.Path("/etc/systemd/system/etcd.service"), fmt.Sprintf("[Service]\nRestart=always\nExecStart=/usr/bin/etcd --name=%s --data-dir=%s "+
-			"--listen-peer-urls=%s --initial-advertise-peer-urls=%[3]s --listen-client-urls=%s --advertise-client-urls=%[4]s --initial-cluster=%s\n",
-			h.Name, sshDataDir, h.PeerURL, h.ClientURL, s.InitialCluster()))
+		fixtures.WriteFile(s.t, h.Path("/etc/systemd/system/etcd.service"),
+			fmt.Sprintf("[Service]\nRestart=always\nExecStart=/usr/bin/etcd --name=%s --data-dir=%s "+
+				"--listen-peer-urls=%s --initial-advertise-peer-urls=%[3]s --listen-client-urls=%s --advertise-client-urls=%[4]s --initial-cluster=%s\n",
+				h.Name, sshDataDir, h.PeerURL, h.ClientURL, s.InitialCluster()))
 		h.Supervisor, h.Programs["etcd"] = fixtures.Systemd, fixtures.Etcd(s.t, version)
 		h.StartUnit("etcd")
 	}
@@ -130,7 +134,8 @@ func TestAllManagedRestoreWithAuthClaimsNoHash(t *testing.T) {
 	s := &sshScene{Network: fixtures.NewNetwork(t, 1), t: t, tool: in(t, t.TempDir()), places: []string{""}}
 	fixtures.CopyTo(t, c.Members[0].Dir, s.Hosts[0].Path(sshDataDir))
 	s.underSystemd(fixtures.V36)
-	s.tool.ok(s.onAll("restore", "--manage-services", "--apply", "--initial-cluster", s.InitialCluster())...).says("auth is on, so their hashes could not be compared")
+	s.tool.ok(s.onAll("restore", "--manage-services", "--apply", "--initial-cluster", s.InitialCluster())...).
+		says("auth is on, so their hashes could not be compared")
 }
 
 func TestAllManagedRestoreOfACrashLoopSurvivesKills(t *testing.T) {
@@ -154,7 +159,8 @@ func TestAllManagedRestoreOfACrashLoopSurvivesKills(t *testing.T) {
 			token = decode[struct{ Token string }](outcome{t: t, stdout: string(content)}).Token
 		}
 	}
-	s.tool.ok(slices.DeleteFunc(slices.Clone(command), func(arg string) bool { return arg == "--apply" })...).says("have not been seen to come up")
+	s.tool.ok(slices.DeleteFunc(slices.Clone(command), func(arg string) bool { return arg == "--apply" })...).
+		says("have not been seen to come up")
 	p := decode[repair.Plan](s.tool.ok(command...).says("Finished the restore", "has a leader"))
 	same(t, "the token", p.Token, token)
 	s.Judge(s.incident.Acknowledged)

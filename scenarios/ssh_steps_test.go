@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -38,7 +39,8 @@ func sshCheckUnmixed(t *testing.T, dirs, originals []string) (token string) {
 	t.Helper()
 	var states []string
 	for i, dir := range dirs {
-		release, err := journal.Lock(t.Context(), dir) // an agent finishes its step before it goes
+		// An agent finishes its step before it goes.
+		release, err := journal.Journal{Target: jobfile.Target{Dir: dir}}.Lock(t.Context())
 		fixtures.Must(t, err)
 		defer release()
 		info, err := os.Stat(filepath.Join(dir, "member"))
@@ -50,7 +52,7 @@ func sshCheckUnmixed(t *testing.T, dirs, originals []string) (token string) {
 		default:
 			states = append(states, "new")
 		}
-		jobs, err := journal.List(dir)
+		jobs, err := jobfile.List(dir)
 		for fixtures.Must(t, err); len(jobs) > 0; jobs = jobs[1:] {
 			token = jobs[0].Token
 		}
@@ -97,7 +99,8 @@ func sshBreakAndFinish(t *testing.T, old *fixtures.Cluster, fault string, undo b
 		same(t, "the files after undo", fixtures.Tree(t, root), before)
 		return true
 	}
-	if p := decode[repair.Plan](tool.ok(restore...)); token != "" {
+	p := decode[repair.Plan](tool.ok(restore...))
+	if token != "" {
 		same(t, "the token", p.Token, token)
 	}
 	c.Judge(old.Ledger.Acknowledged())
@@ -157,7 +160,8 @@ func TestAllRemoteSourcesGiveTheLocalAnswers(t *testing.T) {
 				members, err := json.Marshal(report.Members)
 				fixtures.Must(t, err)
 				findings := xslices.Map(report.Findings, func(f inspect.Finding) string { return fmt.Sprintln(f.ID, f.Severity, f.Source, f.Evidence) })
-				p := decode[repair.Plan](tool.ok(append([]string{"export", "--accept-data-loss", "--to", filepath.Join(t.TempDir(), "out.db")}, args...)...))
+				export := []string{"export", "--accept-data-loss", "--to", filepath.Join(t.TempDir(), "out.db")}
+				p := decode[repair.Plan](tool.ok(append(export, args...)...))
 				return strings.ReplaceAll(fmt.Sprintln(string(members), findings, p.Data.Source, p.Data.Claim, p.Data.Hash, p.Losses), "ssh://cp1", "")
 			}
 			same(t, "the answers over SSH", answers("ssh://cp1"), answers(""))

@@ -67,7 +67,8 @@ func (s *sshScene) judgeCopies() {
 func sshPaste(t *testing.T, output, mark string) {
 	t.Helper()
 	_, script, found := strings.Cut(output, mark)
-	if script, _, _ = strings.Cut(script, "\nOnce all is well"); !found {
+	script, _, _ = strings.Cut(script, "\nOnce all is well")
+	if !found {
 		t.Fatalf("no %q in:\n%s", mark, output)
 	}
 	cmd := exec.Command("sh", "-ec", script)
@@ -194,7 +195,8 @@ func TestAllEveryCommandTakesSSHSources(t *testing.T) {
 
 	untouched := fixtures.TreeWithTimes(t, h.Path("/well"), h.Path("/backups"), h.Path(odd))
 	for _, line := range []string{
-		"diagnose /well --deep", "diagnose /backups/rotten.db", "inspect /well", "inspect wal /well", "inspect snap /well", "inspect db /well", "inspect keys /well",
+		"diagnose /well --deep", "diagnose /backups/rotten.db", "inspect /well", "inspect wal /well", "inspect snap /well",
+		"inspect db /well", "inspect keys /well",
 		"inspect space /well", "get /well /app --prefix", "hashkv /well --replay", "snapshot status /backups/good.db.gz",
 	} {
 		spell := func(prefix string) []string {
@@ -204,7 +206,8 @@ func TestAllEveryCommandTakesSSHSources(t *testing.T) {
 			return args
 		}
 		want, got := tool.run(spell("")...), remote(spell("ssh://cp1")...)
-		if got.exit != want.exit || want.stdout == "" || strings.NewReplacer("ssh://cp1", "", " --ssh-command "+shell.Quote(n.SSH), "").Replace(got.stdout) != want.stdout {
+		asLocal := strings.NewReplacer("ssh://cp1", "", " --ssh-command "+shell.Quote(n.SSH), "").Replace(got.stdout)
+		if got.exit != want.exit || want.stdout == "" || asLocal != want.stdout {
 			t.Fatalf("over SSH, %s\nbut locally, %s", got, want)
 		}
 	}

@@ -52,10 +52,19 @@ func (c tool) run(args ...string) outcome {
 	// An empty root keeps discovery away from whatever etcd this machine has.
 	cmd.Env = slices.Concat(os.Environ(), []string{"ETCD_RESCUE_ROOT=" + programDir, "TMPDIR=" + os.TempDir()}, c.env)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = c.dir, &stdout, &stderr, time.Second
-	if err := cmd.Run(); cmd.ProcessState == nil {
+	err := cmd.Run()
+	if cmd.ProcessState == nil { // it did not even start
 		c.t.Fatal(err)
 	}
-	return outcome{c.t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}
+	return outcome{c.t, args, cmd.ProcessState.ExitCode(), stdout.String(), stderr.String()}.withoutRace()
+}
+
+// withoutRace fails the test on a report from the race detector, even where the test accepts any exit code.
+func (o outcome) withoutRace() outcome {
+	if strings.Contains(o.stderr, "WARNING: DATA RACE") {
+		o.t.Errorf("a data race in %s", o)
+	}
+	return o
 }
 
 // expect runs the tool and fails the test unless it exits with this code.

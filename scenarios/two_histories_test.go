@@ -158,7 +158,9 @@ func TestTrustIsCheckedByTheCommandsThatReadThePast(t *testing.T) {
 	theirs.Stop()
 
 	tool := in(t, root)
-	for _, command := range []string{"history m1 backup.db /both", "deletions m1 backup.db", "undelete m1 backup.db --prefix /deleted/ --to never"} {
+	for _, command := range []string{
+		"history m1 backup.db /both", "deletions m1 backup.db", "undelete m1 backup.db --prefix /deleted/ --to never",
+	} {
 		tool.refuses(strings.Fields(command)...).says("--trust")
 		tool.expect(exitUsage, strings.Fields(command+" --trust bakcup.db")...).says("bakcup.db")
 	}
@@ -167,7 +169,8 @@ func TestTrustIsCheckedByTheCommandsThatReadThePast(t *testing.T) {
 		"./backup.db": {"theirs", "ours"},
 		"./m1/":       {"ours", "theirs"},
 	} {
-		same(t, "the value when trusting "+trust, tool.ok("history", "m1", "backup.db", "/both", "--rev", "2", "--raw", "--trust", trust).stdout, want.believed)
+		same(t, "the value when trusting "+trust,
+			tool.ok("history", "m1", "backup.db", "/both", "--rev", "2", "--raw", "--trust", trust).stdout, want.believed)
 		for _, command := range [][]string{{"deletions"}, {"undelete", "--prefix", "/deleted/", "--to", t.TempDir()}} {
 			o := tool.ok(append(command, "m1", "backup.db", "--trust", trust, "-o", "json")...).says("/deleted/" + want.believed)
 			if strings.Contains(o.stdout, "/deleted/"+want.other) {

@@ -20,7 +20,10 @@ func TestUndeleteWhatNeedsNodesOrAProvisioner(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 0).Start()
 	put := func(key, kind, meta, rest string) {
-		namespace := map[bool]string{true: "shop"}[strings.Count(key, "/") == 2]
+		namespace := ""
+		if strings.Count(key, "/") == 2 {
+			namespace = "shop"
+		}
 		value := fmt.Sprintf(`{"apiVersion":"v1","kind":%q,"metadata":{"name":%q,"namespace":%q,"uid":%q%s}%s}`, kind, filepath.Base(key), namespace, key, meta, rest)
 		fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/registry/"+key, value, 0))
 	}
@@ -48,7 +51,8 @@ func TestUndeleteWhatNeedsNodesOrAProvisioner(t *testing.T) {
 	put("namespaces/shop", "Namespace", terminating, "")
 	put("configmaps/shop/settings", "ConfigMap", "", `,"data":{"state":"torn down"}`)
 	put("configmaps/shop/stuck", "ConfigMap", terminating, "")
-	remove("configmaps/shop/settings", "pods/shop/done", "pods/shop/bare", "persistentvolumeclaims/shop/retain", "persistentvolumeclaims/shop/delete", "persistentvolumes/retain", "persistentvolumes/delete")
+	remove("configmaps/shop/settings", "pods/shop/done", "pods/shop/bare", "persistentvolumeclaims/shop/retain",
+		"persistentvolumeclaims/shop/delete", "persistentvolumes/retain", "persistentvolumes/delete")
 	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/later", "", 0))
 	_, err := c.Client().Compact(t.Context(), c.Ledger.Revision, clientv3.WithCompactPhysical())
 	fixtures.Must(t, err)
@@ -59,7 +63,8 @@ func TestUndeleteWhatNeedsNodesOrAProvisioner(t *testing.T) {
 	tool := in(t, rootOf(c))
 	// The two backups have no record of the deletes, only of the keys being there and then not.
 	for n, sources := range [][]string{{"m1"}, {backup, after}} {
-		d := lastDeletion(t, decode[history.Deletions](tool.ok(append([]string{"deletions", "-o", "json"}, sources...)...)), "/registry/pods/shop/bare")
+		d := lastDeletion(t, decode[history.Deletions](tool.ok(append([]string{"deletions", "-o", "json"}, sources...)...)),
+			"/registry/pods/shop/bare")
 		same(t, "the cause, and whether the revision is known", fmt.Sprint(d.Cause, d.Revision != nil), fmt.Sprint(history.NamespaceDeleted, n == 0))
 		o := tool.ok(slices.Concat([]string{"undelete", "-n", "shop", "-o", "json", "--to", fmt.Sprint("out", n)}, sources)...).
 			says("DATA IS MOST LIKELY GONE", "still terminating", "would run again", "deleted before its namespace")
@@ -71,14 +76,16 @@ func TestUndeleteWhatNeedsNodesOrAProvisioner(t *testing.T) {
 			key := strings.TrimPrefix(item.Key, "/registry/")
 			manifests[key], order = string(data), append(order, key)
 		}
-		same(t, "the manifests", strings.Join(order, " "), "namespaces/shop configmaps/shop/settings configmaps/shop/stuck persistentvolumes/retain "+
-			"persistentvolumeclaims/shop/delete persistentvolumeclaims/shop/retain pods/shop/bare")
+		same(t, "the manifests", strings.Join(order, " "),
+			"namespaces/shop configmaps/shop/settings configmaps/shop/stuck persistentvolumes/retain "+
+				"persistentvolumeclaims/shop/delete persistentvolumeclaims/shop/retain pods/shop/bare")
 		for _, want := range []struct {
 			key, phrase string
 			has         bool
 		}{
 			{"configmaps/shop/settings", "state: good", true}, {"persistentvolumeclaims/shop/retain", "volumeName: retain", true},
-			{"persistentvolumeclaims/shop/delete", "volumeName", false}, {"persistentvolumes/retain", "uid: old", false}, {"pods/shop/bare", "nodeName", false},
+			{"persistentvolumeclaims/shop/delete", "volumeName", false}, {"persistentvolumes/retain", "uid: old", false},
+			{"pods/shop/bare", "nodeName", false},
 		} {
 			same(t, fmt.Sprintf("%q in\n%s", want.phrase, manifests[want.key]), strings.Contains(manifests[want.key], want.phrase), want.has)
 		}

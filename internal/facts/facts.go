@@ -73,6 +73,9 @@ type Surroundings struct {
 	Siblings []Sibling   `json:"siblings,omitempty"`
 }
 
+// Supervised reports whether something would start the server at any moment.
+func (s Surroundings) Supervised() bool { return s.Supervisor != "" }
+
 // Job is a repair or restore that has left something in the data dir.
 type Job struct {
 	ID         string   `json:"id"`

@@ -6,14 +6,15 @@ import (
 	"os"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -185,12 +186,12 @@ func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.
 		return out, nil
 	}
 	out.Node = search.At(dir)
-	out.Supervisor = distro.Supervisor(ctx, out.Node, dir)
+	out.Supervisor = service.WouldStart(ctx, out.Node, dir).String()
 	out.Disk, _ = scratch.SpaceAt(dir) // zero stands for unknown
 	if info, err := os.Stat(dir); err == nil {
 		out.Owner = fileio.StatOf("", info)
 	}
-	jobs, err := journal.List(dir)
+	jobs, err := jobfile.List(dir)
 	for _, j := range jobs {
 		out.Jobs = append(out.Jobs, Job{j.ID, j.Command, j.Places, j.Unfinished(), j.Kept()})
 	}

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -34,7 +34,7 @@ func (w Location) Resolve() (dir, walDir string, search distro.Search) {
 // Open opens a source on this host. A member that an unfinished job has fenced is read from its kept original.
 func (w Location) Open(ctx context.Context) (*source.Source, distro.Search, error) {
 	dir, walDir, search := w.Resolve()
-	jobs, _ := journal.List(dir) // ProbeHost reports a journal that cannot be read
+	jobs, _ := jobfile.List(dir) // ProbeHost reports a journal that cannot be read
 	if n := len(jobs); n > 0 && jobs[n-1].Unfinished() && !jobs[n-1].InPlace() {
 		if member, wal := jobs[n-1].Original(); member != "" {
 			s, err := source.OpenMember(member, w.presentWAL(member, wal))

@@ -166,7 +166,8 @@ func (s *Session) dial(ctx context.Context, name string, a remote.Address) (*rem
 	if err != nil {
 		return nil, errs.Usagef("--ssh-command: %w", err)
 	}
-	h, err := remote.SSH{Command: command, Sudo: s.Sudo, Binaries: s.RemoteBinaries}.Dial(ctx, a)
+	dialer := remote.Dialer{Transport: remote.SSH{Command: command, Sudo: s.Sudo}, Binaries: s.RemoteBinaries}
+	h, err := dialer.Dial(ctx, a)
 	if err == nil {
 		s.hosts[name] = h
 	}
@@ -181,7 +182,7 @@ var discoverOp = remote.Define("discover", func(_ context.Context, _ *remote.Ses
 func discover(ctx context.Context, site *Site, a remote.Address) (distro.Node, error) {
 	search, err := discoverOp.Call(ctx, site.Host, site.Root)
 	where := "this machine"
-	if a.Login != "" {
+	if a.IsRemote() {
 		where = a.Login
 	}
 	switch {
@@ -198,7 +199,7 @@ func discover(ctx context.Context, site *Site, a remote.Address) (distro.Node, e
 		return distro.Node{}, failure
 	}
 	lines := append(search.Nodes[0].Describe(), search.Problems...)
-	if a.Login != "" {
+	if a.IsRemote() {
 		lines[0] += " on " + a.Login
 	}
 	for _, line := range lines {

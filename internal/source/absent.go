@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 )
 
@@ -32,7 +33,7 @@ func absent(name string) error {
 		failure.Because("This tool reads files, and the only address that it takes is ssh://. Download a backup first, or save one from a running etcd with `etcdctl snapshot save`.")
 	case scpAddress.MatchString(name):
 		failure.Because("A path on another host is written ssh://HOST/PATH.").
-			Try(shell.Rescue("diagnose", "ssh://"+strings.Replace(name, ":", "", 1)))
+			Try(shell.Rescue("diagnose", scheme.SSH+strings.Replace(name, ":", "", 1)))
 	}
 	return failure
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -27,9 +28,6 @@ const (
 	SHMSuffix = "-shm"
 )
 
-// JobsSuffix ends the name of the folder, beside a kine database, that holds its repairs.
-const JobsSuffix = ".etcd-rescue"
-
 // looksLikeKine also recognises a database that has lost its first page.
 func looksLikeKine(head []byte) bool {
 	if sqlite.HasMagic(head) {
@@ -40,7 +38,7 @@ func looksLikeKine(head []byte) bool {
 
 // IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.
 func IsKine(path string) bool {
-	if fileio.IsDir(path + JobsSuffix) {
+	if fileio.IsDir(path + jobfile.KineSuffix) {
 		return true
 	}
 	f, err := openFile(path, KineName)
@@ -56,7 +54,7 @@ func IsKine(path string) bool {
 // kineAt returns the database that a path names, which may be a link to it or the folder that holds it, or else "".
 // SQLite keeps its other files beside the link's target.
 func kineAt(path string) string {
-	if fileio.IsDir(path) && !fileio.IsDir(path+JobsSuffix) {
+	if fileio.IsDir(path) && !fileio.IsDir(path+jobfile.KineSuffix) {
 		if isMember(path) || isMember(filepath.Join(path, "member")) {
 			return ""
 		}

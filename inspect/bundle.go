@@ -37,7 +37,8 @@ type BundleOptions struct {
 // Bundle is a redacted archive for support, which Diagnose and Compare take as a source. docs/bundle.md describes it.
 type Bundle struct {
 	// Archive is the content of the .tar.gz file.
-	Archive  []byte
+	Archive []byte
+	// Manifest lists what the archive holds and what it leaves out.
 	Manifest bundle.Manifest
 	// Report is the deep diagnosis in it.
 	Report *Report
@@ -45,6 +46,11 @@ type Bundle struct {
 
 // MakeBundle makes a bundle of the sources. One that cannot be read is left out, and the manifest says so.
 func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bundle, error) {
+	b, err := makeBundle(ctx, sources, opts)
+	return b, Explain(err, opts.Access)
+}
+
+func makeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bundle, error) {
 	if opts.Key == [32]byte{} {
 		return nil, errs.Usagef("a bundle needs a random key")
 	}
@@ -57,7 +63,8 @@ func MakeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 	r := diagnoseForOthers(b, opts.Access)
 	onNode := newReport(surveyToDiagnose(c.Survey), c.Given, shell.Remote{})
 	if ids := findingIDs(onNode); !slices.Equal(ids, findingIDs(r)) {
-		b.Manifest.Caveats = append(b.Manifest.Caveats, fmt.Sprintf("Redaction has changed the findings. On the node they are: %s.", prose.List(append(ids, "no others"), 50)))
+		b.Manifest.Caveats = append(b.Manifest.Caveats,
+			fmt.Sprintf("Redaction has changed the findings. On the node they are: %s.", prose.List(append(ids, "no others"), 50)))
 		r.Caveats = b.Manifest.Caveats
 	}
 	var document, page, archive bytes.Buffer
@@ -112,7 +119,7 @@ func gather(ctx context.Context, sources []string, opts BundleOptions, keyNames 
 func Reveal(ctx context.Context, hashes, sources []string, opts BundleOptions) (map[string]string, error) {
 	c, err := gather(ctx, sources, opts, true)
 	if err != nil {
-		return nil, err
+		return nil, Explain(err, opts.Access)
 	}
 	names := map[string]string{}
 	for _, scope := range []redact.Scope{{}, {HideAddresses: true}} {

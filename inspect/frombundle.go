@@ -14,7 +14,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
-	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
@@ -38,9 +37,11 @@ func withBundles(ctx context.Context, sites []*session.Site, judge func(bundle.J
 		if err != nil {
 			return err
 		} else if member != "" {
-			return errs.Usagef("a bundle is judged as a whole; only inspect takes one member of it").Try(shell.Rescue("diagnose", strings.TrimSuffix(site.Name, "#"+member)))
+			return errs.Usagef("a bundle is judged as a whole; only inspect takes one member of it").
+				Try(shell.Rescue("diagnose", strings.TrimSuffix(site.Name, "#"+member)))
 		}
-		progress.Note(ctx, fmt.Sprintf("%s is a bundle, made on %s at %s. Its commands are for that machine, where `bundle reveal` gives the name for each anon-… in them.", b.Name, b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339)))
+		progress.Note(ctx, fmt.Sprintf("%s is a bundle, made on %s at %s. Its commands are for that machine, "+
+			"where `bundle reveal` gives the name for each anon-… in them.", b.Name, b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339)))
 		bundles = append(bundles, b)
 	}
 	return bundle.Guard(prose.List(siteNames(sites), 7), func() error {
@@ -58,30 +59,37 @@ func siteNames(sites []*session.Site) []string {
 
 // diagnoseBundles gives what the node gives with the same options. A bundle always holds a deep check, and what only
 // that shows is never passed over in silence.
-func diagnoseBundles(ctx context.Context, sites []*session.Site, given bundle.Given, deep bool, reach shell.Remote) (r *Report, err error) {
+func diagnoseBundles(ctx context.Context, sites []*session.Site, given bundle.Given, deep bool, via shell.Remote) (r *Report, err error) {
 	err = withBundles(ctx, sites, func(b bundle.Joined) error {
 		stored := b.Manifest.Given
-		given = bundle.Given{EtcdVersion: cmp.Or(given.EtcdVersion, stored.EtcdVersion), Quota: cmp.Or(given.Quota, stored.Quota), Fatal: slices.Concat(stored.Fatal, given.Fatal)}
-		if r = diagnoseBundle(b.Bundle, given, reach); deep || len(sites) > 1 {
+		given = bundle.Given{
+			EtcdVersion: cmp.Or(given.EtcdVersion, stored.EtcdVersion),
+			Quota:       cmp.Or(given.Quota, stored.Quota),
+			Fatal:       slices.Concat(stored.Fatal, given.Fatal),
+		}
+		r = diagnoseBundle(b.Bundle, given, via)
+		if deep || len(sites) > 1 {
 			return nil
 		}
 		whole := r
-		r = diagnoseBundle(shallow(b.Bundle), given, reach)
+		r = diagnoseBundle(shallow(b.Bundle), given, via)
 		missed := slices.DeleteFunc(slices.Clone(whole.Findings), func(f Finding) bool {
-			return f.Severity == diagnose.Info || slices.ContainsFunc(r.Findings, func(own Finding) bool { return own.ID == f.ID && own.Source == f.Source })
+			same := func(own Finding) bool { return own.ID == f.ID && own.Source == f.Source }
+			return f.Severity == SeverityInfo || slices.ContainsFunc(r.Findings, same)
 		})
 		if len(missed) > 0 {
 			r.Verdict = whole.Verdict
+			ids := xslices.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source })
 			r.Caveats = append(slices.Clip(r.Caveats), fmt.Sprintf("The deep check in the bundle also finds %s. To see that, run: %s",
-				prose.List(xslices.Map(missed, func(f Finding) string { return f.ID + " on " + f.Source }), 7), reach.Format(shell.Rescue("diagnose", b.Name, "--deep"))))
+				prose.List(ids, 7), via.Format(shell.Rescue("diagnose", b.Name, "--deep"))))
 		}
 		return nil
 	})
 	return r, err
 }
 
-func diagnoseBundle(b *bundle.Bundle, given bundle.Given, reach shell.Remote) *Report {
-	r := newReport(surveyToDiagnose(*b.Survey()), given, reach)
+func diagnoseBundle(b *bundle.Bundle, given bundle.Given, via shell.Remote) *Report {
+	r := newReport(surveyToDiagnose(*b.Survey()), given, via)
 	r.Caveats, r.origin = b.Manifest.Caveats, "From a redacted bundle, which holds no values."
 	if !b.Manifest.Created.IsZero() {
 		r.origin += fmt.Sprintf(" It was made on %s at %s.", b.Manifest.Host, b.Manifest.Created.Format(time.RFC3339))
@@ -94,7 +102,7 @@ func diagnoseBundle(b *bundle.Bundle, given bundle.Given, reach shell.Remote) *R
 
 // surveyToDiagnose leaves out the joint proof where diagnose makes none.
 func surveyToDiagnose(survey facts.Survey) *facts.Survey {
-	if !anyPlace(survey.Members) {
+	if !anyRunnable(survey.Members) {
 		survey.Joint = nil
 	}
 	return &survey
@@ -104,13 +112,16 @@ func surveyToDiagnose(survey facts.Survey) *facts.Survey {
 func shallow(b *bundle.Bundle) *bundle.Bundle {
 	out := *b
 	out.Members = slices.Clone(b.Members)
-	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, func(name string) bool { return strings.HasPrefix(name, remote.Scheme) })
+	// Members on several hosts are always verified, since that is how they are compared.
+	isRemote := func(name string) bool { return strings.HasPrefix(name, remote.Scheme) }
+	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, isRemote)
 	for i, m := range b.Members {
 		if spread || member.NeedsProof(m.Facts) {
 			continue
 		}
 		less := *m.Facts
-		if less.Proof, less.Unbuildable, less.FailedCheck = nil, "", false; less.WAL != nil {
+		less.Proof, less.Unbuildable, less.FailedCheck = nil, "", false
+		if less.WAL != nil {
 			less.WAL = new(*less.WAL)
 			less.WAL.HistoricTxns = 0
 		}
@@ -119,7 +130,7 @@ func shallow(b *bundle.Bundle) *bundle.Bundle {
 	return &out
 }
 
-func compareBundles(ctx context.Context, sites []*session.Site, reach shell.Remote) (c *Comparison, err error) {
+func compareBundles(ctx context.Context, sites []*session.Site, via shell.Remote) (c *Comparison, err error) {
 	err = withBundles(ctx, sites, func(b bundle.Joined) (err error) {
 		if len(b.Members) < 2 {
 			return tooFewToCompare(b.Name)
@@ -127,11 +138,12 @@ func compareBundles(ctx context.Context, sites []*session.Site, reach shell.Remo
 		if len(sites) == 1 {
 			b.Bundle = shallow(b.Bundle)
 		}
-		members := b.Survey().Members
-		for _, m := range members {
-			m.Kubernetes = nil // compare does not audit objects
-		}
-		if c, err = compare(siteNames(sites), members, b.Joint, b.Unlinked, reach); err != nil {
+		members := xslices.Map(b.Survey().Members, func(m *facts.Source) *facts.Source {
+			unaudited := *m
+			unaudited.Kubernetes = nil // compare does not audit objects
+			return &unaudited
+		})
+		if c, err = newComparison(siteNames(sites), members, b.Joint, b.Unlinked, via); err != nil {
 			return errs.From(err).Because(b.Manifest.Caveats...)
 		}
 		c.Caveats = b.Manifest.Caveats

@@ -3,41 +3,41 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/etcdrescue/etcd-rescue/inspect"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 func (a *app) deletions() *cobra.Command {
-	var flags pastFlags
-	var prefix string
-	var since etcd.Revision
+	var opts inspect.DeletionsOptions
 	var limit int
 	cmd := &cobra.Command{
 		Use: "deletions [SOURCE...]", Short: "Say what was deleted, when, and why as far as the data shows",
-		Long:    "Groups deletions into cascades, each with its likely cause and the command that reverses it. etcd does\nnot record who asked for a deletion, or when, so causes and times are inferred.",
-		Example: "  etcd-rescue deletions /var/lib/etcd\n  etcd-rescue deletions /var/lib/etcd backup.db --prefix /registry/persistentvolumeclaims/",
+		Long: "Groups deletions into cascades, each with its likely cause and the command that reverses it. etcd does\n" +
+			"not record who asked for a deletion, or when, so causes and times are inferred.",
+		Example: "  etcd-rescue deletions /var/lib/etcd\n" +
+			"  etcd-rescue deletions /var/lib/etcd backup.db --prefix /registry/persistentvolumeclaims/",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if since < 0 || limit < 0 {
+			if opts.Since < 0 || limit < 0 {
 				return errs.Usagef("--since and --limit cannot be negative")
 			}
-			return a.past(cmd, args, flags, func(t *history.Timeline) error {
-				r, err := t.Deletions(prefix, since)
-				if err != nil {
-					return err
-				}
-				return printResult(a, r, func(p *ui.Page) { ui.Deletions(p, r, limit) })
-			})
+			a.verdictFirst()
+			opts.Access = a.access
+			r, err := inspect.Deletions(cmd.Context(), args, opts)
+			if err != nil {
+				return err
+			}
+			return printResult(a, r, func(p *ui.Page) { ui.Deletions(p, r, limit) })
 		},
 	}
-	flags.add(cmd)
-	cmd.Flags().StringVar(&prefix, "prefix", "", "only keys that start with this")
-	sinceFlag(cmd, &since)
+	timelineFlags(cmd, &opts.With, &opts.Trust)
+	cmd.Flags().StringVar(&opts.Prefix, "prefix", "", "only keys that start with this")
+	sinceFlag(cmd, &opts.Since)
 	cmd.Flags().IntVar(&limit, "limit", 10, "how many cascades the text shows; 0 shows all")
 	return cmd
 }
 
-func sinceFlag(cmd *cobra.Command, since *etcd.Revision) {
-	cmd.Flags().Int64Var((*int64)(since), "since", 0, "only deletions at or after this `revision`")
+func sinceFlag(cmd *cobra.Command, since *int64) {
+	cmd.Flags().Int64Var(since, "since", 0, "only deletions at or after this `revision`")
 }

@@ -14,8 +14,9 @@ func (a *app) get() *cobra.Command {
 	r := &show.Request{Kind: show.Get}
 	cmd := &cobra.Command{
 		Use: "get [SOURCE] KEY", Short: "Print values, with Kubernetes objects decoded", Args: cobra.RangeArgs(1, 2),
-		Long:    "Prints what etcd would serve. KEY is a key, or kind/namespace/name for a Kubernetes object.",
-		Example: "  etcd-rescue get /var/lib/etcd deployment/shop/web\n  etcd-rescue get backup.db /registry/secrets/shop/ --prefix --encryption-config enc.yaml --show-secrets",
+		Long: "Prints what etcd would serve. KEY is a key, or kind/namespace/name for a Kubernetes object.",
+		Example: "  etcd-rescue get /var/lib/etcd deployment/shop/web\n" +
+			"  etcd-rescue get backup.db /registry/secrets/shop/ --prefix --encryption-config enc.yaml --show-secrets",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := a.checkRaw(r.Raw); err != nil {
 				return err

@@ -29,6 +29,10 @@ func isInternal(t types.Type) bool {
 }
 
 func (a *api) add(name, wrappers string, t types.Type) {
+	// An alias of an internal type is listed by its name, and spelt out too: giving a type a name changes nothing for callers.
+	if target := types.Unalias(t); target != t && isInternal(target) {
+		a.add(name, wrappers, target)
+	}
 	if isInternal(t) {
 		t = t.Underlying()
 	}
@@ -41,7 +45,7 @@ func (a *api) add(name, wrappers string, t types.Type) {
 		*a = append(*a, name+" "+wrappers+"struct")
 		for field := range t.Fields() {
 			if field.Exported() {
-				a.add(name+"."+field.Name(), map[bool]string{true: "embedded "}[field.Embedded()], field.Type())
+				a.add(name+"."+field.Name(), embedding(field), field.Type())
 			}
 		}
 	case *types.Signature:
@@ -55,6 +59,13 @@ func (a *api) add(name, wrappers string, t types.Type) {
 	default:
 		*a = append(*a, name+" "+wrappers+typeName(t))
 	}
+}
+
+func embedding(field *types.Var) string {
+	if field.Embedded() {
+		return "embedded "
+	}
+	return ""
 }
 
 func exportedAPI(t *testing.T) (a api) {
@@ -71,6 +82,9 @@ func exportedAPI(t *testing.T) (a api) {
 		for _, name := range slices.DeleteFunc(pkg.Scope().Names(), func(name string) bool { return !token.IsExported(name) }) {
 			object := pkg.Scope().Lookup(name)
 			a.add(path+"."+name, "", object.Type().Underlying())
+			if constant, ok := object.(*types.Const); ok {
+				a = append(a, path+"."+name+" = "+constant.Val().ExactString())
+			}
 			if named, ok := object.Type().(*types.Named); ok {
 				for method := range named.Methods() {
 					if method.Exported() {

@@ -26,6 +26,9 @@ func (a *app) view(cmd *cobra.Command, source string, r *show.Request) error {
 	if r.Revision < 0 || r.Limit < 0 || r.Depth < 0 {
 		return errs.Usagef("--rev, --limit and --depth cannot be negative")
 	}
+	if r.Kind == show.Overview {
+		a.verdictFirst()
+	}
 	r.Format = a.format
 	return show.Show(cmd.Context(), session.Options(a.access), source, *r, a.out)
 }
@@ -68,7 +71,8 @@ func (a *app) inspectWAL() *cobra.Command {
 	cmd.Flags().StringVar(&indices, "index", "", "only these indices: N, N-M, N- or -M")
 	cmd.Flags().StringVar(&key, "key", "", "only entries that write this key")
 	cmd.Flags().StringVar(&prefix, "prefix", "", "only entries that write a key with this prefix")
-	cmd.Flags().StringSliceVar(&r.Ops, "op", nil, "only these operations, such as put, delete, txn, compact, lease-revoke, alarm or conf-change")
+	cmd.Flags().StringSliceVar(&r.Ops, "op", nil,
+		"only these operations, such as put, delete, txn, compact, lease-revoke, alarm or conf-change")
 	cmd.Flags().IntVar(&r.Limit, "limit", 0, "stop after this many entries")
 	return cmd
 }

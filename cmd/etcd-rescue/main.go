@@ -18,7 +18,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
-	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -34,6 +33,8 @@ const (
 	exitInterrupted = 130
 )
 
+var exitCodes = map[errs.Kind]int{errs.Failed: exitFailed, errs.Usage: exitUsage, errs.Refused: exitRefused}
+
 // errFound ends a command that has printed a warning or an error about its sources.
 var errFound = errors.New("found a problem")
 
@@ -46,22 +47,24 @@ func main() {
 
 // app is what the commands share.
 type app struct {
-	args   []string
-	out    io.Writer
-	format string
-	access inspect.Access
+	args     []string
+	out      io.Writer
+	terminal *ui.Terminal
+	format   string
+	access   inspect.Access
 	// started is set once the command line has been understood.
 	started bool
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	a := &app{args: args, out: stdout}
+	a := &app{args: args, out: stdout, terminal: ui.NewTerminal(stderr)}
+	defer a.terminal.ReleaseNotes()
 	root := a.root()
 	root.SetArgs(append([]string{}, args...))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	addStockCommands(root)
-	cmd, err := root.ExecuteContextC(progress.With(ctx, ui.NewTerminal(stderr)))
+	cmd, err := root.ExecuteContextC(inspect.WithProgress(ctx, a.terminal))
 	switch {
 	case err == nil:
 		return exitOK
@@ -76,7 +79,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		err = errs.Usagef("%s", strings.Join(strings.Fields(err.Error()), " ")).Try(shell.Line(cmd.CommandPath() + " --help"))
 	}
 	ui.Error(stderr, err, a.remote())
-	return map[errs.Kind]int{errs.Failed: exitFailed, errs.Usage: exitUsage, errs.Refused: exitRefused}[errs.From(err).Kind]
+	return exitCodes[errs.From(err).Kind]
 }
 
 const rootHelp = `etcd-rescue opens the data dirs of stopped etcd members, says what is wrong, mends what can be
@@ -119,11 +122,15 @@ func (a *app) root() *cobra.Command {
 	flags.StringVar(&a.access.Root, "root", "", "find etcd on the disk mounted on this `folder`")
 	flags.StringVar(&a.access.SSHCommand, "ssh-command", "", "the `command` to use in place of ssh")
 	flags.BoolVar(&a.access.Sudo, "sudo", false, "run through sudo on other hosts")
-	flags.StringArrayVar(&a.access.RemoteBinaries, "remote-binary", nil, "a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
-	flags.StringVar(&a.access.EncryptionConfig, "encryption-config", "", "the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
+	flags.StringArrayVar(&a.access.RemoteBinaries, "remote-binary", nil,
+		"a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
+	flags.StringVar(&a.access.EncryptionConfig, "encryption-config", "",
+		"the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
 	cobra.EnableCommandSorting = false
-	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply(),
-		a.history(), a.deletions(), a.undelete(), a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
+	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare())
+	root.AddCommand(a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())
+	root.AddCommand(a.history(), a.deletions(), a.undelete())
+	root.AddCommand(a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
 	return root
 }
 
@@ -162,7 +169,8 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 	}
 	for _, name := range names {
 		if f := cmd.Flags().Lookup(name); f != nil && f.Changed {
-			if list, ok := f.Value.(pflag.SliceValue); ok && slices.Contains(list.GetSlice(), "") || f.Value.String() == "" {
+			list, isList := f.Value.(pflag.SliceValue)
+			if isList && slices.Contains(list.GetSlice(), "") || f.Value.String() == "" {
 				return fmt.Errorf("--%s names nothing%s", name, hint)
 			}
 		}
@@ -174,13 +182,20 @@ func (a *app) remote() shell.Remote { return session.Options(a.access).Remote() 
 
 func (a *app) json() bool { return a.format == "json" }
 
-// printResult writes a result as JSON, or has draw write it as text.
-func printResult[T any](a *app, result T, draw func(*ui.Page)) error {
+// verdictFirst holds back notes, such as what discovery has found, until the text's verdict is on the screen.
+func (a *app) verdictFirst() {
+	if !a.json() {
+		a.terminal.HoldNotes()
+	}
+}
+
+// printResult writes a result as JSON, or has text write it as text.
+func printResult[T any](a *app, result T, text func(*ui.Page)) error {
 	if a.json() {
 		return jsonout.Write(a.out, result)
 	}
-	page := ui.NewPage(a.out)
-	draw(page)
+	page := a.terminal.NewPage(a.out)
+	text(page)
 	return page.Flush()
 }
 
@@ -189,7 +204,8 @@ func quotaFlag(flags *pflag.FlagSet, quota *int64) {
 }
 
 func versionFlag(flags *pflag.FlagSet, version *string) {
-	flags.StringVar(version, "etcd-version", "", "the etcd that is to start, such as 3.5 or 3.5.37 (default: the newest patch of the version on disk)")
+	flags.StringVar(version, "etcd-version", "",
+		"the etcd that is to start, such as 3.5 or 3.5.37 (default: the newest patch of the version on disk)")
 }
 
 func first(args []string) string { return append(slices.Clip(args), "")[0] }

@@ -37,7 +37,8 @@ func writeManPages(cmd *cobra.Command, dir string) error {
 	cmd.Long = escape(strings.TrimSpace(cmd.Short + ".\n\n" + cmd.Long))
 	cmd.NonInheritedFlags().VisitAll(func(f *pflag.Flag) { f.Usage = escape(strings.ReplaceAll(f.Usage, "`", "")) })
 	var page bytes.Buffer
-	if err := doc.GenMan(cmd, &doc.GenManHeader{Section: "1", Source: strings.TrimSpace("etcd-rescue " + release), Manual: "etcd-rescue"}, &page); err != nil {
+	header := &doc.GenManHeader{Section: "1", Source: strings.TrimSpace("etcd-rescue " + release), Manual: "etcd-rescue"}
+	if err := doc.GenMan(cmd, header, &page); err != nil {
 		return err
 	}
 	for _, child := range cmd.Commands() {

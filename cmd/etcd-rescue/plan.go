@@ -20,7 +20,8 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 	// After --, a flag would be taken for a place.
 	again := ui.WithFlag(a.args, "--apply")
 	if saved != "" {
-		if again = []string{"apply", shell.NoFlag(saved)}; a.access.ScratchDir != "" { // the plan does not record it
+		again = []string{"apply", shell.NoFlag(saved)}
+		if a.access.ScratchDir != "" { // the plan does not record it
 			again = append(again, "--scratch-dir", a.access.ScratchDir)
 		}
 	}
@@ -63,8 +64,9 @@ func (positive[T]) Type() string   { return "number" }
 
 func (p positive[T]) Set(s string) error {
 	n, err := strconv.ParseUint(s, 10, 63)
-	if *p.value = T(n); err != nil || n == 0 {
+	if err != nil || n == 0 {
 		return errors.New("it must be a whole number from 1 up")
 	}
+	*p.value = T(n)
 	return nil
 }

@@ -48,9 +48,10 @@ func (e *etcdutlFlags) amount(flags *pflag.FlagSet) (*uint64, error) {
 	var amount *uint64
 	if e.bump != "auto" {
 		n, err := strconv.ParseUint(e.bump, 10, 63)
-		if amount = &n; err != nil {
+		if err != nil {
 			return nil, errs.Usagef("--bump-revision takes auto or a whole number, not %q", e.bump)
 		}
+		amount = &n
 	}
 	if flags.Changed("mark-compacted") && e.markCompacted != (amount == nil || *amount > 0) {
 		return nil, errs.Usagef("--mark-compacted goes with a --bump-revision above 0, and only with one")
@@ -77,6 +78,9 @@ again. The original files are kept for undo.`,
   etcd-rescue restore ssh://cp1/var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd --manage-services
   etcd-rescue restore /var/lib/etcd --from backup.db --from /var/lib/etcd --at-revision 1253`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if !opts.Apply {
+				a.verdictFirst()
+			}
 			opts.Access, opts.Places = a.access, xslices.Map(args, parsePlace)
 			if e.dataDir != "" || e.name != "" && len(args) == 0 {
 				opts.Places = append(opts.Places, restore.Place{Dir: e.dataDir})

@@ -13,7 +13,8 @@ func (a *app) snapshot() *cobra.Command {
 		Use: "snapshot", Short: "Stand in for etcdutl's snapshot restore and status", Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	status := a.viewCommand("status FILE", "Print a snapshot's hash, revision, keys and size, and check its checksum", &show.Request{Kind: show.Status})
+	status := a.viewCommand("status FILE", "Print a snapshot's hash, revision, keys and size, and check its checksum",
+		&show.Request{Kind: show.Status})
 	status.Args, status.Annotations = cobra.ExactArgs(1), map[string]string{etcdutlFormats: "yes"}
 	cmd.AddCommand(a.snapshotRestore(), status)
 	return cmd

@@ -3,6 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/etcdrescue/etcd-rescue/internal/session"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -12,11 +14,14 @@ import (
 )
 
 func (a *app) undelete() *cobra.Command {
-	var flags pastFlags
+	var opts history.Options
 	var r undelete.Request
 	cmd := &cobra.Command{
-		Use: "undelete [SOURCE...] (--namespace NS | --key KEY | --prefix P) --to DIR", Short: "Write deleted objects as manifests that kubectl can apply",
-		Long:    "Writes the last good version of each deleted object, and plain keys as input for etcdctl txn. It changes\nno source and no cluster. The files hold Secrets in the clear, and have mode 0600. Exits 1 if something\nthat was asked for has no manifest.",
+		Use:   "undelete [SOURCE...] (--namespace NS | --key KEY | --prefix P) --to DIR",
+		Short: "Write deleted objects as manifests that kubectl can apply",
+		Long: "Writes the last good version of each deleted object, and plain keys as input for etcdctl txn. It changes\n" +
+			"no source and no cluster. The files hold Secrets in the clear, and have mode 0600. Exits 1 if something\n" +
+			"that was asked for has no manifest.",
 		Example: "  etcd-rescue undelete /var/lib/etcd --namespace shop --to undeleted\n  kubectl apply -f undeleted",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			given := 0
@@ -27,7 +32,8 @@ func (a *app) undelete() *cobra.Command {
 			}
 			switch {
 			case given != 1:
-				return errs.Usagef("give one of --namespace, --key and --prefix").Try(shell.Rescue(append([]string{"deletions"}, args...)...))
+				return errs.Usagef("give one of --namespace, --key and --prefix").
+					Try(shell.Rescue(append([]string{"deletions"}, args...)...))
 			case r.Dir == "":
 				return errs.Usagef("--to takes the name of a folder")
 			case r.Since < 0 || r.Until < 0 || r.Until != 0 && r.Until < r.Since:
@@ -36,7 +42,8 @@ func (a *app) undelete() *cobra.Command {
 			if err := undelete.CheckDir(r.Dir); err != nil {
 				return err
 			}
-			return a.past(cmd, args, flags, func(t *history.Timeline) error {
+			opts.Access = session.Options(a.access)
+			return history.Read(cmd.Context(), args, opts, func(t *history.Timeline) error {
 				result, err := undelete.Run(t, r)
 				if err != nil {
 					return err
@@ -44,15 +51,16 @@ func (a *app) undelete() *cobra.Command {
 				if err := printResult(a, result, func(p *ui.Page) { ui.Undelete(p, result) }); err != nil || len(result.Failed) == 0 {
 					return err
 				}
-				return errs.New("%s could not be written as a manifest, such as %s: %s", prose.Count(len(result.Failed), "key"), result.Failed[0].Key, result.Failed[0].Why)
+				return errs.New("%s could not be written as a manifest, such as %s: %s",
+					prose.Count(len(result.Failed), "key"), result.Failed[0].Key, result.Failed[0].Why)
 			})
 		},
 	}
-	flags.add(cmd)
+	timelineFlags(cmd, &opts.With, &opts.Trust)
 	cmd.Flags().StringVarP(&r.Namespace, "namespace", "n", "", "a namespace, with what was deleted from it")
 	cmd.Flags().StringArrayVar(&r.Keys, "key", nil, "a `key` or kind/namespace/name, with what it owned (repeatable)")
 	cmd.Flags().StringVar(&r.Prefix, "prefix", "", "every deleted key that starts with this")
-	sinceFlag(cmd, &r.Since)
+	sinceFlag(cmd, (*int64)(&r.Since))
 	cmd.Flags().Int64Var((*int64)(&r.Until), "until", 0, "only deletions at or before this `revision`")
 	cmd.Flags().StringVar(&r.Dir, "to", "", "the `folder` to write, which must be new or empty")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))

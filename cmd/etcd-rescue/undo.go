@@ -10,7 +10,8 @@ func (a *app) undo() *cobra.Command {
 	var opts repair.UndoOptions
 	cmd := &cobra.Command{
 		Use: "undo [PLACE...]", Short: "Put back what the last repair or restore replaced",
-		Long: "Puts the original files back byte for byte. If etcd has run since, that loses what it acknowledged,\nand every member of the cluster must be undone together.",
+		Long: "Puts the original files back byte for byte. If etcd has run since, that loses what it acknowledged,\n" +
+			"and every member of the cluster must be undone together.",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.Access = a.access
 			p, err := repair.Undo(cmd.Context(), placeDirs(args), opts)

@@ -23,9 +23,9 @@ type build struct {
 	SchemaVersion int     `json:"schema_version"`
 	Version       *string `json:"version"`
 	Commit        *string `json:"commit"`
-	// EtcdVersions are the minor versions whose files it reads, and Applier is the etcd whose code replays their logs.
+	// EtcdVersions are the minor versions whose files it reads, and ReplaysWith is the etcd whose code replays their logs.
 	EtcdVersions []string `json:"etcd_versions"`
-	Applier      string   `json:"etcd_applier"`
+	ReplaysWith  string   `json:"etcd_applier"`
 	Go           string   `json:"go"`
 	Platform     string   `json:"platform"`
 }
@@ -51,8 +51,10 @@ func origin() remote.Build {
 func thisBuild() build {
 	from := origin()
 	b := build{
-		SchemaVersion: jsonout.SchemaVersion, Version: jsonout.If(from.Version != "", from.Version), Commit: jsonout.If(from.Commit != "", from.Commit),
-		Applier: etcdapi.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
+		SchemaVersion: jsonout.SchemaVersion,
+		Version:       jsonout.If(from.Version != "", from.Version),
+		Commit:        jsonout.If(from.Commit != "", from.Commit),
+		ReplaysWith:   etcdapi.Version, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH,
 	}
 	for minor := etcd.OldestMinor; minor <= etcd.NewestMinor; minor++ {
 		b.EtcdVersions = append(b.EtcdVersions, etcd.Latest(minor).String())
@@ -62,7 +64,8 @@ func thisBuild() build {
 
 func (b build) String() string {
 	return fmt.Sprintf("etcd-rescue %s\ncommit  %s\netcd    reads %s; replays with the code of %s\nbuild   %s, %s\n",
-		*cmp.Or(b.Version, new("(no version)")), *cmp.Or(b.Commit, new("not recorded; build with make")), prose.List(b.EtcdVersions, len(b.EtcdVersions)), b.Applier, b.Go, b.Platform)
+		*cmp.Or(b.Version, new("(no version)")), *cmp.Or(b.Commit, new("not recorded; build with make")),
+		prose.List(b.EtcdVersions, len(b.EtcdVersions)), b.ReplaysWith, b.Go, b.Platform)
 }
 
 // version also gives root its --version flag.
@@ -72,6 +75,8 @@ func (a *app) version(root *cobra.Command) *cobra.Command {
 	root.SetVersionTemplate("{{.Version}}")
 	return &cobra.Command{
 		Use: "version", Short: "Name this build's commit and the etcd versions that it supports", Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return printResult(a, b, func(p *ui.Page) { p.Block(b.String()) }) },
+		RunE: func(*cobra.Command, []string) error {
+			return printResult(a, b, func(p *ui.Page) { p.Block(b.String()) })
+		},
 	}
 }

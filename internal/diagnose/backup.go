@@ -8,13 +8,14 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 var backups = []source.Kind{source.Backup}
 
 func (c *Case) salvageBackup(f Problem) *Problem {
-	f.Advice = "Use another backup. If this is the only copy, salvage what it still holds."
-	f.Next = []shell.Command{shell.Rescue("export", c.Name, "--to", "salvaged.db", "--skip-hash-check", "--accept-data-loss")}
+	f.WayOut = advice.Do("Use another backup. If this is the only copy, salvage what it still holds.",
+		shell.Rescue("export", c.Name, "--to", "salvaged.db", "--skip-hash-check", "--accept-data-loss"))
 	return &f
 }
 
@@ -24,14 +25,19 @@ var backupRules = []Rule{{
 	Logs: []string{"snapshot missing hash but --skip-hash-check=false", "sha256 checksum not found"},
 	Fix:  "Copy it again, or use another. Skipping the hash check would restore a broken db.",
 	Run: func(c *Case) *Problem {
-		f := Problem{Severity: Error, Summary: "The backup has lost its end.", Risk: "Keys are missing from it, and etcd would crash on a restore of it."}
+		f := Problem{
+			Severity: Error,
+			Summary:  "The backup has lost its end.",
+			Risk:     "Keys are missing from it, and etcd would crash on a restore of it.",
+		}
 		switch db := c.DB; {
 		case c.Cut != "":
 			f.Evidence = []string{c.Cut}
 		case c.Kind == source.Backup && db.Truncated():
 			f.Evidence = []string{fmt.Sprintf("the file has %d bytes, and its db needs %d", db.Size, db.Allocated)}
 		case c.Kind == source.Backup && db.Readable() && db.Size%512 != 0 && db.Checksum == source.NoChecksum:
-			f.Summary, f.Risk = "The backup ends inside its checksum, or has stray bytes after it.", "The db in it is all there, but nothing vouches for it."
+			f.Summary = "The backup ends inside its checksum, or has stray bytes after it."
+			f.Risk = "The db in it is all there, but nothing vouches for it."
 			f.Evidence = []string{fmt.Sprintf("%d bytes follow the db, where a checksum has 32", db.Size-db.Allocated)}
 		default:
 			return nil
@@ -48,8 +54,10 @@ var backupRules = []Rule{{
 			return nil
 		}
 		return c.salvageBackup(Problem{
-			Severity: Error, Summary: "The backup has changed since it was saved.", Evidence: []string{"its SHA-256 does not match the one stored at its end"},
-			Risk: "Some value in it is wrong, and nothing in the file says which.",
+			Severity: Error,
+			Summary:  "The backup has changed since it was saved.",
+			Evidence: []string{"its SHA-256 does not match the one stored at its end"},
+			Risk:     "Some value in it is wrong, and nothing in the file says which.",
 		})
 	},
 }, {
@@ -73,7 +81,12 @@ var backupRules = []Rule{{
 		if !c.DB.Readable() {
 			evidence = []string{"neither meta page is valid"}
 		}
-		return c.salvageBackup(Problem{Severity: Error, Summary: "The db inside the backup is damaged.", Evidence: some(evidence), Risk: "Keys may be missing from it."})
+		return c.salvageBackup(Problem{
+			Severity: Error,
+			Summary:  "The db inside the backup is damaged.",
+			Evidence: some(evidence),
+			Risk:     "Keys may be missing from it.",
+		})
 	},
 }, {
 	ID: "backup-unchecked", Kinds: backups,
@@ -84,8 +97,10 @@ var backupRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Info, Summary: "This is a bare db with no checksum. Its structure is sound, but it lacks any writes that were only in its member's WAL.",
-			Advice: "If its data dir still exists, use that. Restoring this file needs --skip-hash-check.",
+			Severity: Info,
+			Summary: "This is a bare db with no checksum. Its structure is sound, but it lacks any writes that were only in " +
+				"its member's WAL.",
+			WayOut: advice.Do("If its data dir still exists, use that. Restoring this file needs --skip-hash-check."),
 		}
 	},
 }, {
@@ -97,6 +112,10 @@ var backupRules = []Rule{{
 		if len(c.Wrappers) == 0 || c.Cut != "" {
 			return nil
 		}
-		return &Problem{Severity: Info, Summary: "The backup is wrapped in " + strings.Join(c.Wrappers, " and ") + ". This tool reads it as it is; etcdutl needs it unpacked."}
+		return &Problem{
+			Severity: Info,
+			Summary: "The backup is wrapped in " + strings.Join(c.Wrappers, " and ") + ". This tool reads it as it is; " +
+				"etcdutl needs it unpacked.",
+		}
 	},
 }}

@@ -10,13 +10,12 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 func (c *Case) differsOnlyIn(part string) bool {
-	v := c.verdict()
+	v := c.Verdict()
 	return v.State == verdict.Diverged && len(v.Keys) == 0 && slices.Equal(v.Parts, []string{part})
 }
 
@@ -30,65 +29,75 @@ var clusterRules = []Rule{{
 		if at < 0 {
 			return nil
 		}
-		witness := c.cluster()[at]
 		f := &Problem{
-			Severity: Error, Summary: "This member has been removed from the cluster, and must rejoin as a new one.",
-			Evidence: []string{fmt.Sprintf("%s lists %s among the removed members", witness.Name, c.ID())},
+			Severity: Error,
+			Summary:  "This member has been removed from the cluster, and must rejoin as a new one.",
+			Evidence: []string{fmt.Sprintf("%s lists %s among the removed members", c.cluster()[at].Name, c.ID())},
 			Risk:     "Nothing is lost while the other members have a quorum. Keep this dir until it has rejoined.",
 		}
 		if c.Boot.Starts() {
-			f.Consequences = []string{"etcd starts, and exits when a peer tells it: the member has been permanently removed from the cluster"}
+			f.Consequences = []string{
+				"etcd starts, and exits when a peer tells it: the member has been permanently removed from the cluster",
+			}
 		}
-		f.Advice, f.Next = advice.Replace(c.Source, c.membership())
+		f.WayOut = c.replacement()
 		return f
 	},
 }, {
 	ID: "cluster-id-mismatch", Live: true,
-	Doc:  "The data dirs given belong to different clusters, as after restores with different tokens or a start with `--initial-cluster-state=new`.",
+	Doc: "The data dirs given belong to different clusters, as after restores with different tokens or a start with " +
+		"`--initial-cluster-state=new`.",
 	Logs: []string{"cluster ID mismatch", "ID mismatch"},
 	Fix:  "Replace the odd member, or restore all from one source. Writes made only to the discarded side are lost.",
 	Run: func(c *Case) *Problem {
+		// The smaller side is the odd one out. In a tie, both are.
 		at := slices.IndexFunc(c.Cases, func(other *Case) bool {
-			if c.WAL == nil || other.WAL == nil || c.WAL.Cluster == 0 || other.WAL.Cluster == 0 || other.WAL.Cluster == c.WAL.Cluster {
-				return false
-			}
-			return len(other.cluster()) >= len(c.cluster())
+			differ := c.clusterID() != 0 && other.clusterID() != 0 && c.clusterID() != other.clusterID()
+			return differ && len(other.cluster()) >= len(c.cluster())
 		})
 		if at < 0 {
 			return nil
 		}
 		other := c.Cases[at]
-		f := &Problem{
-			Severity: Error, Summary: "This member belongs to another cluster than " + other.Name + ", so the two will not talk.",
+		return &Problem{
+			Severity: Error,
+			Summary:  "This member belongs to another cluster than " + other.Name + ", so the two will not talk.",
 			Evidence: []string{fmt.Sprintf("cluster %s here, %s there", c.WAL.Cluster, other.WAL.Cluster)},
 			Risk:     "Writes made only to the side that you discard are lost.",
-			Advice:   "Decide which side holds the data that you want, and restore every member from it.",
-			Next:     []shell.Command{shell.Rescue("inspect", c.Name), shell.Rescue("inspect", other.Name)},
+			WayOut: advice.Do("Decide which side holds the data that you want, and restore every member from it.",
+				shell.Rescue("inspect", c.Name), shell.Rescue("inspect", other.Name)),
 		}
-		return f
 	},
 }, {
-	ID:   "lost-log-rejoin",
-	Doc:  "The member's log holds only its bootstrap entries, though its peers have seen it run: its dir was wiped. A dir that was rolled back looks like one that is merely behind, and cannot be told from one.",
+	ID: "lost-log-rejoin",
+	Doc: "The member's log holds only its bootstrap entries, though its peers have seen it run: its dir was wiped. " +
+		"A dir that was rolled back looks like one that is merely behind, and cannot be told from one.",
 	Logs: []string{"tocommit(", "has already been bootstrapped"},
 	Fix:  "Remove the member and add it again.",
 	Run: func(c *Case) *Problem {
 		known, _ := c.membership().Find(c.ID())
-		if !c.WAL.HasRecords() || c.WAL.End.Term > 1 || len(known.ClientURLs) == 0 ||
-			!slices.ContainsFunc(c.cluster(), func(other *Case) bool { return other.WAL != nil && other.WAL.End.Term > 1 }) {
+		onlyBootstrapped := c.WAL.HasRecords() && !c.sawElection()
+		seenRunning := len(known.ClientURLs) > 0 && slices.ContainsFunc(c.cluster(), (*Case).sawElection)
+		if !onlyBootstrapped || !seenRunning {
 			return nil
 		}
 		f := &Problem{
-			Severity: Error, Summary: "This member has lost the log that its peers know it to have had.",
-			Evidence:     []string{fmt.Sprintf("its log ends at entry %d of term %d, yet its peers have its client URL, which it publishes through the log", c.WAL.End.Index, c.WAL.End.Term)},
-			Consequences: []string{"a leader that remembers it makes it panic with: tocommit is out of range"}, Risk: "Nothing is lost while the other members have a quorum.",
+			Severity: Error,
+			Summary:  "This member has lost the log that its peers know it to have had.",
+			Evidence: []string{
+				fmt.Sprintf("its log ends at entry %d of term %d, yet its peers have its client URL, which it publishes through the log",
+					c.WAL.End.Index, c.WAL.End.Term),
+			},
+			Consequences: []string{"a leader that remembers it makes it panic with: tocommit is out of range"},
+			Risk:         "Nothing is lost while the other members have a quorum.",
 		}
-		f.Advice, f.Next = advice.Replace(c.Source, c.membership())
+		f.WayOut = c.replacement()
 		return f
 	},
 }, {
 	ID: "other-history", Explains: []string{"member-divergence", "member-removed"},
-	Doc: "The data dir has the cluster's ID and another history. Either it is from before a restore or `--force-new-cluster`, or it was emptied and has founded the cluster anew under its old flags. Found when several sources are given.",
+	Doc: "The data dir has the cluster's ID and another history. Either it is from before a restore or `--force-new-cluster`, " +
+		"or it was emptied and has founded the cluster anew under its old flags. Found when several sources are given.",
 	Fix: "Do not start it beside the others. Replace it, or `restore` every member from the source with the data.",
 	Run: otherHistory,
 }, {
@@ -100,38 +109,47 @@ var clusterRules = []Rule{{
 		if !c.differsOnlyIn(mvcc.PartAuth) {
 			return nil
 		}
-		return c.mend(Problem{Severity: Error, Summary: "This member's auth data differs from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
+		return c.mend(Problem{
+			Severity: Error,
+			Summary:  "This member's auth data differs from the cluster's.",
+			Evidence: []string{"shown by " + string(c.Verdict().Grounds)},
+		})
 	},
 }, {
 	ID: "zombie-members", Explains: []string{"member-list-stale"},
-	Doc:  "The db lists members that raft does not know. etcd 3.6 and later believe the db: they list them, and count them when they check a change of membership.",
+	Doc: "The db lists members that raft does not know. etcd 3.6 and later believe the db: they list them, " +
+		"and count them when they check a change of membership.",
 	Logs: []string{"Detected member only in v3store but missing in v2store"},
 	Fix:  "Run etcd 3.5.26 or later before upgrading, or `restore`. No key is lost.",
 	Run:  zombieMembers,
 }, {
 	ID: "learner-flag-stale", Kills: []forecast.Check{forecast.Learners},
-	Doc:  "The db marks voters as learners, since 3.5.1 to 3.5.19 did not store promotions. etcd 3.6 corrects those that its raft snapshot knows as voters; two others stop it, as any two stop 3.7.",
+	Doc: "The db marks voters as learners, since 3.5.1 to 3.5.19 did not store promotions. " +
+		"etcd 3.6 corrects those that its raft snapshot knows as voters; two others stop it, as any two stop 3.7.",
 	Logs: []string{"too many learner members in cluster"},
 	Fix:  "Run etcd 3.5.24 or later before upgrading, or `restore`. No key is lost.",
 	Run:  staleLearnerFlags,
 }, {
-	ID:  "member-list-stale",
-	Doc: "The db lacks a member that raft knows, or has its old peer URL, since 3.5.1 to 3.5.19 did not store a new one. Up to 3.5 that does no harm. etcd 3.6 and later believe the db, and do not find that member.",
+	ID: "member-list-stale",
+	Doc: "The db lacks a member that raft knows, or has its old peer URL, since 3.5.1 to 3.5.19 did not store a new one. " +
+		"Up to 3.5 that does no harm. etcd 3.6 and later believe the db, and do not find that member.",
 	Fix: "`restore`. No key is lost.",
 	Run: staleMemberList,
 }, {
 	ID: "member-divergence", Kinds: etcdKinds,
-	Doc:  "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, or its consistent index was changed. Found with `--deep`, or when several sources are given.",
+	Doc: "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, " +
+		"or its consistent index was changed. Found with `--deep`, or when several sources are given.",
 	Logs: []string{"found data inconsistency with peers", "required revision is a future revision", "corrupt cluster"},
 	Fix:  "`repair` rebuilds the db where the log or a peer allows; otherwise replace the member.",
 	Run:  divergence,
 }, {
-	ID:   "quorum-lost",
-	Doc:  "Too many voters have never started, or cannot start, for the cluster to elect a leader. A member that is merely down leaves no trace in the others' files.",
+	ID: "quorum-lost",
+	Doc: "Too many voters have never started, or cannot start, for the cluster to elect a leader. " +
+		"A member that is merely down leaves no trace in the others' files.",
 	Logs: []string{"etcdserver: no leader", "starting a new election"},
 	Fix:  "Start the missing members, or `restore`.",
 	Run: func(c *Case) *Problem {
-		if c != c.cluster()[0] || c.WAL == nil || c.WAL.End.Term <= 1 || !c.KnowsNames() {
+		if c != c.cluster()[0] || !c.sawElection() || !c.KnowsNames() {
 			return nil
 		}
 		voters := c.membership().ConfState().Voters
@@ -144,17 +162,24 @@ var clusterRules = []Rule{{
 		if absent == nil || len(voters)-len(absent) >= etcd.Quorum(len(voters)) {
 			return nil
 		}
-		f := &Problem{Severity: Error, Summary: "The cluster has no quorum: it counts voters that never started.", Evidence: absent, Risk: "Nothing is lost."}
+		f := &Problem{
+			Severity: Error,
+			Summary:  "The cluster has no quorum: it counts voters that never started.",
+			Evidence: absent,
+			Risk:     "Nothing is lost.",
+		}
 		if c.Boot.Starts() {
 			f.Consequences = []string{"etcd starts, but elects no leader and takes no write"}
 		}
 		started := slices.DeleteFunc(slices.Clone(c.membership().Members), func(m etcd.Member) bool { return m.Name == "" })
-		f.Advice, f.Next = "Start the missing members, or restore without them.", c.restoreWith("--initial-cluster", advice.InitialCluster(started))
+		f.WayOut = advice.Do("Start the missing members, or restore without them.",
+			c.restoreWith("--initial-cluster", advice.InitialCluster(started)))
 		return f
 	},
 }, {
-	ID:   "revision-regressed",
-	Doc:  "The member was restored without a revision bump, and an older dir of the cluster shows a higher revision. Watchers that outlived the restore miss events.",
+	ID: "revision-regressed",
+	Doc: "The member was restored without a revision bump, and an older dir of the cluster shows a higher revision. " +
+		"Watchers that outlived the restore miss events.",
 	Logs: []string{"Too large resource version"},
 	Fix:  "`restore` again, which bumps the revision, or restart every client.",
 	Run: func(c *Case) *Problem {
@@ -170,9 +195,11 @@ var clusterRules = []Rule{{
 		for _, old := range olds {
 			if old.Revision > c.DB.Revision {
 				return &Problem{
-					Severity: Warning, Summary: "This cluster was restored to a lower revision than its clients may have seen.",
-					Evidence: []string{fmt.Sprintf("revision %d here, %d in %s", c.DB.Revision, old.Revision, old.Path)}, Risk: "Watchers that ran before the restore keep a stale view.",
-					Advice: "Restart every client, or restore again, which bumps the revision.", Next: c.restoreWith(),
+					Severity: Warning,
+					Summary:  "This cluster was restored to a lower revision than its clients may have seen.",
+					Evidence: []string{fmt.Sprintf("revision %d here, %d in %s", c.DB.Revision, old.Revision, old.Path)},
+					Risk:     "Watchers that ran before the restore keep a stale view.",
+					WayOut:   advice.Do("Restart every client, or restore again, which bumps the revision.", c.restoreWith()),
 				}
 			}
 		}
@@ -180,6 +207,5 @@ var clusterRules = []Rule{{
 	},
 }}
 
-func (c *Case) dataDirs() []*Case {
-	return slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Kind != source.DataDir })
-}
+// sawElection reports whether the log goes past term 1, which holds only the bootstrap entries.
+func (c *Case) sawElection() bool { return c.WAL != nil && c.WAL.End.Term > 1 }

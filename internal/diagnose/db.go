@@ -15,46 +15,20 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 var dbChecks = []forecast.Check{forecast.OpenDB, forecast.IndexRows, forecast.DBSnapshot}
 
 var dbRules = []Rule{{
 	ID: "db-missing-or-blank", Kills: dbChecks, Explains: []string{"db-behind-snapshot", "wal-missing"},
-	Doc:  "The db is absent, empty, newly made, or has lost both meta pages, though the member had data.",
-	Logs: []string{"invalid database", "checksum error", "of the backend is missing", "failed to find [SNAPSHOT-INDEX].snap.db", "failed to find database snapshot file"},
-	Fix:  "`repair` rebuilds it from the log, a `.snap.db`, a backup or a peer. With none of those, it salvages loose pages.",
-	Run: func(c *Case) *Problem {
-		f := Problem{Severity: Error}
-		switch {
-		case c.DB != nil && c.DB.Size > 0 && !c.DB.Readable():
-			f.Summary, f.Evidence = "The db cannot be opened.", []string{"neither of its two meta pages is valid"}
-		case c.DB == nil && c.WAL == nil && len(c.Snaps)+len(c.SpareDBs) == 0 && len(c.Cases) == 1: // peers would say more
-			return &Problem{
-				Severity: Warning, Summary: "The member folder holds no data, so etcd would start as a new, empty member.", Evidence: []string{"there is no db, raft snapshot or WAL segment"},
-				Risk: "If this member had data, none of it is here.", Advice: "Check that its disk is mounted. If the data is gone, restore from a backup.",
-				Next: []shell.Command{shell.Rescue("restore", c.Name, "--from", c.backup())},
-			}
-		case !c.DB.Blank() || c.Boot.Snapshot == 0 && len(c.Snaps) == 0 && (c.WAL == nil || c.WAL.LastWrite == 0 || c.DB != nil && c.Boot.Starts() && c.DB.Size > 0 && c.WAL.BornEmpty):
-			return nil // a young member that was killed before its first commit looks like this
-		case c.DB != nil && c.SnapDB(c.Boot.Snapshot) != nil:
-			return nil
-		case c.DB == nil:
-			f.Summary, f.Evidence = "The db is missing.", []string{"there is no member/snap/db"}
-		default:
-			f.Summary, f.Evidence = "The db is blank, though the member has had data.", []string{fmt.Sprintf("member/snap/db has %s and no consistent index; etcd makes one like it when it finds none", prose.Size(c.DB.Size))}
-		}
-		if c.WAL != nil {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("the log holds entries %d to %d", c.WAL.First, c.WAL.End.Index))
-		}
-		if spare := c.SnapDB(c.Boot.Snapshot); spare != nil && c.DB == nil {
-			f.Risk = "Do not start etcd: with no db beside it, etcd deletes " + spare.File + ", which is the only copy."
-		}
-		if c.Boot.Serves() && c.WAL != nil && c.WAL.BornEmpty {
-			f.Severity = Warning
-		}
-		return c.mend(f)
+	Doc: "The db is absent, empty, newly made, or has lost both meta pages, though the member had data.",
+	Logs: []string{
+		"invalid database", "checksum error", "of the backend is missing", "failed to find [SNAPSHOT-INDEX].snap.db",
+		"failed to find database snapshot file",
 	},
+	Fix: "`repair` rebuilds it from the log, a `.snap.db`, a backup or a peer. With none of those, it salvages loose pages.",
+	Run: missingOrBlank,
 }, {
 	ID: "db-truncated", Kills: dbChecks, Explains: []string{"bolt-tree-damage", "bolt-freelist", "mvcc-invalid", "db-behind-snapshot"},
 	Doc:  "The db file is shorter than its meta page says.",
@@ -64,7 +38,8 @@ var dbRules = []Rule{{
 		if !c.DB.Truncated() {
 			return nil
 		}
-		f := Problem{Severity: Error, Summary: "The db has lost its end.", Evidence: append([]string{fmt.Sprintf("the file has %d bytes, and its meta page says %d", c.DB.Size, c.DB.Allocated)}, c.holes()...)}
+		sizes := fmt.Sprintf("the file has %d bytes, and its meta page says %d", c.DB.Size, c.DB.Allocated)
+		f := Problem{Severity: Error, Summary: "The db has lost its end.", Evidence: append([]string{sizes}, c.holes()...)}
 		if c.DB.Whole() {
 			f.Severity, f.Summary = Warning, "The db has lost its end, which held only free pages."
 		}
@@ -122,14 +97,20 @@ var dbRules = []Rule{{
 	},
 }, {
 	ID: "mvcc-invalid", Kills: dbChecks, Explains: []string{"db-behind-snapshot", "lease-divergence"},
-	Doc:  "Rows of the db do not decode, contradict each other or, with `--deep`, differ from the entries that wrote them. etcd serves a corrupt value without complaint.",
-	Logs: []string{"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev", "put with unexpected smaller revision", "invalid revision length", "runtime error: slice bounds out of range", "runtime error: index out of range"},
-	Fix:  "`repair` takes the right rows from the log, a backup or a peer.",
+	Doc: "Rows of the db do not decode, contradict each other or, with `--deep`, differ from the entries that wrote them. " +
+		"etcd serves a corrupt value without complaint.",
+	Logs: []string{
+		"failed to unmarshal mvccpb.KeyValue", "range failed to find revision pair", "range cannot find rev",
+		"put with unexpected smaller revision", "invalid revision length", "runtime error: slice bounds out of range",
+		"runtime error: index out of range",
+	},
+	Fix: "`repair` takes the right rows from the log, a backup or a peer.",
 	Run: func(c *Case) *Problem {
-		if v := c.verdict(); v.State == verdict.Corrupt {
+		if v := c.Verdict(); v.State == verdict.Corrupt {
 			return c.mend(Problem{
-				Severity: Error, Summary: "Bytes have changed inside the db. etcd would serve them as they are.",
-				Evidence: slices.Concat([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)),
+				Severity: Error,
+				Summary:  "Bytes have changed inside the db. etcd would serve them as they are.",
+				Evidence: describeCorruption(v),
 			})
 		}
 		if !c.DB.Readable() || c.DB.Whole() || len(c.badRows()) == 0 && len(c.DB.Damage) > 0 {
@@ -145,14 +126,71 @@ var dbRules = []Rule{{
 	},
 }, {
 	ID: "db-behind-snapshot", Kills: []forecast.Check{forecast.DBSnapshot},
-	Doc: "The db's consistent index is below the raft snapshot. etcd logs one message for several situations, and the finding says which it is. " +
-		"The entries in between may change nothing, so that only the counter is stale. They may hold writes, and either be in the log or be gone. " +
+	Doc: "The db's consistent index is below the raft snapshot. etcd logs one message for several situations, " +
+		"and the finding says which it is. " +
+		"The entries in between may change nothing, so that only the counter is stale. " +
+		"They may hold writes, and either be in the log or be gone. " +
 		"The db may be blank, which is `db-missing-or-blank`, or the leader's `.snap.db` may be there to take its place. " +
 		"Raising the index by hand is safe only when the entries change nothing.",
-	Logs: []string{"failed to find [SNAPSHOT-INDEX].snap.db", "failed to recover v3 backend from snapshot", "recovering backend from snapshot error", "snapshot file doesn't exist", "does not match with snapshot"},
-	Fix:  "`repair` replays the entries. If they are gone, it needs a backup or a peer.",
-	Run:  behindSnapshot,
+	Logs: []string{
+		"failed to find [SNAPSHOT-INDEX].snap.db", "failed to recover v3 backend from snapshot",
+		"recovering backend from snapshot error", "snapshot file doesn't exist", "does not match with snapshot",
+	},
+	Fix: "`repair` replays the entries. If they are gone, it needs a backup or a peer.",
+	Run: behindSnapshot,
 }}
+
+func missingOrBlank(c *Case) *Problem {
+	f := Problem{Severity: Error}
+	noFiles := c.DB == nil && c.WAL == nil && len(c.Snaps)+len(c.SpareDBs) == 0
+	leadersDB := c.SnapDB(c.Boot.Snapshot)
+	switch {
+	case c.DB != nil && c.DB.Size > 0 && !c.DB.Readable():
+		f.Summary, f.Evidence = "The db cannot be opened.", []string{"neither of its two meta pages is valid"}
+	case noFiles && len(c.Cases) == 1: // peers would say more
+		return &Problem{
+			Severity: Warning,
+			Summary:  "The member folder holds no data, so etcd would start as a new, empty member.",
+			Evidence: []string{"there is no db, raft snapshot or WAL segment"},
+			Risk:     "If this member had data, none of it is here.",
+			WayOut: advice.Do("Check that its disk is mounted. If the data is gone, restore from a backup.",
+				shell.Rescue("restore", c.Name, "--from", c.backup())),
+		}
+	case !c.DB.Blank(), c.tooYoungForData():
+		return nil
+	case c.DB != nil && leadersDB != nil: // etcd installs it at its next start
+		return nil
+	case c.DB == nil:
+		f.Summary, f.Evidence = "The db is missing.", []string{"there is no member/snap/db"}
+	default:
+		f.Summary = "The db is blank, though the member has had data."
+		f.Evidence = []string{
+			fmt.Sprintf("member/snap/db has %s and no consistent index; etcd makes one like it when it finds none", prose.Size(c.DB.Size)),
+		}
+	}
+	if c.WAL != nil {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("the log holds entries %d to %d", c.WAL.First, c.WAL.End.Index))
+	}
+	if leadersDB != nil && c.DB == nil {
+		f.Risk = "Do not start etcd: with no db beside it, etcd deletes " + leadersDB.File + ", which is the only copy."
+	}
+	if c.Boot.Serves() && c.WAL != nil && c.WAL.BornEmpty {
+		f.Severity = Warning
+	}
+	return c.mend(f)
+}
+
+// tooYoungForData reports whether a blank db is what a new member has when it is killed before its first commit.
+func (c *Case) tooYoungForData() bool {
+	switch {
+	case c.Boot.Snapshot > 0 || len(c.Snaps) > 0:
+		return false
+	case c.WAL == nil || c.WAL.LastWrite == 0:
+		return true
+	}
+	// The log has writes, and etcd replays all of them into the db that it has made.
+	return c.DB != nil && c.DB.Size > 0 && c.Boot.Starts() && c.WAL.BornEmpty
+}
 
 func inFreelist(d bolt.Damage) bool { return d.Fault.OfFreelist() }
 
@@ -173,6 +211,10 @@ func (c *Case) holes() []string {
 	}))
 }
 
+func describeCorruption(v verdict.Verdict) []string {
+	return append([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)...)
+}
+
 func describeKeys(v verdict.Verdict) []string {
 	var out []string
 	for _, state := range []verdict.KeyState{verdict.Extra, verdict.Missing, verdict.Changed} {
@@ -189,6 +231,12 @@ func describeKeys(v verdict.Verdict) []string {
 	return out
 }
 
+// describeOps lists how often each operation occurs, the commonest first.
+func describeOps(counts map[string]int) string {
+	ops := slices.SortedFunc(maps.Keys(counts), func(a, b string) int { return cmp.Or(counts[b]-counts[a], cmp.Compare(a, b)) })
+	return prose.List(xslices.Map(ops, func(op string) string { return fmt.Sprint(counts[op], " ", op) }), 6)
+}
+
 func behindSnapshot(c *Case) *Problem {
 	if c.WAL == nil || !c.DB.IndexKnown() && !c.DB.Blank() {
 		return nil
@@ -200,13 +248,14 @@ func behindSnapshot(c *Case) *Problem {
 	}
 	f := Problem{Severity: Error, Evidence: []string{fmt.Sprintf("consistent index %d, raft snapshot %d", applied, gap.Last)}}
 	if spare := c.SnapDB(gap.Last); spare != nil && c.Boot.Starts() {
-		f.Severity, f.Summary = Info, "The db is behind the raft snapshot, but the leader's db is here to replace it. etcd installs it at its next start."
+		f.Severity = Info
+		f.Summary = "The db is behind the raft snapshot, but the leader's db is here to replace it. etcd installs it at its next start."
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s is at index %d", spare.File, spare.Index))
 		return &f
 	}
 	census, missing := c.WAL.Through(gap.Last), wal.Missing(c.WAL.Runs, gap)
-	if ops := slices.SortedFunc(maps.Keys(census.Ops), func(a, b string) int { return cmp.Or(census.Ops[b]-census.Ops[a], cmp.Compare(a, b)) }); ops != nil {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("entries %s in the log: %s", gap, prose.List(xslices.Map(ops, func(op string) string { return fmt.Sprint(census.Ops[op], " ", op) }), 6)))
+	if len(census.Ops) > 0 {
+		f.Evidence = append(f.Evidence, fmt.Sprintf("entries %s in the log: %s", gap, describeOps(census.Ops)))
 	}
 	switch {
 	case c.DB.Blank():
@@ -217,7 +266,8 @@ func behindSnapshot(c *Case) *Problem {
 	case census.Effective == 0:
 		f.Summary = "The db is behind the raft snapshot, but only its counter is stale: the entries between them change nothing."
 	default:
-		f.Summary = "The db is behind the raft snapshot, and the entries between them hold writes that it lacks. They can be replayed; raising the index by hand would drop them."
+		f.Summary = "The db is behind the raft snapshot, and the entries between them hold writes that it lacks. " +
+			"They can be replayed; raising the index by hand would drop them."
 	}
 	if census.Effective == 0 && census.Ops[wal.OpAlarmList.String()] > 0 {
 		f.Prevent = []string{"Run etcd 3.5.5 or later: 3.5.3 and 3.5.4 do not advance the consistent index for health checks."}

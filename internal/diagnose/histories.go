@@ -6,7 +6,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -22,29 +21,37 @@ func (c *Case) jointVerdict() (v verdict.Verdict) {
 	return v
 }
 
-// Era says how the source's history stands to that of the others, where it is shown to be another.
-func (c *Case) Era() verdict.Era { return c.jointVerdict().Era }
+// era says how the source's history stands to that of the others, where it is shown to be another.
+func (c *Case) era() verdict.Era { return c.jointVerdict().Era }
 
-// InDispute reports whether the source is a party to a difference that nothing decides.
-func (c *Case) InDispute() bool {
+// inDispute reports whether the source is a party to a difference that nothing decides.
+func (c *Case) inDispute() bool {
 	joint := c.Survey.Joint
-	if joint == nil || joint.Conflict == "" || c.Kine != nil || !c.Usable() || c.hasOwnRule() {
+	if joint == nil || joint.Conflict == "" {
+		return false
+	}
+	// kine's copies have a rule of their own too.
+	if !c.Store().HasRaft() || !c.Usable() || c.hasOwnRule() {
 		return false
 	}
 	isParty := func(v verdict.Verdict) bool { return v.State == verdict.Disputed || v.State == verdict.Foreign }
-	return isParty(c.jointVerdict()) || !slices.ContainsFunc(joint.Verdicts, isParty) && !c.jointVerdict().State.Wrong()
+	if slices.ContainsFunc(joint.Verdicts, isParty) {
+		return isParty(c.jointVerdict())
+	}
+	// The engine has named no party, so every source is one unless it is shown to be wrong.
+	return !c.jointVerdict().State.Wrong()
 }
 
 // hasOwnRule reports whether another rule says what the conflict between the sources is.
 func (c *Case) hasOwnRule() bool {
 	return slices.ContainsFunc(c.Cases, func(other *Case) bool {
 		otherCluster := other.WAL != nil && len(other.cluster()) < len(c.dataDirs())
-		return otherCluster || other.Era() == verdict.StartedEmpty
+		return otherCluster || other.era() == verdict.StartedEmpty
 	})
 }
 
 func divergence(c *Case) *Problem {
-	v := c.verdict()
+	v := c.Verdict()
 	if joint := c.Survey.Joint; joint != nil && joint.Conflict != "" && !v.State.Wrong() {
 		return c.dispute(joint)
 	}
@@ -53,32 +60,44 @@ func divergence(c *Case) *Problem {
 	}
 	if c.FailedCheck && v.State == "" {
 		return &Problem{
-			Severity: Error, Summary: "The db and the log do not bear each other out, and the tool cannot tell which is wrong.",
-			Evidence: []string{c.Unbuildable}, Risk: "It may serve wrong data. Keep the files as they are.",
-			Advice: "Give a peer's data dir or a backup as a second source, or send a bundle to support.",
-			Next:   []shell.Command{shell.Rescue("bundle", c.Name, "--to", "bundle.tar.gz")},
+			Severity: Error,
+			Summary:  "The db and the log do not bear each other out, and the tool cannot tell which is wrong.",
+			Evidence: []string{c.Unbuildable},
+			Risk:     "It may serve wrong data. Keep the files as they are.",
+			WayOut: advice.Do("Give a peer's data dir or a backup as a second source, or send a bundle to support.",
+				shell.Rescue("bundle", c.Name, "--to", "bundle.tar.gz")),
 		}
 	}
 	if c.Kind == source.Backup && v.State == verdict.Corrupt {
 		return &Problem{
-			Severity: Error, Summary: "This backup holds other bytes than the log wrote.", Risk: "Do not restore from it alone.",
-			Evidence: append([]string{fmt.Sprintf("revision %d differs, as shown by %s", v.FirstRevision, v.Grounds)}, describeKeys(v)...),
+			Severity: Error,
+			Summary:  "This backup holds other bytes than the log wrote.",
+			Risk:     "Do not restore from it alone.",
+			Evidence: describeCorruption(v),
 		}
 	}
-	if v.State != verdict.Diverged && v.State != verdict.Misindexed || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
+	diverged := v.State == verdict.Diverged || v.State == verdict.Misindexed
+	if !diverged || c.differsOnlyIn(mvcc.PartLeases) || c.differsOnlyIn(mvcc.PartAuth) {
 		return nil
 	}
-	f := Problem{Severity: Error, Summary: "This member's data has diverged: at its raft index it should hold something else.", Evidence: []string{"shown by " + string(v.Grounds)}}
+	f := Problem{
+		Severity: Error,
+		Summary:  "This member's data has diverged: at its raft index it should hold something else.",
+		Evidence: []string{"shown by " + string(v.Grounds)},
+	}
 	if v.State == verdict.Misindexed {
 		f.Summary = "The db's consistent index is wrong, so etcd would skip writes or apply them twice."
 	}
 	if v.Expected != 0 && v.Expected != v.Revision {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("at index %d it is at revision %d, and should be at %d", v.Index, v.Revision, v.Expected))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("at index %d it is at revision %d, and should be at %d",
+			v.Index, v.Revision, v.Expected))
 	}
 	if v.FirstIndex != 0 {
-		f.Evidence = append(f.Evidence, fmt.Sprintf("the first difference that still shows is at index %d, revision %d: %s", v.FirstIndex, v.FirstRevision, v.Entry))
+		f.Evidence = append(f.Evidence, fmt.Sprintf("the first difference that still shows is at index %d, revision %d: %s",
+			v.FirstIndex, v.FirstRevision, v.Entry))
 	}
-	if f.Evidence = append(f.Evidence, describeKeys(v)...); len(v.Parts) > 0 {
+	f.Evidence = append(f.Evidence, describeKeys(v)...)
+	if len(v.Parts) > 0 {
 		f.Evidence = append(f.Evidence, "it differs in "+prose.List(v.Parts, 5))
 	}
 	if c.Kind == source.Backup {
@@ -91,49 +110,54 @@ func divergence(c *Case) *Problem {
 
 // dispute reports, once, that the sources differ and that nothing decides between them.
 func (c *Case) dispute(joint *recovery.Proof) *Problem {
-	parties := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return !other.InDispute() })
+	parties := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return !other.inDispute() })
 	if len(parties) == 0 || c != parties[len(parties)-1] {
 		return nil
 	}
 	return &Problem{
-		Severity: Error, Summary: "The sources disagree, and nothing proves which is right.",
+		Severity: Error,
+		Summary:  "The sources disagree, and nothing proves which is right.",
 		Evidence: append([]string{joint.Conflict}, describeKeys(c.jointVerdict())...),
 		Risk:     "Whichever is wrong serves wrong data.",
-		Advice:   "Add another member's data dir to decide it. Failing that, restore needs --trust SOURCE.",
-		Next:     []shell.Command{shell.Rescue(append([]string{"compare"}, xslices.Map(c.Cases, func(other *Case) string { return other.Name })...)...)},
+		WayOut:   advice.Comparison{Sources: Names(c.Cases)},
 	}
 }
 
 func otherHistory(c *Case) *Problem {
-	current := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Era() != "" || !other.Usable() })
-	names := xslices.Map(current, func(other *Case) string { return other.Name })
-	switch c.Era() {
+	current := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.era() != "" || !other.Usable() })
+	names := Names(current)
+	switch c.era() {
 	case verdict.StartedEmpty:
 		var from []string
 		for _, name := range names {
 			from = append(from, "--from", name)
 		}
 		return &Problem{
-			Severity: Error, Summary: "This member was started on an empty data dir, and has founded the cluster anew under its old flags.",
+			Severity: Error,
+			Summary:  "This member was started on an empty data dir, and has founded the cluster anew under its old flags.",
 			Evidence: []string{"its log starts at entry 1, and is later than all of the log of " + prose.List(names, 5)},
 			Consequences: []string{
 				"it serves none of the cluster's data, and a leader from its side can overwrite that data on " + prose.List(names, 5),
 			},
-			Risk:   "The cluster's data is on " + prose.List(names, 5) + ". A restore from there gives up what was written since the empty start.",
-			Advice: "Keep every member stopped. Read the plan for a restore of all of them from the data, then repeat it with the flags that it names.",
-			Next:   c.restoreWith(from...),
+			Risk: "The cluster's data is on " + prose.List(names, 5) + ". A restore from there gives up what was written since " +
+				"the empty start.",
+			WayOut: advice.Do("Keep every member stopped. Read the plan for a restore of all of them from the data, "+
+				"then repeat it with the flags that it names.", c.restoreWith(from...)),
 		}
 	case verdict.BeforeRestore:
 		f := &Problem{
-			Severity: Error, Summary: "This data dir is from before the cluster was restored, or reset with --force-new-cluster.",
-			Evidence:     []string{"the log of " + prose.List(names, 5) + " has the same cluster ID, and began again after this one was written"},
+			Severity: Error,
+			Summary:  "This data dir is from before the cluster was restored, or reset with --force-new-cluster.",
+			Evidence: []string{
+				"the log of " + prose.List(names, 5) + " has the same cluster ID, and began again after this one was written",
+			},
 			Consequences: []string{"started beside the others, it may win an election and replace their history with its own"},
 			Risk:         "The old data dir may hold writes that the cluster no longer has. Keep it if you may want them.",
-			Advice:       "Do not start it. If it is only a copy that was set aside, leave it out of the sources.",
+			WayOut:       advice.Do("Do not start it. If it is only a copy that was set aside, leave it out of the sources."),
 		}
-		if at := slices.IndexFunc(current, func(other *Case) bool { return other.ID() == c.ID() }); at < 0 && c.Dir != "" {
-			advice, commands := advice.Replace(c.Source, c.Survey.Joint.Members)
-			f.Advice, f.Next = "Do not start it. "+advice, commands
+		superseded := slices.ContainsFunc(current, func(other *Case) bool { return other.ID() == c.ID() })
+		if !superseded && c.Dir != "" {
+			f.WayOut = advice.Replacement{Member: c.Source, Cluster: c.Survey.Joint.Members, MustNotStart: true}
 		}
 		return f
 	}

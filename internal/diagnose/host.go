@@ -7,35 +7,20 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
-	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
-func (c *Case) program() string { return journal.Target{Kine: c.Kine != nil}.Program() }
-
-// near is the address of another path on this source's host.
-func (c *Case) near(path string) string {
-	a, _ := remote.Parse(c.Name) // it has been opened, so it parses
-	return a.On(path)
-}
-
-var (
-	etcdKinds  = []source.Kind{source.DataDir, source.Backup}
-	placeKinds = []source.Kind{source.DataDir, source.Kine}
-	everyKind  = []source.Kind{source.DataDir, source.Backup, source.Kine}
-)
-
 var hostRules = []Rule{{
 	ID: "db-locked", Live: true, Kinds: everyKind,
-	Doc:  "A process holds etcd's or SQLite's locks: the member, or kine, is running. Its files change as they are read, so nothing else is judged.",
+	Doc: "A process holds etcd's or SQLite's locks: the member, or kine, is running. " +
+		"Its files change as they are read, so nothing else is judged.",
 	Logs: []string{"db file is flocked by another process", "file already locked"},
 	Fix:  "Stop etcd, and whatever restarts it.",
 	Run: func(c *Case) *Problem {
@@ -43,12 +28,14 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Warning, Summary: c.program() + " is running, so its files cannot be judged or changed.", Evidence: []string{c.Holder.String()},
-			Advice: "Stop it, then look again.", Next: append(advice.On(c.Name, c.stop()...), shell.Rescue("diagnose", c.Name)),
+			Severity: Warning,
+			Summary:  c.Store().Program() + " is running, so its files cannot be judged or changed.",
+			Evidence: []string{c.Holder.String()},
+			WayOut:   advice.Do("Stop it, then look again.", append(advice.On(c.Name, c.stop()...), shell.Rescue("diagnose", c.Name))...),
 		}
 	},
 }, {
-	ID: "unfinished-job", Live: true, Kinds: placeKinds,
+	ID: "unfinished-job", Live: true, Kinds: runnableKinds,
 	Doc:  "A repair or restore stopped half-way. The original files are whole, and are what is diagnosed.",
 	Logs: []string{"cannot access member directory", "member: not a directory"},
 	Fix:  "Run the same command again, or `undo`.",
@@ -57,14 +44,19 @@ var hostRules = []Rule{{
 		if at < 0 {
 			return nil
 		}
+		job := c.Jobs[at]
 		return &Problem{
-			Severity: Error, Summary: fmt.Sprintf("A %s stopped half-way here, and may have set the data aside so that %s cannot start on it.", c.Jobs[at].Command, c.program()),
-			Evidence: []string{fmt.Sprintf("job %s, on %s", c.Jobs[at].ID, prose.List(c.Jobs[at].Places, 7))}, Risk: "Nothing is lost: the original files are kept.",
-			Advice: "Run the same command again to finish it, or reverse it.", Next: []shell.Command{shell.Rescue(slices.Concat([]string{"undo"}, c.Jobs[at].Places, []string{"--apply"})...)},
+			Severity: Error,
+			Summary: fmt.Sprintf("A %s stopped half-way here, and may have set the data aside so that %s cannot start on it.",
+				job.Command, c.Store().Program()),
+			Evidence: []string{fmt.Sprintf("job %s, on %s", job.ID, prose.List(job.Places, 7))},
+			Risk:     "Nothing is lost: the original files are kept.",
+			WayOut: advice.Do("Run the same command again to finish it, or reverse it.",
+				shell.Rescue("undo").With(job.Places...).With("--apply")),
 		}
 	},
 }, {
-	ID: "kept-originals", Live: true, Kinds: placeKinds,
+	ID: "kept-originals", Live: true, Kinds: runnableKinds,
 	Doc: "A repair or restore has kept the files that it replaced. They take space, and hold the same secrets as the db.",
 	Fix: "Once the cluster is well, `cleanup`.",
 	Run: func(c *Case) *Problem {
@@ -78,8 +70,10 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Info, Summary: "The files that an earlier repair or restore replaced are still kept.", Evidence: some(kept),
-			Advice: "Remove them once the cluster is well.", Next: []shell.Command{shell.Rescue("cleanup", c.Name, "--apply")},
+			Severity: Info,
+			Summary:  "The files that an earlier repair or restore replaced are still kept.",
+			Evidence: some(kept),
+			WayOut:   advice.Do("Remove them once the cluster is well.", shell.Rescue("cleanup", c.Name, "--apply")),
 		}
 	},
 }, {
@@ -93,7 +87,8 @@ var hostRules = []Rule{{
 		}
 		var bad []string
 		for _, f := range c.Files {
-			if !usable(f, c.Owner) && (f.Mode.IsDir() || f.Name == source.DBName || path.Ext(f.Name) == ".wal") {
+			etcdWrites := f.Mode.IsDir() || f.Name == source.DBName || path.Ext(f.Name) == ".wal"
+			if etcdWrites && !writableBy(c.Owner, f) {
 				bad = append(bad, fmt.Sprintf("%s has owner %d:%d and mode %04o", path.Join("member", f.Name), f.UID, f.GID, f.Mode.Perm()))
 			}
 		}
@@ -101,9 +96,14 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Warning, Summary: fmt.Sprintf("User %d owns the data dir but cannot write all of its files; an etcd that runs as that user dies with \"permission denied\".", c.Owner.UID),
-			Evidence: some(bad), Risk: "Nothing is lost.",
-			Next: advice.On(c.Name, shell.Run("chown", "-R", fmt.Sprintf("%d:%d", c.Owner.UID, c.Owner.GID), c.Dir), shell.Run("chmod", "-R", "u+rwX", c.Dir)),
+			Severity: Warning,
+			Summary: fmt.Sprintf("User %d owns the data dir but cannot write all of its files; "+
+				"an etcd that runs as that user dies with \"permission denied\".", c.Owner.UID),
+			Evidence: some(bad),
+			Risk:     "Nothing is lost.",
+			WayOut: advice.Run(advice.On(c.Name,
+				shell.Run("chown", "-R", fmt.Sprintf("%d:%d", c.Owner.UID, c.Owner.GID), c.Dir),
+				shell.Run("chmod", "-R", "u+rwX", c.Dir))...),
 		}
 	},
 }, {
@@ -115,25 +115,32 @@ var hostRules = []Rule{{
 		var debris, paths []string
 		for _, f := range c.Files {
 			if strings.Contains(f.Name, ".broken") || strings.HasPrefix(f.Name, "snap/tmp") || f.Name == "wal.tmp" {
-				debris, paths = append(debris, fmt.Sprintf("%s, %s", f.Name, prose.Size(f.Size))), append(paths, path.Join(c.Dir, "member", f.Name))
+				debris = append(debris, fmt.Sprintf("%s, %s", f.Name, prose.Size(f.Size)))
+				paths = append(paths, path.Join(c.Dir, "member", f.Name))
 			}
 		}
 		f := &Problem{Severity: Info, Summary: "etcd has left files behind that it no longer reads.", Evidence: some(debris)}
+		var move []shell.Command
 		if c.Dir != "" && c.WALDir == "" && paths != nil {
-			f.Next = advice.On(c.Name, shell.Run(append([]string{"mv", "-t", "ANOTHER_DISK"}, paths...)...))
+			move = advice.On(c.Name, shell.Run(append([]string{"mv", "-t", "ANOTHER_DISK"}, paths...)...))
 		}
+		nearlyFull := c.Disk.Total > 0 && c.Disk.Free < 2*wal.SegmentSize
 		switch {
-		case c.Disk.Total > 0 && c.Disk.Free < 2*wal.SegmentSize && c.Node != nil && c.Node.Live:
-			f.Severity, f.Summary = Warning, fmt.Sprintf("The disk has %s free, and etcd needs 64 MB for each new WAL segment.", prose.Size(c.Disk.Free))
-			f.Advice = "Free space elsewhere on the disk. Never delete .wal files."
+		case nearlyFull && c.Node != nil && c.Node.Live:
+			f.Severity = Warning
+			f.Summary = fmt.Sprintf("The disk has %s free, and etcd needs 64 MB for each new WAL segment.", prose.Size(c.Disk.Free))
+			f.WayOut = advice.Do("Free space elsewhere on the disk. Never delete .wal files.", move...)
 		case debris == nil:
 			return nil
+		default:
+			f.WayOut = advice.Run(move...)
 		}
 		return f
 	},
 }, {
-	ID:   "defrag-crash",
-	Doc:  "A defragmentation was interrupted. On etcd 3.5.0 to 3.5.5 that could make the member apply entries twice, which `--deep` finds as `member-divergence`.",
+	ID: "defrag-crash",
+	Doc: "A defragmentation was interrupted. On etcd 3.5.0 to 3.5.5 that could make the member apply entries twice, " +
+		"which `--deep` finds as `member-divergence`.",
 	Logs: []string{"found orphaned defragmentation file"},
 	Fix:  "Check the db against the log.",
 	Run: func(c *Case) *Problem {
@@ -142,8 +149,10 @@ var hostRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Info, Summary: "A defragmentation was interrupted. etcd 3.4 to 3.6 delete its output at the next start.",
-			Evidence: []string{c.Files[at].Name + ", " + prose.Size(c.Files[at].Size)}, Next: []shell.Command{shell.Rescue("diagnose", c.Name, "--deep")},
+			Severity: Info,
+			Summary:  "A defragmentation was interrupted. etcd 3.4 to 3.6 delete its output at the next start.",
+			Evidence: []string{c.Files[at].Name + ", " + prose.Size(c.Files[at].Size)},
+			WayOut:   advice.Run(shell.Rescue("diagnose", c.Name, "--deep")),
 		}
 	},
 }, {
@@ -152,11 +161,16 @@ var hostRules = []Rule{{
 	Fix: "Restore from the older folder. Do not defragment or write first.",
 	Run: func(c *Case) *Problem {
 		for _, old := range c.Siblings {
-			if c.DB.Blank() && old.Revision > 1 || c.DB.RevisionKnown() && old.Revision > 2*c.DB.Revision && c.WAL != nil && c.WAL.BornEmpty {
+			blank := c.DB.Blank() && old.Revision > 1
+			farYounger := c.DB.RevisionKnown() && old.Revision > 2*c.DB.Revision
+			if blank || farYounger && c.WAL != nil && c.WAL.BornEmpty {
 				return &Problem{
-					Severity: Warning, Summary: "etcd seems to have started empty here; a folder nearby holds much more.",
-					Evidence: []string{fmt.Sprintf("%s is at revision %d", old.Path, old.Revision)}, Risk: "The old data is in that folder. Do not remove it.",
-					Next: []shell.Command{shell.Rescue("diagnose", c.near(old.Path)), shell.Rescue("restore", c.Name, "--from", c.near(old.Path))},
+					Severity: Warning,
+					Summary:  "etcd seems to have started empty here; a folder nearby holds much more.",
+					Evidence: []string{fmt.Sprintf("%s is at revision %d", old.Path, old.Revision)},
+					Risk:     "The old data is in that folder. Do not remove it.",
+					WayOut: advice.Run(shell.Rescue("diagnose", c.near(old.Path)),
+						shell.Rescue("restore", c.Name, "--from", c.near(old.Path))),
 				}
 			}
 		}
@@ -169,43 +183,55 @@ var hostRules = []Rule{{
 	Fix:  "`etcdctl member update` while there is a quorum; otherwise `restore` with the new addresses. No key is lost.",
 	Run: func(c *Case) *Problem {
 		self, ok := c.Self()
-		if !ok || c.Node == nil || len(c.Node.PeerURLs) == 0 || strings.Contains(c.Node.PeerURLs[0], "$") ||
-			slices.ContainsFunc(c.Node.PeerURLs, func(u string) bool { return slices.Contains(self.PeerURLs, u) }) {
+		if !ok || c.Node == nil || len(c.Node.PeerURLs) == 0 {
+			return nil
+		}
+		unexpanded := strings.Contains(c.Node.PeerURLs[0], "$")
+		recorded := slices.ContainsFunc(c.Node.PeerURLs, func(u string) bool { return slices.Contains(self.PeerURLs, u) })
+		if unexpanded || recorded {
 			return nil
 		}
 		moved := etcd.Member{Name: self.Label(), PeerURLs: c.Node.PeerURLs}
 		f := &Problem{
-			Severity: Warning, Summary: "The member's peer URL has changed, and its cluster has not been told.", Risk: "Nothing is lost. Certificates may need the new address.",
+			Severity: Warning,
+			Summary:  "The member's peer URL has changed, and its cluster has not been told.",
+			Risk:     "Nothing is lost. Certificates may need the new address.",
 			Evidence: []string{"recorded: " + strings.Join(self.PeerURLs, ","), c.Node.Origin + ": " + strings.Join(moved.PeerURLs, ",")},
-			Next:     []shell.Command{shell.Run("etcdctl", "member", "update", self.ID.String(), "--peer-urls="+strings.Join(moved.PeerURLs, ","))},
+			WayOut: advice.Run(shell.Run("etcdctl", "member", "update", self.ID.String(),
+				"--peer-urls="+strings.Join(moved.PeerURLs, ","))),
 		}
 		if c.SingleMember() {
-			f.Next = []shell.Command{shell.Rescue("restore", c.Name, "--initial-cluster", advice.InitialCluster([]etcd.Member{moved}))}
+			f.WayOut = advice.Run(shell.Rescue("restore", c.Name, "--initial-cluster", advice.InitialCluster([]etcd.Member{moved})))
 		}
 		return f
 	},
 }, {
-	ID:   "force-new-cluster",
-	Doc:  "The node is set to start with `--force-new-cluster`, which drops entries past the commit index, keeps the old cluster ID, and panics on a learner.",
+	ID: "force-new-cluster",
+	Doc: "The node is set to start with `--force-new-cluster`, which drops entries past the commit index, keeps the old cluster ID, " +
+		"and panics on a learner.",
 	Logs: []string{"removed all voters", "adjusted commit index"},
 	Fix:  "Remove the flag, and use `restore`.",
 	Run: func(c *Case) *Problem {
 		if c.Node == nil || c.Node.Flags["force-new-cluster"] != "true" {
 			return nil
 		}
-		f := &Problem{Severity: Warning, Summary: "etcd is set to start with --force-new-cluster, and will cut itself off from its peers at every start.", Evidence: []string{"in " + c.Node.Origin}}
+		f := &Problem{
+			Severity: Warning,
+			Summary:  "etcd is set to start with --force-new-cluster, and will cut itself off from its peers at every start.",
+			Evidence: []string{"in " + c.Node.Origin},
+		}
 		if self, _ := c.Self(); self.Learner {
 			f.Severity, f.Consequences = Error, []string{"this member is a learner, so etcd panics with: removed all voters"}
 		}
 		if dropped := c.Boot.Last - min(c.Boot.Commit, c.Boot.Last); dropped > 0 {
 			f.Risk = "It drops " + prose.Count(int(dropped), "entry") + " past the commit index, which may have been acknowledged."
 		}
-		f.Advice, f.Next = advice.Restore([]*facts.Source{c.Source}, c.Membership, true)
+		f.WayOut = advice.NewCluster{Sources: []*facts.Source{c.Source}, Cluster: c.Membership, Lossy: true}
 		return f
 	},
 }}
 
-func usable(f, user fileio.Stat) bool {
+func writableBy(user, f fileio.Stat) bool {
 	need := fs.FileMode(0o6)
 	if f.Mode.IsDir() {
 		need = 0o7

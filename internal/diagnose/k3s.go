@@ -17,7 +17,8 @@ var nodeName = regexp.MustCompile(`^(.+)-[0-9a-f]{8}$`)
 
 var k3sRules = []Rule{{
 	ID: "k3s-token", Kinds: everyKind,
-	Doc:  "The token of a k3s or rke2 server does not open the bootstrap record in its datastore or backup. The token is that of `--token-file`, else of the server's configuration, else of its `token` file.",
+	Doc: "The token of a k3s or rke2 server does not open the bootstrap record in its datastore or backup. " +
+		"The token is that of `--token-file`, else of the server's configuration, else of its `token` file.",
 	Logs: []string{"bootstrap data already found and encrypted with different token", "token does not exist, please pass --token"},
 	Fix:  "Use the original token. Without it the objects stay readable, but not the CA keys or the key that encrypts Secrets.",
 	Run: func(c *Case) *Problem {
@@ -25,10 +26,13 @@ var k3sRules = []Rule{{
 			return nil
 		}
 		f := &Problem{
-			Severity: Error, Summary: "The bootstrap record was encrypted with another token.", Evidence: []string{"the token in " + c.K3s.Origin + " does not hash to the record's name"},
-			Risk:   "The objects are whole. Without the token, the record's CA keys and encryption key are lost, unless the server's tls and cred folders still have them.",
-			Advice: "Find the original token, in server/token on another server or in a backup, and test it. Then start with it.",
-			Next:   []shell.Command{shell.Rescue("diagnose", c.Name, "--token-file", "TOKEN_FILE")},
+			Severity: Error,
+			Summary:  "The bootstrap record was encrypted with another token.",
+			Evidence: []string{"the token in " + c.K3s.Origin + " does not hash to the record's name"},
+			Risk: "The objects are whole. Without the token, the record's CA keys and encryption key are lost, " +
+				"unless the server's tls and cred folders still have them.",
+			WayOut: advice.Do("Find the original token, in server/token on another server or in a backup, and test it. Then start with it.",
+				shell.Rescue("diagnose", c.Name, "--token-file", "TOKEN_FILE")),
 		}
 		switch c.K3s.Token {
 		case k3s.Missing:
@@ -37,15 +41,18 @@ var k3sRules = []Rule{{
 		case k3s.NoRecord:
 			return &Problem{Severity: Info, Summary: "The store has no bootstrap record, so no token can be checked against it."}
 		case k3s.Sealed:
-			f.Summary, f.Evidence = "The bootstrap record is damaged.", []string{"it is named after the token in " + c.K3s.Origin + ", and does not decrypt with it"}
-			f.Advice, f.Next = "Look for a sound version of it in a backup.", []shell.Command{shell.Rescue("get", anyBackup, k3s.Prefix, "--prefix")}
+			f.Summary = "The bootstrap record is damaged."
+			f.Evidence = []string{"it is named after the token in " + c.K3s.Origin + ", and does not decrypt with it"}
+			f.WayOut = advice.Do("Look for a sound version of it in a backup.", shell.Rescue("get", anyBackup, k3s.Prefix, "--prefix"))
 		default:
 		}
 		return f
 	},
 }, {
 	ID: "k3s-files-newer", Kinds: everyKind,
-	Doc:  "Files in a k3s or rke2 server's `tls` or `cred` differ from the bootstrap record and are newer, or the cluster still has an old member with this node's name. For a backup it is `info`, since `--cluster-reset` replaces the files.",
+	Doc: "Files in a k3s or rke2 server's `tls` or `cred` differ from the bootstrap record and are newer, " +
+		"or the cluster still has an old member with this node's name. " +
+		"For a backup it is `info`, since `--cluster-reset` replaces the files.",
 	Logs: []string{"newer than datastore and could cause a cluster outage", "duplicate node name found"},
 	Fix:  "Move the files away, and the server writes them again from the record; or remove the old member. No key is lost.",
 	Run: func(c *Case) *Problem {
@@ -55,34 +62,47 @@ var k3sRules = []Rule{{
 		if len(c.K3s.Newer) == 0 {
 			return c.namesake()
 		}
-		f := &Problem{
-			Severity: Error, Summary: "The server has " + prose.Count(len(c.K3s.Newer), "file") + " newer than the datastore's copy, and refuses to start with that.",
-			Evidence: c.K3s.Newer, Risk: "No key is lost. Certificates and passwords go back to those in the datastore.", Advice: "Move the files aside, and start the server.",
-		}
-		if c.Kind == source.Backup {
-			f.Severity, f.Summary, f.Advice = Info, "The server's files are newer than this backup's copy of them.", "A restore with --cluster-reset replaces them. After any other, move them aside."
-		}
+		var moves []shell.Command
 		for _, name := range c.K3s.Newer {
 			file := path.Join(c.K3s.Server, name)
-			f.Next = append(f.Next, advice.On(c.Name, shell.Run("mv", "-n", file, file+".newer"))...)
+			moves = append(moves, advice.On(c.Name, shell.Run("mv", "-n", file, file+".newer"))...)
+		}
+		f := &Problem{
+			Severity: Error,
+			Summary: "The server has " + prose.Count(len(c.K3s.Newer), "file") + " newer than the datastore's copy, " +
+				"and refuses to start with that.",
+			Evidence: c.K3s.Newer,
+			Risk:     "No key is lost. Certificates and passwords go back to those in the datastore.",
+			WayOut:   advice.Do("Move the files aside, and start the server.", moves...),
+		}
+		if c.Kind == source.Backup {
+			f.Severity, f.Summary = Info, "The server's files are newer than this backup's copy of them."
+			f.WayOut = advice.Do("A restore with --cluster-reset replaces them. After any other, move them aside.", moves...)
 		}
 		return f
 	},
 }, {
-	ID: "kine-migration", Kinds: placeKinds,
-	Doc:  "k3s has both `state.db` and an etcd data dir, and etcd has fewer than half the keys. k3s renames the database once it has moved it, and never tries again while the data dir is there.",
+	ID: "kine-migration", Kinds: runnableKinds,
+	Doc: "k3s has both `state.db` and an etcd data dir, and etcd has fewer than half the keys. " +
+		"k3s renames the database once it has moved it, and never tries again while the data dir is there.",
 	Logs: []string{"Migrating content from sqlite to etcd"},
-	Fix:  "Move the data dir aside and start k3s with `--cluster-init` again. Whatever has been written to etcd since is only in that folder.",
+	Fix: "Move the data dir aside and start k3s with `--cluster-init` again. " +
+		"Whatever has been written to etcd since is only in that folder.",
 	Run: func(c *Case) *Problem {
 		m := c.Migration
 		if m == nil || m.KineKeys < 2 || 2*m.EtcdKeys >= m.KineKeys {
 			return nil
 		}
 		return &Problem{
-			Severity: Error, Summary: "The move from SQLite to etcd did not finish, and k3s now starts on the nearly empty etcd.",
-			Evidence: []string{fmt.Sprintf("%s has %s", m.Database, prose.Count(m.KineKeys, "key")), fmt.Sprintf("%s has %s", m.DataDir, prose.Count(m.EtcdKeys, "key"))},
-			Risk:     "The cluster's objects are in state.db. Do not remove it.", Advice: "Move etcd's folder aside, then start k3s with --cluster-init, and it tries again.",
-			Next: advice.On(c.Name, append(c.stop(), shell.Run("mv", "-nT", m.DataDir, m.DataDir+"-failed"))...),
+			Severity: Error,
+			Summary:  "The move from SQLite to etcd did not finish, and k3s now starts on the nearly empty etcd.",
+			Evidence: []string{
+				fmt.Sprintf("%s has %s", m.Database, prose.Count(m.KineKeys, "key")),
+				fmt.Sprintf("%s has %s", m.DataDir, prose.Count(m.EtcdKeys, "key")),
+			},
+			Risk: "The cluster's objects are in state.db. Do not remove it.",
+			WayOut: advice.Do("Move etcd's folder aside, then start k3s with --cluster-init, and it tries again.",
+				advice.On(c.Name, append(c.stop(), shell.Run("mv", "-nT", m.DataDir, m.DataDir+"-failed"))...)...),
 		}
 	},
 }}
@@ -91,11 +111,16 @@ var k3sRules = []Rule{{
 func (c *Case) namesake() *Problem {
 	own := nodeName.FindStringSubmatch(c.K3s.Name)
 	for _, member := range c.membership().Members {
-		if other := nodeName.FindStringSubmatch(member.Name); own != nil && other != nil && other[1] == own[1] && member.Name != c.K3s.Name && member.ID != c.ID() {
+		other := nodeName.FindStringSubmatch(member.Name)
+		sameNode := own != nil && other != nil && other[1] == own[1]
+		if sameNode && member.Name != c.K3s.Name && member.ID != c.ID() {
 			return &Problem{
-				Severity: Warning, Summary: "The cluster still has an old member with this node's name.", Risk: "No key is lost.",
+				Severity: Warning,
+				Summary:  "The cluster still has an old member with this node's name.",
+				Risk:     "No key is lost.",
 				Evidence: []string{fmt.Sprintf("this server is %s, and member %s is %s", c.K3s.Name, member.ID, member.Name)},
-				Advice:   "Remove it, on a server that is running.", Next: []shell.Command{shell.Run("etcdctl", "member", "remove", member.ID.String())},
+				WayOut: advice.Do("Remove it, on a server that is running.",
+					shell.Run("etcdctl", "member", "remove", member.ID.String())),
 			}
 		}
 	}

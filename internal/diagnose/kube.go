@@ -2,19 +2,18 @@ package diagnose
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // onObjects makes a rule's function out of one that reads the audit of the Kubernetes objects. A db that is known to
 // be wrong says nothing of the cluster's objects.
 func onObjects(run func(*Case, *kube.Health) *Problem) func(*Case) *Problem {
 	return func(c *Case) *Problem {
-		if c.Kubernetes == nil || c.verdict().State.Wrong() {
+		if c.Kubernetes == nil || c.Verdict().State.Wrong() {
 			return nil
 		}
 		return run(c, c.Kubernetes)
@@ -22,45 +21,51 @@ func onObjects(run func(*Case, *kube.Health) *Problem) func(*Case) *Problem {
 }
 
 func describeFaults(f kube.Faults) []string {
-	return firstOf(f.Count, xslices.Map(f.Some, func(fault kube.Fault) string { return fault.Key + ": " + fault.What }))
+	return firstOf(f.Count, xslices.Map(f.Some, kube.Fault.String))
 }
 
 func describeTallies(tallies []kube.Tally) (lines []string, total int) {
 	for _, t := range tallies {
-		lines, total = append(lines, fmt.Sprintf("%s (%s, such as %s)", t.What, prose.Count(t.Count, "value"), t.Key)), total+t.Count
+		lines = append(lines, fmt.Sprintf("%s (%s, such as %s)", t.What, prose.Count(t.Count, "value"), t.Key))
+		total += t.Count
 	}
 	return lines, total
 }
 
-func (c *Case) onKey(command, key string) []shell.Command {
-	return []shell.Command{shell.Rescue(slices.Concat([]string{command, c.Name, key}, c.flags())...)}
-}
-
 var kubeRules = []Rule{{
 	ID: "k8s-owner-reference", Kinds: everyKind,
-	Doc:  "A live Kubernetes object has an owner reference with the wrong apiVersion, kind, name or UID, with no UID, or into another namespace. The garbage collector deletes an object whose owners it cannot find, and stalls on a type that it cannot look up. It is `info` when the owner was deleted lately and the collector has yet to catch up.",
+	Doc: "A live Kubernetes object has an owner reference with the wrong apiVersion, kind, name or UID, with no UID, " +
+		"or into another namespace. The garbage collector deletes an object whose owners it cannot find, " +
+		"and stalls on a type that it cannot look up. It is `info` when the owner was deleted lately and the collector has " +
+		"yet to catch up.",
 	Logs: []string{"OwnerRefInvalidNamespace", "unable to get REST mapping for"},
 	Fix:  "Correct or remove the reference before kube-controller-manager starts. `undelete` brings back what has been collected.",
 	Run: onObjects(func(c *Case, h *kube.Health) *Problem {
 		switch {
 		case h.BadOwners.Count > 0:
 			return &Problem{
-				Severity: Warning, Summary: "Owner references that lead nowhere are on " + prose.Count(h.BadOwners.Count, "Kubernetes object") + ".",
-				Evidence: describeFaults(h.BadOwners), Risk: "The garbage collector may delete objects whose owner references lead nowhere, and all that they own.",
-				Advice: "Start the API server without kube-controller-manager, and correct each reference with kubectl edit. To see one, and what is already gone:",
-				Next:   append(c.onKey("get", h.BadOwners.Some[0].Key), shell.Rescue(append([]string{"deletions", c.Name}, c.flags()...)...)),
+				Severity: Warning,
+				Summary:  "Owner references that lead nowhere are on " + prose.Count(h.BadOwners.Count, "Kubernetes object") + ".",
+				Evidence: describeFaults(h.BadOwners),
+				Risk:     "The garbage collector may delete objects whose owner references lead nowhere, and all that they own.",
+				WayOut: advice.Do("Start the API server without kube-controller-manager, and correct each reference with kubectl edit. "+
+					"To see one, and what is already gone:", c.command("get", h.BadOwners.Some[0].Key), c.command("deletions")),
 			}
 		case h.Collectable.Count > 0:
 			return &Problem{
-				Severity: Info, Summary: "The garbage collector has yet to delete " + prose.Count(h.Collectable.Count, "Kubernetes object") + " whose owner is gone.",
-				Evidence: describeFaults(h.Collectable), Advice: "To keep one, remove its owner reference before kube-controller-manager starts.",
+				Severity: Info,
+				Summary: "The garbage collector has yet to delete " + prose.Count(h.Collectable.Count, "Kubernetes object") +
+					" whose owner is gone.",
+				Evidence: describeFaults(h.Collectable),
+				WayOut:   advice.Do("To keep one, remove its owner reference before kube-controller-manager starts."),
 			}
 		}
 		return nil
 	}),
 }, {
 	ID: "k8s-encryption-key", Kinds: everyKind,
-	Doc:  "The encryption config, given with `--encryption-config` or discovered, lacks the key of some values or has another key under its name. Without a config nothing is checked, and for KMS only the provider's name is.",
+	Doc: "The encryption config, given with `--encryption-config` or discovered, lacks the key of some values or has another key " +
+		"under its name. Without a config nothing is checked, and for KMS only the provider's name is.",
 	Logs: []string{"unable to transform key", "invalid padding on input", "no matching prefix found"},
 	Fix:  "Put the old key back in the config. Without it the values are lost.",
 	Run: onObjects(func(c *Case, h *kube.Health) *Problem {
@@ -69,15 +74,19 @@ var kubeRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Warning, Summary: "The encryption config cannot decrypt " + prose.Count(total, "Kubernetes value") + ".", Evidence: evidence,
-			Consequences: []string{"an API server with this config fails every list of those resources"}, Risk: "Without their key, the encrypted values are lost.",
-			Advice: "Find the old config, on another control-plane node or in a backup of /etc/kubernetes, and test it. Then add its keys to the current one.",
-			Next:   []shell.Command{shell.Rescue(slices.Concat([]string{"diagnose", c.Name}, c.flags(), []string{"--encryption-config", "OLD_CONFIG"})...)},
+			Severity:     Warning,
+			Summary:      "The encryption config cannot decrypt " + prose.Count(total, "Kubernetes value") + ".",
+			Evidence:     evidence,
+			Consequences: []string{"an API server with this config fails every list of those resources"},
+			Risk:         "Without their key, the encrypted values are lost.",
+			WayOut: advice.Do("Find the old config, on another control-plane node or in a backup of /etc/kubernetes, and test it. "+
+				"Then add its keys to the current one.", c.command("diagnose").With("--encryption-config", "OLD_CONFIG")),
 		}
 	}),
 }, {
 	ID: "k8s-undecodable", Kinds: everyKind,
-	Doc:  "A live value under a Kubernetes prefix is not sound protobuf, JSON or CBOR. etcd is healthy, and the API server fails every list that meets the value.",
+	Doc: "A live value under a Kubernetes prefix is not sound protobuf, JSON or CBOR. " +
+		"etcd is healthy, and the API server fails every list that meets the value.",
 	Logs: []string{"proto: wrong wireType", "couldn't get version/kind; json parse error"},
 	Fix:  "Put an earlier version back with etcdctl, or delete the key and lose the object.",
 	Run: onObjects(func(c *Case, h *kube.Health) *Problem {
@@ -85,9 +94,13 @@ var kubeRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Warning, Summary: "The API server cannot decode " + prose.Count(h.Undecodable.Count, "Kubernetes value") + ".", Evidence: describeFaults(h.Undecodable),
-			Consequences: []string{"the API server fails every list of those resources"}, Risk: "An object that does not decode is lost, unless an earlier version is at hand.",
-			Advice: "Look for a good version. With --rev N --raw, history writes it out for etcdctl put.", Next: c.onKey("history", h.Undecodable.Some[0].Key),
+			Severity:     Warning,
+			Summary:      "The API server cannot decode " + prose.Count(h.Undecodable.Count, "Kubernetes value") + ".",
+			Evidence:     describeFaults(h.Undecodable),
+			Consequences: []string{"the API server fails every list of those resources"},
+			Risk:         "An object that does not decode is lost, unless an earlier version is at hand.",
+			WayOut: advice.Do("Look for a good version. With --rev N --raw, history writes it out for etcdctl put.",
+				c.command("history", h.Undecodable.Some[0].Key)),
 		}
 	}),
 }, {
@@ -101,9 +114,12 @@ var kubeRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Warning, Summary: "A version that its definition has dropped is still in use by " + prose.Count(total, "custom object") + ".", Evidence: evidence,
+			Severity:     Warning,
+			Summary:      "A version that its definition has dropped is still in use by " + prose.Count(total, "custom object") + ".",
+			Evidence:     evidence,
 			Consequences: []string{"the API server fails every list of those resources"},
-			Advice:       "Add the version back to spec.versions, rewrite each object with kubectl replace, and only then drop it from status.storedVersions and spec.versions.",
+			WayOut: advice.Do("Add the version back to spec.versions, rewrite each object with kubectl replace, " +
+				"and only then drop it from status.storedVersions and spec.versions."),
 		}
 	}),
 }}

@@ -16,13 +16,18 @@ import (
 
 const maxLogLine = 1 << 20
 
-var fatalMarks = []string{`"level":"fatal"`, `"level":"panic"`, "level=fatal", " C | ", "\tfatal\t", "\tFATAL\t", "\tpanic\t", "\tPANIC\t", "panic: ", "fatal error: ", "unexpected fault address", "permanently removed"}
+var fatalMarks = []string{
+	`"level":"fatal"`, `"level":"panic"`, "level=fatal", " C | ",
+	"\tfatal\t", "\tFATAL\t", "\tpanic\t", "\tPANIC\t",
+	"panic: ", "fatal error: ", "unexpected fault address", "permanently removed",
+}
 
 // logLines reads a log as it is rotated, or saved on Windows.
 func logLines(r io.Reader) (*bufio.Scanner, error) {
 	raw := bufio.NewReader(r)
 	head, err := raw.Peek(2)
-	switch r = raw; {
+	r = raw
+	switch {
 	case len(head) == 0 && errors.Is(err, io.EOF):
 		return nil, errors.New("it is empty; etcd logs to standard error, so add 2>&1 to the command that saved it")
 	case string(head) == "\x1f\x8b":
@@ -54,7 +59,8 @@ func FatalLine(r io.Reader) (string, error) {
 	for since := 0; lines.Scan(); {
 		line := strings.ReplaceAll(lines.Text(), `\"`, `"`) // container runtimes wrap each line in JSON of their own
 		if part := strings.TrimSpace(lines.Text()); part == "{" || spread.Len() > 0 {
-			if spread.WriteString(part); !strings.HasPrefix(part, "}") && spread.Len() < maxLogLine {
+			spread.WriteString(part)
+			if !strings.HasPrefix(part, "}") && spread.Len() < maxLogLine {
 				continue
 			}
 			line = spread.String()
@@ -64,7 +70,8 @@ func FatalLine(r io.Reader) (string, error) {
 		}
 		// One death takes several lines, and its first says the most.
 		line = strings.Replace(line, `"level": "`, `"level":"`, 1)
-		if since++; slices.ContainsFunc(fatalMarks, func(mark string) bool { return strings.Contains(line, mark) }) {
+		since++
+		if slices.ContainsFunc(fatalMarks, func(mark string) bool { return strings.Contains(line, mark) }) {
 			if last == "" || since > 3 {
 				last = plain(line)
 			}
@@ -88,29 +95,35 @@ func plain(line string) string {
 // TieLog adds etcd's fatal line to the findings that explain it, or adds a finding that says that none does.
 func TieLog(findings []Finding, file, line string) []Finding {
 	if line == "" {
-		return append(findings, Finding{ID: "log-line", Severity: Info, Source: file, Summary: "The log has no fatal line.", Evidence: []string{}, Next: []string{}})
+		return append(findings, Finding{
+			ID: "log-line", Source: file, Problem: Problem{Severity: Info, Summary: "The log has no fatal line."},
+		})
 	}
 	var suspects []string
-	tied := false
 	for _, rule := range All() {
-		if !slices.ContainsFunc(rule.Logs, func(part string) bool { return strings.Contains(line, part) }) {
+		if slices.ContainsFunc(rule.Logs, func(part string) bool { return strings.Contains(line, part) }) {
+			suspects = append(suspects, rule.ID)
+		}
+	}
+	isSuspect := func(id string) bool { return slices.Contains(suspects, id) }
+	note := "this explains the last fatal line of " + file + ": " + line
+	tied := false
+	for i, f := range findings {
+		if !isSuspect(f.ID) && !slices.ContainsFunc(f.Explained, isSuspect) {
 			continue
 		}
-		suspects = append(suspects, rule.ID)
-		for i, f := range findings {
-			if f.ID == rule.ID || slices.ContainsFunc(f.Consequences, func(c string) bool { return strings.HasSuffix(c, "("+rule.ID+")") }) {
-				if note := "this explains the last fatal line of " + file + ": " + line; !slices.Contains(f.Evidence, note) {
-					findings[i].Evidence = append(f.Evidence, note)
-				}
-				tied = true
-			}
+		tied = true
+		if !slices.Contains(f.Evidence, note) {
+			findings[i].Evidence = append(slices.Clip(f.Evidence), note)
 		}
 	}
 	if tied {
 		return findings
 	}
-	return append(findings, Finding{
-		ID: "log-line", Severity: Warning, Source: file, Summary: "Nothing in the files explains etcd's last fatal line. The log may be from another member, or from before a repair.",
-		Evidence: []string{line, "it usually means: " + cmp.Or(strings.Join(suspects, " or "), "a fault outside the data dir, such as a flag, a port or a certificate")}, Next: []string{},
-	})
+	meaning := cmp.Or(strings.Join(suspects, " or "), "a fault outside the data dir, such as a flag, a port or a certificate")
+	return append(findings, Finding{ID: "log-line", Source: file, Problem: Problem{
+		Severity: Warning,
+		Summary:  "Nothing in the files explains etcd's last fatal line. The log may be from another member, or from before a repair.",
+		Evidence: []string{line, "it usually means: " + meaning},
+	}})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // This file holds the db's members bucket against raft's view. The bucket is no evidence about the keys.
@@ -19,7 +20,9 @@ const noKeyAtStake = "No key is at stake."
 // raftViews lists the memberships that the db's bucket may rightly show, or none if they are not known. The first is the
 // one at the consistent index. Before 3.5 a conf change does not move that index, so the bucket can be ahead of it.
 func (c *Case) raftViews() []etcd.Membership {
-	if c.WAL == nil || c.DB.Blank() || !c.DB.Whole() || c.DB.Index < c.Boot.Snapshot || len(c.WAL.Damage) > 0 {
+	soundLog := c.WAL != nil && len(c.WAL.Damage) == 0
+	currentDB := !c.DB.Blank() && c.DB.Whole() && c.DB.Index >= c.Boot.Snapshot
+	if !soundLog || !currentDB {
 		return nil
 	}
 	eras := c.Eras
@@ -53,14 +56,18 @@ func (c *Case) erasOfOldBundle() etcd.Eras {
 	return raftview.Follow(start, c.WAL.ConfChanges, c.WAL.End.Index, c.DB.Membership)
 }
 
-// dbIsAStranger reports whether the db's list shows it to be of another cluster than the WAL.
-func (c *Case) dbIsAStranger() bool {
-	if !c.WAL.HasRecords() || !c.DB.Readable() || !c.DB.Whole() || len(c.DB.Membership.Members) == 0 || c.ID() == 0 {
+// dbIsOfAnotherCluster reports whether the db's list shows it to be of another cluster than the WAL.
+func (c *Case) dbIsOfAnotherCluster() bool {
+	logNamesMember := c.WAL.HasRecords() && c.ID() != 0
+	dbListsMembers := c.DB.Readable() && c.DB.Whole() && len(c.DB.Membership.Members) > 0
+	if !logNamesMember || !dbListsMembers {
 		return false
 	}
 	bucket := c.DB.Membership
 	_, listed := bucket.Find(c.ID())
-	addedLater := slices.ContainsFunc(c.WAL.ConfChanges, func(cc wal.ConfChange) bool { return cc.Member.ID == c.ID() && cc.Index > c.DB.Index })
+	addedLater := slices.ContainsFunc(c.WAL.ConfChanges, func(cc wal.ConfChange) bool {
+		return cc.Member.ID == c.ID() && cc.Index > c.DB.Index
+	})
 	if listed || addedLater || slices.Contains(bucket.Removed, c.ID()) {
 		return false
 	}
@@ -79,16 +86,16 @@ func (c *Case) believesDB() bool { return c.Boot.Version.AtLeast(6, 0) }
 
 // bucketFinding is a warning about the bucket. curedBy is the release of 3.5 that puts it right.
 func (c *Case) bucketFinding(summary string, evidence []string, curedBy string) *Problem {
-	f := &Problem{Severity: Warning, Summary: summary, Evidence: evidence, Risk: noKeyAtStake, Next: c.restoreWith()}
+	var text string
 	switch {
 	case c.Version.AtLeast(6, 0):
-		f.Advice = "Restore makes a new cluster of the members that raft knows."
+		text = "Restore makes a new cluster of the members that raft knows."
 	case curedBy == "":
-		f.Advice = "Restore before you upgrade to 3.6."
+		text = "Restore before you upgrade to 3.6."
 	default:
-		f.Advice = "Start etcd " + curedBy + " or later once before you upgrade, or restore."
+		text = "Start etcd " + curedBy + " or later once before you upgrade, or restore."
 	}
-	return f
+	return &Problem{Severity: Warning, Summary: summary, Evidence: evidence, Risk: noKeyAtStake, WayOut: advice.Do(text, c.restoreWith())}
 }
 
 func withURLs(m etcd.Member) string {
@@ -129,8 +136,9 @@ func staleLearnerFlags(c *Case) *Problem {
 	}
 	if evidence == nil && c.Boot.Fails == forecast.Learners {
 		return &Problem{
-			Severity: Error, Summary: "The cluster has more learners than etcd allows by default.",
-			Advice: "Start etcd with a higher --max-learners.",
+			Severity: Error,
+			Summary:  "The cluster has more learners than etcd allows by default.",
+			WayOut:   advice.Do("Start etcd with a higher --max-learners."),
 		}
 	}
 	if evidence == nil {

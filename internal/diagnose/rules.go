@@ -6,13 +6,9 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
-	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // Severity is how much a finding matters.
@@ -29,34 +25,30 @@ const (
 
 func (s Severity) rank() int { return slices.Index([]Severity{Error, Warning, Info}, s) }
 
-// Finding is one thing that is wrong, or worth knowing.
-type Finding struct {
-	ID       string   `json:"id"`
-	Severity Severity `json:"severity"`
-	Source   string   `json:"source"`
-	Summary  string   `json:"summary"`
-	Evidence []string `json:"evidence"`
+// Problem is what a rule finds on one source.
+type Problem struct {
+	Severity Severity
+	Summary  string
+	Evidence []string
 	// Consequences are what follows from this cause, including what would otherwise be findings of their own.
-	Consequences []string `json:"consequences,omitempty"`
+	Consequences []string
 	// Risk says what data is, or is not, at stake.
-	Risk string `json:"risk,omitempty"`
-	// Advice explains Next, which holds commands to run.
-	Advice  string   `json:"advice,omitempty"`
-	Next    []string `json:"next"`
-	Prevent []string `json:"prevent,omitempty"`
+	Risk string
+	// WayOut is nil when there is nothing to do.
+	WayOut  advice.WayOut
+	Prevent []string
 }
 
-// Problem is what a rule finds on one source. Run makes a Finding of it, whose fields these are.
-type Problem struct {
-	Severity     Severity
-	Summary      string
-	Evidence     []string
-	Consequences []string
-	Risk         string
-	Advice       string
-	Next         []shell.Command
-	Prevent      []string
+// Finding is a Problem, with the rule that found it and the source that has it.
+type Finding struct {
+	ID, Source string
+	Problem
+	// Explained lists the rules whose problems follow from this one, and so are among its Consequences.
+	Explained []string
 }
+
+// Serious reports whether the finding is more than information.
+func (f Finding) Serious() bool { return f.Severity != Info }
 
 // Rule is one kind of finding.
 type Rule struct {
@@ -81,44 +73,9 @@ func All() []Rule {
 	return slices.Concat(hostRules, backupRules, dbRules, walRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 
-// Case is one source as a rule sees it.
-type Case struct {
-	*facts.Source
-	Survey *facts.Survey
-	Boot   forecast.Forecast
-	// Quota is --quota-backend-bytes, or 0 if it is not known.
-	Quota int64
-	// Cases holds every source's, this one included.
-	Cases []*Case
-
-	remote shell.Remote
-}
-
-// Options is what the operator adds to the facts.
-type Options struct {
-	Version etcd.Version
-	Quota   int64
-	Remote  shell.Remote
-}
-
-// Cases prepares each source for the rules.
-func Cases(survey *facts.Survey, opts Options) []*Case {
-	cases := make([]*Case, len(survey.Members))
-	for i, m := range survey.Members {
-		cases[i] = &Case{Source: m, Survey: survey, Quota: opts.Quota, Cases: cases, remote: opts.Remote}
-		if m.Kind == source.DataDir {
-			cases[i].Boot = forecast.Predict(m, opts.Version)
-		}
-		if m.Node != nil {
-			cases[i].Quota = cmp.Or(opts.Quota, m.Node.Quota)
-		}
-	}
-	return cases
-}
-
 // Run applies every rule to every case, and returns the findings, worst first.
 func Run(cases []*Case) []Finding {
-	findings := []Finding{}
+	var findings []Finding
 	for _, c := range cases {
 		findings = append(findings, c.findings()...)
 	}
@@ -127,9 +84,16 @@ func Run(cases []*Case) []Finding {
 }
 
 func (r Rule) appliesTo(c *Case) bool {
-	return (c.Holder == nil || r.Live) && (r.Kinds == nil && c.Kind == source.DataDir || slices.Contains(r.Kinds, c.Kind))
+	switch {
+	case c.Holder != nil && !r.Live:
+		return false
+	case r.Kinds == nil:
+		return c.Kind == source.DataDir
+	}
+	return slices.Contains(r.Kinds, c.Kind)
 }
 
+// findings has one finding for each cause. rules[i] is the rule behind found[i], and takes over the Kills of those that it explains.
 func (c *Case) findings() []Finding {
 	var found []Finding
 	var rules []Rule
@@ -137,52 +101,43 @@ func (c *Case) findings() []Finding {
 		if !rule.appliesTo(c) {
 			continue
 		}
-		f := rule.Run(c)
-		if f == nil {
+		problem := rule.Run(c)
+		if problem == nil {
 			continue
 		}
-		if cause := slices.IndexFunc(rules, func(r Rule) bool { return slices.Contains(r.Explains, rule.ID) }); cause >= 0 {
-			found[cause].Consequences = append(found[cause].Consequences, f.Summary+" ("+rule.ID+")")
+		cause := slices.IndexFunc(rules, func(r Rule) bool { return slices.Contains(r.Explains, rule.ID) })
+		if cause >= 0 {
+			found[cause].explain(rule.ID, problem)
 			rules[cause].Kills = slices.Concat(rules[cause].Kills, rule.Kills)
-			if f.Severity.rank() < found[cause].Severity.rank() {
-				found[cause].Severity = f.Severity
-			}
 			continue
 		}
 		rules = append(rules, rule)
-		found = append(found, Finding{
-			ID: rule.ID, Severity: f.Severity, Source: c.Name, Summary: f.Summary, Evidence: append([]string{}, f.Evidence...),
-			Consequences: f.Consequences, Risk: f.Risk, Advice: f.Advice, Next: c.remote.FormatAll(f.Next), Prevent: f.Prevent,
-		})
+		found = append(found, Finding{ID: rule.ID, Source: c.Name, Problem: *problem})
 	}
-	if c.Kind != source.DataDir || c.Holder != nil || c.Boot.Starts() || len(found) == 0 {
+	if c.Kind != source.DataDir || c.Holder != nil || c.Boot.Starts() {
 		return found
 	}
 	fatal := slices.IndexFunc(rules, func(r Rule) bool { return slices.Contains(r.Kills, c.Boot.Fails) })
 	if fatal >= 0 {
+		death := "etcd " + c.Boot.Version.String() + " dies with: " + c.Boot.Message
 		found[fatal].Severity = Error
-		found[fatal].Consequences = slices.Insert(found[fatal].Consequences, 0, "etcd "+c.Boot.Version.String()+" dies with: "+c.Boot.Message)
+		found[fatal].Consequences = slices.Insert(found[fatal].Consequences, 0, death)
 	}
 	return found
 }
 
-// verdict is the engine's on this source's db, from all the sources where they could be joined.
-func (c *Case) verdict() verdict.Verdict {
-	var v verdict.Verdict
-	if p := c.Survey.ProofFor(c.Source); p != nil {
-		v, _ = p.Verdict(c.Name, source.DBName)
+// explain makes another rule's problem a consequence of this finding, which is then at least as severe.
+func (f *Finding) explain(id string, effect *Problem) {
+	f.Consequences = append(f.Consequences, effect.Summary+" ("+id+")")
+	f.Explained = append(f.Explained, id)
+	if effect.Severity.rank() < f.Severity.rank() {
+		f.Severity = effect.Severity
 	}
-	return v
 }
 
-// cluster is the data dirs that share this one's cluster ID, itself included.
-func (c *Case) cluster() []*Case {
-	return slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool {
-		return other.Kind != source.DataDir || other.WAL != nil && c.WAL != nil && other.WAL.Cluster != c.WAL.Cluster
-	})
-}
-
-// membership is the latest that any member of this cluster knows.
-func (c *Case) membership() etcd.Membership {
-	return cmp.Or(facts.Latest(xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source })), c.Source).Membership
-}
+// The kinds of source that several rules apply to.
+var (
+	etcdKinds     = []source.Kind{source.DataDir, source.Backup}
+	runnableKinds = []source.Kind{source.DataDir, source.Kine}
+	everyKind     = []source.Kind{source.DataDir, source.Backup, source.Kine}
+)

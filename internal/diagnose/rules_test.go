@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // run applies one rule to a data dir that is the only source.
@@ -26,18 +27,22 @@ func want(t *testing.T, got []string, lines ...string) {
 	}
 }
 
+func commands(p *Problem) []string { return shell.Remote{}.FormatAll(advice.Spell(p.WayOut).Commands) }
+
 func underNoSpace(db *facts.DB) *Problem {
-	return run("nospace", facts.Source{DB: db, Alarms: []etcd.Alarm{{Type: etcd.NoSpace}}, Surroundings: facts.Surroundings{Holder: &source.Holder{}}})
+	return run("nospace", facts.Source{
+		DB: db, Alarms: []etcd.Alarm{{Type: etcd.NoSpace}}, Surroundings: facts.Surroundings{Holder: &source.Holder{}},
+	})
 }
 
 func TestNoSpaceThatOnlyTheLogShows(t *testing.T) {
-	want(t, shell.Remote{}.FormatAll(underNoSpace(nil).Next[:1]), "etcdctl compact --physical REVISION")
+	want(t, commands(underNoSpace(nil))[:1], "etcdctl compact --physical REVISION")
 }
 
 func TestNoSpaceWithNoKeyLeft(t *testing.T) {
 	db := &facts.DB{Metas: [2]bolt.Meta{{Valid: true}}, Size: 20 << 10, Index: 9, Revision: 7, Keys: &facts.Keys{Packed: 20 << 10}}
 	db.Allocated = db.Keys.Packed
-	want(t, shell.Remote{}.FormatAll(underNoSpace(db).Next[:1]), "etcdctl compact --physical 7")
+	want(t, commands(underNoSpace(db))[:1], "etcdctl compact --physical 7")
 }
 
 func TestV2KeyInBothSnapshotAndLog(t *testing.T) {
@@ -45,5 +50,5 @@ func TestV2KeyInBothSnapshotAndLog(t *testing.T) {
 }
 
 func TestArchiveIsNotMovedAside(t *testing.T) {
-	want(t, shell.Remote{}.FormatAll(run("half-bootstrapped", facts.Source{WAL: &facts.WAL{}}).Next))
+	want(t, commands(run("half-bootstrapped", facts.Source{WAL: &facts.WAL{}})))
 }

@@ -12,11 +12,13 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 const (
-	preventProbe = "Give etcd a liveness probe that ignores NOSPACE, /health?exclude=NOSPACE&serializable=true or /livez, so that a full db does not get it killed."
+	preventProbe = "Give etcd a liveness probe that ignores NOSPACE, /health?exclude=NOSPACE&serializable=true or /livez, " +
+		"so that a full db does not get it killed."
 	preventQuota = "Raise --quota-backend-bytes, set --auto-compaction-retention, and defragment from time to time."
 )
 
@@ -27,21 +29,10 @@ func (c *Case) keys() *facts.Keys {
 	return c.DB.Keys
 }
 
-// restoreWith is the command that rebuilds this source with some option of restore.
-func (c *Case) restoreWith(option ...string) []shell.Command {
-	if c.Dir == "" {
-		return []shell.Command{shell.Rescue(append([]string{"export", c.Name, "--to", "rescued.db"}, option...)...)}
-	}
-	places, _ := advice.Places(xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source }), c.membership())
-	if places == nil {
-		places = []string{c.Name}
-	}
-	return []shell.Command{shell.Rescue(slices.Concat([]string{"restore"}, places, c.flags(), option)...)}
-}
-
 var stateRules = []Rule{{
 	ID: "nospace", Kinds: etcdKinds, Live: true,
-	Doc:  "The NOSPACE alarm is raised: the db reached its quota, and the cluster refuses writes until it is compacted, defragmented and disarmed.",
+	Doc: "The NOSPACE alarm is raised: the db reached its quota, and the cluster refuses writes until it is compacted, " +
+		"defragmented and disarmed.",
 	Logs: []string{"database space exceeded", "etcdserver: no space", "alarm:NOSPACE"},
 	Fix:  "`repair` for a lone member, `restore` for a cluster that is down, etcdctl for one that is up. Only history is dropped.",
 	Run:  noSpace,
@@ -50,50 +41,31 @@ var stateRules = []Rule{{
 	Doc:  "A CORRUPT alarm is raised, or an alarm names a member that is gone. An alarm can blame the wrong member.",
 	Logs: []string{"etcdserver: corrupt cluster", "alarm:CORRUPT"},
 	Fix:  "Compare the members, mend or replace the wrong one, then disarm.",
-	Run: func(c *Case) *Problem {
-		f := &Problem{Severity: Warning, Summary: "An alarm names a member that is no longer in the cluster.", Next: []shell.Command{shell.Line("etcdctl alarm disarm")}}
-		for _, a := range c.Alarms {
-			member, known := c.Membership.Find(a.Member)
-			if !known {
-				f.Evidence = append(f.Evidence, fmt.Sprintf("%s names %s, which is not a member", a.Type, a.Member))
-			} else if a.Type == etcd.Corrupt {
-				f.Evidence = append(f.Evidence, fmt.Sprintf("%s names %s", a.Type, member.Label()))
-			}
-		}
-		if f.Evidence == nil {
-			return nil
-		}
-		if etcd.HasAlarm(c.Alarms, etcd.Corrupt) {
-			places, _ := advice.Places([]*facts.Source{c.Source}, c.Membership)
-			f.Severity, f.Summary = Error, "The CORRUPT alarm is raised, so the cluster refuses every write."
-			f.Advice, f.Next = "Find the member that is wrong before you disarm; the alarm may blame another.", []shell.Command{shell.Rescue(append([]string{"compare"}, places...)...)}
-			if len(places) < 2 {
-				f.Next = []shell.Command{shell.Rescue("diagnose", c.Name, "--deep")}
-			}
-			if c.SingleMember() && c.Dir != "" && c.Holder == nil {
-				f.Advice = ""
-				return c.mend(*f)
-			}
-		}
-		return f
-	},
+	Run:  stuckAlarm,
 }, {
 	ID: "v2-content", Kills: []forecast.Check{forecast.V2Content},
-	Doc:  "The v2 store holds user keys, or the log holds v2 requests. etcd 3.6 and 3.7 refuse such a member.",
-	Logs: []string{"illegal v2store content", "detected disallowed custom content in v2store", "detected disallowed v2 WAL", "unexpected non-metadata legacy v2 request"},
-	Fix:  "Move the keys to v3 and delete them on etcd 3.5, or `restore`, which drops them.",
+	Doc: "The v2 store holds user keys, or the log holds v2 requests. etcd 3.6 and 3.7 refuse such a member.",
+	Logs: []string{
+		"illegal v2store content", "detected disallowed custom content in v2store", "detected disallowed v2 WAL",
+		"unexpected non-metadata legacy v2 request",
+	},
+	Fix: "Move the keys to v3 and delete them on etcd 3.5, or `restore`, which drops them.",
 	Run: func(c *Case) *Problem {
 		keys := slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.V2InSnap, c.V2InLog))))
 		if keys == nil && c.Boot.Fails != forecast.V2Content {
 			return nil
 		}
+		const text = "On etcd 3.5, move these keys to v3, delete them, and restart once with --snapshot-count=1. " +
+			"Or restore, which drops them."
 		f := &Problem{
-			Severity: Info, Summary: "The member holds v2 data, which stands in the way of etcd 3.6 and later.",
+			Severity: Info,
+			Summary:  "The member holds v2 data, which stands in the way of etcd 3.6 and later.",
 			Evidence: xslices.Map(keys[:min(len(keys), 50)], func(key string) string { return "v2 key " + key }),
-			Advice:   "On etcd 3.5, move these keys to v3, delete them, and restart once with --snapshot-count=1. Or restore, which drops them.",
+			WayOut:   advice.Do(text),
 		}
 		if c.Boot.Version.AtLeast(6, 0) {
-			f.Severity, f.Risk, f.Next = Warning, "Only the v2 keys are at stake.", c.restoreWith()
+			f.Severity, f.Risk = Warning, "Only the v2 keys are at stake."
+			f.WayOut = advice.Do(text, c.restoreWith())
 		}
 		return f
 	},
@@ -103,10 +75,16 @@ var stateRules = []Rule{{
 	Logs: []string{"cluster cannot be downgraded", "invalid downgrade", "is not supported", "missing term information"},
 	Fix:  "Run the version that wrote the data, and change one minor version at a time, with `etcdctl downgrade` on the way down.",
 	Run: func(c *Case) *Problem {
-		f := &Problem{Severity: Warning, Risk: "Nothing is lost.", Evidence: []string{fmt.Sprintf("cluster version %s, and the etcd in question is %s", c.Version, c.Boot.Version)}}
+		f := &Problem{
+			Severity: Warning,
+			Risk:     "Nothing is lost.",
+			Evidence: []string{fmt.Sprintf("cluster version %s, and the etcd in question is %s", c.Version, c.Boot.Version)},
+		}
 		switch {
 		case c.Boot.Fails == forecast.Version || c.Version.Minor > c.Boot.Version.Minor:
-			f.Summary, f.Advice = "The data is from a newer etcd.", fmt.Sprintf("Start etcd %s. To go down, run `etcdctl downgrade enable` on the live cluster first.", c.Version)
+			f.Summary = "The data is from a newer etcd."
+			f.WayOut = advice.Do(fmt.Sprintf("Start etcd %s. To go down, run `etcdctl downgrade enable` on the live cluster first.",
+				c.Version))
 		case c.Version.Known() && c.Boot.Version.Minor > c.Version.Minor+1:
 			f.Severity, f.Summary = Info, "etcd supports upgrades of one minor version at a time, and this skips some."
 		default:
@@ -120,13 +98,19 @@ var stateRules = []Rule{{
 	Logs: []string{"failed to attach a lease", "requested lease not found"},
 	Fix:  "`repair` rebuilds the leases where the log reaches; otherwise delete the keys or replace the member.",
 	Run: func(c *Case) *Problem {
-		if c.differsOnlyIn("leases") {
-			return c.mend(Problem{Severity: Error, Summary: "This member's leases differ from the cluster's.", Evidence: []string{"shown by " + string(c.verdict().Grounds)}})
+		if c.differsOnlyIn(mvcc.PartLeases) {
+			return c.mend(Problem{
+				Severity: Error,
+				Summary:  "This member's leases differ from the cluster's.",
+				Evidence: []string{"shown by " + string(c.Verdict().Grounds)},
+			})
 		}
 		if k := c.keys(); k != nil && k.Orphans > 0 {
 			return &Problem{
-				Severity: Warning, Summary: prose.Count(k.Orphans, "key") + " will never expire: their leases do not exist.", Risk: "Locks and leader keys that hang on them are never released.",
-				Next: []shell.Command{shell.Rescue("diagnose", c.Name, "--deep")},
+				Severity: Warning,
+				Summary:  prose.Count(k.Orphans, "key") + " will never expire: their leases do not exist.",
+				Risk:     "Locks and leader keys that hang on them are never released.",
+				WayOut:   advice.Run(shell.Rescue("diagnose", c.Name, "--deep")),
 			}
 		}
 		return nil
@@ -141,8 +125,10 @@ var stateRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Info, Summary: fmt.Sprintf("Revision %d deleted %s, and %d are left.", k.Purge.Revision, prose.Count(k.Purge.Keys, "key"), k.Keys),
-			Advice: "If that was a mistake, go back to just before it.", Next: c.restoreWith("--at-revision", fmt.Sprint(k.Purge.Revision-1)),
+			Severity: Info,
+			Summary:  fmt.Sprintf("Revision %d deleted %s, and %d are left.", k.Purge.Revision, prose.Count(k.Purge.Keys, "key"), k.Keys),
+			WayOut: advice.Do("If that was a mistake, go back to just before it.",
+				c.restoreWith("--at-revision", fmt.Sprint(k.Purge.Revision-1))),
 		}
 	},
 }, {
@@ -154,11 +140,16 @@ var stateRules = []Rule{{
 		if c.DB == nil || !c.DB.AuthEnabled {
 			return nil
 		}
-		return &Problem{Severity: Info, Summary: "Auth is on, with " + prose.Count(c.DB.Users, "user") + ".", Advice: "Only if the root password is lost:", Next: c.restoreWith("--disable-auth")}
+		return &Problem{
+			Severity: Info,
+			Summary:  "Auth is on, with " + prose.Count(c.DB.Users, "user") + ".",
+			WayOut:   advice.Do("Only if the root password is lost:", c.restoreWith("--disable-auth")),
+		}
 	},
 }, {
-	ID:   "compaction-bugs",
-	Doc:  "A compaction was cut short after it had removed the newest rows. etcd before 3.4.32 and 3.5.14 then comes back at a lower revision.",
+	ID: "compaction-bugs",
+	Doc: "A compaction was cut short after it had removed the newest rows. " +
+		"etcd before 3.4.32 and 3.5.14 then comes back at a lower revision.",
 	Logs: []string{"required revision has been compacted", "resume scheduled compaction"},
 	Fix:  "Start a newer patch release.",
 	Run: func(c *Case) *Problem {
@@ -166,8 +157,11 @@ var stateRules = []Rule{{
 			return nil
 		}
 		f := &Problem{
-			Severity: Info, Summary: "Only an unfinished compaction records the current revision. etcd before 3.4.32 and 3.5.14 would come back at a lower one.",
-			Evidence: []string{fmt.Sprintf("compaction scheduled at %d, last row %d", c.DB.Compacted, c.DB.LastRow)}, Advice: "Start a newer patch release of etcd.",
+			Severity: Info,
+			Summary: "Only an unfinished compaction records the current revision. " +
+				"etcd before 3.4.32 and 3.5.14 would come back at a lower one.",
+			Evidence: []string{fmt.Sprintf("compaction scheduled at %d, last row %d", c.DB.Compacted, c.DB.LastRow)},
+			WayOut:   advice.Do("Start a newer patch release of etcd."),
 		}
 		if v := c.Boot.Version; !v.AtLeast(5, 14) && (v.Minor != 4 || v.Patch < 32) {
 			f.Severity = Warning
@@ -175,58 +169,114 @@ var stateRules = []Rule{{
 		return f
 	},
 }, {
-	ID:  "txn-range-divergence",
-	Doc: "The log holds transactions that write and also read at a fixed revision. Before 3.7, if that read fails, only the member that took the request drops the write. Found with `--deep`.",
+	ID: "txn-range-divergence",
+	Doc: "The log holds transactions that write and also read at a fixed revision. " +
+		"Before 3.7, if that read fails, only the member that took the request drops the write. Found with `--deep`.",
 	Fix: "Compare the members. The fix is etcd 3.7.",
 	Run: func(c *Case) *Problem {
 		if c.WAL == nil || c.WAL.HistoricTxns == 0 || c.SingleMember() || c.Version.AtLeast(7, 0) {
 			return nil
 		}
-		return &Problem{Severity: Info, Summary: prose.Count(c.WAL.HistoricTxns, "transaction") + " in the log write and also read at a fixed revision, which can make members differ before etcd 3.7."}
+		return &Problem{
+			Severity: Info,
+			Summary: prose.Count(c.WAL.HistoricTxns, "transaction") + " in the log write and also read at a fixed revision, " +
+				"which can make members differ before etcd 3.7.",
+		}
 	},
 }, {
-	ID:  "acked-write-lost",
-	Doc: "A lone member before 3.4.21 or 3.5.5 can acknowledge a write before it is on disk. The loss leaves no trace, so this rests on the version alone.",
+	ID: "acked-write-lost",
+	Doc: "A lone member before 3.4.21 or 3.5.5 can acknowledge a write before it is on disk. " +
+		"The loss leaves no trace, so this rests on the version alone.",
 	Fix: "Run a newer patch release.",
 	Run: func(c *Case) *Problem {
 		if v := c.Boot.Version; !c.SingleMember() || v.AtLeast(5, 5) || v.Minor == 4 && v.Patch >= 21 {
 			return nil
 		}
-		return &Problem{Severity: Info, Summary: "A lone etcd " + c.Boot.Version.String() + " can lose its last acknowledged write in a crash. 3.4.21 and 3.5.5 fix that."}
+		return &Problem{
+			Severity: Info,
+			Summary: "A lone etcd " + c.Boot.Version.String() + " can lose its last acknowledged write in a crash. " +
+				"3.4.21 and 3.5.5 fix that.",
+		}
 	},
 }}
+
+func stuckAlarm(c *Case) *Problem {
+	var evidence []string
+	for _, a := range c.Alarms {
+		member, known := c.Membership.Find(a.Member)
+		if !known {
+			evidence = append(evidence, fmt.Sprintf("%s names %s, which is not a member", a.Type, a.Member))
+		} else if a.Type == etcd.Corrupt {
+			evidence = append(evidence, fmt.Sprintf("%s names %s", a.Type, member.Label()))
+		}
+	}
+	if evidence == nil {
+		return nil
+	}
+	if !etcd.HasAlarm(c.Alarms, etcd.Corrupt) {
+		return &Problem{
+			Severity: Warning,
+			Summary:  "An alarm names a member that is no longer in the cluster.",
+			Evidence: evidence,
+			WayOut:   advice.Run(shell.Line("etcdctl alarm disarm")),
+		}
+	}
+	f := Problem{Severity: Error, Summary: "The CORRUPT alarm is raised, so the cluster refuses every write.", Evidence: evidence}
+	f.WayOut = advice.DeepCheck{Source: c.Name}
+	if places, _ := advice.Places([]*facts.Source{c.Source}, c.Membership); len(places) > 1 {
+		f.WayOut = advice.Comparison{Sources: places, AfterAlarm: true}
+	}
+	if c.SingleMember() && c.Dir != "" && c.Holder == nil {
+		return c.mend(f)
+	}
+	return &f
+}
 
 func noSpace(c *Case) *Problem {
 	if !etcd.HasAlarm(c.Alarms, etcd.NoSpace) {
 		return nil
 	}
-	f := Problem{Severity: Error, Summary: "The db reached its quota, and the NOSPACE alarm refuses every write.", Prevent: []string{preventQuota, preventProbe}}
 	if c.Kind == source.Backup {
-		return &Problem{Severity: Info, Summary: "The backup was taken under a NOSPACE alarm. This tool's restore drops the alarm; etcdutl's keeps it."}
+		return &Problem{
+			Severity: Info,
+			Summary:  "The backup was taken under a NOSPACE alarm. This tool's restore drops the alarm; etcdutl's keeps it.",
+		}
+	}
+	f := Problem{
+		Severity: Error,
+		Summary:  "The db reached its quota, and the NOSPACE alarm refuses every write.",
+		Prevent:  []string{preventQuota, preventProbe},
 	}
 	if k := c.keys(); k != nil {
-		f.Evidence = []string{fmt.Sprintf("the db takes %s, of which %s is free; compacted and defragmented it would take %s", prose.Size(c.DB.Allocated), prose.Size(c.DB.Allocated-c.DB.InUse), prose.Size(k.Packed))}
+		f.Evidence = []string{fmt.Sprintf("the db takes %s, of which %s is free; compacted and defragmented it would take %s",
+			prose.Size(c.DB.Allocated), prose.Size(c.DB.Allocated-c.DB.InUse), prose.Size(k.Packed))}
 		if len(k.Space) > 0 && member.LiveDataFills(k.Packed, c.DB.Allocated, c.Quota) {
-			f.Summary, f.Risk = "Live data alone fills the quota, so compaction cannot clear the NOSPACE alarm for long.", "Nothing is lost unless you drop a prefix."
-			f.Evidence = append(f.Evidence, member.LargestPrefixes(k.Space)...)
-			f.Advice = "Raise etcd's --quota-backend-bytes and then repair, or drop what fills it."
-			if c.Quota == 0 {
-				f.Summary = "Live data alone seems to fill the quota, so compaction may not clear the NOSPACE alarm for long."
-				f.Advice = "The quota is not known, and a db that was defragmented since the alarm looks the same, so first diagnose it with --quota-backend-bytes. If it is full: " +
-					"raise that flag for etcd and then repair, or drop what fills it."
-			}
-			f.Next = c.restoreWith("--drop-prefix", member.Largest(k.Space)[0].Prefix)
-			return &f
+			return c.fullOfLiveData(f, k.Space)
 		}
 	}
-	if c.Holder != nil || !c.SingleMember() && !c.needsNewCluster() {
-		f.Risk, f.Advice = "Nothing is lost but old revisions.", "An alarm must be cleared on all members at once, so do it through the running cluster."
-		revision := "REVISION" // the alarm may be known from the log alone
-		if c.DB.RevisionKnown() && !c.DB.Blank() {
-			revision = fmt.Sprint(c.DB.Revision)
-		}
-		f.Next = advice.ClearNoSpace(revision)
-		return &f
+	if c.Holder == nil && (c.SingleMember() || c.needsNewCluster()) {
+		return c.mend(f)
 	}
-	return c.mend(f)
+	revision := "REVISION" // the alarm may be known from the log alone
+	if c.DB.RevisionKnown() && !c.DB.Blank() {
+		revision = fmt.Sprint(c.DB.Revision)
+	}
+	f.Risk, f.WayOut = "Nothing is lost but old revisions.", advice.OnlineCompaction{Revision: revision}
+	return &f
+}
+
+// fullOfLiveData completes a NOSPACE finding where compaction would free too little.
+func (c *Case) fullOfLiveData(f Problem, space []facts.Usage) *Problem {
+	f.Summary = "Live data alone fills the quota, so compaction cannot clear the NOSPACE alarm for long."
+	text := "Raise etcd's --quota-backend-bytes and then repair, or drop what fills it."
+	if c.Quota == 0 {
+		f.Summary = "Live data alone seems to fill the quota, so compaction may not clear the NOSPACE alarm for long."
+		text = "The quota is not known, and a db that was defragmented since the alarm looks the same, " +
+			"so first diagnose it with --quota-backend-bytes. If it is full: raise that flag for etcd and then repair, " +
+			"or drop what fills it."
+	}
+	f.Risk = "Nothing is lost unless you drop a prefix."
+	f.Evidence = append(f.Evidence, member.LargestPrefixes(space)...)
+	f.WayOut = advice.Do(text, c.restoreWith("--drop-prefix", member.Largest(space)[0].Prefix))
+	return &f
 }

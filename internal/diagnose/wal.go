@@ -15,7 +15,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
-var walChecks = []forecast.Check{forecast.BeforeDowngrade, forecast.ReadWAL, forecast.FindSegment, forecast.EntryOrder, forecast.CommitRange, forecast.Identity}
+var walChecks = []forecast.Check{
+	forecast.BeforeDowngrade, forecast.ReadWAL, forecast.FindSegment, forecast.EntryOrder, forecast.CommitRange, forecast.Identity,
+}
 
 const stalls = "etcd starts, but no write ever completes: it skips new entries until the log passes the db's index"
 
@@ -44,30 +46,44 @@ var walRules = []Rule{{
 	Logs: []string{"cannot use none as id", "failed to find local ID", "failed to publish local member"},
 	Fix:  "Move `member/` aside and start again. There is no data to lose.",
 	Run: func(c *Case) *Problem {
-		if c.WAL == nil || len(c.WAL.Runs) > 0 || c.WAL.End.Index > 0 || !c.DB.Blank() || len(c.Snaps) > 0 {
+		emptyLog := c.WAL != nil && len(c.WAL.Runs) == 0 && c.WAL.End.Index == 0
+		if !emptyLog || !c.DB.Blank() || len(c.Snaps) > 0 {
 			return nil
 		}
-		f := &Problem{
-			Severity: Error, Summary: "This member never finished its first start.", Evidence: []string{"the log has no entry and the db has no key"},
-			Risk: "Nothing is lost: it holds no data.", Advice: "Move it aside and start etcd again.",
-		}
+		var move []shell.Command
 		if c.Dir != "" {
-			f.Next = advice.On(c.Name, shell.Run("mv", c.Dir+"/member", c.Dir+"/member.empty"))
+			move = advice.On(c.Name, shell.Run("mv", c.Dir+"/member", c.Dir+"/member.empty"))
+		}
+		f := &Problem{
+			Severity: Error,
+			Summary:  "This member never finished its first start.",
+			Evidence: []string{"the log has no entry and the db has no key"},
+			Risk:     "Nothing is lost: it holds no data.",
+			WayOut:   advice.Do("Move it aside and start etcd again.", move...),
 		}
 		if c.WAL.Member != 0 {
-			f.Severity, f.Advice = Warning, "If it was joining a cluster, it may only be waiting for the leader. Otherwise move it aside and start etcd again."
+			f.Severity = Warning
+			f.WayOut = advice.Do("If it was joining a cluster, it may only be waiting for the leader. "+
+				"Otherwise move it aside and start etcd again.", move...)
 		}
 		return f
 	},
 }, {
 	ID: "wal-missing", Kills: walChecks, Explains: []string{"db-ahead-of-log", "wal-torn-tail", "snap-file-lost"},
 	Doc: "The db has data but there is no log. etcd takes the dir for a new member, and then never completes a write.",
-	Fix: "If the WAL is in another folder, give `--wal-dir`. Otherwise `repair` builds a log around the db of a lone member; writes that were only in the old log are lost.",
+	Fix: "If the WAL is in another folder, give `--wal-dir`. Otherwise `repair` builds a log around the db of a lone member; " +
+		"writes that were only in the old log are lost.",
 	Run: func(c *Case) *Problem {
 		if c.WAL.HasRecords() || c.DB.Blank() {
 			return nil
 		}
-		f := Problem{Severity: Error, Summary: "The WAL is gone. If etcd keeps it in another folder, give that with --wal-dir.", Evidence: []string{"the db's consistent index is " + indexOrUnknown(c.DB.IndexKnown(), c.DB.Index) + ", and no WAL segment holds a record"}}
+		f := Problem{
+			Severity: Error,
+			Summary:  "The WAL is gone. If etcd keeps it in another folder, give that with --wal-dir.",
+			Evidence: []string{
+				"the db's consistent index is " + indexOrUnknown(c.DB.IndexKnown(), c.DB.Index) + ", and no WAL segment holds a record",
+			},
+		}
 		if c.Boot.Stalls {
 			f.Consequences = []string{stalls}
 		}
@@ -75,13 +91,19 @@ var walRules = []Rule{{
 		return c.mend(f)
 	},
 }, {
-	ID: "restore-mixed", Kills: walChecks, Explains: []string{"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "member-list-stale", "snap-file-lost", "wal-gap", "commit-out-of-range"},
-	Doc:  "The db, the WAL segments or the sources given do not come from one history, as when a restore left an old WAL folder, or members were restored from different backups.",
+	ID:    "restore-mixed",
+	Kills: walChecks,
+	Explains: []string{
+		"wal-crc", "db-ahead-of-log", "member-divergence", "zombie-members", "member-list-stale", "snap-file-lost", "wal-gap",
+		"commit-out-of-range",
+	},
+	Doc: "The db, the WAL segments or the sources given do not come from one history, as when a restore left an old WAL folder, " +
+		"or members were restored from different backups.",
 	Logs: []string{"wal: conflicting metadata found", "crc mismatch"},
 	Fix:  "Restore all members from one source, with the right `--wal-dir`.",
 	Run: func(c *Case) *Problem {
 		evidence := c.damage(func(d wal.Damage) bool { return d.Fault == wal.Foreign })
-		if c.dbIsAStranger() {
+		if c.dbIsOfAnotherCluster() {
 			evidence = append(evidence, fmt.Sprintf("the WAL is member %s's, whom the db has never heard of", c.ID()))
 		}
 		if c.Proof != nil && c.Proof.Conflict != "" {
@@ -91,14 +113,20 @@ var walRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Error, Summary: "The files of this member come from different histories.", Evidence: evidence,
-			Risk: "Whichever history is dropped loses its writes. Keep a copy of the whole dir.", Advice: "Restore every member from the one source that you trust: a backup, or this db as it is.",
-			Next: slices.Concat(c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name)),
+			Severity: Error,
+			Summary:  "The files of this member come from different histories.",
+			Evidence: evidence,
+			Risk:     "Whichever history is dropped loses its writes. Keep a copy of the whole dir.",
+			WayOut: advice.Do("Restore every member from the one source that you trust: a backup, or this db as it is.",
+				c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name)),
 		}
 	},
 }, {
-	ID: "wal-crc", Kills: walChecks, Explains: []string{"wal-gap", "wal-torn-tail", "db-ahead-of-log", "commit-out-of-range", "snap-file-lost"},
-	Doc:  "A record in the middle of the log is damaged. etcd stops there; where it takes the damage for a torn write, it erases every record after it.",
+	ID:       "wal-crc",
+	Kills:    walChecks,
+	Explains: []string{"wal-gap", "wal-torn-tail", "db-ahead-of-log", "commit-out-of-range", "snap-file-lost"},
+	Doc: "A record in the middle of the log is damaged. etcd stops there; where it takes the damage for a torn write, " +
+		"it erases every record after it.",
 	Logs: []string{"crc mismatch", "cannot be repaired", "illegal tag", "unexpected block type", "cannot parse invalid wire-format data"},
 	Fix:  "`repair` finds the next good record and writes a new log. Nothing is lost if the db, or a peer, has what the damage held.",
 	Run: func(c *Case) *Problem {
@@ -112,7 +140,9 @@ var walRules = []Rule{{
 		}
 		f := Problem{Severity: Error, Summary: "The WAL is damaged in the middle.", Evidence: evidence}
 		if c.Boot.Cuts {
-			f.Consequences = []string{fmt.Sprintf("do not start etcd: it would take entry %d for the last, and erase the sound records after it", c.Boot.Last)}
+			f.Consequences = []string{
+				fmt.Sprintf("do not start etcd: it would take entry %d for the last, and erase the sound records after it", c.Boot.Last),
+			}
 		} else if c.Boot.Serves() {
 			f.Severity = Warning
 		}
@@ -127,8 +157,12 @@ var walRules = []Rule{{
 		if !c.WAL.HasRecords() || !c.DB.IndexKnown() || c.DB.Index <= c.WAL.End.Index {
 			return nil
 		}
-		f := Problem{Severity: Error, Summary: "The log has lost its end: the db is ahead of it.", Evidence: []string{fmt.Sprintf("consistent index %d, last entry %d", c.DB.Index, c.WAL.End.Index)}}
-		if c.verdict().State == verdict.Misindexed {
+		f := Problem{
+			Severity: Error,
+			Summary:  "The log has lost its end: the db is ahead of it.",
+			Evidence: []string{fmt.Sprintf("consistent index %d, last entry %d", c.DB.Index, c.WAL.End.Index)},
+		}
+		if c.Verdict().State == verdict.Misindexed {
 			f.Summary = "The db's consistent index is past the end of the log, and its rows show that the index is what is wrong."
 		}
 		if c.Boot.Stalls {
@@ -146,8 +180,11 @@ var walRules = []Rule{{
 			return nil
 		}
 		return c.mend(Problem{
-			Severity: Error, Summary: "The commit index lies outside the log.",
-			Evidence: []string{fmt.Sprintf("commit %d, raft snapshot %d, last entry %d", c.WAL.State.Commit, c.Boot.Snapshot, c.WAL.End.Index)},
+			Severity: Error,
+			Summary:  "The commit index lies outside the log.",
+			Evidence: []string{
+				fmt.Sprintf("commit %d, raft snapshot %d, last entry %d", c.WAL.State.Commit, c.Boot.Snapshot, c.WAL.End.Index),
+			},
 		})
 	},
 }, {
@@ -165,15 +202,19 @@ var walRules = []Rule{{
 		}
 		f := Problem{Severity: Warning, Summary: "The WAL ends in bytes that do not decode.", Evidence: evidence}
 		if c.Boot.Cuts {
-			f.Summary = "The WAL ends in a write that was never finished. etcd " + c.Boot.Version.String() + " cuts it off by itself; releases before 3.4.21 and 3.5.7 may not."
+			f.Summary = "The WAL ends in a write that was never finished. etcd " + c.Boot.Version.String() + " cuts it off by itself; " +
+				"releases before 3.4.21 and 3.5.7 may not."
 		}
 		return c.mend(f)
 	},
 }, {
 	ID: "snap-file-lost", Kills: walChecks, Explains: []string{"wal-gap"},
-	Doc:  "The `.snap` file that the log starts from is gone or damaged, or a WAL segment is. etcd 3.7 needs no `.snap` files.",
-	Logs: []string{"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "crc mismatch", "invalid downgrade"},
-	Fix:  "`repair` makes a new raft snapshot from the db, which holds all the v3 data.",
+	Doc: "The `.snap` file that the log starts from is gone or damaged, or a WAL segment is. etcd 3.7 needs no `.snap` files.",
+	Logs: []string{
+		"wal: file not found", "No snapshot found", "do not increase continuously", "renamed to a broken snap file", "crc mismatch",
+		"invalid downgrade",
+	},
+	Fix: "`repair` makes a new raft snapshot from the db, which holds all the v3 data.",
 	Run: func(c *Case) *Problem {
 		if !c.WAL.HasRecords() {
 			return nil
@@ -192,13 +233,15 @@ var walRules = []Rule{{
 		}
 		if newest.Index > c.Boot.Snapshot && c.Boot.Version.Minor < 7 && len(c.WAL.Damage) == 0 {
 			f.Summary = "The newest raft snapshot file is gone or damaged."
-			f.Evidence = append(f.Evidence, fmt.Sprintf("the log records a raft snapshot at index %d, and no sound .snap file has it", newest.Index))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("the log records a raft snapshot at index %d, and no sound .snap file has it",
+				newest.Index))
 			if at := slices.IndexFunc(c.Snaps, func(s facts.Snap) bool { return s.Damage != "" }); at >= 0 {
 				f.Evidence = append(f.Evidence, "snap/"+c.Snaps[at].Name+": "+c.Snaps[at].Damage)
 			}
 		}
 		if c.Boot.Fails == forecast.FindSegment {
-			f.Evidence = append(f.Evidence, fmt.Sprintf("etcd would start from index %d, and the first segment starts at %d", c.Boot.Snapshot, c.WAL.Segments[0].From))
+			f.Evidence = append(f.Evidence, fmt.Sprintf("etcd would start from index %d, and the first segment starts at %d",
+				c.Boot.Snapshot, c.WAL.Segments[0].From))
 		}
 		switch {
 		case f.Evidence == nil:
@@ -222,7 +265,11 @@ var walRules = []Rule{{
 		if missing == nil && c.Boot.Fails != forecast.EntryOrder {
 			return nil
 		}
-		return c.mend(Problem{Severity: Error, Summary: "The log has a gap that no raft snapshot bridges.", Evidence: []string{"missing: entries " + prose.List(xslices.Map(missing, etcd.Span.String), 4)}})
+		return c.mend(Problem{
+			Severity: Error,
+			Summary:  "The log has a gap that no raft snapshot bridges.",
+			Evidence: []string{"missing: entries " + prose.List(xslices.Map(missing, etcd.Span.String), 4)},
+		})
 	},
 }, {
 	ID: "wal-oversize-entry", Kills: []forecast.Check{forecast.OversizeItem},
@@ -234,8 +281,11 @@ var walRules = []Rule{{
 			return nil
 		}
 		return &Problem{
-			Severity: Info, Summary: "The log holds an entry that is too large for etcd before 3.4.21 and 3.5.5 to read.", Evidence: []string{"its record has " + prose.Size(c.WAL.Largest) + " and a good checksum"},
-			Risk: "Nothing is lost.", Advice: "Start a newer patch release of etcd.",
+			Severity: Info,
+			Summary:  "The log holds an entry that is too large for etcd before 3.4.21 and 3.5.5 to read.",
+			Evidence: []string{"its record has " + prose.Size(c.WAL.Largest) + " and a good checksum"},
+			Risk:     "Nothing is lost.",
+			WayOut:   advice.Do("Start a newer patch release of etcd."),
 		}
 	},
 }}

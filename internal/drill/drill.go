@@ -81,8 +81,11 @@ func Run(ctx context.Context, opts Options) (*Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the drill failed: %w", err)
 	}
-	result := &Result{jsonout.SchemaVersion, len(d.cluster), requestsBefore + requestsAfter, len(d.ledger.Keys), time.Since(started).Seconds(), opts.Keep}
-	d.sayf("Passed in %.1f s: all %d acknowledged keys are on all %d members, with their values and revisions, and the cluster takes writes.", result.Seconds, result.Keys, result.Members)
+	result := &Result{
+		jsonout.SchemaVersion, len(d.cluster), requestsBefore + requestsAfter, len(d.ledger.Keys), time.Since(started).Seconds(), opts.Keep,
+	}
+	d.sayf("Passed in %.1f s: all %d acknowledged keys are on all %d members, with their values and revisions, "+
+		"and the cluster takes writes.", result.Seconds, result.Keys, result.Members)
 	if opts.Keep != "" {
 		d.sayf("The broken dirs are yours to practise on:\n  %s", shell.Rescue(append([]string{"diagnose"}, d.dirsIn(opts.Keep)...)...))
 	}

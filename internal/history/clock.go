@@ -1,7 +1,6 @@
 package history
 
 import (
-	"fmt"
 	"time"
 )
 
@@ -67,17 +66,4 @@ func (t *Timeline) writtenAt(c *Change) time.Time {
 		return t.stamp(c)
 	}
 	return time.Time{}
-}
-
-func (b Bracket) String() string {
-	const layout = "2006-01-02 15:04:05 UTC"
-	switch {
-	case b.After != nil && b.Before != nil:
-		return fmt.Sprintf("between %s and %s (an estimate, from nearby objects)", b.After.Format(layout), b.Before.Format(layout))
-	case b.After != nil:
-		return "after " + b.After.Format(layout) + " (an estimate, from nearby objects)"
-	case b.Before != nil:
-		return "before " + b.Before.Format(layout) + " (an estimate, from nearby objects)"
-	}
-	return "unknown: etcd records no time, and no nearby value has one"
 }

@@ -19,6 +19,8 @@ import (
 // Options says how to read sources.
 type Options struct {
 	Access session.Options
+	// With names more sources to draw on.
+	With []string
 	// Trust names the source that is right where they disagree.
 	Trust string
 }
@@ -29,11 +31,15 @@ type origin struct {
 	members []*facts.Source
 }
 
-// Read builds the timeline of some sources of one cluster, and hands it to use while their files are open.
+// Read builds the timeline of some sources of one cluster, and hands it to use while their files are open. With no
+// names, it reads this node's etcd.
 func Read(ctx context.Context, names []string, opts Options, use func(*Timeline) error) error {
 	s := session.Open(opts.Access)
 	defer s.Close()
-	sites, err := s.Connect(ctx, names...)
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	sites, err := s.Connect(ctx, slices.Concat(names, opts.With)...)
 	if err != nil {
 		return err
 	}
@@ -42,7 +48,7 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 		return err
 	}
 	members, err := session.Each(sites, func(site *session.Site) (*facts.Source, error) {
-		return s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Skip: true})
+		return s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever})
 	})
 	if err != nil {
 		return err

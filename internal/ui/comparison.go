@@ -1,57 +1,68 @@
 package ui
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/compare"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 )
 
+// Comparison prints the verdict, what is at risk, how each source came out, what differs, and last the commands to run.
 func Comparison(p *Page, c *inspect.Comparison) {
-	p.Prose("", c.Verdict)
-	p.Risks(c.Findings)
-	p.List("Note: ", c.Caveats)
-	p.Gap()
+	members := xslices.Map(c.Sources, func(s inspect.Standing) inspect.Member { return s.Member })
+	names := briefNames(members)
+	d := digest(c.Findings, names)
+	p.verdict(c.Verdict, d, c.Caveats)
 	rows := [][]string{{"SOURCE", "STATE", "CONSISTENT", "LAST", "REVISION"}}
 	for _, s := range c.Sources {
+		state := report.State(compare.State(s.State))
 		if len(s.Parts) > 0 {
-			s.State += " in " + prose.List(s.Parts, 5)
+			state += " in " + prose.List(s.Parts, 5)
 		}
-		rows = append(rows, []string{s.Source, s.State, Or(s.ConsistentIndex), Or(s.LastIndex), Or(s.Revision)})
+		rows = append(rows, []string{names.Of(s.Source), state, Or(s.ConsistentIndex), Or(s.LastIndex), Or(s.Revision)})
 	}
-	if !slices.ContainsFunc(c.Sources, func(s inspect.Standing) bool { return hasRaft(s.Member) }) {
+	if !anyHasRaft(members) {
 		rows = Columns(rows, "SOURCE", "STATE", "REVISION")
 	}
+	p.Gap()
 	p.Table(rows)
-	if c.FirstDivergentIndex != nil || c.FirstDivergentRevision != nil {
+	if at := position("index", c.FirstDivergentIndex, "revision", c.FirstDivergentRevision); at != "" {
 		p.Gap()
-		p.Linef("The first difference that still shows is at index %s, revision %s.", Or(c.FirstDivergentIndex), Or(c.FirstDivergentRevision))
+		p.Linef("The first difference that still shows is at %s.", at)
 	}
 	if c.FirstDivergentEntry != nil {
 		p.Linef("  %s", *c.FirstDivergentEntry)
 	}
-	printDifferences(p, c.Differences)
-	p.Findings(c.Findings)
+	p.differences(c.Differences, names)
+	p.findings(d)
 }
 
-func printDifferences(p *Page, differences []inspect.Difference) {
+// differences prints a row for each way in which a resource differs on a source.
+func (p *Page) differences(differences []inspect.Difference, names report.Names) {
 	if len(differences) == 0 {
 		return
 	}
-	groups := map[string][]string{}
+	type group struct{ resource, how string }
+	keys := map[group][]string{}
 	for _, d := range differences {
 		for source, state := range d.On {
-			group := d.Resource + "\x00" + state + " on " + source
-			groups[group] = append(groups[group], d.Key)
+			g := group{d.Resource, state + " on " + names.Of(source)}
+			keys[g] = append(keys[g], d.Key)
 		}
 	}
+	groups := slices.SortedFunc(maps.Keys(keys), func(a, b group) int {
+		return cmp.Or(strings.Compare(a.resource, b.resource), strings.Compare(a.how, b.how))
+	})
 	const shown = 40
 	rows := [][]string{{"RESOURCE", "DIFFERENCE", "KEYS", "SUCH AS"}}
-	for _, group := range slices.Sorted(maps.Keys(groups))[:min(len(groups), shown)] {
-		at := strings.LastIndexByte(group, 0)
-		rows = append(rows, Row(group[:at], group[at+1:], len(groups[group]), groups[group][0]))
+	for _, g := range groups[:min(len(groups), shown)] {
+		rows = append(rows, Row(g.resource, g.how, len(keys[g]), keys[g][0]))
 	}
 	p.Gap()
 	p.Table(rows)

@@ -4,70 +4,63 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 )
 
-func Deletions(p *Page, r *history.Deletions, limit int) {
+// Deletions prints the first cascades, up to limit unless that is 0, and ends with the ways to reverse the most serious.
+func Deletions(p *Page, r *inspect.DeletionReport, limit int) {
+	verdict := "No deletion was found."
+	if len(r.Cascades) > 0 {
+		verdict = fmt.Sprintf("Found %s in %s. The most serious: %s.",
+			prose.Count(len(r.Deletions), "deletion"), prose.Count(len(r.Cascades), "cascade"), r.Cascades[0].Summary)
+	}
+	p.Prose("", verdict+" "+r.Reach)
+	p.List("", r.Notes)
+	p.endVerdict()
 	if len(r.Cascades) == 0 {
-		p.Prose("", "No deletion was found. "+r.Reach)
-		p.List("", r.Notes)
 		return
 	}
-	p.Prose("", fmt.Sprintf("Found %s in %s. The most serious: %s. %s", prose.Count(len(r.Deletions), "deletion"), prose.Count(len(r.Cascades), "cascade"), r.Cascades[0].Summary, r.Reach))
-	p.List("", r.Notes)
 	shown := r.Cascades
 	if limit > 0 && limit < len(shown) {
 		shown = shown[:limit]
 	}
+	byCascade := map[int][]inspect.Deletion{}
+	for _, d := range r.Deletions {
+		byCascade[d.Cascade] = append(byCascade[d.Cascade], d)
+	}
 	for _, c := range shown {
-		printCascade(p, c)
+		p.cascade(c, byCascade[c.ID])
 	}
 	if len(shown) < len(r.Cascades) {
 		p.Gap()
 		p.Linef("and %d more; --limit 0 shows all, and --prefix or --since narrows them.", len(r.Cascades)-len(shown))
 	}
-	if top := r.Cascades[0]; top.Undelete != "" || top.Restore != "" {
+	top := r.Cascades[0]
+	if top.Undelete != "" || top.Restore != "" {
 		p.Gap()
-		if top.Undelete != "" {
-			p.Commands("Next: to reverse 1 and keep all that was written since:", []string{top.Undelete})
-		}
-		if top.Restore != "" {
-			p.Commands("To take the whole cluster back to just before 1, which drops every later write:", []string{top.Restore})
-		}
+	}
+	if top.Undelete != "" {
+		p.Commands("Next: to reverse number 1 and keep all that was written since:", []string{top.Undelete})
+	}
+	if top.Restore != "" {
+		p.Commands("To take the whole cluster back to just before number 1, which drops every later write:", []string{top.Restore})
 	}
 }
 
-func printCascade(p *Page, c *history.Cascade) {
+func (p *Page) cascade(c inspect.Cascade, deletions []inspect.Deletion) {
 	p.Gap()
 	p.Linef("%d. %s", c.ID, c.Summary)
 	p.Prose("   Likely cause  ", c.Cause.Words())
 	p.List("   Evidence      ", c.Evidence)
-	where := "not recorded"
-	if c.FirstRevision != nil && c.LastRevision != nil && *c.FirstRevision != *c.LastRevision {
-		where = fmt.Sprintf("%d to %d", *c.FirstRevision, *c.LastRevision)
-	} else if c.LastRevision != nil {
-		where = Or(c.LastRevision)
-	}
-	p.Prose("   Revision      ", where)
+	p.Prose("   Revision      ", revisions(c.FirstRevision, c.LastRevision))
 	if c.Request != "" {
 		p.Prose("   Request       ", fmt.Sprintf("entry %s: %s", Or(c.Index), c.Request))
 	}
-	p.Prose("   Time          ", c.Time.String())
-	var causes []history.Cause
-	keys := map[history.Cause][]string{}
-	for _, d := range c.Deletions {
-		if keys[d.Cause] = append(keys[d.Cause], d.Key); !slices.Contains(causes, d.Cause) {
-			causes = append(causes, d.Cause)
-		}
-	}
-	p.List("   Deleted       ", xslices.Map(causes, func(cause history.Cause) string {
-		if len(keys[cause]) <= 3 {
-			return fmt.Sprintf("%s (%s)", prose.List(keys[cause], 3), cause.Words())
-		}
-		return fmt.Sprintf("%s (%s)", prose.List(history.Resources(keys[cause]), 12), cause.Words())
-	}))
+	p.Prose("   Time          ", describeTime(c.Time))
+	p.List("   Deleted       ", keysByCause(deletions, c.Cause))
 	var since []string
 	if c.StillGone < c.Keys {
 		since = append(since, fmt.Sprintf("%d of %s created again", c.Keys-c.StillGone, prose.Count(c.Keys, "key")))
@@ -81,4 +74,60 @@ func printCascade(p *Page, c *history.Cascade) {
 	} else if c.StillGone > 0 {
 		p.Prose("   Reverse       ", "no source holds a version from before; add an older backup")
 	}
+}
+
+func revisions(first, last *int64) string {
+	switch {
+	case last == nil:
+		return "not recorded"
+	case first != nil && *first != *last:
+		return fmt.Sprintf("%d to %d", *first, *last)
+	}
+	return Or(last)
+}
+
+// keysByCause has a line for each cause among a cascade's deletions. The cascade's own cause comes first, and is not repeated.
+func keysByCause(deletions []inspect.Deletion, own inspect.Cause) []string {
+	var causes []inspect.Cause
+	keys := map[inspect.Cause][]string{}
+	for _, d := range deletions {
+		switch {
+		case keys[d.Cause] != nil:
+		case d.Cause == own:
+			causes = slices.Insert(causes, 0, d.Cause)
+		default:
+			causes = append(causes, d.Cause)
+		}
+		keys[d.Cause] = append(keys[d.Cause], d.Key)
+	}
+	return xslices.Map(causes, func(cause inspect.Cause) string {
+		const named = 3
+		line := prose.List(keys[cause], named)
+		if len(keys[cause]) > named {
+			line = prose.List(history.Resources(keys[cause]), 12)
+		}
+		switch {
+		case cause == own:
+			return line
+		case len(keys[cause]) > 1:
+			return line + ", each because " + cause.Words()
+		}
+		return line + ", because " + cause.Words()
+	})
+}
+
+func describeTime(t inspect.TimeRange) string {
+	const (
+		layout   = "2006-01-02 15:04:05 UTC"
+		estimate = " (an estimate, from nearby objects)"
+	)
+	switch {
+	case t.After != nil && t.Before != nil:
+		return "between " + t.After.Format(layout) + " and " + t.Before.Format(layout) + estimate
+	case t.After != nil:
+		return "after " + t.After.Format(layout) + estimate
+	case t.Before != nil:
+		return "before " + t.Before.Format(layout) + estimate
+	}
+	return "unknown: etcd records no time, and no nearby value has one"
 }

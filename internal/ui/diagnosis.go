@@ -4,30 +4,40 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-func hasRaft(m inspect.Member) bool { return m.Kind != string(source.Kine) }
-
+// Diagnosis prints the verdict, what is at risk, each source's indices, the findings, and last the commands to run.
 func Diagnosis(p *Page, r *inspect.Report) {
-	p.Prose("", r.Verdict)
-	p.Risks(r.Findings)
-	p.List("Note: ", r.Caveats)
-	p.Gap()
+	names := briefNames(r.Members)
+	d := digest(r.Findings, names)
+	p.verdict(r.Verdict, d, r.Caveats)
 	rows := [][]string{{"SOURCE", "ETCD", "STARTS", "SNAPSHOT", "CONSISTENT", "COMMIT", "LAST", "REVISION", "ROWS CHECKED"}}
 	for _, m := range r.Members {
-		starts, checked := map[string]string{"true": "yes", "false": "no", "-": "-"}[Or(m.Starts)], "structure only"
+		checked := "structure only"
 		if m.VerifiedFrom != nil {
 			checked = "from revision " + Or(m.VerifiedFrom)
 		}
 		rows = append(rows, []string{
-			m.Source, Or(m.EtcdVersion), starts, Or(m.SnapshotIndex), Or(m.ConsistentIndex), Or(m.CommitIndex),
-			Or(m.LastIndex), Or(m.Revision), checked,
+			names.Of(m.Source), Or(m.EtcdVersion), Either(m.Starts, "yes", "no"),
+			Or(m.SnapshotIndex), Or(m.ConsistentIndex), Or(m.CommitIndex), Or(m.LastIndex), Or(m.Revision), checked,
 		})
 	}
-	if !slices.ContainsFunc(r.Members, hasRaft) {
+	if !anyHasRaft(r.Members) {
 		rows = Columns(rows, "SOURCE", "STARTS", "REVISION")
 	}
+	p.Gap()
 	p.Table(rows)
-	p.Findings(r.Findings)
+	p.findings(d)
+}
+
+func briefNames(members []inspect.Member) report.Names {
+	return report.BriefNames(xslices.Map(members, func(m inspect.Member) string { return m.Source }))
+}
+
+// anyHasRaft reports whether a table needs its columns of raft indices.
+func anyHasRaft(members []inspect.Member) bool {
+	return slices.ContainsFunc(members, func(m inspect.Member) bool { return source.Kind(m.Kind).Store().HasRaft() })
 }

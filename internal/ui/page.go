@@ -11,9 +11,7 @@ import (
 	"text/tabwriter"
 	"unicode/utf8"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
@@ -21,13 +19,26 @@ import (
 const width = 100
 
 // Page is text on its way out. A write error shows at Flush.
-type Page struct{ out *bufio.Writer }
+type Page struct {
+	out *bufio.Writer
+	// terminal, if set, may be holding notes back until the verdict is out.
+	terminal *Terminal
+}
 
 // NewPage starts a page.
-func NewPage(w io.Writer) *Page { return &Page{bufio.NewWriter(w)} }
+func NewPage(w io.Writer) *Page { return &Page{out: bufio.NewWriter(w)} }
 
 // Flush writes out what is left.
 func (p *Page) Flush() error { return p.out.Flush() }
+
+// endVerdict marks the end of what must be read first. The notes that were held back for it come next, so that the
+// commands to run are still the last lines on the screen.
+func (p *Page) endVerdict() {
+	if p.terminal != nil {
+		_ = p.out.Flush() // bufio keeps the error for Flush
+		p.terminal.ReleaseNotes()
+	}
+}
 
 func (p *Page) raw(s string) { _, _ = p.out.WriteString(s) } // bufio keeps the error for Flush
 
@@ -106,16 +117,25 @@ func Or[T any](value *T) string {
 	return fmt.Sprint(*value)
 }
 
-// Error prints a failure: its cause, what follows from it, and what to run.
-func Error(w io.Writer, err error, remote shell.Remote) {
-	p, failure := NewPage(w), errs.From(err)
-	label := "error: "
-	if failure.Kind == errs.Refused {
-		label = "refused: "
+// Either shows a yes or a no that may be unknown, in the given words.
+func Either(value *bool, yes, no string) string {
+	switch {
+	case value == nil:
+		return "-"
+	case *value:
+		return yes
 	}
-	// The cause stays on one line, for logs and for grep.
-	p.Linef("%s%s", label, strings.ReplaceAll(failure.Cause, "\n", "; "))
-	p.List("  ", failure.Details)
-	p.Commands("Next:", remote.FormatAll(failure.Next))
-	_ = p.Flush() // there is nowhere left to report to
+	return no
+}
+
+// position joins two named numbers, such as "index 5, revision 3". It leaves out one that is not known.
+func position[A, B any](firstName string, first *A, secondName string, second *B) string {
+	var parts []string
+	if first != nil {
+		parts = append(parts, firstName+" "+Or(first))
+	}
+	if second != nil {
+		parts = append(parts, secondName+" "+Or(second))
+	}
+	return strings.Join(parts, ", ")
 }

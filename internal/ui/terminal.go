@@ -20,6 +20,9 @@ type Terminal struct {
 
 	mu    sync.Mutex
 	shown *task
+	// held has the notes that wait, while holding is set.
+	holding bool
+	held    []string
 }
 
 type task struct {
@@ -56,8 +59,11 @@ func (t *Terminal) Start(label string, total int64) (add func(int64), done func(
 func (t *Terminal) advance(own *task, n int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if own.done += n; t.shown == nil && time.Since(own.since) > barDelay {
-		t.shown, own.bar = own, progressbar.NewOptions64(own.total, progressbar.OptionSetWriter(t.out), progressbar.OptionSetDescription(prose.Safe(own.label)),
+	own.done += n
+	if t.shown == nil && time.Since(own.since) > barDelay {
+		t.shown = own
+		own.bar = progressbar.NewOptions64(own.total,
+			progressbar.OptionSetWriter(t.out), progressbar.OptionSetDescription(prose.Safe(own.label)),
 			progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetWidth(30), progressbar.OptionShowBytes(own.total < 0),
 			progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())
 	}
@@ -73,10 +79,43 @@ func (t *Terminal) clear() {
 	}
 }
 
-// Note prints a line.
+// Note prints a line, or keeps it for ReleaseNotes.
 func (t *Terminal) Note(line string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.holding {
+		t.held = append(t.held, line)
+		return
+	}
 	t.clear()
 	fmt.Fprintln(t.out, prose.Safe(line))
+}
+
+// HoldNotes keeps notes back, so that a verdict is the first thing on the screen. It is for commands that change nothing:
+// one that acts must say what it has found before it does.
+func (t *Terminal) HoldNotes() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.holding = true
+}
+
+// ReleaseNotes prints the notes that were held back, as a paragraph of their own. Later ones print at once.
+func (t *Terminal) ReleaseNotes() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.held) > 0 {
+		t.clear()
+		fmt.Fprintln(t.out)
+	}
+	for _, line := range t.held {
+		fmt.Fprintln(t.out, prose.Safe(line))
+	}
+	t.holding, t.held = false, nil
+}
+
+// NewPage starts a page on w, which releases the terminal's notes once its verdict is out.
+func (t *Terminal) NewPage(w io.Writer) *Page {
+	p := NewPage(w)
+	p.terminal = t
+	return p
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 )
 
+// Undelete prints what undelete has written, and what it has not.
 func Undelete(p *Page, r *undelete.Result) {
 	verdict := fmt.Sprintf("Wrote %s to %s. Nothing has been applied.", prose.Count(len(r.Written), "key"), r.Dir)
 	if len(r.Failed) > 0 {
@@ -25,7 +26,8 @@ func Undelete(p *Page, r *undelete.Result) {
 		for _, item := range r.Written[:min(len(r.Written), shown)] {
 			rows = append(rows, []string{filepath.Base(item.File), Or(item.Revision), item.Key})
 		}
-		if p.Table(rows); len(r.Written) > shown {
+		p.Table(rows)
+		if len(r.Written) > shown {
 			p.Linef("and %d more; -o json lists each.", len(r.Written)-shown)
 		}
 		p.Gap()
@@ -39,9 +41,10 @@ func printReasons(p *Page, heading string, items []undelete.Item, reasons func(u
 	keys := map[string][]string{}
 	for _, item := range items {
 		for _, reason := range reasons(item) {
-			if keys[reason] = append(keys[reason], item.Key); len(keys[reason]) == 1 {
+			if keys[reason] == nil {
 				order = append(order, reason)
 			}
+			keys[reason] = append(keys[reason], item.Key)
 		}
 	}
 	if len(order) > 0 {

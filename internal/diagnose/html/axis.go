@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -59,11 +60,11 @@ type mark struct {
 }
 
 // newAxis returns nil if no source has an index.
-func newAxis(cases []*diagnose.Case, findings []diagnose.Finding) *axis {
+func newAxis(cases []*diagnose.Case, findings []report.Finding) *axis {
 	a := &axis{}
 	var indices []etcd.Index
 	for _, c := range cases {
-		if c.Kine != nil { // it has no raft
+		if !c.Store().HasRaft() {
 			continue
 		}
 		l := newLane(c, findings)
@@ -138,16 +139,13 @@ func ticks(indices []etcd.Index, x func(etcd.Index) float64) (out []mark) {
 	return out
 }
 
-func newLane(c *diagnose.Case, findings []diagnose.Finding) lane {
-	l := lane{Name: c.Name, Severity: diagnose.Info}
-	var ids, notes []string
-	for _, f := range diagnose.Serious(findings) {
-		if f.Source == c.Name {
-			if ids = append(ids, f.ID); l.Severity == diagnose.Info {
-				l.Severity = f.Severity // the worst comes first
-			}
-		}
-	}
+func newLane(c *diagnose.Case, findings []report.Finding) lane {
+	serious := slices.DeleteFunc(slices.Clone(findings), func(f report.Finding) bool {
+		return f.Source != c.Name || f.Severity == diagnose.Info
+	})
+	l := lane{Name: c.Name, Severity: worst(serious)}
+	ids := xslices.Map(serious, func(f report.Finding) string { return f.ID })
+	var notes []string
 	add := func(class, label string, index etcd.Index) {
 		l.Marks = append(l.Marks, mark{Class: class, Label: fmt.Sprint(label, " ", index), index: index})
 	}
@@ -164,7 +162,9 @@ func newLane(c *diagnose.Case, findings []diagnose.Finding) lane {
 	if c.DB.IndexKnown() && !c.DB.Blank() {
 		add("consistent", "consistent", c.DB.Index)
 		if behind := (etcd.Span{First: c.DB.Index + 1, Last: snapshot}); behind.Len() > 0 && c.SnapDB(snapshot) == nil {
-			l.Bars = append(l.Bars, bar{Class: "behind", Title: "the db lacks entries " + behind.String(), span: etcd.Span{First: c.DB.Index, Last: snapshot}})
+			l.Bars = append(l.Bars, bar{
+				Class: "behind", Title: "the db lacks entries " + behind.String(), span: etcd.Span{First: c.DB.Index, Last: snapshot},
+			})
 			notes = append(notes, "db "+prose.Count(behind.Len(), "entry")+" behind its snapshot")
 		}
 		if n := len(c.DB.Damage); n > 0 {
@@ -174,16 +174,15 @@ func newLane(c *diagnose.Case, findings []diagnose.Finding) lane {
 	} else if c.Kind == source.DataDir {
 		notes = append(notes, "no consistent index")
 	}
-	if proof := c.Survey.ProofFor(c.Source); proof != nil {
-		if v, _ := proof.Verdict(c.Name, source.DBName); v.State.Wrong() && v.FirstIndex != 0 {
-			wrong := etcd.Span{First: min(v.FirstIndex, v.Index), Last: v.Index}
-			l.Bars = append(l.Bars, bar{Class: "behind", Title: "the db is wrong from index " + fmt.Sprint(v.FirstIndex), span: wrong})
-			notes = append(notes, fmt.Sprint("db wrong from index ", v.FirstIndex))
-		}
+	if v := c.Verdict(); v.State.Wrong() && v.FirstIndex != 0 {
+		wrong := etcd.Span{First: min(v.FirstIndex, v.Index), Last: v.Index}
+		l.Bars = append(l.Bars, bar{Class: "behind", Title: "the db is wrong from index " + fmt.Sprint(v.FirstIndex), span: wrong})
+		notes = append(notes, fmt.Sprint("db wrong from index ", v.FirstIndex))
 	}
 	// SVG does not wrap, and the findings are listed below anyway.
 	const room = 135
-	if l.Note = strings.Join(slices.Concat(ids, notes), " · "); len(l.Name)*4/3+len(l.Note) > room && notes != nil {
+	l.Note = strings.Join(slices.Concat(ids, notes), " · ")
+	if len(l.Name)*4/3+len(l.Note) > room && notes != nil {
 		l.Note = strings.Join(notes, " · ")
 	}
 	return l

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 )
 
@@ -22,7 +23,7 @@ type Diagnosis struct {
 	// Origin says what the page was made from, and whether it is redacted.
 	Origin   string
 	Cases    []*diagnose.Case
-	Findings []diagnose.Finding
+	Findings []report.Finding
 }
 
 //go:embed page.html
@@ -37,19 +38,28 @@ var pageTemplate = sync.OnceValue(func() *template.Template {
 func Write(w io.Writer, d Diagnosis) error {
 	page := struct {
 		Diagnosis
+		report.Digest
 		Worst  diagnose.Severity
-		Risks  []string
-		Steps  []diagnose.Finding
 		Axis   *axis
 		Spaces []space
-		Merged []diagnose.Merged
-	}{Diagnosis: d, Worst: diagnose.Info, Risks: diagnose.Risks(d.Findings), Steps: diagnose.NextSteps(d.Findings), Axis: newAxis(d.Cases, d.Findings), Spaces: spaces(d.Cases), Merged: diagnose.Merge(d.Findings)}
-	for _, severity := range []diagnose.Severity{diagnose.Warning, diagnose.Error} {
-		if slices.ContainsFunc(d.Findings, func(f diagnose.Finding) bool { return f.Severity == severity }) {
-			page.Worst = severity
-		}
+	}{
+		Diagnosis: d,
+		Digest:    report.NewDigest(d.Findings, report.BriefNames(diagnose.Names(d.Cases))),
+		Worst:     worst(d.Findings),
+		Axis:      newAxis(d.Cases, d.Findings),
+		Spaces:    spaces(d.Cases),
 	}
 	return pageTemplate().Execute(w, page)
+}
+
+// worst is the highest severity among the findings.
+func worst(findings []report.Finding) diagnose.Severity {
+	for _, severity := range []diagnose.Severity{diagnose.Error, diagnose.Warning} {
+		if slices.ContainsFunc(findings, func(f report.Finding) bool { return f.Severity == severity }) {
+			return severity
+		}
+	}
+	return diagnose.Info
 }
 
 // space is what fills the dbs of some sources.
@@ -73,19 +83,16 @@ type spaceRow struct {
 // spaces has one table for all the sources whose keys take the same space.
 func spaces(cases []*diagnose.Case) (out []space) {
 	for _, c := range cases {
-		s := space{Sources: []string{c.Name}}
-		switch k := c.Kine; {
-		case k != nil && k.Keys != nil:
-			s.Partial, s.Rows = k.Unreadable+k.Blind > 0, spaceRows(k.Keys.Space)
-		case c.DB != nil && c.DB.Keys != nil:
-			if s.Partial, s.Rows = !c.DB.Whole(), spaceRows(c.DB.Keys.Space); !s.Partial {
-				s.Totals = &spaceTotals{c.DB.Allocated, c.DB.Allocated - c.DB.InUse, c.DB.Keys.Packed, c.Quota}
-			}
-		}
-		if len(s.Rows) == 0 {
+		keys := c.StoreKeys()
+		if keys == nil || len(keys.Space) == 0 {
 			continue
 		}
-		if at := slices.IndexFunc(out, func(other space) bool { return other.Partial == s.Partial && slices.Equal(other.Rows, s.Rows) }); at >= 0 {
+		s := space{Sources: []string{c.Name}, Partial: !c.RowsReadable(), Rows: spaceRows(keys.Space)}
+		if c.DB != nil && !s.Partial {
+			s.Totals = &spaceTotals{Allocated: c.DB.Allocated, Free: c.DB.Allocated - c.DB.InUse, Packed: keys.Packed, Quota: c.Quota}
+		}
+		at := slices.IndexFunc(out, func(other space) bool { return other.Partial == s.Partial && slices.Equal(other.Rows, s.Rows) })
+		if at >= 0 {
 			out[at].Sources = append(out[at].Sources, c.Name)
 		} else {
 			out = append(out, s)

@@ -228,7 +228,8 @@ func (l *Ledger) swap(ctx context.Context, client *clientv3.Client) error {
 	if both {
 		ops = append(ops, clientv3.OpDelete(other))
 	}
-	reply, err := client.Txn(ctx).If(clientv3.Compare(clientv3.ModRevision(key), "=", expect)).Then(ops...).Else(clientv3.OpGet(key)).Commit()
+	unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", expect)
+	reply, err := client.Txn(ctx).If(unchanged).Then(ops...).Else(clientv3.OpGet(key)).Commit()
 	if err == nil && reply.Succeeded {
 		l.wrote(key, value, 0, reply.Header.Revision)
 		l.deleted(0, func(k string) bool { return both && k == other })

@@ -81,7 +81,8 @@ func (v *viewer) entries(ctx context.Context, log *wal.Log, emit func(entry)) er
 		if e.Op.Writes() {
 			writes = wal.DecodeRequest(payload).Writes
 		}
-		if len(v.Match.Key) > 0 && !slices.ContainsFunc(writes, func(w wal.Write) bool { return v.Match.Holds(w.Key) || w.Covers(v.Match.Key) }) {
+		matches := func(w wal.Write) bool { return v.Match.Holds(w.Key) || w.Covers(v.Match.Key) }
+		if len(v.Match.Key) > 0 && !slices.ContainsFunc(writes, matches) {
 			continue
 		}
 		keys := xslices.Map(writes, func(w wal.Write) string { return string(w.Key) })
@@ -95,7 +96,7 @@ func (v *viewer) entries(ctx context.Context, log *wal.Log, emit func(entry)) er
 
 type snapFile struct {
 	facts.Snap
-	// Recorded is set when the WAL has the marker without which etcd ignores the file.
+	// Recorded is set when the WAL has the snapshot record without which etcd ignores the file.
 	Recorded bool `json:"recorded_in_wal"`
 }
 
@@ -105,7 +106,8 @@ func (v *viewer) snaps(ctx context.Context) error {
 		return err
 	}
 	files := xslices.Map(m.Snaps, func(s facts.Snap) snapFile {
-		return snapFile{s, m.WAL != nil && slices.ContainsFunc(m.WAL.SnapshotRecords, func(k wal.SnapshotRecord) bool { return k.Index == s.Index && k.Term == s.Term })}
+		records := func(r wal.SnapshotRecord) bool { return r.Index == s.Index && r.Term == s.Term }
+		return snapFile{s, m.WAL != nil && slices.ContainsFunc(m.WAL.SnapshotRecords, records)}
 	})
 	if v.json() {
 		return jsonout.Write(v.out, struct {
@@ -116,17 +118,35 @@ func (v *viewer) snaps(ctx context.Context) error {
 	}
 	rows := [][]string{{"FILE", "INDEX", "TERM", "VOTERS", "LEARNERS", "V2 KEYS", "STATE"}}
 	for _, f := range files {
-		state := cmp.Or(f.Damage, map[bool]string{true: "sound", false: "sound, but the WAL has no record of it"}[f.Recorded])
+		state := cmp.Or(f.Damage, "sound")
+		if f.Damage == "" && !f.Recorded {
+			state = "sound, but the WAL has no record of it"
+		}
 		rows = append(rows, ui.Row(f.Name, f.Index, f.Term, len(f.ConfState.Voters), len(f.ConfState.Learners), f.V2Keys, state))
 	}
 	for _, spare := range m.SpareDBs {
-		rows = append(rows, ui.Row(strings.TrimPrefix(spare.File, "snap/"), spare.Index, spare.Term, "-", "-", "-", "a whole db, "+prose.Size(spare.Size)))
+		rows = append(rows, ui.Row(strings.TrimPrefix(spare.File, "snap/"), spare.Index, spare.Term, "-", "-", "-",
+			"a whole db, "+prose.Size(spare.Size)))
 	}
 	v.page.Table(rows)
 	for _, key := range m.V2InSnap {
 		v.page.Linef("v2 key %s", key)
 	}
 	return nil
+}
+
+type dbFile struct {
+	header
+	Size            int64             `json:"size"`
+	PageSize        int               `json:"page_size"`
+	InUse           *int64            `json:"bytes_in_use"`
+	Checksum        source.Checksum   `json:"checksum"`
+	Metas           [2]bolt.Meta      `json:"metas"`
+	ConsistentIndex *etcd.Index       `json:"consistent_index"`
+	Revision        *etcd.Revision    `json:"revision"`
+	Buckets         []mvcc.BucketSize `json:"buckets"`
+	Damage          []bolt.Damage     `json:"damage"`
+	BadRows         []mvcc.BadRow     `json:"bad_rows"`
 }
 
 func (v *viewer) db(ctx context.Context) error {
@@ -138,37 +158,40 @@ func (v *viewer) db(ctx context.Context) error {
 	if db == nil {
 		return errs.New("%s has no db", m.Name).Try(shell.Rescue("diagnose", m.Name))
 	}
+	doc := dbFile{
+		header: v.header(), Size: db.Size, PageSize: db.PageSize, Checksum: db.Checksum, Metas: db.Metas,
+		InUse:           jsonout.If(db.Whole(), db.InUse),
+		ConsistentIndex: jsonout.If(db.IndexKnown(), db.Index),
+		Revision:        jsonout.If(db.RevisionKnown(), db.Revision),
+		Buckets:         append([]mvcc.BucketSize{}, db.Sizes...),
+		Damage:          append([]bolt.Damage{}, db.Damage...),
+		BadRows:         append([]mvcc.BadRow{}, db.BadRows...),
+	}
 	if v.json() {
-		return jsonout.Write(v.out, struct {
-			header
-			Size            int64             `json:"size"`
-			PageSize        int               `json:"page_size"`
-			InUse           *int64            `json:"bytes_in_use"`
-			Checksum        source.Checksum   `json:"checksum"`
-			Metas           [2]bolt.Meta      `json:"metas"`
-			ConsistentIndex *etcd.Index       `json:"consistent_index"`
-			Revision        *etcd.Revision    `json:"revision"`
-			Buckets         []mvcc.BucketSize `json:"buckets"`
-			Damage          []bolt.Damage     `json:"damage"`
-			BadRows         []mvcc.BadRow     `json:"bad_rows"`
-		}{
-			v.header(), db.Size, db.PageSize, jsonout.If(db.Whole(), db.InUse), db.Checksum, db.Metas, jsonout.If(db.IndexKnown(), db.Index), jsonout.If(db.RevisionKnown(), db.Revision),
-			append([]mvcc.BucketSize{}, db.Sizes...), append([]bolt.Damage{}, db.Damage...), append([]mvcc.BadRow{}, db.BadRows...),
-		})
+		return jsonout.Write(v.out, doc)
+	}
+	state := "damaged"
+	if db.Sound() {
+		state = "sound"
 	}
 	rows := [][]string{
-		{"State", map[bool]string{true: "sound", false: "damaged"}[db.Sound()]},
+		{"State", state},
 		{"File", fmt.Sprintf("%s, in pages of %d bytes; checksum %s", prose.Size(db.Size), db.PageSize, db.Checksum)},
 		{"Pages", fmt.Sprintf("%s allocated, %s reached from the root", prose.Size(db.Allocated), prose.Size(db.InUse))},
-		{"Index", ui.Or(jsonout.If(db.IndexKnown(), db.Index))},
-		{"Revision", fmt.Sprintf("%s, compacted at %s", ui.Or(jsonout.If(db.RevisionKnown(), db.Revision)), ui.Or(jsonout.If(db.IndexKnown(), db.Compacted)))},
+		{"Index", orUnknown(doc.ConsistentIndex)},
+		revisionRow(doc.Revision, jsonout.If(db.IndexKnown(), db.Compacted)),
 	}
 	for i, meta := range db.Metas {
-		rows = append(rows, []string{fmt.Sprint("Meta ", i), map[bool]string{true: fmt.Sprintf("transaction %d, root page %d", meta.Txid, meta.Root), false: "invalid"}[meta.Valid]})
+		described := "invalid"
+		if meta.Valid {
+			described = fmt.Sprintf("transaction %d, root page %d", meta.Txid, meta.Root)
+		}
+		rows = append(rows, []string{fmt.Sprint("Meta ", i), described})
 	}
 	v.page.Table(rows)
 	v.page.Gap()
-	v.page.Table(append([][]string{{"BUCKET", "ENTRIES", "SIZE"}}, xslices.Map(db.Sizes, func(b mvcc.BucketSize) []string { return ui.Row(b.Name, b.Entries, prose.Size(b.Bytes)) })...))
+	buckets := xslices.Map(db.Sizes, func(b mvcc.BucketSize) []string { return ui.Row(b.Name, b.Entries, prose.Size(b.Bytes)) })
+	v.page.Table(append([][]string{{"BUCKET", "ENTRIES", "SIZE"}}, buckets...))
 	v.page.List("Damage: ", xslices.Map(db.Damage, bolt.Damage.String))
 	v.page.List("Bad row: ", xslices.Map(db.BadRows, mvcc.BadRow.String))
 	return nil

@@ -15,7 +15,7 @@ import (
 // These two print as etcdutl does, so that scripts written for it keep working.
 
 func (v *viewer) hashKV(ctx context.Context) error {
-	im, err := v.state(ctx)
+	im, err := v.etcdState(ctx)
 	if err != nil {
 		return err
 	}
@@ -40,7 +40,8 @@ func (v *viewer) status(ctx context.Context) error {
 	case "json":
 		return json.NewEncoder(v.out).Encode(s)
 	case "fields":
-		v.likeEtcdutl([]string{"Hash", "Revision", "Keys", "Size", "Version"}, ui.Row(s.Hash, s.Revision, s.TotalKey, s.TotalSize, s.Version))
+		v.likeEtcdutl([]string{"Hash", "Revision", "Keys", "Size", "Version"},
+			ui.Row(s.Hash, s.Revision, s.TotalKey, s.TotalSize, s.Version))
 	default:
 		v.likeEtcdutl([]string{"Hash", "Revision", "Total keys", "Total size", "Version"},
 			ui.Row(fmt.Sprintf("%x", s.Hash), s.Revision, s.TotalKey, humanize.Bytes(uint64(s.TotalSize)), s.Version))

@@ -37,7 +37,7 @@ type keysHead struct {
 
 // selected finds the keys asked for, and returns a function that yields them in key order.
 func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func(keyValue)) error, error) {
-	im, err := v.state(ctx)
+	im, err := stores[v.source.Store()].state(v, ctx)
 	if err != nil {
 		return keysHead{}, nil, err
 	}
@@ -95,7 +95,10 @@ func (v *viewer) get(ctx context.Context) error {
 	}
 	var failed error
 	if v.Raw {
-		err := each(func(kv keyValue) { _, err := v.out.Write(kv.Value); failed = cmp.Or(failed, err) })
+		err := each(func(kv keyValue) {
+			_, err := v.out.Write(kv.Value)
+			failed = cmp.Or(failed, err)
+		})
 		return cmp.Or(err, failed)
 	}
 	ring := session.KeyringOf(ctx, v.Ring, v.search.At(v.source.Dir))
@@ -123,7 +126,7 @@ func (v *viewer) space(ctx context.Context) error {
 		return err
 	}
 	live := db.Live(db.Revision())
-	return v.printSpace(&db.Condition, mvcc.PackedSize(live, db.Buckets), facts.Space(db.Image, live, v.Depth))
+	return v.printSpace(db.Allocated, db.InUse, mvcc.PackedSize(live, db.Buckets), facts.Space(db.Image, live, v.Depth))
 }
 
 type usage struct {
@@ -131,7 +134,7 @@ type usage struct {
 	ExactPrefix []byte `json:"prefix_base64,omitempty"`
 }
 
-func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.Usage) error {
+func (v *viewer) printSpace(allocated, inUse, packed int64, prefixes []facts.Usage) error {
 	doc := struct {
 		header
 		Size     int64   `json:"size"`
@@ -140,7 +143,7 @@ func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.U
 		Free     int64   `json:"free_bytes"`
 		Packed   int64   `json:"size_after_compaction"`
 		Prefixes []usage `json:"prefixes"`
-	}{header: v.header(), Size: db.Allocated, Free: db.Allocated - db.InUse, Packed: packed}
+	}{header: v.header(), Size: allocated, Free: allocated - inUse, Packed: packed}
 	doc.Prefixes = xslices.Map(prefixes, func(u facts.Usage) usage { return usage{u, jsonout.Exact(u.Prefix)} })
 	for _, u := range doc.Prefixes {
 		doc.Live, doc.History = doc.Live+u.Live, doc.History+u.History
@@ -148,7 +151,8 @@ func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.U
 	if v.json() {
 		return jsonout.Write(v.out, doc)
 	}
-	v.page.Prose("", fmt.Sprintf("The db takes %s of its quota: %s of live keys, %s of history, %s of free pages, and the rest in padding. Compacted and defragmented, it would take %s.",
+	v.page.Prose("", fmt.Sprintf("The db takes %s of its quota: %s of live keys, %s of history, %s of free pages, "+
+		"and the rest in padding. Compacted and defragmented, it would take %s.",
 		prose.Size(doc.Size), prose.Size(doc.Live), prose.Size(doc.History), prose.Size(doc.Free), prose.Size(doc.Packed)))
 	v.page.Gap()
 	rows := [][]string{{"PREFIX", "KEYS", "LIVE", "HISTORY"}}
@@ -156,7 +160,8 @@ func (v *viewer) printSpace(db *mvcc.Condition, packed int64, prefixes []facts.U
 	for _, u := range doc.Prefixes[:shown] {
 		rows = append(rows, ui.Row(cmp.Or(u.Prefix, "(no folder)"), u.Keys, prose.Size(u.Live), prose.Size(u.History)))
 	}
-	if v.page.Table(rows); shown < len(doc.Prefixes) {
+	v.page.Table(rows)
+	if shown < len(doc.Prefixes) {
 		v.page.Linef("and %d smaller ones; --limit 0 shows all", len(doc.Prefixes)-shown)
 	}
 	return nil

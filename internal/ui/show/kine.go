@@ -3,7 +3,6 @@ package show
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
@@ -15,11 +14,10 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 // kineViews are those that differ for kine. The views of keys do not.
-var kineViews = map[Kind]func(*viewer, context.Context) error{
+var kineViews = map[Kind]view{
 	Overview: (*viewer).kineOverview, WAL: (*viewer).kineWAL, DB: (*viewer).kineDB,
 	Snaps: (*viewer).etcdOnly, HashKV: (*viewer).etcdOnly, Status: (*viewer).etcdOnly,
 }
@@ -30,14 +28,15 @@ func (v *viewer) etcdOnly(context.Context) error {
 		Because("compare holds two copies against each other, and export writes an etcd snapshot of it.").Try(shell.Rescue("inspect", name))
 }
 
-// table is the rows that can be read.
-func (v *viewer) table(ctx context.Context) (*mvcc.Image, error) {
+// kineState is the rows that can be read.
+func (v *viewer) kineState(ctx context.Context) (*mvcc.Image, error) {
 	c, err := v.source.Read(ctx, v.pool, source.ReadOptions{Depth: mvcc.Everything, SkipChecksum: true})
 	if err != nil {
 		return nil, err
 	}
 	if c.Kine.Malformed() || c.Cut != "" {
-		v.notes = append(v.notes, "Warning: the database is damaged, so a key may be missing, out of date, or not as kine would serve it. Run diagnose.")
+		v.notes = append(v.notes, "Warning: the database is damaged, so a key may be missing, out of date, "+
+			"or not as kine would serve it. Run diagnose.")
 	}
 	return c.Kine.Image, nil
 }
@@ -54,7 +53,9 @@ func logRow(l sqlite.Log) []string {
 }
 
 func pagesRow(s sqlite.Shape) []string {
-	return []string{"Size", fmt.Sprintf("%s: %d pages of %d bytes, of which %d are free", prose.Size(s.Size()), s.Pages, s.PageSize, s.Free)}
+	return []string{
+		"Size", fmt.Sprintf("%s: %d pages of %d bytes, of which %d are free", prose.Size(s.Size()), s.Pages, s.PageSize, s.Free),
+	}
 }
 
 func (v *viewer) kineOverview(ctx context.Context) error {
@@ -74,8 +75,7 @@ func (v *viewer) kineOverview(ctx context.Context) error {
 		return jsonout.Write(v.out, o)
 	}
 	v.page.Table([][]string{
-		{"Source", fmt.Sprintf("%s (%s)", o.Source, strings.Join(append([]string{string(o.Kind)}, m.Wrappers...), ", "))},
-		{"Revision", fmt.Sprintf("%s, compacted at %s", ui.Or(o.Revision), ui.Or(o.CompactRevision))}, pagesRow(k.Shape), logRow(k.Log),
+		sourceRow(o, m), revisionRow(o.Revision, o.CompactRevision), pagesRow(k.Shape), logRow(k.Log),
 	})
 	v.page.Gap()
 	v.page.Prose("", "This view is a quick one; `etcd-rescue diagnose` reads every row and index.")
@@ -113,7 +113,8 @@ func (v *viewer) kineDB(ctx context.Context) error {
 	}
 	v.page.Table([][]string{
 		pagesRow(k.Shape), logRow(k.Log),
-		{"Rows", fmt.Sprintf("%d live (%s), %d dead (%s), %d unreadable", k.Live, prose.Size(k.LiveBytes), k.Dead, prose.Size(k.DeadBytes), k.Unreadable)},
+		{"Rows", fmt.Sprintf("%d live (%s), %d dead (%s), %d unreadable",
+			k.Live, prose.Size(k.LiveBytes), k.Dead, prose.Size(k.DeadBytes), k.Unreadable)},
 		{"Revision", fmt.Sprintf("%d, compacted at %d", k.Revision, k.Marker)},
 	})
 	if k.Checked && len(k.Complaints) == 0 {

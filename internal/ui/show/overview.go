@@ -39,15 +39,15 @@ type overview struct {
 	DBSize          *int64         `json:"db_size"`
 }
 
-func (v *viewer) facts(ctx context.Context, reach source.ReadOptions) (*facts.Source, error) {
+func (v *viewer) facts(ctx context.Context, opts source.ReadOptions) (*facts.Source, error) {
 	if v.bundled != nil {
 		return v.bundled.Facts, nil
 	}
-	c, err := v.source.Read(ctx, v.pool, reach)
+	c, err := v.source.Read(ctx, v.pool, opts)
 	if err != nil {
 		return nil, err
 	}
-	return facts.Of(c, reach.Depth)
+	return facts.Of(c, opts.Depth)
 }
 
 // overview reads a few pages of the db and the last WAL segment, so that it is quick at any size.
@@ -62,8 +62,13 @@ func (v *viewer) overview(ctx context.Context) error {
 	self, _ := m.Self()
 	snapshot, known := m.SnapshotIndex()
 	o := overview{
-		header: v.header(), Kind: m.Kind, Name: jsonout.If(self.Name != "" && m.Kind == source.DataDir, self.Name), ClusterVersion: jsonout.If(m.Version.Known(), m.Version),
-		Members: append([]etcd.Member{}, m.Membership.Members...), Alarms: append([]etcd.Alarm{}, m.Alarms...), SnapshotIndex: jsonout.If(known, snapshot),
+		header:         v.header(),
+		Kind:           m.Kind,
+		Name:           jsonout.If(self.Name != "" && m.Kind == source.DataDir, self.Name),
+		ClusterVersion: jsonout.If(m.Version.Known(), m.Version),
+		Members:        append([]etcd.Member{}, m.Membership.Members...),
+		Alarms:         append([]etcd.Alarm{}, m.Alarms...),
+		SnapshotIndex:  jsonout.If(known, snapshot),
 	}
 	if w := m.WAL; w.HasRecords() {
 		o.MemberID, o.ClusterID, o.Term = jsonout.If(w.Member != 0, w.Member), jsonout.If(w.Cluster != 0, w.Cluster), &w.State.Term
@@ -83,30 +88,58 @@ func (v *viewer) overview(ctx context.Context) error {
 
 func (v *viewer) printOverview(o overview, m *facts.Source) {
 	p := v.page
-	alarms := xslices.Map(o.Alarms, func(a etcd.Alarm) string { return fmt.Sprintf("%s (raised by %s)", a.Type, a.Member) })
-	rows := [][]string{{"Source", fmt.Sprintf("%s (%s)", o.Source, strings.Join(append([]string{string(o.Kind)}, m.Wrappers...), ", "))}}
 	if o.Kind == source.DataDir {
-		rows = append(rows, []string{"Member", fmt.Sprintf("%s, ID %s, of cluster %s, at term %s", ui.Or(o.Name), ui.Or(o.MemberID), ui.Or(o.ClusterID), ui.Or(o.Term))})
+		p.Prose("", lineUp(o, m)+" This view is a quick one; `etcd-rescue diagnose` reads every page and record.")
+		p.Gap()
 	}
+	rows := [][]string{sourceRow(o, m)}
+	if o.Kind == source.DataDir {
+		member := fmt.Sprintf("%s, ID %s, of cluster %s, at term %s",
+			orUnknown(o.Name), orUnknown(o.MemberID), orUnknown(o.ClusterID), orUnknown(o.Term))
+		rows = append(rows, []string{"Member", member})
+	}
+	version := "cluster " + orUnknown(o.ClusterVersion)
+	if o.StorageVersion != nil { // etcd records it from 3.6
+		version += ", storage " + *o.StorageVersion
+	}
+	alarms := xslices.Map(o.Alarms, func(a etcd.Alarm) string { return fmt.Sprintf("%s (raised by %s)", a.Type, a.Member) })
 	p.Table(append(rows,
-		[]string{"Version", fmt.Sprintf("cluster %s, storage %s", ui.Or(o.ClusterVersion), ui.Or(o.StorageVersion))},
-		[]string{"Revision", fmt.Sprintf("%s, compacted at %s", ui.Or(o.Revision), ui.Or(o.CompactRevision))},
+		[]string{"Version", version},
+		revisionRow(o.Revision, o.CompactRevision),
 		[]string{"Alarms", cmp.Or(strings.Join(alarms, ", "), "none")},
-		[]string{"Auth", map[string]string{"true": "on", "false": "off", "-": "-"}[ui.Or(o.AuthEnabled)]},
+		[]string{"Auth", ui.Either(o.AuthEnabled, "on", "off")},
 	))
 	p.Gap()
-	rows = [][]string{{"MEMBER", "ID", "ROLE", "PEER URLS", "CLIENT URLS"}}
-	for _, member := range o.Members {
-		role := map[bool]string{true: "learner", false: "voter"}[member.Learner]
-		rows = append(rows, ui.Row(cmp.Or(member.Name, "(never started)"), member.ID, role, strings.Join(member.PeerURLs, ","), strings.Join(member.ClientURLs, ",")))
-	}
-	p.Table(rows)
+	p.Table(append([][]string{{"MEMBER", "ID", "ROLE", "PEER URLS", "CLIENT URLS"}}, xslices.Map(o.Members, memberRow)...))
 	p.Gap()
 	p.Table(picture(o))
-	if o.Kind == source.DataDir {
-		p.Gap()
-		p.Prose("", lineUp(o, m)+" This view is a quick one; `etcd-rescue diagnose` reads every page and record.")
+}
+
+// orUnknown shows a value inside a sentence, where a dash would not be understood.
+func orUnknown[T any](value *T) string {
+	if value == nil {
+		return "unknown"
 	}
+	return fmt.Sprint(*value)
+}
+
+func sourceRow(o overview, m *facts.Source) []string {
+	return []string{"Source", fmt.Sprintf("%s (%s)", o.Source, strings.Join(append([]string{string(o.Kind)}, m.Wrappers...), ", "))}
+}
+
+func revisionRow(revision, compacted *etcd.Revision) []string {
+	if compacted == nil {
+		return []string{"Revision", orUnknown(revision)}
+	}
+	return []string{"Revision", fmt.Sprintf("%s, compacted at %d", orUnknown(revision), *compacted)}
+}
+
+func memberRow(m etcd.Member) []string {
+	role := "voter"
+	if m.Learner {
+		role = "learner"
+	}
+	return ui.Row(cmp.Or(m.Name, "(never started)"), m.ID, role, strings.Join(m.PeerURLs, ","), strings.Join(m.ClientURLs, ","))
 }
 
 const pictureWidth = 50

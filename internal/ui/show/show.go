@@ -6,6 +6,8 @@ import (
 	"context"
 	"io"
 
+	"github.com/etcdrescue/etcd-rescue/internal/store"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
@@ -39,9 +41,24 @@ const (
 	Status   Kind = "status"
 )
 
-var views = map[Kind]func(*viewer, context.Context) error{
+// view shows one Kind.
+type view func(*viewer, context.Context) error
+
+// views serve etcd, and any other kind of store that has no view of its own.
+var views = map[Kind]view{
 	Overview: (*viewer).overview, WAL: (*viewer).wal, Snaps: (*viewer).snaps, DB: (*viewer).db, Keys: (*viewer).keys,
 	Space: (*viewer).space, Get: (*viewer).get, HashKV: (*viewer).hashKV, Status: (*viewer).status,
+}
+
+// stores holds all that differs between the kinds of store.
+var stores = map[store.Kind]struct {
+	// own replaces some of the usual views.
+	own map[Kind]view
+	// state reads what the store's server would serve.
+	state func(*viewer, context.Context) (*mvcc.Image, error)
+}{
+	store.Etcd: {state: (*viewer).etcdState},
+	store.Kine: {own: kineViews, state: (*viewer).kineState},
 }
 
 // Request says what to show. Each view reads the fields that apply to it.
@@ -90,23 +107,23 @@ var showOp = remote.Define("show", func(ctx context.Context, s *remote.Session, 
 	if holder := v.source.Holder(); holder != nil {
 		v.notes = append(v.notes, "The member is running ("+holder.String()+"), so its files may change as they are read.")
 	}
-	if err := v.choose(v.source.Kind, views)(v, ctx); err != nil {
+	if err := v.show(ctx, v.source.Store(), views); err != nil {
 		return nil, err
 	}
 	return v.notes, v.page.Flush()
 })
 
-// choose picks the view for a kind of source.
-func (v *viewer) choose(kind source.Kind, usual map[Kind]func(*viewer, context.Context) error) func(*viewer, context.Context) error {
-	if own := kineViews[v.Kind]; own != nil && kind == source.Kine {
-		return own
+// show runs the view that was asked for, in the form that suits the kind of store.
+func (v *viewer) show(ctx context.Context, kind store.Kind, usual map[Kind]view) error {
+	if own := stores[kind].own[v.Kind]; own != nil {
+		return own(v, ctx)
 	}
-	return usual[v.Kind]
+	return usual[v.Kind](v, ctx)
 }
 
 // Show writes a view of a source to w.
-func Show(ctx context.Context, reach session.Options, name string, r Request, w io.Writer) error {
-	s := session.Open(reach)
+func Show(ctx context.Context, opts session.Options, name string, r Request, w io.Writer) error {
+	s := session.Open(opts)
 	defer s.Close()
 	ring, err := s.GivenKeyring()
 	if err != nil {
@@ -160,11 +177,8 @@ func (v *viewer) soundDB(ctx context.Context, checksum bool) (*source.DBFile, er
 	return c.DB, nil
 }
 
-// state is what etcd would serve: the db, with the rest of the log applied if Replay is set.
-func (v *viewer) state(ctx context.Context) (*mvcc.Image, error) {
-	if v.source.Kind == source.Kine {
-		return v.table(ctx)
-	}
+// etcdState is what etcd would serve: the db, with the rest of the log applied if Replay is set.
+func (v *viewer) etcdState(ctx context.Context) (*mvcc.Image, error) {
 	if !v.Replay {
 		db, err := v.soundDB(ctx, false)
 		if err != nil {
@@ -191,7 +205,8 @@ func (v *viewer) state(ctx context.Context) (*mvcc.Image, error) {
 	}
 	for _, loss := range result.Proof.Losses {
 		if v.Kind == HashKV && loss.Kind != verdict.TailLoss {
-			return nil, errs.New("the state of %s cannot be rebuilt exactly, so its hash would be wrong: %s", v.source.Name, loss).Try(shell.Rescue("diagnose", v.source.Name))
+			return nil, errs.New("the state of %s cannot be rebuilt exactly, so its hash would be wrong: %s", v.source.Name, loss).
+				Try(shell.Rescue("diagnose", v.source.Name))
 		}
 		v.notes = append(v.notes, "Warning: "+loss.String()+".")
 	}

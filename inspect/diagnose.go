@@ -1,14 +1,11 @@
-// Package inspect reads the data dirs and backups of stopped etcd members and says what is wrong with them. It never
-// changes a source, and works on a read-only mount.
-//
-// A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar or zip of a data
-// dir, a support bundle, or ssh://[user@]host[:port]/path. With no source, a function finds this node's etcd.
 package inspect
 
 import (
 	"context"
 	"io"
 	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
@@ -25,9 +22,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
-
-// Finding is one thing that is wrong, or worth knowing. docs/findings.md lists the IDs.
-type Finding = diagnose.Finding
 
 // Options tunes a diagnosis.
 type Options struct {
@@ -49,8 +43,10 @@ type Options struct {
 type Report struct {
 	SchemaVersion int `json:"schema_version"`
 	// Verdict says it all in a sentence.
-	Verdict  string    `json:"verdict"`
-	Members  []Member  `json:"members"`
+	Verdict string `json:"verdict"`
+	// Members has one for each source, in the order given.
+	Members []Member `json:"members"`
+	// Findings has the worst first.
 	Findings []Finding `json:"findings"`
 	// Caveats says what a bundle lacks, or holds besides, that bears on the findings.
 	Caveats []string `json:"caveats,omitempty"`
@@ -62,42 +58,22 @@ type Report struct {
 
 // WriteHTML writes the diagnosis as one page that needs no network.
 func (r *Report) WriteHTML(w io.Writer) error {
-	return html.Write(w, html.Diagnosis{Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: r.Findings})
+	findings := xslices.Map(r.Findings, func(f Finding) report.Finding { return report.Finding(f) })
+	page := html.Diagnosis{Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: findings}
+	return Explain(html.Write(w, page), Access{})
 }
 
 // Healthy reports whether nothing above info was found.
 func (r *Report) Healthy() bool { return healthy(r.Findings) }
 
-func healthy(findings []Finding) bool {
-	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity != diagnose.Info })
-}
-
-// Member is one source in brief. A value that could not be read, or that a backup does not have, is nil.
-type Member struct {
-	Source string `json:"source"`
-	Kind   string `json:"kind"`
-	// Starts says whether etcd's process stays up, and DiesWith what it logs if not.
-	Starts   *bool  `json:"starts"`
-	DiesWith string `json:"dies_with,omitempty"`
-	// TakesWrites is false for a member that starts and never completes a write.
-	TakesWrites     *bool   `json:"takes_writes"`
-	EtcdVersion     *string `json:"etcd_version"`
-	Name            *string `json:"name"`
-	MemberID        *string `json:"member_id"`
-	ClusterID       *string `json:"cluster_id"`
-	ConsistentIndex *uint64 `json:"consistent_index"`
-	SnapshotIndex   *uint64 `json:"snapshot_index"`
-	CommitIndex     *uint64 `json:"commit_index"`
-	LastIndex       *uint64 `json:"last_index"`
-	// Revision is the db's own, without what only the WAL holds.
-	Revision *int64 `json:"revision"`
-	// VerifiedFrom is the first revision whose rows were checked against the log. Older ones are in no log at hand.
-	VerifiedFrom *int64 `json:"verified_from_revision"`
-}
-
 // Diagnose says whether etcd will start on each source, what is wrong, and what to do next. Several members of a
 // cluster are judged together.
 func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, error) {
+	r, err := diagnoseSources(ctx, sources, opts)
+	return r, Explain(err, opts.Access)
+}
+
+func diagnoseSources(ctx context.Context, sources []string, opts Options) (*Report, error) {
 	given, err := opts.given()
 	if err != nil {
 		return nil, err
@@ -108,16 +84,17 @@ func Diagnose(ctx context.Context, sources []string, opts Options) (*Report, err
 	if err != nil {
 		return nil, err
 	}
-	if anyBundle(sites) && (opts.TokenFile != "" || opts.Access.EncryptionConfig != "") {
-		return nil, errs.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
-	} else if anyBundle(sites) {
+	if anyBundle(sites) {
+		if opts.TokenFile != "" || opts.Access.EncryptionConfig != "" {
+			return nil, errs.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
+		}
 		return diagnoseBundles(ctx, sites, given, opts.Deep, s.Remote())
 	}
 	token, err := k3s.ReadToken(opts.TokenFile)
 	if err != nil {
 		return nil, errs.New("--token-file: %w", err)
 	}
-	survey, err := look(ctx, s, sites, opts.Deep, token)
+	survey, err := takeSurvey(ctx, s, sites, opts.Deep, token)
 	if err != nil {
 		return nil, err
 	}
@@ -139,13 +116,18 @@ func (opts Options) given() (given bundle.Given, err error) {
 }
 
 func newReport(survey *facts.Survey, given bundle.Given, remote shell.Remote) *Report {
-	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota, Remote: remote})
-	r := &Report{SchemaVersion: jsonout.SchemaVersion, Members: xslices.Map(cases, summarise), Findings: diagnose.Run(cases), cases: cases}
+	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota})
+	findings := diagnose.Run(cases)
 	for _, fatal := range given.Fatal {
-		r.Findings = diagnose.TieLog(r.Findings, fatal.File, fatal.Line)
+		findings = diagnose.TieLog(findings, fatal.File, fatal.Line)
 	}
-	r.Verdict = headline(cases, r.Findings)
-	return r
+	return &Report{
+		SchemaVersion: jsonout.SchemaVersion,
+		Verdict:       report.Verdict(cases, findings),
+		Members:       xslices.Map(cases, newMember),
+		Findings:      publicFindings(report.Findings(findings, remote)),
+		cases:         cases,
+	}
 }
 
 func fatalLine(path string) (string, error) {
@@ -161,13 +143,18 @@ func fatalLine(path string) (string, error) {
 	return line, nil
 }
 
-// look gathers the Facts of each source, and judges them together unless all are backups.
-func look(ctx context.Context, s *session.Session, sites []*session.Site, deep bool, token distro.Token) (survey *facts.Survey, err error) {
-	survey = &facts.Survey{}
-	if survey.Members, err = s.ExamineAll(ctx, sites, session.Check{ReadOptions: source.Whole, Prove: deep, Kubernetes: true, Token: token}); err != nil {
+// takeSurvey gathers the Facts of each source, and judges them together unless all are backups.
+func takeSurvey(ctx context.Context, s *session.Session, sites []*session.Site, deep bool, token distro.Token) (*facts.Survey, error) {
+	check := session.Check{ReadOptions: source.Whole, Kubernetes: true, Token: token}
+	if deep {
+		check.Verify = session.VerifyAlways
+	}
+	members, err := s.ExamineAll(ctx, sites, check)
+	if err != nil {
 		return nil, err
 	}
-	if !anyPlace(survey.Members) {
+	survey := &facts.Survey{Members: members}
+	if !anyRunnable(survey.Members) {
 		return survey, nil
 	}
 	joint, err := join(ctx, s, sites, survey.Members)
@@ -175,6 +162,6 @@ func look(ctx context.Context, s *session.Session, sites []*session.Site, deep b
 	return survey, err
 }
 
-func anyPlace(members []*facts.Source) bool {
+func anyRunnable(members []*facts.Source) bool {
 	return slices.ContainsFunc(members, func(m *facts.Source) bool { return m.Kind != source.Backup })
 }

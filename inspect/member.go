@@ -1,0 +1,66 @@
+package inspect
+
+import (
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
+	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// Member is one source in brief. A value that could not be read, or that a backup does not have, is nil.
+type Member struct {
+	// Source is as the caller named it.
+	Source string `json:"source"`
+	// Kind is "data-dir", "backup" or "kine".
+	Kind string `json:"kind"`
+	// Starts says whether etcd's process stays up, and DiesWith what it logs if not.
+	Starts   *bool  `json:"starts"`
+	DiesWith string `json:"dies_with,omitempty"`
+	// TakesWrites is false for a member that starts and never completes a write.
+	TakesWrites *bool `json:"takes_writes"`
+	// EtcdVersion is the one whose start was forecast, or else the one that wrote the data.
+	EtcdVersion *string `json:"etcd_version"`
+	Name        *string `json:"name"`
+	// MemberID and ClusterID are in hex, as etcd logs them.
+	MemberID  *string `json:"member_id"`
+	ClusterID *string `json:"cluster_id"`
+	// ConsistentIndex is the last entry that the db has applied. The other three are the raft snapshot's and the WAL's.
+	ConsistentIndex *uint64 `json:"consistent_index"`
+	SnapshotIndex   *uint64 `json:"snapshot_index"`
+	CommitIndex     *uint64 `json:"commit_index"`
+	LastIndex       *uint64 `json:"last_index"`
+	// Revision is the db's own, without what only the WAL holds.
+	Revision *int64 `json:"revision"`
+	// VerifiedFrom is the first revision whose rows were checked against the log. Older ones are in no log at hand.
+	VerifiedFrom *int64 `json:"verified_from_revision"`
+}
+
+func newMember(c *diagnose.Case) Member {
+	self, _ := c.Self()
+	starts, startKnown := forecast.Starts(c.Source, c.Boot.Version)
+	revision, revisionKnown := c.StoreRevision()
+	snapshot, snapshotKnown := c.SnapshotIndex()
+	checkedFrom := c.Verdict().CheckedFrom
+	m := Member{
+		Source:        c.Name,
+		Kind:          string(c.Kind),
+		Starts:        jsonout.If(startKnown, starts),
+		EtcdVersion:   jsonout.If(c.Version.Known(), c.Version.String()),
+		Name:          jsonout.If(self.Name != "" && c.Kind == source.DataDir, self.Name),
+		SnapshotIndex: jsonout.If(snapshotKnown, uint64(snapshot)),
+		Revision:      jsonout.If(revisionKnown, int64(revision)),
+		VerifiedFrom:  jsonout.If(checkedFrom != 0, int64(checkedFrom)),
+	}
+	if c.Kind == source.DataDir && c.Holder == nil {
+		m.DiesWith, m.EtcdVersion = c.Boot.Message, new(c.Boot.Version.String())
+		m.TakesWrites = new(c.Boot.Serves() && len(c.Alarms) == 0)
+	}
+	if c.DB.IndexKnown() {
+		m.ConsistentIndex = new(uint64(c.DB.Index))
+	}
+	if w := c.WAL; w.HasRecords() {
+		m.MemberID, m.ClusterID = jsonout.If(w.Member != 0, w.Member.String()), jsonout.If(w.Cluster != 0, w.Cluster.String())
+		m.CommitIndex, m.LastIndex = new(uint64(w.State.Commit)), new(uint64(w.End.Index))
+	}
+	return m
+}

@@ -1,0 +1,58 @@
+package diagnose
+
+import (
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
+)
+
+// flags repeats what the tool must be told again to open this source.
+func (c *Case) flags() []string {
+	if c.WALDir != "" && (c.Node == nil || c.Node.WALDir != c.WALDir) {
+		return []string{"--wal-dir", c.WALDir}
+	}
+	return nil
+}
+
+// command runs one of the tool's commands on this source.
+func (c *Case) command(name string, args ...string) shell.Command {
+	return shell.Rescue(name, c.Name).With(args...).With(c.flags()...)
+}
+
+// restoreWith is the command that rebuilds this source's cluster with some option of restore. What is not a data dir is
+// exported instead.
+func (c *Case) restoreWith(option ...string) shell.Command {
+	if c.Dir == "" {
+		return shell.Rescue("export", c.Name, "--to", "rescued.db").With(option...)
+	}
+	places, _ := advice.Places(c.clusterSources(), c.membership())
+	if places == nil {
+		places = []string{c.Name}
+	}
+	return shell.Rescue("restore").With(places...).With(c.flags()...).With(option...)
+}
+
+// stop lists the commands that stop this member's etcd, if anything would start it.
+func (c *Case) stop() []shell.Command {
+	if c.Supervisor == "" && c.Holder == nil {
+		return nil
+	}
+	return c.Node.Commands(true)
+}
+
+// anyBackup is a placeholder for the operator to fill in.
+const anyBackup = "BACKUP"
+
+// backup names the first backup that discovery has found on this source's host.
+func (c *Case) backup() string {
+	if c.Node != nil && len(c.Node.Backups) > 0 {
+		return c.near(c.Node.Backups[0])
+	}
+	return anyBackup
+}
+
+// near is the address of another path on this source's host.
+func (c *Case) near(path string) string {
+	a, _ := remote.Parse(c.Name) // it has been opened, so it parses
+	return a.On(path)
+}

@@ -1,0 +1,104 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
+)
+
+// Outlook is the one thing that matters most about a source. The verdict is made of these.
+type Outlook int
+
+// The outlooks.
+const (
+	// Running sources are not judged.
+	Running Outlook = iota
+	JobUnfinished
+	// ServerFilesDiffer means that k3s or rke2 rejects the store, though the store itself may be sound.
+	ServerFilesDiffer
+	MigrationUnfinished
+	StartedEmpty
+	BeforeRestore
+	Disputed
+
+	// These are of a backup or of kine's database.
+
+	LacksRows
+	Damaged
+	NeedsAttention
+	Sound
+
+	// These are of a data dir.
+
+	WillNotStart
+	ShutOut
+	Stalls
+	RefusesWrites
+	StartsWithBadData
+	StartsWithWarning
+	StartsSound
+)
+
+// IsSound reports whether there is nothing to say against the source.
+func (o Outlook) IsSound() bool { return o == Sound || o == StartsSound }
+
+// findingsOn are the findings on one source.
+type findingsOn []Finding
+
+// has reports whether there is a finding of this severity, with one of the IDs if any are given.
+func (found findingsOn) has(severity Severity, ids ...string) bool {
+	return slices.ContainsFunc(found, func(f Finding) bool {
+		return f.Severity == severity && (len(ids) == 0 || slices.Contains(ids, f.ID))
+	})
+}
+
+// outlooks holds what differs between the kinds of store.
+var outlooks = map[store.Kind]func(*Case, findingsOn) Outlook{store.Etcd: etcdOutlook, store.Kine: kineOutlook}
+
+// Outlook sums up the source, given the findings on all the sources. The first case that fits decides.
+func (c *Case) Outlook(findings []Finding) Outlook {
+	found := findingsOn(slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.Source != c.Name }))
+	switch {
+	case c.Holder != nil:
+		return Running
+	case found.has(Error, "unfinished-job"):
+		return JobUnfinished
+	case c.Kind != source.Backup && found.has(Error, "k3s-token", "k3s-files-newer"):
+		return ServerFilesDiffer
+	case found.has(Error, "kine-migration"):
+		return MigrationUnfinished
+	}
+	return outlooks[c.Store()](c, found)
+}
+
+func etcdOutlook(c *Case, found findingsOn) Outlook {
+	dataDir := c.Kind == source.DataDir
+	switch {
+	case c.era() == verdict.StartedEmpty:
+		return StartedEmpty
+	case dataDir && c.era() == verdict.BeforeRestore:
+		return BeforeRestore
+	case dataDir && !c.Boot.Starts():
+		return WillNotStart
+	case c.inDispute():
+		return Disputed
+	case !dataDir && found.has(Error):
+		return Damaged
+	case !dataDir:
+		return Sound
+	case found.has(Error, "member-removed", "cluster-id-mismatch", "lost-log-rejoin"):
+		return ShutOut
+	case c.Boot.Stalls || found.has(Error, "quorum-lost"):
+		return Stalls
+	case etcd.HasAlarm(c.Alarms, etcd.NoSpace) || etcd.HasAlarm(c.Alarms, etcd.Corrupt):
+		return RefusesWrites
+	case found.has(Error):
+		return StartsWithBadData
+	case found.has(Warning):
+		return StartsWithWarning
+	}
+	return StartsSound
+}

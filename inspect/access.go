@@ -19,8 +19,8 @@ type Access struct {
 	SSHCommand string
 	// Sudo runs the tool through sudo on other hosts.
 	Sudo bool
-	// RemoteBinaries are builds of etcd-rescue for other hosts to run, of the same version as this module. An ssh://
-	// address needs one: the calling program is never copied to a host.
+	// RemoteBinaries are builds of etcd-rescue for other hosts to run, of the same version or commit as this module. An
+	// ssh:// address needs one: the calling program is never copied to a host.
 	RemoteBinaries []string
 	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
 	// to the one that is discovered beside each source.

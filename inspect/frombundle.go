@@ -113,8 +113,7 @@ func shallow(b *bundle.Bundle) *bundle.Bundle {
 	out := *b
 	out.Members = slices.Clone(b.Members)
 	// Members on several hosts are always verified, since that is how they are compared.
-	isRemote := func(name string) bool { return strings.HasPrefix(name, remote.Scheme) }
-	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, isRemote)
+	spread := len(b.Members) > 1 && slices.ContainsFunc(b.Manifest.Sources, remote.IsAddress)
 	for i, m := range b.Members {
 		if spread || member.NeedsProof(m.Facts) {
 			continue

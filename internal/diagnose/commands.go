@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
@@ -37,7 +38,7 @@ func (c *Case) stop() []shell.Command {
 	if c.Supervisor == "" && c.Holder == nil {
 		return nil
 	}
-	return c.Node.Commands(true)
+	return service.StopCommands(c.Node)
 }
 
 // anyBackup is a placeholder for the operator to fill in.

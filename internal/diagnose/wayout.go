@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
@@ -125,7 +127,7 @@ func (c *Case) newCluster() (risk string, way advice.NewCluster) {
 	return riskOf(proof, losses), advice.NewCluster{
 		Sources: members, Cluster: c.membership(),
 		Lossy:          proof == nil || len(losses) > 0,
-		ManageServices: c.Node.Manageable() && c.stop() != nil,
+		ManageServices: service.Manageable(c.Node) && c.stop() != nil,
 	}
 }
 

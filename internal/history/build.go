@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/store"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -23,9 +25,9 @@ type builder struct {
 	byPlace map[mvcc.RevKey]*Change
 	// marks holds the store's revision after an entry, where a db or a replay shows it.
 	marks map[etcd.Index]bounds
-	// guarded is set if an alarm or auth may have refused some write.
-	guarded bool
-	sweeps  sweeps
+	// refusalsPossible is set if an alarm or auth may have refused some write.
+	refusalsPossible bool
+	sweeps           sweeps
 }
 
 // bounds holds a revision that is in [lo, hi].
@@ -44,10 +46,15 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 	}
 }
 
-func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
-	if sources[0].Kine != nil {
-		return newBuilder(pool, ring, &wal.Log{}).takeTables(ctx, sources, trust)
-	}
+// builders holds how a timeline is made for each kind of store. The engine refuses sources of mixed kinds.
+var builders = map[store.Kind]func(context.Context, *mvcc.Pool, []*source.Contents, *kube.Keyring, string) (*Timeline, error){
+	store.Etcd: buildEtcd,
+	store.Kine: buildKine,
+}
+
+// buildEtcd takes what replay proves first, then the rows of each db, then free pages, and last what can be inferred
+// from the rest of the log. An earlier kind of evidence always wins over a later one.
+func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
 	result, err := recovery.Run(ctx, pool, sources, recovery.Options{Deep: true, Trust: trust, KeepReplays: true})
 	if err != nil {
 		return nil, err
@@ -56,7 +63,8 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 		return nil, err
 	}
 	b := newBuilder(pool, ring, result.Log)
-	b.guarded, b.end = mayRefuse(result), result.Proof.Index
+	b.byRows = b.byEtcdRows
+	b.refusalsPossible, b.end = mayRefuse(result), result.Proof.Index
 	for _, loss := range result.Proof.Losses {
 		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
 	}
@@ -64,7 +72,7 @@ func build(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, rin
 	if result.Exact {
 		b.final = result.Image
 		b.takeRows(b.final.Rows, nil, true)
-		b.whole = append(b.whole, span{b.final.Compacted(), b.final.Revision()})
+		b.complete = append(b.complete, span{b.final.Compacted(), b.final.Revision()})
 	}
 	for _, take := range []func(context.Context, *source.Contents, *recovery.Proof) error{b.takeDBs, b.takeFreePages} {
 		for _, c := range sources {
@@ -105,13 +113,22 @@ func (b *builder) takeRow(row *mvcc.Row, believe bool) *Change {
 	case c != nil || !believe || row.Bump():
 		return nil
 	}
-	c = &Change{Revision: row.Main, Deleted: row.Tombstone, Lease: row.Lease, key: row.Key, at: row.Main, sub: row.Sub, row: row, created: row.Version == 1}
+	c = &Change{
+		Revision: row.Main,
+		Deleted:  row.Tombstone,
+		Lease:    row.Lease,
+		key:      row.Key,
+		at:       row.Main,
+		sub:      row.Sub,
+		row:      row,
+		created:  row.Version == 1,
+	}
 	b.byPlace[row.Place()] = c
 	b.add(c)
 	return c
 }
 
-func (b *builder) takeRows(rows []mvcc.Row, w *witness, believe bool) {
+func (b *builder) takeRows(rows []mvcc.Row, w *foundAt, believe bool) {
 	for i := range rows {
 		if c := b.takeRow(&rows[i], believe); c != nil && w != nil {
 			c.found = append(c.found, w)
@@ -126,7 +143,7 @@ func (b *builder) takeReplay(replays []measure.Replay) {
 				c.Index = r.MadeBy[i]
 			}
 		}
-		b.whole = append(b.whole, span{r.From.Revision, r.To.Revision})
+		b.complete = append(b.complete, span{r.From.Revision, r.To.Revision})
 		b.marks[r.From.Index], b.marks[r.To.Index] = exactly(r.From.Revision), exactly(r.To.Revision)
 	}
 }
@@ -138,12 +155,12 @@ func believed(proof *recovery.Proof, c *source.Contents, db *source.DBFile) (bel
 		file = source.DBName
 	}
 	v, judged := proof.Verdict(c.Name, file)
-	whole = v.State == verdict.Verified || v.State == verdict.Unverified
-	return whole || v.State == verdict.Damaged || !judged && db == c.DB && db.Blank(), whole && db.Whole()
+	blank := !judged && db == c.DB && db.Blank()
+	return v.State.Agrees() || v.State == verdict.Damaged || blank, v.State.Agrees() && db.Whole()
 }
 
 func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *recovery.Proof) error {
-	w := &witness{c.Name, InDB}
+	w := &foundAt{c.Name, InDB}
 	if c.Kind == source.Backup {
 		w.part = InBackup
 	}
@@ -152,13 +169,16 @@ func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *recovery
 			continue
 		}
 		believe, whole := believed(proof, c, db)
-		if b.takeRows(db.Rows, w, believe); whole {
-			b.whole, b.marks[db.Index()] = append(b.whole, span{db.Compacted(), db.Revision()}), exactly(db.Revision())
+		b.takeRows(db.Rows, w, believe)
+		if whole {
+			b.complete = append(b.complete, span{db.Compacted(), db.Revision()})
+			b.marks[db.Index()] = exactly(db.Revision())
 		} else if _, marked := b.marks[db.Index()]; believe && !marked && db.Index() > 0 {
 			b.marks[db.Index()] = bounds{db.Revision(), unbounded} // its last rows may be among the lost
 		}
 		if !believe && db == c.DB {
-			b.Notes = append(b.Notes, "The db of "+c.Name+" holds wrong data, so nothing rests on it where another source or the log can be used.")
+			b.Notes = append(b.Notes, "The db of "+c.Name+" holds wrong data, so nothing rests on it where another source or the "+
+				"log can be used.")
 		}
 		if db.Checksum == source.BadChecksum {
 			b.Notes = append(b.Notes, "The checksum of "+c.Name+" does not match, so some value in it is wrong.")
@@ -178,13 +198,13 @@ func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *
 	if err != nil {
 		return fmt.Errorf("read the free pages of %s: %w", c.Name, err)
 	}
-	w := &witness{c.Name, InFreePages}
+	w := &foundAt{c.Name, InFreePages}
 	for _, row := range carving.Rows {
 		if at := mvcc.Search(c.DB.Rows, row.Place()); at < len(c.DB.Rows) && c.DB.Rows[at].Place() == row.Place() {
 			continue
 		}
 		// A row that is missing where every row is known never was one.
-		plausible := !within(b.whole, row.Main) && (b.final == nil || row.Main <= b.final.Revision())
+		plausible := !within(b.complete, row.Main) && (b.final == nil || row.Main <= b.final.Revision())
 		b.takeRows([]mvcc.Row{row}, w, plausible)
 	}
 	return nil
@@ -196,7 +216,7 @@ func (b *builder) creditLogs(sources []*source.Contents) {
 		if s.Log == nil {
 			continue
 		}
-		w := &witness{s.Name, InWAL}
+		w := &foundAt{s.Name, InWAL}
 		for _, c := range b.changes {
 			if own, ok := s.Log.At(c.Index); ok {
 				if merged, _ := b.log.At(c.Index); merged.Same(own) {
@@ -212,5 +232,8 @@ func undecidedNote(n int) []string {
 	if n == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("Left out: %s in the log that can be shown neither to have happened nor to have failed. A backup from within the log's reach would settle that.", prose.Count(n, "write"))}
+	return []string{
+		fmt.Sprintf("Left out: %s in the log that can be shown neither to have happened nor to have failed. "+
+			"A backup from within the log's reach would settle that.", prose.Count(n, "write")),
+	}
 }

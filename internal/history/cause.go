@@ -51,7 +51,7 @@ func because(cause Cause, parent *Change, format string, args ...any) *explanati
 }
 
 func (t *Timeline) explain(end *Change) *explanation {
-	for _, try := range []func(*Change) *explanation{t.byRequest, t.byRevision, t.byNamespace, t.byOwners, t.byReusedName} {
+	for _, try := range []func(*Change) *explanation{t.byRequest, t.byRows, t.byNamespace, t.byOwners, t.byReusedName} {
 		if e := try(end); e != nil {
 			return e
 		}
@@ -79,15 +79,9 @@ func (t *Timeline) byRequest(end *Change) *explanation {
 	return nil
 }
 
-// byRevision goes by the rows alone, when no log holds the request.
-func (t *Timeline) byRevision(end *Change) *explanation {
+// byEtcdRows goes by the rows alone, when no log holds the request.
+func (t *Timeline) byEtcdRows(end *Change) *explanation {
 	if end.Index != 0 {
-		return nil
-	}
-	if t.kine { // it deletes one key at a time
-		if version := last(t.Life(end)); version != nil && version.Lease != 0 {
-			return because(LeaseEnded, nil, "it had a TTL of %d seconds; kine does not record whether that had run out", version.Lease)
-		}
 		return nil
 	}
 	together := []*Change{end}
@@ -98,11 +92,15 @@ func (t *Timeline) byRevision(end *Change) *explanation {
 	// The ends of a revision tell a lease from a range, and spare a pass over it for each of its keys.
 	sample := []*Change{together[0], end, together[len(together)/2], last(together)}
 	sample = slices.DeleteFunc(sample, func(c *Change) bool { return c.Revision != end.Revision })
-	if version := last(t.Life(end)); version != nil && version.Lease != 0 && t.final != nil && !t.final.HasLease(version.Lease) &&
-		!slices.ContainsFunc(sample, func(c *Change) bool { return last(t.Life(c)) != nil && last(t.Life(c)).Lease != version.Lease }) {
+	version := last(t.Life(end))
+	leaseGone := version != nil && version.Lease != 0 && t.final != nil && !t.final.HasLease(version.Lease)
+	hadOtherLease := func(c *Change) bool { return last(t.Life(c)) != nil && last(t.Life(c)).Lease != version.Lease }
+	if leaseGone && !slices.ContainsFunc(sample, hadOtherLease) {
 		return because(LeaseEnded, nil, "its lease, %x, no longer exists; no log holds the request", version.Lease)
 	}
-	if slices.ContainsFunc(sample, func(c *Change) bool { return c != end }) && !slices.ContainsFunc(sample, func(c *Change) bool { return !c.Deleted }) {
+	several := slices.ContainsFunc(sample, func(c *Change) bool { return c != end })
+	anyPut := slices.ContainsFunc(sample, func(c *Change) bool { return !c.Deleted })
+	if several && !anyPut {
 		return because(RangeDelete, nil, "revision %d deleted several keys at once; no log holds the request", end.Revision)
 	}
 	return nil
@@ -148,14 +146,17 @@ func (t *Timeline) byNamespace(end *Change) *explanation {
 	switch now := last(past); {
 	case now != nil && t.Object(now) != nil && t.Object(now).Terminating():
 		over := t.ending(now)
-		return because(NamespaceDeleted, over, "the namespace %s was terminating, since it was deleted %s", path.Namespace, position(t.Began(over)))
-	case t.Surrounded(end):
-	case now != nil && now.Deleted && (!now.Placed() || !end.Placed()):
+		return because(NamespaceDeleted, over, "the namespace %s was terminating, since it was deleted %s",
+			path.Namespace, position(t.Began(over)))
+	case t.StateKnownAt(end):
+	case now != nil && now.Deleted && (!now.PositionKnown() || !end.PositionKnown()):
 		return because(NamespaceDeleted, now, "the namespace %s is gone too; the order of the two is not recorded", path.Namespace)
-	case len(future) > 0 && future[0].Deleted && (!t.Whole(future[0]) || !end.Placed()):
-		return because(NamespaceDeleted, future[0], "the namespace %s went %s; when it began to terminate is not recorded", path.Namespace, position(future[0]))
-	case !end.Placed() && len(future) > 0 && t.Object(future[0]) != nil && t.Object(future[0]).Terminating():
-		return because(NamespaceDeleted, t.ending(future[0]), "the namespace %s was terminating soon after; the order of the two is not recorded", path.Namespace)
+	case len(future) > 0 && future[0].Deleted && (!t.PredecessorKnown(future[0]) || !end.PositionKnown()):
+		return because(NamespaceDeleted, future[0], "the namespace %s went %s; when it began to terminate is not recorded",
+			path.Namespace, position(future[0]))
+	case !end.PositionKnown() && len(future) > 0 && t.Object(future[0]) != nil && t.Object(future[0]).Terminating():
+		return because(NamespaceDeleted, t.ending(future[0]),
+			"the namespace %s was terminating soon after; the order of the two is not recorded", path.Namespace)
 	}
 	return nil
 }
@@ -183,7 +184,7 @@ func (t *Timeline) ownerAt(ref kube.Reference, namespace string, moment *Change)
 				o := *t.Object(future[0])
 				o.DeletionTimestamp = nil
 				return owner{version: future[0], object: &o}
-			case scope == namespace && (now != nil && !now.Deleted && t.Object(now) == nil || now == nil && len(future) > 0 && t.Object(future[0]) == nil):
+			case scope == namespace && t.unreadableAt(now, future):
 				found.unsure = true
 			}
 			for _, c := range slices.Backward(past) {
@@ -199,6 +200,14 @@ func (t *Timeline) ownerAt(ref kube.Reference, namespace string, moment *Change)
 	return found
 }
 
+// unreadableAt reports whether a key holds something that does not decode, given its change at a moment and those after.
+func (t *Timeline) unreadableAt(now *Change, future []*Change) bool {
+	if now != nil {
+		return !now.Deleted && t.Object(now) == nil
+	}
+	return len(future) > 0 && t.Object(future[0]) == nil
+}
+
 func (t *Timeline) byOwners(end *Change) *explanation {
 	o := t.Object(last(t.Life(end)))
 	if o == nil || len(o.OwnerReferences) == 0 {
@@ -208,13 +217,15 @@ func (t *Timeline) byOwners(end *Change) *explanation {
 	for _, ref := range o.OwnerReferences {
 		switch owner := t.ownerAt(ref, o.Namespace, end); {
 		case !owner.gone && owner.object.Identity().Mismatch(ref, o.Namespace) != "":
-			return because(InvalidOwner, nil, "its owner reference %s, which was live (UID %s). The garbage collector looks an owner up by type, namespace and name, and takes this one for gone",
+			return because(InvalidOwner, nil, "its owner reference %s, which was live (UID %s). "+
+				"The garbage collector looks an owner up by type, namespace and name, and takes this one for gone",
 				owner.object.Identity().Mismatch(ref, o.Namespace), ref.UID)
 		case owner.object == nil && !owner.unsure:
 			e.evidence = append(e.evidence, fmt.Sprintf("its owner, %s %s (UID %s), is in no source", ref.Kind, ref.Name, ref.UID))
 		case owner.object != nil && (owner.gone || owner.object.Terminating()):
 			e.parent = t.ending(owner.version)
-			e.evidence = append(e.evidence, fmt.Sprintf("its owner, %s (UID %s), was deleted %s", owner.object, ref.UID, position(t.Began(e.parent))))
+			e.evidence = append(e.evidence, fmt.Sprintf("its owner, %s (UID %s), was deleted %s",
+				owner.object, ref.UID, position(t.Began(e.parent))))
 		default:
 			all = false
 		}
@@ -277,10 +288,12 @@ func (t *Timeline) recreated(key string, moment *Change) (*kube.Object, string) 
 	} else if was != nil {
 		old = "UID " + string(was.UID)
 	}
-	if then, since := t.bracket(moment, moment).After, t.bracket(death, death).Before; then != nil && since != nil && then.Sub(*since) > lately {
+	then, since := t.bracket(moment, moment).After, t.bracket(death, death).Before
+	if then != nil && since != nil && then.Sub(*since) > lately {
 		return nil, ""
 	}
-	return now, fmt.Sprintf("%s, which had been deleted %s (%s) and created again %s (UID %s). A controller with a stale view may have taken the new object for the old",
+	return now, fmt.Sprintf("%s, which had been deleted %s (%s) and created again %s (UID %s). "+
+		"A controller with a stale view may have taken the new object for the old",
 		now, position(death), old, position(past[born]), now.UID)
 }
 

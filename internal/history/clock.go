@@ -19,7 +19,7 @@ const nearby = 200
 func (t *Timeline) bracket(first, end *Change) Bracket {
 	b := Bracket{Estimate: true}
 	start := first
-	if life := t.Life(first); first.Deleted && !first.Placed() && len(life) > 0 {
+	if life := t.Life(first); first.Deleted && !first.PositionKnown() && len(life) > 0 {
 		start = last(life)
 	}
 	past, _ := split(t.changes, start)
@@ -62,7 +62,12 @@ func (t *Timeline) writtenAt(c *Change) time.Time {
 		return t.stamp(c)
 	}
 	past, _ := split(t.byKey[c.key], &Change{at: c.at - 1})
-	if before := last(past); t.Object(before) != nil && (within(t.whole, c.Revision) || c.replaces != 0 && c.replaces == before.Revision) && t.stamp(c).After(t.stamp(before)) {
+	before := last(past)
+	if t.Object(before) == nil {
+		return time.Time{}
+	}
+	nothingBetween := within(t.complete, c.Revision) || c.replaces != 0 && c.replaces == before.Revision
+	if nothingBetween && t.stamp(c).After(t.stamp(before)) {
 		return t.stamp(c)
 	}
 	return time.Time{}

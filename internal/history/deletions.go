@@ -143,17 +143,22 @@ func (t *Timeline) Root(end *Change) *Change {
 func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
 	life := t.Life(end)
 	d := &Deletion{
-		Key: t.Key(end), ExactKey: jsonout.Exact(t.Key(end)), Revision: jsonout.If(end.Revision != 0, end.Revision), Index: jsonout.If(end.Index != 0, end.Index),
-		Cause: e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
+		Key:      t.Key(end),
+		ExactKey: jsonout.Exact(t.Key(end)),
+		Revision: jsonout.If(end.Revision != 0, end.Revision),
+		Index:    jsonout.If(end.Index != 0, end.Index),
+		Cause:    e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
 	}
 	d.Recreated, d.Unsettled = t.Live(d.Key) != nil, t.Unsettled(d.Key)
 	if o := t.Object(last(life)); o != nil && o.UID != "" {
 		d.UID = new(string(o.UID))
 	}
-	if !end.Placed() {
-		d.Evidence = append(d.Evidence, fmt.Sprintf("no source records the delete: the key was there %s, and gone by revision %d", position(last(life)), end.at))
-	} else if end.presumed && !t.Whole(end) {
-		d.Evidence = append(d.Evidence, fmt.Sprintf("the key was last seen %s, so it may have gone before this request", position(last(life))))
+	if !end.PositionKnown() {
+		d.Evidence = append(d.Evidence, fmt.Sprintf("no source records the delete: the key was there %s, and gone by revision %d",
+			position(last(life)), end.at))
+	} else if end.presumed && !t.PredecessorKnown(end) {
+		d.Evidence = append(d.Evidence, fmt.Sprintf("the key was last seen %s, so it may have gone before this request",
+			position(last(life))))
 	}
 	return d
 }
@@ -169,6 +174,7 @@ func (c *Cascade) weight() int {
 	return c.StillGone
 }
 
+// describe fills in a cascade whose root and deletions are known.
 func (t *Timeline) describe(c *Cascade) {
 	began, end := t.Began(c.root), c.Deletions[len(c.Deletions)-1].end
 	if first := c.Deletions[0].end; first.Before(began) {
@@ -181,59 +187,75 @@ func (t *Timeline) describe(c *Cascade) {
 	}
 	c.FirstRevision, c.LastRevision = jsonout.If(began.Revision != 0, began.Revision), jsonout.If(end.Revision != 0, end.Revision)
 	c.Time = t.bracket(began, began)
-	var wanted []string
+	var recoverable []string
 	for _, d := range c.Deletions {
 		// A key that came back and went again belongs to the later cascade.
 		if last(t.Changes(d.Key)) != d.end {
 			continue
 		}
+		c.StillGone++
 		if d.Unsettled {
 			c.Unsettled++
 		}
-		if c.StillGone++; d.Recoverable {
-			wanted = append(wanted, d.Key)
+		if d.Recoverable {
+			recoverable = append(recoverable, d.Key)
 		}
 	}
-	path, _ := kube.ParseKey(t.Key(c.root))
-	together := c.Keys > 1 && !slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Cause != c.Cause })
-	switch o := t.Object(cmp.Or(last(t.Life(c.root)), c.root)); {
-	case together && c.Cause != OwnerDeleted:
-		c.Summary = prose.Count(c.Keys, "key") + " under " + cmp.Or(commonPrefix(xslices.Map(c.Deletions, func(d *Deletion) string { return d.Key })), "several prefixes")
-	case o != nil:
-		c.Summary = o.String()
-	default:
-		c.Summary = t.Key(c.root)
+	c.Summary = t.summarise(c)
+	if selection := t.selection(c, began, end, recoverable); selection != nil {
+		c.Undelete = t.Format(t.Command("undelete", append(selection, "--to", "undeleted")...))
+	}
+	if within(t.complete, began.Revision) {
+		c.Restore = t.Format(t.rewind(began.Revision - 1))
+	}
+}
+
+// oneCause reports whether the cascade is several keys that went for one reason, and not a root with its dependents.
+func (c *Cascade) oneCause() bool {
+	return c.Keys > 1 && !slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Cause != c.Cause })
+}
+
+func (t *Timeline) summarise(c *Cascade) string {
+	if c.oneCause() && c.Cause != OwnerDeleted {
+		folder := commonPrefix(xslices.Map(c.Deletions, func(d *Deletion) string { return d.Key }))
+		return prose.Count(c.Keys, "key") + " under " + cmp.Or(folder, "several prefixes")
+	}
+	summary := t.Key(c.root)
+	if o := t.Object(cmp.Or(last(t.Life(c.root)), c.root)); o != nil {
+		summary = o.String()
 	}
 	followers := c.Keys
 	// The root is not among them if it is still terminating, or lies outside what was asked for.
 	if slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.end == c.root }) {
 		followers--
 	}
-	if followers > 0 && !together {
-		c.Summary += ", with " + prose.Count(followers, "key") + " that went with it"
+	if followers > 0 && !c.oneCause() {
+		summary += ", with " + prose.Count(followers, "key") + " that went with it"
 	}
+	return summary
+}
+
+// selection returns the flags with which undelete brings a cascade back, or nil if nothing can be.
+func (t *Timeline) selection(c *Cascade, began, end *Change, recoverable []string) (flags []string) {
+	root := t.Key(c.root)
+	path, _ := kube.ParseKey(root)
+	anyVersionLeft := slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Recoverable })
 	switch {
-	case path.Is("namespaces") && !together && slices.ContainsFunc(c.Deletions, func(d *Deletion) bool { return d.Recoverable }):
-		if since := fmt.Sprint(began.at); t.ending(last(t.byKey[c.root.key])) == c.root {
-			c.Undelete = t.Format(t.Command("undelete", "--namespace", path.Name, "--to", "undeleted"))
-		} else {
-			c.Undelete = t.Format(t.Command("undelete", "--namespace", path.Name, "--since", since, "--to", "undeleted"))
+	case path.Is("namespaces") && !c.oneCause() && anyVersionLeft:
+		flags = []string{"--namespace", path.Name}
+		if latest := t.ending(last(t.byKey[c.root.key])); latest != c.root {
+			flags = append(flags, "--since", fmt.Sprint(began.at))
 		}
-	case len(wanted) > maxKeyFlags:
-		c.Undelete = t.Format(t.Command("undelete", "--prefix", commonPrefix(wanted), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at), "--to", "undeleted"))
-	case len(wanted) > 0:
-		var args []string
-		for _, key := range wanted {
-			args = append(args, "--key", key)
+	case len(recoverable) > maxKeyFlags:
+		flags = []string{"--prefix", commonPrefix(recoverable), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at)}
+	case slices.Contains(recoverable, root) && !c.oneCause():
+		flags = []string{"--key", root} // which brings what it owned
+	default:
+		for _, key := range recoverable {
+			flags = append(flags, "--key", key)
 		}
-		if slices.Contains(wanted, t.Key(c.root)) && !together {
-			args = []string{"--key", t.Key(c.root)} // which brings what it owned
-		}
-		c.Undelete = t.Format(t.Command("undelete", append(args, "--to", "undeleted")...))
 	}
-	if within(t.whole, began.Revision) {
-		c.Restore = t.Format(t.rewind(began.Revision - 1))
-	}
+	return flags
 }
 
 // maxKeyFlags is how many keys a command names one by one.
@@ -254,8 +276,8 @@ func (t *Timeline) reach() string {
 		return "The sources have gaps, so there may have been more."
 	}
 	from := t.final.Revision()
-	for within(t.whole, from) {
-		for _, s := range t.whole {
+	for within(t.complete, from) {
+		for _, s := range t.complete {
 			if s.after < from && from <= s.through {
 				from = s.after
 			}
@@ -264,7 +286,8 @@ func (t *Timeline) reach() string {
 	if from <= 1 {
 		return fmt.Sprintf("The sources hold every change, up to revision %d.", t.final.Revision())
 	}
-	return fmt.Sprintf("The sources hold every change after revision %d, up to %d. Of earlier ones they hold only some.", from, t.final.Revision())
+	return fmt.Sprintf("The sources hold every change after revision %d, up to %d. Of earlier ones they hold only some.",
+		from, t.final.Revision())
 }
 
 // Resources counts keys by their folder, which for Kubernetes is their resource. The largest come first.
@@ -273,7 +296,8 @@ func Resources(keys []string) []string {
 	var order []string
 	for _, key := range keys {
 		name := Resource(key)
-		if counts[name]++; counts[name] == 1 {
+		counts[name]++
+		if counts[name] == 1 {
 			order = append(order, name)
 		}
 	}
@@ -292,7 +316,8 @@ func Resource(key string) string {
 // Follows reports whether a deletion was set off by another, at any remove.
 func (t *Timeline) Follows(end, cause *Change) bool {
 	for depth := 0; end != nil && end.Deleted && depth < maxDepth; depth++ {
-		if end = t.explain(end).parent; end == cause {
+		end = t.explain(end).parent
+		if end == cause {
 			return true
 		}
 	}

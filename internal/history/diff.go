@@ -9,8 +9,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/aymanbagabas/go-udiff/lcs"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
@@ -18,13 +19,17 @@ import (
 // the fields that hold secret data and leaves out their values.
 func diff(old, now kube.Shown, hide bool) []string {
 	a, b := fieldsOf(old), fieldsOf(now)
+	anyObject := old.Object != nil || now.Object != nil
 	switch {
 	case a != nil && b != nil:
 		return diffFields(flatten(a), flatten(b), hide)
 	case bytes.Equal(old.Value, now.Value):
 		return nil
-	case hide || a != nil && old.Object != nil || now.Object != nil || !isText(old.Value) || !isText(now.Value):
-		return []string{fmt.Sprintf("~ %s, was %s; the contents cannot be compared", prose.Size(int64(len(now.Value))), prose.Size(int64(len(old.Value))))}
+	case hide || anyObject || !isText(old.Value) || !isText(now.Value):
+		return []string{
+			fmt.Sprintf("~ %s, was %s; the contents cannot be compared",
+				prose.Size(int64(len(now.Value))), prose.Size(int64(len(old.Value)))),
+		}
 	}
 	return diffLines(strings.Split(string(old.Value), "\n"), strings.Split(string(now.Value), "\n"))
 }
@@ -90,13 +95,15 @@ func diffFields(a, b map[string]string, hide bool) []string {
 	return lines
 }
 
-// diffLines gives the lines between what the two share at their start and at their end.
-func diffLines(a, b []string) []string {
-	for len(a) > 0 && len(b) > 0 && a[0] == b[0] {
-		a, b = a[1:], b[1:]
+// diffLines gives the lines that were removed and added, edit by edit, and none that the two versions share.
+func diffLines(old, now []string) (lines []string) {
+	for _, edit := range lcs.DiffLines(old, now) {
+		for _, line := range old[edit.Start:edit.End] {
+			lines = append(lines, "- "+line)
+		}
+		for _, line := range now[edit.ReplStart:edit.ReplEnd] {
+			lines = append(lines, "+ "+line)
+		}
 	}
-	for len(a) > 0 && len(b) > 0 && a[len(a)-1] == b[len(b)-1] {
-		a, b = a[:len(a)-1], b[:len(b)-1]
-	}
-	return slices.Concat(xslices.Map(a, func(line string) string { return "- " + line }), xslices.Map(b, func(line string) string { return "+ " + line }))
+	return lines
 }

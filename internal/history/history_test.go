@@ -40,7 +40,9 @@ func watch(t *testing.T, client *clientv3.Client) func() []event {
 			batch := <-stream
 			fixtures.Must(t, batch.Err())
 			for _, e := range batch.Events {
-				events = append(events, event{string(e.Kv.Key), string(e.Kv.Value), e.Type == clientv3.EventTypeDelete, etcd.Revision(e.Kv.ModRevision)})
+				events = append(events, event{
+					string(e.Kv.Key), string(e.Kv.Value), e.Type == clientv3.EventTypeDelete, etcd.Revision(e.Kv.ModRevision),
+				})
 			}
 		}
 		return events
@@ -81,7 +83,8 @@ func (a *apiServer) write(t *testing.T, client *clientv3.Client, count int) {
 		if seen.revision != 0 && !a.idle && a.random.IntN(4) == 0 {
 			op = clientv3.OpDelete(key)
 		}
-		reply, err := client.Txn(t.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", seen.revision)).Then(op).Else(clientv3.OpGet(key)).Commit()
+		unchanged := clientv3.Compare(clientv3.ModRevision(key), "=", seen.revision)
+		reply, err := client.Txn(t.Context()).If(unchanged).Then(op).Else(clientv3.OpGet(key)).Commit()
 		if errors.Is(err, rpctypes.ErrNoSpace) { // it is in the log all the same
 			continue
 		}
@@ -118,14 +121,14 @@ func judge(t *testing.T, truth []event, after etcd.Revision, sources ...string) 
 					return e.deleted == c.Deleted && e.value == value && (c.Revision == 0 || c.Revision == e.revision)
 				})
 				// A delete that is only presumed says that it may have come earlier than the request that it names.
-				if hedged := c.presumed && !tl.Whole(c); at < 0 && hedged || hedged && c.Placed() {
+				if hedged := c.presumed && !tl.PredecessorKnown(c); at < 0 && hedged || hedged && c.PositionKnown() {
 					at = slices.IndexFunc(rest, func(e event) bool { return e.deleted })
 				}
 				if at < 0 {
 					t.Errorf("%s never had, at this point, the change %+v", key, *c)
 					continue
 				}
-				if c.Deleted && tl.Whole(c) && at > 0 && c.Revision != 0 {
+				if c.Deleted && tl.PredecessorKnown(c) && at > 0 && c.Revision != 0 {
 					t.Errorf("%s: the version before the delete at %d is said to be known, and is not", key, c.Revision)
 				}
 				if rest = rest[at+1:]; c.Revision > after {
@@ -174,7 +177,8 @@ func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
 			if write(500); test.name == "alarm" {
 				for _, action := range []pb.AlarmRequest_AlarmAction{pb.AlarmRequest_ACTIVATE, pb.AlarmRequest_DEACTIVATE} {
 					api.write(t, c.Client(), 60)
-					_, err := pb.NewMaintenanceClient(c.Client().ActiveConnection()).Alarm(t.Context(), &pb.AlarmRequest{Action: action, MemberID: 1, Alarm: pb.AlarmType_NOSPACE})
+					_, err := pb.NewMaintenanceClient(c.Client().ActiveConnection()).Alarm(t.Context(),
+						&pb.AlarmRequest{Action: action, MemberID: 1, Alarm: pb.AlarmType_NOSPACE})
 					fixtures.Must(t, err)
 				}
 			}
@@ -226,7 +230,9 @@ func TestCausesOfPlainKeys(t *testing.T) {
 	client := c.Client()
 	lease, err := client.Grant(t.Context(), 3600)
 	fixtures.Must(t, err)
-	want := map[string]Cause{"/leased/a": LeaseEnded, "/leased/b": LeaseEnded, "/range/a": RangeDelete, "/range/b": RangeDelete, "/one": Direct}
+	want := map[string]Cause{
+		"/leased/a": LeaseEnded, "/leased/b": LeaseEnded, "/range/a": RangeDelete, "/range/b": RangeDelete, "/one": Direct,
+	}
 	for key, cause := range want {
 		fixtures.Must(t, c.Ledger.Put(t.Context(), client, key, "v", map[Cause]clientv3.LeaseID{LeaseEnded: lease.ID}[cause]))
 	}

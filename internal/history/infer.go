@@ -29,9 +29,9 @@ type solver struct {
 	// floor is a revision that the store had reached before the stretch. Across a gap, nothing else puts the steps
 	// after the versions that came before them.
 	floor etcd.Revision
-	// trusting takes honest compares at their word.
-	trusting       bool
-	moved, clashed bool
+	// trustCompares takes the compares of an API server's steps at their word.
+	trustCompares          bool
+	narrowed, contradicted bool
 }
 
 const (
@@ -70,7 +70,8 @@ func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) er
 			}
 			if !s.solve(true) && !s.solve(false) {
 				s.reset()
-				b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, so nothing is taken from them.", indices))
+				b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, "+
+					"so nothing is taken from them.", indices))
 			}
 			s.publish()
 			floor = steps[len(steps)-1].lo
@@ -82,35 +83,37 @@ func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) er
 func (s *solver) reset() {
 	for i := range s.steps {
 		st := &s.steps[i]
-		if st.fate, st.lo, st.hi = open, s.floor, unbounded; st.form == mark || st.form == swap && st.compare == 0 && st.writes[0].remove {
+		st.fate, st.lo, st.hi = open, s.floor, unbounded
+		deletesAbsentKey := st.form == swap && st.compare == 0 && st.writes[0].remove
+		if st.form == mark || deletesAbsentKey {
 			st.fate = failed
 		}
 	}
 }
 
 // solve reports whether the evidence is free of contradiction.
-func (s *solver) solve(trusting bool) bool {
+func (s *solver) solve(trustCompares bool) bool {
 	s.reset()
-	s.trusting, s.moved, s.clashed = trusting, true, false
+	s.trustCompares, s.narrowed, s.contradicted = trustCompares, true, false
 	for i, st := range s.steps {
 		if rev, ok := s.marks[st.index]; ok && st.form == mark && i > 0 {
 			s.bound(i, rev.lo, rev.hi)
-		} else if trusting && st.honest {
+		} else if trustCompares && st.fromAPIServer {
 			s.bound(i-1, st.compare, unbounded)
 		}
 	}
-	if trusting {
+	if trustCompares {
 		s.linkCreates()
 	}
-	for round := 0; s.moved && !s.clashed && round < maxRounds; round++ {
-		s.moved = false
+	for round := 0; s.narrowed && !s.contradicted && round < maxRounds; round++ {
+		s.narrowed = false
 		for _, pass := range []func(){s.linkRows, s.linkCompares, s.simulate} {
 			s.count()
 			pass()
 		}
 	}
 	s.count()
-	return !s.clashed
+	return !s.contradicted
 }
 
 func (s *solver) bound(i int, lo, hi etcd.Revision) {
@@ -119,16 +122,16 @@ func (s *solver) bound(i int, lo, hi etcd.Revision) {
 		hi = unbounded
 	}
 	if lo > st.lo || hi < st.hi {
-		st.lo, st.hi, s.moved = max(st.lo, lo), min(st.hi, hi), true
-		s.clashed = s.clashed || st.lo > st.hi
+		st.lo, st.hi, s.narrowed = max(st.lo, lo), min(st.hi, hi), true
+		s.contradicted = s.contradicted || st.lo > st.hi
 	}
 }
 
 func (s *solver) decide(i int, f fate) {
 	if st := &s.steps[i]; st.fate == open {
-		st.fate, s.moved = f, true
+		st.fate, s.narrowed = f, true
 	} else if st.fate != f {
-		s.clashed = true
+		s.contradicted = true
 	}
 }
 
@@ -170,7 +173,8 @@ func (s *solver) count() {
 // mayMake reports whether a step can be the one that made a revision.
 func (s *solver) mayMake(i int, rev etcd.Revision) bool {
 	st := &s.steps[i]
-	return st.fate != failed && s.steps[i-1].lo < rev && st.lo <= rev && rev <= st.hi && (st.form != swap || st.compare < rev)
+	inBounds := s.steps[i-1].lo < rev && st.lo <= rev && rev <= st.hi
+	return st.fate != failed && inBounds && (st.form != swap || st.compare < rev)
 }
 
 // inLog reports whether one of the steps made a revision.
@@ -187,8 +191,9 @@ func (s *solver) maker(candidates []int) int {
 	best := candidates[0]
 	for _, i := range candidates[1:] {
 		a, b := &s.steps[best], &s.steps[i]
+		eitherMayHaveWon := a.compare == b.compare && (a.refusable || b.refusable)
 		switch {
-		case !s.trusting || !a.honest || !b.honest || a.compare == 0 || b.compare == 0, a.compare == b.compare && (a.refusable || b.refusable):
+		case !s.trustCompares || !a.isUpdate() || !b.isUpdate() || eitherMayHaveWon:
 			return 0
 		case b.compare > a.compare, b.compare == a.compare && i < best:
 			best = i
@@ -203,7 +208,7 @@ func (s *solver) linkCreates() {
 		creates := map[uint32][]int{}
 		for _, i := range on {
 			switch st := s.steps[i]; {
-			case !st.honest || st.writes[0].uid == 0:
+			case !st.fromAPIServer || st.writes[0].uid == 0:
 			case st.compare == 0:
 				creates[st.writes[0].uid] = append(creates[st.writes[0].uid], i)
 			case len(creates[st.writes[0].uid]) == 1:
@@ -243,8 +248,12 @@ func (s *solver) linkRow(row *mvcc.Row, sameValue, on []int) {
 		st := &s.steps[i]
 		return !s.mayMake(i, row.Main) || st.form == swap && (st.compare == 0) != (row.Version == 1)
 	}))
+	if i == 0 {
+		return
+	}
 	// An API server's value holds its UID and times, so no write outside the log gave the same bytes.
-	if i > 0 && (s.trusting && s.steps[i].honest || s.inLog(row.Main) || s.endsAs(row, i, on)) {
+	unique := s.trustCompares && s.steps[i].fromAPIServer
+	if unique || s.inLog(row.Main) || s.endsAs(row, i, on) {
 		s.pin(i, row.Main)
 	}
 }
@@ -263,16 +272,17 @@ func (s *solver) endsAs(row *mvcc.Row, i int, on []int) bool {
 }
 
 func (s *solver) linkCompares() {
-	if !s.trusting {
+	if !s.trustCompares {
 		return
 	}
 	for _, on := range s.onKey {
 		var newest etcd.Revision
 		seen := 0
 		for n, i := range on {
-			if st := &s.steps[i]; st.honest && st.compare != 0 {
+			if st := &s.steps[i]; st.isUpdate() {
 				if st.compare > newest {
-					if newest, seen = st.compare, seen+1; seen > staleReads {
+					newest, seen = st.compare, seen+1
+					if seen > staleReads {
 						s.bound(0, 1, newest-1)
 					}
 				}
@@ -294,7 +304,9 @@ func (s *solver) linkCompare(reader *step, earlier []int) {
 		} else if len(earlier)-n > maxLookBack {
 			return
 		}
-		if s.mayMake(i, rev) && (len(st.writes) > 1 || !w.remove) && (uid == 0 || w.uid == 0 || w.uid == uid) {
+		mayPut := len(st.writes) > 1 || !w.remove
+		maybeSameObject := uid == 0 || w.uid == 0 || w.uid == uid
+		if s.mayMake(i, rev) && mayPut && maybeSameObject {
 			candidates = append(candidates, i)
 		}
 		if st.fate == made && st.form == swap && st.compare != 0 && st.compare < rev {
@@ -307,7 +319,8 @@ func (s *solver) linkCompare(reader *step, earlier []int) {
 	}
 	known := func(j int) bool {
 		st := &s.steps[j]
-		return st.fate == made && st.honest && (st.compare != 0 || uid != 0 && st.writes[0].uid == uid)
+		sameObject := uid != 0 && st.writes[0].uid == uid
+		return st.fate == made && st.fromAPIServer && (st.compare != 0 || sameObject)
 	}
 	if rev > s.steps[0].hi || slices.ContainsFunc(candidates, known) {
 		s.pin(i, rev)

@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -13,9 +17,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 )
 
-// takeTables builds the timeline of kine's databases, whose rows are the whole record. It ends in the latest as that is,
+// buildKine builds the timeline of kine's databases, whose rows are the whole record. It ends in the latest as that is,
 // and not as a repair would leave it.
-func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, trust string) (*Timeline, error) {
+func buildKine(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
+	b := newBuilder(pool, ring, &wal.Log{})
+	b.byRows = b.byKineRows
 	tables, proof := []*kine.Table{sources[0].Kine}, &recovery.Proof{}
 	if len(sources) > 1 {
 		result, err := recovery.Run(ctx, b.pool, sources, recovery.Options{Trust: trust, Ring: b.ring})
@@ -31,12 +37,13 @@ func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, tr
 	latest := slices.MaxFunc(tables, func(a, b *kine.Table) int {
 		return cmp.Or(cmp.Compare(a.Top(), b.Top()), cmp.Compare(a.Marker, b.Marker))
 	})
-	if b.kine = true; latest.Unreadable+latest.Blind == 0 {
+	if latest.RowsReadable() {
 		b.final = latest.Image
 	}
 	for _, t := range tables {
-		if b.takeRows(t.Image.Rows, &witness{t.Name, InDB}, true); t.Whole() {
-			b.whole = append(b.whole, span{t.Image.Compacted(), t.Revision})
+		b.takeRows(t.Image.Rows, &foundAt{t.Name, InDB}, true)
+		if t.Whole() {
+			b.complete = append(b.complete, span{t.Image.Compacted(), t.Revision})
 		} else {
 			b.Notes = append(b.Notes, "The record may be incomplete: "+t.Name+" has lost rows.")
 		}
@@ -46,16 +53,25 @@ func (b *builder) takeTables(ctx context.Context, sources []*source.Contents, tr
 		if err != nil {
 			return nil, fmt.Errorf("read %s: %w", t.Name, err)
 		}
-		b.takeRows(old, &witness{t.Name, InOldValue}, true)
+		b.takeRows(old, &foundAt{t.Name, InOldValue}, true)
 	}
 	if v, _ := proof.Verdict(latest.Name, source.DBName); v.State == verdict.Diverged {
 		vanished := slices.DeleteFunc(slices.Clone(v.Keys), func(k verdict.KeyDiff) bool { return k.State == verdict.Extra })
 		if len(vanished) > 0 {
-			b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.", latest.Name, prose.List(verdict.Names(vanished), 5)))
+			b.Notes = append(b.Notes, fmt.Sprintf("Not deleted, but vanished from %s: %s. repair puts such a row back with its UID.",
+				latest.Name, prose.List(verdict.Names(vanished), 5)))
 		}
 	}
 	b.order()
 	b.presumeDeletes()
 	b.order()
 	return b.Timeline, b.err
+}
+
+// byKineRows can tell only a key that had a TTL, since kine deletes one key at a time.
+func (t *Timeline) byKineRows(end *Change) *explanation {
+	if version := last(t.Life(end)); version != nil && version.Lease != 0 {
+		return because(LeaseEnded, nil, "it had a TTL of %d seconds; kine does not record whether that had run out", version.Lease)
+	}
+	return nil
 }

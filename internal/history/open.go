@@ -70,7 +70,7 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 	if len(ring.Keys) == 0 && opts.Access.EncryptionConfig == "" {
 		ring = nil
 	}
-	t, err := build(ctx, s.Pool, contents, ring, trust)
+	t, err := builders[contents[0].Store()](ctx, s.Pool, contents, ring, trust)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,14 @@ type sweep struct {
 	keys    wal.Write
 }
 
+// precedes reports whether the request came before a change: by index where the change has one, else by revision.
+func (w sweep) precedes(c *Change) bool {
+	if c.Index != 0 {
+		return w.index < c.Index
+	}
+	return w.at < c.at
+}
+
 type sweeps struct {
 	byKey   map[mvcc.KeyID][]sweep
 	byLease map[int64][]sweep
@@ -37,7 +45,7 @@ func (s *solver) publish() {
 			continue
 		}
 		madeBy[st.revision()] = st.index
-		certain := st.fate == made && st.form != opaque || st.form == plain && !st.refusable && !s.clashed
+		certain := st.madeEveryWrite() || st.unconditional() && !s.contradicted
 		w := sweep{index: st.index, at: max(st.lo, s.steps[i-1].lo+1), revision: st.revision(), certain: certain}
 		if st.form == revoke {
 			s.sweeps.byLease[st.lease] = append(s.sweeps.byLease[st.lease], w)
@@ -51,7 +59,8 @@ func (s *solver) publish() {
 				w.keys = wal.Write{Key: s.pool.Key(a.key), End: a.end}
 				s.sweeps.ranges = append(s.sweeps.ranges, w)
 			case a.remove && (st.form != swap || !certain):
-				if s.sweeps.byKey[a.key] = append(s.sweeps.byKey[a.key], w); !certain {
+				s.sweeps.byKey[a.key] = append(s.sweeps.byKey[a.key], w)
+				if !certain {
 					s.undecided[a.key]++
 				}
 			case s.recorded(st, a):
@@ -59,8 +68,15 @@ func (s *solver) publish() {
 				s.undecided[a.key]++
 			default:
 				added = append(added, &Change{
-					Revision: st.revision(), Index: st.index, Deleted: a.remove, Lease: a.lease, key: a.key, at: st.lo, sub: int32(nth), nth: int32(nth),
-					created: st.form == swap && st.compare == 0, replaces: st.compare,
+					Revision: st.revision(),
+					Index:    st.index,
+					Deleted:  a.remove,
+					Lease:    a.lease,
+					key:      a.key,
+					at:       st.lo,
+					sub:      int32(nth),
+					nth:      int32(nth),
+					created:  st.form == swap && st.compare == 0, replaces: st.compare,
 				})
 			}
 		}
@@ -83,10 +99,15 @@ func (s *solver) recorded(st *step, a attempt) bool {
 		if c.at > st.hi {
 			break
 		}
-		if c.row != nil && st.revision() != 0 {
+		if c.row == nil {
+			continue
+		}
+		if st.revision() != 0 {
 			c.replaces = st.compare
 			return true
-		} else if c.row != nil && c.Index == 0 && c.Deleted == a.remove && (a.remove || c.row.ValueSum == a.sum) {
+		}
+		sameWrite := c.Deleted == a.remove && (a.remove || c.row.ValueSum == a.sum)
+		if c.Index == 0 && sameWrite {
 			return true
 		}
 	}
@@ -153,7 +174,7 @@ func (b *builder) sweepAfter(c, next *Change, gone bool) (first sweep, found boo
 			return -1
 		})
 		for _, w := range list[from:] {
-			if next != nil && (next.Index != 0 && w.index >= next.Index || next.Index == 0 && w.at >= next.at) || found && w.index > first.index {
+			if next != nil && !w.precedes(next) || found && w.index > first.index {
 				break
 			}
 			if n == 0 && !w.keys.Covers(b.pool.Key(c.key)) {

@@ -31,10 +31,10 @@ func (s *solver) simulate() {
 	w := &world{pool: s.pool, keys: map[mvcc.KeyID]keyState{}, leased: map[int64][]mvcc.KeyID{}, budget: rangeBudget}
 	for i := range s.steps {
 		st := &s.steps[i]
-		if f := w.foresee(st); f != open {
+		if f := w.predict(st); f != open {
 			s.decide(i, f)
 		}
-		w.apply(st, s.trusting)
+		w.apply(st, s.trustCompares)
 	}
 }
 
@@ -43,7 +43,8 @@ func (w *world) covered(a attempt) []mvcc.KeyID {
 	if len(a.end) == 0 {
 		return []mvcc.KeyID{a.key}
 	}
-	if w.budget -= len(w.keys); w.budget < 0 {
+	w.budget -= len(w.keys)
+	if w.budget < 0 {
 		clear(w.keys) // knowing less is always safe
 	}
 	var keys []mvcc.KeyID
@@ -56,7 +57,7 @@ func (w *world) covered(a attempt) []mvcc.KeyID {
 	return keys
 }
 
-func (w *world) foresee(s *step) fate {
+func (w *world) predict(s *step) fate {
 	succeeds := made
 	if s.refusable {
 		succeeds = open
@@ -65,10 +66,13 @@ func (w *world) foresee(s *step) fate {
 	switch s.form {
 	case swap:
 		k := w.keys[s.writes[0].key]
+		absent := k.known && !k.present
 		switch {
-		case s.compare == 0 && (k.present || s.writes[0].remove), s.compare != 0 && (s.compare < k.floor || k.known && !k.present), k.mod != 0 && k.mod != s.compare:
+		case s.compare == 0 && (k.present || s.writes[0].remove): // a create of what exists, or a delete of what does not
 			return failed
-		case k.known && !k.present, k.mod != 0:
+		case s.compare != 0 && (s.compare < k.floor || absent), k.mod != 0 && k.mod != s.compare:
+			return failed
+		case absent, k.mod != 0:
 			return succeeds
 		}
 	case plain:
@@ -88,7 +92,7 @@ func (w *world) foresee(s *step) fate {
 	return open
 }
 
-func (w *world) apply(s *step, trusting bool) {
+func (w *world) apply(s *step, trustCompares bool) {
 	if s.form == revoke && s.fate != failed {
 		for _, key := range w.leased[s.lease] {
 			if k := w.keys[key]; k.present && k.lease == s.lease {
@@ -96,7 +100,7 @@ func (w *world) apply(s *step, trusting bool) {
 			}
 		}
 	}
-	happened := s.fate == made && s.form != opaque || s.form == plain && !s.refusable
+	happened := s.madeEveryWrite() || s.unconditional()
 	for _, a := range s.writes {
 		if s.fate != failed && a.lease != 0 {
 			w.leased[a.lease] = append(w.leased[a.lease], a.key)
@@ -112,7 +116,7 @@ func (w *world) apply(s *step, trusting bool) {
 			default:
 				k = keyState{floor: k.floor}
 			}
-			if trusting && s.honest && s.compare != 0 && !s.refusable {
+			if trustCompares && s.isUpdate() && !s.refusable {
 				k.floor = max(k.floor, s.compare+1) // it won, or that revision was already stale
 			}
 			w.keys[key] = k

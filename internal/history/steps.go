@@ -50,8 +50,8 @@ type step struct {
 	form    form
 	writes  []attempt
 	compare etcd.Revision
-	// honest is set when compare is a revision that the key once had, as it is when an API server sends it.
-	honest bool
+	// fromAPIServer is set for a swap on a Kubernetes key, whose compare is then a revision that the key once had.
+	fromAPIServer bool
 	// refusable is set when an alarm, auth or a missing lease may have stopped it.
 	refusable bool
 	// lease is the one revoked, and fresh is set if its grant is among the steps.
@@ -79,6 +79,15 @@ func (s *step) revision() etcd.Revision {
 	return 0
 }
 
+// isUpdate reports whether the step is an API server's write to a key that it had read.
+func (s *step) isUpdate() bool { return s.fromAPIServer && s.compare != 0 }
+
+// madeEveryWrite reports whether the step made a revision, and its writes stand or fall together.
+func (s *step) madeEveryWrite() bool { return s.fate == made && s.form != opaque }
+
+// unconditional reports whether nothing can have kept the step from being carried out.
+func (s *step) unconditional() bool { return s.form == plain && !s.refusable }
+
 func mayRefuse(result *recovery.Result) bool {
 	return result.Image.AuthEnabled() || len(result.Image.Alarms()) > 0 ||
 		slices.ContainsFunc(result.Log.Entries, func(e wal.Entry) bool { return e.Op == wal.OpAlarm || e.Op == wal.OpAuth })
@@ -104,7 +113,9 @@ func (b *builder) readSteps(ctx context.Context, indices etcd.Span) ([]step, err
 			case wal.OpGrant:
 				granted[r.Number()] = true
 			case wal.OpRevoke:
-				steps = append(steps, step{index: e.Index, form: revoke, lease: r.Number(), fresh: granted[r.Number()], refusable: b.guarded})
+				steps = append(steps, step{
+					index: e.Index, form: revoke, lease: r.Number(), fresh: granted[r.Number()], refusable: b.refusalsPossible,
+				})
 				delete(granted, r.Number())
 			default:
 				steps = append(steps, b.stepOf(e, r, granted))
@@ -116,14 +127,22 @@ func (b *builder) readSteps(ctx context.Context, indices etcd.Span) ([]step, err
 }
 
 func (b *builder) stepOf(e wal.Entry, r wal.Request, granted map[int64]bool) step {
-	s := step{index: e.Index, refusable: b.guarded || r.ReadsHistory}
+	s := step{index: e.Index, refusable: b.refusalsPossible || r.ReadsHistory}
 	if e.Op == wal.OpTxn {
 		s.form, s.compare = formOf(r)
 	}
 	for _, w := range r.Writes {
-		a := attempt{end: slices.Clone(w.End), lease: w.Lease, key: b.pool.Intern(w.Key), sum: mvcc.Sum(w.Value), remove: w.Delete, inherit: w.Inherits}
+		a := attempt{
+			end:     slices.Clone(w.End),
+			lease:   w.Lease,
+			key:     b.pool.Intern(w.Key),
+			sum:     mvcc.Sum(w.Value),
+			remove:  w.Delete,
+			inherit: w.Inherits,
+		}
 		s.refusable = s.refusable || w.Inherits || w.Lease != 0 && !granted[w.Lease]
-		if s.honest = s.form == swap && kube.IsKey(w.Key); s.honest && !w.Delete {
+		s.fromAPIServer = s.form == swap && kube.IsKey(w.Key)
+		if s.fromAPIServer && !w.Delete {
 			if o, err := b.ring.Open(w.Key, w.Value); err == nil {
 				a.uid = crc32.ChecksumIEEE([]byte(o.UID))
 			}
@@ -150,7 +169,9 @@ func formOf(r wal.Request) (form, etcd.Revision) {
 		return plain, 0
 	}
 	c, w := txn.Compare[0], r.Writes[0]
-	if len(txn.Compare) > 1 || len(r.Writes) > 1 || len(w.End) > 0 || len(c.RangeEnd) > 0 || c.Result != pb.Compare_EQUAL || string(c.Key) != string(w.Key) {
+	single := len(txn.Compare) == 1 && len(r.Writes) == 1
+	sameKey := len(w.End) == 0 && len(c.RangeEnd) == 0 && string(c.Key) == string(w.Key)
+	if !single || !sameKey || c.Result != pb.Compare_EQUAL {
 		return branch, 0
 	}
 	absent := c.Target == pb.Compare_CREATE && c.GetCreateRevision() == 0 || c.Target == pb.Compare_VERSION && c.GetVersion() == 0

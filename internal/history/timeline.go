@@ -1,7 +1,7 @@
 // Package history gathers every version of every key that any file still holds, and explains the deletions among them.
 //
 // Versions come from the rows of dbs and backups, from free pages, and from the log. Where the engine can replay the
-// log, etcd's own applier says what each entry did. Where it cannot, infer.go proves what it can, and the rest is left out.
+// log, etcd's own code says what each entry did. Where it cannot, infer.go proves what it can, and the rest is left out.
 package history
 
 import (
@@ -30,7 +30,8 @@ const (
 	InOldValue Part = "old-value"
 )
 
-type witness struct {
+// foundAt is one place that holds a version.
+type foundAt struct {
 	source string
 	part   Part
 }
@@ -56,7 +57,7 @@ type Change struct {
 	replaces etcd.Revision
 	// presumed is set for a delete that nothing records: the key was there, and later it was not.
 	presumed bool
-	found    []*witness
+	found    []*foundAt
 }
 
 func (c *Change) compare(other *Change) int {
@@ -69,12 +70,12 @@ func (c *Change) Before(other *Change) bool { return c.compare(other) < 0 }
 // Since reports whether the change came, or may have come, at or after a revision.
 func (c *Change) Since(rev etcd.Revision) bool { return c.at >= rev }
 
-// Placed reports whether anything records when the change happened.
-func (c *Change) Placed() bool { return c.Revision != 0 || c.Index != 0 }
+// PositionKnown reports whether anything records when the change happened.
+func (c *Change) PositionKnown() bool { return c.Revision != 0 || c.Index != 0 }
 
-// Loose reports whether only a free page vouches for the change. Such a page has no checksum.
-func (c *Change) Loose() bool {
-	return c.Index == 0 && len(c.found) > 0 && !slices.ContainsFunc(c.found, func(w *witness) bool { return w.part != InFreePages })
+// OnlyOnFreePage reports whether only a free page vouches for the change. Such a page has no checksum.
+func (c *Change) OnlyOnFreePage() bool {
+	return c.Index == 0 && len(c.found) > 0 && !slices.ContainsFunc(c.found, func(w *foundAt) bool { return w.part != InFreePages })
 }
 
 // span is the revisions in (after, through].
@@ -96,12 +97,13 @@ type Timeline struct {
 	reader *wal.Reader
 	// final is the last state that is exact, or nil.
 	final *mvcc.Image
-	kine  bool
+	// byRows explains a delete whose request no log holds, in the way that suits the kind of store.
+	byRows func(end *Change) *explanation
 
 	changes []*Change
 	byKey   map[mvcc.KeyID][]*Change
-	// whole holds the revisions of which every change is known, along with the state that it met.
-	whole []span
+	// complete holds the revisions of which every change is known, along with the state that it met.
+	complete []span
 	// undecided counts each key's writes in the log that cannot be shown to have happened, or not to have.
 	undecided map[mvcc.KeyID]int
 	// lastPut holds each key's last put in the log that was not replayed, and is not shown to have failed.
@@ -208,8 +210,8 @@ func (t *Timeline) Life(end *Change) []*Change {
 	return changes[first:last]
 }
 
-// Whole reports whether the last known version before a delete is certainly the one that it deleted.
-func (t *Timeline) Whole(end *Change) bool {
+// PredecessorKnown reports whether the last known version before a delete is certainly the one that it deleted.
+func (t *Timeline) PredecessorKnown(end *Change) bool {
 	life := t.Life(end)
 	if len(life) == 0 {
 		return false
@@ -218,7 +220,7 @@ func (t *Timeline) Whole(end *Change) bool {
 	if end.replaces != 0 && last.Revision != 0 {
 		return end.replaces == last.Revision
 	}
-	return within(t.whole, end.Revision) || end.Index > last.Index && t.unbroken(last.Index, end.Index) && t.undecided[end.key] == 0
+	return within(t.complete, end.Revision) || end.Index > last.Index && t.unbroken(last.Index, end.Index) && t.undecided[end.key] == 0
 }
 
 // unbroken reports whether the log holds every entry after one that is known, up to another.
@@ -230,11 +232,15 @@ func (t *Timeline) unbroken(after, through etcd.Index) bool {
 // known, only a delete can be shown to stand: by a log that runs on to the end with no put that may have undone it.
 func (t *Timeline) Unsettled(key string) bool {
 	c := last(t.Changes(key))
-	return c != nil && t.final == nil && (!c.Deleted || t.lastPut[c.key] >= c.Index || !t.unbroken(c.Index, t.end))
+	if c == nil || t.final != nil {
+		return false
+	}
+	deleteStands := c.Deleted && t.lastPut[c.key] < c.Index && t.unbroken(c.Index, t.end)
+	return !deleteStands
 }
 
-// Surrounded reports whether the state of every key is known at the moment of a change.
-func (t *Timeline) Surrounded(c *Change) bool { return within(t.whole, c.Revision) }
+// StateKnownAt reports whether the state of every key is known at the moment of a change.
+func (t *Timeline) StateKnownAt(c *Change) bool { return within(t.complete, c.Revision) }
 
 // Value reads what a put stored.
 func (t *Timeline) Value(c *Change) []byte {

@@ -29,7 +29,8 @@ func (j *job) clean(c *candidate) {
 			labels.Drop("controller-uid", "batch.kubernetes.io/controller-uid")
 		}
 	case o.Is("Secret") && f.Text("type") == "kubernetes.io/service-account-token":
-		if account := j.t.KeyOf("serviceaccounts", o.Namespace, o.Annotations["kubernetes.io/service-account.name"]); j.t.Gone(account) != nil || j.recreated(account, o.Annotations[accountUID]) {
+		account := j.t.KeyOf("serviceaccounts", o.Namespace, o.Annotations["kubernetes.io/service-account.name"])
+		if j.t.Gone(account) != nil || j.recreated(account, o.Annotations[accountUID]) {
 			c.warnf("its token died with its service account, so Kubernetes issues a new one")
 			meta.Map("annotations").Drop(accountUID)
 			f.Drop("data")
@@ -54,16 +55,24 @@ func (j *job) recreated(key, uid string) bool {
 	return o != nil && string(o.UID) != uid
 }
 
+// addedFinalizers are those that Kubernetes adds by itself, and so are no part of what the object's author wrote.
+var addedFinalizers = []string{
+	"foregroundDeletion", "orphan", "batch.kubernetes.io/job-tracking", "customresourcecleanup.apiextensions.k8s.io",
+}
+
 func cleanMetadata(f kube.Fields) {
 	meta := f.Map("metadata")
 	f.Drop("status")
-	meta.Drop("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink", "managedFields", "generateName")
+	meta.Drop("uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp", "deletionGracePeriodSeconds", "selfLink",
+		"managedFields", "generateName")
 	meta.Map("annotations").Drop(kube.LastApplied)
 	finalizers, _ := meta["finalizers"].([]any)
 	finalizers = slices.DeleteFunc(finalizers, func(name any) bool {
-		return name == "foregroundDeletion" || name == "orphan" || name == "batch.kubernetes.io/job-tracking" || name == "customresourcecleanup.apiextensions.k8s.io"
+		text, _ := name.(string)
+		return slices.Contains(addedFinalizers, text)
 	})
-	if meta.Drop("finalizers"); len(finalizers) > 0 {
+	meta.Drop("finalizers")
+	if len(finalizers) > 0 {
 		meta.Set("finalizers", finalizers)
 	}
 }
@@ -82,7 +91,8 @@ func (j *job) cleanOwners(c *candidate) {
 			kept = append(kept, ref)
 		}
 	}
-	if c.fields.Map("metadata").Drop("ownerReferences"); len(kept) > 0 {
+	c.fields.Map("metadata").Drop("ownerReferences")
+	if len(kept) > 0 {
 		c.fields.Map("metadata").Set("ownerReferences", kept)
 	}
 }
@@ -120,7 +130,8 @@ func (j *job) rebind(c *candidate) {
 		c.warnf("its volume, %s, cannot be read from the sources; the claim stays Pending until that exists and is free", name)
 	case gone != nil && policy != "Retain":
 		spec.Drop("volumeName")
-		c.warnf("its volume, %s, was deleted under the reclaim policy %s, so the DATA IS MOST LIKELY GONE; the claim asks for a new, empty volume", name, policy)
+		c.warnf("its volume, %s, was deleted under the reclaim policy %s, so the DATA IS MOST LIKELY GONE; "+
+			"the claim asks for a new, empty volume", name, policy)
 	case claim != nil && (claim.Text("name") != c.object.Name || claim.Text("namespace") != c.object.Namespace):
 		c.warnf("its volume, %s, now belongs to the claim %s/%s; this one stays Pending", name, claim.Text("namespace"), claim.Text("name"))
 	case gone != nil:

@@ -10,12 +10,16 @@ import (
 
 const remade = "Kubernetes creates it again by itself"
 
+var remadeResources = []string{
+	"leases", "masterleases", "peerserverleases", "ranges", "ipaddresses", "volumeattachments", "csinodes", "csistoragecapacities",
+}
+
 // transient says why no object of a resource is worth bringing back, or is empty.
 func transient(p kube.Path) string {
 	switch {
 	case p.Is("events"):
 		return "events are a record of the past"
-	case slices.ContainsFunc([]string{"leases", "masterleases", "peerserverleases", "ranges", "ipaddresses", "volumeattachments", "csinodes", "csistoragecapacities"}, p.Is),
+	case slices.ContainsFunc(remadeResources, p.Is),
 		p.Is("configmaps") && (p.Name == "kube-root-ca.crt" || p.Name == "openshift-service-ca.crt"):
 		return remade
 	}
@@ -47,13 +51,19 @@ func (j *job) needless(c *candidate) string {
 		return condition.Text("status") == "True" && (condition.Text("type") == "Complete" || condition.Text("type") == "Failed")
 	}
 	switch phase := f.Text("status", "phase"); {
-	case o.Is("Job") && slices.ContainsFunc(f.Map("status").Items("conditions"), finished), o.Is("Pod") && (phase == "Succeeded" || phase == "Failed"):
+	case o.Is("Job") && slices.ContainsFunc(f.Map("status").Items("conditions"), finished),
+		o.Is("Pod") && (phase == "Succeeded" || phase == "Failed"):
 		return "it had finished, and would run again"
-	case o.Is("ServiceAccount") && o.Name == "default" && len(o.Labels)+len(o.Annotations) == 0 && f["imagePullSecrets"] == nil && f["automountServiceAccountToken"] == nil,
-		o.Is("Endpoints") && j.hasSelector(o):
+	case isStockAccount(o, f), o.Is("Endpoints") && j.hasSelector(o):
 		return remade
 	}
 	return ""
+}
+
+// isStockAccount reports whether an object is a namespace's default service account, as Kubernetes made it.
+func isStockAccount(o *kube.Object, f kube.Fields) bool {
+	edited := len(o.Labels)+len(o.Annotations) > 0 || f["imagePullSecrets"] != nil || f["automountServiceAccountToken"] != nil
+	return o.Is("ServiceAccount") && o.Name == "default" && !edited
 }
 
 // leaseFate says what is known of a lease that the timeline does not have.

@@ -1,6 +1,7 @@
 package undelete
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
@@ -22,9 +23,9 @@ func (j *job) choose(key string, end *history.Change) *candidate {
 
 // deletion returns the last deletion of a key among the revisions asked for, or nil. It may not be over.
 func (j *job) deletion(key string) *history.Change {
-	changes := j.t.Changes(key)
-	for i := len(changes) - 1; i >= 0; i-- {
-		if c := changes[i]; (c.Deleted || c == j.t.Gone(key)) && c.Since(j.Since) && (j.Until == 0 || !c.Since(j.Until+1)) {
+	for _, c := range slices.Backward(j.t.Changes(key)) {
+		inRange := c.Since(j.Since) && (j.Until == 0 || !c.Since(j.Until+1))
+		if inRange && (c.Deleted || c == j.t.Gone(key)) {
 			return c
 		}
 	}
@@ -82,7 +83,8 @@ func (j *job) selectKey(key string) {
 		return
 	}
 	c := j.choose(key, end)
-	if c.named = true; j.t.Gone(key) == nil {
+	c.named = true
+	if j.t.Gone(key) == nil {
 		c.warnf("the key exists again, and this is the one that was deleted; kubectl apply would change the live object")
 	}
 	if c.path.Is("namespaces") {
@@ -116,7 +118,11 @@ func (j *job) selectNamespace(name string) {
 		}
 	}
 	earlier := func(end *history.Change) bool {
-		return began != nil && end.Before(began) && (j.t.Whole(began) || j.t.Surrounded(end) || inUse != nil && end.Before(inUse))
+		if began == nil || !end.Before(began) {
+			return false
+		}
+		// That order counts only if no earlier sign of the namespace's deletion can be missing.
+		return j.t.PredecessorKnown(began) || j.t.StateKnownAt(end) || inUse != nil && end.Before(inUse)
 	}
 	for _, key := range j.t.Keys(func(key string) bool { p, _ := kube.ParseKey(key); return p.Namespace == name }) {
 		path, _ := kube.ParseKey(key)
@@ -130,9 +136,10 @@ func (j *job) selectNamespace(name string) {
 	}
 }
 
-// requireHomes adds an object's namespace and definition, if those are gone too.
-func (j *job) requireHomes(c *candidate) {
-	for _, key := range []string{j.t.KeyOf("namespaces", "", c.object.Namespace), j.t.KeyOf("customresourcedefinitions", "", c.path.Type())} {
+// addNamespaceAndDefinition adds an object's namespace and definition, if those are gone too.
+func (j *job) addNamespaceAndDefinition(c *candidate) {
+	namespace, definition := j.t.KeyOf("namespaces", "", c.object.Namespace), j.t.KeyOf("customresourcedefinitions", "", c.path.Type())
+	for _, key := range []string{namespace, definition} {
 		if end := j.t.Gone(key); end != nil {
 			j.choose(key, end)
 		}

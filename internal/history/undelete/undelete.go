@@ -80,7 +80,15 @@ type job struct {
 // Run writes the files.
 func Run(t *history.Timeline, r Request) (*Result, error) {
 	j := &job{Request: r, t: t, chosen: map[string]*candidate{}}
-	j.result = &Result{SchemaVersion: jsonout.SchemaVersion, Dir: r.Dir, Written: []Item{}, LeftOut: []Item{}, Failed: []Item{}, Notes: slices.Clone(t.Notes), Next: []string{}}
+	j.result = &Result{
+		SchemaVersion: jsonout.SchemaVersion,
+		Dir:           r.Dir,
+		Written:       []Item{},
+		LeftOut:       []Item{},
+		Failed:        []Item{},
+		Notes:         slices.Clone(t.Notes),
+		Next:          []string{},
+	}
 	if err := j.selectKeys(); err != nil {
 		return nil, err
 	}
@@ -109,7 +117,8 @@ func (j *job) nothing() error {
 			failure.Because(item.Key + ": " + item.Why)
 		}
 	}
-	return failure.Because("If the db has been compacted and the log purged since, add a backup from before the deletion as another source.").Try(j.t.Command("deletions"))
+	return failure.Because("If the db has been compacted and the log purged since, add a backup from before the deletion as " +
+		"another source.").Try(j.t.Command("deletions"))
 }
 
 func (j *job) leaveOut(key, why string) {
@@ -159,17 +168,18 @@ func (j *job) pickVersion(c *candidate) {
 	switch {
 	case next != c.version && !next.Deleted && !sound(next):
 		c.warnf("a later version does not decode, so this is the last one that does")
-	case next != c.version && !j.t.Whole(next):
+	case next != c.version && !j.t.PredecessorKnown(next):
 		c.warnf("this is the last version that the sources hold, and there may have been later ones")
 	}
-	if c.version.Loose() {
+	if c.version.OnlyOnFreePage() {
 		c.warnf("it was found only on a free page, which has no checksum")
 	}
 }
 
 // prepare decides what becomes of a key.
 func (j *job) prepare(c *candidate) {
-	if j.pickVersion(c); c.version == nil {
+	j.pickVersion(c)
+	if c.version == nil {
 		if why := transient(c.path); why != "" && !c.named {
 			j.leaveOut(c.Key, why)
 		} else {
@@ -199,7 +209,7 @@ func (j *job) prepare(c *candidate) {
 		if partial := c.object.Partial(); partial != "" {
 			c.warnf("%s", partial)
 		}
-		j.requireHomes(c)
+		j.addNamespaceAndDefinition(c)
 		j.clean(c)
 		j.manifests = append(j.manifests, c)
 	}

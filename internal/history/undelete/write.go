@@ -24,7 +24,8 @@ func CheckDir(dir string) error {
 	case err != nil:
 		return errs.New("--to: %w", err)
 	case len(entries) > 0:
-		return errs.Refusef(errs.OutputExists, "%s is not empty, and kubectl would apply what is in it too", dir).Because("Choose another folder, or move it away.")
+		return errs.Refusef(errs.OutputExists, "%s is not empty, and kubectl would apply what is in it too", dir).
+			Because("Choose another folder, or move it away.")
 	}
 	return nil
 }
@@ -68,7 +69,8 @@ func (j *job) write() (err error) {
 		j.result.Next = append(j.result.Next, j.load("keys"))
 	}
 	if len(j.stored) > 0 {
-		j.result.Notes = append(j.result.Notes, "Objects that cannot be read are saved as etcd stored them. An API server that has their key or type can read them, once they are put back with: "+j.load("stored"))
+		j.result.Notes = append(j.result.Notes, "Objects that cannot be read are saved as etcd stored them. "+
+			"An API server that has their key or type can read them, once they are put back with: "+j.load("stored"))
 	}
 	return j.t.Err()
 }
@@ -91,13 +93,15 @@ func (j *job) writeManifests(save saver) error {
 		if c.File, err = save(name, data); err != nil {
 			return err
 		}
-		if j.result.Written = append(j.result.Written, c.Item); c.path.IsDefinition() {
+		j.result.Written = append(j.result.Written, c.Item)
+		if c.path.IsDefinition() {
 			definitions = append(definitions, "-f", c.File)
 		}
 	}
 	if files := shell.Join(definitions...); files != "" {
 		// kubectl looks up every kind before it applies anything, and its wait fails on a definition with no conditions yet.
-		j.result.Next = append(j.result.Next, "kubectl apply "+files, "for try in 1 2 3 4 5; do kubectl wait --for=condition=Established "+files+" && break; sleep 1; done")
+		j.result.Next = append(j.result.Next, "kubectl apply "+files,
+			"for try in 1 2 3 4 5; do kubectl wait --for=condition=Established "+files+" && break; sleep 1; done")
 	}
 	if len(j.manifests) > 0 {
 		j.result.Next = append(j.result.Next, shell.Join("kubectl", "apply", "-f", j.Dir))
@@ -107,7 +111,8 @@ func (j *job) writeManifests(save saver) error {
 
 func fileName(name string) string {
 	name = strings.Map(func(r rune) rune {
-		if r >= 'a' && r <= 'z' || r >= '0' && r <= '9' || r == '.' {
+		letter, digit := r >= 'a' && r <= 'z', r >= '0' && r <= '9'
+		if letter || digit || r == '.' {
 			return r
 		}
 		return '-'
@@ -134,7 +139,8 @@ func (j *job) writeTxns(save saver, stem string, keys []*candidate, items *[]Ite
 		for ; count < min(len(keys), maxTxnOps) && keys[count].version.Lease == lease; count++ {
 			c := keys[count]
 			value := j.t.Value(c.version)
-			if size += 2*len(c.Key) + len(value); size > maxTxnBytes && count > 0 {
+			size += 2*len(c.Key) + len(value)
+			if size > maxTxnBytes && count > 0 {
 				break
 			}
 			if lease != 0 && flag == "" {

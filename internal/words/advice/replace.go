@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -26,7 +28,7 @@ func (r Replacement) Spell() Steps {
 	others := slices.DeleteFunc(slices.Clone(r.Cluster.Members), func(other etcd.Member) bool { return other.ID == self.ID })
 	etcdctl := func(args ...string) shell.Command { return shell.Run(append(etcdctlFor(m, others), args...)...) }
 
-	commands := m.Node.Commands(true)
+	commands := service.StopCommands(m.Node)
 	if self.ID == 0 {
 		commands = append(commands, etcdctl("member", "remove", "MEMBER_ID"))
 	} else if _, listed := r.Cluster.Find(self.ID); listed {

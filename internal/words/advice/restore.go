@@ -29,8 +29,8 @@ const openShiftSnapshot = "/home/core/assets/backup/snapshot_rescued.db"
 func (n NewCluster) Spell() Steps {
 	first := n.Sources[0]
 	names := xslices.Map(n.Sources, func(m *facts.Source) string { return m.Name })
-	if steps, ok := throughDistro(first.Node, names); ok {
-		return steps
+	if first.Node.OwnsMembership() {
+		return throughDistro(first.Node, names)
 	}
 	places, everyMember := Places(n.Sources, n.Cluster)
 	text, command := "Restore builds a new cluster on every member from the best of their data.", shell.Rescue("restore").With(places...)
@@ -53,18 +53,14 @@ func (n NewCluster) Spell() Steps {
 }
 
 // throughDistro is the way for a distribution that owns etcd's membership, and would undo a restore made behind its back.
-func throughDistro(node *distro.Node, sources []string) (Steps, bool) {
+func throughDistro(node *distro.Node, sources []string) Steps {
 	file := "rescued.db"
-	if node != nil && node.Distro == distro.OpenShift {
+	if node.Distro == distro.OpenShift {
 		file = openShiftSnapshot
-	}
-	own := node.OwnRestore(file)
-	if own == nil {
-		return Steps{}, false
 	}
 	export := shell.Rescue("export").With(sources...).With("--to", file)
 	text := string(node.Distro) + " manages etcd's membership itself. Export the best state, and restore it with its own tool."
-	return Do(text, slices.Concat([]shell.Command{export}, own)...), true
+	return Do(text, slices.Concat([]shell.Command{export}, node.OwnRestore(file))...)
 }
 
 func clusterOfOne(m *facts.Source, places, sources []string) shell.Command {

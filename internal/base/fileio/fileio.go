@@ -58,6 +58,16 @@ func IsDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
+// SameFile reports whether two paths lead to one file or folder that exists.
+func SameFile(a, b string) bool {
+	first, err := os.Stat(a)
+	if err != nil {
+		return false
+	}
+	second, err := os.Stat(b)
+	return err == nil && os.SameFile(first, second)
+}
+
 // IsZero reports whether data holds nothing but zeros.
 func IsZero(data []byte) bool {
 	return len(data) == 0 || data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])

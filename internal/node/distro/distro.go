@@ -1,5 +1,5 @@
-// Package distro finds where this node's etcd keeps its data, from the files that its distribution starts it with, and
-// knows how each distribution stops and starts it.
+// Package distro finds where this node's etcd keeps its data, from the files that its distribution starts it with.
+// Package service stops and starts what is found.
 package distro
 
 import (
@@ -115,9 +115,8 @@ func Discover(root string) Search {
 
 // At returns the node whose data dir this is, or nil.
 func (s Search) At(dir string) *Node {
-	want, err := os.Stat(dir)
 	for i, n := range s.Nodes {
-		if info, err2 := os.Stat(n.DataDir); err == nil && err2 == nil && os.SameFile(want, info) || n.DataDir == dir {
+		if n.DataDir == dir || fileio.SameFile(n.DataDir, dir) {
 			return &s.Nodes[i]
 		}
 	}
@@ -152,8 +151,9 @@ func Siblings(dataDir string) []string {
 	base := filepath.Base(dataDir)
 	try(dataDir, func(name string) bool { return name != "member" })
 	try(filepath.Join(dataDir, "member"), func(string) bool { return true })
+	marks := []string{"-old", "-backup", ".old", ".bak", "-bak"}
 	try(filepath.Dir(dataDir), func(name string) bool {
-		return slices.ContainsFunc([]string{"-old", "-backup", ".old", ".bak", "-bak"}, func(mark string) bool { return strings.HasPrefix(name, base+mark) })
+		return slices.ContainsFunc(marks, func(mark string) bool { return strings.HasPrefix(name, base+mark) })
 	})
 	return out
 }

@@ -33,8 +33,10 @@ func readEnv(content string, env map[string]string, isShell bool) (doubts []erro
 		}
 		words, _ := shell.Split(value) // systemd takes an open quote to the end of the line too
 		env[name] = strings.Join(words, " ")
-		if whole, _ := shell.Split(strings.ReplaceAll(value, "#", `\#`)); !isShell && len(whole) > len(words) && strings.HasSuffix(name, "_DIR") {
-			doubts = append(doubts, fmt.Errorf("systemd takes the comment after %s for part of the folder's name; check which folder etcd has used", name))
+		withComment, _ := shell.Split(strings.ReplaceAll(value, "#", `\#`))
+		if !isShell && len(withComment) > len(words) && strings.HasSuffix(name, "_DIR") {
+			const doubt = "systemd takes the comment after %s for part of the folder's name; check which folder etcd has used"
+			doubts = append(doubts, fmt.Errorf(doubt, name))
 		}
 	}
 	if exported != nil {

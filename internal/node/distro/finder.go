@@ -37,7 +37,8 @@ func (f *finder) path(onNode string) string {
 			done = next
 			continue
 		}
-		if links++; filepath.IsAbs(target) {
+		links++
+		if filepath.IsAbs(target) {
 			done = "/"
 		}
 		rest = append(strings.Split(target, "/"), rest...)
@@ -95,13 +96,14 @@ func (f *finder) look(onNode string) { f.Looked = append(f.Looked, f.path(onNode
 
 // add completes a node from etcd's settings. toHost maps a path as etcd sees it to one on the node.
 func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
-	// With a config file, etcd ignores every other flag and variable.
+	// With a config file, etcd ignores every other flag and variable (server/etcdmain/config.go).
 	if file := flags["config-file"]; file != "" {
-		var ok bool
-		if flags, ok = f.configFile(toHost(file)); !ok {
+		fromFile, ok := f.configFile(toHost(file))
+		if !ok {
 			f.problem(n.Origin, fmt.Errorf("its config file %s cannot be used", file))
 			return
 		}
+		flags = fromFile
 	}
 	if err := misspelt(flags); err != nil {
 		f.problem(n.Origin, err)
@@ -140,9 +142,19 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	}
 	n.EncryptionConfig = f.path(cmp.Or(n.EncryptionConfig, f.first(encryptionConfigs)))
 	n.Backups = f.backups(n.DataDir)
-	if first := f.At(n.DataDir); first == nil {
+	f.record(n)
+}
+
+// record lists a node. If its data dir is listed already, what starts it may be a rival of the first.
+func (f *finder) record(n Node) {
+	first := f.At(n.DataDir)
+	if first == nil {
 		f.Nodes = append(f.Nodes, n)
-	} else if n.Etcd.Aside == "" && n.Etcd != (Service{}) && (n.Etcd.Manifest != "" || n.Etcd.Unit != first.Etcd.Unit) {
+		return
+	}
+	canStart := n.Etcd != (Service{}) && n.Etcd.Aside == ""
+	sameUnit := n.Etcd.Manifest == "" && n.Etcd.Unit == first.Etcd.Unit
+	if canStart && !sameUnit {
 		first.Rivals = append(first.Rivals, n.Etcd)
 	}
 }

@@ -44,7 +44,8 @@ func ParseFlags(args []string) Flags {
 		}
 		name, value, has := strings.Cut(strings.TrimLeft(arg, "-"), "=")
 		if !has {
-			if value = "true"; i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
+			value = "true"
+			if i+1 < len(args) && !strings.HasPrefix(args[i+1], "-") {
 				value = args[i+1]
 			}
 		}
@@ -114,10 +115,16 @@ func (f *finder) configFile(onNode string) (Flags, bool) {
 // etcdArgs finds the arguments of etcd in a command, looking inside `sh -c` scripts.
 func etcdArgs(command []string, program string) ([]string, bool) {
 	for i, word := range slices.Backward(command) {
-		if !strings.HasPrefix(word, "-") && word[strings.LastIndexByte(word, '/')+1:] == program && (i == 0 || !takesValue.MatchString(command[i-1])) {
+		before := ""
+		if i > 0 {
+			before = command[i-1]
+		}
+		namesProgram := !strings.HasPrefix(word, "-") && word[strings.LastIndexByte(word, '/')+1:] == program
+		if namesProgram && !takesValue.MatchString(before) {
 			return command[i+1:], true
 		}
-		if strings.ContainsAny(word, " \n") && i > 0 && strings.HasPrefix(command[i-1], "-") && strings.HasSuffix(command[i-1], "c") {
+		followsDashC := strings.HasPrefix(before, "-") && strings.HasSuffix(before, "c")
+		if followsDashC && strings.ContainsAny(word, " \n") {
 			for _, line := range slices.Backward(strings.Split(strings.ReplaceAll(word, "\\\n", " "), "\n")) {
 				words, _ := shell.Split(line) // scripts quote across lines, and only the line that starts etcd matters
 				if args, ok := etcdArgs(words, program); ok && (len(args) == 0 || strings.HasPrefix(args[0], "-")) {

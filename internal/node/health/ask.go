@@ -131,7 +131,9 @@ func ask(ctx context.Context, r request) (h status, err error) {
 		return h, nil
 	}
 	if r.Revision == h.Revision {
-		r.Revision = 0 // up to 3.5.0, the compact revision can be hashed only as "the current one"
+		// A restored member's revision is its compact revision, which early patches of 3.5 hash only as "the current one".
+		// server/mvcc/kvstore.go refuses it in 3.5.4, and not in 3.5.16.
+		r.Revision = 0
 	}
 	hash, err := client.HashKV(ctx, at, r.Revision)
 	if err == nil {

@@ -75,11 +75,12 @@ func ReadToken(path string) (distro.Token, error) {
 		return distro.Token{}, nil
 	}
 	content, err := textfile.Read(path)
-	if content = strings.TrimSpace(content); err == nil && (content == "" || strings.Contains(content, "\n")) {
-		err = fmt.Errorf("%s does not hold a token, which is one line", path)
-	}
 	if err != nil {
 		return distro.Token{}, err
+	}
+	content = strings.TrimSpace(content)
+	if content == "" || strings.Contains(content, "\n") {
+		return distro.Token{}, fmt.Errorf("%s does not hold a token, which is one line", path)
 	}
 	return distro.Token{Secret: content, Origin: path}, nil
 }
@@ -105,14 +106,15 @@ func Examine(records map[string][]byte, token distro.Token, server string) *Chec
 	} else if token.Secret == "" {
 		c.Token = Missing
 	}
-	// Old releases named the record after the whole token, or after none. Later ones take such a record over.
+	// Old releases named the record after the whole token, or after none. Later ones take such a record over
+	// (migrateOldTokens in k3s's pkg/cluster/storage.go).
 	for _, secret := range []string{password(token.Secret), token.Secret, ""} {
 		sealed, ok := records[fmt.Sprintf("%s%.6x", Prefix, sha256.Sum256([]byte(secret)))]
 		if !ok {
 			continue
 		}
-		plain, err := decrypt(secret, sealed)
-		if c.Token = Sealed; err == nil {
+		c.Token = Sealed
+		if plain, err := decrypt(secret, sealed); err == nil {
 			c.Token, c.Newer = Fits, newer(plain, server)
 		}
 		break
@@ -144,16 +146,21 @@ func decrypt(secret string, record []byte) ([]byte, error) {
 
 // paths maps the names in a record to the server's files.
 var paths = map[string]string{
-	"ServerCA": "tls/server-ca.crt", "ServerCAKey": "tls/server-ca.key", "ClientCA": "tls/client-ca.crt", "ClientCAKey": "tls/client-ca.key",
-	"RequestHeaderCA": "tls/request-header-ca.crt", "RequestHeaderCAKey": "tls/request-header-ca.key", "ServiceKey": "tls/service.key",
-	"ETCDServerCA": "tls/etcd/server-ca.crt", "ETCDServerCAKey": "tls/etcd/server-ca.key", "ETCDPeerCA": "tls/etcd/peer-ca.crt", "ETCDPeerCAKey": "tls/etcd/peer-ca.key",
-	"PasswdFile": "cred/passwd", "IPSECKey": "cred/ipsec.psk", "EncryptionConfig": "cred/encryption-config.json", "EncryptionHash": "cred/encryption-state.json",
+	"ServerCA": "tls/server-ca.crt", "ServerCAKey": "tls/server-ca.key",
+	"ClientCA": "tls/client-ca.crt", "ClientCAKey": "tls/client-ca.key",
+	"RequestHeaderCA": "tls/request-header-ca.crt", "RequestHeaderCAKey": "tls/request-header-ca.key",
+	"ServiceKey":   "tls/service.key",
+	"ETCDServerCA": "tls/etcd/server-ca.crt", "ETCDServerCAKey": "tls/etcd/server-ca.key",
+	"ETCDPeerCA": "tls/etcd/peer-ca.crt", "ETCDPeerCAKey": "tls/etcd/peer-ca.key",
+	"PasswdFile": "cred/passwd", "IPSECKey": "cred/ipsec.psk",
+	"EncryptionConfig": "cred/encryption-config.json", "EncryptionHash": "cred/encryption-state.json",
 }
 
-// skew is by how many seconds a file must be newer for k3s to refuse it. It overwrites any other that differs.
+// skew is by how many seconds a file must be newer for k3s to refuse it. It overwrites any other that differs
+// (systemTimeSkew in k3s's pkg/cluster/bootstrap.go).
 const skew = 3
 
-// newer finds nothing in the records of old releases, which hold no times.
+// newer finds nothing in the records of old releases, which hold no times (migrateBootstrapData, in the same file).
 func newer(plain []byte, server string) (found []string) {
 	var files map[string]struct {
 		Timestamp time.Time

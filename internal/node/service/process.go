@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
@@ -77,9 +78,7 @@ func (p process) isEtcdOn(words []string, dataDir string) bool {
 	if filepath.IsAbs(dir) {
 		base = fmt.Sprintf("/proc/%d/root/", p.pid) // it may be in a container
 	}
-	theirs, err := os.Stat(base + dir)
-	ours, err2 := os.Stat(dataDir)
-	return dir != "" && err == nil && err2 == nil && os.SameFile(theirs, ours)
+	return dir != "" && fileio.SameFile(base+dir, dataDir)
 }
 
 // apiServerProcess is the ID of the node's API server, which outlives its manifest for a while, or 0.

@@ -13,7 +13,7 @@ type systemdUnit struct{ name string }
 
 func (u systemdUnit) Stop() []Action { return []Action{command("systemctl", "stop", u.name)} }
 
-// Start does not block, since etcd tells systemd that it is ready only once it has a quorum.
+// Start does not block, since etcd tells systemd that it is ready only once it has a quorum (server/etcdmain/etcd.go).
 func (u systemdUnit) Start() []Action {
 	return []Action{command("systemctl", "start", "--no-block", u.name)}
 }

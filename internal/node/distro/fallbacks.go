@@ -1,0 +1,68 @@
+package distro
+
+import (
+	"errors"
+	"path/filepath"
+	"strings"
+)
+
+// asIs maps the paths of an etcd that runs in no container.
+func asIs(path string) string { return filepath.Join("/", path) }
+
+var usualConfigFiles = []string{
+	"/etc/etcd/etcd.conf.yml", "/etc/etcd/etcd.conf.yaml", "/etc/etcd/etcd.yml", "/etc/etcd/etcd.yaml", "/opt/bitnami/etcd/conf/etcd.yaml",
+}
+
+// fallbacks tries config files and the usual data dirs, when no manifest or unit says where etcd is.
+func (f *finder) fallbacks() {
+	if len(f.Nodes) > 0 {
+		return
+	}
+	for _, file := range usualConfigFiles {
+		if flags, ok := f.configFile(file); ok && filepath.IsAbs(flags["data-dir"]) {
+			f.add(Node{Distro: Plain, Origin: file}, flags, asIs)
+		} else if ok {
+			f.problem(file, errors.New("it gives no absolute data-dir, so that depends on where etcd was started"))
+		}
+	}
+	for _, file := range []string{"/etc/etcd.env", "/etc/etcd/etcd.env", "/etc/etcd/etcd.conf", "/etc/default/etcd"} {
+		env := map[string]string{}
+		content, ok := f.read(file)
+		if ok && content == "" {
+			f.problem(file, errors.New("it is empty"))
+		}
+		for _, err := range readEnv(content, env, true) {
+			f.problem(file, err)
+		}
+		if env["ETCD_DATA_DIR"] != "" {
+			f.add(Node{Distro: Plain, Origin: file}, settings(env, nil), asIs)
+		}
+	}
+	f.look("/etc/etcd")
+	// A file that cannot be read may name another data dir, and what lies in the usual one may be long out of use.
+	if len(f.Nodes) > 0 || len(f.Problems) > 0 {
+		return
+	}
+	release, _ := f.read("/etc/os-release")
+	for _, known := range []struct {
+		distro  Name
+		pattern string
+	}{
+		{K0s, "/var/lib/k0s/etcd"}, {K0s, "/var/lib/k0s/db/state.db"}, {KOps, "/mnt/master-*/data/*"}, {KOps, "/mnt/disks/master-*/data/*"},
+		{Plain, "/var/lib/etcd"}, {Plain, "/var/lib/etcd/default*"}, {Plain, "/var/lib/minikube/etcd"}, {Plain, "/bitnami/etcd/data"},
+	} {
+		f.look(known.pattern)
+		for _, dir := range f.glob(known.pattern) {
+			n := Node{Distro: known.distro, Origin: dir, DataDir: dir}
+			switch {
+			case n.Distro == K0s:
+				n.Etcd.Unit = "k0scontroller"
+			case strings.Contains(release, "ID=talos"), f.exists("/system/secrets/etcd"):
+				n.Distro = Talos
+			}
+			if f.exists(dir+"/member") || strings.HasSuffix(dir, ".db") {
+				f.add(n, nil, asIs)
+			}
+		}
+	}
+}

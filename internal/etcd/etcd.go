@@ -123,7 +123,7 @@ func (m Membership) ConfState() ConfState {
 	return cs
 }
 
-// HasClash reports whether two members claim one peer URL. etcd never admits that, so one of them is a zombie.
+// HasClash reports whether two members claim one peer URL. etcd never admits that, so one of them had been removed.
 func (m Membership) HasClash() bool {
 	return slices.ContainsFunc(m.Members, func(member Member) bool { return slices.ContainsFunc(m.Members, member.Clashes) })
 }
@@ -159,7 +159,15 @@ const (
 )
 
 // AlarmName names an alarm type as etcd numbers it, or returns "".
-func AlarmName(number uint64) string { return map[uint64]string{1: NoSpace, 2: Corrupt}[number] }
+func AlarmName(number uint64) string {
+	switch number {
+	case 1:
+		return NoSpace
+	case 2:
+		return Corrupt
+	}
+	return ""
+}
 
 // Alarm is an alarm that a member raised.
 type Alarm struct {
@@ -172,10 +180,11 @@ func HasAlarm(alarms []Alarm, kind string) bool {
 	return slices.ContainsFunc(alarms, func(a Alarm) bool { return a.Type == kind })
 }
 
-// DefaultQuota is etcd's --quota-backend-bytes when the flag is not given.
+// DefaultQuota is etcd's --quota-backend-bytes when the flag is not given (server/storage/quota.go).
 const DefaultQuota = 2 << 30
 
-// ClusterID derives a cluster's ID from those of its first members, as etcd does.
+// ClusterID derives a cluster's ID from those of its first members, as etcd does (genID in
+// server/etcdserver/api/membership/cluster.go).
 func ClusterID(members []ID) ID {
 	var data []byte
 	for _, id := range slices.Sorted(slices.Values(members)) {

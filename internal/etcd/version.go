@@ -75,7 +75,8 @@ func (v Version) MarshalText() ([]byte, error) { return []byte(v.String()), nil 
 
 // UnmarshalText reads what MarshalText writes.
 func (v *Version) UnmarshalText(text []byte) (err error) {
-	if *v = (Version{}); string(text) != v.String() {
+	*v = Version{}
+	if string(text) != v.String() {
 		*v, err = ParseVersion(string(text))
 	}
 	return err

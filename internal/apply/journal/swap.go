@@ -21,9 +21,9 @@ func (j *Job) finishExchanges() error {
 
 // takeOut exchanges a member that etcd could start on with the fence in slot. want is its fingerprint, if it must have one.
 //
-// etcd opens the db, waits for its lock, and only then opens the WAL by path. So one that started just before the
-// exchange could pair the old db with a new WAL. Holding the lock stops it there; if it is found waiting afterwards,
-// the exchange is taken back.
+// etcd opens the db, waits for its lock, and only then opens the WAL by path (server/etcdserver/bootstrap.go). So one
+// that started just before the exchange could pair the old db with a new WAL. Holding the lock stops it there; if it
+// is found waiting afterwards, the exchange is taken back.
 func (j *Job) takeOut(ctx context.Context, slot, want string) error {
 	db, locked, err := j.layout.lockDB()
 	if err == nil {

@@ -19,19 +19,19 @@ func Write[T any](w io.Writer, value T) error {
 	if err := out.Encode(value); err != nil {
 		return err
 	}
-	_, err := io.WriteString(w, tame(buf.String()))
+	_, err := io.WriteString(w, escapeControls(buf.String()))
 	return err
 }
 
-// tame escapes the control codes that JSON allows bare: DEL and the C1 range, on which terminals act too.
-func tame(document string) string {
-	wild := func(r rune) bool { return r >= 0x7f && r <= 0x9f }
-	if !strings.ContainsFunc(document, wild) {
+// escapeControls escapes the control codes that JSON allows bare: DEL and the C1 range, on which terminals act too.
+func escapeControls(document string) string {
+	isControl := func(r rune) bool { return r >= 0x7f && r <= 0x9f }
+	if !strings.ContainsFunc(document, isControl) {
 		return document
 	}
 	var out strings.Builder
 	for _, r := range document {
-		if wild(r) {
+		if isControl(r) {
 			fmt.Fprintf(&out, `\u%04x`, r)
 		} else {
 			out.WriteRune(r)
@@ -47,12 +47,12 @@ func Stream[Head, Item any](w io.Writer, head Head, field string, produce func(e
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(out, "%s,\n  %q: [", strings.TrimSuffix(tame(string(data)), "\n}"), field)
+	fmt.Fprintf(out, "%s,\n  %q: [", strings.TrimSuffix(escapeControls(string(data)), "\n}"), field)
 	separator := "\n    "
 	failed := produce(func(item Item) {
 		data, problem := json.Marshal(item)
 		err = cmp.Or(err, problem)
-		fmt.Fprint(out, separator, tame(string(data)))
+		fmt.Fprint(out, separator, escapeControls(string(data)))
 		separator = ",\n    "
 	})
 	if err = cmp.Or(failed, err); err != nil {

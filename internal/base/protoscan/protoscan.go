@@ -41,7 +41,8 @@ func (m *Message) Next() bool {
 	}
 	// Most fields have a tag of one byte, and then a number or a length of one byte.
 	if rest := m.data[m.at:]; len(rest) > 1 && rest[0]|rest[1] < 0x80 && rest[0] >= 1<<3 {
-		switch m.Field, m.kind = int(rest[0]>>3), protowire.Type(rest[0]&7); m.kind {
+		m.Field, m.kind = int(rest[0]>>3), protowire.Type(rest[0]&7)
+		switch m.kind {
 		case protowire.VarintType:
 			m.num, m.at = uint64(rest[1]), m.at+2
 			return true
@@ -78,7 +79,8 @@ func (m *Message) Next() bool {
 func (m *Message) varint() (uint64, bool) {
 	rest := m.data[m.at:]
 	if len(rest) > 1 && rest[0]&rest[1] < 0x80 { // it ends within two bytes
-		if m.at++; rest[0] < 0x80 {
+		m.at++
+		if rest[0] < 0x80 {
 			return uint64(rest[0]), true
 		}
 		m.at++

@@ -17,8 +17,10 @@ import (
 // CheckOutput fails unless a new file of this size can be written at path. An existing file is never replaced: it may
 // be someone's only backup.
 func CheckOutput(path string, size int64) error {
-	if info, err := os.Stat(path); path == "" || path == "-" || strings.HasSuffix(path, "/") || err == nil && !info.Mode().IsRegular() {
-		return errs.Usagef("%q is not the name of a new file", path).Because("The result is checked before it appears, so it cannot go to a folder, a pipe or standard output.")
+	namesNoFile := path == "" || path == "-" || strings.HasSuffix(path, "/")
+	if info, err := os.Stat(path); namesNoFile || err == nil && !info.Mode().IsRegular() {
+		return errs.Usagef("%q is not the name of a new file", path).
+			Because("The result is checked before it appears, so it cannot go to a folder, a pipe or standard output.")
 	}
 	if _, err := os.Lstat(path); err == nil {
 		return errs.Refusef(errs.OutputExists, "%s already exists, and is not overwritten", path).Because("Choose another name, or move it away.")

@@ -91,5 +91,6 @@ func SpaceAt(path string) (Space, error) {
 		return Space{}, fmt.Errorf("measure the free space of %s: %w", path, err)
 	}
 	block := uint64(fs.Bsize)
-	return Space{Free: int64(fs.Bavail * block), Total: int64(fs.Blocks * block), Device: uint64(st.Dev)}, nil //nolint:unconvert // Dev is 32 bits on macOS
+	device := uint64(st.Dev) //nolint:unconvert // Dev is 32 bits on macOS
+	return Space{Free: int64(fs.Bavail * block), Total: int64(fs.Blocks * block), Device: device}, nil
 }

@@ -35,16 +35,18 @@ func lineOf(content string, offset int) int { return strings.Count(content[:offs
 
 // LikelyMistake names the likely reason for which a typed file does not parse, or is "". It never quotes the file.
 func LikelyMistake(content string) string {
-	for _, flaw := range mistakes {
-		if at := flaw.pattern.FindStringIndex(content); at != nil {
-			return strings.Replace(flaw.says, "%d", fmt.Sprint(lineOf(content, at[0])), 1)
+	for _, mistake := range mistakes {
+		if at := mistake.pattern.FindStringIndex(content); at != nil {
+			return strings.Replace(mistake.says, "%d", fmt.Sprint(lineOf(content, at[0])), 1)
 		}
 	}
 	return ""
 }
 
 var (
-	yamlNoise = strings.NewReplacer("error unmarshaling JSON: ", "", "while decoding JSON: ", "", "error converting YAML to JSON: ", "", "json: ", "", "yaml: ", "")
+	yamlNoise = strings.NewReplacer(
+		"error unmarshaling JSON: ", "", "while decoding JSON: ", "", "error converting YAML to JSON: ", "", "json: ", "", "yaml: ", "",
+	)
 	wrongType = regexp.MustCompile(`cannot unmarshal (\w+) into Go (?:struct field \w*\.(\S+)|value) of type .*`)
 )
 
@@ -54,8 +56,8 @@ func YAMLError(content string, err error) error {
 		return nil
 	}
 	cause := yamlNoise.Replace(err.Error())
-	if flaw := LikelyMistake(content); flaw != "" {
-		cause = flaw
+	if mistake := LikelyMistake(content); mistake != "" {
+		cause = mistake
 	} else if at := tabIndent.FindStringIndex(content); at != nil && strings.Contains(err.Error(), "yaml: ") {
 		cause = fmt.Sprintf("line %d is indented with a tab, which YAML forbids", lineOf(content, at[0]))
 	} else if m := wrongType.FindStringSubmatch(cause); m != nil && m[2] != "" {

@@ -2,7 +2,6 @@
 package textfile
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"io/fs"
@@ -18,10 +17,10 @@ const MaxSize = 4 << 20
 // Read reads a hand-written file as UTF-8, without its byte order mark and with Unix line ends.
 func Read(path string) (string, error) { return read(path, MaxSize, 0) }
 
-// ReadUpTo is ReadText with another limit.
+// ReadUpTo is Read with another limit.
 func ReadUpTo(path string, limit int64) (string, error) { return read(path, limit, 0) }
 
-// ReadPipe is ReadText for a file that may also be a pipe, as secrets often are. It does not wait for a writer.
+// ReadPipe is Read for a file that may also be a pipe, as secrets often are. It does not wait for a writer.
 func ReadPipe(path string) (string, error) { return read(path, MaxSize, fs.ModeNamedPipe) }
 
 func read(path string, limit int64, allowed fs.FileMode) (string, error) {
@@ -31,8 +30,11 @@ func read(path string, limit int64, allowed fs.FileMode) (string, error) {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || info.Mode().Type()&^allowed != 0 {
-		return "", cmp.Or(err, fmt.Errorf("%s is a folder, pipe or device, not a regular file", path))
+	if err != nil {
+		return "", err
+	}
+	if info.Mode().Type()&^allowed != 0 {
+		return "", fmt.Errorf("%s is a folder, pipe or device, not a regular file", path)
 	}
 	var data []byte
 	if info.Size() <= limit {

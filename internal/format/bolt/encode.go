@@ -15,7 +15,8 @@ func (l *Layout) Parts() int { return len(l.parts) + 1 }
 
 // Part makes the nth part of the file, in buf if that has room.
 func (l *Layout) Part(buf []byte, n int) ([]byte, error) {
-	if buf = buf[:0]; n == 0 {
+	buf = buf[:0]
+	if n == 0 {
 		return pad(appendHeader(l.appendMeta(l.appendMeta(buf, 0), 1), freelistPage, freelistFlag, 0, 1)), nil
 	}
 	p := l.parts[n-1]
@@ -29,7 +30,10 @@ func (l *Layout) Part(buf []byte, n int) ([]byte, error) {
 func pad(buf []byte) []byte { return append(buf, make([]byte, -len(buf)&(defaultPageSize-1))...) }
 
 func appendHeader(buf []byte, id PageID, flags uint16, count int, pages PageID) []byte {
-	return le.AppendUint32(le.AppendUint16(le.AppendUint16(le.AppendUint64(buf, uint64(id)), flags), uint16(count)), uint32(pages-1))
+	buf = le.AppendUint64(buf, uint64(id))
+	buf = le.AppendUint16(buf, flags)
+	buf = le.AppendUint16(buf, uint16(count))
+	return le.AppendUint32(buf, uint32(pages-1))
 }
 
 // appendMeta writes the same commit into both metas, so that either can stand in for the other.
@@ -105,7 +109,8 @@ func (p part) append(buf []byte) (_ []byte, err error) {
 		}
 		e.add(value)
 	}
-	if open(); t.below == nil {
+	open()
+	if t.below == nil {
 		err = t.table.Values(e.next, end, add)
 	}
 	for t.below != nil && e.next < end {

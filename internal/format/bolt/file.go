@@ -85,12 +85,15 @@ func Open(r io.ReaderAt, size int64) (*File, error) {
 		return nil, err
 	}
 	first, pageSize := decodeMeta(head, 0)
-	if f.Metas[0] = first; first.Valid {
+	f.Metas[0] = first
+	if first.Valid {
 		f.PageSize = pageSize
 	}
 	// The second meta is one page in, and only a meta knows the size of a page.
 	for off := minPageSize; off <= maxPageSize && off < len(head); off *= 2 {
-		if second, n := decodeMeta(head[off:], 1); second.Valid && n == off && (!first.Valid || n == pageSize) {
+		second, n := decodeMeta(head[off:], 1)
+		agreesWithFirst := !first.Valid || n == pageSize
+		if second.Valid && n == off && agreesWithFirst {
 			f.Metas[1], f.PageSize = second, n
 		}
 	}
@@ -152,8 +155,8 @@ func (f *File) offset(id PageID) int64 { return int64(id) * int64(f.PageSize) }
 // Prefetcher is a file that can start to fetch bytes before they are read.
 type Prefetcher interface{ Prefetch(offset, length int64) }
 
-// expect announces that n pages from id will be read soon.
-func (f *File) expect(id PageID, n int) {
+// prefetch announces that n pages from id will be read soon.
+func (f *File) prefetch(id PageID, n int) {
 	if p, ok := f.r.(Prefetcher); ok && id < f.Pages() {
 		p.Prefetch(f.offset(id), int64(n)*int64(f.PageSize))
 	}

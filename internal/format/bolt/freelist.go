@@ -1,7 +1,8 @@
 package bolt
 
 // CheckFreelist holds a stored freelist against the pages reached, as bbolt's Tx.Check does, so call it after every
-// bucket has been walked. etcd stores one up to 3.2, and later only in files that other tools have opened.
+// bucket has been walked. etcd stores one up to 3.2, and later only in files that other tools have opened
+// (NoFreelistSync in server/mvcc/backend/config_linux.go).
 func (t *Tree) CheckFreelist() error {
 	if t.Meta.Freelist == noFreelist {
 		return nil
@@ -15,7 +16,7 @@ func (t *Tree) CheckFreelist() error {
 		page, fault = t.account(ids, pages)
 	}
 	if fault != "" {
-		t.settle("", page, &node{}, fault)
+		t.claim("", page, &node{}, fault)
 	}
 	return nil
 }

@@ -54,7 +54,8 @@ func Lay(tables []Table) *Layout {
 	tables = slices.SortedFunc(slices.Values(tables), func(a, b Table) int { return strings.Compare(a.Name, b.Name) })
 	roots, inline := make([]PageID, len(tables)), make([]int, len(tables))
 	for i, table := range tables {
-		if inline[i] = table.inlineSize(); inline[i] == 0 {
+		inline[i] = table.inlineSize()
+		if inline[i] == 0 {
 			roots[i] = l.place(&tier{table: table})
 		}
 	}
@@ -105,7 +106,8 @@ func (t *tier) entry(element int) int {
 	return element
 }
 
-// minElements is the fewest that bbolt leaves in a node when it splits one. It panics on a branch with fewer.
+// minElements is the fewest that bbolt leaves in a node when it splits one (splitIndex in node.go). It panics on a
+// branch with fewer.
 const minElements = 2
 
 // split fills nodes as bbolt's own defragmentation does, from a page on, and returns the page after them.
@@ -136,7 +138,8 @@ func (t *tier) split(page PageID) PageID {
 func (t Table) inlineSize() int {
 	used := headerSize
 	for i := range t.Len {
-		if used += elementSize + t.Size(i); used > defaultPageSize/4 {
+		used += elementSize + t.Size(i)
+		if used > defaultPageSize/4 {
 			return 0
 		}
 	}

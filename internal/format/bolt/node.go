@@ -98,7 +98,7 @@ func (w *window) load(n *node, id, limit PageID, ahead int) (Fault, error) {
 	}
 	n.pages = pages
 	used, fault := n.decode(data, w.file.offset(id))
-	// Old bbolt gives a node that exactly fills its pages one more.
+	// Old bbolt gives a node that exactly fills its pages one more (spill in boltdb/bolt's node.go; bbolt 1.3.6 does not).
 	if fault == "" && pages > used/w.file.PageSize+1 {
 		fault = Misshapen
 	}

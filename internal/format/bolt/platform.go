@@ -47,7 +47,8 @@ func FindPageSize(r io.ReaderAt, size int64) (pageSize, pages int, err error) {
 				if id := PageID(offset / int64(n)); id < 2 || !startsNode(chunk[at:], id) {
 					continue
 				}
-				if votes[n]++; votes[n] > pages {
+				votes[n]++
+				if votes[n] > pages {
 					pageSize, pages = n, votes[n]
 				}
 			}

@@ -29,7 +29,8 @@ func (w *bboltWalk) reject(bucket string, id PageID, fault Fault) {
 }
 
 func (w *bboltWalk) visit(ctx context.Context, bucket string, id PageID, b bounds, depth int) error {
-	// Every release dies on a page that it reaches twice, so nothing after that matters.
+	// Every release dies on a page that it reaches twice ("multiple references" in the same files), so nothing after
+	// that matters.
 	if w.found[Repeated] || depth == len(w.levels) {
 		return ctx.Err()
 	}
@@ -48,7 +49,7 @@ func (w *bboltWalk) visit(ctx context.Context, bucket string, id PageID, b bound
 		w.reject(bucket, id, fault)
 		return nil
 	}
-	if w.tree.settle(bucket, id, n, "") == Repeated {
+	if w.tree.claim(bucket, id, n, "") == Repeated {
 		w.reject(bucket, id, Repeated)
 		return nil
 	}

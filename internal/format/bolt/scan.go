@@ -84,7 +84,8 @@ func (t *Tree) height(id PageID, depth int, visits *int) (int, error) {
 		var child node
 		// A pointer that leads to the wrong level must not set the height for the whole tree.
 		fault, err := (&window{file: t.file}).load(&child, item.child, t.Meta.HighWater, 1)
-		if *visits++; err != nil {
+		*visits++
+		if err != nil {
 			return -1, err
 		}
 		if fault != "" || (bounds{first: item.Key}).check(&child) != "" {
@@ -115,7 +116,7 @@ func (l *Leaves) list(id PageID, b bounds, levels []level) error {
 		return err
 	}
 	if fault == "" && n.leaf {
-		fault = l.tree.settle(l.bucket.Name, id, &node{}, Misshapen)
+		fault = l.tree.claim(l.bucket.Name, id, &node{}, Misshapen)
 	}
 	if fault != "" {
 		l.add(0, b.first)
@@ -124,7 +125,7 @@ func (l *Leaves) list(id PageID, b bounds, levels []level) error {
 	if len(levels) > 1 {
 		// Branches lie all over the file. Asked for together, a cold disk fetches them in one sweep.
 		for _, item := range n.items {
-			w.file.expect(item.child, 1)
+			w.file.prefetch(item.child, 1)
 		}
 	}
 	for i, item := range n.items {
@@ -200,7 +201,7 @@ func (l *Leaves) scanBatch(w *window, batch []int32, visit Visitor) error {
 			return err
 		}
 		if fault == "" && (!n.leaf || slices.ContainsFunc(n.items, func(item Item) bool { return item.bucket })) {
-			fault = l.tree.settle(l.bucket.Name, id, &node{}, Misshapen)
+			fault = l.tree.claim(l.bucket.Name, id, &node{}, Misshapen)
 		}
 		if !n.leaf {
 			n.items = n.items[:0]

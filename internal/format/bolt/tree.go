@@ -51,8 +51,8 @@ func (t *Tree) Reached(id PageID) bool {
 	return id < t.file.Pages() && t.used[id/64]&(1<<(id%64)) != 0
 }
 
-// settle claims a loaded page for the tree and records its fault, if any.
-func (t *Tree) settle(bucket string, id PageID, n *node, fault Fault) Fault {
+// claim marks a loaded page as reached, and records its fault, if any.
+func (t *Tree) claim(bucket string, id PageID, n *node, fault Fault) Fault {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if fault == "" || fault == Misshapen || fault == Overlaid {
@@ -104,7 +104,7 @@ func (t *Tree) visit(w *window, n *node, bucket string, id PageID, b bounds, ahe
 	if fault == "" {
 		fault = b.check(n)
 	}
-	return t.settle(bucket, id, n, fault), nil
+	return t.claim(bucket, id, n, fault), nil
 }
 
 // Buckets lists the buckets in name order. whole is false if some may be missing.
@@ -119,7 +119,7 @@ func (t *Tree) Buckets() (buckets []Bucket, whole bool, err error) {
 		buckets = append(buckets, b)
 	})
 	if !sound {
-		t.settle("", t.Meta.Root, &node{}, Misshapen)
+		t.claim("", t.Meta.Root, &node{}, Misshapen)
 	}
 	return buckets, whole && sound, err
 }
@@ -162,7 +162,7 @@ func (t *Tree) walkInline(b Bucket, each func(Item)) bool {
 		fault = Misshapen
 	}
 	if fault != "" {
-		t.settle(b.Name, t.Root(b), &node{}, fault)
+		t.claim(b.Name, t.Root(b), &node{}, fault)
 		return false
 	}
 	for _, item := range n.items {

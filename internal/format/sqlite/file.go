@@ -117,14 +117,8 @@ func Open(db, wal, shm *io.SectionReader) (*File, error) {
 			return nil, err
 		}
 	}
-	if f.usable, f.Headless = f.PageSize, !HasMagic(head) || pageSizeIn(head) != f.PageSize || f.PageSize-int(head[20]) < 480; !f.Headless {
-		if encoding := be.Uint32(head[56:]); encoding == 2 || encoding == 3 {
-			return nil, errors.New("its text is UTF-16, which kine never writes")
-		}
-		f.usable, f.WALMode, f.trunk, f.Free = f.PageSize-int(head[20]), head[modeOffset] == 2, be.Uint32(head[32:]), be.Uint32(head[36:])
-		if pages := be.Uint32(head[28:]); pages != 0 && bytes.Equal(head[24:28], head[92:96]) {
-			f.Pages = pages
-		}
+	if err := f.readHeader(head); err != nil {
+		return nil, err
 	}
 	if committed != 0 {
 		f.Pages = committed
@@ -132,6 +126,27 @@ func Open(db, wal, shm *io.SectionReader) (*File, error) {
 	// What the headers claim must not size anything beyond what the files could hold.
 	f.Present = min(f.Present, f.Pages, uint32(min(2*(db.Size()+wal.Size())/int64(f.PageSize), 1<<32-2)))
 	return f, nil
+}
+
+// minUsable is the least that SQLite lets a page hold beside its unused bytes.
+const minUsable = 480
+
+// readHeader takes what the first 100 bytes say, unless they are not a header for pages of f.PageSize.
+func (f *File) readHeader(head []byte) error {
+	usable := f.PageSize - int(head[20])
+	if !HasMagic(head) || pageSizeIn(head) != f.PageSize || usable < minUsable {
+		f.usable, f.Headless = f.PageSize, true
+		return nil
+	}
+	if encoding := be.Uint32(head[56:]); encoding == 2 || encoding == 3 {
+		return errors.New("its text is UTF-16, which kine never writes")
+	}
+	f.usable, f.WALMode = usable, head[modeOffset] == 2
+	f.trunk, f.Free = be.Uint32(head[32:]), be.Uint32(head[36:])
+	if pages := be.Uint32(head[28:]); pages != 0 && bytes.Equal(head[24:28], head[92:96]) {
+		f.Pages = pages
+	}
+	return nil
 }
 
 // pageSizeIn returns 0 for a size that SQLite does not allow.

@@ -46,7 +46,8 @@ func (f *File) load(number uint32, buf []byte) (page, error) {
 		head = head[headerSize:]
 	}
 	start := 8
-	if p.kind = head[0]; !p.leaf() {
+	p.kind = head[0]
+	if !p.leaf() {
 		start, p.right = 12, be.Uint32(head[8:])
 	}
 	end := start + 2*int(be.Uint16(head[3:]))
@@ -91,16 +92,22 @@ func (f *File) readRow(p *page, i int, row *Row) error {
 		row.ID, n = varint(rest)
 		rest = rest[n:]
 	}
+	if n == 0 || size < 1 || size > maxRecord {
+		return Damage{p.number, BadCell}
+	}
 	local := f.localSize(size, p.table())
-	if n == 0 || size < 1 || size > maxRecord || local > len(rest) || int64(local) < size && local+4 > len(rest) {
+	overflows := int64(local) < size // the number of the first overflow page then follows
+	if local > len(rest) || overflows && local+4 > len(rest) {
 		return Damage{p.number, BadCell}
 	}
 	payload, broken := rest[:local], error(nil)
-	if int64(local) < size {
+	if overflows {
 		row.payload, broken = f.overflow(append(row.payload[:0], payload...), be.Uint32(rest[local:]), int(size))
-		if payload = row.payload; unlessDamage(broken) != nil {
-			return broken
-		} else if broken != nil {
+		if err := unlessDamage(broken); err != nil {
+			return err
+		}
+		payload = row.payload
+		if broken != nil {
 			broken = Damage{p.number, BadOverflow}
 		}
 	}

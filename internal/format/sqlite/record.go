@@ -25,7 +25,8 @@ func varint(data []byte) (value int64, n int) {
 		if i == 8 {
 			return value<<8 | int64(b), 9
 		}
-		if value = value<<7 | int64(b&0x7f); b < 0x80 {
+		value = value<<7 | int64(b&0x7f)
+		if b < 0x80 {
 			return value, i + 1
 		}
 	}
@@ -49,7 +50,8 @@ func decode(columns []Value, payload []byte, size int64) (_ []Value, ok bool) {
 			return columns, at == size
 		}
 		serial, n := varint(types)
-		if n == 0 || serial < 0 || serial == 10 || serial == 11 || len(columns) >= maxColumns {
+		isType := serial >= 0 && serial != 10 && serial != 11 // SQLite reserves those two
+		if n == 0 || !isType || len(columns) >= maxColumns {
 			return nil, false
 		}
 		length := (serial - 12) / 2
@@ -59,7 +61,8 @@ func decode(columns []Value, payload []byte, size int64) (_ []Value, ok bool) {
 		if length > size-at {
 			return nil, false
 		}
-		if types, at = types[n:], at+length; at <= int64(len(payload)) {
+		types, at = types[n:], at+length
+		if at <= int64(len(payload)) {
 			columns = append(columns, valueOf(serial, payload[at-length:at]))
 		}
 	}

@@ -36,7 +36,8 @@ type Walk struct {
 	row     Row
 	buffers [][]byte
 	last    int64
-	open    bool
+	// inHole is set from damage until the next sound row.
+	inHole bool
 }
 
 // Table walks the table at a root page. It fails only when reading does.
@@ -58,7 +59,8 @@ func (w *Walk) note(err error) error {
 		return err
 	}
 	if n := len(w.Damage); n == 0 || w.Damage[n-1] != d {
-		if w.Damaged++; n < keptDamage {
+		w.Damaged++
+		if n < keptDamage {
 			w.Damage = append(w.Damage, d)
 		}
 	}
@@ -67,8 +69,8 @@ func (w *Walk) note(err error) error {
 
 // lose notes damage that hides rows, up to an ID at most.
 func (w *Walk) lose(err error, through int64) error {
-	if !w.open {
-		w.Holes, w.open = append(w.Holes, Hole{After: w.last}), true
+	if !w.inHole {
+		w.Holes, w.inHole = append(w.Holes, Hole{After: w.last}), true
 	}
 	w.Holes[len(w.Holes)-1].Before = min(through, math.MaxInt64-1) + 1
 	return w.note(err)
@@ -102,8 +104,13 @@ func (w *Walk) descend(ctx context.Context, number uint32, depth int, through in
 	if p.leaf() {
 		w.Cells += p.cells()
 	}
-	for i := 0; i < p.cells() && err == nil && (i == 0 || !w.Ends || p.leaf()); i++ {
-		if child, rest := p.cell(i); !p.leaf() {
+	cells := p.cells()
+	if w.Ends && !p.leaf() {
+		cells = min(cells, 1)
+	}
+	for i := 0; i < cells && err == nil; i++ {
+		if !p.leaf() {
+			child, rest := p.cell(i)
 			bound, _ := varint(rest)
 			if bound <= w.last || bound > through {
 				bound = through // the rows themselves will show whether they are in order
@@ -136,8 +143,8 @@ func (w *Walk) visit(p *page, i int, through int64) error {
 		}
 		return w.lose(err, through)
 	}
-	if w.open {
-		w.Holes[len(w.Holes)-1].Before, w.open = w.row.ID, false
+	if w.inHole {
+		w.Holes[len(w.Holes)-1].Before, w.inHole = w.row.ID, false
 	}
 	w.last = w.row.ID
 	return w.note(err)

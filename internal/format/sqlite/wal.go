@@ -104,7 +104,8 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 			salt = bytes.Clone(frame[8:16])
 		}
 		if !sound || !bytes.Equal(salt, frame[8:16]) {
-			if seen.BadFrames++; seen.BadFrames == 1 {
+			seen.BadFrames++
+			if seen.BadFrames == 1 {
 				seen.FirstBad = seen.Frames
 			}
 			pending[be.Uint32(frame)] = badFrame
@@ -112,7 +113,8 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 		}
 		pending[be.Uint32(frame)] = at + frameHeadSize
 		if size := be.Uint32(frame[4:]); size != 0 {
-			if seen.Commits++; seen.BadFrames > 0 {
+			seen.Commits++
+			if seen.BadFrames > 0 {
 				seen.Stranded++
 			}
 			maps.Copy(f.frames, pending)
@@ -137,7 +139,9 @@ func (f *File) countMissing(shm *io.SectionReader, salt []byte) error {
 	} else if err != nil {
 		return err
 	}
-	if index[12] != 1 || index[13] != 0 || !bytes.Equal(index[:48], index[48:96]) || salt != nil && !bytes.Equal(salt, index[32:40]) {
+	readable := index[12] == 1 && index[13] == 0 && bytes.Equal(index[:48], index[48:96]) // initialised, little-endian, and not torn
+	ofAnotherLog := salt != nil && !bytes.Equal(salt, index[32:40])
+	if !readable || ofAnotherLog {
 		return nil
 	}
 	committed, copied := binary.LittleEndian.Uint32(index[16:]), binary.LittleEndian.Uint32(index[indexBackfills:])

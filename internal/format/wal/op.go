@@ -88,13 +88,18 @@ func classify(entryKind uint64, payload []byte) Op {
 // maxNesting bounds transactions inside transactions. etcd's own limit on operations keeps them under 128.
 const maxNesting = 256
 
+// txnWrites reads TxnRequest{2 success, 3 failure}, each a RequestOp{2 put, 3 delete, 4 txn}. One that is nested too
+// deeply to tell counts as writing.
 func txnWrites(txn []byte, depth int) bool {
 	for m := protoscan.Read(txn); m.Next(); {
 		if m.Field != 2 && m.Field != 3 {
 			continue
 		}
 		for op := protoscan.Read(m.Bytes()); op.Next(); {
-			if op.Field == 2 || op.Field == 3 || op.Field == 4 && (depth > maxNesting || txnWrites(op.Bytes(), depth+1)) {
+			if op.Field == 2 || op.Field == 3 {
+				return true
+			}
+			if op.Field == 4 && (depth > maxNesting || txnWrites(op.Bytes(), depth+1)) {
 				return true
 			}
 		}
@@ -102,7 +107,8 @@ func txnWrites(txn []byte, depth int) bool {
 	return false
 }
 
-// V2Request is a request to the v2 store. Up to 3.5, members publish their names and the cluster version this way.
+// V2Request is a request to the v2 store. Up to 3.5, members publish their names and the cluster version this way
+// (publish and updateClusterVersionV2 in server/etcdserver/server.go; 3.6 has publishV3).
 type V2Request struct{ Method, Path, Value string }
 
 const v2Put = "PUT"

@@ -38,9 +38,10 @@ type Segment struct {
 
 // Progress is what a reader knows at one point of the log. etcd never reads past damage, so this is its whole view.
 type Progress struct {
-	State   HardState  `json:"state"`
-	Last    etcd.Index `json:"last"`
-	Markers int        `json:"markers"`
+	State HardState  `json:"state"`
+	Last  etcd.Index `json:"last"`
+	// Markers counts the snapshot records.
+	Markers int `json:"markers"`
 }
 
 // Damage is a stretch of a segment that could not be read.
@@ -53,7 +54,8 @@ type Damage struct {
 	Length int64 `json:"length,omitempty"`
 	// Torn is etcd's verdict that the record was never written whole.
 	Torn bool `json:"torn,omitempty"`
-	// Truncated is set when the record ends inside a field, which etcd before 3.7 takes for a torn write too.
+	// Truncated is set when the record ends inside a field, which etcd before 3.7 takes for a torn write too: its
+	// generated decoder returns io.ErrUnexpectedEOF (server/storage/wal/walpb/record.pb.go in 3.6, and repair.go beside it).
 	Truncated bool `json:"truncated,omitempty"`
 	// Tail is set when no sound record follows in the whole log.
 	Tail bool `json:"tail,omitempty"`
@@ -136,7 +138,9 @@ func Scan(ctx context.Context, files []File, advance func(bytes int64)) (*Log, e
 func (s *scanner) segment(r *reader, n int) {
 	for off := int64(0); off < r.Size && r.err == nil; {
 		f := r.frameAt(off)
-		if (f.fault == ZeroWord || f.fault == CutShort) && r.skipZeros(off) == r.Size && (f.fault == ZeroWord || off > 0) {
+		// A segment ends in zeros, which may stop short of a whole word. A file that is shorter than one word is damaged.
+		mayBeEnd := f.fault == ZeroWord || f.fault == CutShort && off > 0
+		if mayBeEnd && r.skipZeros(off) == r.Size {
 			return
 		}
 		entry, sum := decodeEntry(f, n, s.crc)
@@ -187,7 +191,8 @@ func (s *scanner) skip(r *reader, off int64, f frame, entry Entry, computed uint
 	}
 	next, seed, unchecked := r.resync(off, seeds...)
 	d.End, d.Unchecked = next, unchecked
-	if s.crc, s.chained = seed, next < r.Size; !s.chained {
+	s.crc, s.chained = seed, next < r.Size
+	if !s.chained {
 		d.End = r.lastData(off)
 	}
 	s.report(d)
@@ -228,12 +233,12 @@ func (s *scanner) record(f frame, entry Entry, off int64) {
 			s.earlierCommit = s.State.Commit
 		}
 		s.State, s.StateInDoubt = state, false
-		// Elections start at term 2. Only a restore writes a vote at term 1.
+		// Elections start at term 2. Only a restore writes a vote at term 1 (etcdutl/snapshot/v3_snapshot.go).
 		s.Restored = s.Restored || s.State.Term == 1 && s.State.Vote != 0
-	case markerType:
+	case snapshotType:
 		m := SnapshotRecord{Index: etcd.Index(protoscan.Uint(f.data, 1)), Term: protoscan.Uint(f.data, 2)}
 		m.ConfState, _ = etcd.DecodeConfState(protoscan.Bytes(f.data, 3))
-		s.marker(m)
+		s.snapshot(m)
 	case entryType:
 		if entry.Index > 0 {
 			s.entry(entry)
@@ -243,9 +248,9 @@ func (s *scanner) record(f frame, entry Entry, off int64) {
 	}
 }
 
-// marker takes the record of a raft snapshot. One from the leader replaces a log that does not lead to it, so the
+// snapshot takes the record of a raft snapshot. One from the leader replaces a log that does not lead to it, so the
 // entries that were not yet committed when it came are void.
-func (s *scanner) marker(m SnapshotRecord) {
+func (s *scanner) snapshot(m SnapshotRecord) {
 	s.SnapshotRecords = append(s.SnapshotRecords, m)
 	e, held := s.At(m.Index)
 	switch {
@@ -260,6 +265,8 @@ func (s *scanner) marker(m SnapshotRecord) {
 
 // trueType tells a record's type from its shape, since the checksum leaves the type out.
 func (s *scanner) trueType(f frame) uint64 {
+	// metadata{1 member, 2 cluster}; entry{1 type, 2 term, 3 index, 4 data}; state{1 term, 2 vote, 3 commit};
+	// snapshot{1 index, 2 term, 3 ConfState}
 	var v [5]uint64
 	var has [5]bool
 	nested := false
@@ -276,13 +283,13 @@ func (s *scanner) trueType(f frame) uint64 {
 	const id = 1 << 36
 	switch {
 	case nested:
-		return markerType
+		return snapshotType
 	case !has[3] && v[1] > id:
 		return metadataType
 	case !has[3] && (f.kind == metadataType && s.Member == 0 && v[1] != 0):
 		return metadataType
 	case !has[3]:
-		return markerType
+		return snapshotType
 	case has[4] || v[1] == 0:
 		return entryType
 	}

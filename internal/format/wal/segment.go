@@ -21,7 +21,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
 )
 
-// SegmentSize is what etcd preallocates for a segment.
+// SegmentSize is what etcd preallocates for a segment (SegmentSizeBytes in server/storage/wal/wal.go).
 const SegmentSize = 64_000_000
 
 // MaxStateFrame is the largest frame that a HardState needs. No entry that holds a request is as small.
@@ -32,7 +32,7 @@ const (
 	entryType    = 2
 	stateType    = 3
 	crcType      = 4
-	markerType   = 5
+	snapshotType = 5
 
 	wordSize   = 8
 	sectorSize = 512
@@ -154,7 +154,8 @@ func (r *reader) frameAt(off int64) frame {
 	return f
 }
 
-// torn applies etcd's test for an unfinished write: some sector of the record is all zeros.
+// torn applies etcd's test for an unfinished write: some sector of the record is all zeros (isTornEntry in
+// server/storage/wal/decoder.go).
 func (r *reader) torn(from, to int64) bool {
 	for from < to {
 		n := min(sectorSize-from%sectorSize, to-from)
@@ -170,7 +171,8 @@ func (r *reader) torn(from, to int64) bool {
 func (r *reader) skipZeros(off int64) int64 {
 	for off < r.Size && r.err == nil {
 		if sparse, ok := r.ReaderAt.(interface{ NextData(int64) int64 }); ok && off >= r.start+int64(len(r.buf)) {
-			if off = max(off, sparse.NextData(off)&^(wordSize-1)); off >= r.Size {
+			off = max(off, sparse.NextData(off)&^(wordSize-1))
+			if off >= r.Size {
 				break
 			}
 		}

@@ -90,7 +90,7 @@ var backupRules = []Rule{{
 	},
 }, {
 	ID: "backup-unchecked", Kinds: backups,
-	Doc: "A db copied out of a data dir. It has no checksum, and lacks the writes that were only in the WAL.",
+	Doc: "The file is a db that was copied out of a data dir. It has no checksum, and lacks the writes that were only in the WAL.",
 	Fix: "Prefer the whole data dir. To restore this file, add `--skip-hash-check`.",
 	Run: func(c *Case) *Problem {
 		if c.DB.Checksum != source.NoChecksum || !c.DB.Sound() {

@@ -97,7 +97,7 @@ var clusterRules = []Rule{{
 }, {
 	ID: "other-history", Explains: []string{"member-divergence", "member-removed"},
 	Doc: "The data dir has the cluster's ID and another history. Either it is from before a restore or `--force-new-cluster`, " +
-		"or it was emptied and has founded the cluster anew under its old flags. Found when several sources are given.",
+		"or it was emptied and has founded the cluster anew under its old flags. It is found when several sources are given.",
 	Fix: "Do not start it beside the others. Replace it, or `restore` every member from the source with the data.",
 	Run: otherHistory,
 }, {
@@ -133,12 +133,12 @@ var clusterRules = []Rule{{
 	ID: "member-list-stale",
 	Doc: "The db lacks a member that raft knows, or has its old peer URL, since 3.5.1 to 3.5.19 did not store a new one. " +
 		"Up to 3.5 that does no harm. etcd 3.6 and later believe the db, and do not find that member.",
-	Fix: "`restore`. No key is lost.",
+	Fix: "Run `restore`, which lists the members as raft knows them. No key is lost.",
 	Run: staleMemberList,
 }, {
 	ID: "member-divergence", Kinds: etcdKinds,
 	Doc: "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, " +
-		"or its consistent index was changed. Found with `--deep`, or when several sources are given.",
+		"or its consistent index was changed. It is found with `--deep`, or when several sources are given.",
 	Logs: []string{"found data inconsistency with peers", "required revision is a future revision", "corrupt cluster"},
 	Fix:  "`repair` rebuilds the db where the log or a peer allows; otherwise replace the member.",
 	Run:  divergence,

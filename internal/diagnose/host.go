@@ -38,7 +38,7 @@ var hostRules = []Rule{{
 	ID: "unfinished-job", Live: true, Kinds: runnableKinds,
 	Doc:  "A repair or restore stopped half-way. The original files are whole, and are what is diagnosed.",
 	Logs: []string{"cannot access member directory", "member: not a directory"},
-	Fix:  "Run the same command again, or `undo`.",
+	Fix:  "Run the same command again to finish the job, or `undo` to reverse it.",
 	Run: func(c *Case) *Problem {
 		at := slices.IndexFunc(c.Jobs, func(j facts.Job) bool { return j.Unfinished })
 		if at < 0 {
@@ -58,7 +58,7 @@ var hostRules = []Rule{{
 }, {
 	ID: "kept-originals", Live: true, Kinds: runnableKinds,
 	Doc: "A repair or restore has kept the files that it replaced. They take space, and hold the same secrets as the db.",
-	Fix: "Once the cluster is well, `cleanup`.",
+	Fix: "Once the cluster is well, run `cleanup`.",
 	Run: func(c *Case) *Problem {
 		var kept []string
 		for _, j := range c.Jobs {
@@ -180,7 +180,7 @@ var hostRules = []Rule{{
 	ID: "peer-url-changed", Live: true,
 	Doc:  "The node's configuration gives a peer URL other than the one that the cluster has recorded for this member.",
 	Logs: []string{"this server is a not a member of the etcd cluster"},
-	Fix:  "`etcdctl member update` while there is a quorum; otherwise `restore` with the new addresses. No key is lost.",
+	Fix:  "Run `etcdctl member update` while there is a quorum. Otherwise run `restore` with the new addresses. No key is lost.",
 	Run: func(c *Case) *Problem {
 		self, ok := c.Self()
 		if !ok || c.Node == nil || len(c.Node.PeerURLs) == 0 {

@@ -104,7 +104,7 @@ var kineRules = []Rule{{
 			if c.jointVerdict().State == verdict.Foreign {
 				return &Problem{
 					Severity: Warning,
-					Summary:  "This copy cannot be held against the others.",
+					Summary:  "This copy cannot be compared with the others.",
 					Evidence: []string{c.Survey.Joint.Conflict},
 					WayOut:   advice.Do("Leave out the source that does not belong."),
 				}
@@ -118,7 +118,7 @@ var kineRules = []Rule{{
 		"or the unique index is gone. Compaction goes by `prev_revision` alone, so it may then delete a live row or bring a deleted " +
 		"key back. It is `info` if compaction has only passed by some old rows of live keys.",
 	Logs: []string{"kine_name_prev_revision_uindex", "UNIQUE constraint failed: kine.name"},
-	Fix:  "`repair`. Each key keeps the state that kine serves now.",
+	Fix:  "Run `repair`. Each key keeps the state that kine serves now.",
 	Run:  rowChain,
 }, {
 	ID: "kine-compact-hazard", Kinds: kineKind,

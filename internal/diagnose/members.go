@@ -13,7 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
-// This file holds the db's members bucket against raft's view. The bucket is no evidence about the keys.
+// This file checks the db's members bucket against raft's view. The bucket is no evidence about the keys.
 
 const noKeyAtStake = "No key is at stake."
 

@@ -34,7 +34,7 @@ var stateRules = []Rule{{
 	Doc: "The NOSPACE alarm is raised: the db reached its quota, and the cluster refuses writes until it is compacted, " +
 		"defragmented and disarmed.",
 	Logs: []string{"database space exceeded", "etcdserver: no space", "alarm:NOSPACE"},
-	Fix:  "`repair` for a lone member, `restore` for a cluster that is down, etcdctl for one that is up. Only history is dropped.",
+	Fix:  "Use `repair` on a lone member, `restore` on a cluster that is down, and etcdctl on one that is up. Only history is dropped.",
 	Run:  noSpace,
 }, {
 	ID: "alarm-stuck", Kinds: etcdKinds, Live: true,
@@ -109,7 +109,7 @@ var stateRules = []Rule{{
 			return &Problem{
 				Severity: Warning,
 				Summary:  prose.Count(k.Orphans, "key") + " will never expire: their leases do not exist.",
-				Risk:     "Locks and leader keys that hang on them are never released.",
+				Risk:     "Locks and leader keys among them are never released.",
 				WayOut:   advice.Run(shell.Rescue("diagnose", c.Name, "--deep")),
 			}
 		}
@@ -118,7 +118,7 @@ var stateRules = []Rule{{
 }, {
 	ID: "accidental-delete", Kinds: etcdKinds,
 	Doc: "One request deleted at least 100 keys and more than are left, and the history since then is still in the db.",
-	Fix: "If it was a mistake, `restore --at-revision` the one before.",
+	Fix: "If it was a mistake, run `restore --at-revision` with the revision before it.",
 	Run: func(c *Case) *Problem {
 		k := c.keys()
 		if k == nil || k.Purge.Keys < max(100, k.Keys) {
@@ -171,8 +171,8 @@ var stateRules = []Rule{{
 }, {
 	ID: "txn-range-divergence",
 	Doc: "The log holds transactions that write and also read at a fixed revision. " +
-		"Before 3.7, if that read fails, only the member that took the request drops the write. Found with `--deep`.",
-	Fix: "Compare the members. The fix is etcd 3.7.",
+		"Before 3.7, if that read fails, only the member that took the request drops the write. It is found with `--deep`.",
+	Fix: "Compare the members. etcd 3.7 no longer has this fault.",
 	Run: func(c *Case) *Problem {
 		if c.WAL == nil || c.WAL.HistoricTxns == 0 || c.SingleMember() || c.Version.AtLeast(7, 0) {
 			return nil

@@ -25,7 +25,7 @@ var kineViews = map[Kind]view{
 func (v *viewer) etcdOnly(context.Context) error {
 	name := v.header().Source
 	return errs.New("%s is kine's database, which has neither raft snapshots nor etcd's hash", name).
-		Because("compare holds two copies against each other, and export writes an etcd snapshot of it.").Try(shell.Rescue("inspect", name))
+		Because("compare checks two copies against each other, and export writes an etcd snapshot of it.").Try(shell.Rescue("inspect", name))
 }
 
 // kineState is the rows that can be read.

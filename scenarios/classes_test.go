@@ -451,9 +451,8 @@ func TestNewLogBesideAnOldDBNeverReplacesIt(t *testing.T) {
 	c.Stop()
 	fixtures.Remove(t, filepath.Join(c.Members[0].Dir, "member", "wal"))
 	c.Start()
-	for c.Members[0].TakesWrite(50*time.Millisecond) != nil {
-		// Each attempt adds an entry, until the log passes the db
-	}
+	// Each attempt adds an entry, and etcd answers none until the log has passed the db.
+	fixtures.Eventually(t, "a write", func() error { return c.Members[0].TakesWrite(50 * time.Millisecond) })
 	for n := range 60 {
 		_, err := c.Client().Put(t.Context(), fmt.Sprint("/later/", n), fmt.Sprint(n))
 		fixtures.Must(t, err)

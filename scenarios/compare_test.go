@@ -13,7 +13,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
 )
 
 // compare checks that exactly these sources are called diverged.
@@ -67,7 +66,7 @@ func TestCompareNamesTheDivergedMember(t *testing.T) {
 	for _, d := range tool.compare(exitFound, "m3", "m1", "m3").Differences[:5] {
 		revisions := func(sources ...string) (all []string) {
 			o := tool.ok(slices.Concat([]string{"history", "-o", "json"}, sources, []string{d.Key})...)
-			for _, v := range decode[history.History](o).Versions {
+			for _, v := range decode[inspect.KeyHistory](o).Versions {
 				all = append(all, fmt.Sprint(*v.Revision, v.Deleted, string(v.Value)))
 			}
 			return all

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 )
 
@@ -15,9 +15,9 @@ import (
 func TestLogAfterAGapComesAfterTheDB(t *testing.T) {
 	t.Parallel()
 	tool := in(t, fixtures.Incident(t, "stale-db-purged-wal").Dir)
-	versions := decode[history.History](tool.ok("history", "m1", "/app/users/0202", "-o", "json")).Versions
-	inLog := func(v history.Version) bool { return slices.Contains(v.FoundIn, history.InWAL) }
-	inDB := func(v history.Version) bool { return slices.Contains(v.FoundIn, history.InDB) }
+	versions := decode[inspect.KeyHistory](tool.ok("history", "m1", "/app/users/0202", "-o", "json")).Versions
+	inLog := func(v inspect.KeyVersion) bool { return slices.Contains(v.FoundIn, inspect.InWAL) }
+	inDB := func(v inspect.KeyVersion) bool { return slices.Contains(v.FoundIn, inspect.InDB) }
 	if first := slices.IndexFunc(versions, inLog); first < 1 || slices.ContainsFunc(versions[first:], inDB) {
 		t.Errorf("want the db's versions and then the log's: %+v", versions)
 	}
@@ -34,7 +34,7 @@ func TestNarrowedDeletionsAreToldAsTheyAre(t *testing.T) {
 	for prefix, followers := range map[string]string{
 		"": "13 keys", "/registry/pods/" + truth.Namespace.Name: "3 keys", "/registry/configmaps/": "1 key",
 	} {
-		r := decode[history.Deletions](tool.ok("deletions", "m1", "--prefix", prefix, "-o", "json"))
+		r := decode[inspect.DeletionReport](tool.ok("deletions", "m1", "--prefix", prefix, "-o", "json"))
 		same(t, "the summary under "+prefix, r.Cascades[0].Summary, "Namespace "+truth.Namespace.Name+", with "+followers+" that went with it")
 	}
 	tool.expect(exitFailed, "undelete", "m1", "--key", "namespace/"+truth.Namespace.Name, "--until", "2", "--to", "none").
@@ -47,7 +47,7 @@ func TestKeysThatMayExistAreNotCalledGone(t *testing.T) {
 	incident := fixtures.Incident(t, "stale-db-purged-wal")
 	tool := in(t, incident.Dir)
 	wrong, certain := 0, 0
-	for _, d := range decode[history.Deletions](tool.ok("deletions", "m1", "-o", "json")).Deletions {
+	for _, d := range decode[inspect.DeletionReport](tool.ok("deletions", "m1", "-o", "json")).Deletions {
 		_, live := incident.Acknowledged[d.Key]
 		switch {
 		case d.Recreated != live && !d.Unsettled:
@@ -65,6 +65,6 @@ func TestKeysThatMayExistAreNotCalledGone(t *testing.T) {
 	tool.ok("history", "m1", key).says("cannot show whether it was created again")
 	tool.ok("deletions", "m1", "--prefix", key).says("1 of 1 key may exist again")
 	tool.ok("undelete", "m1", "--key", key, "--to", "back").says("cannot show whether it exists now")
-	whole := decode[history.Deletions](tool.ok("deletions", "m1", "backup.db", "-o", "json"))
-	same(t, "doubt, with the backup", slices.ContainsFunc(whole.Deletions, func(d *history.Deletion) bool { return d.Unsettled }), false)
+	whole := decode[inspect.DeletionReport](tool.ok("deletions", "m1", "backup.db", "-o", "json"))
+	same(t, "doubt, with the backup", slices.ContainsFunc(whole.Deletions, func(d inspect.Deletion) bool { return d.Unsettled }), false)
 }

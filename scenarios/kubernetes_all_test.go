@@ -15,7 +15,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
@@ -220,13 +220,17 @@ spec: {replicas: 0, template: {metadata: {labels: {app: router}}, spec: {contain
 }
 
 func (l lab) explainsLosses(source string) {
-	r := decode[history.Deletions](l.tool.ok("deletions", source, withKeys, "-o", "json"))
-	for key, want := range map[string]history.Cause{
-		"/registry/secrets/shop/login": history.NamespaceDeleted, "/registry/deployments/shop/web": history.NamespaceDeleted,
-		"/registry/db.example.com/databases/shop/orders": history.NamespaceDeleted, "/registry/namespaces/shop": history.Direct,
-		"/registry/persistentvolumeclaims/edge/data-cc-0": history.NameReused, "/registry/controllers/edge/router": history.InvalidOwner,
-		"/registry/configmaps/default/abroad": history.InvalidOwner, "/registry/configmaps/edge/child": history.OwnerDeleted,
-		"/registry/secrets/edge/parent": history.Direct,
+	r := decode[inspect.DeletionReport](l.tool.ok("deletions", source, withKeys, "-o", "json"))
+	for key, want := range map[string]inspect.Cause{
+		"/registry/secrets/shop/login":                    inspect.CauseNamespaceDeleted,
+		"/registry/deployments/shop/web":                  inspect.CauseNamespaceDeleted,
+		"/registry/db.example.com/databases/shop/orders":  inspect.CauseNamespaceDeleted,
+		"/registry/namespaces/shop":                       inspect.CauseDirect,
+		"/registry/persistentvolumeclaims/edge/data-cc-0": inspect.CauseNameReused,
+		"/registry/controllers/edge/router":               inspect.CauseInvalidOwner,
+		"/registry/configmaps/default/abroad":             inspect.CauseInvalidOwner,
+		"/registry/configmaps/edge/child":                 inspect.CauseOwnerDeleted,
+		"/registry/secrets/edge/parent":                   inspect.CauseDirect,
 	} {
 		same(l.t, "in "+source+", the cause for "+key, lastDeletion(l.t, r, key).Cause, want)
 	}
@@ -258,7 +262,7 @@ func TestAllEtcdctlLoadsUndeletedKeys(t *testing.T) {
 	fixtures.Must(t, c.Ledger.Compact(t.Context(), c.Client(), c.Ledger.Revision))
 	c.Stop()
 	tool := in(t, rootOf(c))
-	advice := strings.Fields(decode[history.Deletions](tool.ok("deletions", "m1", "-o", "json")).Cascades[0].Undelete)
+	advice := strings.Fields(decode[inspect.DeletionReport](tool.ok("deletions", "m1", "-o", "json")).Cascades[0].Undelete)
 	r := decode[undelete.Result](tool.ok(append(advice[1:], "-o", "json")...))
 	c.Start()
 	load := exec.Command("sh", "-ec", r.Next[0])

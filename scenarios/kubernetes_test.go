@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
@@ -48,7 +48,7 @@ func kubernetesIncident(t *testing.T) (tool, kubernetesTruth) {
 	return in(t, r.Dir), truth
 }
 
-func lastDeletion(t testing.TB, r history.Deletions, key string) *history.Deletion {
+func lastDeletion(t testing.TB, r inspect.DeletionReport, key string) inspect.Deletion {
 	t.Helper()
 	for _, d := range slices.Backward(r.Deletions) {
 		if d.Key == key {
@@ -56,33 +56,33 @@ func lastDeletion(t testing.TB, r history.Deletions, key string) *history.Deleti
 		}
 	}
 	t.Fatalf("no deletion of %s among %d; notes: %q", key, len(r.Deletions), r.Notes)
-	return nil
+	return inspect.Deletion{}
 }
 
 func TestDeletionsExplainsTheThreeLosses(t *testing.T) {
 	tool, truth := kubernetesIncident(t)
 	before := fixtures.TreeWithTimes(t, filepath.Join(tool.dir, "m1"))
 	for _, args := range [][]string{{recordedKeys}, nil} {
-		r := decode[history.Deletions](tool.ok(append([]string{"deletions", "m1", "-o", "json"}, args...)...))
+		r := decode[inspect.DeletionReport](tool.ok(append([]string{"deletions", "m1", "-o", "json"}, args...)...))
 		namespace := lastDeletion(t, r, "/registry/namespaces/"+truth.Namespace.Name)
 		for _, key := range truth.Namespace.Keys {
-			if d := lastDeletion(t, r, key); d != namespace {
-				same(t, "the cause for "+key, d.Cause, history.NamespaceDeleted)
+			if d := lastDeletion(t, r, key); d.Key != namespace.Key {
+				same(t, "the cause for "+key, d.Cause, inspect.CauseNamespaceDeleted)
 				same(t, "the cascade of "+key, d.Cascade, namespace.Cascade)
 			}
 		}
 		claim := lastDeletion(t, r, truth.Reused.Claim)
-		same(t, "the claim's cause", claim.Cause, history.NameReused)
+		same(t, "the claim's cause", claim.Cause, inspect.CauseNameReused)
 		same(t, "the claim's UID", *claim.UID, truth.Reused.UIDs[1].Claim)
 		evidence := claim.Evidence[0]
 		if !strings.Contains(evidence, truth.Reused.UIDs[0].Cluster) || !strings.Contains(evidence, truth.Reused.UIDs[1].Cluster) {
 			t.Errorf("the evidence lacks the two UIDs: %s", evidence)
 		}
-		old := r.Deletions[slices.IndexFunc(r.Deletions, func(d *history.Deletion) bool { return d.Key == truth.Reused.Claim })]
-		same(t, "the cause for the claim that was rightly deleted", old.Cause, history.Direct)
+		old := r.Deletions[slices.IndexFunc(r.Deletions, func(d inspect.Deletion) bool { return d.Key == truth.Reused.Claim })]
+		same(t, "the cause for the claim that was rightly deleted", old.Cause, inspect.CauseDirect)
 		controller, pod := lastDeletion(t, r, truth.Collected.Keys[0]), lastDeletion(t, r, truth.Collected.Keys[1])
-		same(t, "the controller's cause", controller.Cause, history.InvalidOwner)
-		same(t, "the pod's cause", pod.Cause, history.OwnerDeleted)
+		same(t, "the controller's cause", controller.Cause, inspect.CauseInvalidOwner)
+		same(t, "the pod's cause", pod.Cause, inspect.CauseOwnerDeleted)
 		same(t, "the pod's cascade", pod.Cascade, controller.Cascade)
 		if when := r.Cascades[namespace.Cascade-1].Time; when.After == nil || when.Before == nil || !when.After.Before(*when.Before) {
 			t.Errorf("no bracket in time: %v", when)
@@ -90,7 +90,7 @@ func TestDeletionsExplainsTheThreeLosses(t *testing.T) {
 	}
 	tool.ok("deletions", "m1").
 		says(truth.Collected.Owner, "an estimate", "undelete m1 --namespace "+truth.Namespace.Name, "restore m1 --at-revision")
-	narrowed := decode[history.Deletions](tool.ok("deletions", "m1", "--prefix", truth.Reused.Claim, "-o", "json"))
+	narrowed := decode[inspect.DeletionReport](tool.ok("deletions", "m1", "--prefix", truth.Reused.Claim, "-o", "json"))
 	same(t, "deletions with a prefix", len(narrowed.Deletions), 2)
 	same(t, "the source", fixtures.TreeWithTimes(t, filepath.Join(tool.dir, "m1")), before)
 	evidence := finding(t, tool.diagnose("k8s-owner-reference", "m1", recordedKeys), "k8s-owner-reference").Evidence
@@ -111,7 +111,7 @@ func TestHistoryEqualsWhatTheAPIServerReturned(t *testing.T) {
 		}
 	}
 	claim := "pvc" + strings.TrimPrefix(truth.Reused.Claim, "/registry/persistentvolumeclaims")
-	h := decode[history.History](tool.ok("history", "m1", claim, "-o", "json"))
+	h := decode[inspect.KeyHistory](tool.ok("history", "m1", claim, "-o", "json"))
 	var story []string
 	for _, v := range h.Versions {
 		story = append(story, fmt.Sprint(*v.UID, " ", v.Deleted))
@@ -268,8 +268,8 @@ func TestDeletionsFindsTheRequestAndItsAdviceIsExact(t *testing.T) {
 	}
 	fixtures.Truth(r, &truth)
 	tool := in(t, r.Dir)
-	top := decode[history.Deletions](tool.ok("deletions", "m1", "-o", "json")).Cascades[0]
-	same(t, "the deletion", fmt.Sprint(top.Cause, *top.Index, *top.LastRevision, top.Keys), fmt.Sprint(history.RangeDelete, truth.Index, truth.Revision, truth.Keys))
+	top := decode[inspect.DeletionReport](tool.ok("deletions", "m1", "-o", "json")).Cascades[0]
+	same(t, "the deletion", fmt.Sprint(top.Cause, *top.Index, *top.LastRevision, top.Keys), fmt.Sprint(inspect.CauseRangeDelete, truth.Index, truth.Revision, truth.Keys))
 	tool.ok(append(strings.Fields(top.Restore)[1:], "--apply")...)
 	fixtures.Judge(t, r.Judging(), r.Path("m1"), r.Acknowledged)
 }
@@ -310,9 +310,9 @@ func TestMassDeleteThatOnlyAPurgedLogHolds(t *testing.T) {
 	fixtures.Must(t, err)
 	c.Stop()
 	fixtures.Remove(t, fixtures.Segments(t, c.Members[0].Dir)[0])
-	r := decode[history.Deletions](in(t, rootOf(c)).ok("deletions", "m1", backup, "-o", "json"))
+	r := decode[inspect.DeletionReport](in(t, rootOf(c)).ok("deletions", "m1", backup, "-o", "json"))
 	top := r.Cascades[0]
-	same(t, "the deletion", fmt.Sprint(top.Cause, *top.LastRevision), fmt.Sprint(history.RangeDelete, revision))
+	same(t, "the deletion", fmt.Sprint(top.Cause, *top.LastRevision), fmt.Sprint(inspect.CauseRangeDelete, revision))
 	if top.Restore != "" || top.Undelete == "" || top.Keys < len(before)*8/10 {
 		t.Errorf("want undelete for most of the %d keys, and no restore to a revision that is out of reach: %+v", len(before), top)
 	}

@@ -11,7 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/history"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 )
 
@@ -63,9 +63,10 @@ func TestUndeleteWhatNeedsNodesOrAProvisioner(t *testing.T) {
 	tool := in(t, rootOf(c))
 	// The two backups have no record of the deletes, only of the keys being there and then not.
 	for n, sources := range [][]string{{"m1"}, {backup, after}} {
-		d := lastDeletion(t, decode[history.Deletions](tool.ok(append([]string{"deletions", "-o", "json"}, sources...)...)),
+		d := lastDeletion(t, decode[inspect.DeletionReport](tool.ok(append([]string{"deletions", "-o", "json"}, sources...)...)),
 			"/registry/pods/shop/bare")
-		same(t, "the cause, and whether the revision is known", fmt.Sprint(d.Cause, d.Revision != nil), fmt.Sprint(history.NamespaceDeleted, n == 0))
+		same(t, "the cause, and whether the revision is known", fmt.Sprint(d.Cause, d.Revision != nil),
+			fmt.Sprint(inspect.CauseNamespaceDeleted, n == 0))
 		o := tool.ok(slices.Concat([]string{"undelete", "-n", "shop", "-o", "json", "--to", fmt.Sprint("out", n)}, sources)...).
 			says("DATA IS MOST LIKELY GONE", "still terminating", "would run again", "deleted before its namespace")
 		manifests := map[string]string{}

@@ -193,7 +193,8 @@ func TestSentencesKeepTheirWords(t *testing.T) {
 	} {
 		is(t, redact.Copy(r, verdict.Verdict{Entry: entry}).Entry, want)
 	}
-	is(t, redact.Copy(r, kube.Fault{What: "its owner reference names example.com/v1 Widget, but its UID is that of the apps/v1 Deployment web"}).What,
+	widget, web := kube.Identity{APIVersion: "example.com/v1", Kind: "Widget"}, kube.Identity{APIVersion: "apps/v1", Kind: "Deployment", Name: "web"}
+	is(t, redact.Copy(r, kube.Problem{Kind: kube.OwnerOfOtherType, Named: widget, Owner: web}).String(),
 		"its owner reference names example.com/v1 Widget, but its UID is that of the apps/v1 Deployment #")
 	is(t, r.Failure("read m1: read m1/member/snap/db: input/output error"), "read m1: read #: input/output error")
 }

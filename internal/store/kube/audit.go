@@ -160,14 +160,14 @@ func (a *Audit) Live(s Sighting) {
 		a.unread[s.at] = true
 		locked, isLocked := errors.AsType[*Locked](err)
 		if !isLocked {
-			a.health.Undecodable.add(key, err.Error())
+			a.health.Undecodable.add(key, problemOf(err))
 			return
 		}
 		a.sealed++
 		if locked.Unlisted {
-			a.locked.add(locked.Seal+": "+string(MissingKey), key, 1)
+			a.locked.add(Problem{Kind: KeyNotListed, Seal: parseSeal(locked.Seal)}, key, 1)
 		} else if locked.Why == WrongKey {
-			a.locked.add(locked.Seal+": "+string(WrongKey), key, 1)
+			a.locked.add(Problem{Kind: KeyDoesNotOpen, Seal: parseSeal(locked.Seal)}, key, 1)
 		}
 		return
 	}

@@ -32,15 +32,15 @@ type Faults struct {
 
 // Fault is one object's.
 type Fault struct {
-	Key  string `json:"key"`
-	What string `json:"what"`
+	Key  string  `json:"key"`
+	What Problem `json:"what"`
 }
 
 func (f Fault) String() string { return fmt.Sprintf("%s: %s", f.Key, f.What) }
 
 const keptFaults = 20
 
-func (f *Faults) add(key, what string) {
+func (f *Faults) add(key string, what Problem) {
 	f.Count++
 	at, _ := slices.BinarySearchFunc(f.Some, key, func(f Fault, key string) int { return strings.Compare(f.Key, key) })
 	f.Some = slices.Insert(f.Some, at, Fault{key, what})
@@ -53,14 +53,19 @@ type Tally struct {
 	Count int `json:"count"`
 }
 
+// tallies is keyed by the sentence of the problem.
 type tallies map[string]Tally
 
-func (t tallies) add(what, key string, n int) {
-	t[what] = Tally{Fault{cmp.Or(t[what].Key, key), what}, t[what].Count + n}
+func (t tallies) add(what Problem, key string, n int) {
+	id := what.String()
+	t[id] = Tally{Fault{cmp.Or(t[id].Key, key), what}, t[id].Count + n}
 }
 
-func (t tallies) sorted() []Tally {
-	return slices.SortedFunc(maps.Values(t), func(a, b Tally) int { return strings.Compare(a.What, b.What) })
+func (t tallies) sorted() (list []Tally) {
+	for _, id := range slices.Sorted(maps.Keys(t)) {
+		list = append(list, t[id])
+	}
+	return list
 }
 
 // owners is the live objects that references may mean.
@@ -91,7 +96,7 @@ func (a *Audit) owners() owners {
 			if !live {
 				sought[ref.Name] = true
 			}
-			c.sound = c.sound && live && a.misleads(ref, c.namespace, owner) == ""
+			c.sound = c.sound && live && a.misleads(ref, c.namespace, owner) == nil
 		}
 	}
 	for _, c := range a.candidates {
@@ -112,7 +117,7 @@ func (a *Audit) Health() *Health {
 	for _, c := range a.classes {
 		kind := schema.FromAPIVersionAndKind(c.apiVersion, c.kind)
 		if d, ok := a.definitions[kind.GroupKind()]; ok && !slices.Contains(d.Listed, kind.Version) {
-			unlisted.add(fmt.Sprintf("%s: stored as %s, while its definition lists only %s", d.Name, kind.Version, strings.Join(d.Listed, ", ")), c.key, c.count)
+			unlisted.add(Problem{Kind: UnlistedVersion, Definition: d.Name, Stored: kind.Version, Listed: d.Listed}, c.key, c.count)
 		}
 	}
 	for _, d := range a.dependents {
@@ -120,8 +125,8 @@ func (a *Audit) Health() *Health {
 			continue
 		}
 		for _, ref := range d.refs {
-			if faults, what := a.judge(d, ref, live); faults != nil {
-				faults.add(d.key, "its owner reference "+what)
+			if what := a.judge(d, ref, live); what != nil {
+				a.health.listFor(what.Kind).add(d.key, *what)
 				break
 			}
 		}
@@ -134,44 +139,47 @@ func kindOf(ref Reference) schema.GroupKind {
 	return schema.GroupKind{Group: GroupOf(ref.APIVersion), Kind: ref.Kind}
 }
 
-// misleads says why a reference does not lead to the live owner whose UID it has, or is empty.
-func (a *Audit) misleads(ref Reference, namespace string, owner Identity) string {
-	if what := owner.Mismatch(ref, namespace); what != "" {
+func (h *Health) listFor(kind ProblemKind) *Faults {
+	if kind == OwnerDeleted {
+		return &h.Collectable
+	}
+	return &h.BadOwners
+}
+
+// misleads says why a reference does not lead to the live owner whose UID it has, or returns nil.
+func (a *Audit) misleads(ref Reference, namespace string, owner Identity) *Problem {
+	if what := owner.mismatch(ref, namespace); what != nil {
 		return what
 	}
 	if definition, defined := a.definitions[kindOf(ref)]; defined && !definition.Serves(ref.APIVersion) {
-		return fmt.Sprintf("names %s, which is not a version in which %s is served", ref.APIVersion, ref.Kind)
+		return referenceProblem(OwnerVersionNotServed, ref, Identity{})
 	}
-	return ""
+	return nil
 }
 
-// judge returns the list that a faulty reference belongs on, or nil.
-func (a *Audit) judge(d dependent, ref Reference, live owners) (*Faults, string) {
+// judge says what is wrong with a reference. It returns nil if nothing is, or if this store cannot tell.
+func (a *Audit) judge(d dependent, ref Reference, live owners) *Problem {
 	if owner, found := live.byUID[ref.UID]; found {
-		if what := a.misleads(ref, d.namespace, owner); what != "" {
-			return &a.health.BadOwners, what
-		}
-		return nil, ""
+		return a.misleads(ref, d.namespace, owner)
 	}
 	kind := kindOf(ref)
 	_, defined := a.definitions[kind]
 	beside, above := place{d.namespace, ref.Name}, place{"", ref.Name}
-	owner := ref.Kind + " " + ref.Name
 	switch {
 	case ref.UID == "":
-		return &a.health.BadOwners, "to " + owner + " has no UID"
+		return referenceProblem(OwnerWithoutUID, ref, Identity{})
 	case a.unread[beside] || a.unread[above]:
-		return nil, ""
+		return nil
 	case !defined && !live.kinds[kind] && strings.Contains(kind.Group, "."):
-		return nil, "" // an aggregated API server may keep that kind in another store
+		return nil // an aggregated API server may keep that kind in another store
 	case a.deleted[beside] || a.deleted[above]:
-		return &a.health.Collectable, "names " + owner + ", which was deleted lately"
+		return referenceProblem(OwnerDeleted, ref, Identity{})
 	case slices.ContainsFunc(slices.Concat(live.named[beside], live.named[above]), func(id Identity) bool { return id.IsType(ref) }):
-		return &a.health.BadOwners, fmt.Sprintf("has the UID %s, which is not that of the live %s", ref.UID, owner)
+		return referenceProblem(OwnerReplaced, ref, Identity{})
 	}
 	if a.OnOrphan != nil {
 		a.OnOrphan(Orphan{d.key, ref.Kind, d.namespace, ref.Name, string(ref.UID)})
-		return nil, ""
+		return nil
 	}
-	return &a.health.BadOwners, fmt.Sprintf("names %s (UID %s), which does not exist", owner, ref.UID)
+	return referenceProblem(OwnerMissing, ref, Identity{})
 }

@@ -136,7 +136,7 @@ func (l *Locked) Error() string { return "encrypted with " + l.Seal + "; " + str
 func (r *Keyring) decrypt(etcdKey, stored []byte) (plain []byte, seal string, err error) {
 	parts := bytes.SplitN(stored[len(encryptedPrefix):], []byte(":"), 4)
 	if len(parts) < 4 || len(parts[0])+len(parts[1])+len(parts[2]) > 300 {
-		return nil, "", errors.New("its encryption prefix is cut short")
+		return nil, "", &decodeError{Problem{Kind: PrefixCut}}
 	}
 	provider := string(parts[0])
 	locked := &Locked{Seal: string(bytes.Join(parts[:3], []byte(":"))), Why: NoConfig}

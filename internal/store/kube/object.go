@@ -3,8 +3,6 @@ package kube
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,7 +38,7 @@ func formatOf(plain []byte) Format {
 }
 
 // ErrNotObject is the error for a value that the API server did not write, or whose start is destroyed.
-var ErrNotObject = errors.New("it is not a Kubernetes object in protobuf, JSON or CBOR")
+var ErrNotObject error = &decodeError{Problem{Kind: NotObject}}
 
 // Object is a stored object whose type and metadata have been read. Fields decodes the rest.
 type Object struct {
@@ -114,10 +112,10 @@ func unwrap(plain []byte) (apiVersion, kind string, body []byte) {
 func (o *Object) readProtobuf() error {
 	o.APIVersion, o.Kind, o.body = unwrap(o.body)
 	if o.body == nil {
-		return errors.New("its protobuf envelope is broken")
+		return &decodeError{Problem{Kind: BrokenEnvelope}}
 	}
 	if err := o.Unmarshal(protoscan.Bytes(o.body, 1)); err != nil {
-		return fmt.Errorf("its metadata does not decode: %w", err)
+		return undecodable(BadMetadata, err)
 	}
 	return nil
 }
@@ -128,7 +126,7 @@ func (o *Object) readCBOR() (err error) {
 		o.body, err = json.Marshal(fields)
 	}
 	if err != nil {
-		return fmt.Errorf("its CBOR does not decode: %w", err)
+		return undecodable(BadCBOR, err)
 	}
 	return o.readJSON()
 }
@@ -139,7 +137,7 @@ func (o *Object) readJSON() error {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 	}
 	if err := json.Unmarshal(o.body, &start); err != nil {
-		return fmt.Errorf("its JSON does not decode: %w", err)
+		return undecodable(BadJSON, err)
 	}
 	o.APIVersion, o.Kind, o.ObjectMeta = start.APIVersion, start.Kind, start.Metadata
 	return nil

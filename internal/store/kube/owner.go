@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"fmt"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -28,15 +27,22 @@ func (owner Identity) IsType(ref Reference) bool {
 // Mismatch says how a reference, held by an object in a namespace, fails to lead to the owner whose UID it has. It is
 // empty for a sound one.
 func (owner Identity) Mismatch(ref Reference, namespace string) string {
-	switch {
-	case !owner.IsType(ref):
-		return fmt.Sprintf("names %s %s, but its UID is that of the %s %s %s", ref.APIVersion, ref.Kind, owner.APIVersion, owner.Kind, owner.Name)
-	case owner.Namespace != "" && owner.Namespace != namespace:
-		return fmt.Sprintf("points to %s %s in namespace %s, where only objects of that namespace may", owner.Kind, owner.Name, owner.Namespace)
-	case owner.Name != ref.Name:
-		return fmt.Sprintf("names %s %s, but its UID is that of %s", ref.Kind, ref.Name, owner.Name)
+	if p := owner.mismatch(ref, namespace); p != nil {
+		return p.ofReference()
 	}
 	return ""
+}
+
+func (owner Identity) mismatch(ref Reference, namespace string) *Problem {
+	switch {
+	case !owner.IsType(ref):
+		return referenceProblem(OwnerOfOtherType, ref, owner)
+	case owner.Namespace != "" && owner.Namespace != namespace:
+		return referenceProblem(OwnerInOtherNamespace, ref, owner)
+	case owner.Name != ref.Name:
+		return referenceProblem(OwnerOfOtherName, ref, owner)
+	}
+	return nil
 }
 
 // Orphan is an object, at Key, whose owner has neither a row nor a tombstone. The other fields describe the owner.

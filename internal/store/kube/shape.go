@@ -104,7 +104,7 @@ func (o *Object) check() (unknown int, err error) {
 	}
 	unknown, ok := shapeOf(goType(o.APIVersion, o.Kind)).walk(o.body)
 	if !ok {
-		return 0, fmt.Errorf("its protobuf does not decode as a %s", o.Kind)
+		return 0, &decodeError{Problem{Kind: BadProtobuf, Type: Identity{APIVersion: o.APIVersion, Kind: o.Kind}}}
 	}
 	return unknown, nil
 }

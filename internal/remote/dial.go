@@ -141,9 +141,11 @@ func (d Dialer) checkAgent(binary, greetingLine string) error {
 	case sameProtocol && !caller.Recorded():
 		return errs.New("%s may be another build of etcd-rescue: it is from %s, and this program does not record its own commit",
 			binary, prose.Safe(agent.String())).
-			Because("Build both from one release or git checkout, or give both the same name with: go build -ldflags '-X " + stampSymbol + "=NAME'")
+			Because("Build both from one release or git checkout, or give both the same name with:",
+				"go build -ldflags '-X "+stampSymbol+"=NAME'")
 	}
-	return errs.New("%s is another build of etcd-rescue: it is from %s, and this one from %s", binary, prose.Safe(agent.String()), caller.Build).
+	return errs.New("%s is another build of etcd-rescue: it is from %s, and this one from %s",
+		binary, prose.Safe(agent.String()), caller.Build).
 		Because(d.binariesOption() + " must be built from the same commit as this program. `etcd-rescue version` names it.")
 }
 

@@ -51,7 +51,8 @@ func TestMap(t *testing.T) {
 			return append(results, run...), nil
 		}
 		var got []int
-		err := parallel.Map(c.ctx, c.items, 2, func() func([]int, []int) ([]int, error) { return same }, func(n int) { got = append(got, n) })
+		start := func() func([]int, []int) ([]int, error) { return same }
+		err := parallel.Map(c.ctx, c.items, 2, start, func(n int) { got = append(got, n) })
 		if !errors.Is(err, c.wantErr) || !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, %v", name, got, err)
 		}

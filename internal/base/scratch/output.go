@@ -23,7 +23,8 @@ func CheckOutput(path string, size int64) error {
 			Because("The result is checked before it appears, so it cannot go to a folder, a pipe or standard output.")
 	}
 	if _, err := os.Lstat(path); err == nil {
-		return errs.Refusef(errs.OutputExists, "%s already exists, and is not overwritten", path).Because("Choose another name, or move it away.")
+		return errs.Refusef(errs.OutputExists, "%s already exists, and is not overwritten", path).
+			Because("Choose another name, or move it away.")
 	}
 	if info, err := os.Stat(filepath.Dir(path)); err != nil || !info.IsDir() {
 		return errs.New("cannot write %s: the folder %s does not exist", path, filepath.Dir(path))

@@ -77,7 +77,8 @@ type Space struct {
 
 // Lacks is the error for a filesystem with less room than is needed.
 func (s Space) Lacks(where string, need int64) *errs.Error {
-	return errs.New("too little disk space in %s: %d bytes (%s) are needed and %s are free", where, need, prose.Size(need), prose.Size(s.Free))
+	return errs.New("too little disk space in %s: %d bytes (%s) are needed and %s are free",
+		where, need, prose.Size(need), prose.Size(s.Free))
 }
 
 // SpaceAt measures the filesystem that holds path, or would hold it.

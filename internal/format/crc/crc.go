@@ -47,7 +47,8 @@ func multiply(a, b uint32) uint32 {
 	x, y := uint64(a), uint64(b)
 	x0, x1, x2, x3 := x&m0, x&m1, x&m2, x&m3
 	y0, y1, y2, y3 := y&m0, y&m1, y&m2, y&m3
-	product := ((x0*y0^x1*y3^x2*y2^x3*y1)&m0 | (x0*y1^x1*y0^x2*y3^x3*y2)&m1 | (x0*y2^x1*y1^x2*y0^x3*y3)&m2 | (x0*y3^x1*y2^x2*y1^x3*y0)&m3) << 1
+	product := ((x0*y0^x1*y3^x2*y2^x3*y1)&m0 | (x0*y1^x1*y0^x2*y3^x3*y2)&m1 |
+		(x0*y2^x1*y1^x2*y0^x3*y3)&m2 | (x0*y3^x1*y2^x2*y1^x3*y0)&m3) << 1
 	excess := uint32(product)
 	for range 4 {
 		excess = table[byte(excess)] ^ excess>>8

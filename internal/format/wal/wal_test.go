@@ -28,7 +28,8 @@ func scan(t testing.TB, data []byte) *wal.Log {
 func TestEveryFlippedBitCostsOneEntryAtMost(t *testing.T) {
 	data, frames := sample(t)
 	sound := scan(t, data)
-	if want := len(slices.DeleteFunc(slices.Clone(frames), func(f fixtures.Frame) bool { return f.Index == 0 })); len(sound.Entries) != want || sound.Damage != nil {
+	want := len(slices.DeleteFunc(slices.Clone(frames), func(f fixtures.Frame) bool { return f.Index == 0 }))
+	if len(sound.Entries) != want || sound.Damage != nil {
 		t.Fatalf("etcd reads %d entries, and we read %d with damage %v", want, len(sound.Entries), sound.Damage)
 	}
 	for _, frame := range frames[10:30] {

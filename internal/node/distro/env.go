@@ -11,7 +11,8 @@ import (
 
 // assignment is NAME=VALUE at the start of a line. The value runs on over line ends that are quoted or escaped.
 // A quote that is never closed runs to the end of its line.
-var assignment = regexp.MustCompile(`(?m)^[ \t]*(export[ \t]+)?([^\s=#;]+)[ \t]*=[ \t]*((?:"(?:[^"\\]|\\(?s:.))*"|'[^']*')?(?:[^\n\\]|\\(?s:.))*)`)
+var assignment = regexp.MustCompile(`(?m)^[ \t]*(export[ \t]+)?([^\s=#;]+)[ \t]*=[ \t]*` +
+	`((?:"(?:[^"\\]|\\(?s:.))*"|'[^']*')?(?:[^\n\\]|\\(?s:.))*)`)
 
 var variableName = regexp.MustCompile(`^\w+$`)
 

@@ -124,9 +124,10 @@ func (p pod) running(program, file, dir string) (foundPod, bool) {
 		for _, v := range c.Env {
 			env[v.Name] = v.Value
 		}
+		fill := func(reference string) string { return cmp.Or(env[reference[2:len(reference)-1]], reference) }
 		var command []string
 		for _, word := range append(c.Command, c.Args...) {
-			command = append(command, podVariable.ReplaceAllStringFunc(word, func(v string) string { return cmp.Or(env[v[2:len(v)-1]], v) }))
+			command = append(command, podVariable.ReplaceAllStringFunc(word, fill))
 		}
 		args, ok := etcdArgs(command, program)
 		if !ok && c.Name == program {
@@ -181,8 +182,9 @@ func (f *finder) apiServerPod(n *Node, dir string) {
 
 func (f *finder) addPods(pods []foundPod) {
 	for _, p := range pods {
-		if _, ok := p.mounted(p.flags["data-dir"]); !ok && p.flags["data-dir"] != "" && p.flags["config-file"] == "" {
-			f.problem(p.file, fmt.Errorf("its data dir %s is on no hostPath volume, so it is not a folder of this host", p.flags["data-dir"]))
+		dataDir := p.flags["data-dir"]
+		if _, onHost := p.mounted(dataDir); !onHost && dataDir != "" && p.flags["config-file"] == "" {
+			f.problem(p.file, fmt.Errorf("its data dir %s is on no hostPath volume, so it is not a folder of this host", dataDir))
 		} else {
 			f.addPod(p)
 		}

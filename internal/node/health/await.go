@@ -27,7 +27,8 @@ func Await(ctx context.Context, cluster service.Cluster, limit time.Duration) (s
 	case err != nil:
 		return "", err
 	case len(last.problems) > 0:
-		return "", errs.New("the new members were installed and started, but the cluster is not up after %s", limit).Because(last.problems...)
+		return "", errs.New("the new members were installed and started, but the cluster is not up after %s", limit).
+			Because(last.problems...)
 	}
 	return last.verdict, nil
 }
@@ -60,7 +61,8 @@ func check(cluster service.Cluster, ask func(revision int64) ([]status, error)) 
 	case slices.ContainsFunc(all, differs):
 		return outcome{problems: []string{fmt.Sprintf("the members' hashes differ at revision %d", revision)}}, nil
 	}
-	return outcome{verdict: fmt.Sprintf("the cluster has a leader, and every member has hash %d at revision %d", all[0].Hash, revision)}, nil
+	verdict := fmt.Sprintf("the cluster has a leader, and every member has hash %d at revision %d", all[0].Hash, revision)
+	return outcome{verdict: verdict}, nil
 }
 
 func askAll(ctx context.Context, cluster service.Cluster, revision int64) ([]status, error) {
@@ -84,7 +86,8 @@ func problemsOf(cluster service.Cluster, all []status) []string {
 			silent = append(silent, m.Name+": "+h.Problem)
 		case h.NeedsAuth && h.Member == 0:
 		case h.Member != m.ID:
-			others = append(others, fmt.Sprintf("%s answers as member %s, not %s, so its etcd uses another data dir", m.Name, h.Member, m.ID))
+			const stranger = "%s answers as member %s, not %s, so its etcd uses another data dir"
+			others = append(others, fmt.Sprintf(stranger, m.Name, h.Member, m.ID))
 		case h.Leader == 0:
 			others = append(others, m.Name+" has no leader")
 		}

@@ -19,52 +19,100 @@ type UndoOptions struct {
 	Job string
 }
 
-func survey(ctx context.Context, s *session.Session, names []string, lock bool) (apply.Targets, error) {
-	sites, err := s.Connect(ctx, names...)
-	if err != nil {
-		return nil, err
-	}
-	places, err := apply.Survey(ctx, sites, "", lock)
-	if err == nil && !slices.ContainsFunc(places, func(p *apply.Target) bool { return p.State.Owner.Mode.IsDir() || p.State.Kine }) {
-		return nil, errs.New("%s does not exist", places[0].Name)
-	}
-	return places, err
-}
-
 // Undo puts back, byte for byte, what the last repair or restore replaced in each place.
 func Undo(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
-	s := session.Open(session.Options(opts.Access))
-	defer s.Close()
-	found, err := survey(ctx, s, places, opts.Apply)
-	if err != nil {
-		return nil, err
-	}
-	p := plan.New("undo")
-	undo, err := found.PlanUndo(ctx, s, opts.Job, p)
-	if err != nil {
-		return nil, err
-	}
-	if p.RequireConsent(opts.AcceptDataLoss); !opts.Apply {
-		return p, nil
-	}
-	if err := p.Refusal(); err != nil {
-		return p, err
-	}
-	if err := undo.Run(ctx); err != nil || p.Status == plan.Unchanged {
-		return p, err
-	}
-	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", s.Remote().FormatAll(found.Commands(false))
-	return p, nil
+	return onJournals(ctx, places, opts, nil, undo)
 }
 
 // Cleanup removes the originals that repairs and restores have kept in each place.
 func Cleanup(ctx context.Context, places []string, opts UndoOptions) (*Plan, error) {
+	return onJournals(ctx, places, opts, nil, cleanup)
+}
+
+// journalCommand plans a command on the targets' journals, and carries it out if asked. reviewed is the plan that it must
+// equal, or nil. It also returns the fingerprints that its plan depends on.
+type journalCommand func(
+	ctx context.Context, s *session.Session, targets apply.Targets, opts UndoOptions, reviewed *plan.Reviewed,
+) (*plan.Plan, []plan.Input, error)
+
+func onJournals(ctx context.Context, places []string, opts UndoOptions, reviewed *plan.Reviewed, command journalCommand) (*Plan, error) {
 	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
-	found, err := survey(ctx, s, places, opts.Apply)
+	targets, err := surveyExisting(ctx, s, places, opts.Apply)
+	if err != nil {
+		return nil, inspect.Explain(err, opts.Access)
+	}
+	p, inputs, err := command(ctx, s, targets, opts, reviewed)
+	if p == nil {
+		return nil, inspect.Explain(err, opts.Access)
+	}
+	seen := plan.Review(p, inputs)
+	return publish(p, err, opts.Access, func(ctx context.Context, approval plan.Approval) (*Plan, error) {
+		again := opts
+		again.Consent = opts.approved(approval.AcceptDataLoss)
+		return onJournals(ctx, places, again, seen, command)
+	})
+}
+
+func surveyExisting(ctx context.Context, s *session.Session, names []string, lock bool) (apply.Targets, error) {
+	sites, err := s.Connect(ctx, names...)
 	if err != nil {
 		return nil, err
 	}
-	p := plan.New("cleanup")
-	return p, found.Cleanup(ctx, p, opts.Apply)
+	targets, err := apply.Survey(ctx, sites, "", lock)
+	if err != nil {
+		return nil, err
+	}
+	// A database that a killed job has moved away still has its journal beside it.
+	if !slices.ContainsFunc(targets, func(t *apply.Target) bool { return t.State.Exists || !t.State.Store().HasRaft() }) {
+		return nil, errs.New("%s does not exist", targets[0].Name)
+	}
+	return targets, nil
+}
+
+func undo(
+	ctx context.Context, s *session.Session, targets apply.Targets, opts UndoOptions, reviewed *plan.Reviewed,
+) (*plan.Plan, []plan.Input, error) {
+	p, err := targets.PlanUndo(ctx, s, opts.Job)
+	if err != nil {
+		return nil, nil, err
+	}
+	p.RequireConsent(opts.AcceptDataLoss)
+	inputs := targets.Inputs()
+	if !opts.Apply {
+		return p, inputs, nil
+	}
+	if p.Status != plan.Unchanged {
+		if err := reviewed.Check(inputs, p); err != nil {
+			return p, inputs, err
+		}
+	}
+	if err := p.Refusal(); err != nil {
+		return p, inputs, err
+	}
+	if err := targets.Undo(ctx, p.Steps); err != nil || p.Status == plan.Unchanged {
+		return p, inputs, err
+	}
+	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", targets.StartCommands()
+	return p, inputs, nil
+}
+
+// cleanup depends on no fingerprint, since etcd is usually running by then. Its steps name the jobs.
+func cleanup(
+	ctx context.Context, _ *session.Session, targets apply.Targets, opts UndoOptions, reviewed *plan.Reviewed,
+) (*plan.Plan, []plan.Input, error) {
+	p, err := targets.PlanCleanup()
+	if err != nil || !opts.Apply {
+		return p, nil, err
+	}
+	if p.Status != plan.Unchanged {
+		if err := reviewed.CheckPlan(p); err != nil {
+			return p, nil, err
+		}
+	}
+	if err := targets.Cleanup(ctx, p.Steps); err != nil || p.Status == plan.Unchanged {
+		return p, nil, err
+	}
+	p.Status, p.Summary = plan.Done, "Removed the kept originals."
+	return p, nil, nil
 }

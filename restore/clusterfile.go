@@ -11,10 +11,11 @@ import (
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 )
 
 // word is a YAML value that must be text. YAML reads 01, 1e3 and no as other things, and their spelling is then lost.
@@ -61,6 +62,10 @@ type clusterFile struct {
 
 // ReadClusterFile fills the options from a YAML file that describes the new cluster. Options that are already set win.
 func (o *Options) ReadClusterFile(path string) error {
+	return inspect.Explain(o.readClusterFile(path), o.Access)
+}
+
+func (o *Options) readClusterFile(path string) error {
 	content, err := textfile.Read(path)
 	if err != nil {
 		return errs.Usagef("--cluster: %w", err)
@@ -70,7 +75,8 @@ func (o *Options) ReadClusterFile(path string) error {
 	}
 	var file clusterFile
 	if err := yaml.UnmarshalStrict([]byte(content), &file); err != nil {
-		return errs.Usagef("--cluster %s: %w", path, textfile.YAMLError(content, err)).Because("Its keys are token, bump-revision, from and members; a member has name, place, peer-urls and wal-dir.")
+		return errs.Usagef("--cluster %s: %w", path, textfile.YAMLError(content, err)).
+			Because("Its keys are token, bump-revision, from and members; a member has name, place, peer-urls and wal-dir.")
 	}
 	if len(file.Members) == 0 {
 		return errs.Usagef("--cluster %s lists no members", path)
@@ -89,26 +95,33 @@ func (o *Options) ReadClusterFile(path string) error {
 		case slices.ContainsFunc(members, func(other etcd.Member) bool { return other.Name == name }):
 			return errs.Usagef("--cluster %s names %s twice", path, name)
 		}
-		members = append(members, etcd.Member{Name: name, PeerURLs: strings.Fields(strings.ReplaceAll(strings.Join(m.PeerURLs, ","), ",", " "))})
+		peerURLs := strings.Fields(strings.ReplaceAll(strings.Join(m.PeerURLs, ","), ",", " "))
+		members = append(members, etcd.Member{Name: name, PeerURLs: peerURLs})
 		if m.Place != "" {
 			places = append(places, Place{string(m.Place), name, string(m.WALDir)})
 		}
 	}
-	o.Token, o.InitialCluster = cmp.Or(o.Token, string(file.Token)), cmp.Or(o.InitialCluster, advice.InitialCluster(members))
+	o.Token, o.InitialCluster = cmp.Or(o.Token, string(file.Token)), cmp.Or(o.InitialCluster, cluster.InitialCluster(members))
 	if len(o.Places) == 0 {
 		// With no place at all, the restore would go to whatever etcd this node has.
-		if o.Places = places; places == nil {
-			return errs.Usagef("--cluster %s gives no member a place", path).Because("Add place: to each, or name the places on the command line.")
+		if places == nil {
+			return errs.Usagef("--cluster %s gives no member a place", path).
+				Because("Add place: to each, or name the places on the command line.")
 		}
+		o.Places = places
 	}
 	if len(o.From) == 0 {
 		o.From = file.From
 	}
-	if bump := strings.Trim(string(file.Bump), `"`); o.BumpRevision == nil && bump != "" && bump != "null" && bump != "auto" {
-		amount, err := strconv.ParseUint(bump, 10, 63)
-		if o.BumpRevision = &amount; err != nil {
-			return errs.Usagef("--cluster %s: bump-revision is %q, and must be auto or a whole number", path, bump)
-		}
+	bump := strings.Trim(string(file.Bump), `"`)
+	automatic := bump == "" || bump == "null" || bump == "auto"
+	if o.BumpRevision != nil || automatic {
+		return nil
 	}
+	amount, err := strconv.ParseUint(bump, 10, 63)
+	if err != nil {
+		return errs.Usagef("--cluster %s: bump-revision is %q, and must be auto or a whole number", path, bump)
+	}
+	o.BumpRevision = &amount
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/fixtures/fuzzing"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
@@ -29,7 +30,7 @@ func FuzzPlan(f *testing.F) {
 		fixtures.Must(t, os.WriteFile(path, data, 0o600))
 		fuzzing.Within(t, fuzzing.Base, len(data), func() {
 			var opts restore.Options
-			if saved, err := plan.Load[restore.Options](path); err == nil {
+			if saved, err := planfile.Load[restore.Options](path); err == nil {
 				checkBinding(t, saved)
 				opts = saved.Request
 			} else if opts.ReadClusterFile(path) == nil && len(opts.Places) == 0 {
@@ -45,19 +46,19 @@ func FuzzPlan(f *testing.F) {
 }
 
 // checkBinding fails if a plan that loads could be applied to other inputs, or with another result, than it records.
-func checkBinding(t *testing.T, saved *plan.Saved[restore.Options]) {
+func checkBinding(t *testing.T, saved *planfile.File[restore.Options]) {
 	otherHash, otherRevision := *saved.Data, *saved.Data
 	otherHash.Hash++
 	otherRevision.Revision++
 	for _, result := range []*plan.Data{&otherHash, &otherRevision} {
-		if !errs.IsRefusal(saved.Check(nil, result)) {
+		if !errs.IsRefusal(saved.Reviewed().CheckPlan(&plan.Plan{Data: result})) {
 			t.Fatalf("a plan for %+v accepts the result %+v", saved.Data, result)
 		}
 	}
 	for _, input := range saved.Inputs {
 		first := slices.IndexFunc(saved.Inputs, func(in plan.Input) bool { return in.Name == input.Name }) // a name may repeat
 		input.Fingerprint = "not " + saved.Inputs[first].Fingerprint
-		if !errs.IsRefusal(saved.Check([]plan.Input{input}, nil)) {
+		if !errs.IsRefusal(saved.Reviewed().CheckInputs([]plan.Input{input})) {
 			t.Fatalf("a plan does not notice that %s has changed", input.Name)
 		}
 	}

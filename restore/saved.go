@@ -18,78 +18,94 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
 // absolute returns the options with names that mean the same from any working folder.
-func (r *run) absolute() Options {
-	o := r.Options
+func (j *restoreJob) absolute() Options {
+	o := j.Options
 	o.From, o.Trust, o.Places = xslices.Map(o.From, remote.Absolute), remote.Absolute(o.Trust), nil
-	for i, place := range r.places {
-		o.Places = append(o.Places, Place{remote.Absolute(place.Name), r.Places[i].Name, place.State.WALDir})
+	for i, t := range j.targets {
+		o.Places = append(o.Places, Place{remote.Absolute(t.Name), j.Places[i].Name, t.State.WALDir})
 	}
-	if !slices.ContainsFunc(r.places, func(p *apply.Target) bool { return p.Host.IsRemote() }) {
+	if !slices.ContainsFunc(j.targets, func(t *apply.Target) bool { return t.Host.IsRemote() }) {
 		o.KeepOriginalsIn = remote.Absolute(o.KeepOriginalsIn)
 	}
 	return o
 }
 
-func (r *run) inputs(ctx context.Context) ([]plan.Input, error) {
-	if err := r.reachSources(ctx); err != nil {
+// inputs has the fingerprints of the targets, and then those of the other sources.
+func (j *restoreJob) inputs(ctx context.Context) ([]plan.Input, error) {
+	if err := j.connectSources(ctx); err != nil {
 		return nil, err
 	}
-	others, err := apply.Inputs(ctx, r.outsiders())
-	return append(r.places.Inputs(), others...), err
+	others, err := apply.Inputs(ctx, j.otherSources())
+	return append(j.targets.Inputs(), others...), err
 }
 
-func (r *run) checkInputs(ctx context.Context) error {
-	if r.saved == nil {
-		return nil
+// checkInputs refuses if anything that a reviewed plan was made from has changed.
+func (j *restoreJob) checkInputs(ctx context.Context) error {
+	if !j.reviewed.BindsSources() {
+		return j.reviewed.CheckInputs(j.targets.Inputs())
 	}
-	inputs, err := r.inputs(ctx)
-	if r.carried {
-		// The plan knows this place by the member that goes into it, whatever it was called from where the plan was made.
-		inputs = nil
-		for i, place := range r.places {
-			for _, planned := range r.saved.Request.Places {
-				if a, _ := remote.Parse(planned.Dir); planned.Name == r.Places[i].Name && filepath.Clean(a.Path) == place.State.Dir {
-					inputs = append(inputs, plan.Input{Name: planned.Dir, Fingerprint: place.State.Fingerprint})
-				}
+	inputs, err := j.inputs(ctx)
+	if err != nil {
+		return err
+	}
+	if j.carried {
+		inputs = j.targetsAsPlanned()
+	}
+	return j.reviewed.CheckInputs(inputs)
+}
+
+// targetsAsPlanned has the targets' fingerprints under the names that the saved plan has for them. It knows a target by
+// its path and the member that goes into it, whatever the host was called from where the plan was made.
+func (j *restoreJob) targetsAsPlanned() (inputs []plan.Input) {
+	for i, t := range j.targets {
+		for _, planned := range j.saved.Request.Places {
+			if planned.Name == j.Places[i].Name && filepath.Clean(pathOf(planned)) == t.State.Dir {
+				inputs = append(inputs, plan.Input{Name: planned.Dir, Fingerprint: t.State.Fingerprint})
 			}
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return r.saved.Check(inputs, nil)
+	return inputs
+}
+
+// pathOf is a place's data dir on its own host, or "" if its address does not parse.
+func pathOf(p Place) string {
+	address, _ := remote.Parse(p.Dir)
+	return address.Path
 }
 
 // save writes the plan with everything pinned that was random or derived, and the result beside it.
-func (r *run) save(ctx context.Context) error {
-	inputs, err := r.inputs(ctx)
+func (j *restoreJob) save(ctx context.Context, d *drawn) error {
+	inputs, err := j.inputs(ctx)
 	if err != nil {
 		return err
 	}
-	o := r.absolute()
-	o.Token, o.BumpRevision, o.InitialCluster, o.PeerURLs = r.plan.Token, &r.bump, advice.InitialCluster(r.members.Members), nil
-	for i, place := range r.plan.Places {
-		o.Places[i].Name = place.Name
+	o := j.absolute()
+	o.Token, o.BumpRevision = d.Cluster.Token, &d.Bump
+	o.InitialCluster, o.PeerURLs = cluster.InitialCluster(d.Cluster.Membership.Members), nil
+	for i, member := range d.Members {
+		o.Places[i].Name = member.Name
 	}
-	snapshot := r.SavePlan + ".db"
-	if err := scratch.CheckOutput(r.SavePlan, 0); err != nil {
+	snapshot := j.SavePlan + ".db"
+	if err := scratch.CheckOutput(j.SavePlan, 0); err != nil {
 		return err
 	}
-	if err := scratch.CheckOutput(snapshot, r.plan.Data.Size); err != nil {
+	if err := scratch.CheckOutput(snapshot, j.plan.Data.Size); err != nil {
 		return err
 	}
-	if err := memberdir.Backup(ctx, r.state.Image, snapshot); err != nil {
+	if err := memberdir.Backup(ctx, d.work.Image, snapshot); err != nil {
 		return err
 	}
-	r.plan.Notef("%s holds the result, secrets included. Where hosts cannot be reached from one place, carry it and the plan to each, stop etcd on all, and run: etcd-rescue apply %s NAME=DATA_DIR",
-		snapshot, shell.Quote(filepath.Base(r.SavePlan)))
-	if err := (plan.Saved[Options]{Plan: r.plan, Request: o, Inputs: inputs, Snapshot: filepath.Base(snapshot)}).Save(r.SavePlan); err != nil {
+	j.plan.Notef("%s holds the result, secrets included. Where hosts cannot be reached from one place, carry it and the plan to each, "+
+		"stop etcd on all, and run: etcd-rescue apply %s NAME=DATA_DIR", snapshot, shell.Quote(filepath.Base(j.SavePlan)))
+	file := planfile.File[Options]{Report: j.plan.Render(j.session.Remote()), Request: o, Inputs: inputs, Snapshot: filepath.Base(snapshot)}
+	if err := file.Save(j.SavePlan); err != nil {
 		os.Remove(snapshot)
 		return err
 	}
@@ -98,7 +114,8 @@ func (r *run) save(ctx context.Context) error {
 
 // ApplyOptions is what the operator adds to a saved plan.
 type ApplyOptions struct {
-	Access            inspect.Access
+	Access inspect.Access
+	// AcceptDataLoss, OldMembersStopped and Wait are as in Options.
 	AcceptDataLoss    bool
 	OldMembersStopped bool
 	Wait              time.Duration
@@ -109,48 +126,63 @@ type ApplyOptions struct {
 
 // Apply carries out a saved restore or repair. It refuses if any input has changed since the plan was made.
 func Apply(ctx context.Context, file string, opts ApplyOptions) (*repair.Plan, error) {
-	header, err := plan.Load[json.RawMessage](file)
-	if err != nil {
-		return nil, err
-	}
+	header, err := planfile.Load[json.RawMessage](file)
 	switch {
+	case err != nil:
 	case header.Command == "repair" && len(opts.Places) > 0:
-		return nil, errs.Usagef("%s is a plan for repair, which takes no places", file)
+		err = errs.Usagef("%s is a plan for repair, which takes no places", file)
 	case header.Command == "repair":
 		return repair.Apply(ctx, file, opts.Access, opts.AcceptDataLoss)
 	case header.Command != "restore":
-		return nil, errs.Usagef("%s is a plan for %q, and only one for repair or restore can be applied", file, header.Command)
+		err = errs.Usagef("%s is a plan for %q, and only one for repair or restore can be applied", file, header.Command)
 	}
-	saved, err := plan.Load[Options](file)
 	if err != nil {
-		return nil, err
+		return nil, inspect.Explain(err, opts.Access)
 	}
-	r := &run{Options: saved.Request, saved: saved, carried: len(opts.Places) > 0}
-	r.Access, r.Wait = opts.Access, opts.Wait
-	r.Consent = repair.Consent{Apply: true, AcceptDataLoss: r.AcceptDataLoss || opts.AcceptDataLoss}
-	r.OldMembersStopped = r.OldMembersStopped || opts.OldMembersStopped
-	if r.carried {
-		// This host may hold data that the planner never saw, and consent given there cannot cover that.
-		r.AcceptDataLoss = opts.AcceptDataLoss
-		r.Selection, r.BumpRevision, r.ManageServices = repair.Selection{}, new(uint64(0)), false
-		r.From, r.Places = []string{filepath.Join(filepath.Dir(file), filepath.Base(saved.Snapshot))}, slices.Clone(opts.Places)
-		for i := range r.Places {
-			if err := completeFromPlan(&r.Places[i], saved.Request.Places); err != nil {
-				return nil, err
-			}
+	request, from, err := loadRestore(file, opts)
+	if err != nil {
+		return nil, inspect.Explain(err, opts.Access)
+	}
+	return restore(ctx, request, from)
+}
+
+// loadRestore returns the restore that a plan file and the operator's additions amount to.
+func loadRestore(file string, opts ApplyOptions) (Options, basis, error) {
+	saved, err := planfile.Load[Options](file)
+	if err != nil {
+		return Options{}, basis{}, err
+	}
+	from := basis{reviewed: saved.Reviewed(), saved: saved, carried: len(opts.Places) > 0}
+	o := saved.Request
+	o.Access, o.Wait = opts.Access, opts.Wait
+	o.Consent = repair.Consent{Apply: true, AcceptDataLoss: o.AcceptDataLoss || opts.AcceptDataLoss}
+	o.OldMembersStopped = o.OldMembersStopped || opts.OldMembersStopped
+	if !from.carried {
+		return o, from, nil
+	}
+	// This host may hold data that the planner never saw, and consent given there cannot cover that.
+	o.AcceptDataLoss = opts.AcceptDataLoss
+	// The snapshot has been edited and bumped already.
+	o.Selection, o.BumpRevision, o.ManageServices = repair.Selection{}, new(uint64(0)), false
+	o.From, o.Places = []string{filepath.Join(filepath.Dir(file), filepath.Base(saved.Snapshot))}, slices.Clone(opts.Places)
+	for i := range o.Places {
+		if err := completeFromPlan(&o.Places[i], saved.Request.Places); err != nil {
+			return o, from, err
 		}
 	}
-	return r.do(ctx)
+	return o, from, nil
 }
 
 func completeFromPlan(place *Place, planned []Place) error {
 	for _, p := range planned {
-		if a, _ := remote.Parse(p.Dir); p.Name == place.Name && (place.Dir == "" || remote.Absolute(place.Dir) == filepath.Clean(a.Path)) {
-			place.Dir, place.WALDir = a.Path, cmp.Or(place.WALDir, p.WALDir)
+		sameDir := place.Dir == "" || remote.Absolute(place.Dir) == filepath.Clean(pathOf(p))
+		if p.Name == place.Name && sameDir {
+			place.Dir, place.WALDir = pathOf(p), cmp.Or(place.WALDir, p.WALDir)
 		}
 	}
 	if place.Dir == "" {
-		return errs.Usagef("the plan has no data dir for %s; it has places for %s", place.Name, strings.Join(xslices.Map(planned, func(p Place) string { return p.Name }), ", ")).
+		names := xslices.Map(planned, func(p Place) string { return p.Name })
+		return errs.Usagef("the plan has no data dir for %s; it has places for %s", place.Name, strings.Join(names, ", ")).
 			Because("Write it as " + place.Name + "=DATA_DIR.")
 	}
 	return nil

@@ -1,7 +1,8 @@
-// Package apply swaps new members into any number of places, on any hosts, all or none.
+// Package apply carries out a plan's steps. It swaps new members into any number of targets, on any hosts, all or none.
 //
-// Every place is checked, then staged and verified, then fenced, and only then is any installed. So an old member and a
-// new one are never both able to start.
+// Every target is checked, then staged and verified, then fenced, and only then is any installed. To fence a target is
+// to put something in its member's place that etcd cannot start on. So an old member and a new one are never both able
+// to start.
 package apply
 
 import (
@@ -14,13 +15,13 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -34,10 +35,12 @@ type Job struct {
 	Token, KeepIn    string
 	// Stopped says that the caller has stopped the services, and has yet to start them.
 	Stopped bool
-	Expect  Expect
-	// DB, if set, goes into every place beside its Files. Session holds its sources, which are closed before the fence.
-	DB      *mvcc.Image
+	// Session holds the sources, which are closed before the fence.
 	Session *session.Session
+
+	expect Expect
+	// db, if set, goes into every target beside its own files.
+	db *mvcc.Image
 }
 
 // ScratchFor is the scratch space that a db of this size takes on its way into the places.
@@ -54,16 +57,17 @@ func (ps Targets) direct(keepIn string) bool {
 	return keepIn == "" && !slices.ContainsFunc(ps, func(p *Target) bool { return p.Host.IsRemote() })
 }
 
-// Run installs each place's files.
-func (ps Targets) Run(ctx context.Context, job Job) error {
-	record := journal.Record{
-		ID: time.Now().UTC().Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: time.Now().UTC(),
+// run installs each target's files.
+func (ps Targets) run(ctx context.Context, job Job) error {
+	now := time.Now().UTC()
+	record := jobfile.Record{
+		ID: now.Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: now,
 		Request: job.Request, Sources: job.Sources, Token: job.Token, Stopped: job.Stopped, Places: xslices.Map(ps.Names(), remote.Absolute),
 	}
 	var shared []memberdir.File
-	if job.DB != nil {
+	if job.db != nil {
 		job.Session.Forget() // reading a member back needs the memory
-		db, err := ps.emit(ctx, job)
+		db, err := ps.writeDB(ctx, job)
 		if err != nil {
 			return err
 		}
@@ -76,18 +80,19 @@ func (ps Targets) Run(ctx context.Context, job Job) error {
 	return ps.commit(ctx)
 }
 
-func (ps Targets) emit(ctx context.Context, job Job) (memberdir.File, error) {
+func (ps Targets) writeDB(ctx context.Context, job Job) (memberdir.File, error) {
 	if ps.direct(job.KeepIn) {
-		return memberdir.Unwritten(job.DB), nil
+		return memberdir.Unwritten(job.db), nil
 	}
-	return memberdir.DB(ctx, job.Session.Scratch(), job.DB)
+	return memberdir.DB(ctx, job.Session.Scratch(), job.db)
 }
 
 // prepare takes every place as far as fenced and staged. Until then, the way out of a failure is back.
-func (ps Targets) prepare(ctx context.Context, record journal.Record, job Job, shared []memberdir.File) (err error) {
+func (ps Targets) prepare(ctx context.Context, record jobfile.Record, job Job, shared []memberdir.File) (err error) {
 	for _, p := range ps {
 		r := record
-		r.Member, r.Commit, r.Last, r.WALDir, r.Before, r.KeepIn = p.Member, p.Commit, p.Last, p.State.WALDir, p.State.Fingerprint, job.KeepIn
+		r.Member, r.Commit, r.Last = p.Member, p.oldCommit, p.oldLast
+		r.WALDir, r.Before, r.KeepIn = p.State.WALDir, p.State.Fingerprint, job.KeepIn
 		if !p.Host.IsRemote() {
 			r.KeepIn = remote.Absolute(r.KeepIn)
 		}
@@ -95,11 +100,9 @@ func (ps Targets) prepare(ctx context.Context, record journal.Record, job Job, s
 			return err
 		}
 	}
-	stage := func() error { return ps.stage(ctx, shared, job.Expect) }
+	stage := func() error { return ps.stage(ctx, shared, job.expect) }
 	fenceAll := func() error {
-		if job.Session != nil {
-			job.Session.CloseSources()
-		}
+		job.Session.CloseSources()
 		return ps.fence(ctx)
 	}
 	order := []func() error{stage, fenceAll}
@@ -125,7 +128,7 @@ func (ps Targets) fence(ctx context.Context) error {
 		return err
 	}
 	if running := ps.Running(); running != nil {
-		return errs.Refusef(errs.InUse, "%s", running[0].Reason).Try(xslices.Map(running[0].Commands, shell.Line)...)
+		return errs.Refusef(errs.InUse, "%s", running[0]).Try(running[0].Stop...)
 	}
 	return ps.inTurn(ctx, fence)
 }
@@ -133,7 +136,7 @@ func (ps Targets) fence(ctx context.Context) error {
 func (ps Targets) stage(ctx context.Context, shared []memberdir.File, want Expect) error {
 	var total int64
 	for _, p := range ps {
-		for _, f := range slices.Concat(p.Files, shared) {
+		for _, f := range slices.Concat(p.files, shared) {
 			total += f.Used
 		}
 	}
@@ -142,11 +145,11 @@ func (ps Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 	return ps.each(func(p *Target) error {
 		job := ref{p.State.Dir, p.job}
 		var copies errgroup.Group
-		if len(p.Carry) > 0 {
-			copies.Go(func() error { _, err := carryOp.Call(ctx, p.Host, carryRequest{job, p.Carry}); return err })
+		if len(p.carry) > 0 {
+			copies.Go(func() error { _, err := carryOp.Call(ctx, p.Host, carryRequest{job, p.carry}); return err })
 		}
 		copies.Go(func() error {
-			for _, f := range slices.Concat(p.Files, shared) {
+			for _, f := range slices.Concat(p.files, shared) {
 				if err := p.put(ctx, f, add); err != nil {
 					return fmt.Errorf("stage %s in %s: %w", f.Name, p.Name, err)
 				}
@@ -156,7 +159,7 @@ func (ps Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 		if err := copies.Wait(); err != nil {
 			return err
 		}
-		_, err := sealOp.Call(ctx, p.Host, sealRequest{Job: job, Expect: want, NewLog: len(p.Carry) == 0})
+		_, err := sealOp.Call(ctx, p.Host, sealRequest{Job: job, Expect: want, NewLog: len(p.carry) == 0})
 		return err
 	})
 }
@@ -176,7 +179,7 @@ func (p *Target) put(ctx context.Context, f memberdir.File, add func(int64)) err
 
 func (ps Targets) commit(ctx context.Context) error {
 	if err := ps.inTurn(ctx, putInPlace); err != nil {
-		return ps.halfDone(err, "Every old member is fenced and every new one is staged.")
+		return ps.halfDone(err, "No old member can start, and every new one is staged.")
 	}
 	return nil
 }
@@ -185,7 +188,12 @@ func (ps Targets) halfDone(err error, state string) error {
 	failure := errs.From(err)
 	failure.Kind = errs.Failed
 	return failure.Because(state+" The originals are kept.", "Run the same command again to finish, or reverse it:").
-		Try(shell.Rescue(slices.Concat([]string{"undo"}, ps.Names(), []string{"--apply"})...))
+		Try(UndoCommand(ps.Names()))
+}
+
+// UndoCommand reverses the last job in these targets.
+func UndoCommand(targets []string) shell.Command {
+	return shell.Rescue("undo").With(targets...).With("--apply")
 }
 
 // abandon takes back a job that has installed nothing, on every host that can still be reached.

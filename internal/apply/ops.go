@@ -1,7 +1,6 @@
 package apply
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,20 +10,36 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
+// journalAt is the journal of a data dir, or of kine's database, on this host.
+func journalAt(dir string) journal.Journal {
+	return journal.Journal{Target: jobfile.Target{Dir: dir, Kine: source.IsKine(dir)}, Fingerprint: fingerprintMember}
+}
+
+func fingerprintMember(ctx context.Context, member, walDir string) (string, error) {
+	s, err := source.OpenMember(member, walDir)
+	if err != nil {
+		return "", err
+	}
+	defer s.Close()
+	return s.Fingerprint(ctx)
+}
+
 func lock(ctx context.Context, s *remote.Session, dir string) error {
-	return s.Hold("lock "+dir, func() (func(), error) { return journal.Lock(ctx, dir) })
+	return s.Hold("lock "+dir, func() (func(), error) { return journalAt(dir).Lock(ctx) })
 }
 
 type beginRequest struct {
 	Dir    string
-	Record journal.Record
+	Record jobfile.Record
 }
 
 var beginOp = remote.Define("begin", func(ctx context.Context, s *remote.Session, r beginRequest) (_ int, err error) {
-	made, err := journal.MakeDir(journal.At(r.Dir).Folder())
+	made, err := journal.MakeDir(journalAt(r.Dir).Target.Folder())
 	defer func() {
 		for i := 0; err != nil && i < len(made); i++ {
 			_ = os.Remove(made[i]) // it stays if it holds anything
@@ -41,14 +56,18 @@ var beginOp = remote.Define("begin", func(ctx context.Context, s *remote.Session
 		return 0, errs.Refusef(errs.InputChanged, "%s changed after it was read: something has made member/ in it", r.Dir)
 	}
 	r.Record.MadeDirs = made
-	j, err := journal.Begin(r.Dir, r.Record)
+	j, err := journalAt(r.Dir).Begin(r.Record)
 	if err != nil {
-		return 0, errors.Join(err, journal.Sweep(r.Dir))
+		return 0, errors.Join(err, journalAt(r.Dir).Sweep())
 	}
 	// If the connection ends before the member is touched, nothing is left behind.
 	return j.Number, s.Hold("job "+r.Dir+j.ID, func() (func(), error) {
 		return func() {
-			if now, err := journal.Load(r.Dir, j.Number); err == nil && now.ID == j.ID && now.Phase == journal.Begun && now.After == "" {
+			now, err := journalAt(r.Dir).Load(j.Number)
+			if err != nil || now.ID != j.ID {
+				return
+			}
+			if now.Phase == jobfile.Begun && now.After == "" {
 				_ = now.Remove() // the next run removes it otherwise
 			}
 		}, nil
@@ -68,7 +87,7 @@ type putRequest struct {
 }
 
 var putOp = remote.Define("put", func(ctx context.Context, s *remote.Session, r putRequest) (remote.None, error) {
-	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	j, err := journalAt(r.Job.Dir).Load(r.Job.Number)
 	if err != nil {
 		return false, err
 	}
@@ -87,37 +106,43 @@ type carryRequest struct {
 }
 
 var carryOp = remote.Define("carry", func(ctx context.Context, _ *remote.Session, r carryRequest) (remote.None, error) {
-	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	j, err := journalAt(r.Job.Dir).Load(r.Job.Number)
+	if err != nil {
+		return false, err
+	}
 	for _, c := range r.Carry {
-		if err = cmp.Or(err, ctx.Err()); err == nil {
-			err = j.Carry(c.Name, c.Length)
+		if err := ctx.Err(); err != nil {
+			return false, err
+		}
+		if err := j.Carry(c.Name, c.Length); err != nil {
+			return false, err
 		}
 	}
-	return false, err
+	return false, nil
 })
 
-// step crosses the wire by name, so that an agent can never take one step for another.
-type step string
+// move is one step of the journal. It crosses the wire by name, so that an agent can never take one for another.
+type move string
 
 const (
-	fence           step = "fence"
-	moveOriginal    step = "move-original"
-	putInPlace      step = "put-in-place"
-	withdraw        step = "withdraw"
-	withdrawAndKeep step = "withdraw-and-keep"
-	giveBack        step = "give-back"
-	hideFromUndo    step = "shadow"
-	restarted       step = "restarted"
-	remove          step = "remove"
+	fence           move = "fence"
+	moveOriginal    move = "move-original"
+	putInPlace      move = "put-in-place"
+	withdraw        move = "withdraw"
+	withdrawAndKeep move = "withdraw-and-keep"
+	giveBack        move = "give-back"
+	hideFromUndo    move = "shadow"
+	restarted       move = "restarted"
+	remove          move = "remove"
 )
 
 type stepRequest struct {
 	Job  ref
-	Step step
+	Step move
 }
 
 var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, r stepRequest) (remote.None, error) {
-	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	j, err := journalAt(r.Job.Dir).Load(r.Job.Number)
 	if err != nil {
 		return false, err
 	}
@@ -145,7 +170,7 @@ var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, 
 })
 
 var originalOp = remote.Define("original", func(ctx context.Context, _ *remote.Session, r ref) (changed bool, err error) {
-	j, err := journal.Load(r.Dir, r.Number)
+	j, err := journalAt(r.Dir).Load(r.Number)
 	if err != nil {
 		return false, err
 	}
@@ -153,5 +178,5 @@ var originalOp = remote.Define("original", func(ctx context.Context, _ *remote.S
 })
 
 var sweepOp = remote.Define("sweep", func(_ context.Context, _ *remote.Session, dir string) (remote.None, error) {
-	return false, journal.Sweep(dir)
+	return false, journalAt(dir).Sweep()
 })

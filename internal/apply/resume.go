@@ -5,11 +5,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 )
 
@@ -27,7 +26,7 @@ func (p *Target) last() JobState {
 	if n := len(p.State.Jobs); n > 0 {
 		return p.State.Jobs[n-1]
 	}
-	return JobState{Record: journal.Record{Phase: journal.Undone}}
+	return JobState{Record: jobfile.Record{Phase: jobfile.Undone}}
 }
 
 // choose selects the job with this ID in each place that has it, and returns those.
@@ -61,18 +60,21 @@ func (ps Targets) Resume(ctx context.Context, p *plan.Plan, job Job, apply bool,
 	}
 	jobs := ps.choose(open.ID)
 	has := func(test func(JobState) bool) bool { return slices.ContainsFunc(jobs, test) }
-	touched := has(func(j JobState) bool { return j.Phase != journal.Begun })
+	touched := has(func(j JobState) bool { return j.Phase != jobfile.Begun })
 	same := open.Request == job.Request && len(open.Places) == len(ps)
-	if touched && (!same || has(JobState.Reversing) && has(func(j JobState) bool { return j.Installed })) {
+	undoBegun := has(JobState.Reversing) && has(func(j JobState) bool { return j.Installed })
+	if touched && (!same || undoBegun) {
 		return Earlier{}, errs.Refusef(errs.OtherJob, "a %s of %s, or its undo, stopped half-way", open.Command, prose.List(open.Places, 7)).
 			Because("Run that command again, exactly as before, to finish it. Or reverse it first:").
-			Try(shell.Rescue(slices.Concat([]string{"undo"}, open.Places, []string{"--apply"})...))
+			Try(UndoCommand(open.Places))
 	}
 	var earlier Earlier
 	if same {
 		earlier = Earlier{Token: open.Token, Stopped: open.Stopped}
 	}
-	forward := touched && len(jobs) == len(ps) && !has(func(j JobState) bool { return j.After == "" || j.Reversing() })
+	// A job can only be finished if every target has its new member staged and checked.
+	allSealed := len(jobs) == len(ps) && !has(func(j JobState) bool { return j.After == "" })
+	forward := touched && allSealed && !has(JobState.Reversing)
 	switch {
 	case !apply && touched:
 		earlier.Settled, p.Token = true, open.Token
@@ -102,7 +104,7 @@ func (ps Targets) recogniseDone(p *plan.Plan, job Job, sources func() (string, e
 	untouched, stopped := true, false
 	for _, place := range ps {
 		j := place.last()
-		if j.ID != first.ID || j.Phase != journal.Done || j.Request != job.Request || len(j.Places) != len(ps) {
+		if j.ID != first.ID || j.Phase != jobfile.Done || j.Request != job.Request || len(j.Places) != len(ps) {
 			return Earlier{}, nil
 		}
 		untouched, stopped = untouched && j.After == place.State.Fingerprint, stopped || j.Stopped
@@ -117,7 +119,9 @@ func (ps Targets) recogniseDone(p *plan.Plan, job Job, sources func() (string, e
 	p.Status, p.Token = plan.Unchanged, first.Token
 	p.Summary = fmt.Sprintf("This %s of %s has already been done. Nothing was changed.", first.Command, prose.List(ps.Names(), 7))
 	if stopped {
-		p.Status, p.Summary = plan.Planned, fmt.Sprintf("This %s is installed, but its services have not been seen to come up. With --apply they are started.", first.Command)
+		p.Status = plan.Planned
+		p.Summary = fmt.Sprintf("This %s is installed, but its services have not been seen to come up. With --apply they are started.",
+			first.Command)
 	}
 	return Earlier{Settled: true, Token: first.Token, Stopped: stopped}, nil
 }

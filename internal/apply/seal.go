@@ -34,8 +34,8 @@ type Expect struct {
 	DB      loaders.DB
 }
 
-// ExpectOf describes the member that holds this image.
-func ExpectOf(im *mvcc.Image) Expect {
+// expectOf describes the member that holds this image.
+func expectOf(im *mvcc.Image) Expect {
 	hash, _ := im.HashKV(0) // the current revision can always be hashed
 	return Expect{hash, im.Index(), im.ClusterVersion(), loaders.Describe(im)}
 }
@@ -49,7 +49,7 @@ type sealRequest struct {
 
 // sealOp checks a staged member on its own host. Only a sealed member can be installed.
 var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, r sealRequest) (remote.None, error) {
-	j, err := journal.Load(r.Job.Dir, r.Job.Number)
+	j, err := journalAt(r.Job.Dir).Load(r.Job.Number)
 	if err != nil {
 		return false, err
 	}
@@ -69,7 +69,7 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 		return err
 	})
 	work.Go(func() error {
-		if err := check(ctx, j, s, r); err != nil {
+		if err := stores[State{Target: j.Target}.Store()].check(ctx, j, s, r); err != nil {
 			return fmt.Errorf("the member staged in %s failed its check: %w", j.Dir, err)
 		}
 		return nil
@@ -80,11 +80,8 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 	return false, j.Seal(fingerprint)
 })
 
-// check reads a staged member with this tool's readers and then, if they pass it, with etcd's own.
-func check(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest) error {
-	if j.Kine {
-		return checkKine(ctx, s, r.Expect)
-	}
+// checkMember reads a staged member with this tool's readers and then, if they pass it, with etcd's own.
+func checkMember(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest) error {
 	staged, db, err := readBack(ctx, j, s, r)
 	if err != nil {
 		return err
@@ -99,17 +96,6 @@ func check(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest)
 		return checkPromises(ctx, j, log)
 	})
 	return checks.Wait()
-}
-
-func checkKine(ctx context.Context, s *source.Source, want Expect) error {
-	c, m, err := read(ctx, s, source.Whole)
-	if err != nil {
-		return err
-	}
-	if m.Kine == nil || !m.Kine.Sound() {
-		return errs.Refusef(errs.CheckFailed, "its database does not read back as it was written")
-	}
-	return checkHash(c, want.Hash)
 }
 
 // passedDB is a staged db that this tool's reader has passed.
@@ -145,7 +131,9 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 	if err != nil {
 		return loaders.Staged{}, db, err
 	}
-	if !m.DB.Sound() || m.DB.Index != r.Expect.Index || m.WAL == nil || m.ID() != j.Member {
+	dbAsWritten := m.DB.Sound() && m.DB.Index == r.Expect.Index
+	walAsWritten := m.WAL != nil && m.ID() == j.Member
+	if !dbAsWritten || !walAsWritten {
 		return loaders.Staged{}, db, errs.Refusef(errs.CheckFailed, "its db or WAL does not read back as it was written")
 	}
 	if !isCopy {

@@ -58,11 +58,8 @@ func (p *Target) manageable() error {
 	return nil
 }
 
-// Switch stops or starts one part on every target. It does not wait for it.
-func (ps Targets) Switch(ctx context.Context, part distro.Part, stop bool) error {
-	if stop {
-		return ps.services().Stop(ctx, part)
-	}
+// Start starts one part on every target. It does not wait for it.
+func (ps Targets) Start(ctx context.Context, part distro.Part) error {
 	return ps.services().Start(ctx, part)
 }
 
@@ -107,7 +104,7 @@ func (ps Targets) stillRunning(ctx context.Context, part distro.Part) (string, e
 	if err := ps.survey(ctx, surveyRequest{Quick: true}); err != nil || ps.Running() == nil {
 		return "", err
 	}
-	return ps.Running()[0].Reason, nil
+	return ps.Running()[0].String(), nil
 }
 
 // AwaitHealth waits until the members that were just started have a leader and equal hashes, and describes them.

@@ -13,11 +13,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
-	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -26,9 +25,10 @@ import (
 // State is what a place's own host says of it.
 type State struct {
 	// Dir and WALDir are absolute.
-	journal.Target
-	WALDir    string
-	HasMember bool
+	jobfile.Target
+	WALDir string
+	// Exists is set if Dir does.
+	Exists, HasMember bool
 	// Fingerprint is that of the member in place, or "" if there is none.
 	Fingerprint string
 	Size        int64
@@ -43,7 +43,7 @@ type State struct {
 
 // JobState is a job and how its files stand.
 type JobState struct {
-	journal.Record
+	jobfile.Record
 	InPlace bool
 	Kept    string
 }
@@ -57,27 +57,27 @@ type surveyRequest struct {
 
 var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Session, r surveyRequest) (st State, err error) {
 	dir, walDir, search := r.Where.Resolve()
-	st.Target, st.WALDir, st.Machine = journal.At(remote.Absolute(dir)), remote.Absolute(walDir), Machine()
+	st.Target, st.WALDir, st.Machine = journalAt(remote.Absolute(dir)).Target, remote.Absolute(walDir), Machine()
 	info, err := os.Stat(st.Dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 	case err != nil:
 		return st, err
-	case st.Kine && r.Where.NewWAL:
-		return st, errs.Usagef("%s is kine's database, and a restore makes etcd data dirs", r.Where.Label).
-			Because("To move to etcd, name a new data dir, and give the database with --from. To mend it in place, use repair.")
-	case !info.IsDir() && !st.Kine:
-		return st, errs.Usagef("%s is a file, not a data dir", r.Where.Label).Because("Only a data dir, or kine's database, can be changed in place. A backup or an archive can be the source of a restore (--from) or an export.")
-	case fileio.IsDir(filepath.Join(dir, "snap")) || fileio.IsDir(filepath.Join(dir, "wal")):
-		return st, errs.Usagef("%s holds a member's files directly, where etcd expects a folder named member", r.Where.Label).Because("Use it as a source, or move it to DATA_DIR/member.")
-	case r.Lock:
+	default:
+		st.Exists = true
+		if err := stores[st.Store()].admit(r.Where, dir, info); err != nil {
+			return st, err
+		}
+	}
+	if st.Exists && r.Lock {
 		if err := lock(ctx, s, st.Dir); err != nil {
 			return st, err
 		}
 	}
 	var src *source.Source
-	var member string
-	if member, st.HasMember = st.Current(); st.HasMember {
+	member, present := st.Current()
+	st.HasMember = present
+	if present {
 		if src, err = source.OpenMember(member, st.WALDir); err != nil {
 			return st, err
 		}
@@ -86,7 +86,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 			st.Size += f.Size
 		}
 	}
-	if st.Surroundings, err = facts.ProbeHost(ctx, src, st.Dir, search); err != nil {
+	if st.Surroundings, err = session.ProbeHost(ctx, src, st.Dir, search); err != nil {
 		return st, err
 	}
 	if src != nil && !r.Quick {
@@ -94,7 +94,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 			return st, err
 		}
 	}
-	jobs, err := journal.List(st.Dir)
+	jobs, err := jobfile.List(st.Dir)
 	for _, j := range jobs {
 		st.Jobs = append(st.Jobs, JobState{j.Record, j.InPlace(), j.Kept()})
 	}
@@ -135,9 +135,11 @@ func unwritable(st State, keepIn string) string {
 	for _, dir := range []string{filepath.Join(member, "snap"), filepath.Join(member, "wal")} {
 		// The swap would carry the mount away, and the next boot would put the old files over the new ones.
 		target, err := os.Readlink(dir)
-		if disk, _ := scratch.SpaceAt(dir); err != nil && disk.Device != own.Device {
+		isLink := err == nil
+		if disk, _ := scratch.SpaceAt(dir); !isLink && disk.Device != own.Device {
 			return dir + " is a mount point, which cannot be swapped; mount its disk elsewhere, and give a WAL's folder to etcd as --wal-dir"
-		} else if err == nil && !filepath.IsAbs(target) {
+		}
+		if isLink && !filepath.IsAbs(target) {
 			return dir + " is a relative link, which would lead nowhere from the kept original; make it absolute"
 		}
 	}

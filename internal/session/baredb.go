@@ -9,8 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/recovery"
-	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -18,22 +17,22 @@ import (
 
 // checkBareDB speaks up when the result rests on a db that was taken out of its data dir, without the WAL. That is loss
 // if the WAL is there and has later writes, unless --skip-hash-check has asked for the bare db as it is.
-func (s *BestState) checkBareDB(ctx context.Context, sel Selection, p *plan.Plan) {
-	at := slices.IndexFunc(s.Members, func(m *facts.Source) bool { return m.Name == s.Proof.Best })
-	if sel.Chosen() || at < 0 || s.Members[at].Kind != source.Backup || s.Members[at].DB.Checksum != source.NoChecksum {
+func (s *BestState) checkBareDB(ctx context.Context, sel cluster.Selection) {
+	name := s.Proof.Best
+	restsOnBareDB := slices.ContainsFunc(s.Sources, func(m *facts.Source) bool { return m.Name == name && plan.IsBareDB(m) })
+	if sel.Chosen() || !restsOnBareDB {
 		return
 	}
-	name := s.Members[at].Name
 	member, inMember := strings.CutSuffix(remote.Absolute(name), "/"+source.DBName)
 	if !inMember || !writesAfter(ctx, member, s.Proof.Index) {
-		p.Notef("%s is a bare db, so the result lacks any writes that were only in its member's WAL", name)
+		s.Decisions.Notef("%s is a bare db, so the result lacks any writes that were only in its member's WAL", name)
 		return
 	}
-	loss := recovery.Lossf(verdict.UnprovenLoss, "%s is a member's db without its WAL, which holds later writes. To keep those, give the data dir: %s", name, source.DataDirOf(member))
+	loss := plan.DBWithoutWAL{Source: name, DataDir: source.DataDirOf(member)}
 	if sel.SkipHashCheck {
-		p.Notef("%s", loss.Text)
+		s.Decisions.Notef("%s", loss.Loss())
 	} else {
-		p.Losses = append(p.Losses, loss)
+		s.Decisions.Losses = append(s.Decisions.Losses, loss)
 	}
 }
 

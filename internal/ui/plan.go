@@ -9,30 +9,93 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
-// Plan prints what a command would do or has done. again is the command line that would carry it out.
-func (p *Page) Plan(pl *plan.Plan, again []string, remote shell.Remote) {
-	if pl.Status == plan.Planned {
+// Plan prints what a command would do or has done: the outcome, what is lost, how, and last what to type. again is the
+// command line that would carry it out.
+func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
+	planned := pl.Status == repair.Planned
+	if planned {
 		p.Prose("Plan: ", pl.Summary+" Nothing has been changed yet.")
 	} else {
 		p.Prose("", pl.Summary)
 	}
 	if pl.Data != nil || len(pl.Losses) > 0 {
 		p.Gap()
-		p.data(pl)
+		p.planData(pl)
 	}
-	if pl.Status == plan.Planned && len(pl.Steps) > 0 {
+	p.endVerdict()
+	if planned && len(pl.Steps) > 0 {
 		p.Gap()
 		for i, step := range pl.Steps {
 			p.Prose(fmt.Sprintf("%2d. ", i+1), step)
 		}
 	}
-	p.places(pl)
+	p.planPlaces(pl)
+	p.planNotes(pl)
+	switch pl.Status {
+	case repair.Planned:
+		p.wayForward(pl, again, remote)
+	case repair.Done:
+		p.afterwards(pl, remote)
+	}
+}
+
+func (p *Page) planData(pl *repair.Plan) {
+	losses := xslices.Map(pl.Losses, func(l repair.Loss) string { return l.String() + "." })
+	mayBeWhole := !slices.ContainsFunc(pl.Losses, func(l repair.Loss) bool {
+		return l.Kind != repair.LossUnproven && l.Kind != repair.LossTooFewLogs
+	})
+	switch {
+	case len(losses) == 0:
+		losses = []string{"none"}
+	case mayBeWhole:
+		losses = slices.Insert(losses, 0, "possibly, since the sources cannot rule it out:")
+	}
+	p.List("Data lost: ", losses)
+	if d := pl.Data; d != nil {
+		p.Prose("Data kept: ", fmt.Sprintf("%s at revision %d, in a db of %s, with hash %d.",
+			prose.Count(d.Keys, "key"), d.Revision, prose.Size(d.Size), d.Hash))
+		p.Prose("Proof:     ", d.Claim+".")
+		p.List("Assumed:   ", xslices.Map(pl.Assumptions, func(a repair.Assumption) string { return a.Text + "." }))
+		p.Prose("Source:    ", d.Source+", since "+d.Why+".")
+	}
+}
+
+// planPlaces prints a row for each target, without the columns that have nothing to say.
+func (p *Page) planPlaces(pl *repair.Plan) {
+	if pl.Data == nil || len(pl.Places) == 0 {
+		return
+	}
+	rows := [][]string{{"PLACE", "MEMBER", "PEER URL", "NEEDS", "FREE", "ORIGINALS KEPT IN"}}
+	for _, place := range pl.Places {
+		member := strings.TrimSpace(place.Name + " " + place.MemberID.String())
+		rows = append(rows, []string{
+			place.Place, member, strings.Join(place.PeerURLs, ","), prose.Size(place.Needed), prose.Size(place.Free), cmp.Or(place.Kept, "-"),
+		})
+	}
+	columns := []string{"PLACE"}
+	if slices.ContainsFunc(pl.Places, func(place repair.Place) bool { return place.MemberID != 0 || place.Name != "" }) {
+		columns = append(columns, "MEMBER")
+	}
+	if len(pl.Places[0].PeerURLs) > 0 {
+		columns = append(columns, "PEER URL")
+	}
+	if pl.Status == repair.Planned {
+		columns = append(columns, "NEEDS", "FREE")
+	}
+	p.Gap()
+	p.Table(Columns(rows, append(columns, "ORIGINALS KEPT IN")...))
+	if pl.Token != "" && pl.Status != repair.Planned {
+		p.Linef("Cluster %s, token %s", pl.ClusterID, pl.Token)
+	}
+}
+
+// planNotes leaves out the notes that repeat an assumption for the sake of older programs.
+func (p *Page) planNotes(pl *repair.Plan) {
 	notes := slices.DeleteFunc(slices.Clone(pl.Notes), func(note string) bool {
-		return slices.ContainsFunc(pl.Assumptions, func(a recovery.Assumption) bool { return a.Text == note })
+		return slices.ContainsFunc(pl.Assumptions, func(a repair.Assumption) bool { return a.Text == note })
 	})
 	if len(notes) > 0 {
 		p.Gap()
@@ -40,75 +103,37 @@ func (p *Page) Plan(pl *plan.Plan, again []string, remote shell.Remote) {
 	for _, note := range notes {
 		p.Prose("Note: ", note+".")
 	}
-	switch pl.Status {
-	case plan.Planned:
-		p.wayForward(pl, again, remote)
-	case plan.Done:
-		p.afterwards(pl, remote)
-	}
-}
-
-func (p *Page) data(pl *plan.Plan) {
-	if len(pl.Losses) == 0 {
-		p.Linef("Data lost: none")
-	}
-	p.List("Data lost: ", xslices.Map(pl.Losses, func(l recovery.Loss) string { return l.String() + "." }))
-	if d := pl.Data; d != nil {
-		p.Prose("Data kept: ", fmt.Sprintf("%s at revision %d, in a db of %s, with hash %d.", prose.Count(d.Keys, "key"), d.Revision, prose.Size(d.Size), d.Hash))
-		p.Prose("Proof:     ", d.Claim+".")
-		p.List("Assumed:   ", xslices.Map(pl.Assumptions, func(a recovery.Assumption) string { return a.Text + "." }))
-		p.Prose("Source:    ", d.Source+", since "+d.Why+".")
-	}
-}
-
-func (p *Page) places(pl *plan.Plan) {
-	if pl.Data == nil || len(pl.Places) == 0 {
-		return
-	}
-	rows := [][]string{{"PLACE", "MEMBER", "PEER URL", "NEEDS", "FREE", "ORIGINALS KEPT IN"}}
-	for _, place := range pl.Places {
-		rows = append(rows, Row(place.Place, strings.TrimSpace(place.Name+" "+place.MemberID.String()), strings.Join(place.PeerURLs, ","), prose.Size(place.Needed), prose.Size(place.Free), cmp.Or(place.Kept, "-")))
-	}
-	for i := range rows {
-		if pl.Status != plan.Planned {
-			rows[i] = slices.Delete(rows[i], 3, 5)
-		}
-		if len(pl.Places[0].PeerURLs) == 0 {
-			rows[i] = slices.Delete(rows[i], 2, 3)
-		}
-		if !slices.ContainsFunc(pl.Places, func(place plan.Place) bool { return place.MemberID != 0 || place.Name != "" }) {
-			rows[i] = slices.Delete(rows[i], 1, 2)
-		}
-	}
-	p.Gap()
-	p.Table(rows)
-	if pl.Token != "" && pl.Status != plan.Planned {
-		p.Linef("Cluster %s, token %s", pl.ClusterID, pl.Token)
-	}
 }
 
 // WithFlag adds a flag to a copy of a command's arguments, ahead of any "--".
 func WithFlag(args []string, flag string) []string {
-	return slices.Insert(slices.Clone(args), slices.Index(append(slices.Clip(args), "--"), "--"), flag)
+	at := slices.Index(args, "--")
+	if at < 0 {
+		at = len(args)
+	}
+	return slices.Insert(slices.Clone(args), at, flag)
 }
 
-func (p *Page) wayForward(pl *plan.Plan, again []string, remote shell.Remote) {
+// wayForward ends with the command that applies the plan only if the flags and commands before it lift every blocker.
+func (p *Page) wayForward(pl *repair.Plan, again []string, remote shell.Remote) {
+	if len(pl.Blockers) > 0 {
+		p.Gap()
+	}
 	var commands []string
-	possible := true
-	for i, b := range pl.Blockers {
-		if i == 0 {
-			p.Gap()
-		}
-		switch {
-		case b.Flag != "":
+	allLifted := true
+	for _, b := range pl.Blockers {
+		if b.Flag != "" {
 			p.Prose("Needs "+b.Flag+": ", b.Reason+".")
 			again = WithFlag(again, b.Flag)
-		default:
-			p.Prose("Blocked: ", b.Reason+".")
-			commands, possible = append(commands, b.Commands...), possible && len(b.Commands) > 0 && !strings.HasPrefix(b.Commands[0], "etcd-rescue")
+			continue
+		}
+		p.Prose("Blocked: ", b.Reason+".")
+		commands = append(commands, b.Commands...)
+		if len(b.Commands) == 0 || b.Instead {
+			allLifted = false
 		}
 	}
-	if possible {
+	if allLifted {
 		commands = append(commands, remote.Format(shell.Rescue(again...)))
 	}
 	if len(commands) > 0 {
@@ -117,18 +142,24 @@ func (p *Page) wayForward(pl *plan.Plan, again []string, remote shell.Remote) {
 	}
 }
 
-func (p *Page) afterwards(pl *plan.Plan, remote shell.Remote) {
+func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
 	if len(pl.Next) > 0 {
 		p.Gap()
 		p.Commands("Next:", pl.Next)
 	}
-	if pl.Command != "repair" && pl.Command != "restore" || len(pl.Places) == 0 {
+	keptOriginals := pl.Command == "repair" || pl.Command == "restore"
+	if !keptOriginals || len(pl.Places) == 0 {
 		return
 	}
-	places := xslices.Map(pl.Places, func(place plan.Place) string { return place.Place })
-	if p.Gap(); len(pl.Next) == 0 && !pl.Started {
-		p.Linef("Next: start etcd%s.", map[bool]string{true: " on every member"}[len(places) > 1])
+	p.Gap()
+	switch {
+	case len(pl.Next) > 0 || pl.Started:
+	case len(pl.Places) > 1:
+		p.Linef("Next: start etcd on every member.")
+	default:
+		p.Linef("Next: start etcd.")
 	}
-	p.Linef("To go back:       %s", remote.Format(shell.Rescue(slices.Concat([]string{"undo"}, places, []string{"--apply"})...)))
-	p.Linef("Once all is well: %s", remote.Format(shell.Rescue(slices.Concat([]string{"cleanup"}, places, []string{"--apply"})...)))
+	places := xslices.Map(pl.Places, func(place repair.Place) string { return place.Place })
+	p.Linef("To go back:       %s", remote.Format(shell.Rescue("undo").With(places...).With("--apply")))
+	p.Linef("Once all is well: %s", remote.Format(shell.Rescue("cleanup").With(places...).With("--apply")))
 }

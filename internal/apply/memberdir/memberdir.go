@@ -60,8 +60,8 @@ type Log struct {
 	Version etcd.Version
 	// V2 is an older v2 store whose user keys are to be kept, or nil.
 	V2 snap.Store
-	// Founding adds an entry for each member before the snapshot, as a restore does.
-	Founding bool
+	// Bootstrap adds an entry for each member before the snapshot, as a restore does.
+	Bootstrap bool
 	// Tail holds the entries of From that follow the snapshot.
 	Tail []wal.Entry
 	From *wal.Log
@@ -121,8 +121,8 @@ func (l Log) write(lg *zap.Logger, dir string) error {
 	defer w.Close()
 	w.SetUnsafeNoFsync() // the staged copy is what gets synced
 	state := &raftpb.HardState{Term: new(l.State.Term), Vote: new(uint64(l.State.Vote)), Commit: new(uint64(l.State.Commit))}
-	if l.Founding {
-		if err := l.found(w, state); err != nil {
+	if l.Bootstrap {
+		if err := l.bootstrapEntries(w, state); err != nil {
 			return err
 		}
 	}
@@ -134,7 +134,7 @@ func (l Log) write(lg *zap.Logger, dir string) error {
 			return err
 		}
 	}
-	if !l.Founding {
+	if !l.Bootstrap {
 		if err := w.Save(state, nil); err != nil {
 			return err
 		}
@@ -142,7 +142,7 @@ func (l Log) write(lg *zap.Logger, dir string) error {
 	return w.Sync()
 }
 
-func (l Log) found(w *etcdwal.WAL, state *raftpb.HardState) error {
+func (l Log) bootstrapEntries(w *etcdwal.WAL, state *raftpb.HardState) error {
 	var entries []*raftpb.Entry
 	for i, m := range l.Membership.Members {
 		data, err := proto.Marshal(&raftpb.ConfChange{Type: raftpb.ConfChangeAddNode.Enum(), NodeId: new(uint64(m.ID)), Context: m.Encode()})
@@ -165,7 +165,8 @@ func (l Log) copyTail(w *etcdwal.WAL) error {
 		if e.Op == wal.OpConfChange {
 			kind = raftpb.EntryConfChange
 		}
-		if err := w.Save(&raftpb.HardState{}, []*raftpb.Entry{{Type: kind.Enum(), Term: new(e.Term), Index: new(uint64(e.Index)), Data: data}}); err != nil {
+		entry := &raftpb.Entry{Type: kind.Enum(), Term: new(e.Term), Index: new(uint64(e.Index)), Data: data}
+		if err := w.Save(&raftpb.HardState{}, []*raftpb.Entry{entry}); err != nil {
 			return err
 		}
 	}

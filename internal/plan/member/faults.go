@@ -1,0 +1,86 @@
+package member
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+)
+
+func (p *planner) dbFault() step.DBFault {
+	db := p.member.DB
+	switch {
+	case db.Blank():
+		return p.blankDBFault()
+	case !db.Sound():
+		return step.DBDamaged
+	case p.verdict.State == verdict.Corrupt:
+		return step.DBCorrupt
+	case p.verdict.State == verdict.Misindexed:
+		return step.DBMisindexed
+	case p.verdict.State == verdict.Diverged:
+		return step.DBDiverged
+	case p.in.Forecast.Fails == forecast.DBSnapshot:
+		return step.DBBehindSnapshot
+	}
+	return step.DBSound
+}
+
+// blankDBFault holds a blank db against a member only if the member has had data, and etcd would not fill it by itself.
+func (p *planner) blankDBFault() step.DBFault {
+	m, start := p.member, p.in.Forecast
+	logShowsData := m.WAL.HasRecords() && (m.WAL.LastWrite > 0 || start.Snapshot > 0)
+	hadData := len(m.Snaps) > 0 || logShowsData
+	installsSnapDB := m.DB != nil && start.Starts() && m.SnapDB(start.Snapshot) != nil
+	if hadData && !installsSnapDB {
+		return step.DBBlank
+	}
+	return step.DBSound
+}
+
+func (p *planner) walFault() step.WALFault {
+	m, w, start := p.member, p.member.WAL, p.in.Forecast
+	switch {
+	case !w.HasRecords() && m.DB.Blank() && len(m.Snaps) == 0:
+		return step.WALSound
+	case !w.HasRecords():
+		return step.WALMissing
+	case damagedBeforeTail(w):
+		return step.WALDamaged
+	case w.State.Commit > w.End.Index, start.Fails == forecast.CommitRange:
+		return step.WALCommitOutOfRange
+	case p.dbPastLog():
+		return step.WALBehindDB
+	case !leadsOnFromSnapshot(w, start):
+		return step.WALNoSnapshot
+	case start.Fails == forecast.BeforeDowngrade:
+		return step.WALBeforeDowngrade
+	case len(w.Damage) > 0:
+		return step.WALBadTail
+	}
+	return step.WALSound
+}
+
+// damagedBeforeTail reports whether zeroing the end of the last segment would leave damage, or leave that segment empty.
+func damagedBeforeTail(w *facts.WAL) bool {
+	last := len(w.Segments) - 1
+	inTheMiddle := func(d wal.Damage) bool { return !d.Tail || d.Segment != last }
+	return slices.ContainsFunc(w.Damage, inTheMiddle) || w.Segments[last].Used == 0
+}
+
+// dbPastLog reports whether the db has applied entries that the log lacks. The index of a db that is wrong shows nothing.
+func (p *planner) dbPastLog() bool {
+	db := p.member.DB
+	return db.IndexKnown() && db.Index > p.member.WAL.End.Index && !p.verdict.State.Wrong()
+}
+
+// leadsOnFromSnapshot reports whether etcd would find every entry from its raft snapshot to the end of the log.
+func leadsOnFromSnapshot(w *facts.WAL, start forecast.Forecast) bool {
+	missing := wal.Missing(w.Runs, etcd.Span{First: start.Snapshot + 1, Last: w.End.Index})
+	etcdRejects := start.Fails == forecast.FindSegment || start.Fails == forecast.EntryOrder
+	return len(missing) == 0 && w.Segments[0].From <= start.Snapshot && !etcdRejects
+}

@@ -1,0 +1,58 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// CopyLosses is what using damaged copies loses. A backup costs nothing if the result is built on other sources, and
+// reaches as far. restsOn names those that it is built on, and reach is its last entry.
+func CopyLosses(sources []*facts.Source, restsOn []string, reach etcd.Index) (losses []LossCause) {
+	for _, m := range sources {
+		unused := m.Kind == source.Backup && !slices.Contains(restsOn, m.Name)
+		spare := unused && m.DB.IndexKnown() && m.DB.Index <= reach
+		if damage := m.CopyFault(); damage != "" && !spare {
+			losses = append(losses, DamagedCopy{Source: m.Name, Damage: damage})
+		}
+	}
+	return losses
+}
+
+// IsBareDB reports whether a source is a copy of a db, and not a snapshot that etcd saved with its checksum.
+func IsBareDB(m *facts.Source) bool {
+	return m.Kind == source.Backup && m.DB.Checksum == source.NoChecksum
+}
+
+// AlarmUnexplained reports whether a result is under a CORRUPT alarm that nothing accounts for. The alarm says that
+// some member was wrong, so a result may be used only if the checks have found that member, have cleared them all, or
+// have been overruled by --trust.
+func AlarmUnexplained(proof *recovery.Proof, trusted bool) bool {
+	if !etcd.HasAlarm(proof.Alarms, etcd.Corrupt) || trusted {
+		return false
+	}
+	agreeing := map[string]bool{}
+	for _, v := range proof.Verdicts {
+		culprit := v.State.Wrong() && len(proof.Losses) == 0
+		provenWhole := v.State == verdict.Verified && v.CheckedFrom == 1
+		if culprit || provenWhole {
+			return false
+		}
+		if v.State.Agrees() {
+			agreeing[v.Source] = true
+		}
+	}
+	members := len(proof.Members.Members)
+	return members <= 1 || len(agreeing) < members
+}
+
+// RefuseAlarm is the error for a result whose alarm is unexplained.
+func RefuseAlarm() error {
+	return errs.Refusef(errs.ClusterAlarm, "the CORRUPT alarm is raised, and these sources do not show which member was wrong").
+		Because("Add the other members' data dirs, or name the source to believe with --trust SOURCE.", "Nothing was changed.")
+}

@@ -1,0 +1,33 @@
+// Package step defines what a plan can do. A planner returns steps, package apply carries out those same values, and
+// String gives the sentence that the operator reviews. A step holds all that was decided, so the executor decides nothing.
+package step
+
+import (
+	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+)
+
+// Step is one of the types of this package.
+type Step interface{ fmt.Stringer }
+
+// Rebuild is the engine's work, on which every later step builds. It is done by the time that there is a plan.
+type Rebuild struct {
+	// Base describes the state that replay starts from.
+	Base     string
+	Replayed etcd.Span
+	// HasGap is set if no source holds some of those entries.
+	HasGap bool
+}
+
+func (s Rebuild) String() string {
+	if s.Replayed.Len() == 0 || s.Replayed.Last == 0 {
+		return "Take " + s.Base + "."
+	}
+	entries := fmt.Sprintf("%s (%s)", prose.Count(s.Replayed.Len(), "entry"), s.Replayed)
+	if s.HasGap {
+		entries = "what is left of " + entries
+	}
+	return fmt.Sprintf("Take %s, and replay %s as etcd would.", s.Base, entries)
+}

@@ -1,0 +1,226 @@
+package repair
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
+)
+
+// storeRepair is the part of a repair that depends on the kind of store. Its methods are called in order.
+type storeRepair interface {
+	// checkOptions fails for an option that is wrong, or does not apply to the store.
+	checkOptions(Options) error
+	// checkOwn fails if the target's own files rule a repair out, whatever the sources hold.
+	checkOwn(*source.Contents) error
+	// decide returns the steps of the repair, or the refusal. There are no steps if nothing is wrong.
+	decide(*rebuilt) (plan.Decisions, error)
+	// describe records in a plan the state that the steps have led to, and returns the scratch space that writing it takes.
+	describe(*repairJob, *rebuilt) (scratchNeed int64)
+	// server names what will start on the target, such as "etcd 3.5".
+	server() string
+	// installed completes the plan once the files are in place.
+	installed(*repairJob)
+}
+
+var storeRepairs = map[store.Kind]func() storeRepair{
+	store.Etcd: func() storeRepair { return &etcdRepair{} },
+	store.Kine: func() storeRepair { return kineRepair{} },
+}
+
+// repairJob is one repair on its way from the options to the files.
+type repairJob struct {
+	request
+	session *session.Session
+	// sites has the target first, and then the other sources. targets has only that one.
+	sites   []*session.Site
+	targets apply.Targets
+	store   storeRepair
+	plan    *plan.Plan
+}
+
+// rebuilt is what the engine makes of a repair's sources.
+type rebuilt struct {
+	apply.Materials
+	// sources has the target's Facts first.
+	sources []*facts.Source
+	trusted bool
+}
+
+// startRepair connects to the hosts and surveys the target. With Apply it locks the target too.
+func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob, error) {
+	sites, err := s.Connect(ctx, slices.Concat([]string{r.Source}, r.With)...)
+	if err != nil {
+		return nil, err
+	}
+	apply.LimitWALDir(apply.WALIsThere, sites[1:]...)
+	targets, err := apply.Survey(ctx, sites[:1], r.KeepOriginalsIn, r.Apply)
+	if err != nil {
+		return nil, err
+	}
+	state := targets[0].State
+	return &repairJob{
+		request: r.absolute(sites[0].Name, state.WALDir), session: s, sites: sites, targets: targets,
+		store: storeRepairs[state.Store()](), plan: plan.New("repair"),
+	}, nil
+}
+
+// run deals with an earlier attempt, draws the plan, and with Apply carries it out.
+func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
+	p := j.plan
+	job := apply.Job{Command: p.Command, Request: j.signature(), KeepIn: j.KeepOriginalsIn, Session: j.session}
+	earlier, err := j.targets.Resume(ctx, p, job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
+	if err != nil || earlier.Settled {
+		return err
+	}
+	if err := j.checkInputs(ctx, reviewed); err != nil {
+		return err
+	}
+	work, err := j.makePlan(ctx)
+	if err != nil || p.Status == plan.Unchanged {
+		return err
+	}
+	if err := reviewed.CheckPlan(p); err != nil {
+		return err
+	}
+	if err := j.save(ctx); err != nil || !j.Apply {
+		return err
+	}
+	if err := p.Refusal(); err != nil {
+		return err
+	}
+	if job.Sources, err = j.sourcesSignature(ctx); err != nil {
+		return err
+	}
+	if err := work.Install(ctx, job); err != nil {
+		return err
+	}
+	j.store.installed(j)
+	p.Status = plan.Done
+	p.Summary = fmt.Sprintf("Repaired %s. It has been read back and checked, and %s will start on it.", j.sites[0].Name, j.store.server())
+	return nil
+}
+
+// makePlan reads the sources and fills in the plan. It returns no work if nothing is wrong.
+func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
+	if err := j.store.checkOptions(j.Options); err != nil {
+		return nil, err
+	}
+	result, err := j.rebuild(ctx)
+	if err != nil {
+		return nil, err
+	}
+	decisions, err := j.store.decide(result)
+	if err != nil {
+		return nil, err
+	}
+	p, name := j.plan, j.sites[0].Name
+	if len(decisions.Steps) == 0 {
+		p.Status, p.Notes = plan.Unchanged, decisions.Notes
+		p.Summary = fmt.Sprintf("%s needs no repair: %s will start on it.", name, j.store.server())
+		return nil, nil
+	}
+	p.Summary, p.Decisions = "Repair "+name+".", decisions
+	work, err := apply.Prepare(p.Steps, result.Materials, j.targets)
+	if err != nil {
+		return nil, err
+	}
+	scratchNeed := j.store.describe(j, result)
+	j.targets.Check(p, apply.Room{DB: p.Data.Size, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch(), ScratchNeed: scratchNeed})
+	j.targets.RequireStopped(p)
+	p.RequireConsent(j.AcceptDataLoss)
+	p.Next = j.targets.StartCommands()
+	return work, nil
+}
+
+func (j *repairJob) rebuild(ctx context.Context) (*rebuilt, error) {
+	trust, err := session.Trusted(j.Trust, j.sites)
+	if err != nil {
+		return nil, err
+	}
+	sources, err := session.Each(j.sites, func(site *session.Site) (*facts.Source, error) {
+		return j.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever})
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := session.CheckSources(sources, j.SkipHashCheck); err != nil {
+		return nil, err
+	}
+	own, err := j.session.Contents(ctx, j.sites[0], sources[0])
+	if err != nil {
+		return nil, err
+	}
+	if err := j.store.checkOwn(own); err != nil {
+		return nil, err
+	}
+	opts := recovery.Options{Deep: true, Trust: trust, Member: sources[0].Name, PutBack: j.PutBack}
+	result, err := j.session.Rebuild(ctx, j.sites, sources, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &rebuilt{Materials: apply.Materials{Result: result, Own: own}, sources: sources, trusted: trust != ""}, result.Refusal()
+}
+
+// absolute returns the request with names that mean the same from any working folder.
+func (r request) absolute(name, walDir string) request {
+	r.Source, r.WALDir = remote.Absolute(name), walDir
+	r.With, r.Trust = xslices.Map(r.With, remote.Absolute), remote.Absolute(r.Trust)
+	if !remote.IsAddress(name) {
+		r.KeepOriginalsIn = remote.Absolute(r.KeepOriginalsIn)
+	}
+	return r
+}
+
+// signature leaves out what may differ between two runs of one repair.
+func (j *repairJob) signature() string {
+	r := j.request
+	r.Source, r.Consent = "", Consent{}
+	return plan.Signature(r)
+}
+
+func (j *repairJob) sourcesSignature(ctx context.Context) (string, error) {
+	inputs, err := j.inputs(ctx)
+	if err != nil {
+		return "", err
+	}
+	return plan.Signature(inputs[1:]), nil
+}
+
+// inputs has the fingerprint of the target, and then those of the other sources.
+func (j *repairJob) inputs(ctx context.Context) ([]plan.Input, error) {
+	others, err := apply.Inputs(ctx, j.sites[1:])
+	return append(j.targets.Inputs(), others...), err
+}
+
+func (j *repairJob) checkInputs(ctx context.Context, reviewed *plan.Reviewed) error {
+	if !reviewed.BindsSources() {
+		return reviewed.CheckInputs(j.targets.Inputs())
+	}
+	inputs, err := j.inputs(ctx)
+	if err != nil {
+		return err
+	}
+	return reviewed.CheckInputs(inputs)
+}
+
+func (j *repairJob) save(ctx context.Context) error {
+	if j.SavePlan == "" {
+		return nil
+	}
+	inputs, err := j.inputs(ctx)
+	if err != nil {
+		return err
+	}
+	return planfile.File[request]{Report: j.plan.Render(j.session.Remote()), Request: j.request, Inputs: inputs}.Save(j.SavePlan)
+}

@@ -1,0 +1,216 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+	"github.com/etcdrescue/etcd-rescue/repair"
+)
+
+// basis is the earlier plan that a restore applies. It is zero for a restore that plans afresh.
+type basis struct {
+	reviewed *plan.Reviewed
+	// saved is the plan's file, or nil. carried means that the snapshot beside it stands in for the sources.
+	saved   *planfile.File[Options]
+	carried bool
+	// token and beingSaved are those of a plan that is applied as a value.
+	token      string
+	beingSaved bool
+}
+
+// restoreJob is one restore on its way from the options to a cluster.
+type restoreJob struct {
+	Options
+	basis
+
+	session *session.Session
+	targets apply.Targets
+	// sources is nil until they have been connected to. A source that is also a target shares its Site.
+	sources []*session.Site
+	plan    *plan.Plan
+	// outlined is set while the plan is only an outline, because etcd is running.
+	outlined bool
+	job      apply.Job
+}
+
+// run deals with an earlier attempt, draws the plan, and with Apply carries it out.
+func (j *restoreJob) run(ctx context.Context) (*plan.Plan, error) {
+	if err := j.Validate(); err != nil {
+		return nil, err
+	}
+	if err := j.surveyTargets(ctx); err != nil {
+		return nil, err
+	}
+	j.job = apply.Job{Command: "restore", Request: j.signature(), KeepIn: j.KeepOriginalsIn, Stopped: j.ManageServices, Session: j.session}
+	earlier, err := j.targets.Resume(ctx, j.plan, j.job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
+	if err != nil {
+		return nil, err
+	}
+	j.job.Token = earlier.Token
+	switch {
+	case earlier.Settled && earlier.Stopped && j.Apply:
+		return j.plan, j.start(ctx)
+	case earlier.Settled:
+		if err := j.checkNames(ctx); err != nil {
+			return nil, err
+		}
+		j.plan.Next = j.targets.StartCommands()
+		return j.plan, nil
+	case j.ManageServices:
+		return j.managed(ctx)
+	}
+	d, err := j.prepare(ctx)
+	if err != nil || !j.Apply {
+		return j.plan, err
+	}
+	return j.plan, j.install(ctx, d)
+}
+
+func (j *restoreJob) surveyTargets(ctx context.Context) error {
+	if len(j.Places) == 0 {
+		j.Places = []Place{{}}
+	}
+	sites, err := j.session.Connect(ctx, xslices.Map(j.Places, func(p Place) string { return p.Dir })...)
+	if err != nil {
+		return err
+	}
+	if len(sites) != len(j.Places) {
+		return errs.Usagef("a place is named twice")
+	}
+	for i, site := range sites {
+		site.WALDir, site.NewWAL = cmp.Or(j.Places[i].WALDir, site.WALDir), true
+	}
+	j.targets, err = apply.Survey(ctx, sites, j.KeepOriginalsIn, j.Apply)
+	return err
+}
+
+// connectSources finds the sources, once. Without From they are the targets that hold a member.
+func (j *restoreJob) connectSources(ctx context.Context) (err error) {
+	if j.sources != nil {
+		return nil
+	}
+	if len(j.From) == 0 {
+		for _, t := range j.targets {
+			if t.State.HasMember {
+				j.sources = append(j.sources, t.Site)
+			}
+		}
+		if j.sources == nil {
+			return errs.Usagef("there is nothing to restore from: %s holds no member", prose.List(j.targets.Names(), 5)).
+				Because("Name a backup or a data dir with --from.")
+		}
+		return nil
+	}
+	if j.sources, err = j.session.Connect(ctx, j.From...); err != nil {
+		return err
+	}
+	for i, site := range j.sources {
+		if at := slices.IndexFunc(j.targets, func(t *apply.Target) bool { return sameDir(t.Name, site.Name) }); at >= 0 {
+			j.sources[i] = j.targets[at].Site
+		}
+	}
+	apply.LimitWALDir(apply.WALGoesThere, j.otherSources()...)
+	return nil
+}
+
+func sameDir(a, b string) bool {
+	if remote.IsAddress(a) || remote.IsAddress(b) {
+		return strings.TrimRight(a, "/") == strings.TrimRight(b, "/")
+	}
+	x, errA := os.Stat(source.DataDirOf(a))
+	y, errB := os.Stat(source.DataDirOf(b))
+	return errA == nil && errB == nil && os.SameFile(x, y)
+}
+
+// otherSources are the sources that are not targets.
+func (j *restoreJob) otherSources() []*session.Site {
+	return slices.DeleteFunc(slices.Clone(j.sources), func(site *session.Site) bool {
+		return slices.ContainsFunc(j.targets, func(t *apply.Target) bool { return t.Site == site })
+	})
+}
+
+// signature leaves out what may differ between two runs of one restore, such as how its targets are reached.
+func (j *restoreJob) signature() string {
+	o := j.absolute()
+	o.Places, o.Consent, o.OldMembersStopped = nil, repair.Consent{}, false
+	return plan.Signature(o)
+}
+
+func (j *restoreJob) sourcesSignature(ctx context.Context) (string, error) {
+	if len(j.From) == 0 {
+		return "", nil
+	}
+	if err := j.connectSources(ctx); err != nil {
+		return "", err
+	}
+	inputs, err := apply.Inputs(ctx, j.otherSources())
+	return plan.Signature(inputs), err
+}
+
+// checkNames keeps a restore that gave a target to another member from passing as this one. The signature has no names.
+func (j *restoreJob) checkNames(ctx context.Context) error {
+	for i, t := range j.targets {
+		want := j.Places[i].Name
+		if want == "" || j.plan.Status != plan.Unchanged {
+			continue
+		}
+		m, err := j.session.Examine(ctx, t.Site, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}})
+		if err != nil {
+			return err
+		}
+		if self, _ := m.Self(); self.Name != "" && self.Name != want {
+			return errs.Refusef(errs.OtherJob, "an earlier run of this restore put %s in %s, not %s", self.Name, t.Name, want).
+				Because("Nothing was changed. Undo that run, then run this again:").Try(apply.UndoCommand(j.targets.Names()))
+		}
+	}
+	return nil
+}
+
+// prepare draws the plan, saves it if asked, and with Apply fails unless nothing blocks it.
+func (j *restoreJob) prepare(ctx context.Context) (*drawn, error) {
+	if err := j.checkInputs(ctx); err != nil {
+		return nil, err
+	}
+	d, err := j.makePlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := j.reviewed.CheckPlan(j.plan); err != nil {
+		return nil, err
+	}
+	if j.SavePlan != "" {
+		if err := j.save(ctx, d); err != nil {
+			return nil, err
+		}
+	}
+	if j.Apply {
+		return d, j.plan.Refusal()
+	}
+	return d, nil
+}
+
+func (j *restoreJob) install(ctx context.Context, d *drawn) (err error) {
+	if j.job.Sources, err = j.sourcesSignature(ctx); err != nil {
+		return err
+	}
+	j.job.Token = d.Cluster.Token
+	if err := d.work.Install(ctx, j.job); err != nil {
+		return err
+	}
+	j.plan.Status = plan.Done
+	j.plan.Summary = "Restored " + prose.List(j.targets.Names(), 7) + " as a new cluster. Every member was read back and has the same hash."
+	return nil
+}

@@ -13,6 +13,7 @@ func TestInvalidFlagsDialNoHost(t *testing.T) {
 	mark := filepath.Join(t.TempDir(), "dialled")
 	opts := restore.Options{Places: []restore.Place{{Dir: "ssh://cp1/var/lib/etcd"}}}
 	opts.Access.SSHCommand = "sh -c 'touch " + mark + "'" // stands in for the SSH client
+	opts.Access.RemoteBinaries = []string{"/bin/true"}
 	dialled := func() bool { _, err := os.Stat(mark); return err == nil }
 
 	opts.AtRevision, opts.AtIndex = 5, 5

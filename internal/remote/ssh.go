@@ -18,13 +18,6 @@ type SSH struct {
 	// Command is the client and its first arguments.
 	Command []string
 	Sudo    bool
-	// Binaries is the earlier place of Dialer.Binaries. It goes once its caller has switched.
-	Binaries []string
-}
-
-// Dial is the earlier form of Dialer.Dial. It goes once its caller has switched.
-func (s SSH) Dial(ctx context.Context, a Address) (*Host, error) {
-	return Dialer{Transport: s, Binaries: s.Binaries}.Dial(ctx, a)
 }
 
 // commandLine is the client and all its arguments.

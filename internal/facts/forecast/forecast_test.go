@@ -102,7 +102,7 @@ func TestPredict(t *testing.T) {
 		{"one meta page", func(m *facts.Source) { m.DB.Metas[0].Valid = false }, want{serves: all}},
 		{"a zeroed page", badPage(bolt.Zeroed, true), want{forecast.OpenDB: all}},
 		{"a leaked page", badPage(bolt.Leaked, false), want{serves: all}},
-		{"a misnumbered page", badPage(bolt.WrongID, true), want{serves: "3.4.16 3.5.7", forecast.OpenDB: "3.4.25 3.5.8 3.7"}},
+		{"a misnumbered page", badPage(bolt.WrongID, true), want{serves: "3.4.23 3.5.7", forecast.OpenDB: "3.4.24 3.5.8 3.7"}},
 		{"a misnumbered page, no freelist", badPage(bolt.WrongID, false), want{forecast.OpenDB: all}},
 		{"keys out of order", badPage(bolt.Disordered, true), want{serves: all}},
 		{"keys out of order, no freelist", badPage(bolt.Disordered, false), want{serves: "3.5.7", forecast.OpenDB: "3.5.8"}},
@@ -120,7 +120,7 @@ func TestPredict(t *testing.T) {
 		{"a db ahead of the log", func(m *facts.Source) { m.DB.Index = 151 }, want{stalls: all}},
 		{"a .snap that the log does not record", func(m *facts.Source) {
 			m.DB.Index, m.Snaps = 110, append(m.Snaps, facts.Snap{Index: 120, Term: 2})
-		}, want{forecast.DBSnapshot: "3.2.21 3.3.15", serves: "3.4.16 3.5 3.7"}},
+		}, want{forecast.DBSnapshot: "3.2 3.3.20 3.4.7", serves: "3.3.21 3.4.8 3.5 3.7"}},
 		{"no .snap, and a purged log", func(m *facts.Source) {
 			m.Snaps, m.WAL.Segments = nil, m.WAL.Segments[1:]
 		}, want{forecast.FindSegment: "3.3.15 3.5 3.6", serves: "3.7"}},
@@ -132,12 +132,12 @@ func TestPredict(t *testing.T) {
 		{"a wrong checksum", atEnd(wal.Damage{Fault: wal.BadCRC}), want{forecast.ReadWAL: all}},
 		{"a record that ends in a field", atEnd(wal.Damage{Fault: wal.Undecodable, Truncated: true}), want{cuts: "3.6", forecast.ReadWAL: "3.7"}},
 		{"a length past the end", atEnd(wal.Damage{Fault: wal.BadLength, Length: 999}), want{cuts: "3.5.4 3.5.7", forecast.ReadWAL: "3.5.5 3.5.6"}},
-		{"a huge length", atEnd(wal.Damage{Fault: wal.BadLength, Length: 1 << 40}), want{forecast.ReadWAL: "3.3.15 3.4.16", cuts: "3.6"}},
+		{"a huge length", atEnd(wal.Damage{Fault: wal.BadLength, Length: 1 << 40}), want{forecast.ReadWAL: "3.3.15 3.4.9 3.4", cuts: "3.6"}},
 		{"damage below the snapshot", func(m *facts.Source) {
 			m.WAL.Damage = []wal.Damage{{Offset: 500, Fault: wal.BadCRC}}
-		}, want{serves: "3.2.21 3.3.15", forecast.ReadWAL: "3.4.16 3.5 3.7"}},
+		}, want{serves: "3.2 3.3.20 3.4.7", forecast.ReadWAL: "3.3.21 3.4.8 3.5 3.7"}},
 		{"a sound entry of 10 MiB", func(m *facts.Source) { m.WAL.Largest = 10 << 20 },
-			want{forecast.OversizeItem: "3.4.16 3.5.4", serves: "3.3.15 3.5.5"}},
+			want{forecast.OversizeItem: "3.2.32 3.3.23 3.4.10 3.4.21 3.4 3.5.4", serves: "3.2.31 3.3.22 3.4.9 3.5.5"}},
 		{"a jump after the snapshot", func(m *facts.Source) { m.WAL.Jumps = []wal.Jump{{After: 110, Next: 120, Segment: 1}} },
 			want{forecast.EntryOrder: all}},
 		{"a jump up to the snapshot", func(m *facts.Source) { m.WAL.Jumps = []wal.Jump{{After: 95, Next: 101, Segment: 1}} }, want{serves: all}},

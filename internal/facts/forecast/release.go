@@ -6,6 +6,9 @@ import "github.com/etcdrescue/etcd-rescue/internal/etcd"
 // github.com/etcd-io/etcd at the tags that are named.
 type release struct{ etcd.Version }
 
+// backport reports whether it is of one minor version, and at least a patch of it.
+func (v release) backport(minor, patch int) bool { return v.Minor == minor && v.Patch >= patch }
+
 // wording picks the message that the release logs. Up to 3.4, the default --logger is capnslog, which has sentences of
 // its own (etcdmain/config.go and mvcc/backend/backend.go in v3.4.37).
 func (v release) wording(zap, capnslog string) string {
@@ -16,9 +19,8 @@ func (v release) wording(zap, capnslog string) string {
 }
 
 // checksPages reports whether it has bbolt 1.3.7 or later, which checks page numbers and key order (fastCheck in page.go
-// and recursivelyCheckPages in tx_check.go of bbolt v1.3.7). go.mod takes that from v3.5.8 and from v3.4.24, so 3.4.24
-// is forecast to be more lenient than it is.
-func (v release) checksPages() bool { return v.AtLeast(5, 8) || v.Minor == 4 && v.Patch >= 25 }
+// and recursivelyCheckPages in tx_check.go of bbolt v1.3.7). go.mod takes that from v3.4.24 and from v3.5.8.
+func (v release) checksPages() bool { return v.AtLeast(5, 8) || v.backport(4, 24) }
 
 // checksRevKeys reports whether it refuses a row's key of the wrong length or separator (server/storage/mvcc/revision.go
 // in v3.6.0). Earlier releases slice the key unchecked (bytesToRev in server/mvcc/revision.go of v3.5.21).
@@ -32,12 +34,11 @@ func (v release) usesGogo() bool { return !v.AtLeast(7, 0) }
 // recordLimit is maxWALEntrySizeLimit (wal/decoder.go in v3.4.20).
 const recordLimit = 10 << 20
 
-// limitsRecords reports whether it refuses a WAL record of recordLimit or more. Commit 621cd7b9e lifts that in v3.5.5.
-//
-// Before 3.5, the forecast is only approximate. wal/decoder.go has the limit in v3.2.32, from v3.3.23, and in every 3.4
-// from v3.4.10 to v3.4.45.
+// limitsRecords reports whether it refuses a WAL record of recordLimit or more. wal/decoder.go has the limit in v3.2.32,
+// from v3.3.23, and from v3.4.10 through v3.4.45. Commit 621cd7b9e lifts it in v3.5.5, and no 3.4 has that commit.
 func (v release) limitsRecords() bool {
-	return v.Minor == 4 && v.Patch < 21 || v.Minor == 5 && v.Patch < 5
+	backported := v.backport(2, 32) || v.backport(3, 23) || v.backport(4, 10)
+	return backported || v.Minor == 5 && v.Patch < 5
 }
 
 // diesOnOverlongRecord reports whether a length that runs past the end of the segment is fatal. It is from commit
@@ -45,17 +46,15 @@ func (v release) limitsRecords() bool {
 func (v release) diesOnOverlongRecord() bool { return v.Minor == 5 && v.Patch >= 5 && v.Patch < 7 }
 
 // allocatesAnyLength reports whether it makes a buffer of whatever length a frame claims (wal/decoder.go in v3.3.15).
-func (v release) allocatesAnyLength() bool { return !v.AtLeast(4, 0) }
+func (v release) allocatesAnyLength() bool { return !v.AtLeast(5, 0) && !v.limitsRecords() }
 
 // hasOneCRCError reports whether a segment with the wrong seed gets the same error as a record with the wrong checksum
 // (ErrCRCMismatch in server/storage/wal/wal.go of v3.6.0, and in server/wal/wal.go of v3.5.21).
 func (v release) hasOneCRCError() bool { return v.AtLeast(6, 0) }
 
 // scansWholeWAL reports whether it reads every segment, and takes only a .snap file that the log records.
-//
-// Before 3.5, the forecast goes by the minor version alone. etcdserver/server.go calls wal.ValidSnapshotEntries from
-// v3.3.21 and from v3.4.8.
-func (v release) scansWholeWAL() bool { return v.AtLeast(4, 0) }
+// etcdserver/server.go calls wal.ValidSnapshotEntries from v3.3.21 and from v3.4.8.
+func (v release) scansWholeWAL() bool { return v.AtLeast(4, 8) || v.backport(3, 21) }
 
 // readsSnapFiles reports whether it starts from a .snap file, and not from the log's record of one (recoverSnapshot in
 // server/etcdserver/bootstrap.go of v3.6.0 and v3.7.0).

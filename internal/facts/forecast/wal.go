@@ -45,13 +45,13 @@ func (r *run) scanWAL() {
 	if n := len(w.Runs); n > 0 {
 		r.view.Last = w.Runs[n-1].Last
 	}
-	if !r.etcd.scansWholeWAL() {
-		return
-	}
+	// The facts do not say which segment has the largest record, so 3.2.32, which skips old ones, is taken to meet it.
 	if w.Largest >= recordLimit && r.etcd.limitsRecords() {
 		r.die(OversizeItem, "wal: max entry size limit exceeded")
 	}
-	r.meetDamage(0)
+	if r.etcd.scansWholeWAL() {
+		r.meetDamage(0)
+	}
 }
 
 // meetDamage finds the first damage from a segment on, and what etcd then knows.

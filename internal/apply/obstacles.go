@@ -2,7 +2,6 @@ package apply
 
 import (
 	"cmp"
-	"fmt"
 	"path"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
@@ -13,7 +12,7 @@ import (
 // Running lists the targets that etcd is using or is about to use.
 func (ps Targets) Running() (running []plan.Running) {
 	for _, p := range ps {
-		why := fmt.Sprint(p.State.Supervisor)
+		why := p.State.Supervisor.String()
 		if p.State.Holder != nil {
 			why = p.State.Holder.String()
 		}

@@ -35,7 +35,7 @@ func (c *Case) restoreWith(option ...string) shell.Command {
 
 // stop lists the commands that stop this member's etcd, if anything would start it.
 func (c *Case) stop() []shell.Command {
-	if c.Supervisor == "" && c.Holder == nil {
+	if !c.Supervised() && c.Holder == nil {
 		return nil
 	}
 	return service.StopCommands(c.Node)

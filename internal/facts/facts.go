@@ -1,5 +1,8 @@
 // Package facts reduces a source to one plain value. Rules, planners and reports read nothing else, so a member on
 // another host is judged by the same code as a local one. Facts hold no values of keys.
+//
+// The package has only values and pure functions. Of describes contents that are already open; package session adds what
+// takes the engine, the host or other files.
 package facts
 
 import (
@@ -13,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -64,7 +68,7 @@ type Workloads struct {
 // Surroundings is what the host, rather than the files, says of a member.
 type Surroundings struct {
 	Holder     *source.Holder `json:"holder,omitempty"`
-	Supervisor string         `json:"supervisor,omitempty"`
+	Supervisor service.Reason `json:"supervisor,omitzero"`
 	Node       *distro.Node   `json:"node,omitempty"`
 	Disk       scratch.Space  `json:"disk"`
 	// Owner is that of the data dir.
@@ -74,7 +78,7 @@ type Surroundings struct {
 }
 
 // Supervised reports whether something would start the server at any moment.
-func (s Surroundings) Supervised() bool { return s.Supervisor != "" }
+func (s Surroundings) Supervised() bool { return !s.Supervisor.IsZero() }
 
 // Job is a repair or restore that has left something in the data dir.
 type Job struct {

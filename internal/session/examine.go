@@ -32,8 +32,6 @@ const (
 type Check struct {
 	source.ReadOptions
 	Verify Verify
-	// Prove and Skip are the old spellings of VerifyAlways and VerifyNever.
-	Prove, Skip bool
 	// Kubernetes also audits the objects in the store, which takes reading every live value.
 	Kubernetes bool
 	// Token is the k3s token to check in that audit, in place of the node's own.
@@ -44,10 +42,10 @@ func (c Check) verifies(m *facts.Source) bool {
 	switch {
 	case c.Depth != mvcc.Everything:
 		return false
-	case c.Verify == VerifyAlways || c.Prove:
+	case c.Verify == VerifyAlways:
 		return true
 	}
-	return c.Verify == VerifyIfDamaged && !c.Skip && member.NeedsProof(m)
+	return c.Verify == VerifyIfDamaged && member.NeedsProof(m)
 }
 
 // Examine gathers a source's Facts on its own host. They are complete when it returns, and nothing changes them later.

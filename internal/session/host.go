@@ -2,13 +2,54 @@ package session
 
 import (
 	"context"
+	"os"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // ProbeHost looks at the host around a data dir. s may be nil, and search is what discovery found there.
 func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.Search) (facts.Surroundings, error) {
-	return facts.ProbeHost(ctx, s, dir, search)
+	var out facts.Surroundings
+	if s != nil {
+		out.Holder = s.Holder()
+	}
+	if dir == "" {
+		return out, nil
+	}
+	out.Node = search.At(dir)
+	out.Supervisor = service.WouldStart(ctx, out.Node, dir)
+	out.Disk, _ = scratch.SpaceAt(dir) // zero stands for unknown
+	if info, err := os.Stat(dir); err == nil {
+		out.Owner = fileio.StatOf("", info)
+	}
+	jobs, err := jobfile.List(dir)
+	for _, j := range jobs {
+		out.Jobs = append(out.Jobs, facts.Job{ID: j.ID, Command: j.Command, Places: j.Places, Unfinished: j.Unfinished(), Kept: j.Kept()})
+	}
+	for _, path := range distro.Siblings(dir) {
+		out.Siblings = append(out.Siblings, facts.Sibling{Path: path, Revision: revisionAt(ctx, path)})
+	}
+	return out, err
+}
+
+// revisionAt is the revision of the db in a set-aside folder, or 0 if it cannot be read.
+func revisionAt(ctx context.Context, path string) etcd.Revision {
+	s, err := source.Open(ctx, path, source.Options{})
+	if err != nil {
+		return 0
+	}
+	defer s.Close()
+	c, err := s.Read(ctx, mvcc.NewPool(""), source.ReadOptions{Depth: mvcc.Heads, DBOnly: true})
+	if err != nil || c.DB == nil {
+		return 0
+	}
+	return c.DB.Revision()
 }

@@ -25,8 +25,6 @@ type Loss struct {
 	After etcd.Revision
 	// Owners holds one dependant of each missing owner.
 	Owners []kube.Orphan
-	// Text is the old spelling of String.
-	Text string `json:"-"`
 }
 
 // LossKind is the way in which something was lost.
@@ -80,7 +78,6 @@ func (k LossKind) cause() Cause {
 func (m *Mended) lose(l Loss) {
 	slices.Sort(l.Keys)
 	l.Keys, l.Cause = slices.Compact(l.Keys), l.Kind.cause()
-	l.Text = l.String()
 	m.Losses = append(m.Losses, l)
 }
 

@@ -3,6 +3,9 @@ package inspect
 import (
 	"context"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 )
 
@@ -25,6 +28,14 @@ type Access struct {
 	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
 	// to the one that is discovered beside each source.
 	EncryptionConfig string
+}
+
+// format writes a command so that it reaches other hosts as this caller does. It gives "" for nil.
+func (a Access) format(c *shell.Command) string {
+	if c == nil {
+		return ""
+	}
+	return session.Options(a).Remote().Format(*c)
 }
 
 // Progress follows long work. Its methods may be called from several goroutines at once.

@@ -128,7 +128,8 @@ func Deletions(ctx context.Context, sources []string, opts DeletionsOptions) (*D
 		}
 		r = &DeletionReport{
 			SchemaVersion: jsonout.SchemaVersion, Reach: found.Reach, Notes: found.Notes,
-			Deletions: xslices.Map(found.Deletions, newDeletion), Cascades: xslices.Map(found.Cascades, newCascade),
+			Deletions: xslices.Map(found.Deletions, newDeletion),
+			Cascades:  xslices.Map(found.Cascades, func(c *history.Cascade) Cascade { return newCascade(c, opts.Access) }),
 		}
 		return nil
 	})
@@ -143,10 +144,11 @@ func newDeletion(d *history.Deletion) Deletion {
 	}
 }
 
-func newCascade(c *history.Cascade) Cascade {
+func newCascade(c *history.Cascade, access Access) Cascade {
 	return Cascade{
 		ID: c.ID, Summary: c.Summary, Cause: c.Cause, Evidence: c.Evidence, Request: c.Request, Index: (*uint64)(c.Index),
 		FirstRevision: (*int64)(c.FirstRevision), LastRevision: (*int64)(c.LastRevision), Time: TimeRange(c.Time),
-		Keys: c.Keys, StillGone: c.StillGone, Unsettled: c.Unsettled, Undelete: c.Undelete, Restore: c.Restore,
+		Keys: c.Keys, StillGone: c.StillGone, Unsettled: c.Unsettled,
+		Undelete: access.format(c.Undelete), Restore: access.format(c.Restore),
 	}
 }

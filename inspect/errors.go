@@ -70,6 +70,8 @@ const (
 	RefusedOverQuota = errs.OverQuota
 	// RefusedOldCluster means that the old cluster could carry on beside the new one, or join it.
 	RefusedOldCluster = errs.OldCluster
+	// RefusedPartialCluster means that another run would restore some members, with a token or a bump of its own.
+	RefusedPartialCluster = errs.PartialCluster
 	// RefusedInputChanged means that a source or a data dir has changed since it was read for the plan.
 	RefusedInputChanged = errs.InputChanged
 	// RefusedOtherJob means that another repair or restore is under way, was left half-way, or must be undone first.

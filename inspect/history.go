@@ -86,7 +86,7 @@ func History(ctx context.Context, sources []string, key string, opts HistoryOpti
 	err := history.Read(ctx, sources, opts.timeline(), func(t *history.Timeline) error {
 		found, err := t.History(key, opts.ShowSecrets)
 		if err == nil {
-			h = newKeyHistory(found)
+			h = newKeyHistory(found, opts.Access)
 		}
 		return err
 	})
@@ -113,10 +113,11 @@ func (opts HistoryOptions) timeline() history.Options {
 	return history.Options{Access: session.Options(opts.Access), With: opts.With, Trust: opts.Trust}
 }
 
-func newKeyHistory(h *history.History) *KeyHistory {
+func newKeyHistory(h *history.History, access Access) *KeyHistory {
 	return &KeyHistory{
 		SchemaVersion: jsonout.SchemaVersion, Key: h.Key, ExactKey: jsonout.Exact(h.Key),
-		Versions: xslices.Map(h.Versions, newKeyVersion), Notes: h.Notes, Unsettled: h.Unsettled, Undelete: h.Undelete,
+		Versions: xslices.Map(h.Versions, newKeyVersion), Notes: h.Notes, Unsettled: h.Unsettled,
+		Undelete: access.format(h.Undelete),
 	}
 }
 

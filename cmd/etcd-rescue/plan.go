@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
@@ -25,7 +24,7 @@ func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 			again = append(again, "--scratch-dir", a.access.ScratchDir)
 		}
 	}
-	return printResult(a, plan.Listed(p), func(page *ui.Page) { page.Plan(p, again, a.remote()) })
+	return printResult(a, p, func(page *ui.Page) { page.Plan(p, again, a.remote()) })
 }
 
 func applyFlag(flags *pflag.FlagSet, apply *bool) {

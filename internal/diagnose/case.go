@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -34,12 +36,9 @@ type Options struct {
 func Cases(survey *facts.Survey, opts Options) []*Case {
 	cases := make([]*Case, len(survey.Members))
 	for i, m := range survey.Members {
-		cases[i] = &Case{Source: m, Survey: survey, Quota: opts.Quota, Cases: cases}
+		cases[i] = &Case{Source: m, Survey: survey, Quota: plan.Quota(opts.Quota, m.Node), Cases: cases}
 		if m.Kind == source.DataDir {
 			cases[i].Boot = forecast.Predict(m, opts.Version)
-		}
-		if m.Node != nil {
-			cases[i].Quota = cmp.Or(opts.Quota, m.Node.Quota)
 		}
 	}
 	return cases

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -173,7 +175,7 @@ var clusterRules = []Rule{{
 		}
 		started := slices.DeleteFunc(slices.Clone(c.membership().Members), func(m etcd.Member) bool { return m.Name == "" })
 		f.WayOut = advice.Do("Start the missing members, or restore without them.",
-			c.restoreWith("--initial-cluster", advice.InitialCluster(started)))
+			c.restoreWith("--initial-cluster", cluster.InitialCluster(started)))
 		return f
 	},
 }, {

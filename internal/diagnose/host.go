@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -201,7 +203,7 @@ var hostRules = []Rule{{
 				"--peer-urls="+strings.Join(moved.PeerURLs, ","))),
 		}
 		if c.SingleMember() {
-			f.WayOut = advice.Run(shell.Rescue("restore", c.Name, "--initial-cluster", advice.InitialCluster([]etcd.Member{moved})))
+			f.WayOut = advice.Run(shell.Rescue("restore", c.Name, "--initial-cluster", cluster.InitialCluster([]etcd.Member{moved})))
 		}
 		return f
 	},

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
@@ -195,7 +197,7 @@ func malformed(c *Case) *Problem {
 		Severity: Error,
 		Summary:  "Pages of kine's table or schema are damaged.",
 		Evidence: some(xslices.Map(k.Damage, sqlite.Damage.Error)),
-		Risk:     riskOf(c.Proof, cmp.Or(c.Proof, &recovery.Proof{}).Losses),
+		Risk:     riskOf(c.Proof, plan.LossesOf(cmp.Or(c.Proof, &recovery.Proof{}).Losses)),
 	}
 	switch {
 	case c.Cut != "":

@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
-	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
@@ -250,7 +251,7 @@ func noSpace(c *Case) *Problem {
 	if k := c.keys(); k != nil {
 		f.Evidence = []string{fmt.Sprintf("the db takes %s, of which %s is free; compacted and defragmented it would take %s",
 			prose.Size(c.DB.Allocated), prose.Size(c.DB.Allocated-c.DB.InUse), prose.Size(k.Packed))}
-		if len(k.Space) > 0 && member.LiveDataFills(k.Packed, c.DB.Allocated, c.Quota) {
+		if len(k.Space) > 0 && plan.LiveDataFills(k.Packed, c.DB.Allocated, c.Quota) {
 			return c.fullOfLiveData(f, k.Space)
 		}
 	}
@@ -276,7 +277,7 @@ func (c *Case) fullOfLiveData(f Problem, space []facts.Usage) *Problem {
 			"or drop what fills it."
 	}
 	f.Risk = "Nothing is lost unless you drop a prefix."
-	f.Evidence = append(f.Evidence, member.LargestPrefixes(space)...)
-	f.WayOut = advice.Do(text, c.restoreWith("--drop-prefix", member.Largest(space)[0].Prefix))
+	f.Evidence = append(f.Evidence, plan.LargestPrefixes(space)...)
+	f.WayOut = advice.Do(text, c.restoreWith("--drop-prefix", plan.Largest(space)[0].Prefix))
 	return &f
 }

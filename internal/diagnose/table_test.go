@@ -194,6 +194,28 @@ func TestRules(t *testing.T) {
 	}
 }
 
+func TestRepairIsAppliedOnlyWhereThePlannerAllowsIt(t *testing.T) {
+	underAlarm := func(m *facts.Source) { m.Proof.Alarms = m.Alarms }
+	full := func(m *facts.Source) {
+		m.Node = &distro.Node{Quota: 1 << 20}
+		m.DB.Keys = &facts.Keys{Packed: 1 << 20, Space: []facts.Usage{{Prefix: "/big/", Live: 1 << 20}}}
+	}
+	for _, c := range []struct {
+		name    string
+		sources []*facts.Source
+		want    advice.Review
+	}{
+		{"CORRUPT, with the culprit found", lone(alarm(etcd.Corrupt), judged(verdict.Corrupt), underAlarm), advice.NoReview},
+		{"CORRUPT, with none", lone(alarm(etcd.Corrupt), judged(verdict.Unverified), underAlarm), advice.ReviewTrust},
+		{"a stale db that live data fills", lone(staleDB, alarm(etcd.NoSpace), full), advice.ReviewQuota},
+	} {
+		first := Run(Cases(&facts.Survey{Members: c.sources}, Options{}))[0]
+		if way, ok := first.WayOut.(advice.Repair); !ok || way.Review != c.want {
+			t.Errorf("%s: %s advises %#v", c.name, first.ID, first.WayOut)
+		}
+	}
+}
+
 func TestRulesExplainRulesThatExist(t *testing.T) {
 	ids := xslices.Map(All(), func(r Rule) string { return r.ID })
 	for i, rule := range All() {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -16,9 +18,9 @@ import (
 )
 
 // mend completes a finding with the way out for this member: repair where that is safe, else replacement or restore.
-// It asks the planner that repair itself uses, so that it does not advise a repair that the planner would forbid.
+// It asks the planner that repair itself uses, so that it never advises a repair that the planner would refuse.
 func (c *Case) mend(f Problem) *Problem {
-	r, proof, with := c.remedy()
+	r, proof, with := c.decideRepair()
 	f.Risk = cmp.Or(f.Risk, riskOf(proof, r.Losses))
 	switch {
 	case c.Unbuildable != "" && with == nil:
@@ -33,13 +35,19 @@ func (c *Case) mend(f Problem) *Problem {
 	case proof != nil && proof.Conflict != "":
 		f.WayOut = advice.Do("repair refuses these files as they are. Restore from the one source that you trust.",
 			c.restoreWith("--from", c.backup()))
-	case !r.Lone && (c.needsNewCluster() || r.Forbidden != "" && !c.quorumCanServe()):
+	case !r.Lone && (c.needsNewCluster() || r.Forbidden != nil && !c.quorumCanServe()):
 		f.Risk, f.WayOut = c.newCluster()
-	case r.Forbidden != "":
-		f.Risk = "This member cannot be mended alone: " + r.Forbidden + ". Its peers hold the cluster's data."
+	case r.Forbidden != nil:
+		f.Risk = "This member cannot be mended alone: " + r.Forbidden.String() + ". Its peers hold the cluster's data."
 		f.WayOut = c.replacement()
 	case !r.Needed():
 		f.WayOut = advice.Do("Start etcd; it deals with this by itself.", advice.Spell(f.WayOut).Commands...)
+	case r.Refusal == member.AlarmUnexplained:
+		f.Risk = "Data may be wrong: the CORRUPT alarm is raised, and these sources do not show why."
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: append(c.flags(), "--trust", c.Name), Review: advice.ReviewTrust}
+	case r.Refusal == member.OverQuota:
+		flags := append(c.flags(), "--quota-backend-bytes", "NEW_QUOTA")
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: flags, Review: advice.ReviewQuota}
 	case len(r.Losses) > 0:
 		if with == nil && c.backup() != anyBackup {
 			with = []string{c.backup()}
@@ -51,21 +59,24 @@ func (c *Case) mend(f Problem) *Problem {
 	return &f
 }
 
-// remedy returns what repair would decide, the proof that this rests on, and the other sources that repair must be given
+// decideRepair returns what repair would decide, the proof that this rests on, and the other sources that repair must be given
 // to reach that proof. A member's own files are preferred wherever they are enough.
-func (c *Case) remedy() (r member.Remedy, proof *recovery.Proof, with []string) {
-	alone, joint := member.For(c.Source, c.Proof, c.Boot), c.Survey.Joint
+func (c *Case) decideRepair() (r member.Decision, proof *recovery.Proof, with []string) {
+	decide := func(proof *recovery.Proof) member.Decision {
+		return member.Decide(member.Input{Member: c.Source, Proof: proof, Forecast: c.Boot, Quota: c.Quota})
+	}
+	alone, joint := decide(c.Proof), c.Survey.Joint
 	if joint == nil || joint.Conflict != "" || c.ownFilesSuffice(alone) {
 		return alone, c.Proof, nil
 	}
-	return member.For(c.Source, joint, c.Boot), joint, c.otherSources()
+	return decide(joint), joint, c.otherSources()
 }
 
 // ownFilesSuffice reports whether a repair from this member's files alone loses nothing, and mends all that the other
 // sources show to be wrong.
-func (c *Case) ownFilesSuffice(alone member.Remedy) bool {
+func (c *Case) ownFilesSuffice(alone member.Decision) bool {
 	proven := c.Proof != nil && c.Proof.Conflict == ""
-	if !proven || len(alone.Losses) > 0 || alone.Forbidden != "" {
+	if !proven || len(alone.Losses) > 0 || alone.Forbidden != nil || alone.Refusal == member.AlarmUnexplained {
 		return false
 	}
 	joint := c.Verdict()
@@ -124,7 +135,7 @@ func (c *Case) newCluster() (risk string, way advice.NewCluster) {
 		// The command reads the other members' logs too.
 		losses = slices.DeleteFunc(losses, func(l recovery.Loss) bool { return l.Kind == verdict.QuorumLoss })
 	}
-	return riskOf(proof, losses), advice.NewCluster{
+	return riskOf(proof, plan.LossesOf(losses)), advice.NewCluster{
 		Sources: members, Cluster: c.membership(),
 		Lossy:          proof == nil || len(losses) > 0,
 		ManageServices: service.Manageable(c.Node) && c.stop() != nil,
@@ -132,10 +143,10 @@ func (c *Case) newCluster() (risk string, way advice.NewCluster) {
 }
 
 // riskOf says what is at stake in a use of a result that has these losses.
-func riskOf(p *recovery.Proof, losses []recovery.Loss) string {
+func riskOf(p *recovery.Proof, losses []plan.LossCause) string {
 	switch {
 	case len(losses) > 0:
-		return "Data may be lost: " + losses[0].Text + "."
+		return "Data may be lost: " + losses[0].Loss().Text + "."
 	case p == nil:
 		return "Nothing is lost."
 	case p.Conflict != "":

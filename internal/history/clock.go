@@ -7,9 +7,9 @@ import (
 // Bracket is when something happened. It is an estimate: etcd records no time, so it rests on the clocks of the clients
 // that wrote just before and after. Either end is nil if nothing nearby has a timestamp.
 type Bracket struct {
-	After    *time.Time `json:"after"`
-	Before   *time.Time `json:"before"`
-	Estimate bool       `json:"estimate"`
+	After    *time.Time
+	Before   *time.Time
+	Estimate bool
 }
 
 // nearby is how many changes on each side are searched for a timestamp.

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -14,66 +16,64 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
-// Deletion is one key's. What no source records is nil.
+// Deletion is the deletion of one key. What no source records is nil.
 type Deletion struct {
-	Key      string         `json:"key"`
-	ExactKey []byte         `json:"key_base64,omitempty"`
-	Revision *etcd.Revision `json:"revision"`
-	Index    *etcd.Index    `json:"index"`
-	UID      *string        `json:"uid"`
-	Cause    Cause          `json:"cause"`
-	Evidence []string       `json:"evidence"`
+	Key      string
+	Revision *etcd.Revision
+	Index    *etcd.Index
+	UID      *string
+	Cause    Cause
+	Evidence []string
 	// Cascade is the ID of the one that it is part of.
-	Cascade int `json:"cascade"`
+	Cascade int
 	// Recreated is set if the key exists again, and Recoverable if some version from before the deletion is left.
-	Recreated   bool `json:"recreated"`
-	Recoverable bool `json:"recoverable"`
+	Recreated   bool
+	Recoverable bool
 	// Unsettled is set if the sources cannot show whether the key exists now, so that Recreated is only the last known.
-	Unsettled bool `json:"unsettled,omitempty"`
+	Unsettled bool
 
 	end *Change
 }
 
 // Cascade is a deletion with all that it set off.
 type Cascade struct {
-	ID int `json:"id"`
+	ID int
 	// Summary says what went first, and Cause and Evidence say why.
-	Summary  string   `json:"summary"`
-	Cause    Cause    `json:"cause"`
-	Evidence []string `json:"evidence"`
+	Summary  string
+	Cause    Cause
+	Evidence []string
 	// Request is the entry that deleted it, if a log holds that.
-	Request string      `json:"request,omitempty"`
-	Index   *etcd.Index `json:"index"`
+	Request string
+	Index   *etcd.Index
 	// FirstRevision is the one at which the deletion began.
-	FirstRevision *etcd.Revision `json:"first_revision"`
-	LastRevision  *etcd.Revision `json:"last_revision"`
-	Time          Bracket        `json:"time"`
-	Keys          int            `json:"keys"`
-	StillGone     int            `json:"still_gone"`
+	FirstRevision *etcd.Revision
+	LastRevision  *etcd.Revision
+	Time          Bracket
+	Keys          int
+	StillGone     int
 	// Unsettled counts those of StillGone that may have been created again.
-	Unsettled int `json:"unsettled,omitempty"`
-	// Undelete brings the keys back, and Restore takes the whole cluster back to just before. Either may be impossible.
-	Undelete string `json:"undelete,omitempty"`
-	Restore  string `json:"restore,omitempty"`
+	Unsettled int
+	// Undelete brings the keys back, and Restore takes the whole cluster back to just before. Either is nil if impossible.
+	Undelete *shell.Command
+	Restore  *shell.Command
 
-	Deletions []*Deletion `json:"-"`
+	Deletions []*Deletion
 	root      *Change
 }
 
-// Deletions is the answer of that command.
+// Deletions is what was deleted, and why. inspect.DeletionReport is its public form.
 type Deletions struct {
-	SchemaVersion int `json:"schema_version"`
 	// Deletions is oldest first. Cascades has those first that are most likely to be what the operator is looking for.
-	Deletions []*Deletion `json:"deletions"`
-	Cascades  []*Cascade  `json:"cascades"`
+	Deletions []*Deletion
+	Cascades  []*Cascade
 	// Reach says how far back every deletion is known.
-	Reach string   `json:"reach"`
-	Notes []string `json:"notes,omitempty"`
+	Reach string
+	Notes []string
 }
 
 // Deletions explains the deletes of keys with a prefix, from a revision on.
 func (t *Timeline) Deletions(prefix string, since etcd.Revision) (*Deletions, error) {
-	r := &Deletions{SchemaVersion: jsonout.SchemaVersion, Deletions: []*Deletion{}, Cascades: []*Cascade{}, Reach: t.reach()}
+	r := &Deletions{Reach: t.reach()}
 	byRoot, roots := map[cascadeID]*Cascade{}, map[*Change]*Change{}
 	for _, end := range t.changes {
 		if !end.Deleted || !end.Since(since) || !strings.HasPrefix(t.Key(end), prefix) {
@@ -144,7 +144,6 @@ func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
 	life := t.Life(end)
 	d := &Deletion{
 		Key:      t.Key(end),
-		ExactKey: jsonout.Exact(t.Key(end)),
 		Revision: jsonout.If(end.Revision != 0, end.Revision),
 		Index:    jsonout.If(end.Index != 0, end.Index),
 		Cause:    e.cause, Evidence: e.evidence, Recoverable: len(life) > 0, end: end,
@@ -203,10 +202,10 @@ func (t *Timeline) describe(c *Cascade) {
 	}
 	c.Summary = t.summarise(c)
 	if selection := t.selection(c, began, end, recoverable); selection != nil {
-		c.Undelete = t.Format(t.Command("undelete", append(selection, "--to", "undeleted")...))
+		c.Undelete = new(t.Command("undelete", append(selection, "--to", "undeleted")...))
 	}
 	if within(t.complete, began.Revision) {
-		c.Restore = t.Format(t.rewind(began.Revision - 1))
+		c.Restore = new(t.rewind(began.Revision - 1))
 	}
 }
 

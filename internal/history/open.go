@@ -78,9 +78,6 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 	return use(t)
 }
 
-// Format writes a command so that it reaches the sources as this run did.
-func (o origin) Format(c shell.Command) string { return o.opts.Access.Remote().Format(c) }
-
 // Sources names the sources.
 func (o origin) Sources() []string {
 	return xslices.Map(o.members, func(m *facts.Source) string { return m.Name })

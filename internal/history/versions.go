@@ -3,6 +3,8 @@ package history
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -11,33 +13,30 @@ import (
 
 // Version is one put or delete of a key. What no source records is nil.
 type Version struct {
-	Revision *etcd.Revision `json:"revision"`
-	Index    *etcd.Index    `json:"index"`
-	Deleted  bool           `json:"deleted"`
+	Revision *etcd.Revision
+	Index    *etcd.Index
+	Deleted  bool
 	// FoundIn is empty for a delete that shows only in the key being gone.
-	FoundIn []Part   `json:"found_in"`
-	Sources []string `json:"sources"`
-	UID     *string  `json:"uid"`
-	Lease   etcd.ID  `json:"lease,omitempty"`
+	FoundIn []Part
+	Sources []string
+	UID     *string
+	Lease   etcd.ID
 	// Diff is what changed since the version before it in the list. It is empty for the first of a life.
-	Diff []string `json:"diff,omitempty"`
-	// First is set for the first version that is left of a life, and Created if it is known to have made the key.
-	First   bool `json:"-"`
-	Created bool `json:"created"`
+	Diff []string
+	// Created is set for a put that is known to have made the key.
+	Created bool
 	kube.Shown
 }
 
-// History is the answer of that command.
+// History is every known version of a key. inspect.KeyHistory is its public form.
 type History struct {
-	SchemaVersion int       `json:"schema_version"`
-	Key           string    `json:"key"`
-	ExactKey      []byte    `json:"key_base64,omitempty"`
-	Versions      []Version `json:"versions"`
-	Notes         []string  `json:"notes,omitempty"`
+	Key      string
+	Versions []Version
+	Notes    []string
 	// Unsettled is set if the key may have changed since the last of Versions.
-	Unsettled bool `json:"unsettled,omitempty"`
-	// Undelete brings the key back, if it is gone.
-	Undelete string `json:"undelete,omitempty"`
+	Unsettled bool
+	// Undelete brings the key back. It is nil unless the key is gone.
+	Undelete *shell.Command
 }
 
 // One returns the one key that a key or a kind/namespace/name stands for.
@@ -60,12 +59,12 @@ func (t *Timeline) History(name string, secrets bool) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &History{SchemaVersion: jsonout.SchemaVersion, Key: key, ExactKey: jsonout.Exact(key), Unsettled: t.Unsettled(key)}
+	h := &History{Key: key, Unsettled: t.Unsettled(key)}
 	var before *kube.Shown
 	for _, c := range t.Changes(key) {
 		v := Version{
 			Revision: jsonout.If(c.Revision != 0, c.Revision), Index: jsonout.If(c.Index != 0, c.Index), Deleted: c.Deleted,
-			FoundIn: []Part{}, Sources: []string{}, Lease: etcd.ID(c.Lease), Created: c.created, First: before == nil && !c.Deleted,
+			FoundIn: []Part{}, Sources: []string{}, Lease: etcd.ID(c.Lease), Created: c.created,
 		}
 		for _, w := range c.found {
 			v.FoundIn, v.Sources = addOnce(v.FoundIn, w.part), addOnce(v.Sources, w.source)
@@ -89,7 +88,7 @@ func (t *Timeline) History(name string, secrets bool) (*History, error) {
 	}
 	end := last(t.Changes(key))
 	if end.Deleted && len(t.Life(end)) > 0 {
-		h.Undelete = t.Format(t.Command("undelete", "--key", key, "--to", "undeleted"))
+		h.Undelete = new(t.Command("undelete", "--key", key, "--to", "undeleted"))
 	}
 	h.Notes = slices.Concat(t.Notes, undecidedNote(t.undecided[end.key]))
 	return h, t.err

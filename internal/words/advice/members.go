@@ -4,7 +4,6 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -13,18 +12,6 @@ import (
 
 // unknownMember has placeholders for the operator to fill in.
 func unknownMember() etcd.Member { return etcd.Member{Name: "NAME", PeerURLs: []string{"PEER_URL"}} }
-
-// InitialCluster is the value of etcd's --initial-cluster for these members.
-func InitialCluster(members []etcd.Member) string {
-	var pairs []string
-	for _, m := range members {
-		for _, u := range m.PeerURLs {
-			pairs = append(pairs, m.Label()+"="+u)
-		}
-	}
-	slices.Sort(pairs)
-	return strings.Join(pairs, ",")
-}
 
 // Places names a data dir for each member: the source that holds it, or else the same path on the host of its peer URL.
 // whole is false if some member's cannot be told.

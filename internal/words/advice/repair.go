@@ -25,6 +25,10 @@ const (
 	NoReview Review = iota
 	// ReviewLoss means that a member's data has a gap.
 	ReviewLoss
+	// ReviewTrust means that a CORRUPT alarm is unexplained, so the repair rests on the operator's word.
+	ReviewTrust
+	// ReviewQuota means that live data fills the quota, so the repair needs a higher one.
+	ReviewQuota
 	// ReviewCopies means that rows would come from the other copies of kine's database that were given.
 	ReviewCopies
 	// ReviewWithoutCopy means that rows are missing from kine's database, and that no other copy was given.
@@ -34,6 +38,10 @@ const (
 var reviewTexts = map[Review]string{
 	ReviewLoss: "A backup or a peer may close the gap: add it with --with. " +
 		"Otherwise read the plan, then repeat it with --apply --accept-data-loss.",
+	ReviewTrust: "A backup or a peer may show what was wrong: add it with --with, in place of --trust. " +
+		"Failing that, --trust takes this member's data as it is. Read the plan, then repeat it with --apply.",
+	ReviewQuota: "Live data alone fills the quota, so raise etcd's --quota-backend-bytes and give repair the new value. " +
+		"Read the plan, then repeat it with --apply.",
 	ReviewCopies: "Read the plan, then repeat it with --apply.",
 	ReviewWithoutCopy: "An older copy of the database, with its -wal, may hold what is missing. With none, leave out --with. " +
 		"Read the plan, then repeat it with --apply.",

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -42,16 +44,20 @@ func (r Replacement) Spell() Steps {
 	commands = append(commands, etcdctl("member", "add", self.Label(), "--peer-urls="+strings.Join(self.PeerURLs, ",")))
 
 	text := "While the other members have a quorum, replace this one; it copies its data from them. " +
-		"Then start its etcd with --initial-cluster-state=existing --initial-cluster=" + InitialCluster(append(others, self)) + "."
+		"Then start its etcd with --initial-cluster-state=existing --initial-cluster=" + cluster.InitialCluster(append(others, self)) + "."
 	if r.MustNotStart {
 		text = "Do not start it. " + text
 	}
 	return Do(text, On(m.Name, commands...)...)
 }
 
-// self is the member's own entry. One that has been removed may still be listed in an older raft snapshot.
+// self is the member's own entry. Its files may lack the membership, and one that has been removed may still be
+// listed in an older raft snapshot.
 func (r Replacement) self() etcd.Member {
 	if self, known := r.Member.Self(); known {
+		return self
+	}
+	if self, known := r.Cluster.Find(r.Member.ID()); known {
 		return self
 	}
 	for _, snap := range slices.Backward(r.Member.Snaps) {

@@ -3,6 +3,8 @@ package advice
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -72,5 +74,6 @@ func clusterOfOne(m *facts.Source, places, sources []string) shell.Command {
 	if !known {
 		self = unknownMember()
 	}
-	return shell.Rescue("restore", place).With(repeat("--from", sources)...).With("--initial-cluster", InitialCluster([]etcd.Member{self}))
+	initial := cluster.InitialCluster([]etcd.Member{self})
+	return shell.Rescue("restore", place).With(repeat("--from", sources)...).With("--initial-cluster", initial)
 }

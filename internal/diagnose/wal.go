@@ -203,7 +203,7 @@ var walRules = []Rule{{
 		f := Problem{Severity: Warning, Summary: "The WAL ends in bytes that do not decode.", Evidence: evidence}
 		if c.Boot.Cuts {
 			f.Summary = "The WAL ends in a write that was never finished. etcd " + c.Boot.Version.String() + " cuts it off by itself; " +
-				"releases before 3.4.21 and 3.5.7 may not."
+				"releases before 3.5.7 may not."
 		}
 		return c.mend(f)
 	},
@@ -273,19 +273,20 @@ var walRules = []Rule{{
 	},
 }, {
 	ID: "wal-oversize-entry", Kills: []forecast.Check{forecast.OversizeItem},
-	Doc:  "The log holds a sound entry of 10 MiB or more, which etcd before 3.4.21 and 3.5.5 cannot read back.",
+	Doc: "The log holds a sound entry of 10 MiB or more. " +
+		"etcd from 3.4.10 to 3.5.4, and the last patches of 3.2 and 3.3, cannot read it back.",
 	Logs: []string{"max entry size limit exceeded"},
-	Fix:  "Run a newer patch release. Do not cut the entry off.",
+	Fix:  "Run etcd 3.5.5 or later. Do not cut the entry off.",
 	Run: func(c *Case) *Problem {
 		if c.WAL == nil || c.WAL.Largest < 10<<20 || c.Boot.Version.AtLeast(6, 0) {
 			return nil
 		}
 		return &Problem{
 			Severity: Info,
-			Summary:  "The log holds an entry that is too large for etcd before 3.4.21 and 3.5.5 to read.",
+			Summary:  "The log holds an entry that etcd from 3.4.10 to 3.5.4, and the last patches of 3.2 and 3.3, cannot read.",
 			Evidence: []string{"its record has " + prose.Size(c.WAL.Largest) + " and a good checksum"},
 			Risk:     "Nothing is lost.",
-			WayOut:   advice.Do("Start a newer patch release of etcd."),
+			WayOut:   advice.Do("Start etcd 3.5.5 or later."),
 		}
 	},
 }}

@@ -151,7 +151,7 @@ func TestAllManagedRestoreOfACrashLoopSurvivesKills(t *testing.T) {
 
 	// Each run gets further than the last: into stopping, fencing, installing, starting and checking.
 	var token string
-	for _, at := range []string{"5 call:switch", "2 call:step", "5 call:step", "2 call:switch", "1 answer:health"} {
+	for _, at := range []string{"5 call:stop", "2 call:step", "5 call:step", "2 call:start", "1 answer:health"} {
 		s.tool.with(faultVariable + "=kill " + at).run(command...).says(faultMark)
 		if journals, _ := filepath.Glob(s.dirs[0] + "/etcd-rescue/*/journal.json"); token == "" && journals != nil {
 			content, err := os.ReadFile(journals[0])

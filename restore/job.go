@@ -109,7 +109,7 @@ func (j *restoreJob) connectSources(ctx context.Context) (err error) {
 			}
 		}
 		if j.sources == nil {
-			return errs.Usagef("there is nothing to restore from: %s holds no member", prose.List(j.targets.Names(), 5)).
+			return errs.Usagef("there is nothing to restore from: no member was found in %s", prose.List(j.targets.Names(), 5)).
 				Because("Name a backup or a data dir with --from.")
 		}
 		return nil

@@ -12,13 +12,13 @@ import (
 )
 
 // PlanCleanup plans the removal of what finished jobs have kept.
-func (ps Targets) PlanCleanup() (*plan.Plan, error) {
+func (ts Targets) PlanCleanup() (*plan.Plan, error) {
 	p := plan.New("cleanup")
-	if open, found := ps.unfinished(); found {
+	if open, found := ts.unfinished(); found {
 		return p, errs.Refusef(errs.OtherJob, "a %s stopped half-way, and the files that it keeps may be the only whole copy", open.Command).
 			Because("Run it again to finish it, or reverse it:").Try(UndoCommand(open.Places))
 	}
-	for _, t := range ps {
+	for _, t := range ts {
 		for _, j := range t.State.Jobs {
 			p.Steps = append(p.Steps, step.RemoveJob{Job: t.jobStep(j), Kept: j.Kept})
 			if j.Phase == jobfile.Done && j.After == t.State.Fingerprint {
@@ -28,30 +28,30 @@ func (ps Targets) PlanCleanup() (*plan.Plan, error) {
 	}
 	p.Summary = "Remove the kept originals. After that, undo is no longer possible."
 	if len(p.Steps) == 0 {
-		p.Status, p.Summary = plan.Unchanged, "Nothing is kept in "+prose.List(ps.Names(), 7)+"."
+		p.Status, p.Summary = plan.Unchanged, "Nothing is kept in "+prose.List(ts.Names(), 7)+"."
 	}
 	return p, nil
 }
 
 // Cleanup carries out the steps of PlanCleanup. Even with none, it clears away what an earlier cleanup has left.
-func (ps Targets) Cleanup(ctx context.Context, steps []step.Step) error {
+func (ts Targets) Cleanup(ctx context.Context, steps []step.Step) error {
 	for _, s := range steps {
 		removal, ok := s.(step.RemoveJob)
 		if !ok {
 			return fmt.Errorf("a cleanup has no step %T", s)
 		}
-		t := ps.named(removal.Target)
+		t := ts.named(removal.Target)
 		t.job = removal.Number
 		if err := t.take(ctx, remove); err != nil {
 			return err
 		}
 	}
-	return ps.sweep(ctx)
+	return ts.sweep(ctx)
 }
 
-func (ps Targets) sweep(ctx context.Context) error {
-	return ps.each(func(p *Target) error { _, err := sweepOp.Call(ctx, p.Host, p.State.Dir); return err })
+func (ts Targets) sweep(ctx context.Context) error {
+	return ts.each(func(t *Target) error { _, err := sweepOp.Call(ctx, t.Host, t.State.Dir); return err })
 }
 
 // Forget removes the journal of the job that has just run.
-func (ps Targets) Forget(ctx context.Context) error { return ps.inTurn(ctx, remove) }
+func (ts Targets) Forget(ctx context.Context) error { return ts.inTurn(ctx, remove) }

@@ -10,23 +10,23 @@ import (
 )
 
 // Running lists the targets that etcd is using or is about to use.
-func (ps Targets) Running() (running []plan.Running) {
-	for _, p := range ps {
-		why := p.State.Supervisor.String()
-		if p.State.Holder != nil {
-			why = p.State.Holder.String()
+func (ts Targets) Running() (running []plan.Running) {
+	for _, t := range ts {
+		why := t.State.Supervisor.String()
+		if t.State.Holder != nil {
+			why = t.State.Holder.String()
 		}
 		if why != "" {
-			running = append(running, plan.Running{Program: p.State.Program(), Target: p.Name, Why: why, Stop: Targets{p}.StopCommands()})
+			running = append(running, plan.Running{Program: t.State.Program(), Target: t.Name, Why: why, Stop: Targets{t}.StopCommands()})
 		}
 	}
 	return running
 }
 
 // RequireStopped blocks a plan on each target that is running. Those obstacles go first, as the first thing to do.
-func (ps Targets) RequireStopped(p *plan.Plan) {
+func (ts Targets) RequireStopped(p *plan.Plan) {
 	var first []plan.Obstacle
-	for _, running := range ps.Running() {
+	for _, running := range ts.Running() {
 		first = append(first, running)
 	}
 	p.Obstacles = append(first, p.Obstacles...)
@@ -51,9 +51,9 @@ type disk struct {
 }
 
 // Check adds the targets to a plan, and blocks it on any that cannot be written or lack room.
-func (ps Targets) Check(p *plan.Plan, room Room) {
+func (ts Targets) Check(p *plan.Plan, room Room) {
 	scratchSpace, _ := scratch.SpaceAt(room.Scratch.Path()) // a folder that cannot be measured fails when it is used
-	needs := ps.needs(room)
+	needs := ts.needs(room)
 	needs[disk{Machine(), scratchSpace.Device}] += room.ScratchNeed
 
 	reported := map[disk]bool{}
@@ -63,7 +63,7 @@ func (ps Targets) Check(p *plan.Plan, room Room) {
 			p.Obstacles = append(p.Obstacles, plan.NoRoom{Folder: folder, Use: use, Space: space, Need: needs[d]})
 		}
 	}
-	for _, t := range ps {
+	for _, t := range ts {
 		st := t.State
 		if st.Unwritable != "" {
 			p.Obstacles = append(p.Obstacles, plan.Unwritable{Target: t.Name, Why: st.Unwritable})
@@ -78,9 +78,9 @@ func (ps Targets) Check(p *plan.Plan, room Room) {
 	requireRoom(Machine(), scratchSpace, room.Scratch.Path(), plan.ForScratch)
 }
 
-func (ps Targets) needs(room Room) map[disk]int64 {
+func (ts Targets) needs(room Room) map[disk]int64 {
 	needs := map[disk]int64{}
-	for _, t := range ps {
+	for _, t := range ts {
 		st := t.State
 		needs[disk{st.Machine, st.Disk.Device}] += room.dataNeed(t)
 		needs[disk{st.Machine, st.WALDisk.Device}] += t.walNeed

@@ -15,43 +15,43 @@ import (
 )
 
 // service describes the target's etcd as it was last surveyed.
-func (p *Target) service() service.Member {
-	return service.Member{Name: p.Name, Host: p.Host, Node: p.State.Node, ID: cmp.Or(p.Member, p.last().Member)}
+func (t *Target) service() service.Member {
+	return service.Member{Name: t.Name, Host: t.Host, Node: t.State.Node, ID: cmp.Or(t.Member, t.last().Member)}
 }
 
-func (ps Targets) services() service.Cluster { return xslices.Map(ps, (*Target).service) }
+func (ts Targets) services() service.Cluster { return xslices.Map(ts, (*Target).service) }
 
 // Manageable fails unless the tool knows how to stop and start etcd on every target, and that etcd would use its files.
-func (ps Targets) Manageable() error {
-	for _, p := range ps {
-		if err := p.manageable(); err != nil {
+func (ts Targets) Manageable() error {
+	for _, t := range ts {
+		if err := t.manageable(); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Target) manageable() error {
+func (t *Target) manageable() error {
 	const byHand = "Stop etcd yourself, and leave the flag out."
-	node := p.State.Node
+	node := t.State.Node
 	switch {
 	case node.OwnsMembership():
-		return errs.Refusef(errs.Supervisor, "%s manages etcd on %s itself, so --manage-services cannot", node.Distro, p.Name).
+		return errs.Refusef(errs.Supervisor, "%s manages etcd on %s itself, so --manage-services cannot", node.Distro, t.Name).
 			Because("Export a snapshot for its own tool.").
-			Try(shell.Rescue("export", p.Name, "--to", "rescued.db")).Try(node.OwnRestore("rescued.db")...)
+			Try(shell.Rescue("export", t.Name, "--to", "rescued.db")).Try(node.OwnRestore("rescued.db")...)
 	case node != nil && !node.Live:
 		return errs.Usagef("--manage-services cannot start the etcd of a disk that is mounted with --root").Because("Leave the flag out.")
 	case !service.Manageable(node):
-		return errs.Usagef("--manage-services: no static pod or systemd unit was found that runs etcd on %s", p.Name).Because(byHand)
-	case p.State.WALDir != "" && p.State.WALDir != node.WALDir:
+		return errs.Usagef("--manage-services: no static pod or systemd unit was found that runs etcd on %s", t.Name).Because(byHand)
+	case t.State.WALDir != "" && t.State.WALDir != node.WALDir:
 		// Such an etcd would find a db with no log, and found a cluster of its own on it.
 		return errs.Refusef(errs.Supervisor, "the WAL of %s is to go in %s, but %s does not tell etcd so",
-			p.Name, p.State.WALDir, node.Origin).
+			t.Name, t.State.WALDir, node.Origin).
 			Because(byHand+" Set --wal-dir there before you start it.", "Nothing was changed.")
 	}
 	for _, rival := range node.Rivals {
 		if rival.Manifest != "" {
-			return errs.Refusef(errs.Supervisor, "both %s and %s start etcd on %s", node.Etcd, rival, p.Name).
+			return errs.Refusef(errs.Supervisor, "both %s and %s start etcd on %s", node.Etcd, rival, t.Name).
 				Because("The kubelet loads every file in that folder, backups included. Move the wrong one out.", "Nothing was changed.")
 		}
 	}
@@ -59,20 +59,20 @@ func (p *Target) manageable() error {
 }
 
 // Start starts one part on every target. It does not wait for it.
-func (ps Targets) Start(ctx context.Context, part distro.Part) error {
-	return ps.services().Start(ctx, part)
+func (ts Targets) Start(ctx context.Context, part distro.Part) error {
+	return ts.services().Start(ctx, part)
 }
 
 // Started lists the targets on which a part is set to run.
-func (ps Targets) Started(ctx context.Context, part distro.Part) (Targets, error) {
+func (ts Targets) Started(ctx context.Context, part distro.Part) (Targets, error) {
 	var out Targets
-	for _, p := range ps {
-		started, err := p.service().Started(ctx, part)
+	for _, t := range ts {
+		started, err := t.service().Started(ctx, part)
 		if err != nil {
 			return nil, err
 		}
 		if started {
-			out = append(out, p)
+			out = append(out, t)
 		}
 	}
 	return out, nil
@@ -80,12 +80,12 @@ func (ps Targets) Started(ctx context.Context, part distro.Part) (Targets, error
 
 // Stop stops every API server and then every etcd, and waits until each has gone. An API server that outlived its
 // etcd would go on serving from its cache.
-func (ps Targets) Stop(ctx context.Context, limit time.Duration) error {
+func (ts Targets) Stop(ctx context.Context, limit time.Duration) error {
 	for _, part := range []distro.Part{distro.APIServerPart, distro.EtcdPart} {
-		if err := ps.services().Stop(ctx, part); err != nil {
+		if err := ts.services().Stop(ctx, part); err != nil {
 			return err
 		}
-		problem, err := service.Await(ctx, limit, func() (string, error) { return ps.stillRunning(context.WithoutCancel(ctx), part) })
+		problem, err := service.Await(ctx, limit, func() (string, error) { return ts.stillRunning(context.WithoutCancel(ctx), part) })
 		if err != nil {
 			return err
 		}
@@ -97,25 +97,25 @@ func (ps Targets) Stop(ctx context.Context, limit time.Duration) error {
 }
 
 // stillRunning says where a part is still running, or returns "".
-func (ps Targets) stillRunning(ctx context.Context, part distro.Part) (string, error) {
+func (ts Targets) stillRunning(ctx context.Context, part distro.Part) (string, error) {
 	if part == distro.APIServerPart {
-		return ps.services().RunningAPIServer(ctx)
+		return ts.services().RunningAPIServer(ctx)
 	}
-	if err := ps.survey(ctx, surveyRequest{Quick: true}); err != nil || ps.Running() == nil {
+	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil || ts.Running() == nil {
 		return "", err
 	}
-	return ps.Running()[0].String(), nil
+	return ts.Running()[0].String(), nil
 }
 
 // AwaitHealth waits until the members that were just started have a leader and equal hashes, and describes them.
-func (ps Targets) AwaitHealth(ctx context.Context, limit time.Duration) (string, error) {
-	return health.Await(ctx, ps.services(), limit)
+func (ts Targets) AwaitHealth(ctx context.Context, limit time.Duration) (string, error) {
+	return health.Await(ctx, ts.services(), limit)
 }
 
 // Restarted records that the services which the job stopped are running again.
-func (ps Targets) Restarted(ctx context.Context) error { return ps.inTurn(ctx, restarted) }
+func (ts Targets) Restarted(ctx context.Context) error { return ts.inTurn(ctx, restarted) }
 
 // Installed reports whether some target holds a new member of the cluster with this token.
-func (ps Targets) Installed(token string) bool {
-	return slices.ContainsFunc(ps, func(p *Target) bool { return p.last().Token == token && p.last().InPlace && p.last().Stopped })
+func (ts Targets) Installed(token string) bool {
+	return slices.ContainsFunc(ts, func(t *Target) bool { return t.last().Token == token && t.last().InPlace && t.last().Stopped })
 }

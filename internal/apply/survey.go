@@ -22,7 +22,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-// State is what a place's own host says of it.
+// State is what a target's own host says of it.
 type State struct {
 	// Dir and WALDir are absolute.
 	jobfile.Target
@@ -35,9 +35,9 @@ type State struct {
 	Jobs        []JobState
 	facts.Surroundings
 	WALDisk, KeepDisk scratch.Space
-	// Machine tells whether two places share a host.
+	// Machine tells whether two targets share a host.
 	Machine string
-	// Unwritable says why the tool could not change the place, or is empty.
+	// Unwritable says why the tool could not change the target, or is empty.
 	Unwritable string
 }
 
@@ -51,7 +51,7 @@ type JobState struct {
 type surveyRequest struct {
 	Where  session.Location
 	KeepIn string
-	// Lock takes the place's lock first, if it exists. Quick leaves out the fingerprint.
+	// Lock takes the target's lock first, if it exists. Quick leaves out the fingerprint.
 	Lock, Quick bool
 }
 

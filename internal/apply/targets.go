@@ -44,18 +44,18 @@ type Targets []*Target
 
 // Survey asks each site's host about it. With lock, no other job can start there until the session ends.
 func Survey(ctx context.Context, sites []*session.Site, keepIn string, lock bool) (Targets, error) {
-	places := Targets(xslices.Map(sites, func(site *session.Site) *Target { return &Target{Site: site} }))
-	if err := places.survey(ctx, surveyRequest{Quick: true}); err != nil {
+	ts := Targets(xslices.Map(sites, func(site *session.Site) *Target { return &Target{Site: site} }))
+	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
 		return nil, err
 	}
-	for i, p := range places {
-		for _, other := range places[:i] {
-			if err := checkApart(other, p); err != nil {
+	for i, t := range ts {
+		for _, other := range ts[:i] {
+			if err := checkApart(other, t); err != nil {
 				return nil, err
 			}
 		}
 	}
-	return places, places.Refresh(ctx, keepIn, lock)
+	return ts, ts.Refresh(ctx, keepIn, lock)
 }
 
 // checkApart fails if two targets would write to one folder. Equal paths on one machine can still be two mounts.
@@ -72,73 +72,73 @@ func checkApart(a, b *Target) error {
 	return nil
 }
 
-// Refresh surveys the places again.
-func (ps Targets) Refresh(ctx context.Context, keepIn string, lock bool) error {
+// Refresh surveys the targets again.
+func (ts Targets) Refresh(ctx context.Context, keepIn string, lock bool) error {
 	if lock {
 		// One order for all, so that two commands cannot each hold a part.
-		for _, p := range slices.SortedFunc(slices.Values(ps), func(a, b *Target) int {
+		for _, t := range slices.SortedFunc(slices.Values(ts), func(a, b *Target) int {
 			return strings.Compare(a.State.Machine+a.State.Dir, b.State.Machine+b.State.Dir)
 		}) {
-			if err := (Targets{p}).survey(ctx, surveyRequest{Lock: true, Quick: true}); err != nil {
+			if err := (Targets{t}).survey(ctx, surveyRequest{Lock: true, Quick: true}); err != nil {
 				return err
 			}
 		}
 	}
-	return ps.survey(ctx, surveyRequest{KeepIn: keepIn})
+	return ts.survey(ctx, surveyRequest{KeepIn: keepIn})
 }
 
-func (ps Targets) survey(ctx context.Context, r surveyRequest) error {
-	return ps.each(func(p *Target) (err error) {
+func (ts Targets) survey(ctx context.Context, r surveyRequest) error {
+	return ts.each(func(t *Target) (err error) {
 		request := r
-		request.Where = p.Location
-		p.State, err = surveyOp.Call(ctx, p.Host, request)
+		request.Where = t.Location
+		t.State, err = surveyOp.Call(ctx, t.Host, request)
 		return err
 	})
 }
 
-// each works on all the places at once.
-func (ps Targets) each(work func(*Target) error) error {
-	_, err := session.Each(ps, func(p *Target) (remote.None, error) { return false, work(p) })
+// each works on all the targets at once.
+func (ts Targets) each(work func(*Target) error) error {
+	_, err := session.Each(ts, func(t *Target) (remote.None, error) { return false, work(t) })
 	return err
 }
 
-// inTurn takes a step in each place that has the job at hand, and stops at the first failure.
-func (ps Targets) inTurn(ctx context.Context, s move) error {
-	for _, p := range ps {
-		if err := p.take(ctx, s); err != nil {
+// inTurn takes a step in each target that has the job at hand, and stops at the first failure.
+func (ts Targets) inTurn(ctx context.Context, s move) error {
+	for _, t := range ts {
+		if err := t.take(ctx, s); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *Target) take(ctx context.Context, s move) error {
-	if p.job == 0 {
+func (t *Target) take(ctx context.Context, s move) error {
+	if t.job == 0 {
 		return nil
 	}
-	_, err := stepOp.Call(context.WithoutCancel(ctx), p.Host, stepRequest{ref{p.State.Dir, p.job}, s})
+	_, err := stepOp.Call(context.WithoutCancel(ctx), t.Host, stepRequest{ref{t.State.Dir, t.job}, s})
 	return err
 }
 
-// Names lists the places as they were typed.
-func (ps Targets) Names() []string { return xslices.Map(ps, func(p *Target) string { return p.Name }) }
+// Names lists the targets as they were typed.
+func (ts Targets) Names() []string { return xslices.Map(ts, func(t *Target) string { return t.Name }) }
 
-// Inputs lists the places' fingerprints.
-func (ps Targets) Inputs() []plan.Input {
-	return xslices.Map(ps, func(p *Target) plan.Input {
-		return plan.Input{Name: remote.Absolute(p.Name), Fingerprint: p.State.Fingerprint}
+// Inputs lists the targets' fingerprints.
+func (ts Targets) Inputs() []plan.Input {
+	return xslices.Map(ts, func(t *Target) plan.Input {
+		return plan.Input{Name: remote.Absolute(t.Name), Fingerprint: t.State.Fingerprint}
 	})
 }
 
 // StopCommands lists what stops the services of every target.
-func (ps Targets) StopCommands() []shell.Command { return ps.commands(service.StopCommands) }
+func (ts Targets) StopCommands() []shell.Command { return ts.commands(service.StopCommands) }
 
 // StartCommands lists what starts them.
-func (ps Targets) StartCommands() []shell.Command { return ps.commands(service.StartCommands) }
+func (ts Targets) StartCommands() []shell.Command { return ts.commands(service.StartCommands) }
 
-func (ps Targets) commands(of func(*distro.Node) []shell.Command) (commands []shell.Command) {
-	for _, p := range ps {
-		commands = append(commands, advice.On(p.Name, of(p.State.Node)...)...)
+func (ts Targets) commands(of func(*distro.Node) []shell.Command) (commands []shell.Command) {
+	for _, t := range ts {
+		commands = append(commands, advice.On(t.Name, of(t.State.Node)...)...)
 	}
 	return commands
 }

@@ -26,13 +26,13 @@ type undoPlanner struct {
 
 // PlanUndo plans the reversal of each target's last job, or of the one with this ID. A job that stopped half-way always
 // comes first.
-func (ps Targets) PlanUndo(ctx context.Context, s *session.Session, id string) (*plan.Plan, error) {
-	if open, found := ps.unfinished(); found {
+func (ts Targets) PlanUndo(ctx context.Context, s *session.Session, id string) (*plan.Plan, error) {
+	if open, found := ts.unfinished(); found {
 		id = open.ID
 	}
 	p := plan.New("undo")
-	u := &undoPlanner{named: ps, jobs: map[*Target]JobState{}, plan: p}
-	for _, t := range ps {
+	u := &undoPlanner{named: ts, jobs: map[*Target]JobState{}, plan: p}
+	for _, t := range ts {
 		if j, found := t.jobToUndo(id); found {
 			if err := u.add(ctx, t, j, id); err != nil {
 				return nil, err
@@ -40,8 +40,8 @@ func (ps Targets) PlanUndo(ctx context.Context, s *session.Session, id string) (
 		}
 	}
 	if u.active == nil {
-		p.Status, p.Summary = plan.Unchanged, "There is nothing to undo in "+prose.List(ps.Names(), 7)+"."
-		for _, j := range ps[0].State.Jobs {
+		p.Status, p.Summary = plan.Unchanged, "There is nothing to undo in "+prose.List(ts.Names(), 7)+"."
+		for _, j := range ts[0].State.Jobs {
 			if j.Phase == jobfile.Done {
 				p.Notef("the earlier %s %s can still be undone with --job %s", j.Command, j.ID, j.ID)
 			}
@@ -184,17 +184,17 @@ func (u *undoPlanner) requireCommittedQuorum() error {
 }
 
 // Undo carries out the steps of PlanUndo. Even with none, it clears away what an earlier undo has left.
-func (ps Targets) Undo(ctx context.Context, steps []step.Step) error {
+func (ts Targets) Undo(ctx context.Context, steps []step.Step) error {
 	chosen, keep := map[*Target]int{}, map[*Target]bool{}
 	for _, s := range steps {
 		undo, ok := s.(step.UndoJob)
 		if !ok {
 			return fmt.Errorf("an undo has no step %T", s)
 		}
-		t := ps.named(undo.Target)
+		t := ts.named(undo.Target)
 		chosen[t], keep[t] = undo.Number, undo.KeepPresent
 	}
-	for _, t := range ps {
+	for _, t := range ts {
 		for _, j := range t.State.Jobs {
 			var err error
 			t.job = j.Number
@@ -210,11 +210,11 @@ func (ps Targets) Undo(ctx context.Context, steps []step.Step) error {
 		}
 		t.job = chosen[t]
 	}
-	if err := ps.reverse(ctx, keep); err != nil {
+	if err := ts.reverse(ctx, keep); err != nil {
 		return errs.From(err).Because("The undo is not finished. Nothing is lost; run it again.")
 	}
-	return ps.sweep(ctx)
+	return ts.sweep(ctx)
 }
 
 // named returns the target that a step names. A session gives no two targets the same name.
-func (ps Targets) named(name string) *Target { return ps[slices.Index(ps.Names(), name)] }
+func (ts Targets) named(name string) *Target { return ts[slices.Index(ts.Names(), name)] }

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -16,10 +17,13 @@ import (
 // command line that would carry it out.
 func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 	planned := pl.Status == repair.Planned
-	if planned {
-		p.Prose("Plan: ", pl.Summary+" Nothing has been changed yet.")
-	} else {
+	switch {
+	case !planned:
 		p.Prose("", pl.Summary)
+	case slices.ContainsFunc(pl.Blockers, func(b repair.Blocker) bool { return b.Flag == "" }):
+		p.Prose("Plan: ", pl.Summary+" Nothing has been changed yet. The plan is blocked; its last lines say why.")
+	default:
+		p.Prose("Plan: ", pl.Summary+" Nothing has been changed yet.")
 	}
 	if pl.Data != nil || len(pl.Losses) > 0 {
 		p.Gap()
@@ -29,6 +33,9 @@ func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 	if planned && len(pl.Steps) > 0 {
 		p.Gap()
 		for i, step := range pl.Steps {
+			if i == 0 && pl.Data != nil { // only this one names sources, and a later one may name a key that looks like one
+				step = briefly(pl, step)
+			}
 			p.Prose(fmt.Sprintf("%2d. ", i+1), step)
 		}
 	}
@@ -59,8 +66,32 @@ func (p *Page) planData(pl *repair.Plan) {
 			prose.Count(d.Keys, "key"), d.Revision, prose.Size(d.Size), d.Hash))
 		p.Prose("Proof:     ", d.Claim+".")
 		p.List("Assumed:   ", xslices.Map(pl.Assumptions, func(a repair.Assumption) string { return a.Text + "." }))
-		p.Prose("Source:    ", d.Source+", since "+d.Why+".")
+		p.Prose("Source:    ", briefly(pl, d.Source+", since "+d.Why+"."))
 	}
+}
+
+// briefly shortens the names of a plan's places in a sentence, since the summary has given them in full.
+func briefly(pl *repair.Plan, sentence string) string {
+	names := report.BriefNames(placeNames(pl))
+	return strings.Join(xslices.Map(strings.Split(sentence, " "), func(word string) string {
+		name := strings.TrimRight(word, ",;.")
+		return names.Of(name) + word[len(name):]
+	}), " ")
+}
+
+func placeNames(pl *repair.Plan) []string {
+	return xslices.Map(pl.Places, func(place repair.Place) string { return place.Place })
+}
+
+// commonKept returns where every one of several places keeps its originals, if that can be said once.
+func commonKept(places []repair.Place) (where string, common bool) {
+	kept := xslices.Map(places, func(place repair.Place) string {
+		if folder, inside := strings.CutPrefix(place.Kept, place.Place+"/"); inside {
+			return folder + "/ in each place"
+		}
+		return place.Kept
+	})
+	return kept[0], len(places) > 1 && len(slices.Compact(kept)) == 1
 }
 
 // planPlaces prints a row for each target, without the columns that have nothing to say.
@@ -85,8 +116,15 @@ func (p *Page) planPlaces(pl *repair.Plan) {
 	if pl.Status == repair.Planned {
 		columns = append(columns, "NEEDS", "FREE")
 	}
+	kept, sameOnAll := commonKept(pl.Places)
+	if !sameOnAll {
+		columns = append(columns, "ORIGINALS KEPT IN")
+	}
 	p.Gap()
-	p.Table(Columns(rows, append(columns, "ORIGINALS KEPT IN")...))
+	p.Table(Columns(rows, columns...))
+	if sameOnAll && kept != "" {
+		p.Linef("The originals are kept in %s.", kept)
+	}
 	if pl.Token != "" && pl.Status != repair.Planned {
 		p.Linef("Cluster %s, token %s", pl.ClusterID, pl.Token)
 	}
@@ -159,7 +197,7 @@ func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
 	default:
 		p.Linef("Next: start etcd.")
 	}
-	places := xslices.Map(pl.Places, func(place repair.Place) string { return place.Place })
+	places := placeNames(pl)
 	p.Linef("To go back:       %s", remote.Format(shell.Rescue("undo").With(places...).With("--apply")))
 	p.Linef("Once all is well: %s", remote.Format(shell.Rescue("cleanup").With(places...).With("--apply")))
 }

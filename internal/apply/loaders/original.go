@@ -90,7 +90,9 @@ func (o *original) owns(file source.SnapFile) bool {
 	if e, ok := o.log.At(file.Index); ok && e.Term == file.Term {
 		return true
 	}
-	recorded := slices.ContainsFunc(o.log.SnapshotRecords, func(k wal.SnapshotRecord) bool { return k.Index == file.Index && k.Term == file.Term })
+	recorded := slices.ContainsFunc(o.log.SnapshotRecords, func(k wal.SnapshotRecord) bool {
+		return k.Index == file.Index && k.Term == file.Term
+	})
 	recordMayBeLost := len(o.log.Damage) > 0 || len(o.log.Entries) == 0
 	return recorded || recordMayBeLost
 }

@@ -37,7 +37,8 @@ func (p *planner) checkOldQuorum() {
 		if voters == 0 || len(outsiders) < etcd.Quorum(voters) {
 			continue
 		}
-		if quorum := (plan.OldQuorum{Members: outsiders}); p.in.OldMembersStopped {
+		quorum := plan.OldQuorum{Members: outsiders}
+		if p.in.OldMembersStopped {
 			p.Notef("%s. Keep them stopped", quorum)
 		} else {
 			p.Obstacles = append(p.Obstacles, quorum)

@@ -73,8 +73,3 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		Started:     p.Started, Token: p.Token, ClusterID: p.ClusterID,
 	}
 }
-
-// Listed returns its argument, since Render leaves no list nil.
-//
-// Deprecated: use the report as it is.
-func Listed[R any](report R) R { return report }

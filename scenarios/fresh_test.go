@@ -168,8 +168,18 @@ func checkAlarmsAndExpiry(t *testing.T, version string, seed uint64) {
 
 func TestLiveDataThatFillsTheQuota(t *testing.T) {
 	t.Parallel()
-	c := fixtures.NewCluster(t, fixtures.V37, 1, 13, smallQuota).Start().Write(100)
-	fill(t, c, func(n int) string { return fmt.Sprint("/registry/events/default/", n) })
+	c := fixtures.NewCluster(t, fixtures.V37, 1, 13).Start().Write(100)
+	// How many free pages a db has depends on when etcd happened to commit. So the data is written and defragmented
+	// first, and only then meets the quota.
+	for n := range 64 {
+		_, err := c.Client().Put(t.Context(), fmt.Sprint("/registry/events/default/", n), c.Ledger.Value(64<<10))
+		fixtures.Must(t, err)
+	}
+	_, err := c.Client().Defragment(t.Context(), c.Members[0].ClientURL)
+	fixtures.Must(t, err)
+	c.Stop()
+	c.Flags = []string{smallQuota}
+	fill(t, c.Start(), func(int) string { return "/registry/events/default/refused" })
 	c.Stop()
 	tool := in(t, rootOf(c))
 	tool.expect(exitFound, "diagnose", "m1").says("Live data alone seems to", "The quota is not known", "--drop-prefix /registry/events/")

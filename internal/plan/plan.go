@@ -138,9 +138,13 @@ func (p *Plan) noteVerdict(v verdict.Verdict) {
 		p.Notef("%s is from before the cluster was restored or reset, and is not used", v.Source)
 	}
 	if v.State.Wrong() {
+		state := string(v.State)
+		if v.State == verdict.Corrupt { // its JSON value is not the word that people know
+			state = "corrupt"
+		}
 		items := append(v.KeyNames(), v.Parts...)
 		p.Notef("the db of %s is %s, as shown by %s. It is wrong in %s: %s",
-			v.Source, v.State, v.Grounds, prose.Count(len(v.Keys)+len(v.Parts), "item"), prose.List(items, 5))
+			v.Source, state, v.Grounds, prose.Count(len(v.Keys)+len(v.Parts), "item"), prose.List(items, 5))
 	}
 }
 

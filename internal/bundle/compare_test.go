@@ -44,7 +44,7 @@ func TestOnlyASourceThatReachesADifferenceVotesOnIt(t *testing.T) {
 		joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), onBranch("m3", 1, 90, last)})
 		fixtures.Must(t, err)
 		p := joined.Joint.Proof
-		if got := fmt.Sprint(xslices.Map(p.Verdicts, func(v verdict.Verdict) verdict.State { return v.State }), ", conflict ", p.Conflict != ""); got != want {
+		if got := fmt.Sprint(xslices.Map(p.Verdicts, func(v verdict.Verdict) verdict.State { return v.State }), ", conflict ", p.Conflict != nil); got != want {
 			t.Errorf("with m3 at index %d: got %s, want %s", last, got, want)
 		}
 	}
@@ -55,7 +55,7 @@ func TestABackupAddsNoVoteToTheMemberThatItMayBeOf(t *testing.T) {
 	backup.Members[0].Facts.Kind = source.Backup
 	joined, err := bundle.Join([]*bundle.Bundle{onBranch("m1", 1, 90, 120), onBranch("m2", 2, 110, 300), backup})
 	fixtures.Must(t, err)
-	if p := joined.Joint.Proof; p.Conflict == "" || !slices.ContainsFunc(p.Verdicts, func(v verdict.Verdict) bool { return v.Source == "m2" && v.State == verdict.Disputed }) {
+	if p := joined.Joint.Proof; p.Conflict == nil || !slices.ContainsFunc(p.Verdicts, func(v verdict.Verdict) bool { return v.Source == "m2" && v.State == verdict.Disputed }) {
 		t.Errorf("want a conflict, and m2 disputed: %+v", p)
 	}
 }

@@ -48,7 +48,7 @@ func Join(bundles []*Bundle) (Joined, error) {
 		for _, caveat := range b.Manifest.Caveats {
 			all.Manifest.Caveats = append(all.Manifest.Caveats, b.Name+": "+caveat)
 		}
-		if b.Joint.Proof != nil && (within == nil || within.Conflict == "") {
+		if b.Joint.Proof != nil && (within == nil || within.Conflict == nil) {
 			within, all.Joint.Fork = b.Joint.Proof, b.Joint.Fork
 		}
 	}

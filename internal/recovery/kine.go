@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/check"
@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -32,7 +33,7 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 	e := measure.Tables(sources)
 	scope, agreed := decide.Scope(e, opts.policy())
 	if !agreed {
-		return words{e}.refused(decide.Decide(e, opts.policy()).Decision), nil
+		return conflictOf(e, decide.Decide(e, opts.policy()).Decision), nil
 	}
 	if slices.Contains(scope.LeftOut, opts.Member) {
 		return nil, errs.Refusef(errs.SourcesConflict, "%s and %s are not shown to share a history, so one cannot mend the other", opts.Member, opts.Trust).
@@ -60,7 +61,7 @@ func runKine(ctx context.Context, sources []*source.Contents, opts Options) (*Re
 	if err := refuseFailed(check.Table(k.Table, k.Mended, k.Tables)); err != nil {
 		return nil, err
 	}
-	result := &Result{Image: k.Mended.Image, Log: &wal.Log{}, Proof: words{e}.proof(d.Decision, d.Result), Kine: k}
+	result := &Result{Image: k.Mended.Image, Log: &wal.Log{}, Proof: proofOf(e, d.Decision, d.Result), Kine: k}
 	k.describe(&result.Proof, opts.Member != "")
 	if opts.Member == "" {
 		im, err := k.forEtcd(opts.At)
@@ -80,7 +81,8 @@ func (k *Kine) forEtcd(at verdict.Point) (im *mvcc.Image, err error) {
 		im = k.Mended.ForEtcd()
 	case at.Revision < from || at.Revision > k.Table.Revision || !k.Mended.PastHolds():
 		return nil, errs.New("that point cannot be reached from %s", k.Table.Name).
-			Because(fmt.Sprintf("kine has no indices. A table that lacks no row, and that no other copy contradicts, reaches the revisions since its last compaction, here %d to %d.", from, k.Table.Revision))
+			Because(fmt.Sprintf("kine has no indices. A table that lacks no row, and that no other copy contradicts, "+
+				"reaches the revisions since its last compaction, here %d to %d.", from, k.Table.Revision))
 	default:
 		im = k.Table.ForEtcd(at.Revision)
 	}
@@ -90,17 +92,15 @@ func (k *Kine) forEtcd(at verdict.Point) (im *mvcc.Image, err error) {
 
 // describe restates a proof in the terms of a table, which has no indices and replays nothing.
 func (k *Kine) describe(p *Proof, repair bool) {
-	t := k.Table
 	p.Index, p.Term, p.Replayed = 0, 0, etcd.Span{First: 1}
-	p.Best, p.Why, p.Base = t.Name, k.whyBest(p, repair), "the rows of "+t.Name
+	p.Best = k.Table.Name
+	p.Why = verdict.Choice{Ranking: k.ranking(p), Store: store.Kine, ToMend: repair}
+	p.Base = verdict.Origin{Replica: verdict.ReplicaID{Source: k.Table.Name}, Store: store.Kine}
 	for _, l := range k.Mended.Losses {
-		switch {
-		case l.Cause == kine.Damage:
-			p.Losses = append(p.Losses, Loss{verdict.SalvageLoss, l.String(), l.Keys})
-		case l.Cause == kine.MissingOwner && !repair: // it is only a sign of loss, and the result has all that kine would serve
-			p.Notes = append(p.Notes, l.String()+". It may have vanished; an older copy as a second source brings it back")
-		default:
-			p.Losses = append(p.Losses, Loss{verdict.UnprovenLoss, l.String(), l.Keys})
+		if l.Cause == kine.MissingOwner && !repair {
+			p.Notes = append(p.Notes, verdict.Note{MissingOwners: &l})
+		} else {
+			p.Losses = append(p.Losses, verdict.Loss{Cause: verdict.InTable, Table: &l, Keys: l.Keys})
 		}
 	}
 	if repair {
@@ -108,26 +108,15 @@ func (k *Kine) describe(p *Proof, repair bool) {
 		return
 	}
 	for _, c := range slices.Concat(k.Mended.Returned, k.Mended.Revived) {
-		p.Notes = append(p.Notes, c.String())
+		p.Notes = append(p.Notes, verdict.Note{Change: &c})
 	}
 }
 
-func (k *Kine) whyBest(p *Proof, repair bool) string {
-	var others []string
-	for _, t := range k.Tables {
-		switch v, _ := p.Verdict(t.Name, verdict.MainDB); {
-		case t == k.Table:
-		case v.State.Wrong():
-			others = append(others, t.Name+" has lost rows")
-		default:
-			others = append(others, fmt.Sprintf("%s reaches %d", t.Name, t.Top()))
-		}
-	}
-	switch {
-	case len(others) == 0:
-		return onlySource
-	case repair:
-		return "it is the one to be mended"
-	}
-	return fmt.Sprintf("it reaches revision %d; %s", k.Table.Top(), strings.Join(others, ", "))
+// ranking lists the chosen table, and then the others.
+func (k *Kine) ranking(p *Proof) []verdict.Standing {
+	others := slices.DeleteFunc(slices.Clone(k.Tables), func(t *kine.Table) bool { return t == k.Table })
+	return xslices.Map(append([]*kine.Table{k.Table}, others...), func(t *kine.Table) verdict.Standing {
+		v, _ := p.Verdict(t.Name, verdict.MainDB)
+		return verdict.Standing{Source: t.Name, Reach: wal.Position{Index: etcd.Index(t.Top())}, Wrong: v.State.Wrong()}
+	})
 }

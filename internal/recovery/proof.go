@@ -1,12 +1,10 @@
 package recovery
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
@@ -14,73 +12,33 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Loss is acknowledged data that a result lacks, or cannot be shown to hold.
-type Loss struct {
-	Kind verdict.LossKind `json:"kind"`
-	Text string           `json:"text"`
-	// Keys names the keys concerned, where they are known.
-	Keys []string `json:"keys,omitempty"`
-}
-
-// Lossf makes a Loss.
-func Lossf(kind verdict.LossKind, format string, args ...any) Loss {
-	return Loss{Kind: kind, Text: fmt.Sprintf(format, args...)}
-}
-
-func (l Loss) in(keys []string) Loss {
-	l.Keys = keys
-	return l
-}
-
-func (l Loss) String() string {
-	if len(l.Keys) == 0 {
-		return l.Text
-	}
-	return l.Text + ": " + prose.List(l.Keys, 5)
-}
-
-// MarshalJSON adds the keys in base64 if any is not UTF-8.
-func (l Loss) MarshalJSON() ([]byte, error) {
-	type plain Loss
-	return json.Marshal(struct {
-		plain
-		ExactKeys [][]byte `json:"keys_base64,omitempty"`
-	}{plain(l), jsonout.AllExact(l.Keys)})
-}
-
-// Assumption is something that a result rests on, and that nothing proves.
-type Assumption struct {
-	Kind verdict.Premise `json:"kind"`
-	Text string          `json:"text"`
-}
-
 // Proof says where a result came from and how far it is known to be right. It holds no values. Bundles store it.
 type Proof struct {
 	// Best is the source that is furthest ahead among those that are right, and Why says why.
-	Best string `json:"best_source"`
-	Why  string `json:"why"`
+	Best string         `json:"best_source"`
+	Why  verdict.Choice `json:"why"`
 	// Base describes the state that the last replay started from.
-	Base     string    `json:"base"`
-	Replayed etcd.Span `json:"replayed"`
+	Base     verdict.Origin `json:"base"`
+	Replayed etcd.Span      `json:"replayed"`
 	// Index and Term are those of the last entry that the result holds.
 	Index etcd.Index `json:"index"`
 	Term  uint64     `json:"term"`
 	mvcc.Summary
-	Version     etcd.Version      `json:"version"`
-	Verdicts    []verdict.Verdict `json:"verdicts,omitempty"`
-	Losses      []Loss            `json:"losses,omitempty"`
-	Assumptions []Assumption      `json:"assumptions,omitempty"`
-	Notes       []string          `json:"notes,omitempty"`
+	Version     etcd.Version         `json:"version"`
+	Verdicts    []verdict.Verdict    `json:"verdicts,omitempty"`
+	Losses      []verdict.Loss       `json:"losses,omitempty"`
+	Assumptions []verdict.Assumption `json:"assumptions,omitempty"`
+	Notes       []verdict.Note       `json:"notes,omitempty"`
 	// ClusterLosses is what else a snapshot or a new cluster would lack, if it were made of the result.
-	ClusterLosses []Loss `json:"cluster_losses,omitempty"`
+	ClusterLosses []verdict.Loss `json:"cluster_losses,omitempty"`
 	// Members and Alarms are the cluster's, as the sources last knew them.
 	Members etcd.Membership `json:"members,omitzero"`
 	Alarms  []etcd.Alarm    `json:"alarms,omitempty"`
 	// Repairs has an entry for each member's data dir.
 	Repairs []Repair `json:"repairs,omitempty"`
 	// Conflict says why the sources cannot be reconciled. With one, there is no result.
-	Conflict string        `json:"conflict,omitempty"`
-	Salvage  *mvcc.Salvage `json:"salvage,omitempty"`
+	Conflict *verdict.Conflict `json:"conflict,omitempty"`
+	Salvage  *mvcc.Salvage     `json:"salvage,omitempty"`
 	// Trail lets members on different hosts be compared at one index without moving their data.
 	Trail []measure.Checkpoint `json:"trail,omitempty"`
 	// Parts checksums the result's state besides keys.
@@ -92,7 +50,7 @@ type Repair struct {
 	Source    string          `json:"source"`
 	Lone      bool            `json:"lone,omitempty"`
 	Index     etcd.Index      `json:"index"`
-	Losses    []Loss          `json:"losses,omitempty"`
+	Losses    []verdict.Loss  `json:"losses,omitempty"`
 	TermKnown bool            `json:"term_known,omitempty"`
 	InOwnLog  bool            `json:"in_own_log,omitempty"`
 	Members   etcd.Membership `json:"members,omitzero"`
@@ -120,20 +78,20 @@ func (p *Proof) RepairOf(source string) (Repair, bool) {
 
 // Refusal is the error for a conflict, or nil.
 func (p *Proof) Refusal() error {
-	if p.Conflict == "" {
+	if p.Conflict == nil {
 		return nil
 	}
 	return errs.Refusef(errs.SourcesConflict, "%s", p.Conflict).
 		Because("Nothing proves which is right. Leave out the source that does not belong, or name the one to believe with --trust SOURCE.")
 }
 
-// Claim is the one-line statement of what is proven, for a use of the result that has these losses.
-func (p *Proof) Claim(losses []Loss) string {
+// Claim is the one-line statement of what is proven, for a use of the result that has losses or has none.
+func (p *Proof) Claim(lossy bool) string {
 	state := fmt.Sprintf("revision %d, %s", p.Revision, prose.Count(p.Keys, "key"))
 	if p.Index != 0 { // kine has no log
 		state = fmt.Sprintf("index %d: %s", p.Index, state)
 	}
-	if len(losses) == 0 {
+	if !lossy {
 		return "complete through " + state
 	}
 	return "not proven complete; reaches " + state

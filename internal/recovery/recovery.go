@@ -2,16 +2,14 @@
 // says what it can prove about it. It writes only to scratch space.
 //
 // It has four stages, each a package: measure reads and replays, decide concludes from that evidence, build carries out
-// the steps, and check holds the result to the sources. This package runs them, and puts the conclusions into words.
+// the steps, and check holds the result to the sources. This package runs them, and sums up the conclusions in a Proof.
 // docs/engine.md has a worked example.
 package recovery
 
 import (
 	"context"
-	"errors"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -25,13 +23,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
-)
-
-var (
-	// ErrNothing means that no source holds any data.
-	ErrNothing = errors.New("there is nothing to rebuild from")
-	// ErrCheck means that the result does not agree with the sources, which is a fault in this program.
-	ErrCheck = errors.New("the rebuilt state failed its check")
 )
 
 // Options tunes a rebuild.
@@ -120,17 +111,18 @@ func (r *run) run(ctx context.Context) (*Result, error) {
 	if err := r.measureAndDecide(ctx); err != nil {
 		return nil, err
 	}
-	d, w := r.decision, words{r.evidence}
+	d := r.decision
 	switch {
 	case d.Conflict != nil:
-		return w.refused(d.Decision), nil
+		return conflictOf(r.evidence, d.Decision), nil
 	case d.Nothing:
-		return nil, w.nothing()
+		return nil, nothingError(r.evidence)
 	case d.Reachable != nil:
-		return nil, w.unreachable(r.opts.At, d.Reachable)
+		return nil, unreachableError(r.evidence, r.opts.At, d.Reachable)
 	}
-	if r.log = r.bench.Log(); len(d.Logs) == 0 {
-		r.log = &wal.Log{}
+	r.log = &wal.Log{}
+	if len(d.Logs) > 0 {
+		r.log = r.bench.Log()
 	}
 	wanted := verdict.Repair{Result: d.Result, Lone: true}
 	if at := slices.IndexFunc(d.Repairs, func(repair verdict.Repair) bool { return repair.Source == r.opts.Member }); at >= 0 {
@@ -169,7 +161,8 @@ func (r *run) measureAndDecide(ctx context.Context) error {
 		if r.bench != nil {
 			r.evidence = r.bench.AddTo(logs)
 		}
-		if r.decision = r.decide(r.evidence, r.opts.policy()); r.decision.Want == nil {
+		r.decision = r.decide(r.evidence, r.opts.policy())
+		if r.decision.Want == nil {
 			return nil
 		}
 		if err := r.bench.Take(ctx, *r.decision.Want); err != nil {
@@ -207,16 +200,6 @@ func (r *run) checkRepairs(ctx context.Context) error {
 	return nil
 }
 
-// refuseFailed turns a failed check into a refusal.
-func refuseFailed(err error) error {
-	if _, failed := errors.AsType[*check.Failure](err); !failed {
-		return err
-	}
-	return errs.Refusef(errs.CheckFailed, "%w: %w", ErrCheck, err).Because(
-		"Nothing was changed. This is a fault in etcd-rescue, or damage of a kind that it does not know.",
-		"Keep the files as they are. Try with fewer sources, and report it with a support bundle.")
-}
-
 // result completes the image, and describes it.
 func (r *run) result(im *mvcc.Image, wanted verdict.Repair) *Result {
 	d := r.decision
@@ -229,10 +212,11 @@ func (r *run) result(im *mvcc.Image, wanted verdict.Repair) *Result {
 	r.completeCluster(im, wanted, d.Members)
 	im.Stamp(wanted.End.Index, wanted.End.Term, im.ClusterVersion())
 
-	p := words{r.evidence}.proof(d.Decision, wanted.Result)
+	p := proofOf(r.evidence, d.Decision, wanted.Result)
 	p.Summary, p.Version, p.Parts, p.Alarms = im.Summary(), im.ClusterVersion(), im.BucketDigests(), im.Alarms()
 	p.Trail = thin(r.bench.Trail(d.Chosen))
-	guessed := wanted.Base == verdict.Salvaged || slices.ContainsFunc(wanted.Steps, func(s verdict.Step) bool { return s.Do == verdict.SkipGap })
+	skipsGap := slices.ContainsFunc(wanted.Steps, func(s verdict.Step) bool { return s.Do == verdict.SkipGap })
+	guessed := wanted.Base == verdict.Salvaged || skipsGap
 	return &Result{
 		Image: im, Log: r.log, Proof: p, Exact: !guessed, RestsOn: r.restsOn(wanted.Derivation),
 		Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns(),

@@ -18,13 +18,11 @@ type Report = measure.Report
 // db, or nil.
 func NewReport(s evidence.Source, own *Proof, v *verdict.Verdict) Report {
 	r := Report{Source: s, Verdict: v, End: wal.Position{Term: own.Term, Index: own.Index}, Revision: own.Revision, Parts: own.Parts}
-	for _, l := range own.Losses {
-		r.Lacks = append(r.Lacks, verdict.Loss{Cause: verdict.Told, Kind: l.Kind, Detail: l.Text, Keys: l.Keys})
-	}
+	r.Lacks = own.Losses
 	// A result that only ends early is exact as far as it goes. One that its peers outvoted has had its say.
 	alone, _ := own.Verdict(s.Name, verdict.MainDB)
 	outvoted := v != nil && v.State.Wrong() && !alone.State.Wrong()
-	if !outvoted && !slices.ContainsFunc(own.Losses, func(l Loss) bool { return l.Kind != verdict.TailLoss }) {
+	if !outvoted && !slices.ContainsFunc(own.Losses, func(l verdict.Loss) bool { return l.Kind() != verdict.TailLoss }) {
 		r.Trail = own.Trail
 	}
 	return r
@@ -34,12 +32,12 @@ func NewReport(s evidence.Source, own *Proof, v *verdict.Verdict) Report {
 // own holds each one's proof. It also names the sources that nothing ties to the best one.
 func Join(reports []Report, own []*Proof) (joint *Proof, unlinked []string) {
 	e := measure.Digests(reports, "")
-	d, w := decide.Decide(e, decide.Policy{}), words{e}
+	d := decide.Decide(e, decide.Policy{})
 	if d.Conflict != nil {
-		return &w.refused(d.Decision).Proof, nil
+		return &conflictOf(e, d.Decision).Proof, nil
 	}
 	best := slices.IndexFunc(reports, func(r Report) bool { return r.Name == d.Replica.Source })
-	p, ownBest := w.proof(d.Decision, d.Result), own[best]
+	p, ownBest := proofOf(e, d.Decision, d.Result), own[best]
 	p.Base, p.Replayed, p.Salvage, p.Trail = ownBest.Base, ownBest.Replayed, ownBest.Salvage, ownBest.Trail
 	p.Summary, p.Version, p.Parts, p.Alarms = ownBest.Summary, ownBest.Version, ownBest.Parts, ownBest.Alarms
 	for i, r := range reports {

@@ -60,7 +60,7 @@ func trimProof(p *recovery.Proof, caveat caveats) {
 		return
 	}
 	trimVerdicts(p.Verdicts, caveat)
-	shorten(&p.Losses, func(l recovery.Loss) verdict.LossKind { return l.Kind }, "losses of "+p.Best, caveat)
+	shorten(&p.Losses, verdict.Loss.Kind, "losses of "+p.Best, caveat)
 	for i := range p.Losses {
 		shorten(&p.Losses[i].Keys, alike, "keys in doubt on "+p.Best, caveat)
 	}

@@ -38,15 +38,18 @@ func oneOf(words ...string) class {
 }
 
 var (
-	secret     = (*Redactor).hash
-	keyName    = (*Redactor).keyName
-	objectName = (*Redactor).objectName
-	sourceName = (*Redactor).Source
-	hostPath   = (*Redactor).path
-	fileName   = (*Redactor).fileName
-	bucket     = oneOf(mvcc.Buckets...)
-	version    = shaped(versionShape)
-	program    = oneOf("etcd", "etcdutl", "etcdctl", "etcd-rescue", "etcd-manager", "bbolt", "k3s", "k3s-server", "rke2", "k0s", "kine", "sh", "bash")
+	secret      = (*Redactor).hash
+	keyName     = (*Redactor).keyName
+	objectName  = (*Redactor).objectName
+	sourceName  = (*Redactor).Source
+	knownSource = (*Redactor).knownSource
+	memberName  = ifVouched((*Redactor).Host)
+	hostPath    = (*Redactor).path
+	fileName    = (*Redactor).fileName
+	bucket      = oneOf(mvcc.Buckets...)
+	version     = shaped(versionShape)
+	program     = oneOf("etcd", "etcdutl", "etcdctl", "etcd-rescue", "etcd-manager", "bbolt",
+		"k3s", "k3s-server", "rke2", "k0s", "kine", "sh", "bash")
 )
 
 const versionShape = `v?\d{1,2}\.\d{1,3}(\.\d{1,3})?`
@@ -64,28 +67,41 @@ var classes = map[string]class{
 	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
 	"facts.Census.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
 
-	"etcd.Member.Name": ifVouched((*Redactor).Host), "etcd.Member.PeerURLs": ifVouched((*Redactor).url),
+	"etcd.Member.Name": memberName, "etcd.Member.PeerURLs": ifVouched((*Redactor).url),
 	"etcd.Member.ClientURLs": ifVouched((*Redactor).url), "etcd.Alarm.Type": own,
 
 	"bolt.Damage.Bucket": bucket, "bolt.Damage.Fault": own,
-	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Flaw": own, "mvcc.BadRecord.Bucket": bucket, "mvcc.Condition.Lost": bucket, "mvcc.Salvage.Guessed": bucket,
+	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Flaw": own, "mvcc.BadRecord.Bucket": bucket,
+	"mvcc.Condition.Lost": bucket, "mvcc.Salvage.Guessed": bucket,
 	"wal.Segment.Name": fileName, "wal.Damage.Fault": own, "wal.ConfChange.Change": own,
 
-	"recovery.Proof.Best": sourceName, "recovery.Proof.Why": (*Redactor).account, "recovery.Proof.Base": (*Redactor).account,
-	"recovery.Proof.Notes": (*Redactor).account, "recovery.Proof.Conflict": (*Redactor).account, "recovery.Proof.Parts": own,
-	"verdict.Verdict.Source": sourceName, "verdict.Verdict.File": fileName, "verdict.Verdict.State": own, "verdict.Verdict.Grounds": own,
-	"verdict.Verdict.Entry": (*Redactor).entry, "verdict.Verdict.Parts": own, "verdict.KeyDiff.Key": keyName, "verdict.KeyDiff.State": own,
-	"verdict.Verdict.Era": own, "recovery.Assumption.Kind": own, "recovery.Assumption.Text": (*Redactor).account,
+	"recovery.Proof.Best": sourceName, "recovery.Proof.Parts": own,
 	"recovery.Repair.Source": sourceName, "recovery.Repair.Tail": own, "recovery.Repair.V2Keys": keyName,
-	"recovery.Loss.Kind": own, "recovery.Loss.Text": (*Redactor).account, "recovery.Loss.Keys": keyName,
+	"verdict.Verdict.Source": sourceName, "verdict.Verdict.File": fileName, "verdict.Verdict.State": own, "verdict.Verdict.Grounds": own,
+	"verdict.Verdict.Entry": (*Redactor).entry, "verdict.Verdict.Parts": own, "verdict.Verdict.Era": own,
+	"verdict.KeyDiff.Key": keyName, "verdict.KeyDiff.State": own,
+	"verdict.ReplicaID.Source": knownSource, "verdict.ReplicaID.File": fileName, "verdict.Standing.Source": knownSource,
+	"verdict.Loss.Cause": own, "verdict.Loss.Keys": keyName, "verdict.Loss.Voters": memberName, "verdict.Loss.Buckets": bucket,
+	"verdict.Loss.Ending": own, "verdict.Loss.Segment": fileName, "verdict.Loss.Quirk": own,
+	"verdict.SalvageReport.MaybeDeletedKeys": keyName, "verdict.SalvageReport.WithheldKeys": keyName,
+	"verdict.Assumption.Premise": own, "verdict.Assumption.Quirk": own, "verdict.Origin.Base": own,
+	"verdict.Conflict.Dispute": own, "verdict.Conflict.Parts": own, "verdict.Conflict.Segment": fileName,
+	"verdict.Conflict.Entry": (*Redactor).entry, "verdict.Conflict.Invariant": own, "verdict.Conflict.Detail": dropped,
+
+	// A finished sentence has no fields left to redact.
+	"verdict.Wording.Kind": own, "verdict.Wording.Text": dropped, "verdict.Assumption.Told": dropped, "verdict.Conflict.Told": dropped,
+	"verdict.Choice.Told": dropped, "verdict.Origin.Told": dropped, "verdict.Note.Told": dropped,
 
 	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
 	"kube.Orphan.Namespace": objectName, "kube.Orphan.Name": objectName, "kube.Orphan.UID": objectName,
 
 	"kine.Facts.Complaints": (*Redactor).complaint, "kine.Facts.OtherTables": secret, "kine.Facts.Marked": keyName,
+	"kine.Loss.Keys": keyName, "kine.Change.Key": keyName, "kine.Change.From": knownSource,
+	"kine.Reason.Source": knownSource, "kine.Reason.Dependant": keyName,
 	"kine.Fault.Key": keyName, "kine.Fault.Flaw": own, "sqlite.Damage.Flaw": own,
 	"facts.Migration.Database": hostPath, "facts.Migration.DataDir": hostPath,
-	"k3s.Check.Token": own, "k3s.Check.Origin": hostPath, "k3s.Check.Server": hostPath, "k3s.Check.Newer": own, "k3s.Check.Name": (*Redactor).Host,
+	"k3s.Check.Token": own, "k3s.Check.Origin": hostPath, "k3s.Check.Server": hostPath,
+	"k3s.Check.Newer": own, "k3s.Check.Name": (*Redactor).Host,
 
 	"distro.Node.Distro": own, "distro.Node.Origin": hostPath, "distro.Node.DataDir": hostPath, "distro.Node.WALDir": hostPath,
 	"distro.Node.Name": (*Redactor).Host, "distro.Node.PeerURLs": (*Redactor).url, "distro.Node.ClientURLs": (*Redactor).url,

@@ -37,11 +37,3 @@ func Classified() map[string]bool {
 	}
 	return out
 }
-
-// Accounts returns the fixed words of each sentence that the engine is known to write.
-func Accounts() (words [][]string) {
-	for _, t := range accounts() {
-		words = append(words, t.words)
-	}
-	return words
-}

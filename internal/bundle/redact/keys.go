@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -87,19 +86,6 @@ func (r *Redactor) kind(kind string) string {
 		return kind
 	}
 	return r.objectName(kind)
-}
-
-var nextItem = regexp.MustCompile(`, | and `)
-
-// owners redacts a list of what kube.Orphan.Owner returns.
-func (r *Redactor) owners(list string) string {
-	return strings.Join(xslices.Map(nextItem.Split(list, -1), func(owner string) string {
-		kind, name, _ := strings.Cut(owner, " ")
-		if name == "more" {
-			return "others"
-		}
-		return r.kind(kind) + " " + strings.Join(xslices.Map(strings.Split(name, "/"), r.objectName), "/")
-	}), ", ")
 }
 
 var (

@@ -3,14 +3,8 @@ package redact_test
 import (
 	"encoding/json"
 	"fmt"
-	"go/ast"
-	"go/parser"
-	"go/token"
-	"path/filepath"
 	"reflect"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -24,6 +18,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -199,48 +194,38 @@ func TestSentencesKeepTheirWords(t *testing.T) {
 	is(t, r.Failure("read m1: read m1/member/snap/db: input/output error"), "read m1: read #: input/output error")
 }
 
-// A sentence that the engine gains would reach support as "[withheld]".
-func TestTheEnginesSentencesAreKnown(t *testing.T) {
-	known := fmt.Sprint(redact.Accounts())
-	paths, _ := filepath.Glob("../../recovery/*.go")
-	kine, _ := filepath.Glob("../../store/kine/*.go")
-	paths = append(paths, kine...)
-	seen := 0
-	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
-		file, err := parser.ParseFile(token.NewFileSet(), path, nil, 0)
-		if err != nil {
-			t.Fatal(err)
-		}
-		for node := range ast.Preorder(file) {
-			format := sentenceOf(node)
-			// A bundle is made without --trust and --at-revision.
-			if format == "" || strings.Contains(format, "--trust") || strings.Contains(format, "comes from the history in") {
-				continue
-			}
-			seen++
-			if longest := slices.MaxFunc(regexp.MustCompile(`%[a-z]`).Split(format, -1), func(a, b string) int { return len(a) - len(b) }); !strings.Contains(known, longest) {
-				t.Errorf("%s: add %q to accounts", path, format)
-			}
-		}
+// What support reads is the engine's own sentence, made from redacted fields.
+func TestConclusionsAreRedactedBeforeTheyAreWorded(t *testing.T) {
+	m1, stranger := verdict.ReplicaID{Source: "m1", File: verdict.MainDB}, verdict.ReplicaID{Source: canary}
+	owners := &kine.Loss{Kind: kine.MissingOwners, Owners: []kube.Orphan{{Kind: "Deployment", Namespace: canary, Name: canary}}}
+	stored, err := json.Marshal(redact.Copy(newRedactor(redact.Scope{}), recovery.Proof{
+		Why:  verdict.Choice{Ranking: []verdict.Standing{{Source: "m1", Reach: wal.Position{Term: 2, Index: 9}}, {Source: canary, Wrong: true}}},
+		Base: verdict.Origin{Base: verdict.Rewound, Replica: verdict.ReplicaID{Source: "m1", File: "snap/" + canary}, Index: 4},
+		Losses: []verdict.Loss{
+			{Cause: verdict.FewLogs, Count: 3, Voters: []string{canary, canary + "b"}},
+			{Cause: verdict.Contradicted, Of: m1, Keys: []string{"/registry/secrets/" + canary}},
+			{Cause: verdict.InTable, Table: owners},
+		},
+		Assumptions: []verdict.Assumption{{Premise: verdict.Trusted, Of: stranger}},
+		Notes:       []verdict.Note{{Told: canary}},
+		Conflict:    &verdict.Conflict{Dispute: verdict.Differ, A: m1, B: stranger, Keys: []verdict.KeyDiff{{Key: canary, State: verdict.Changed}}},
+	}))
+	if err != nil {
+		t.Fatal(err)
 	}
-	if seen < 15 {
-		t.Errorf("found only %d of the engine's sentences", seen)
+	var p recovery.Proof
+	if err := json.Unmarshal(stored, &p); err != nil {
+		t.Fatal(err)
 	}
-}
-
-// sentenceOf returns the format of a call that records a loss or a note, or "".
-func sentenceOf(node ast.Node) string {
-	call, ok := node.(*ast.CallExpr)
-	if !ok || !regexp.MustCompile(`^Lossf$| (lose|note)}$`).MatchString(fmt.Sprint(call.Fun)) {
-		return ""
-	}
-	for _, arg := range call.Args {
-		if literal, ok := arg.(*ast.BasicLit); ok && literal.Kind == token.STRING {
-			format, _ := strconv.Unquote(literal.Value)
-			return format
-		}
-	}
-	return ""
+	is(t, p.Why.String(), "it reaches index 9 at term 2; # holds wrong data")
+	is(t, p.Base.String(), "snap/# of m1, wound back to index 4")
+	is(t, string(p.Losses[0].Kind())+": "+p.Losses[0].String(), "too-few-logs: the whole logs of only 1 of 3 voters are at hand; # and # could have "+
+		"acknowledged later writes by themselves. Add one of their data dirs as a source to rule that out")
+	is(t, p.Losses[1].String(), "the db of m1 does not match the log, and no earlier state is at hand to rebuild it from: /registry/secrets/#")
+	is(t, p.Losses[2].String(), "no source holds Deployment #/#, which other objects name as their owner")
+	is(t, p.Assumptions[0].String(), "# is left out, as --trust says")
+	is(t, p.Notes[0].String(), "[withheld]")
+	is(t, p.Conflict.String(), "the db of m1 and # differ, and the log does not reach back to where they part: they hold different bytes for #")
 }
 
 func TestFlagsAndPlaces(t *testing.T) {

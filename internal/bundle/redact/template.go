@@ -30,8 +30,6 @@ func holeNamed(name string) hole {
 		return hole{`\S*`, version}
 	case "source":
 		return hole{anything, (*Redactor).knownSource}
-	case "db":
-		return hole{anything, (*Redactor).db}
 	case "file":
 		return hole{anything, fileName}
 	case "path":
@@ -40,10 +38,6 @@ func holeNamed(name string) hole {
 		return hole{anything, keyName}
 	case "name":
 		return hole{anything, objectName}
-	case "owners":
-		return hole{anything, (*Redactor).owners}
-	case "numbers":
-		return hole{`(?:-?\d+|, | to | and | more)+`, (*Redactor).numbers}
 	case "kind":
 		return hole{`\S*`, (*Redactor).kind}
 	case "api":
@@ -54,18 +48,10 @@ func holeNamed(name string) hole {
 		return hole{anything, (*Redactor).customType}
 	case "member":
 		return hole{anything, ifVouched((*Redactor).Host)}
-	case "members":
-		return hole{anything, (*Redactor).memberNames}
 	case "urls":
 		return hole{anything, eachOf(ifVouched((*Redactor).url))}
 	case "program":
 		return hole{anything, program}
-	case "buckets":
-		return hole{anything, joined(bucket)}
-	case "account":
-		return hole{anything, (*Redactor).account}
-	case "accounts":
-		return hole{anything, joined((*Redactor).account)}
 	case "writes":
 		return hole{anything, (*Redactor).writes}
 	case "failure":
@@ -86,26 +72,12 @@ func joined(c class) class {
 	}
 }
 
-var listed = regexp.MustCompile(`(.+?)(, | and |$)`)
-
-// memberNames redacts a list that text.List has made.
-func (r *Redactor) memberNames(list string) (safe string) {
-	for _, item := range listed.FindAllStringSubmatch(list, -1) {
-		safe += ifVouched((*Redactor).Host)(r, item[1]) + item[2]
-	}
-	return safe
-}
-
 func (r *Redactor) number(digits string) string {
 	if n, err := strconv.ParseInt(digits, 10, 64); err != nil || n >= implausible || n <= -implausible {
 		return withheld
 	}
 	return digits
 }
-
-var numeral = regexp.MustCompile(`-?\d+`)
-
-func (r *Redactor) numbers(list string) string { return numeral.ReplaceAllStringFunc(list, r.number) }
 
 // template is a sentence with holes, as in "{source} reaches {n}".
 type template struct {

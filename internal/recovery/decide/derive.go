@@ -62,7 +62,7 @@ func (d *decider) wholeResult(c evidence.Candidate) verdict.Result {
 	}
 	if c.Onward != nil && len(c.Onward.Rewritten) > 0 {
 		r.Steps = append(r.Steps, verdict.Step{Do: verdict.Rewrite})
-		r.Losses = append(r.Losses, verdict.Loss{Cause: verdict.Rewritten, Keys: c.Onward.Rewritten})
+		r.Losses = append(r.Losses, verdict.Loss{Cause: verdict.Rewritten, Keys: c.Onward.Rewritten, Count: len(c.Onward.Rewritten)})
 	}
 	losses, assumptions := d.endOfLog(c, end)
 	r.Losses, r.Assumptions = slices.Concat(r.Losses, losses, d.dbsAhead(end)), append(r.Assumptions, assumptions...)

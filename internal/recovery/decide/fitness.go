@@ -123,7 +123,7 @@ func (d *decider) yieldsToDB(c evidence.Candidate) bool {
 		}
 		for _, doubt := range openDoubts(c, max(m.At.Index, r.Index)) {
 			if m.FirstIndex == 0 || doubt.Index <= m.FirstIndex {
-				d.assume(verdict.Assumption{Premise: verdict.DBStands, Of: r.ID, Index: doubt.Index, Detail: doubt.Why})
+				d.assume(verdict.Assumption{Premise: verdict.DBStands, Of: r.ID, Index: doubt.Index, Quirk: doubt.Why})
 				return true
 			}
 		}

@@ -49,7 +49,7 @@ func sortHistories(e evidence.Evidence, p Policy) history {
 	logs = h.kept(logs)
 	for i, a := range logs {
 		if a.Log.StraySegment != "" {
-			h.refuse(verdict.Conflict{Dispute: verdict.StraySegment, A: mainDB(a.Name), Detail: a.Log.StraySegment})
+			h.refuse(verdict.Conflict{Dispute: verdict.StraySegment, A: mainDB(a.Name), Segment: a.Log.StraySegment})
 		}
 		for _, b := range logs[i+1:] {
 			h.refuseClash(clash(e, a, b), a.Store)
@@ -97,7 +97,7 @@ func clash(e evidence.Evidence, a, b evidence.Source) *verdict.Conflict {
 		return nil
 	}
 	pair := e.LogPair(a.Name, b.Name)
-	c := &verdict.Conflict{A: mainDB(a.Name), B: mainDB(b.Name), At: verdict.Point{Index: pair.ForkAt}, Detail: pair.Entry}
+	c := &verdict.Conflict{A: mainDB(a.Name), B: mainDB(b.Name), At: verdict.Point{Index: pair.ForkAt}, Entry: pair.Entry, Store: a.Store}
 	lower, higher := a, b
 	if b.Log.End.Index < a.Log.End.Index {
 		lower, higher = b, a

@@ -84,7 +84,7 @@ func (d *decider) replayLosses(c evidence.Candidate, index etcd.Index) (losses [
 		losses = append(losses, verdict.Loss{Cause: verdict.Gap, Span: gap.Span, At: verdict.Point{Index: gap.First - 1, Revision: gap.Revision}})
 	}
 	for _, doubt := range openDoubts(c, index) {
-		losses = append(losses, verdict.Loss{Cause: verdict.Doubt, At: verdict.Point{Index: doubt.Index}, Detail: doubt.Why})
+		losses = append(losses, verdict.Loss{Cause: verdict.Doubt, At: verdict.Point{Index: doubt.Index}, Quirk: doubt.Why})
 	}
 	return losses
 }
@@ -148,7 +148,7 @@ func (d *decider) damagedEnding(lead evidence.Source, end verdict.Point) ([]verd
 	mayHide := log.Ending.MayHideEntries() || log.Ending.Unfinished() && lead.IndexLost
 	switch {
 	case mayHide && !d.othersMeetEveryMajority(lead):
-		return []verdict.Loss{{Cause: verdict.BadEnding, Of: mainDB(lead.Name), At: end, Ending: log.Ending, Detail: log.LastSegment}}, nil
+		return []verdict.Loss{{Cause: verdict.BadEnding, Of: mainDB(lead.Name), At: end, Ending: log.Ending, Segment: log.LastSegment}}, nil
 	case log.Ending.Unfinished() && !mayHide:
 		return nil, []verdict.Assumption{{Premise: verdict.UnfinishedWrite, Of: mainDB(lead.Name), Count: int(log.Undecoded)}}
 	}

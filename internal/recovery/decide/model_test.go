@@ -177,7 +177,7 @@ func (s scene) candidate(g given, log etcd.Span, dbs []given) evidence.Candidate
 	}
 	for _, other := range dbs {
 		if g.DB < other.Doubt && other.Doubt <= c.End.Index {
-			c.Doubts = []evidence.Doubt{{Index: other.Doubt, Why: "an older etcd carries it out"}}
+			c.Doubts = []evidence.Doubt{{Index: other.Doubt, Why: verdict.NestedPut}}
 			c.Meetings = append(c.Meetings, evidence.Meeting{Replica: other.id("").Replica, Outcome: evidence.Differs, At: at(other.DB)})
 		}
 	}

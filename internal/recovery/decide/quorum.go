@@ -23,7 +23,7 @@ func (d *decider) fewLogs() []verdict.Loss {
 			continue // what is wrong with the end of its log is a loss of its own
 		}
 		if absent := d.absentVoters(members, ""); len(voters) > 0 && len(absent) >= etcd.Quorum(len(voters)) {
-			return []verdict.Loss{{Cause: verdict.FewLogs, Count: len(voters), Keys: absent}}
+			return []verdict.Loss{{Cause: verdict.FewLogs, Count: len(voters), Voters: absent}}
 		}
 	}
 	return nil

@@ -89,7 +89,7 @@ const (
 // Doubt is an entry that the etcd which wrote the log may have applied otherwise than replay does.
 type Doubt struct {
 	Index etcd.Index
-	Why   string
+	Why   verdict.Quirk
 }
 
 // Outcome is how a replica compares with a candidate's state at the replica's index.

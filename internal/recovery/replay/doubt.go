@@ -11,11 +11,12 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
 // doubt names the cases in which the applier of 3.7 refuses a request that some older patch release carried out.
 // The patch release is not on disk, so only a db that applied the entry can settle them.
-func (m *Machine) doubt(effect *Effect) string {
+func (m *Machine) doubt(effect *Effect) verdict.Quirk {
 	version, refusal, op := m.version(), effect.Refusal, effect.Entry.Op
 	if version.AtLeast(7, 0) {
 		return ""
@@ -28,23 +29,23 @@ func (m *Machine) doubt(effect *Effect) string {
 	}
 	switch {
 	case errors.Is(refusal, auth.ErrAuthOldRevision) && !version.AtLeast(5, 0):
-		return "it carries an old auth revision, which releases before 3.5 counted differently"
+		return verdict.OldAuthRevision
 	case errors.Is(refusal, auth.ErrInvalidAuthMgmt) && before36 && r.Field == grantPermissionField:
-		return "it grants a permission on an empty range of keys, which older patch releases accept"
+		return verdict.EmptyRangeGrant
 	case byAuth(refusal) && before36 && len(m.backend.image.Alarms()) > 0:
 		// Raising an alarm dropped the auth layer from the applier, until the next start (Alarm in etcdserver/apply.go).
-		return "auth denies it under an alarm, when older patch releases check no permissions"
+		return verdict.AuthUnderAlarm
 	case byAlarm(refusal) && before36 && m.bothAlarms:
-		return "an alarm refuses it, but both kinds were raised, and releases before 3.6 then heed only the last change"
+		return verdict.BothAlarms
 	case !version.AtLeast(3, 0) && deniedOverLease():
-		return "auth denies it by a rule on leases that etcd 3.2 lacks"
+		return verdict.LeasePermission
 	case errors.Is(refusal, lease.ErrLeaseTTLTooLarge) && !version.AtLeast(4, 0):
-		return "it asks for a longer lease than newer patch releases allow"
+		return verdict.LongLease
 	case op != wal.OpTxn:
 	case denied && m.passesOldCheck(r):
-		return "auth denies it by a rule on transactions that older patch releases lack"
+		return verdict.TxnPermission
 	case errors.Is(refusal, servererrors.ErrNoSpace) && !slices.ContainsFunc(r.Writes, putsAtTopLevel):
-		return "NOSPACE refuses its nested put, which older patch releases overlook"
+		return verdict.NestedPut
 	}
 	return ""
 }

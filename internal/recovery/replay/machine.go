@@ -29,6 +29,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -43,7 +44,7 @@ type Effect struct {
 	// Refusal is the error that the client was given, if any.
 	Refusal error
 	// Doubt says why the etcd that first applied the entry may have decided otherwise, or is empty.
-	Doubt string
+	Doubt verdict.Quirk
 	// Forced is set when the doubt is about entries that --force-new-cluster dropped here.
 	Forced bool
 }
@@ -167,7 +168,7 @@ func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, 
 func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
 	effect, op := &s.Effect, s.Entry.Op
 	if s.Entry.Displaces && m.isForced(effect) {
-		effect.Doubt, effect.Forced = forcedDoubt, true
+		effect.Doubt, effect.Forced = verdict.ForcedEntry, true
 	}
 	if op.Inert() {
 		return nil

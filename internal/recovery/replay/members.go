@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
 // changeMembers does what EtcdServer.applyConfChange does to the db.
@@ -32,12 +33,10 @@ func (m *Machine) changeMembers(log *wal.Log, effect *Effect) (err error) {
 		return k.Index >= cc.Index && len(k.ConfState.Voters) > 0
 	})
 	if errors.Is(effect.Refusal, raftview.ErrTooManyLearners) && !settled && m.version().AtLeast(5, 0) {
-		effect.Doubt = "it adds one more learner, which only a raised --max-learners allows"
+		effect.Doubt = verdict.ExtraLearner
 	}
 	return nil
 }
-
-const forcedDoubt = "--force-new-cluster wrote it over entries that the db may have applied already"
 
 func (m *Machine) isForced(effect *Effect) bool {
 	return raftview.IsForced(effect.Entry, effect.Payload, m.backend.image.Membership())

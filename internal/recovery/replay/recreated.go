@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -62,7 +63,7 @@ func (m *Machine) doubtRecreated(log *wal.Log, s *step) (err error) {
 	}
 	missed, err := usedAfterRestart(m.backend.image.Pool, log, compaction, keys)
 	if missed {
-		s.Doubt = "keys that one revision deletes and puts again are lost in a compaction at that revision, and later requests use them"
+		s.Doubt = verdict.RecreatedKeys
 	}
 	return err
 }

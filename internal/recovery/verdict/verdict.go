@@ -1,5 +1,5 @@
 // Package verdict holds what the engine concludes, as values: a verdict on each db, the way to the result, and what that
-// lacks or assumes. Words for them come last, in package rebuild.
+// lacks or assumes. They become sentences only when they are printed or saved, through the files named *_text.go.
 package verdict
 
 import "github.com/etcdrescue/etcd-rescue/internal/etcd"

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -102,8 +103,8 @@ type Joint struct {
 
 // Fork is the entry at which two logs of one cluster part.
 type Fork struct {
-	Index etcd.Index `json:"index"`
-	Entry string     `json:"entry"`
+	Index etcd.Index       `json:"index"`
+	Entry wal.EntrySummary `json:"entry"`
 }
 
 // Log is the tail of an etcd log. It is for people, and is not read back.

@@ -3,7 +3,6 @@ package bundle
 import (
 	"cmp"
 	"fmt"
-	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -81,7 +80,7 @@ func nameApart(bundles []*Bundle) {
 	// The first way gives addresses that work in the commands of the findings.
 	for _, newName := range []func(*Bundle, *facts.Source) string{
 		func(b *Bundle, m *facts.Source) string {
-			if strings.HasPrefix(m.Name, remote.Scheme) || m.Dir == "" {
+			if remote.IsAddress(m.Name) || m.Dir == "" {
 				return m.Name
 			}
 			return remote.Address{Login: b.Manifest.Host}.On(m.Dir)

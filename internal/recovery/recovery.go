@@ -72,7 +72,7 @@ type Result struct {
 // Fork is the first entry at which two logs differ.
 type Fork struct {
 	Index etcd.Index
-	Entry string
+	Entry wal.EntrySummary
 }
 
 // Refusal is the error for a result that has a conflict, or nil.

@@ -16,6 +16,9 @@ type class func(*Redactor, string) string
 // own is for fields that only ever hold constants of this program.
 func own(_ *Redactor, s string) string { return s }
 
+// omitted is for text that a sentence does without.
+func omitted(*Redactor, string) string { return "" }
+
 // shaped keeps text that fits a pattern as a whole, and hashes any other.
 func shaped(pattern string) class {
 	shape := regexp.MustCompile(`^(?:` + pattern + `)$`)
@@ -74,11 +77,16 @@ var classes = map[string]class{
 	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Flaw": own, "mvcc.BadRecord.Bucket": bucket,
 	"mvcc.Condition.Lost": bucket, "mvcc.Salvage.Guessed": bucket,
 	"wal.Segment.Name": fileName, "wal.Damage.Fault": own, "wal.ConfChange.Change": own,
+	"wal.EntrySummary.User": omitted, "wal.EntrySummary.AuthRequest": own, "wal.EntrySummary.AuthSubject": dropped,
+	"wal.EntrySummary.MemberName": memberName, "wal.EntrySummary.URLs": ifVouched((*Redactor).url), "wal.EntrySummary.Change": own,
+	"wal.EntrySummary.Alarm": own, "wal.EntrySummary.ClusterVersion": version, "wal.EntrySummary.V2Key": keyName,
+	"wal.EntrySummary.V2Method": oneOf("PUT", "POST", "DELETE", "QGET", "SYNC", "GET"),
+	"wal.WriteSummary.Key":      keyName, "wal.WriteSummary.End": keyName,
 
 	"recovery.Proof.Best": sourceName, "recovery.Proof.Parts": own,
 	"recovery.Repair.Source": sourceName, "recovery.Repair.Tail": own, "recovery.Repair.V2Keys": keyName,
 	"verdict.Verdict.Source": sourceName, "verdict.Verdict.File": fileName, "verdict.Verdict.State": own, "verdict.Verdict.Grounds": own,
-	"verdict.Verdict.Entry": (*Redactor).entry, "verdict.Verdict.Parts": own, "verdict.Verdict.Era": own,
+	"verdict.Verdict.Parts": own, "verdict.Verdict.Era": own,
 	"verdict.KeyDiff.Key": keyName, "verdict.KeyDiff.State": own,
 	"verdict.ReplicaID.Source": knownSource, "verdict.ReplicaID.File": fileName, "verdict.Standing.Source": knownSource,
 	"verdict.Loss.Cause": own, "verdict.Loss.Keys": keyName, "verdict.Loss.Voters": memberName, "verdict.Loss.Buckets": bucket,
@@ -86,11 +94,11 @@ var classes = map[string]class{
 	"verdict.SalvageReport.MaybeDeletedKeys": keyName, "verdict.SalvageReport.WithheldKeys": keyName,
 	"verdict.Assumption.Premise": own, "verdict.Assumption.Quirk": own, "verdict.Origin.Base": own,
 	"verdict.Conflict.Dispute": own, "verdict.Conflict.Parts": own, "verdict.Conflict.Segment": fileName,
-	"verdict.Conflict.Entry": (*Redactor).entry, "verdict.Conflict.Invariant": own, "verdict.Conflict.Detail": dropped,
+	"verdict.Conflict.Invariant": own, "verdict.Conflict.Detail": dropped,
 
 	// A finished sentence has no fields left to redact.
 	"verdict.Wording.Kind": own, "verdict.Wording.Text": dropped, "verdict.Assumption.Told": dropped, "verdict.Conflict.Told": dropped,
-	"verdict.Choice.Told": dropped, "verdict.Origin.Told": dropped, "verdict.Note.Told": dropped,
+	"verdict.Choice.Told": dropped, "verdict.Origin.Told": dropped, "verdict.Note.Told": dropped, "wal.EntrySummary.Told": dropped,
 
 	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
 	"kube.Orphan.Namespace": objectName, "kube.Orphan.Name": objectName, "kube.Orphan.UID": objectName,
@@ -109,7 +117,7 @@ var classes = map[string]class{
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 
-	"bundle.Fork.Entry": (*Redactor).entry, "bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
+	"bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
 }
 
 // isChecksum classifies every field of type uint32. One that is missing here is keyed as a checksum, and fails a test.
@@ -117,6 +125,9 @@ var isChecksum = map[string]bool{
 	"facts.Sample.Sum": true, "recovery.Proof.Parts": true,
 	"sqlite.Shape.Pages": false, "sqlite.Shape.Present": false, "sqlite.Shape.Free": false, "sqlite.Damage.Page": false,
 }
+
+// isID lists the numbers that are large by nature, and come from a checksummed record. They are kept whole.
+var isID = map[string]bool{"wal.EntrySummary.Lease": true, "wal.WriteSummary.Lease": true}
 
 // pageNumber is plausible for SQLite's 32 bits: 2^27 pages make 512 GiB.
 func pageNumber(n uint64) uint64 {

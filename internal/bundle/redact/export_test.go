@@ -7,7 +7,7 @@ func TextFields(t reflect.Type, found map[string]bool) {
 	var visit func(t reflect.Type, name string)
 	visit = func(t reflect.Type, name string) {
 		switch kind := t.Kind(); {
-		case t.String() == "time.Time" || t.String() == "distro.Flags":
+		case t.String() == "time.Time" || t.String() == "distro.Flags" || t.String() == "wal.Op":
 		case kind == reflect.Struct:
 			for field := range t.Fields() {
 				if stored(field) {

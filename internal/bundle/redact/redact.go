@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -102,7 +103,7 @@ func Copy[T any](r *Redactor, value T) (safe T) {
 // copy fills to from from. c is the class of the field that holds them, or nil.
 func (r *Redactor) copy(to, from reflect.Value, c class) {
 	switch value := from.Interface().(type) {
-	case bool, etcd.ID:
+	case bool, etcd.ID, wal.Op:
 		to.Set(from)
 	case time.Time:
 		if year := value.UTC().Year(); year >= 0 && year <= 9999 { // JSON has no others
@@ -155,6 +156,8 @@ func (r *Redactor) copyByKind(to, from reflect.Value, c class) {
 			name, to, from := fieldName(from.Type(), field), to.FieldByIndex(field.Index), from.FieldByIndex(field.Index)
 			switch sum, classified := isChecksum[name]; {
 			case !stored(field):
+			case isID[name]:
+				to.Set(from)
 			case classified && !sum:
 				to.SetUint(pageNumber(from.Uint()))
 			default:

@@ -179,15 +179,20 @@ func TestNumbersFromDamageKeepOnlyTheirMagnitude(t *testing.T) {
 
 func TestSentencesKeepTheirWords(t *testing.T) {
 	r := newRedactor(redact.Scope{})
-	for entry, want := range map[string]string{
-		"put /registry/pods/a/b (1.5 KiB, lease 1f) (user bob)":                  "put /registry/pods/# (1.5 KiB, lease 1f)",
-		"txn: maybe put /registry/pods/a/b (9 B), delete [a, b) and delete /a/b": "txn: maybe put /registry/pods/# (9 B), delete [#, #) and delete #/#",
-		"auth user passwd bob":   "auth user [withheld]",
-		"compact at revision 12": "compact at revision 12",
-		"something new of bob's": "[withheld]",
+	put := wal.WriteSummary{Key: "/registry/pods/a/b", Size: 1536, Lease: 0x694d7b1f00000001}
+	maybe := wal.WriteSummary{Key: put.Key, Size: 9, Conditional: true}
+	for want, entry := range map[string]wal.EntrySummary{
+		"put /registry/pods/# (1.5 KiB, lease 694d7b1f00000001)": {Op: wal.OpPut, User: "bob", Writes: []wal.WriteSummary{put}},
+		"txn: maybe put /registry/pods/# (9 B), delete [#, #) and delete #/#": {
+			Op: wal.OpTxn, Writes: []wal.WriteSummary{maybe, {Delete: true, Key: "a", End: "b"}, {Delete: true, Key: "/a/b"}},
+		},
+		"auth user passwd [withheld]": {Op: wal.OpAuth, AuthRequest: "user passwd", AuthSubject: "bob"},
+		"compact at revision 12":      {Op: wal.OpCompact, Revision: 12},
 	} {
-		is(t, redact.Copy(r, verdict.Verdict{Entry: entry}).Entry, want)
+		entry.Decoded = true
+		is(t, redact.Copy(r, entry).String(), want)
 	}
+	is(t, redact.Copy(r, wal.EntrySummary{Told: "something of bob's"}).String(), "[withheld]")
 	widget, web := kube.Identity{APIVersion: "example.com/v1", Kind: "Widget"}, kube.Identity{APIVersion: "apps/v1", Kind: "Deployment", Name: "web"}
 	is(t, redact.Copy(r, kube.Problem{Kind: kube.OwnerOfOtherType, Named: widget, Owner: web}).String(),
 		"its owner reference names example.com/v1 Widget, but its UID is that of the apps/v1 Deployment #")

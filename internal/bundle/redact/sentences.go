@@ -1,12 +1,9 @@
 package redact
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 )
 
 // The sentences that other packages put into Facts. One that is reworded there is withheld until it is reworded here.
@@ -16,55 +13,6 @@ func (r *Redactor) knownSource(name string) string {
 		return r.Source(name)
 	}
 	return r.hash(name)
-}
-
-var entries = newPhrasebook(`
-	txn: {writes}
-	a new leader's first entry
-	{add|remove|update|promote} member {id}
-	{add|remove|update|promote} member {id} {urls}
-	member {id} is "{member}" at {urls}
-	cluster version {version}
-	v2 {PUT|POST|DELETE|QGET|SYNC|GET} {key}
-	grant lease {id} for {n} s
-	revoke lease {id}
-	compact at revision {n}
-	list alarms (a health check)
-	{raise|clear} {NOSPACE|CORRUPT} for member {id}
-	auth {enable|disable|status}
-	auth {authenticate|user|role} {}
-`)
-
-var writes = newPhrasebook(`
-	{maybe |}put {key} ({size})
-	{maybe |}put {key} ({size}, lease {id})
-	{maybe |}delete [{key}, {key})
-	{maybe |}delete {key}
-	{n} more
-`)
-
-// entry redacts what wal.Describe says of an entry.
-func (r *Redactor) entry(s string) string {
-	s, _, _ = strings.Cut(s, " (user ")
-	if slices.Contains(wal.OpNames, s) {
-		return s
-	}
-	if safe, known := entries.match(r, s); known {
-		return safe
-	}
-	safe, _ := writes.match(r, s)
-	return safe
-}
-
-var nextWrite = regexp.MustCompile(`(, | and )(?:maybe |put |delete |\d+ more$)`)
-
-func (r *Redactor) writes(list string) string {
-	at := nextWrite.FindStringSubmatchIndex(list)
-	if at == nil {
-		safe, _ := writes.match(r, list)
-		return safe
-	}
-	return r.writes(list[:at[2]]) + list[at[2]:at[3]] + r.writes(list[at[3]:])
 }
 
 var objectFaults = newPhrasebook(`

@@ -24,10 +24,6 @@ func holeNamed(name string) hole {
 		return hole{`-?\d+`, (*Redactor).number}
 	case "id":
 		return hole{`[0-9a-f]{1,16}`, own}
-	case "size":
-		return hole{`\d{1,4}(?:\.\d)? (?:B|[KMG]iB)`, own}
-	case "version":
-		return hole{`\S*`, version}
 	case "source":
 		return hole{anything, (*Redactor).knownSource}
 	case "file":
@@ -46,14 +42,8 @@ func holeNamed(name string) hole {
 		return hole{anything, joined((*Redactor).apiVersion)}
 	case "type":
 		return hole{anything, (*Redactor).customType}
-	case "member":
-		return hole{anything, ifVouched((*Redactor).Host)}
-	case "urls":
-		return hole{anything, eachOf(ifVouched((*Redactor).url))}
 	case "program":
 		return hole{anything, program}
-	case "writes":
-		return hole{anything, (*Redactor).writes}
 	case "failure":
 		return hole{anything, (*Redactor).Failure}
 	case "secret":

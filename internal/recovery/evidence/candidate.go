@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
@@ -132,7 +133,7 @@ type Difference struct {
 	// FirstRevision is the earliest that still shows a difference, and FirstIndex the entry that made it. Entry describes that.
 	FirstRevision etcd.Revision
 	FirstIndex    etcd.Index
-	Entry         string
+	Entry         wal.EntrySummary
 	Keys          []verdict.KeyDiff
 	Parts         []string
 }

@@ -96,7 +96,7 @@ type LogPair struct {
 	SharedThrough etcd.Index
 	// ForkAt is the first index at which they differ as one history cannot, or 0. Entry describes the entry there.
 	ForkAt etcd.Index
-	Entry  string
+	Entry  wal.EntrySummary
 	// Later names the log that was written wholly after the other since they parted, by the clocks in the IDs of their
 	// requests. It is empty if one leads on from the other, or if no member proposed to both.
 	Later string

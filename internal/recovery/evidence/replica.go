@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
@@ -64,7 +65,7 @@ type Flaw struct {
 	// Revision is the row's, and Index the entry's. Either is 0 where it is not known. Entry describes the first entry of a list.
 	Revision etcd.Revision
 	Index    etcd.Index
-	Entry    string
+	Entry    wal.EntrySummary
 	// Guessed is set for a rotten row that may as well be older than the log, with an entry that resembles it and failed.
 	Guessed bool
 }

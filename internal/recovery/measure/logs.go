@@ -150,16 +150,16 @@ func pairLogs(a, b *source.Contents) (pair evidence.LogPair, err error) {
 }
 
 // describeEntry says what an entry asks for, or "" if it cannot be read.
-func describeEntry(log *wal.Log, index etcd.Index) string {
+func describeEntry(log *wal.Log, index etcd.Index) wal.EntrySummary {
 	entry, ok := log.At(index)
 	if !ok {
-		return ""
+		return wal.EntrySummary{}
 	}
 	payload, err := log.Reader().Payload(entry)
 	if err != nil {
-		return ""
+		return wal.EntrySummary{}
 	}
-	return wal.Describe(entry, payload)
+	return wal.Summarize(entry, payload)
 }
 
 // merge takes the leading log, and fills its gaps from the others as far as each is shown to share its entries.

@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 )
 
@@ -51,7 +52,7 @@ type Conflict struct {
 	Parts             []string
 	Store             store.Kind
 	Segment           string
-	Entry             string
+	Entry             wal.EntrySummary
 	Invariant, Detail string
 	// Told is set in place of all else, if the conflict was read from a bundle.
 	Told string

@@ -2,7 +2,10 @@
 // lacks or assumes. They become sentences only when they are printed or saved, through the files named *_text.go.
 package verdict
 
-import "github.com/etcdrescue/etcd-rescue/internal/etcd"
+import (
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+)
 
 // State is the conclusion on one db.
 type State string
@@ -108,9 +111,9 @@ type Verdict struct {
 	Revision etcd.Revision `json:"revision"`
 	Expected etcd.Revision `json:"expected_revision,omitempty"`
 	// FirstRevision and FirstIndex place the earliest difference that still shows. Entry describes that entry.
-	FirstRevision etcd.Revision `json:"first_revision,omitempty"`
-	FirstIndex    etcd.Index    `json:"first_index,omitempty"`
-	Entry         string        `json:"entry,omitempty"`
+	FirstRevision etcd.Revision    `json:"first_revision,omitempty"`
+	FirstIndex    etcd.Index       `json:"first_index,omitempty"`
+	Entry         wal.EntrySummary `json:"entry,omitzero"`
 	// Keys are those that the member would serve wrongly once it had applied the whole log.
 	Keys  []KeyDiff `json:"keys,omitempty"`
 	Parts []string  `json:"parts,omitempty"`

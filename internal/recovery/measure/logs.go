@@ -149,7 +149,7 @@ func pairLogs(a, b *source.Contents) (pair evidence.LogPair, err error) {
 	return pair, err
 }
 
-// describeEntry says what an entry asks for, or "" if it cannot be read.
+// describeEntry says what an entry asks for. The summary is zero if the entry cannot be read.
 func describeEntry(log *wal.Log, index etcd.Index) wal.EntrySummary {
 	entry, ok := log.At(index)
 	if !ok {

@@ -77,7 +77,8 @@ func (r *Redactor) kind(kind string) string {
 	lower := strings.ToLower(kind)
 	plurals := []string{lower + "s", lower + "es", strings.TrimSuffix(lower, "y") + "ies"}
 	notInTheirKeys := []string{"Node", "Service", "Endpoints", "Ingress", "ReplicationController", "CustomResourceDefinition", "APIService"}
-	known := slices.Contains(notInTheirKeys, kind) || slices.ContainsFunc(plurals, func(plural string) bool { return slices.Contains(builtIn, plural) })
+	known := slices.Contains(notInTheirKeys, kind) ||
+		slices.ContainsFunc(plurals, func(plural string) bool { return slices.Contains(builtIn, plural) })
 	for name := range r.customTypes {
 		plural, _, _ := strings.Cut(name, ".")
 		known = known || slices.Contains(plurals, plural)

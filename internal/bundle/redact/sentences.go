@@ -134,5 +134,6 @@ func isSystemError(s string) bool {
 			return true
 		}
 	}
-	return slices.Contains([]string{"EOF", "unexpected EOF", "context canceled", "context deadline exceeded", "i/o timeout", "runtime error"}, s)
+	fromGo := []string{"EOF", "unexpected EOF", "context canceled", "context deadline exceeded", "i/o timeout", "runtime error"}
+	return slices.Contains(fromGo, s)
 }

@@ -25,7 +25,10 @@ func (m *Machine) doubt(effect *Effect) verdict.Quirk {
 	before36, denied := !version.AtLeast(6, 0), errors.Is(refusal, auth.ErrPermissionDenied)
 	putsAtTopLevel := func(w wal.Write) bool { return !w.Nested && !w.Delete }
 	deniedOverLease := func() bool {
-		return op == wal.OpRevoke && byAuth(refusal) || op == wal.OpPut && denied && m.passesOldCheck(r)
+		if op == wal.OpRevoke {
+			return byAuth(refusal)
+		}
+		return op == wal.OpPut && denied && m.passesOldCheck(r)
 	}
 	switch {
 	case errors.Is(refusal, auth.ErrAuthOldRevision) && !version.AtLeast(5, 0):

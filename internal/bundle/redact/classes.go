@@ -47,6 +47,7 @@ var (
 	sourceName  = (*Redactor).Source
 	knownSource = (*Redactor).knownSource
 	memberName  = ifVouched((*Redactor).Host)
+	apiVersion  = (*Redactor).apiVersion
 	hostPath    = (*Redactor).path
 	fileName    = (*Redactor).fileName
 	bucket      = oneOf(mvcc.Buckets...)
@@ -64,7 +65,8 @@ var classes = map[string]class{
 	"source.Holder.File": fileName, "source.Holder.Command": program,
 
 	"facts.Source.V2InSnap": keyName, "facts.Source.V2InLog": keyName, "facts.Source.Unbuildable": (*Redactor).Failure,
-	"facts.Surroundings.Supervisor": (*Redactor).supervisor, "facts.Sibling.Path": hostPath,
+	"service.Reason.Program": program, "service.Reason.Manifest": hostPath, "service.Reason.Unit": hostPath,
+	"service.Reason.State": oneOf("active", "activating", "reloading", "deactivating"), "facts.Sibling.Path": hostPath,
 	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore"),
 	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
 	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
@@ -99,9 +101,15 @@ var classes = map[string]class{
 	// A finished sentence has no fields left to redact.
 	"verdict.Wording.Kind": own, "verdict.Wording.Text": dropped, "verdict.Assumption.Told": dropped, "verdict.Conflict.Told": dropped,
 	"verdict.Choice.Told": dropped, "verdict.Origin.Told": dropped, "verdict.Note.Told": dropped, "wal.EntrySummary.Told": dropped,
+	"kube.Problem.Told": dropped, "service.Reason.Told": dropped,
 
-	"kube.Fault.Key": keyName, "kube.Fault.What": (*Redactor).objectFault, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
+	"kube.Fault.Key": keyName, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
 	"kube.Orphan.Namespace": objectName, "kube.Orphan.Name": objectName, "kube.Orphan.UID": objectName,
+	"kube.Identity.APIVersion": apiVersion, "kube.Identity.Kind": (*Redactor).kind,
+	"kube.Identity.Namespace": objectName, "kube.Identity.Name": objectName,
+	"kube.Problem.UID": objectName, "kube.Problem.Definition": (*Redactor).customType,
+	"kube.Problem.Stored": apiVersion, "kube.Problem.Listed": apiVersion, "kube.Problem.Detail": dropped,
+	"kube.Seal.Provider": oneOf("aescbc", "aesgcm", "secretbox", "kms"), "kube.Seal.Version": apiVersion, "kube.Seal.KeyName": secret,
 
 	"kine.Facts.Complaints": (*Redactor).complaint, "kine.Facts.OtherTables": secret, "kine.Facts.Marked": keyName,
 	"kine.Loss.Keys": keyName, "kine.Change.Key": keyName, "kine.Change.From": knownSource,

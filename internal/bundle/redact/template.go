@@ -28,26 +28,10 @@ func holeNamed(name string) hole {
 		return hole{anything, (*Redactor).knownSource}
 	case "file":
 		return hole{anything, fileName}
-	case "path":
-		return hole{anything, hostPath}
 	case "key":
 		return hole{anything, keyName}
-	case "name":
-		return hole{anything, objectName}
-	case "kind":
-		return hole{`\S*`, (*Redactor).kind}
-	case "api":
-		return hole{`\S*`, (*Redactor).apiVersion}
-	case "apis":
-		return hole{anything, joined((*Redactor).apiVersion)}
-	case "type":
-		return hole{anything, (*Redactor).customType}
-	case "program":
-		return hole{anything, program}
 	case "failure":
 		return hole{anything, (*Redactor).Failure}
-	case "secret":
-		return hole{anything, secret}
 	case "":
 		return hole{anything, dropped}
 	}
@@ -69,7 +53,7 @@ func (r *Redactor) number(digits string) string {
 	return digits
 }
 
-// template is a sentence with holes, as in "{source} reaches {n}".
+// template is a sentence with holes, as in "replay entry {n}: {failure}".
 type template struct {
 	// words has the fixed text around the holes, so it is one longer.
 	words []string

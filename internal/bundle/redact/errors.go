@@ -6,38 +6,14 @@ import (
 	"syscall"
 )
 
-// The sentences that other packages put into Facts. One that is reworded there is withheld until it is reworded here.
+// Conclusions reach a bundle as fields. Errors are the exception: they come from many libraries and from the system, and
+// arrive as text. These are the ones that may be kept. One that is reworded is withheld until it is reworded here.
 
 func (r *Redactor) knownSource(name string) string {
 	if r.sources[name] {
 		return r.Source(name)
 	}
 	return r.hash(name)
-}
-
-var objectFaults = newPhrasebook(`
-	its owner reference names {api} {kind}, but its UID is that of the {api} {kind} {name}
-	its owner reference points to {kind} {name} in namespace {name}, where only objects of that namespace may
-	its owner reference names {kind} {name}, but its UID is that of {name}
-	its owner reference names {api}, which is not a version in which {kind} is served
-	its owner reference to {kind} {name} has no UID
-	its owner reference names {kind} {name}, which was deleted lately
-	its owner reference has the UID {name}, which is not that of the live {kind} {name}
-	its owner reference names {kind} {name} (UID {name}), which does not exist
-	{aescbc|aesgcm|secretbox|kms}:{api}:{secret}: the encryption config has no key of that name
-	{aescbc|aesgcm|secretbox|kms}:{api}:{secret}: the key of that name in the encryption config does not open it
-	{type}: stored as {api}, while its definition lists only {apis}
-	it is not a Kubernetes object in protobuf, JSON or CBOR
-	its encryption prefix is cut short
-	its protobuf envelope is broken
-	its {metadata|CBOR|JSON} does not decode: {}
-	its protobuf does not decode as a {kind}
-	it does not decode as a {kind}: {}
-`)
-
-func (r *Redactor) objectFault(s string) string {
-	safe, _ := objectFaults.match(r, s)
-	return safe
 }
 
 // SQLite's own words quote page numbers from damaged pointers, so only row numbers stay.
@@ -53,18 +29,6 @@ var complaints = newPhrasebook(`
 
 func (r *Redactor) complaint(s string) string {
 	safe, _ := complaints.match(r, s)
-	return safe
-}
-
-var supervisors = newPhrasebook(`
-	process {n} ({program}) runs etcd on it
-	the kubelet is running and will start {path}
-	the systemd unit {path} is {active|activating|reloading|deactivating}
-	the systemd unit {path} is in a state that systemctl does not tell
-`)
-
-func (r *Redactor) supervisor(s string) string {
-	safe, _ := supervisors.match(r, s)
 	return safe
 }
 

@@ -28,8 +28,6 @@ func holeNamed(name string) hole {
 		return hole{anything, (*Redactor).knownSource}
 	case "file":
 		return hole{anything, fileName}
-	case "key":
-		return hole{anything, keyName}
 	case "failure":
 		return hole{anything, (*Redactor).Failure}
 	case "":
@@ -39,12 +37,6 @@ func holeNamed(name string) hole {
 }
 
 func dropped(*Redactor, string) string { return withheld }
-
-func joined(c class) class {
-	return func(r *Redactor, list string) string {
-		return strings.Join(xslices.Map(strings.Split(list, ", "), func(item string) string { return c(r, item) }), ", ")
-	}
-}
 
 func (r *Redactor) number(digits string) string {
 	if n, err := strconv.ParseInt(digits, 10, 64); err != nil || n >= implausible || n <= -implausible {

@@ -154,7 +154,7 @@ func newComparison(
 	}
 	in := compare.Input{Cases: cases, Proof: proof, Unlinked: unlinked}
 	if fork := joint.Fork; fork != nil {
-		in.Fork = compare.Divergence{Index: fork.Index, Entry: fork.Entry}
+		in.Fork = compare.Divergence{Index: fork.Index, Entry: fork.Entry.String()}
 	}
 	r := compare.Run(in)
 	c := &Comparison{

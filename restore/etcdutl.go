@@ -22,6 +22,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -76,7 +77,8 @@ func restoreSnapshot(ctx context.Context, s *session.Session, file string, opts 
 		return nil, err
 	}
 	p.Token, p.ClusterID = newCluster.Token, newCluster.ID
-	p.Steps = []step.Step{step.Rebuild{Base: file}}
+	base := verdict.Origin{Base: verdict.AsIs, Replica: verdict.ReplicaID{Source: file}, Index: backup.DB.Index}
+	p.Steps = []step.Step{step.Rebuild{Base: base}}
 	p.Add(edits)
 	p.Steps = append(p.Steps, newCluster, step.InstallAll{Cluster: newCluster, Members: []etcd.ID{self.ID}})
 	work, err := apply.Prepare(p.Steps, apply.Materials{Result: &recovery.Result{Image: im}}, targets)

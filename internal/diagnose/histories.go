@@ -27,7 +27,7 @@ func (c *Case) era() verdict.Era { return c.jointVerdict().Era }
 // inDispute reports whether the source is a party to a difference that nothing decides.
 func (c *Case) inDispute() bool {
 	joint := c.Survey.Joint
-	if joint == nil || joint.Conflict == "" {
+	if joint == nil || joint.Conflict == nil {
 		return false
 	}
 	// kine's copies have a rule of their own too.
@@ -52,7 +52,7 @@ func (c *Case) hasOwnRule() bool {
 
 func divergence(c *Case) *Problem {
 	v := c.Verdict()
-	if joint := c.Survey.Joint; joint != nil && joint.Conflict != "" && !v.State.Wrong() {
+	if joint := c.Survey.Joint; joint != nil && joint.Conflict != nil && !v.State.Wrong() {
 		return c.dispute(joint)
 	}
 	if c.differsOnlyIn(mvcc.PartMembership) {
@@ -117,7 +117,7 @@ func (c *Case) dispute(joint *recovery.Proof) *Problem {
 	return &Problem{
 		Severity: Error,
 		Summary:  "The sources disagree, and nothing proves which is right.",
-		Evidence: append([]string{joint.Conflict}, describeKeys(c.jointVerdict())...),
+		Evidence: append([]string{joint.Conflict.String()}, describeKeys(c.jointVerdict())...),
 		Risk:     "Whichever is wrong serves wrong data.",
 		WayOut:   advice.Comparison{Sources: Names(c.Cases)},
 	}

@@ -27,7 +27,7 @@ func (c *Case) vanished() bool {
 // mendKine completes a finding with the repair, which is one and the same for all that is wrong with a database.
 func (c *Case) mendKine(f Problem) *Problem {
 	var with []string
-	if joint := c.Survey.Joint; joint != nil && joint.Conflict == "" {
+	if joint := c.Survey.Joint; joint != nil && joint.Conflict == nil {
 		with = c.otherSources()
 	}
 	lossy := c.vanished() || c.Proof != nil && len(c.Proof.Losses) > 0 || c.Unbuildable != ""
@@ -102,12 +102,12 @@ var kineRules = []Rule{{
 				WayOut: advice.Do("Look at both values, and give repair the right copy with --with and --trust.",
 					c.command("get", v.Keys[0].Key)),
 			}
-		case c.Survey.Joint != nil && c.Survey.Joint.Conflict != "":
+		case c.Survey.Joint != nil && c.Survey.Joint.Conflict != nil:
 			if c.jointVerdict().State == verdict.Foreign {
 				return &Problem{
 					Severity: Warning,
 					Summary:  "This copy cannot be compared with the others.",
-					Evidence: []string{c.Survey.Joint.Conflict},
+					Evidence: []string{c.Survey.Joint.Conflict.String()},
 					WayOut:   advice.Do("Leave out the source that does not belong."),
 				}
 			}

@@ -106,8 +106,8 @@ var walRules = []Rule{{
 		if c.dbIsOfAnotherCluster() {
 			evidence = append(evidence, fmt.Sprintf("the WAL is member %s's, whom the db has never heard of", c.ID()))
 		}
-		if c.Proof != nil && c.Proof.Conflict != "" {
-			evidence = append(evidence, c.Proof.Conflict)
+		if c.Proof != nil && c.Proof.Conflict != nil {
+			evidence = append(evidence, c.Proof.Conflict.String())
 		}
 		if evidence == nil {
 			return nil

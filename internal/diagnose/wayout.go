@@ -32,7 +32,7 @@ func (c *Case) mend(f Problem) *Problem {
 	case c.Dir == "":
 		f.WayOut = advice.Do("This is not a data dir that etcd could start on, so it cannot be repaired in place. "+
 			"Write its best state as a snapshot.", shell.Rescue("export", c.Name, "--to", "rescued.db"))
-	case proof != nil && proof.Conflict != "":
+	case proof != nil && proof.Conflict != nil:
 		f.WayOut = advice.Do("repair refuses these files as they are. Restore from the one source that you trust.",
 			c.restoreWith("--from", c.backup()))
 	case !r.Lone && (c.needsNewCluster() || r.Forbidden != nil && !c.quorumCanServe()):
@@ -66,7 +66,7 @@ func (c *Case) decideRepair() (r member.Decision, proof *recovery.Proof, with []
 		return member.Decide(member.Input{Member: c.Source, Proof: proof, Forecast: c.Boot, Quota: c.Quota})
 	}
 	alone, joint := decide(c.Proof), c.Survey.Joint
-	if joint == nil || joint.Conflict != "" || c.ownFilesSuffice(alone) {
+	if joint == nil || joint.Conflict != nil || c.ownFilesSuffice(alone) {
 		return alone, c.Proof, nil
 	}
 	return decide(joint), joint, c.otherSources()
@@ -75,7 +75,7 @@ func (c *Case) decideRepair() (r member.Decision, proof *recovery.Proof, with []
 // ownFilesSuffice reports whether a repair from this member's files alone loses nothing, and mends all that the other
 // sources show to be wrong.
 func (c *Case) ownFilesSuffice(alone member.Decision) bool {
-	proven := c.Proof != nil && c.Proof.Conflict == ""
+	proven := c.Proof != nil && c.Proof.Conflict == nil
 	if !proven || len(alone.Losses) > 0 || alone.Forbidden != nil || alone.Refusal == member.AlarmUnexplained {
 		return false
 	}
@@ -127,13 +127,13 @@ func (c *Case) replacement() advice.Replacement {
 // newCluster is the restore of this member's whole cluster, with what it puts at risk.
 func (c *Case) newCluster() (risk string, way advice.NewCluster) {
 	members, proof := c.clusterSources(), c.Survey.ProofFor(c.Source)
-	var losses []recovery.Loss
+	var losses []verdict.Loss
 	if proof != nil {
 		losses = slices.Concat(proof.Losses, proof.ClusterLosses)
 	}
 	if places, whole := advice.Places(members, c.membership()); whole && len(places) > len(members) {
 		// The command reads the other members' logs too.
-		losses = slices.DeleteFunc(losses, func(l recovery.Loss) bool { return l.Kind == verdict.QuorumLoss })
+		losses = slices.DeleteFunc(losses, func(l verdict.Loss) bool { return l.Kind() == verdict.QuorumLoss })
 	}
 	return riskOf(proof, plan.LossesOf(losses)), advice.NewCluster{
 		Sources: members, Cluster: c.membership(),
@@ -149,8 +149,8 @@ func riskOf(p *recovery.Proof, losses []plan.LossCause) string {
 		return "Data may be lost: " + losses[0].Loss().Text + "."
 	case p == nil:
 		return "Nothing is lost."
-	case p.Conflict != "":
-		return "Data may be lost: " + p.Conflict + "."
+	case p.Conflict != nil:
+		return "Data may be lost: " + p.Conflict.String() + "."
 	}
-	return "Nothing is lost: the data is " + p.Claim(nil) + "."
+	return "Nothing is lost: the data is " + p.Claim(false) + "."
 }

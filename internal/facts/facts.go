@@ -313,7 +313,7 @@ type Survey struct {
 
 // ProofFor returns the best-informed proof that has a say on a member, or nil.
 func (s *Survey) ProofFor(m *Source) *recovery.Proof {
-	if s.Joint != nil && s.Joint.Conflict == "" {
+	if s.Joint != nil && s.Joint.Conflict == nil {
 		return s.Joint
 	}
 	return m.Proof

@@ -40,7 +40,7 @@ func Latest(members []*Source) *Source {
 // Report describes the source for a comparison by digests. It reports false if the source has no result of its own, or
 // has no raft, and so no indices at which to compare. proof is the best-informed one that has a say on it.
 func (m *Source) Report(proof *recovery.Proof) (recovery.Report, bool) {
-	if !m.Store().HasRaft() || m.Proof == nil || m.Proof.Conflict != "" || !m.Usable() {
+	if !m.Store().HasRaft() || m.Proof == nil || m.Proof.Conflict != nil || !m.Usable() {
 		return recovery.Report{}, false
 	}
 	s := evidence.Source{

@@ -113,7 +113,7 @@ type Place struct {
 // losses by then, since a plan with any loss claims nothing complete.
 func (p *Plan) Describe(proof *recovery.Proof, im *mvcc.Image) {
 	d := DataOf(im)
-	d.Source, d.Why, d.Claim = proof.Best, proof.Why, claim(proof, p.Losses)
+	d.Source, d.Why, d.Claim = proof.Best, proof.Why.String(), proof.Claim(len(p.Losses) > 0)
 	d.Index, d.Version, d.Salvage = proof.Index, proof.Version, proof.Salvage
 	p.Data = d
 

@@ -33,7 +33,7 @@ func (e examination) auditEtcd(ctx context.Context, ring *kube.Keyring) error {
 		return nil
 	}
 	if e.logHasLaterWrites() {
-		isGap := func(l recovery.Loss) bool { return l.Kind == verdict.GapLoss }
+		isGap := func(l verdict.Loss) bool { return l.Kind() == verdict.GapLoss }
 		result, err := e.rebuild(ctx, recovery.Options{})
 		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, isGap) {
 			return ctx.Err() // the rules on the log say what is wrong with it

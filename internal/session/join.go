@@ -72,7 +72,7 @@ func agreeByDigests(members []*facts.Source) (*recovery.Proof, []recovery.Report
 	}
 	joint, unlinked := recovery.Join(reports, own)
 	anyWrong := slices.ContainsFunc(joint.Verdicts, func(v verdict.Verdict) bool { return !v.State.Agrees() })
-	if joint.Conflict != "" || len(unlinked) > 0 || anyWrong || len(joint.Losses) > 0 {
+	if joint.Conflict != nil || len(unlinked) > 0 || anyWrong || len(joint.Losses) > 0 {
 		return nil, nil
 	}
 	return joint, reports
@@ -100,7 +100,7 @@ func (s *Session) Judge(ctx context.Context, sites []*Site, members []*facts.Sou
 	case errors.Is(err, recovery.ErrNothing):
 		return nil, nil // each source's own findings say why
 	case errors.Is(err, recovery.ErrCheck):
-		return &recovery.Result{Proof: recovery.Proof{Conflict: err.Error()}}, nil
+		return &recovery.Result{Proof: recovery.Proof{Conflict: recovery.CheckConflict(err)}}, nil
 	}
 	return result, err
 }

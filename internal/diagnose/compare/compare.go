@@ -80,7 +80,7 @@ func Run(in Input) Result {
 	for _, c := range in.Cases {
 		v, judged := in.Proof.Verdict(c.Name, source.DBName)
 		r.Standings = append(r.Standings, Standing{Source: c.Name, State: stateOf(v, judged, in.Proof), Grounds: v.Grounds, Parts: v.Parts})
-		if d := (Divergence{v.FirstIndex, v.FirstRevision, v.Entry}); d.replaces(r.First) {
+		if d := (Divergence{v.FirstIndex, v.FirstRevision, v.Entry.String()}); d.replaces(r.First) {
 			r.First = d
 		}
 		for _, k := range v.Keys {
@@ -97,7 +97,7 @@ func Run(in Input) Result {
 	if fork := in.Fork; fork.Index != 0 && (r.First.Index == 0 || fork.Index < r.First.Index) {
 		r.First.Index, r.First.Entry = fork.Index, fork.Entry
 	}
-	if in.Proof.Conflict == "" && !slices.Contains(r.Wrong(), in.Proof.Best) {
+	if in.Proof.Conflict == nil && !slices.Contains(r.Wrong(), in.Proof.Best) {
 		r.Best = in.Proof.Best
 	}
 	return r
@@ -130,7 +130,7 @@ func stateOf(v verdict.Verdict, judged bool, proof *recovery.Proof) State {
 		return NotCompared
 	case !v.State.Agrees():
 		return v.State
-	case proof.Conflict != "":
+	case proof.Conflict != nil:
 		return verdict.Disputed
 	}
 	return Agrees
@@ -206,7 +206,7 @@ func (r Result) beyondTheLogs(cases []*diagnose.Case) (names []string) {
 // these same sources would go in a circle, so it becomes advice to choose between them.
 func Findings(cases []*diagnose.Case, proof *recovery.Proof) []diagnose.Finding {
 	findings := slices.DeleteFunc(diagnose.Run(cases), func(f diagnose.Finding) bool { return !f.Serious() && f.ID != "db-locked" })
-	if proof == nil || proof.Conflict == "" {
+	if proof == nil || proof.Conflict == nil {
 		return findings
 	}
 	names := diagnose.Names(cases)

@@ -35,7 +35,7 @@ func proofOf(verdicts ...verdict.Verdict) *recovery.Proof {
 }
 
 func inConflict(p *recovery.Proof) *recovery.Proof {
-	p.Conflict = "they differ"
+	p.Conflict = &verdict.Conflict{Dispute: verdict.Differ}
 	return p
 }
 

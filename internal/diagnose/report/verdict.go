@@ -75,8 +75,8 @@ func Verdict(cases []*diagnose.Case, findings []diagnose.Finding) string {
 
 // ComparisonVerdict says which sources are wrong, which agree, and which is the best.
 func ComparisonVerdict(r compare.Result, proof *recovery.Proof) string {
-	if proof.Conflict != "" {
-		return "The sources disagree, and nothing proves which is right: " + proof.Conflict + "."
+	if proof.Conflict != nil {
+		return "The sources disagree, and nothing proves which is right: " + proof.Conflict.String() + "."
 	}
 	var sentences []string
 	say := func(format string, args ...any) { sentences = append(sentences, fmt.Sprintf(format, args...)) }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
 // Step is one of the types of this package.
@@ -14,8 +15,8 @@ type Step interface{ fmt.Stringer }
 
 // Rebuild is the engine's work, on which every later step builds. It is done by the time that there is a plan.
 type Rebuild struct {
-	// Base describes the state that replay starts from.
-	Base     string
+	// Base is the state that replay starts from.
+	Base     verdict.Origin
 	Replayed etcd.Span
 	// HasGap is set if no source holds some of those entries.
 	HasGap bool
@@ -23,7 +24,7 @@ type Rebuild struct {
 
 func (s Rebuild) String() string {
 	if s.Replayed.Len() == 0 || s.Replayed.Last == 0 {
-		return "Take " + s.Base + "."
+		return "Take " + s.Base.String() + "."
 	}
 	entries := fmt.Sprintf("%s (%s)", prose.Count(s.Replayed.Len(), "entry"), s.Replayed)
 	if s.HasGap {

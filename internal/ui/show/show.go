@@ -199,12 +199,12 @@ func (v *viewer) etcdState(ctx context.Context) (*mvcc.Image, error) {
 		return nil, errs.New("%s", result.Proof.Conflict).Try(shell.Rescue("diagnose", v.source.Name))
 	}
 	if damaged {
-		v.notes = append(v.notes, "The db is missing or damaged, so this was rebuilt from "+result.Proof.Base+" and the log.")
+		v.notes = append(v.notes, "The db is missing or damaged, so this was rebuilt from "+result.Proof.Base.String()+" and the log.")
 	} else if c.DB.Checksum == source.BadChecksum {
 		v.notes = append(v.notes, "Warning: the backup's checksum does not match, so some value in it is wrong.")
 	}
 	for _, loss := range result.Proof.Losses {
-		if v.Kind == HashKV && loss.Kind != verdict.TailLoss {
+		if v.Kind == HashKV && loss.Kind() != verdict.TailLoss {
 			return nil, errs.New("the state of %s cannot be rebuilt exactly, so its hash would be wrong: %s", v.source.Name, loss).
 				Try(shell.Rescue("diagnose", v.source.Name))
 		}

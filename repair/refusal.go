@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // refuse puts the planner's refusal into words, with the way out. It decides nothing.

@@ -33,7 +33,7 @@ type State struct {
 	Fingerprint string
 	Size        int64
 	Jobs        []JobState
-	facts.Surroundings
+	facts.HostFacts
 	WALDisk, KeepDisk scratch.Space
 	// Machine tells whether two targets share a host.
 	Machine string
@@ -86,7 +86,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 			st.Size += f.Size
 		}
 	}
-	if st.Surroundings, err = session.ProbeHost(ctx, src, st.Dir, search); err != nil {
+	if st.HostFacts, err = session.ProbeHost(ctx, src, st.Dir, search); err != nil {
 		return st, err
 	}
 	if src != nil && !r.Quick {

@@ -30,8 +30,8 @@ func check(m *facts.Source) error {
 	}
 	if slices.ContainsFunc(m.WAL.Damage, func(d wal.Damage) bool {
 		inASegment := d.Segment >= 0 && d.Segment < len(m.WAL.Segments)
-		amongRecords := d.Before.Markers >= 0 && d.Before.Markers <= len(m.WAL.SnapshotRecords)
-		seededByNone := d.Fault == wal.BadSeed && d.Segment == 0
+		amongRecords := d.Before.SnapshotRecords >= 0 && d.Before.SnapshotRecords <= len(m.WAL.SnapshotRecords)
+		seededByNone := d.Kind == wal.BadSeed && d.Segment == 0
 		return !inASegment || !amongRecords || seededByNone
 	}) {
 		return errors.New("its WAL has damage in a place that is not there")
@@ -41,7 +41,7 @@ func check(m *facts.Source) error {
 
 func isPartial(k *facts.Kine) bool { return k.Keys == nil || k.Owners > 0 && len(k.Orphans) == 0 }
 
-func noneListed(f kube.Faults) bool { return f.Count != 0 && len(f.Some) == 0 }
+func noneListed(f kube.BadObjects) bool { return f.Count != 0 && len(f.Some) == 0 }
 
 // checkVerdicts holds that each db that was judged is there.
 func (b *Bundle) checkVerdicts() error {

@@ -7,13 +7,13 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 func (c *Case) differsOnlyIn(part string) bool {

@@ -1,10 +1,10 @@
 package diagnose
 
 import (
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // flags repeats what the tool must be told again to open this source.

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -15,7 +16,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 var dbChecks = []forecast.Check{forecast.OpenDB, forecast.IndexRows, forecast.DBSnapshot}
@@ -90,7 +90,7 @@ var dbRules = []Rule{{
 		}
 		f := Problem{Severity: Error, Evidence: []string{c.DB.Damage[at].String()}}
 		f.Summary = "The db's list of free pages is wrong. If etcd starts, it may overwrite live data."
-		if c.DB.Damage[at].Fault == bolt.Leaked {
+		if c.DB.Damage[at].Kind == bolt.Leaked {
 			f.Severity, f.Summary = Warning, "The db's list of free pages lacks some. etcd runs, but etcdutl rejects every backup of it."
 		}
 		return c.mend(f)
@@ -192,7 +192,7 @@ func (c *Case) tooYoungForData() bool {
 	return c.DB != nil && c.DB.Size > 0 && c.Boot.Starts() && c.WAL.BornEmpty
 }
 
-func inFreelist(d bolt.Damage) bool { return d.Fault.OfFreelist() }
+func inFreelist(d bolt.Damage) bool { return d.Kind.OfFreelist() }
 
 func (c *Case) badRows() []string {
 	return slices.Concat(

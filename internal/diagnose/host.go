@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -16,7 +17,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 var hostRules = []Rule{{

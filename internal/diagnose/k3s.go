@@ -5,11 +5,11 @@ import (
 	"path"
 	"regexp"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // nodeName is the part of a k3s member's name that stays when the node joins again.
@@ -40,7 +40,7 @@ var k3sRules = []Rule{{
 			f.Evidence = []string{"there is none in " + path.Join(c.K3s.Server, "token") + " or in the configuration"}
 		case k3s.NoRecord:
 			return &Problem{Severity: Info, Summary: "The store has no bootstrap record, so no token can be checked against it."}
-		case k3s.Sealed:
+		case k3s.RecordDamaged:
 			f.Summary = "The bootstrap record is damaged."
 			f.Evidence = []string{"it is named after the token in " + c.K3s.Origin + ", and does not decrypt with it"}
 			f.WayOut = advice.Do("Look for a sound version of it in a backup.", shell.Rescue("get", anyBackup, k3s.Prefix, "--prefix"))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
@@ -14,7 +15,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 var kineKind = []source.Kind{source.Kine}
@@ -59,8 +59,8 @@ func kineOutlook(c *Case, found findingsOn) Outlook {
 	return Sound
 }
 
-func describeRows(f kine.Faults) []string {
-	return firstOf(f.Count, xslices.Map(f.Some, kine.Fault.String))
+func describeRows(f kine.BadRows) []string {
+	return firstOf(f.Count, xslices.Map(f.Some, kine.BadRow.String))
 }
 
 const onlyHistory = "Nothing is lost: repair drops only old revisions."
@@ -178,7 +178,7 @@ var kineRules = []Rule{{
 			}
 			f.Prevent = []string{"run kine v0.13.10 or later: before that, one failure could stop compaction for good"}
 		}
-		if k.Hollow() {
+		if k.MostlyFree() {
 			f.Evidence = append(f.Evidence, fmt.Sprintf("%d of %d pages are free", k.Free, k.Pages))
 		}
 		if k.LogSwollen() {
@@ -293,7 +293,7 @@ func rowChain(c *Case) *Problem {
 	default:
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%d rows are named compact_rev_key, where there should be one", k.Markers))
 	}
-	if k.Unguarded {
+	if k.UniqueIndexMissing {
 		f.Evidence = append(f.Evidence, "the unique index is missing; kine makes it at its next start, and dies if two rows clash")
 	}
 	switch {

@@ -3,10 +3,10 @@ package diagnose
 import (
 	"fmt"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // onObjects makes a rule's function out of one that reads the audit of the Kubernetes objects. A db that is known to
@@ -20,8 +20,8 @@ func onObjects(run func(*Case, *kube.Health) *Problem) func(*Case) *Problem {
 	}
 }
 
-func describeFaults(f kube.Faults) []string {
-	return firstOf(f.Count, xslices.Map(f.Some, kube.Fault.String))
+func describeFaults(f kube.BadObjects) []string {
+	return firstOf(f.Count, xslices.Map(f.Some, kube.BadObject.String))
 }
 
 func describeTallies(tallies []kube.Tally) (lines []string, total int) {

@@ -5,12 +5,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // This file checks the db's members bucket against raft's view. The bucket is no evidence about the keys.

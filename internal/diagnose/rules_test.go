@@ -4,12 +4,12 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // run applies one rule to a data dir that is the only source.
@@ -31,7 +31,7 @@ func commands(p *Problem) []string { return shell.Remote{}.FormatAll(advice.Spel
 
 func underNoSpace(db *facts.DB) *Problem {
 	return run("nospace", facts.Source{
-		DB: db, Alarms: []etcd.Alarm{{Type: etcd.NoSpace}}, Surroundings: facts.Surroundings{Holder: &source.Holder{}},
+		DB: db, Alarms: []etcd.Alarm{{Type: etcd.NoSpace}}, HostFacts: facts.HostFacts{Holder: &source.Holder{}},
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -14,7 +15,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 const (

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -18,7 +19,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 type change = func(*facts.Source)
@@ -149,7 +149,7 @@ var ruleCases = []struct {
 	},
 	{"auth only informs", lone(func(m *facts.Source) { m.DB.AuthEnabled = true }), "info auth-lockout", advice.Steps{}, StartsSound},
 	{
-		"a token that k3s rejects", lone(func(m *facts.Source) { m.K3s = &k3s.Check{Token: k3s.Sealed} }),
+		"a token that k3s rejects", lone(func(m *facts.Source) { m.K3s = &k3s.Check{Token: k3s.RecordDamaged} }),
 		"error k3s-token", advice.Steps{}, ServerFilesDiffer,
 	},
 	{

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -12,7 +13,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 var walChecks = []forecast.Check{
@@ -37,7 +37,7 @@ func (c *Case) damage(keep func(wal.Damage) bool) []string {
 
 // skipsSegment reports whether the damage is only that a whole segment before it is gone.
 func (c *Case) skipsSegment(d wal.Damage) bool {
-	return d.Fault == wal.BadSeed && c.WAL.Segments[d.Segment].Seq != c.WAL.Segments[d.Segment-1].Seq+1
+	return d.Kind == wal.BadSeed && c.WAL.Segments[d.Segment].Seq != c.WAL.Segments[d.Segment-1].Seq+1
 }
 
 var walRules = []Rule{{
@@ -102,7 +102,7 @@ var walRules = []Rule{{
 	Logs: []string{"wal: conflicting metadata found", "crc mismatch"},
 	Fix:  "Restore all members from one source, with the right `--wal-dir`.",
 	Run: func(c *Case) *Problem {
-		evidence := c.damage(func(d wal.Damage) bool { return d.Fault == wal.Foreign })
+		evidence := c.damage(func(d wal.Damage) bool { return d.Kind == wal.Foreign })
 		if c.dbIsOfAnotherCluster() {
 			evidence = append(evidence, fmt.Sprintf("the WAL is member %s's, whom the db has never heard of", c.ID()))
 		}

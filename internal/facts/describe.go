@@ -160,7 +160,7 @@ func (m *Source) applyAlarm(r wal.Request) {
 
 func (w *WAL) count(e wal.Entry, newSpan bool) {
 	if newSpan || len(w.Unapplied) == 0 {
-		w.Unapplied = append(w.Unapplied, Census{Span: etcd.Span{First: e.Index}, Ops: map[string]int{}})
+		w.Unapplied = append(w.Unapplied, EntryCounts{Span: etcd.Span{First: e.Index}, Ops: map[string]int{}})
 	}
 	c := &w.Unapplied[len(w.Unapplied)-1]
 	c.Last = e.Index

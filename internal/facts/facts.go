@@ -56,7 +56,7 @@ type Source struct {
 	FailedCheck bool `json:"failed_check,omitempty"`
 
 	Workloads
-	Surroundings
+	HostFacts
 }
 
 // Workloads is what the store holds for Kubernetes.
@@ -65,8 +65,8 @@ type Workloads struct {
 	Kubernetes *kube.Health `json:"kubernetes,omitempty"`
 }
 
-// Surroundings is what the host, rather than the files, says of a member.
-type Surroundings struct {
+// HostFacts is what the host, rather than the files, says of a member.
+type HostFacts struct {
 	Holder     *source.Holder `json:"holder,omitempty"`
 	Supervisor service.Reason `json:"supervisor,omitzero"`
 	Node       *distro.Node   `json:"node,omitempty"`
@@ -78,7 +78,7 @@ type Surroundings struct {
 }
 
 // Supervised reports whether something would start the server at any moment.
-func (s Surroundings) Supervised() bool { return !s.Supervisor.IsZero() }
+func (s HostFacts) Supervised() bool { return !s.Supervisor.IsZero() }
 
 // Job is a repair or restore that has left something in the data dir.
 type Job struct {
@@ -207,7 +207,7 @@ type WAL struct {
 	End   wal.Position `json:"end"`
 	Runs  []etcd.Span  `json:"runs"`
 	// Unapplied counts the entries past the consistent index, split at each raft snapshot.
-	Unapplied   []Census         `json:"unapplied,omitempty"`
+	Unapplied   []EntryCounts    `json:"unapplied,omitempty"`
 	ConfChanges []wal.ConfChange `json:"conf_changes,omitempty"`
 	// Versions holds the entries that set the cluster version.
 	Versions []VersionChange `json:"cluster_versions,omitempty"`
@@ -226,8 +226,8 @@ type VersionChange struct {
 	Version etcd.Version `json:"version"`
 }
 
-// Census counts the entries of a span by operation.
-type Census struct {
+// EntryCounts counts the entries of a span by operation.
+type EntryCounts struct {
 	etcd.Span
 	Ops map[string]int `json:"ops"`
 	// Effective counts those that can change the db.
@@ -235,8 +235,8 @@ type Census struct {
 }
 
 // Through sums the unapplied entries up to a raft snapshot's index.
-func (w *WAL) Through(index etcd.Index) Census {
-	total := Census{Ops: map[string]int{}}
+func (w *WAL) Through(index etcd.Index) EntryCounts {
+	total := EntryCounts{Ops: map[string]int{}}
 	for _, c := range w.Unapplied {
 		if c.Last <= index {
 			total.Effective += c.Effective

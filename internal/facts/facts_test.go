@@ -186,7 +186,7 @@ func TestUsable(t *testing.T) {
 		"a running member":    {func(m *facts.Source) { m.Holder = &source.Holder{} }, false, ""},
 	} {
 		m := c.change.member()
-		if fault := m.CopyFault(); m.Usable() != c.usable || !strings.Contains(fault, c.fault) || c.fault == "" && fault != "" {
+		if fault := m.CopyDamage(); m.Usable() != c.usable || !strings.Contains(fault, c.fault) || c.fault == "" && fault != "" {
 			t.Errorf("%s: got %t, %q", name, m.Usable(), fault)
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-// CopyFault says how a backup or an archive differs from what was saved, or returns "".
-func (m *Source) CopyFault() string {
+// CopyDamage says how a backup or an archive differs from what was saved, or returns "".
+func (m *Source) CopyDamage() string {
 	switch backup := m.Kind == source.Backup; {
 	case m.Cut != "":
 		return m.Cut
@@ -24,7 +24,7 @@ func (m *Source) CopyFault() string {
 }
 
 // Usable reports whether a command takes the source without further flags. Every command and all advice go by this.
-func (m *Source) Usable() bool { return m.Holder == nil && m.CopyFault() == "" }
+func (m *Source) Usable() bool { return m.Holder == nil && m.CopyDamage() == "" }
 
 // Latest returns the data dir whose log is furthest ahead, of those that know any member, or nil.
 func Latest(members []*Source) *Source {

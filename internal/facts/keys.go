@@ -30,7 +30,7 @@ func KeysOf(im *mvcc.Image) *Keys {
 			k.Orphans++
 		}
 		if i%(len(live)/samples+1) == 0 || i >= len(live)-samples {
-			k.Samples = append(k.Samples, Sample{row.Place(), row.Sum})
+			k.Samples = append(k.Samples, Sample{row.RevKey(), row.Sum})
 		}
 	}
 	run := 0
@@ -98,11 +98,11 @@ func Prefix(key []byte, depth int) []byte {
 	return key[:end]
 }
 
-// Kinship is how many sampled rows an image holds alike, and how many it holds differently.
-func (k *Keys) Kinship(rows []mvcc.Row) (alike, different int) {
+// CompareSamples counts how many sampled rows an image holds alike, and how many it holds differently.
+func (k *Keys) CompareSamples(rows []mvcc.Row) (alike, different int) {
 	for _, s := range k.Samples {
 		switch at := mvcc.Search(rows, s.RevKey); {
-		case at == len(rows) || rows[at].Place() != s.RevKey:
+		case at == len(rows) || rows[at].RevKey() != s.RevKey:
 		case rows[at].Sum == s.Sum:
 			alike++
 		default:

@@ -106,7 +106,7 @@ func (b *builder) order() {
 // takeRow returns the change that a row records. That is nil if another row has its place, or if none has and the row
 // is not to be believed.
 func (b *builder) takeRow(row *mvcc.Row, believe bool) *Change {
-	c := b.byPlace[row.Place()]
+	c := b.byPlace[row.RevKey()]
 	switch {
 	case c != nil && c.row.Same(*row):
 		return c
@@ -123,7 +123,7 @@ func (b *builder) takeRow(row *mvcc.Row, believe bool) *Change {
 		row:      row,
 		created:  row.Version == 1,
 	}
-	b.byPlace[row.Place()] = c
+	b.byPlace[row.RevKey()] = c
 	b.add(c)
 	return c
 }
@@ -200,7 +200,7 @@ func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *
 	}
 	w := &foundAt{c.Name, InFreePages}
 	for _, row := range carving.Rows {
-		if at := mvcc.Search(c.DB.Rows, row.Place()); at < len(c.DB.Rows) && c.DB.Rows[at].Place() == row.Place() {
+		if at := mvcc.Search(c.DB.Rows, row.RevKey()); at < len(c.DB.Rows) && c.DB.Rows[at].RevKey() == row.RevKey() {
 			continue
 		}
 		// A row that is missing where every row is known never was one.

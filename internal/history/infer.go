@@ -264,7 +264,7 @@ func (s *solver) endsAs(row *mvcc.Row, i int, on []int) bool {
 	if s.final == nil || end.lo != end.hi || s.steps[i].fate != made || s.steps[i].form == opaque {
 		return false
 	}
-	at := mvcc.Search(s.final.Rows, row.Place())
+	at := mvcc.Search(s.final.Rows, row.RevKey())
 	after, _ := slices.BinarySearch(on, i+1)
 	return at < len(s.final.Rows) && s.final.Rows[at].Same(*row) &&
 		!slices.ContainsFunc(on[after:], func(j int) bool { return s.steps[j].fate != failed }) &&

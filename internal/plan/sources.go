@@ -17,7 +17,7 @@ func CopyLosses(sources []*facts.Source, restsOn []string, reach etcd.Index) (lo
 	for _, m := range sources {
 		unused := m.Kind == source.Backup && !slices.Contains(restsOn, m.Name)
 		spare := unused && m.DB.IndexKnown() && m.DB.Index <= reach
-		if damage := m.CopyFault(); damage != "" && !spare {
+		if damage := m.CopyDamage(); damage != "" && !spare {
 			losses = append(losses, DamagedCopy{Source: m.Name, Damage: damage})
 		}
 	}

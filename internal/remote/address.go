@@ -9,9 +9,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 )
 
-// Scheme is the earlier way to ask IsAddress. It goes once its callers have switched.
-const Scheme = scheme.SSH
-
 // IsAddress reports whether a name is on another host, and so is no path on this one.
 func IsAddress(name string) bool { return scheme.IsAddress(name) }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -13,7 +14,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // BestState is the best state of some sources.
@@ -39,7 +39,7 @@ func CheckSource(m *facts.Source, skipHashCheck bool) error {
 		return errs.Refusef(errs.InUse, "%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. " + wayOut).
 			Try(advice.On(m.Name, service.StopCommands(m.Node)...)...)
 	}
-	if why := m.CopyFault(); why != "" && !skipHashCheck {
+	if why := m.CopyDamage(); why != "" && !skipHashCheck {
 		return errs.Refusef(errs.DamagedSource, "%s is damaged: %s", m.Name, why).
 			Because("Use another backup. If it is the only copy, --skip-hash-check with --accept-data-loss takes what it still holds.",
 				"Nothing was changed.")

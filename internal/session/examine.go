@@ -113,7 +113,7 @@ func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.C
 	if err != nil {
 		return nil, err
 	}
-	if m.Surroundings, err = ProbeHost(ctx, c.Source, c.Dir, search); err != nil {
+	if m.HostFacts, err = ProbeHost(ctx, c.Source, c.Dir, search); err != nil {
 		return nil, err
 	}
 	if m.Holder != nil {

@@ -16,8 +16,8 @@ import (
 )
 
 // ProbeHost looks at the host around a data dir. s may be nil, and search is what discovery found there.
-func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.Search) (facts.Surroundings, error) {
-	var out facts.Surroundings
+func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.Search) (facts.HostFacts, error) {
+	var out facts.HostFacts
 	if s != nil {
 		out.Holder = s.Holder()
 	}

@@ -17,8 +17,8 @@ import (
 
 func TestLongListsAreCutWithACaveat(t *testing.T) {
 	db := &facts.DB{File: "snap/db"}
-	db.Damage, db.Holes = slices.Repeat([]bolt.Damage{{Fault: bolt.Zeroed}}, 30_000), make([]mvcc.Hole, 30_000)
-	db.Damage[20_000].Fault, db.Holes[29_999].Before = bolt.BadFreelist, mvcc.End
+	db.Damage, db.Holes = slices.Repeat([]bolt.Damage{{Kind: bolt.Zeroed}}, 30_000), make([]mvcc.Hole, 30_000)
+	db.Damage[20_000].Kind, db.Holes[29_999].Before = bolt.BadFreelist, mvcc.End
 	c := &Collection{Survey: facts.Survey{Members: []*facts.Source{{DB: db}}}, outlines: []outline{{Skipped: 5}}}
 	b, _ := c.Redact(redact.NewKey(), redact.Scope{})
 	kept, caveats := b.Members[0].Facts.DB, fmt.Sprint(b.Manifest.Caveats)

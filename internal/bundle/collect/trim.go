@@ -42,13 +42,13 @@ func trim(m *facts.Source, caveat caveats) {
 	}
 	for _, db := range slices.DeleteFunc(dbs, func(db *facts.DB) bool { return db == nil }) {
 		of := " in " + db.File + " of " + m.Name
-		shorten(&db.Damage, func(d bolt.Damage) bolt.Fault { return d.Fault }, "damaged pages"+of, caveat)
-		shorten(&db.BadRows, func(b mvcc.BadRow) mvcc.Flaw { return b.Flaw }, "bad rows"+of, caveat)
+		shorten(&db.Damage, func(d bolt.Damage) bolt.DamageKind { return d.Kind }, "damaged pages"+of, caveat)
+		shorten(&db.BadRows, func(b mvcc.BadRow) mvcc.DamageKind { return b.Kind }, "bad rows"+of, caveat)
 		shorten(&db.BadRecords, func(b mvcc.BadRecord) bool { return b.Fatal }, "bad records"+of, caveat)
 		shorten(&db.Holes, alike, "unreadable stretches"+of, caveat)
 	}
 	if m.WAL != nil {
-		shorten(&m.WAL.Damage, func(d wal.Damage) wal.Fault { return d.Fault }, "damaged stretches in the WAL of "+m.Name, caveat)
+		shorten(&m.WAL.Damage, func(d wal.Damage) wal.DamageKind { return d.Kind }, "damaged stretches in the WAL of "+m.Name, caveat)
 	}
 	shorten(&m.V2InSnap, alike, "v2 keys in the raft snapshot of "+m.Name, caveat)
 	shorten(&m.V2InLog, alike, "v2 keys in the log of "+m.Name, caveat)

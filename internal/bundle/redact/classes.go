@@ -70,15 +70,15 @@ var classes = map[string]class{
 	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore"),
 	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
 	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
-	"facts.Census.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
+	"facts.EntryCounts.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
 
 	"etcd.Member.Name": memberName, "etcd.Member.PeerURLs": ifVouched((*Redactor).url),
 	"etcd.Member.ClientURLs": ifVouched((*Redactor).url), "etcd.Alarm.Type": own,
 
-	"bolt.Damage.Bucket": bucket, "bolt.Damage.Fault": own,
-	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Flaw": own, "mvcc.BadRecord.Bucket": bucket,
+	"bolt.Damage.Bucket": bucket, "bolt.Damage.Kind": own,
+	"mvcc.BucketSize.Name": bucket, "mvcc.BadRow.Kind": own, "mvcc.BadRecord.Bucket": bucket,
 	"mvcc.Condition.Lost": bucket, "mvcc.Salvage.Guessed": bucket,
-	"wal.Segment.Name": fileName, "wal.Damage.Fault": own, "wal.ConfChange.Change": own,
+	"wal.Segment.Name": fileName, "wal.Damage.Kind": own, "wal.ConfChange.Change": own,
 	"wal.EntrySummary.User": omitted, "wal.EntrySummary.AuthRequest": own, "wal.EntrySummary.AuthSubject": dropped,
 	"wal.EntrySummary.MemberName": memberName, "wal.EntrySummary.URLs": ifVouched((*Redactor).url), "wal.EntrySummary.Change": own,
 	"wal.EntrySummary.Alarm": own, "wal.EntrySummary.ClusterVersion": version, "wal.EntrySummary.V2Key": keyName,
@@ -103,7 +103,7 @@ var classes = map[string]class{
 	"verdict.Choice.Told": dropped, "verdict.Origin.Told": dropped, "verdict.Note.Told": dropped, "wal.EntrySummary.Told": dropped,
 	"kube.Problem.Told": dropped, "service.Reason.Told": dropped,
 
-	"kube.Fault.Key": keyName, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
+	"kube.BadObject.Key": keyName, "kube.Orphan.Key": keyName, "kube.Orphan.Kind": (*Redactor).kind,
 	"kube.Orphan.Namespace": objectName, "kube.Orphan.Name": objectName, "kube.Orphan.UID": objectName,
 	"kube.Identity.APIVersion": apiVersion, "kube.Identity.Kind": (*Redactor).kind,
 	"kube.Identity.Namespace": objectName, "kube.Identity.Name": objectName,
@@ -114,7 +114,7 @@ var classes = map[string]class{
 	"kine.Facts.Complaints": (*Redactor).complaint, "kine.Facts.OtherTables": secret, "kine.Facts.Marked": keyName,
 	"kine.Loss.Keys": keyName, "kine.Change.Key": keyName, "kine.Change.From": knownSource,
 	"kine.Reason.Source": knownSource, "kine.Reason.Dependant": keyName,
-	"kine.Fault.Key": keyName, "kine.Fault.Flaw": own, "sqlite.Damage.Flaw": own,
+	"kine.BadRow.Key": keyName, "kine.BadRow.Kind": own, "sqlite.Damage.Kind": own,
 	"facts.Migration.Database": hostPath, "facts.Migration.DataDir": hostPath,
 	"k3s.Check.Token": own, "k3s.Check.Origin": hostPath, "k3s.Check.Server": hostPath,
 	"k3s.Check.Newer": own, "k3s.Check.Name": (*Redactor).Host,
@@ -161,11 +161,11 @@ func blur(copied any) {
 		d.Label = magnitude(d.Label)
 		d.Length = int64(magnitude(uint64(d.Length)))
 	case *bolt.Damage:
-		if d.Fault == bolt.OutOfRange {
+		if d.Kind == bolt.OutOfRange {
 			d.Page, d.Offset = bolt.PageID(magnitude(uint64(d.Page))), int64(magnitude(uint64(d.Offset)))
 		}
 	case *mvcc.BadRow:
-		if d.Flaw == mvcc.BadRevision {
+		if d.Kind == mvcc.BadRevision {
 			d.Revision = etcd.Revision(magnitude(uint64(d.Revision)))
 		}
 	}

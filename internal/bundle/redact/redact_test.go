@@ -172,7 +172,7 @@ func TestChecksumsDependOnTheKey(t *testing.T) {
 
 func TestNumbersFromDamageKeepOnlyTheirMagnitude(t *testing.T) {
 	r := newRedactor(redact.Scope{})
-	got := fmt.Sprintf("%x %x %x %x %x", redact.Copy(r, wal.Damage{Length: 0x68756e74}).Length, redact.Copy(r, bolt.Damage{Fault: bolt.OutOfRange, Page: 0x68756e74}).Page,
+	got := fmt.Sprintf("%x %x %x %x %x", redact.Copy(r, wal.Damage{Length: 0x68756e74}).Length, redact.Copy(r, bolt.Damage{Kind: bolt.OutOfRange, Page: 0x68756e74}).Page,
 		redact.Copy(r, facts.DB{Index: 0x68756e7465723221}).Index, redact.Copy(r, facts.DB{Revision: 3_000_000_001}).Revision, redact.Copy(r, mvcc.End).Main)
 	is(t, got, "68000000 68000000 6800000000000000 b2d05e01 7fffffffffffffff")
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/compare"
@@ -14,7 +15,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // backups are a, b and c, at one index and revision.

@@ -3,10 +3,10 @@
 package report
 
 import (
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
-	"github.com/etcdrescue/etcd-rescue/internal/words/advice"
 )
 
 // Finding is a diagnose.Finding in words. inspect.Finding has the same fields, and documents them.

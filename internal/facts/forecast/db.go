@@ -17,7 +17,7 @@ func (r *run) openDB() {
 		r.die(OpenDB, "%s: file size too small", r.etcd.wording("failed to open database", "cannot open database"))
 	}
 	for _, d := range db.Damage {
-		switch d.Fault {
+		switch d.Kind {
 		case bolt.Missing:
 			r.die(OpenDB, "unexpected fault address (SIGBUS)")
 		case bolt.BadFreelist:
@@ -60,15 +60,15 @@ func (r *run) indexRows() {
 	}
 	for _, bad := range r.db.BadRows {
 		switch {
-		case bad.Flaw == mvcc.BadEncoding, bad.Flaw == mvcc.BadFieldType && r.etcd.usesGogo():
+		case bad.Kind == mvcc.BadEncoding, bad.Kind == mvcc.BadFieldType && r.etcd.usesGogo():
 			r.die(IndexRows, "%s", r.etcd.wording("failed to unmarshal mvccpb.KeyValue", "cannot unmarshal event"))
-		case bad.Flaw == mvcc.Backwards:
+		case bad.Kind == mvcc.Backwards:
 			r.die(IndexRows, "%s", r.etcd.wording("'put' with an unexpected smaller revision", "put with unexpected smaller revision"))
-		case bad.Flaw == mvcc.BadRevision && r.etcd.checksRevKeys():
+		case bad.Kind == mvcc.BadRevision && r.etcd.checksRevKeys():
 			r.die(IndexRows, "invalid revision length, or invalid separator in bucket key")
-		case bad.Flaw == mvcc.BadRevision && bad.Revision == 0:
+		case bad.Kind == mvcc.BadRevision && bad.Revision == 0:
 			r.die(IndexRows, "runtime error: slice bounds out of range (in bytesToRev)")
-		case bad.Flaw == mvcc.BadRevision && bad.Revision < 0:
+		case bad.Kind == mvcc.BadRevision && bad.Revision < 0:
 			return // that key is past the end of the range that etcd reads, so it stops there
 		}
 	}

@@ -34,14 +34,14 @@ func member() *facts.Source {
 // atEnd adds damage after the log's last record.
 func atEnd(d wal.Damage) func(*facts.Source) {
 	return func(m *facts.Source) {
-		d.Segment, d.Offset, d.Before = 1, 9000, wal.Progress{State: m.WAL.State, Last: 150, Markers: 2}
+		d.Segment, d.Offset, d.Before = 1, 9000, wal.Progress{State: m.WAL.State, Last: 150, SnapshotRecords: 2}
 		m.WAL.Damage = []wal.Damage{d}
 	}
 }
 
-func badPage(fault bolt.Fault, storedFreelist bool) func(*facts.Source) {
+func badPage(fault bolt.DamageKind, storedFreelist bool) func(*facts.Source) {
 	return func(m *facts.Source) {
-		m.DB.Damage, m.DB.StoredFreelist = []bolt.Damage{{Page: 7, Fault: fault}}, storedFreelist
+		m.DB.Damage, m.DB.StoredFreelist = []bolt.Damage{{Page: 7, Kind: fault}}, storedFreelist
 	}
 }
 
@@ -106,10 +106,10 @@ func TestPredict(t *testing.T) {
 		{"a misnumbered page, no freelist", badPage(bolt.WrongID, false), want{forecast.OpenDB: all}},
 		{"keys out of order", badPage(bolt.Disordered, true), want{serves: all}},
 		{"keys out of order, no freelist", badPage(bolt.Disordered, false), want{serves: "3.5.7", forecast.OpenDB: "3.5.8"}},
-		{"a row that does not decode", badRow(mvcc.BadRow{Revision: 9, Flaw: mvcc.BadEncoding}), want{forecast.IndexRows: all}},
-		{"a field of the wrong type", badRow(mvcc.BadRow{Revision: 9, Flaw: mvcc.BadFieldType}), want{forecast.IndexRows: "3.6", serves: "3.7"}},
-		{"a bad separator", badRow(mvcc.BadRow{Revision: 9, Flaw: mvcc.BadRevision}), want{serves: "3.5", forecast.IndexRows: "3.6"}},
-		{"a short key", badRow(mvcc.BadRow{Flaw: mvcc.BadRevision}), want{forecast.IndexRows: all}},
+		{"a row that does not decode", badRow(mvcc.BadRow{Revision: 9, Kind: mvcc.BadEncoding}), want{forecast.IndexRows: all}},
+		{"a field of the wrong type", badRow(mvcc.BadRow{Revision: 9, Kind: mvcc.BadFieldType}), want{forecast.IndexRows: "3.6", serves: "3.7"}},
+		{"a bad separator", badRow(mvcc.BadRow{Revision: 9, Kind: mvcc.BadRevision}), want{serves: "3.5", forecast.IndexRows: "3.6"}},
+		{"a short key", badRow(mvcc.BadRow{Kind: mvcc.BadRevision}), want{forecast.IndexRows: all}},
 
 		{"no db", func(m *facts.Source) { m.DB = nil }, want{forecast.DBSnapshot: all}},
 		{"a db behind the snapshot", func(m *facts.Source) { m.DB.Index = 99 }, want{forecast.DBSnapshot: all}},
@@ -128,13 +128,13 @@ func TestPredict(t *testing.T) {
 		{"a missing segment", func(m *facts.Source) {
 			m.WAL.Segments = append(m.WAL.Segments, wal.Segment{Seq: 3, From: 140})
 		}, want{forecast.FindSegment: all}},
-		{"a torn write", atEnd(wal.Damage{Fault: wal.BadCRC, Torn: true}), want{cuts: all}},
-		{"a wrong checksum", atEnd(wal.Damage{Fault: wal.BadCRC}), want{forecast.ReadWAL: all}},
-		{"a record that ends in a field", atEnd(wal.Damage{Fault: wal.Undecodable, Truncated: true}), want{cuts: "3.6", forecast.ReadWAL: "3.7"}},
-		{"a length past the end", atEnd(wal.Damage{Fault: wal.BadLength, Length: 999}), want{cuts: "3.5.4 3.5.7", forecast.ReadWAL: "3.5.5 3.5.6"}},
-		{"a huge length", atEnd(wal.Damage{Fault: wal.BadLength, Length: 1 << 40}), want{forecast.ReadWAL: "3.3.15 3.4.9 3.4", cuts: "3.6"}},
+		{"a torn write", atEnd(wal.Damage{Kind: wal.BadCRC, Torn: true}), want{cuts: all}},
+		{"a wrong checksum", atEnd(wal.Damage{Kind: wal.BadCRC}), want{forecast.ReadWAL: all}},
+		{"a record that ends in a field", atEnd(wal.Damage{Kind: wal.Undecodable, Truncated: true}), want{cuts: "3.6", forecast.ReadWAL: "3.7"}},
+		{"a length past the end", atEnd(wal.Damage{Kind: wal.BadLength, Length: 999}), want{cuts: "3.5.4 3.5.7", forecast.ReadWAL: "3.5.5 3.5.6"}},
+		{"a huge length", atEnd(wal.Damage{Kind: wal.BadLength, Length: 1 << 40}), want{forecast.ReadWAL: "3.3.15 3.4.9 3.4", cuts: "3.6"}},
 		{"damage below the snapshot", func(m *facts.Source) {
-			m.WAL.Damage = []wal.Damage{{Offset: 500, Fault: wal.BadCRC}}
+			m.WAL.Damage = []wal.Damage{{Offset: 500, Kind: wal.BadCRC}}
 		}, want{serves: "3.2 3.3.20 3.4.7", forecast.ReadWAL: "3.3.21 3.4.8 3.5 3.7"}},
 		{"a sound entry of 10 MiB", func(m *facts.Source) { m.WAL.Largest = 10 << 20 },
 			want{forecast.OversizeItem: "3.2.32 3.3.23 3.4.10 3.4.21 3.4 3.5.4", serves: "3.2.31 3.3.22 3.4.9 3.5.5"}},
@@ -232,8 +232,8 @@ func TestStarts(t *testing.T) {
 		{"sound kine", onKine(kine.Facts{}), "yes"},
 		{"kine without its header", onKine(headless), "no"},
 		{"kine with a damaged page", onKine(kine.Facts{Damaged: 1}), "unknown"},
-		{"kine without its unique index", onKine(kine.Facts{Unguarded: true}), "yes"},
-		{"the same, with broken chains", onKine(kine.Facts{Unguarded: true, Broken: kine.Faults{Count: 1}}), "unknown"},
+		{"kine without its unique index", onKine(kine.Facts{UniqueIndexMissing: true}), "yes"},
+		{"the same, with broken chains", onKine(kine.Facts{UniqueIndexMissing: true, Broken: kine.BadRows{Count: 1}}), "unknown"},
 	} {
 		m := member()
 		c.change(m)

@@ -25,6 +25,6 @@ func kineStarts(k *facts.Kine) (starts, known bool) {
 	}
 	damaged := k.Damaged > 0 || len(k.Complaints) > 0 || k.Log.Stranded > 0
 	// kine creates the unique index if it is missing, and broken chains may violate it.
-	indexMayFail := k.Unguarded && k.Broken.Count > 0
+	indexMayFail := k.UniqueIndexMissing && k.Broken.Count > 0
 	return true, !damaged && !indexMayFail
 }

@@ -20,19 +20,19 @@ const metadataOffset = 16
 func (r *run) reaction(d wal.Damage) (torn bool, fatal string) {
 	last := d.Segment == len(r.m.WAL.Segments)-1
 	switch {
-	case d.Length >= recordLimit && r.etcd.limitsRecords(), d.Fault == wal.BadLength && r.etcd.diesOnOverlongRecord():
+	case d.Length >= recordLimit && r.etcd.limitsRecords(), d.Kind == wal.BadLength && r.etcd.diesOnOverlongRecord():
 		return false, "wal: max entry size limit exceeded"
-	case d.Fault == wal.BadLength && r.etcd.allocatesAnyLength() && d.Length > 1<<36:
+	case d.Kind == wal.BadLength && r.etcd.allocatesAnyLength() && d.Length > 1<<36:
 		return false, "runtime error: makeslice: len out of range, or out of memory"
-	case d.Fault == wal.ZeroWord && last:
+	case d.Kind == wal.ZeroWord && last:
 		return false, ""
-	case d.Fault == wal.BadLength, d.Fault == wal.CutShort, d.Torn, d.Truncated && r.etcd.usesGogo():
+	case d.Kind == wal.BadLength, d.Kind == wal.CutShort, d.Torn, d.Truncated && r.etcd.usesGogo():
 		return true, ""
-	case d.Fault == wal.Undecodable:
+	case d.Kind == wal.Undecodable:
 		return false, "proto: cannot parse invalid wire-format data, or illegal tag"
-	case d.Fault == wal.Foreign:
+	case d.Kind == wal.Foreign:
 		return false, "wal: conflicting metadata found"
-	case d.Fault == wal.BadCRC, r.etcd.hasOneCRCError():
+	case d.Kind == wal.BadCRC, r.etcd.hasOneCRCError():
 		return false, "walpb: crc mismatch"
 	}
 	return false, "wal: crc mismatch"
@@ -41,7 +41,7 @@ func (r *run) reaction(d wal.Damage) (torn bool, fatal string) {
 // scanWAL is ValidSnapshotEntries, which reads every segment, even far below the snapshot.
 func (r *run) scanWAL() {
 	w := r.m.WAL
-	r.view = wal.Progress{State: w.State, Markers: len(w.SnapshotRecords)}
+	r.view = wal.Progress{State: w.State, SnapshotRecords: len(w.SnapshotRecords)}
 	if n := len(w.Runs); n > 0 {
 		r.view.Last = w.Runs[n-1].Last
 	}
@@ -73,7 +73,7 @@ func (r *run) meetDamage(from int) {
 
 // passesOver reports whether a decoder that starts at a segment reads on past some damage.
 func (r *run) passesOver(d wal.Damage, first int) bool {
-	switch d.Fault {
+	switch d.Kind {
 	case wal.Mislabelled: // the checksum does not cover the type, so only a record that is taken for a seed stops it
 		return d.Label != crcRecord
 	case wal.BadSeed: // there is no segment before the first to hold it to
@@ -88,7 +88,7 @@ func (r *run) passesOver(d wal.Damage, first int) bool {
 // chooseSnapshot finds the raft snapshot that etcd starts from. A record past the commit index does not count.
 func (r *run) chooseSnapshot() {
 	uncommitted := func(k wal.SnapshotRecord) bool { return k.Index > r.view.State.Commit }
-	records := slices.DeleteFunc(slices.Clone(r.m.WAL.SnapshotRecords[:r.view.Markers]), uncommitted)
+	records := slices.DeleteFunc(slices.Clone(r.m.WAL.SnapshotRecords[:r.view.SnapshotRecords]), uncommitted)
 	if !r.etcd.readsSnapFiles() {
 		if n := len(records); n > 0 {
 			r.Snapshot = records[n-1].Index
@@ -142,7 +142,7 @@ func (r *run) readWAL() {
 	for _, d := range w.Damage[:seen] {
 		// A record that is taken for an entry or a hard state does no harm before the snapshot.
 		harmless := (d.Label == entryRecord || d.Label == stateRecord) && d.Before.Last < r.Snapshot
-		if d.Fault == wal.Mislabelled && d.Segment >= from && !harmless {
+		if d.Kind == wal.Mislabelled && d.Segment >= from && !harmless {
 			r.die(ReadWAL, "%s: unexpected block type %d", reading, d.Label)
 		}
 	}

@@ -135,7 +135,7 @@ func TestDamagedLeafCostsOnlyItsOwnRows(t *testing.T) {
 	row := []byte(fmt.Sprintf("%0100d", 150) + "v")
 	id := bytes.Index(sound, row) / pageSize
 	onPage := int(binary.LittleEndian.Uint16(sound[id*pageSize+10:]))
-	for fault, spoil := range map[bolt.Fault]func(page []byte){
+	for fault, spoil := range map[bolt.DamageKind]func(page []byte){
 		bolt.Zeroed:     func(page []byte) { clear(page) },
 		bolt.WrongID:    func(page []byte) { page[0]++ },
 		bolt.WrongType:  func(page []byte) { page[8] = 0x10 },
@@ -148,7 +148,7 @@ func TestDamagedLeafCostsOnlyItsOwnRows(t *testing.T) {
 		spoil(data[id*pageSize:][:pageSize])
 		for name, read := range readers() {
 			got, whole, damage := readAll(t, data, read)
-			wantDamage := []bolt.Damage{{Page: bolt.PageID(id), Offset: int64(id * pageSize), Bucket: "key", Fault: fault}}
+			wantDamage := []bolt.Damage{{Page: bolt.PageID(id), Offset: int64(id * pageSize), Bucket: "key", Kind: fault}}
 			if whole || !slices.Equal(damage, wantDamage) || len(got["key"]) != len(want["key"])-onPage {
 				t.Errorf("%s, a page that %s: whole %v, %d rows, damage %v", name, fault, whole, len(got["key"]), damage)
 			}
@@ -160,7 +160,7 @@ func TestFileThatIsCutShortIsNotWhole(t *testing.T) {
 	data := writeWithBbolt(t, sample(300), bbolt.Options{PageSize: pageSize, NoFreelistSync: true})
 	root := open(t, data).Commits()[0].Root
 	_, whole, damage := readAll(t, data[:root*pageSize], walk)
-	if whole || len(damage) != 1 || damage[0].Fault != bolt.Missing {
+	if whole || len(damage) != 1 || damage[0].Kind != bolt.Missing {
 		t.Errorf("whole %v, damage %v", whole, damage)
 	}
 }
@@ -208,14 +208,14 @@ func TestCarveNeedsNoTree(t *testing.T) {
 func TestFreelistIsHeldToTheTree(t *testing.T) {
 	sound := writeWithBbolt(t, sample(300), bbolt.Options{PageSize: pageSize})
 	meta := open(t, sound).Commits()[0]
-	for fault, spoil := range map[bolt.Fault]func(list []byte){
+	for fault, spoil := range map[bolt.DamageKind]func(list []byte){
 		bolt.BadFreelist: func(list []byte) { clear(list) },
 		bolt.Leaked:      func(list []byte) { list[10]-- },
 		bolt.FreeButUsed: func(list []byte) { binary.LittleEndian.PutUint64(list[16:], uint64(meta.Root)) },
 	} {
 		data := bytes.Clone(sound)
 		spoil(data[meta.Freelist*pageSize:][:pageSize])
-		if _, whole, damage := readAll(t, data, walk); !whole || len(damage) != 1 || damage[0].Fault != fault {
+		if _, whole, damage := readAll(t, data, walk); !whole || len(damage) != 1 || damage[0].Kind != fault {
 			t.Errorf("want a page that %s; whole %v, damage %v", fault, whole, damage)
 		}
 	}

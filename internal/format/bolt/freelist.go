@@ -22,7 +22,7 @@ func (t *Tree) CheckFreelist() error {
 }
 
 // readFreelist returns the free pages' numbers, eight bytes each, and how many pages the list itself takes.
-func (t *Tree) readFreelist() (ids []byte, pages int, _ Fault, _ error) {
+func (t *Tree) readFreelist() (ids []byte, pages int, _ DamageKind, _ error) {
 	id := t.Meta.Freelist
 	if id < 2 || id >= t.Meta.HighWater {
 		return nil, 0, BadFreelist, nil
@@ -54,7 +54,7 @@ func (t *Tree) readFreelist() (ids []byte, pages int, _ Fault, _ error) {
 }
 
 // account finds the first page that is not exactly one of: in the tree, part of the freelist, free.
-func (t *Tree) account(ids []byte, listPages int) (PageID, Fault) {
+func (t *Tree) account(ids []byte, listPages int) (PageID, DamageKind) {
 	list := t.Meta.Freelist
 	inUse := func(id PageID) bool { return t.Reached(id) || list <= id && id < list+PageID(listPages) }
 	free := make([]bool, min(t.Meta.HighWater, t.file.Pages()))

@@ -5,38 +5,38 @@ import (
 	"fmt"
 )
 
-// Fault says what is wrong with a page.
-type Fault string
+// DamageKind says what is wrong with a page.
+type DamageKind string
 
 // The faults that a page can have.
 const (
-	Missing    Fault = "past the end of the file"
-	OutOfRange Fault = "outside the pages in use"
-	Zeroed     Fault = "all zeros"
-	WrongID    Fault = "has another page's number"
-	WrongType  Fault = "not a branch or leaf"
-	Repeated   Fault = "reached twice"
-	Unbounded  Fault = "has elements that point outside it"
-	Disordered Fault = "has keys out of order"
+	Missing    DamageKind = "past the end of the file"
+	OutOfRange DamageKind = "outside the pages in use"
+	Zeroed     DamageKind = "all zeros"
+	WrongID    DamageKind = "has another page's number"
+	WrongType  DamageKind = "not a branch or leaf"
+	Repeated   DamageKind = "reached twice"
+	Unbounded  DamageKind = "has elements that point outside it"
+	Disordered DamageKind = "has keys out of order"
 	// Misshapen pages can be read, and bbolt reads them, but it never writes them that way.
-	Misshapen   Fault = "is not laid out as bbolt writes"
-	BadFreelist Fault = "not a valid freelist"
-	FreeButUsed Fault = "is in use and on the freelist"
-	Leaked      Fault = "is neither in use nor on the freelist"
+	Misshapen   DamageKind = "is not laid out as bbolt writes"
+	BadFreelist DamageKind = "not a valid freelist"
+	FreeButUsed DamageKind = "is in use and on the freelist"
+	Leaked      DamageKind = "is neither in use nor on the freelist"
 	// Overlaid and Stale pages are what a lost write leaves: bytes that were right once. bbolt takes them as they are.
-	Overlaid Fault = "runs on into a page that holds another node"
-	Stale    Fault = "is left over from an earlier commit"
+	Overlaid DamageKind = "runs on into a page that holds another node"
+	Stale    DamageKind = "is left over from an earlier commit"
 )
 
 // OfFreelist reports whether the fault is the freelist's, and so hides no data.
-func (f Fault) OfFreelist() bool { return f == BadFreelist || f == FreeButUsed || f == Leaked }
+func (f DamageKind) OfFreelist() bool { return f == BadFreelist || f == FreeButUsed || f == Leaked }
 
 // Damage is one bad page.
 type Damage struct {
-	Page   PageID `json:"page"`
-	Offset int64  `json:"offset"`
-	Bucket string `json:"bucket"`
-	Fault  Fault  `json:"fault"`
+	Page   PageID     `json:"page"`
+	Offset int64      `json:"offset"`
+	Bucket string     `json:"bucket"`
+	Kind   DamageKind `json:"fault"`
 }
 
 func (d Damage) String() string {
@@ -44,10 +44,10 @@ func (d Damage) String() string {
 	if d.Bucket != "" {
 		where = fmt.Sprintf("bucket %q", d.Bucket)
 	}
-	if d.Fault.OfFreelist() {
+	if d.Kind.OfFreelist() {
 		where = "the freelist"
 	}
-	return fmt.Sprintf("page %d (offset %d) of %s: %s", d.Page, d.Offset, where, d.Fault)
+	return fmt.Sprintf("page %d (offset %d) of %s: %s", d.Page, d.Offset, where, d.Kind)
 }
 
 // Item is one element of a page. Key and Value are valid only until the callback returns.
@@ -68,7 +68,7 @@ type node struct {
 }
 
 // load reads and checks the page id. Pages from limit on are not part of the file's tree.
-func (w *window) load(n *node, id, limit PageID, ahead int) (Fault, error) {
+func (w *window) load(n *node, id, limit PageID, ahead int) (DamageKind, error) {
 	n.items, n.pages = n.items[:0], 1
 	switch {
 	case id < 2 || id >= limit:
@@ -128,7 +128,7 @@ func startsNode(page []byte, id PageID) bool {
 
 // decode fills the node from a page and returns the bytes used. bbolt packs keys and values without gaps, which
 // makes a wrong count, position or size show even though pages have no checksum.
-func (n *node) decode(data []byte, offset int64) (used int, fault Fault) {
+func (n *node) decode(data []byte, offset int64) (used int, fault DamageKind) {
 	n.leaf = le.Uint16(data[8:]) == leafFlag
 	count := int(le.Uint16(data[10:]))
 	used = headerSize + count*elementSize

@@ -9,20 +9,20 @@ import (
 // and returns the first fault of each kind that it meets. Our own walk stops at a page that bbolt cannot have written
 // there. bbolt goes on, and what lies beneath decides whether etcd starts.
 func (f *File) Rejections(ctx context.Context, m Meta) ([]Damage, error) {
-	w := &bboltWalk{tree: f.Tree(m), found: map[Fault]bool{}}
+	w := &bboltWalk{tree: f.Tree(m), found: map[DamageKind]bool{}}
 	err := w.visit(ctx, "", m.Root, bounds{}, 0)
 	return w.first, err
 }
 
 type bboltWalk struct {
 	tree  *Tree
-	found map[Fault]bool
+	found map[DamageKind]bool
 	first []Damage
 	// levels holds the buffers for each depth.
 	levels [2 * maxDepth]level
 }
 
-func (w *bboltWalk) reject(bucket string, id PageID, fault Fault) {
+func (w *bboltWalk) reject(bucket string, id PageID, fault DamageKind) {
 	if !w.found[fault] {
 		w.found[fault], w.first = true, append(w.first, w.tree.file.Damage(id, bucket, fault))
 	}

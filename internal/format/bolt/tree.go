@@ -39,7 +39,7 @@ func (t *Tree) Damage() []Damage {
 }
 
 // Damage describes a fault of a page.
-func (f *File) Damage(id PageID, bucket string, fault Fault) Damage {
+func (f *File) Damage(id PageID, bucket string, fault DamageKind) Damage {
 	return Damage{id, f.offset(min(id, 1<<40)), bucket, fault}
 }
 
@@ -52,7 +52,7 @@ func (t *Tree) Reached(id PageID) bool {
 }
 
 // claim marks a loaded page as reached, and records its fault, if any.
-func (t *Tree) claim(bucket string, id PageID, n *node, fault Fault) Fault {
+func (t *Tree) claim(bucket string, id PageID, n *node, fault DamageKind) DamageKind {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if fault == "" || fault == Misshapen || fault == Overlaid {
@@ -74,7 +74,7 @@ func (t *Tree) claim(bucket string, id PageID, n *node, fault Fault) Fault {
 // bounds is what a parent promises of a child: its first key, and a key above all of its keys.
 type bounds struct{ first, limit []byte }
 
-func (b bounds) check(n *node) Fault {
+func (b bounds) check(n *node) DamageKind {
 	switch {
 	case b.first == nil:
 		return ""
@@ -96,7 +96,7 @@ func (b bounds) child(items []Item, i int) bounds {
 }
 
 // visit loads a page and holds it to its parent's promise.
-func (t *Tree) visit(w *window, n *node, bucket string, id PageID, b bounds, ahead int) (Fault, error) {
+func (t *Tree) visit(w *window, n *node, bucket string, id PageID, b bounds, ahead int) (DamageKind, error) {
 	fault, err := w.load(n, id, t.Meta.HighWater, ahead)
 	if err != nil {
 		return "", err

@@ -35,26 +35,26 @@ func HasTablePage(head []byte) bool {
 
 // Damage is a page that is not as SQLite writes it. It quotes nothing from the file.
 type Damage struct {
-	Page uint32 `json:"page"`
-	Flaw Flaw   `json:"flaw"`
+	Page uint32     `json:"page"`
+	Kind DamageKind `json:"flaw"`
 }
 
-func (d Damage) Error() string { return fmt.Sprintf("page %d %s", d.Page, d.Flaw) }
+func (d Damage) Error() string { return fmt.Sprintf("page %d %s", d.Page, d.Kind) }
 
-// Flaw says what is wrong with a page.
-type Flaw string
+// DamageKind says what is wrong with a page.
+type DamageKind string
 
 // The flaws that a page can have.
 const (
-	NoHeader    Flaw = "has no valid header"
-	PastEnd     Flaw = "lies past the end of the file"
-	LostFrame   Flaw = "was last written in a damaged frame of the -wal"
-	WrongType   Flaw = "is not of the type that its parent expects"
-	TwoParents  Flaw = "has two parents"
-	TooDeep     Flaw = "lies deeper than any tree grows"
-	BadCell     Flaw = "holds a row that does not decode"
-	OutOfOrder  Flaw = "holds a row that is out of order"
-	BadOverflow Flaw = "holds a row whose overflow pages are lost"
+	NoHeader    DamageKind = "has no valid header"
+	PastEnd     DamageKind = "lies past the end of the file"
+	LostFrame   DamageKind = "was last written in a damaged frame of the -wal"
+	WrongType   DamageKind = "is not of the type that its parent expects"
+	TwoParents  DamageKind = "has two parents"
+	TooDeep     DamageKind = "lies deeper than any tree grows"
+	BadCell     DamageKind = "holds a row that does not decode"
+	OutOfOrder  DamageKind = "holds a row that is out of order"
+	BadOverflow DamageKind = "holds a row whose overflow pages are lost"
 )
 
 // Shape is what the headers say of a database.

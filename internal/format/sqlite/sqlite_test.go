@@ -130,7 +130,7 @@ func TestDamagedLeafLeavesAHoleOfItsOwnRows(t *testing.T) {
 	sound := writeWithSQLite(t, createTable, insertRows(500))
 	start := bytes.Index(sound.db, []byte("row 0250")) / pageSize * pageSize
 	number, onPage := uint32(start/pageSize+1), bytes.Count(sound.db[start:][:pageSize], []byte("row 0"))
-	for flaw, spoil := range map[sqlite.Flaw]func(page []byte){
+	for flaw, spoil := range map[sqlite.DamageKind]func(page []byte){
 		sqlite.NoHeader:  func(page []byte) { clear(page) },
 		sqlite.WrongType: func(page []byte) { page[0] = 10 },
 		sqlite.BadCell:   func(page []byte) { clear(page[8:]) },
@@ -138,7 +138,7 @@ func TestDamagedLeafLeavesAHoleOfItsOwnRows(t *testing.T) {
 		db := bytes.Clone(sound.db)
 		spoil(db[start:][:pageSize])
 		ids, w := rowIDs(t, files{db: db}.open(t))
-		if len(ids) != 500-onPage || !slices.Equal(w.Damage, []sqlite.Damage{{Page: number, Flaw: flaw}}) || len(w.Holes) != 1 {
+		if len(ids) != 500-onPage || !slices.Equal(w.Damage, []sqlite.Damage{{Page: number, Kind: flaw}}) || len(w.Holes) != 1 {
 			t.Fatalf("a page that %s: %d rows, damage %v, holes %v", flaw, len(ids), w.Damage, w.Holes)
 		}
 		for id := int64(1); id <= 500; id++ {
@@ -169,7 +169,7 @@ func TestFileThatIsCutShortSaysSo(t *testing.T) {
 	written := writeWithSQLite(t, createTable, insertRows(500))
 	written.db = written.db[:len(written.db)-pageSize]
 	f := written.open(t)
-	if _, w := rowIDs(t, f); !f.Truncated() || w.Damaged != 1 || w.Damage[0].Flaw != sqlite.PastEnd {
+	if _, w := rowIDs(t, f); !f.Truncated() || w.Damaged != 1 || w.Damage[0].Kind != sqlite.PastEnd {
 		t.Errorf("truncated %v, damage %v", f.Truncated(), w.Damage)
 	}
 }

@@ -34,7 +34,7 @@ func (s *Summary) Ending(end Position) (ending Ending, undecoded int64) {
 	ending = CleanEnd
 	for _, d := range s.Damage {
 		// A mislabelled record and a bad seed leave every byte readable.
-		if d.Before.Last < end.Index || d.Fault == Mislabelled || d.Fault == BadSeed {
+		if d.Before.Last < end.Index || d.Kind == Mislabelled || d.Kind == BadSeed {
 			continue
 		}
 		size := d.End - d.Offset
@@ -50,7 +50,7 @@ func (s *Summary) Ending(end Position) (ending Ending, undecoded int64) {
 			return RecordsFollow, size
 		case d.Torn:
 			ending, undecoded = TornWrite, size
-		case d.Fault == BadCRC && size > max(d.Length, MaxStateFrame):
+		case d.Kind == BadCRC && size > max(d.Length, MaxStateFrame):
 			return BadLastRecord, size
 		default:
 			ending, undecoded = StrayBytes, size

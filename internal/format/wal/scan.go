@@ -40,16 +40,16 @@ type Segment struct {
 type Progress struct {
 	State HardState  `json:"state"`
 	Last  etcd.Index `json:"last"`
-	// Markers counts the snapshot records.
-	Markers int `json:"markers"`
+	// SnapshotRecords counts the snapshot records.
+	SnapshotRecords int `json:"markers"`
 }
 
 // Damage is a stretch of a segment that could not be read.
 type Damage struct {
-	Segment int   `json:"segment"`
-	Offset  int64 `json:"offset"`
-	End     int64 `json:"end"`
-	Fault   Fault `json:"fault"`
+	Segment int        `json:"segment"`
+	Offset  int64      `json:"offset"`
+	End     int64      `json:"end"`
+	Kind    DamageKind `json:"fault"`
 	// Length is what the frame claims.
 	Length int64 `json:"length,omitempty"`
 	// Torn is etcd's verdict that the record was never written whole.
@@ -69,7 +69,7 @@ type Damage struct {
 // Overruns reports whether the damage starts inside a record and goes on past its end. An unfinished write stops
 // short of the end, and stray bytes after the log start where a record would.
 func (d Damage) Overruns() bool {
-	return (d.Fault == BadCRC || d.Fault == Undecodable) && d.End > d.Offset+d.Length+2*wordSize
+	return (d.Kind == BadCRC || d.Kind == Undecodable) && d.End > d.Offset+d.Length+2*wordSize
 }
 
 // Jump is an entry that does not follow the one before it.
@@ -102,7 +102,7 @@ type Summary struct {
 
 // Describe says where a stretch of damage is and what it is.
 func (s *Summary) Describe(d Damage) string {
-	return fmt.Sprintf("wal/%s, offset %d, after entry %d: %s", s.Segments[d.Segment].Name, d.Offset, d.Before.Last, d.Fault)
+	return fmt.Sprintf("wal/%s, offset %d, after entry %d: %s", s.Segments[d.Segment].Name, d.Offset, d.Before.Last, d.Kind)
 }
 
 // scanner folds records into a Log.
@@ -148,7 +148,7 @@ func (s *scanner) segment(r *reader, n int) {
 		case f.fault != "":
 		case off == 0 && len(f.data) == 0 && f.kind == crcType:
 			if s.chained && s.crc != 0 && f.crc != s.crc {
-				s.report(Damage{Segment: n, Fault: BadSeed})
+				s.report(Damage{Segment: n, Kind: BadSeed})
 			}
 			sum = f.crc
 		case sum != f.crc:
@@ -169,7 +169,7 @@ func (s *scanner) segment(r *reader, n int) {
 
 // skip reports the damage at off and returns where to go on.
 func (s *scanner) skip(r *reader, off int64, f frame, entry Entry, computed uint32) int64 {
-	d := Damage{Segment: int(entry.file), Offset: off, Fault: f.fault, Length: f.length, Truncated: f.truncated}
+	d := Damage{Segment: int(entry.file), Offset: off, Kind: f.fault, Length: f.length, Truncated: f.truncated}
 	if f.fault == BadCRC || f.fault == Undecodable {
 		d.Torn = r.torn(off+wordSize, f.end)
 	}
@@ -202,7 +202,7 @@ func (s *scanner) skip(r *reader, off int64, f frame, entry Entry, computed uint
 func (s *scanner) report(d Damage) {
 	d.Tail, d.Before = true, Progress{s.State, s.last, len(s.SnapshotRecords)}
 	s.Damage = append(s.Damage, d)
-	if d.Fault != Mislabelled {
+	if d.Kind != Mislabelled {
 		if !s.damaged {
 			s.commitAt = s.State.Commit
 		}
@@ -214,7 +214,7 @@ func (s *scanner) report(d Damage) {
 func (s *scanner) record(f frame, entry Entry, off int64) {
 	kind, n := s.trueType(f), int(entry.file)
 	if kind != f.kind {
-		s.report(Damage{Segment: n, Offset: off, End: f.end, Fault: Mislabelled, Label: f.kind})
+		s.report(Damage{Segment: n, Offset: off, End: f.end, Kind: Mislabelled, Label: f.kind})
 	}
 	for i := len(s.Damage) - 1; i >= 0 && s.Damage[i].Tail; i-- {
 		s.Damage[i].Tail = false
@@ -223,7 +223,7 @@ func (s *scanner) record(f frame, entry Entry, off int64) {
 	case metadataType:
 		member, cluster := etcd.ID(protoscan.Uint(f.data, 1)), etcd.ID(protoscan.Uint(f.data, 2))
 		if s.Member != 0 && (member != s.Member || cluster != s.Cluster) {
-			s.report(Damage{Segment: n, Offset: off, End: f.end, Fault: Foreign})
+			s.report(Damage{Segment: n, Offset: off, End: f.end, Kind: Foreign})
 			return
 		}
 		s.Member, s.Cluster = member, cluster
@@ -243,7 +243,7 @@ func (s *scanner) record(f frame, entry Entry, off int64) {
 		if entry.Index > 0 {
 			s.entry(entry)
 		} else { // raft counts from 1
-			s.report(Damage{Segment: n, Offset: off, End: f.end, Fault: Undecodable, Length: f.length})
+			s.report(Damage{Segment: n, Offset: off, End: f.end, Kind: Undecodable, Length: f.length})
 		}
 	}
 }

@@ -56,21 +56,21 @@ func ParseName(name string) (seq uint64, index etcd.Index, ok bool) {
 	return seq, index, err == nil && name == fmt.Sprintf("%016x-%016x.wal", seq, uint64(index))
 }
 
-// Fault says why a frame could not be read.
-type Fault string
+// DamageKind says why a frame could not be read.
+type DamageKind string
 
 // The faults that a frame can have.
 const (
-	ZeroWord    Fault = "zeros where a record should start"
-	BadLength   Fault = "a length that runs past the end of the file"
-	CutShort    Fault = "the file ends inside a length word"
-	Undecodable Fault = "a record that does not decode"
-	BadCRC      Fault = "a record with a wrong checksum"
+	ZeroWord    DamageKind = "zeros where a record should start"
+	BadLength   DamageKind = "a length that runs past the end of the file"
+	CutShort    DamageKind = "the file ends inside a length word"
+	Undecodable DamageKind = "a record that does not decode"
+	BadCRC      DamageKind = "a record with a wrong checksum"
 	// BadSeed means that a segment does not continue the checksum of the one before it.
-	BadSeed Fault = "a segment that does not continue the one before"
+	BadSeed DamageKind = "a segment that does not continue the one before"
 	// Mislabelled records have sound data under a wrong type, so nothing in them is lost.
-	Mislabelled Fault = "a record with a wrong type"
-	Foreign     Fault = "a segment of another member or cluster"
+	Mislabelled DamageKind = "a record with a wrong type"
+	Foreign     DamageKind = "a segment of another member or cluster"
 )
 
 // frame is one decoded frame. data points into the reader's buffer.
@@ -81,7 +81,7 @@ type frame struct {
 	dataAt    int64
 	length    int64
 	end       int64
-	fault     Fault
+	fault     DamageKind
 	truncated bool // the record ends inside one of its fields
 }
 

@@ -37,8 +37,8 @@ const (
 	Missing Fit = "missing"
 	// NoRecord means that the store has nothing to hold a token against.
 	NoRecord Fit = "no-record"
-	// Sealed means that the record has the token's name, and does not decrypt.
-	Sealed Fit = "record-damaged"
+	// RecordDamaged means that the record has the token's name, and does not decrypt.
+	RecordDamaged Fit = "record-damaged"
 )
 
 // Check is the outcome. It holds neither the token nor a hash of it.
@@ -113,7 +113,7 @@ func Examine(records map[string][]byte, token distro.Token, server string) *Chec
 		if !ok {
 			continue
 		}
-		c.Token = Sealed
+		c.Token = RecordDamaged
 		if plain, err := decrypt(secret, sealed); err == nil {
 			c.Token, c.Newer = Fits, newer(plain, server)
 		}

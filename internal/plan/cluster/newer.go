@@ -41,7 +41,7 @@ func (p *planner) holdingOf(old *facts.Source) holding {
 	if old.Proof != nil && old.Proof.Refusal() == nil {
 		h.Summary = old.Proof.Summary
 	}
-	h.alike, h.different = keys.Kinship(p.in.Image.Rows)
+	h.alike, h.different = keys.CompareSamples(p.in.Image.Rows)
 	for _, c := range p.in.Proof.Trail {
 		if c.Revision == h.Revision {
 			if c.Digest == h.Digest {

@@ -72,7 +72,7 @@ func rowChanges(t *kine.Table, mended *kine.Mended) (steps []step.Step) {
 			steps = append(steps, s)
 		}
 	}
-	if t.Malformed() || t.Unguarded {
+	if t.Malformed() || t.UniqueIndexMissing {
 		steps = append(steps, step.RebuildIndexes{})
 	}
 	return steps

@@ -176,7 +176,7 @@ func (t trial) base() *mvcc.DB {
 
 // rowAt returns the row in a place.
 func rowAt(rows []mvcc.Row, p mvcc.RevKey) (mvcc.Row, bool) {
-	if at := mvcc.Search(rows, p); at < len(rows) && rows[at].Place() == p {
+	if at := mvcc.Search(rows, p); at < len(rows) && rows[at].RevKey() == p {
 		return rows[at], true
 	}
 	return mvcc.Row{}, false

@@ -36,7 +36,7 @@ func Table(own *kine.Table, mended *kine.Mended, copies []*kine.Table) error {
 		held := false
 		var differing *kine.Table
 		for _, t := range copies {
-			if theirs, placed := rowAt(t.Image.Rows, row.Place()); placed && theirs.ValueSum == row.ValueSum {
+			if theirs, placed := rowAt(t.Image.Rows, row.RevKey()); placed && theirs.ValueSum == row.ValueSum {
 				held = true
 			} else if placed {
 				differing = t

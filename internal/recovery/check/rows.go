@@ -21,7 +21,7 @@ func (t trial) rowsHaveOrigin() error {
 		baseRows = mvcc.Through(base.Rows, min(t.Result.Start.Revision, t.Image.Revision()))
 	}
 	for _, row := range inherited {
-		switch own, placed := rowAt(baseRows, row.Place()); {
+		switch own, placed := rowAt(baseRows, row.RevKey()); {
 		case placed && own.Same(row):
 		case placed && t.requests.wrote(row): // it had rotted
 		case !placed && t.Result.Base == verdict.Filled && t.anySourceHolds(row):
@@ -38,7 +38,7 @@ func (t trial) rowsHaveOrigin() error {
 
 func (t trial) anySourceHolds(row mvcc.Row) bool {
 	return t.requests.wrote(row) || slices.ContainsFunc(t.ourDBs(), func(d db) bool {
-		theirs, placed := rowAt(d.Rows, row.Place())
+		theirs, placed := rowAt(d.Rows, row.RevKey())
 		return placed && theirs.Same(row)
 	})
 }
@@ -50,7 +50,7 @@ func (t trial) baseIsKept(baseRows []mvcc.Row, replayed []change) error {
 	}
 	v := t.verdictOn(t.Result.Replica)
 	for _, row := range mvcc.Compact(t.pool, baseRows, t.Result.Start.Revision) {
-		if _, kept := rowAt(t.Image.Rows, row.Place()); kept || row.Bump() || reach.covers(row.Key, row.Lease) {
+		if _, kept := rowAt(t.Image.Rows, row.RevKey()); kept || row.Bump() || reach.covers(row.Key, row.Lease) {
 			continue
 		}
 		// The key of a rotten row may be what changed, and the log then knows it by another.

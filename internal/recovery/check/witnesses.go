@@ -76,7 +76,7 @@ func (t trial) logSettles(d db, ours []mvcc.Row) bool {
 		reach.add(&t.requests.changes[i])
 	}
 	return !slices.ContainsFunc(ours, func(row mvcc.Row) bool {
-		theirs, placed := rowAt(d.Rows, row.Place())
+		theirs, placed := rowAt(d.Rows, row.RevKey())
 		otherBytes := placed && !theirs.Same(row) && (theirs.Key == row.Key || !t.requests.wrote(theirs))
 		return !t.requests.wrote(row) && (otherBytes || !reach.covers(row.Key, row.Lease))
 	})
@@ -90,8 +90,8 @@ func (t trial) quorumAgrees(against db) bool {
 	}
 	ours, theirs := t.contradictions(against)
 	inDispute := func(row mvcc.Row) bool {
-		_, a := rowAt(ours, row.Place())
-		_, b := rowAt(theirs, row.Place())
+		_, a := rowAt(ours, row.RevKey())
+		_, b := rowAt(theirs, row.RevKey())
 		return a || b
 	}
 	agreeing := map[etcd.ID]bool{}

@@ -160,7 +160,7 @@ func (g given) replica(log etcd.Span) evidence.Replica {
 	}
 	r.Audit.Tied = log.First != 0 && g.DB >= log.First && !g.Stranger && !g.Untied
 	if g.Skipped != 0 {
-		r.Audit.Missing = []evidence.Flaw{{Key: "/skipped", Index: g.Skipped}}
+		r.Audit.Missing = []evidence.Contradiction{{Key: "/skipped", Index: g.Skipped}}
 	}
 	return r
 }

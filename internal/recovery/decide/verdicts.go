@@ -168,7 +168,7 @@ func describeDifference(v *verdict.Verdict, diff evidence.Difference) {
 
 func describeFlaws(v *verdict.Verdict, a evidence.Audit) {
 	v.Keys = flawedKeys(a)
-	for _, flaws := range [][]evidence.Flaw{a.Unlogged, a.Missing, a.Rotten} {
+	for _, flaws := range [][]evidence.Contradiction{a.Unlogged, a.Missing, a.Rotten} {
 		if len(flaws) > 0 {
 			v.FirstRevision = cmp.Or(flaws[0].Revision, v.FirstRevision)
 			v.FirstIndex, v.Entry = flaws[0].Index, flaws[0].Entry

@@ -44,12 +44,12 @@ type Audit struct {
 	// only repeat its values.
 	AheadOfIndex, MayBeAhead bool
 	// Rotten lists the rows whose bytes had changed, and that were set right from their entries.
-	Rotten []Flaw
+	Rotten []Contradiction
 	// Unlogged lists the rows that an entry of the log must have written, and none did.
-	Unlogged []Flaw
+	Unlogged []Contradiction
 	// Missing lists the writes that cannot have failed, and that it does not show. It also lists those whose clients had
 	// seen a revision that it cannot have reached by then.
-	Missing []Flaw
+	Missing []Contradiction
 }
 
 // Contradicts reports whether the log alone shows that the replica is not the state at its index.
@@ -59,8 +59,8 @@ func (a Audit) Contradicts() bool { return a.AheadOfIndex || len(a.Unlogged)+len
 // against it and wrote none of its rows.
 func (a Audit) Misfit() bool { return a.EarlierTerm || !a.Tied && (a.OtherTerm || a.Contradicts()) }
 
-// Flaw is one point on which the log contradicts a replica. Lists of them are in the log's order.
-type Flaw struct {
+// Contradiction is one point on which the log contradicts a replica. Lists of them are in the log's order.
+type Contradiction struct {
 	Key string
 	// Revision is the row's, and Index the entry's. Either is 0 where it is not known. Entry describes the first entry of a list.
 	Revision etcd.Revision

@@ -64,7 +64,7 @@ func (c *candidate) madeAt(rev etcd.Revision) []madeRow {
 
 // held reports whether the candidate has ever had this very row.
 func (c *candidate) held(row mvcc.Row) bool {
-	at := mvcc.Search(c.base.Rows, row.Place())
+	at := mvcc.Search(c.base.Rows, row.RevKey())
 	return at < len(c.base.Rows) && c.base.Rows[at].Same(row) ||
 		slices.ContainsFunc(c.madeAt(row.Main), func(m madeRow) bool { return m.sum == row.Sum })
 }

@@ -96,7 +96,7 @@ func SummariseLog(log *wal.Summary, runs []etcd.Span, end wal.Position) *evidenc
 	if n := len(log.Segments); n > 0 {
 		l.LastSegment = log.Segments[n-1].Name
 	}
-	if at := slices.IndexFunc(log.Damage, func(d wal.Damage) bool { return d.Fault == wal.Foreign }); at >= 0 {
+	if at := slices.IndexFunc(log.Damage, func(d wal.Damage) bool { return d.Kind == wal.Foreign }); at >= 0 {
 		l.StraySegment = log.Segments[log.Damage[at].Segment].Name
 	}
 	return l

@@ -24,7 +24,7 @@ func (w *walk) meet(r *replica) evidence.Meeting {
 		theirs.Rows = mvcc.Through(theirs.Rows, ours.Revision())
 	}
 	diffs, _ := diffImages(ours, theirs)
-	diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return d.B == nil && mvcc.InHoles(r.db.Holes, d.A.Place()) })
+	diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return d.B == nil && mvcc.InHoles(r.db.Holes, d.A.RevKey()) })
 	sameRevision := ours.Revision() == theirs.Revision() || lostLastRows(r.db) && ours.Revision() > theirs.Revision()
 	switch {
 	case len(diffs) > 0 || !sameRevision:

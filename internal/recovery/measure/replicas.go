@@ -86,10 +86,10 @@ func (b *Bench) auditReplica(r *replica) error {
 		return err
 	}
 	var rows []mvcc.Row
-	var rotten []evidence.Flaw
+	var rotten []evidence.Contradiction
 	for _, m := range mended {
 		rows = append(rows, m.Row)
-		rotten = append(rotten, evidence.Flaw{Key: string(b.pool.Key(m.Key)), Revision: m.Main, Index: m.index, Guessed: m.guessed})
+		rotten = append(rotten, evidence.Contradiction{Key: string(b.pool.Key(m.Key)), Revision: m.Main, Index: m.index, Guessed: m.guessed})
 	}
 	if len(mended) > 0 {
 		r.image = r.image.Clone()
@@ -141,10 +141,10 @@ func (b *Bench) describeAudit(im *mvcc.Image, a *audit) evidence.Audit {
 		out.CheckedFrom = b.checkedFrom(im, a)
 	}
 	for _, s := range a.strays {
-		out.Unlogged = append(out.Unlogged, evidence.Flaw{Key: string(b.pool.Key(s.row.Key)), Revision: s.row.Main})
+		out.Unlogged = append(out.Unlogged, evidence.Contradiction{Key: string(b.pool.Key(s.row.Key)), Revision: s.row.Main})
 	}
 	for _, w := range a.missing {
-		out.Missing = append(out.Missing, evidence.Flaw{Key: string(b.pool.Key(w.key)), Index: w.index})
+		out.Missing = append(out.Missing, evidence.Contradiction{Key: string(b.pool.Key(w.key)), Index: w.index})
 	}
 	out.Missing = b.describeFirst(out.Missing)
 	return out
@@ -172,7 +172,7 @@ func (b *Bench) checkedFrom(im *mvcc.Image, a *audit) (from etcd.Revision) {
 	return from
 }
 
-func (b *Bench) describeFirst(flaws []evidence.Flaw) []evidence.Flaw {
+func (b *Bench) describeFirst(flaws []evidence.Contradiction) []evidence.Contradiction {
 	if len(flaws) > 0 {
 		flaws[0].Entry = describeEntry(b.log, flaws[0].Index)
 	}

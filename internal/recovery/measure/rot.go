@@ -67,11 +67,11 @@ func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err err
 		if fits, err = au.alike(s, fits); err != nil {
 			return nil, err
 		}
-		if len(fits) == 1 && !done[s.row.Place()] {
-			mended, done[s.row.Place()] = append(mended, fits[0]), true
+		if len(fits) == 1 && !done[s.row.RevKey()] {
+			mended, done[s.row.RevKey()] = append(mended, fits[0]), true
 		}
 	}
-	slices.SortFunc(mended, func(a, b mendedRow) int { return a.Place().Compare(b.Place()) })
+	slices.SortFunc(mended, func(a, b mendedRow) int { return a.RevKey().Compare(b.RevKey()) })
 	return mended, nil
 }
 

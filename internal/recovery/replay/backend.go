@@ -16,11 +16,11 @@ import (
 //
 // One entry is applied at a time, so the transactions need no isolation and only share a lock on the data.
 type overlay struct {
-	mu     sync.Mutex
-	image  *mvcc.Image
-	owned  bool // the rows are not shared with another image
-	doomed bool // a compaction has marked rows
-	scope  *scope
+	mu         sync.Mutex
+	image      *mvcc.Image
+	owned      bool // the rows are not shared with another image
+	hasDropped bool // a compaction has marked rows
+	scope      *scope
 	// expected is how many entries are still to be applied.
 	expected int
 	// values is set when the request in hand depends on a stored value, and loan is the entry that holds it.
@@ -62,11 +62,11 @@ func (o *overlay) UnsafeRange(b backend.Bucket, key, end []byte, limit int64) (k
 }
 
 func (o *overlay) rangeRows(key, end []byte, limit int64) (keys, values [][]byte) {
-	from := mvcc.DecodePlace(key)
+	from := mvcc.DecodeRevKey(key)
 	first := mvcc.Search(o.image.Rows, from)
 	rows := o.image.Rows[first:]
 	if len(end) == 0 {
-		if len(rows) == 0 || rows[0].Place() != from {
+		if len(rows) == 0 || rows[0].RevKey() != from {
 			return nil, nil
 		}
 		if !o.values {
@@ -80,7 +80,7 @@ func (o *overlay) rangeRows(key, end []byte, limit int64) (keys, values [][]byte
 	}
 	// etcd ranges over rows only to build its index and to compact (storage/mvcc/kvstore.go, kvstore_compaction.go).
 	// Neither looks at a client's value, so none is read.
-	rows = rows[:mvcc.Search(rows, mvcc.DecodePlace(append(slices.Clip(end), make([]byte, 9)...)))]
+	rows = rows[:mvcc.Search(rows, mvcc.DecodeRevKey(append(slices.Clip(end), make([]byte, 9)...)))]
 	var buf []byte
 	for i := range rows {
 		if limit > 0 && int64(len(keys)) == limit {
@@ -147,8 +147,8 @@ func (o *overlay) UnsafeDelete(b backend.Bucket, key []byte) {
 	if !o.owned {
 		o.image.Rows, o.owned = slices.Clone(o.image.Rows), true
 	}
-	if at := mvcc.Search(o.image.Rows, mvcc.DecodePlace(key)); !survives(o.image, at) {
-		o.image.Rows[at].Doomed, o.doomed = true, true
+	if at := mvcc.Search(o.image.Rows, mvcc.DecodeRevKey(key)); !survives(o.image, at) {
+		o.image.Rows[at].Dropped, o.hasDropped = true, true
 	}
 }
 
@@ -156,8 +156,8 @@ func (o *overlay) UnsafeDelete(b backend.Bucket, key []byte) {
 func (o *overlay) sweep() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.doomed {
-		o.image.Rows, o.doomed = slices.DeleteFunc(o.image.Rows, func(row mvcc.Row) bool { return row.Doomed }), false
+	if o.hasDropped {
+		o.image.Rows, o.hasDropped = slices.DeleteFunc(o.image.Rows, func(row mvcc.Row) bool { return row.Dropped }), false
 	}
 }
 

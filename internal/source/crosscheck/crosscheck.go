@@ -29,7 +29,7 @@ func Run(ctx context.Context, db *mvcc.DB, log *wal.Log) (atOdds bool, err error
 		if err != nil {
 			return false, err
 		}
-		db.Lacks(lost)
+		db.MarkMissing(lost)
 		search = atOdds || db.EndsEarly() && !t.mayEndInDelete()
 	}
 	if !search {

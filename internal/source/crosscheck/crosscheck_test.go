@@ -207,7 +207,7 @@ func TestTheFreelistIsJudgedAsBboltDoes(t *testing.T) {
 			list = page.Offset
 		}
 	}
-	for want, damage := range map[bolt.Fault]func(page []byte){
+	for want, damage := range map[bolt.DamageKind]func(page []byte){
 		bolt.Leaked:      func(page []byte) { page[10]-- },
 		bolt.FreeButUsed: func(page []byte) { copy(page[24:32], page[16:]) },
 	} {
@@ -221,7 +221,7 @@ func TestTheFreelistIsJudgedAsBboltDoes(t *testing.T) {
 			}
 			return nil
 		})
-		if db, _ := l.check(t, data, l.log); !rejected || !db.Whole() || len(db.Damage) != 1 || db.Damage[0].Fault != want {
+		if db, _ := l.check(t, data, l.log); !rejected || !db.Whole() || len(db.Damage) != 1 || db.Damage[0].Kind != want {
 			t.Errorf("want %q: bbolt rejects it: %v, and we find %v", want, rejected, db.Damage)
 		}
 	}

@@ -16,10 +16,10 @@ type unlinked struct {
 	tombstone bool
 }
 
-func (t *Table) fault(list *Faults, row mvcc.Row, flaw Flaw, other etcd.Revision) {
+func (t *Table) fault(list *BadRows, row mvcc.Row, flaw DamageKind, other etcd.Revision) {
 	list.Count++
 	if len(list.Some) < kept {
-		list.Some = append(list.Some, Fault{t.key(row.Key), row.Main, flaw, other})
+		list.Some = append(list.Some, BadRow{t.key(row.Key), row.Main, flaw, other})
 	}
 }
 
@@ -52,7 +52,7 @@ func (t *Table) checkChains() {
 }
 
 // judge says what is wrong with a row, given the id that it names and the row of its key that comes before it.
-func (t *Table) judge(row mvcc.Row, prev etcd.Revision, before *mvcc.Row, compacted etcd.Revision) (Flaw, etcd.Revision) {
+func (t *Table) judge(row mvcc.Row, prev etcd.Revision, before *mvcc.Row, compacted etcd.Revision) (DamageKind, etcd.Revision) {
 	var previous etcd.Revision
 	if before != nil {
 		previous = before.Main

@@ -20,10 +20,10 @@ type Facts struct {
 	Unreadable int `json:"unreadable_rows,omitempty"`
 	Blind      int `json:"unreadable_stretches,omitempty"`
 
-	// Unguarded is set if the unique index is missing. Recent is set if a kine later than 0.14 has run on the file.
-	Unguarded   bool     `json:"unique_index_missing,omitempty"`
-	Recent      bool     `json:"recent_schema"`
-	OtherTables []string `json:"other_tables,omitempty"`
+	// UniqueIndexMissing is set if the unique index is missing. Recent is set if a kine later than 0.14 has run on the file.
+	UniqueIndexMissing bool     `json:"unique_index_missing,omitempty"`
+	Recent             bool     `json:"recent_schema"`
+	OtherTables        []string `json:"other_tables,omitempty"`
 
 	// Revision is the highest id that can be read, and Sequence the highest that SQLite has given out.
 	Revision etcd.Revision `json:"revision"`
@@ -40,8 +40,8 @@ type Facts struct {
 	// Marked is the live key whose row the marker points at, or "".
 	Marked string `json:"marked_key,omitempty"`
 	// Broken chains would make a compaction go wrong. Missing rows are ones that a later row names.
-	Broken  Faults `json:"broken_chains"`
-	Missing Faults `json:"missing_rows"`
+	Broken  BadRows `json:"broken_chains"`
+	Missing BadRows `json:"missing_rows"`
 	// Gaps holds the first few stretches of the Absent ids: those after the marker that nothing accounts for.
 	Gaps   []Span `json:"gaps,omitempty"`
 	Absent int64  `json:"absent_ids,omitempty"`
@@ -66,35 +66,35 @@ func (s Span) holds(id etcd.Revision) bool { return s.First <= id && id <= s.Las
 
 func (s Span) size() int64 { return int64(s.Last-s.First) + 1 }
 
-// Flaw says what is wrong with a row, given the id of another.
-type Flaw string
+// DamageKind says what is wrong with a row, given the id of another.
+type DamageKind string
 
-// The flaws that a row can have.
+// The ways in which a row can be wrong.
 const (
-	Crossed    Flaw = "says that it replaces row %d, which is not its key's, so compaction deletes that row"
-	Forked     Flaw = "does not name row %d, which it replaces, so compaction never deletes that row"
-	Recreated  Flaw = "creates a key that row %d had left live"
-	Unborn     Flaw = "changes a key that does not exist, and names row %d"
-	Revives    Flaw = "deletes the key, but compaction has passed by row %d, so the key will come back"
-	LostParent Flaw = "replaces row %d, which is missing"
+	Crossed    DamageKind = "says that it replaces row %d, which is not its key's, so compaction deletes that row"
+	Forked     DamageKind = "does not name row %d, which it replaces, so compaction never deletes that row"
+	Recreated  DamageKind = "creates a key that row %d had left live"
+	Unborn     DamageKind = "changes a key that does not exist, and names row %d"
+	Revives    DamageKind = "deletes the key, but compaction has passed by row %d, so the key will come back"
+	LostParent DamageKind = "replaces row %d, which is missing"
 )
 
-// Fault is one row's.
-type Fault struct {
+// BadRow is a row that does not fit the rows before it.
+type BadRow struct {
 	Key      string        `json:"key"`
 	Revision etcd.Revision `json:"revision"`
-	Flaw     Flaw          `json:"flaw"`
+	Kind     DamageKind    `json:"flaw"`
 	Other    etcd.Revision `json:"other"`
 }
 
-func (f Fault) String() string {
-	return fmt.Sprintf("%s: row %d ", f.Key, f.Revision) + fmt.Sprintf(string(f.Flaw), f.Other)
+func (f BadRow) String() string {
+	return fmt.Sprintf("%s: row %d ", f.Key, f.Revision) + fmt.Sprintf(string(f.Kind), f.Other)
 }
 
-// Faults counts faults, and keeps the first few.
-type Faults struct {
-	Count int     `json:"count"`
-	Some  []Fault `json:"some,omitempty"`
+// BadRows counts such rows, and keeps the first few.
+type BadRows struct {
+	Count int      `json:"count"`
+	Some  []BadRow `json:"some,omitempty"`
 }
 
 const kept = 10
@@ -126,7 +126,7 @@ func (f *Facts) RevisionKnown() bool {
 // Sound reports whether the files, the chains and the marker are as kine leaves them.
 func (f *Facts) Sound() bool {
 	chainsWhole := f.Broken.Count+f.Missing.Count+f.Leftovers == 0 && f.Absent == 0
-	return !f.Malformed() && !f.MarkerWrong() && !f.Unguarded && chainsWhole
+	return !f.Malformed() && !f.MarkerWrong() && !f.UniqueIndexMissing && chainsWhole
 }
 
 // The bounds of bloat. kine compacts every five minutes, so a busy cluster always has some thousands of dead rows.
@@ -145,8 +145,8 @@ func (f *Facts) Backlogged() bool {
 	return byCount || bySize
 }
 
-// Hollow reports whether most of the file is free pages.
-func (f *Facts) Hollow() bool {
+// MostlyFree reports whether most of the file is free pages.
+func (f *Facts) MostlyFree() bool {
 	return int64(f.Free)*int64(f.PageSize) >= bloatFree && f.Free > f.Pages/3*2
 }
 
@@ -154,7 +154,7 @@ func (f *Facts) Hollow() bool {
 func (f *Facts) LogSwollen() bool { return f.Log.Size >= bloatLog }
 
 // Bloated reports whether any of those holds.
-func (f *Facts) Bloated() bool { return f.Backlogged() || f.Hollow() || f.LogSwollen() }
+func (f *Facts) Bloated() bool { return f.Backlogged() || f.MostlyFree() || f.LogSwollen() }
 
 // count fills in the numbers of live and dead rows, and grants the leases.
 func (t *Table) count() {

@@ -113,7 +113,7 @@ func (t *Table) readSchema(ctx context.Context) error {
 		return errors.New("it is an SQLite database with no table named kine")
 	}
 	t.roots["kine"] = cmp.Or(t.roots["kine"], usualRoot)
-	t.Unguarded, t.Recent = t.roots[uniqueIndex] == 0 && walk.Damaged == 0, t.roots[compactIndex] != 0
+	t.UniqueIndexMissing, t.Recent = t.roots[uniqueIndex] == 0 && walk.Damaged == 0, t.roots[compactIndex] != 0
 	if t.roots["sqlite_sequence"] == 0 {
 		return nil
 	}

@@ -85,7 +85,7 @@ func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
 		}
 	}
 	a.candidates = slices.Grow(a.candidates, len(live))
-	if err := mvcc.Values(ctx, im, live, a.Sight, a.Live); err != nil || len(tombstones) == 0 {
+	if err := mvcc.Values(ctx, im, live, a.Decode, a.Live); err != nil || len(tombstones) == 0 {
 		return err
 	}
 	// Most deleted objects are events, which own nothing.
@@ -104,8 +104,8 @@ func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
 	return nil
 }
 
-// Sighting is what an audit needs of one live key. It holds no part of the value.
-type Sighting struct {
+// DecodedKey is what an audit needs of one live key. It holds no part of the value.
+type DecodedKey struct {
 	// key is empty if it is not an object's.
 	key string
 	at  place
@@ -114,12 +114,12 @@ type Sighting struct {
 	definition *Definition
 }
 
-// Sight decodes and checks a live key. Unlike the audit's other methods, it can be called from several goroutines.
-func (a *Audit) Sight(key, stored []byte) Sighting {
-	s := Sighting{key: string(key)}
+// Decode decodes and checks a live key. Unlike the audit's other methods, it can be called from several goroutines.
+func (a *Audit) Decode(key, stored []byte) DecodedKey {
+	s := DecodedKey{key: string(key)}
 	p, ok := ParseKey(s.key)
 	if !ok {
-		return Sighting{}
+		return DecodedKey{}
 	}
 	s.at = place{p.Namespace, p.Name}
 	plain, seal, err := a.ring.unseal(key, stored)
@@ -151,7 +151,7 @@ func (a *Audit) Sight(key, stored []byte) Sighting {
 }
 
 // Live takes in a live key.
-func (a *Audit) Live(s Sighting) {
+func (a *Audit) Live(s DecodedKey) {
 	key := s.key
 	if key == "" {
 		return

@@ -41,7 +41,7 @@ func FuzzEnvelope(f *testing.F) {
 		fuzzing.Within(t, 4*fuzzing.Base, len(stored), func() {
 			_, _ = ring.Show([]byte(key), stored, 1, false).Text()
 			audit := kube.NewAudit(ring)
-			audit.Live(audit.Sight([]byte(key), stored))
+			audit.Live(audit.Decode([]byte(key), stored))
 			audit.Health()
 			if o, err := ring.Open([]byte(key), stored); err == nil {
 				_, _ = o.Definition()

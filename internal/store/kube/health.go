@@ -13,43 +13,43 @@ import (
 
 // Health is what is wrong with the live objects of a store. It holds keys and names, and no values.
 type Health struct {
-	Objects     int    `json:"objects"`
-	Undecodable Faults `json:"undecodable"`
+	Objects     int        `json:"objects"`
+	Undecodable BadObjects `json:"undecodable"`
 	// BadOwners lead nowhere. Collectable ones name an owner that was deleted lately, so they are the collector's next job.
-	BadOwners   Faults `json:"bad_owner_references"`
-	Collectable Faults `json:"collectable"`
+	BadOwners   BadObjects `json:"bad_owner_references"`
+	Collectable BadObjects `json:"collectable"`
 	// Locked counts the values that the encryption config fails on.
 	Locked []Tally `json:"locked,omitempty"`
 	// Unlisted counts custom objects stored in a version that their definition has dropped.
 	Unlisted []Tally `json:"unlisted_versions,omitempty"`
 }
 
-// Faults counts objects with one kind of fault, and keeps the first few in key order.
-type Faults struct {
-	Count int     `json:"count"`
-	Some  []Fault `json:"some,omitempty"`
+// BadObjects counts objects with one kind of fault, and keeps the first few in key order.
+type BadObjects struct {
+	Count int         `json:"count"`
+	Some  []BadObject `json:"some,omitempty"`
 }
 
-// Fault is one object's.
-type Fault struct {
+// BadObject is a stored object, and what is wrong with it.
+type BadObject struct {
 	Key  string  `json:"key"`
 	What Problem `json:"what"`
 }
 
-func (f Fault) String() string { return fmt.Sprintf("%s: %s", f.Key, f.What) }
+func (f BadObject) String() string { return fmt.Sprintf("%s: %s", f.Key, f.What) }
 
 const keptFaults = 20
 
-func (f *Faults) add(key string, what Problem) {
+func (f *BadObjects) add(key string, what Problem) {
 	f.Count++
-	at, _ := slices.BinarySearchFunc(f.Some, key, func(f Fault, key string) int { return strings.Compare(f.Key, key) })
-	f.Some = slices.Insert(f.Some, at, Fault{key, what})
+	at, _ := slices.BinarySearchFunc(f.Some, key, func(f BadObject, key string) int { return strings.Compare(f.Key, key) })
+	f.Some = slices.Insert(f.Some, at, BadObject{key, what})
 	f.Some = f.Some[:min(len(f.Some), keptFaults)]
 }
 
 // Tally counts the objects that share a fault. Key is one of them.
 type Tally struct {
-	Fault
+	BadObject
 	Count int `json:"count"`
 }
 
@@ -58,7 +58,7 @@ type tallies map[string]Tally
 
 func (t tallies) add(what Problem, key string, n int) {
 	id := what.String()
-	t[id] = Tally{Fault{cmp.Or(t[id].Key, key), what}, t[id].Count + n}
+	t[id] = Tally{BadObject{cmp.Or(t[id].Key, key), what}, t[id].Count + n}
 }
 
 func (t tallies) sorted() (list []Tally) {
@@ -139,7 +139,7 @@ func kindOf(ref Reference) schema.GroupKind {
 	return schema.GroupKind{Group: GroupOf(ref.APIVersion), Kind: ref.Kind}
 }
 
-func (h *Health) listFor(kind ProblemKind) *Faults {
+func (h *Health) listFor(kind ProblemKind) *BadObjects {
 	if kind == OwnerDeleted {
 		return &h.Collectable
 	}

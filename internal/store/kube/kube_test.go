@@ -88,7 +88,7 @@ func TestKMSIsUnreadableOffline(t *testing.T) {
 			}
 		}
 		audit := NewAudit(ring)
-		if audit.Live(audit.Sight(key, stored)); (len(audit.Health().Locked) > 0) != wantFinding {
+		if audit.Live(audit.Decode(key, stored)); (len(audit.Health().Locked) > 0) != wantFinding {
 			t.Errorf("%s: %+v", name, audit.Health())
 		}
 	}
@@ -180,7 +180,7 @@ func FuzzShow(f *testing.F) {
 			_, _ = s.Text() // an error is an answer; a panic is not
 		}
 		audit := NewAudit(ring)
-		audit.Live(audit.Sight(key, stored))
+		audit.Live(audit.Decode(key, stored))
 		audit.Health()
 	})
 }

@@ -37,8 +37,8 @@ func TestAProblemIsASentenceInJSONAndFieldsBetweenHosts(t *testing.T) {
 		subject + "has the UID u1, which is not that of the live Deployment web":                      of(OwnerReplaced),
 		subject + "names Deployment web (UID u1), which does not exist":                               of(OwnerMissing),
 	} {
-		var read, received Fault
-		data, err := json.Marshal(Fault{"k", p})
+		var read, received BadObject
+		data, err := json.Marshal(BadObject{"k", p})
 		if err != nil || string(data) != `{"key":"k","what":"`+want+`"}` {
 			t.Errorf("got %s, %v, want %q", data, err, want)
 		}
@@ -46,7 +46,7 @@ func TestAProblemIsASentenceInJSONAndFieldsBetweenHosts(t *testing.T) {
 			t.Errorf("read back %q, %v, want %q", read.What, err, want)
 		}
 		var wire bytes.Buffer
-		if err := gob.NewEncoder(&wire).Encode(Fault{"k", p}); err != nil {
+		if err := gob.NewEncoder(&wire).Encode(BadObject{"k", p}); err != nil {
 			t.Fatal(err)
 		}
 		if err := gob.NewDecoder(&wire).Decode(&received); err != nil || !reflect.DeepEqual(received.What, p) {

@@ -78,15 +78,15 @@ func (db *DB) findBackwards(rows []Row) {
 		if row.Main == 0 {
 			continue
 		}
-		if row.Place().Compare(latest[row.Key]) <= 0 {
+		if row.RevKey().Compare(latest[row.Key]) <= 0 {
 			db.distrust(row, Backwards)
 			return
 		}
-		latest[row.Key] = row.Place()
+		latest[row.Key] = row.RevKey()
 	}
 }
 
-func (db *DB) row(item bolt.Item) (Row, []byte, Flaw) {
+func (db *DB) row(item bolt.Item) (Row, []byte, DamageKind) {
 	row, name, flaw := decodeRow(item.Key, item.Value)
 	row.file, row.offset = db.fileID, item.Offset
 	return row, name, flaw
@@ -100,7 +100,7 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 			b.mu.Lock()
 			b.db.distrust(row, flaw)
 			b.mu.Unlock()
-			row.Doomed = true
+			row.Dropped = true
 			if flaw != "" {
 				row = Row{}
 			}

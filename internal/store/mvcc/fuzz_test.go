@@ -27,8 +27,8 @@ func FuzzDB(f *testing.F) {
 			im, _, err := db.Salvage(t.Context())
 			fixtures.Must(t, err)
 			for i, row := range im.Rows {
-				if _, err := im.Pool.Value(row); err != nil || i > 0 && row.Place().Compare(im.Rows[i-1].Place()) <= 0 {
-					t.Fatalf("row %v is out of order, or cannot be read back: %v", row.Place(), err)
+				if _, err := im.Pool.Value(row); err != nil || i > 0 && row.RevKey().Compare(im.Rows[i-1].RevKey()) <= 0 {
+					t.Fatalf("row %v is out of order, or cannot be read back: %v", row.RevKey(), err)
 				}
 			}
 			_, _ = im.HashKV(0) // an error is an answer; a panic is not

@@ -61,13 +61,13 @@ func Search(rows []Row, p RevKey) int {
 	// Most revisions have one row, so counting back from the end comes close, and spares a plain search's cache misses.
 	from := len(rows) - 1 - int(min(uint64(rows[len(rows)-1].Main-p.Main), uint64(len(rows)-1)))
 	to := from
-	for step := 1; from > 0 && rows[from-1].Place().Compare(p) >= 0; step *= 4 {
+	for step := 1; from > 0 && rows[from-1].RevKey().Compare(p) >= 0; step *= 4 {
 		from, to = max(from-step, 0), from
 	}
-	for step := 1; to < len(rows) && rows[to].Place().Compare(p) < 0; step *= 4 {
+	for step := 1; to < len(rows) && rows[to].RevKey().Compare(p) < 0; step *= 4 {
 		from, to = to, min(to+step, len(rows))
 	}
-	return from + sort.Search(to-from, func(i int) bool { return rows[from+i].Place().Compare(p) >= 0 })
+	return from + sort.Search(to-from, func(i int) bool { return rows[from+i].RevKey().Compare(p) >= 0 })
 }
 
 // Through returns the rows up to and including a revision.
@@ -160,9 +160,9 @@ type Difference struct{ A, B *Row }
 func Diff(a, b []Row) (diffs []Difference, equal int) {
 	for len(a) > 0 || len(b) > 0 {
 		switch {
-		case len(b) == 0 || len(a) > 0 && a[0].Place().Compare(b[0].Place()) < 0:
+		case len(b) == 0 || len(a) > 0 && a[0].RevKey().Compare(b[0].RevKey()) < 0:
 			diffs, a = append(diffs, Difference{A: &a[0]}), a[1:]
-		case len(a) == 0 || a[0].Place() != b[0].Place():
+		case len(a) == 0 || a[0].RevKey() != b[0].RevKey():
 			diffs, b = append(diffs, Difference{B: &b[0]}), b[1:]
 		case a[0].Same(b[0]):
 			equal, a, b = equal+1, a[1:], b[1:]
@@ -177,9 +177,9 @@ func Diff(a, b []Row) (diffs []Difference, equal int) {
 func Merge(rows, over []Row) []Row {
 	out := make([]Row, 0, len(rows)+len(over))
 	for _, row := range over {
-		at := Search(rows, row.Place())
+		at := Search(rows, row.RevKey())
 		out, rows = append(out, rows[:at]...), rows[at:]
-		if len(rows) > 0 && rows[0].Place() == row.Place() {
+		if len(rows) > 0 && rows[0].RevKey() == row.RevKey() {
 			rows = rows[1:]
 		}
 		out = append(out, row)

@@ -31,11 +31,11 @@ func InHoles(holes []Hole, p RevKey) bool {
 type BadRow struct {
 	Revision etcd.Revision `json:"revision"`
 	Offset   int64         `json:"offset"`
-	Flaw     Flaw          `json:"flaw"`
+	Kind     DamageKind    `json:"flaw"`
 }
 
 func (b BadRow) String() string {
-	return fmt.Sprintf("revision %d (offset %d): %s", b.Revision, b.Offset, b.Flaw)
+	return fmt.Sprintf("revision %d (offset %d): %s", b.Revision, b.Offset, b.Kind)
 }
 
 // BucketSize is the weight of one bucket.
@@ -145,7 +145,7 @@ func Load(ctx context.Context, pool *Pool, r io.ReaderAt, f *bolt.File, meta bol
 			return nil, err
 		}
 		for _, d := range fatal {
-			if !slices.ContainsFunc(db.Damage, func(known bolt.Damage) bool { return known.Page == d.Page && known.Fault == d.Fault }) {
+			if !slices.ContainsFunc(db.Damage, func(known bolt.Damage) bool { return known.Page == d.Page && known.Kind == d.Kind }) {
 				db.Damage = append(db.Damage, d)
 			}
 		}
@@ -178,7 +178,7 @@ func (db *DB) loadSmall(tree *bolt.Tree, b bolt.Bucket) error {
 func (db *DB) loadLastRow(tree *bolt.Tree, b bolt.Bucket) error {
 	key, ok, err := tree.LastKey(b)
 	if len(key) >= revisionLen {
-		db.Rows = []Row{{Main: DecodePlace(key).Main, Key: db.Pool.Intern(nil)}}
+		db.Rows = []Row{{Main: DecodeRevKey(key).Main, Key: db.Pool.Intern(nil)}}
 	} else if !ok {
 		db.Holes = []Hole{{Before: End}}
 	}
@@ -188,7 +188,7 @@ func (db *DB) loadLastRow(tree *bolt.Tree, b bolt.Bucket) error {
 // maxBadRows keeps the report of a ruined file short.
 const maxBadRows = 1000
 
-func (db *DB) distrust(row Row, flaw Flaw) {
+func (db *DB) distrust(row Row, flaw DamageKind) {
 	if flaw == "" || flaw == BadChain || flaw == Unswept {
 		db.Suspect = append(db.Suspect, row)
 	}
@@ -203,14 +203,14 @@ func (db *DB) setRows(rows []Row) {
 	var last RevKey
 	open := false
 	for _, row := range rows {
-		if row.Main == 0 || row.Doomed || row.Place().Compare(last) <= 0 {
+		if row.Main == 0 || row.Dropped || row.RevKey().Compare(last) <= 0 {
 			open = true
 			continue
 		}
 		if open {
-			db.Holes = append(db.Holes, Hole{last, row.Place()})
+			db.Holes = append(db.Holes, Hole{last, row.RevKey()})
 		}
-		db.Rows, last, open = append(db.Rows, row), row.Place(), false
+		db.Rows, last, open = append(db.Rows, row), row.RevKey(), false
 	}
 	if open {
 		db.Holes = append(db.Holes, Hole{last, End})
@@ -266,7 +266,7 @@ func (db *DB) findSkips() {
 	last := RevKey{Main: max(db.Compacted(), 1)}
 	var skips []Hole
 	for i := len(Through(db.Rows, db.Compacted())); i < len(db.Rows); i++ {
-		here := db.Rows[i].Place()
+		here := db.Rows[i].RevKey()
 		next := here == RevKey{last.Main + 1, 0} || here == RevKey{last.Main, last.Sub + 1} || db.Rows[i].Bump()
 		last = here
 		if next {
@@ -285,10 +285,10 @@ func (db *DB) findSkips() {
 func (db *DB) gapAt(i int) Hole {
 	gap := Hole{Before: End}
 	if i > 0 {
-		gap.After = db.Rows[i-1].Place()
+		gap.After = db.Rows[i-1].RevKey()
 	}
 	if i < len(db.Rows) {
-		gap.Before = db.Rows[i].Place()
+		gap.Before = db.Rows[i].RevKey()
 	}
 	return gap
 }

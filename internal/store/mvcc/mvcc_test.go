@@ -94,11 +94,11 @@ func TestNoFlipInThePagesStructureGoesUnseen(t *testing.T) {
 // etcd before 3.6 puts up with a key that is no revision, but not with its value too, unless the key ends its range.
 func TestARowThatIsAllGarbageCountsAsOneThatDoesNotDecode(t *testing.T) {
 	path, _ := written(t, 1, 300)
-	for garbage, want := range map[byte]mvcc.Flaw{0x07: mvcc.BadEncoding, 0xf7: mvcc.BadRevision} {
+	for garbage, want := range map[byte]mvcc.DamageKind{0x07: mvcc.BadEncoding, 0xf7: mvcc.BadRevision} {
 		data := read(t, path)
 		before, _, _ := bytes.Cut(data, mvcc.RevKey{Main: 2}.Append(nil))
 		copy(data[len(before):], bytes.Repeat([]byte{garbage}, 30))
-		if bad := load(t, mvcc.NewPool(""), data).BadRows; len(bad) != 1 || bad[0].Flaw != want {
+		if bad := load(t, mvcc.NewPool(""), data).BadRows; len(bad) != 1 || bad[0].Kind != want {
 			t.Errorf("with bytes of %#x: %v", garbage, bad)
 		}
 	}

@@ -39,8 +39,8 @@ func (p RevKey) Compare(q RevKey) int {
 	return cmp.Compare(p.Sub, q.Sub)
 }
 
-// DecodePlace reads the start of a row's key, which must be long enough.
-func DecodePlace(key []byte) RevKey {
+// DecodeRevKey reads the start of a row's key, which must be long enough.
+func DecodeRevKey(key []byte) RevKey {
 	return RevKey{etcd.Revision(binary.BigEndian.Uint64(key)), int64(binary.BigEndian.Uint64(key[9:]))}
 }
 
@@ -64,16 +64,16 @@ type Row struct {
 	Key       KeyID
 	file      uint16
 	Tombstone bool
-	// Doomed marks a row on its way out: a compaction has deleted it, or it was read from a damaged leaf.
-	Doomed bool
+	// Dropped marks a row on its way out: a compaction has deleted it, or it was read from a damaged leaf.
+	Dropped bool
 }
 
-// Place is the row's position.
-func (r Row) Place() RevKey { return RevKey{r.Main, int64(r.Sub)} }
+// RevKey is the row's position.
+func (r Row) RevKey() RevKey { return RevKey{r.Main, int64(r.Sub)} }
 
 // AppendKey writes the row's key in the key bucket.
 func (r Row) AppendKey(buf []byte) []byte {
-	buf = r.Place().Append(buf)
+	buf = r.RevKey().Append(buf)
 	if r.Tombstone {
 		return append(buf, 't')
 	}
@@ -95,28 +95,28 @@ func (r Row) Same(other Row) bool {
 	return r.Main == other.Main && r.Size == other.Size && r.Sum == other.Sum
 }
 
-// Flaw says what is wrong with a row.
-type Flaw string
+// DamageKind says what is wrong with a row.
+type DamageKind string
 
-// The flaws that a row can have. etcd dies on the first two and serves the others.
+// The ways in which a row can be wrong. etcd dies on the first two and serves the others.
 const (
-	BadRevision  Flaw = "its key is not a revision"
-	BadEncoding  Flaw = "its value does not decode"
-	BadFieldType Flaw = "a field of its value has the wrong type"
-	BadFields    Flaw = "its fields contradict each other"
-	BadChain     Flaw = "its version does not follow the key's row before it"
-	Skipped      Flaw = "revisions before it are missing"
-	Unswept      Flaw = "a compaction that has finished removed it, so its page is out of date"
+	BadRevision  DamageKind = "its key is not a revision"
+	BadEncoding  DamageKind = "its value does not decode"
+	BadFieldType DamageKind = "a field of its value has the wrong type"
+	BadFields    DamageKind = "its fields contradict each other"
+	BadChain     DamageKind = "its version does not follow the key's row before it"
+	Skipped      DamageKind = "revisions before it are missing"
+	Unswept      DamageKind = "a compaction that has finished removed it, so its page is out of date"
 	// Backwards is fatal too, to an etcd whose bbolt lets pages be out of order.
-	Backwards Flaw = "it comes after a later row of its key"
+	Backwards DamageKind = "it comes after a later row of its key"
 )
 
 // decodeRow returns the row without its KeyID, and the name that needs one.
-func decodeRow(key, value []byte) (Row, []byte, Flaw) {
+func decodeRow(key, value []byte) (Row, []byte, DamageKind) {
 	if len(key) < revisionLen {
 		return Row{}, nil, BadRevision
 	}
-	place := DecodePlace(key)
+	place := DecodeRevKey(key)
 	row := Row{Main: place.Main, Sub: int32(place.Sub), Size: uint32(len(value)), Tombstone: len(key) == tombstoneLen}
 	unplaced := key[8] != '_' || len(key) > tombstoneLen || place.Main < 0 || place.Sub < 0
 	var name, client []byte

@@ -81,7 +81,7 @@ type pointer struct {
 func pointers(items []bolt.Item) (out []pointer) {
 	for _, item := range items {
 		if len(item.Key) >= revisionLen {
-			out = append(out, pointer{DecodePlace(item.Key), item.Child()})
+			out = append(out, pointer{DecodeRevKey(item.Key), item.Child()})
 		}
 	}
 	return out
@@ -89,13 +89,13 @@ func pointers(items []bolt.Item) (out []pointer) {
 
 // gapsBetween finds the stretches between neighbours in a branch, live or stale, whose leaves are both still there.
 func gapsBetween(branches [][]pointer, leafAt map[bolt.PageID][]Row) []Hole {
-	intact := func(p pointer) bool { return len(leafAt[p.child]) > 0 && leafAt[p.child][0].Place() == p.first }
+	intact := func(p pointer) bool { return len(leafAt[p.child]) > 0 && leafAt[p.child][0].RevKey() == p.first }
 	seen := map[Hole]bool{}
 	for _, branch := range branches {
 		for i := 1; i < len(branch); i++ {
 			if intact(branch[i-1]) && intact(branch[i]) {
 				left := leafAt[branch[i-1].child]
-				seen[Hole{left[len(left)-1].Place(), branch[i].first}] = true
+				seen[Hole{left[len(left)-1].RevKey(), branch[i].first}] = true
 			}
 		}
 	}
@@ -104,7 +104,7 @@ func gapsBetween(branches [][]pointer, leafAt map[bolt.PageID][]Row) []Hole {
 
 // distinct sorts rows and keeps one for each place: the version found most often, should copies differ.
 func distinct(rows []Row) []Row {
-	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(a.Place().Compare(b.Place()), cmp.Compare(a.Sum, b.Sum)) })
+	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(a.RevKey().Compare(b.RevKey()), cmp.Compare(a.Sum, b.Sum)) })
 	out, best := rows[:0], 0
 	for len(rows) > 0 {
 		row, n := rows[0], 1
@@ -112,7 +112,7 @@ func distinct(rows []Row) []Row {
 			n++
 		}
 		switch last := len(out) - 1; {
-		case last < 0 || out[last].Place() != row.Place():
+		case last < 0 || out[last].RevKey() != row.RevKey():
 			out, best = append(out, row), n
 		case n > best:
 			out[last], best = row, n
@@ -166,7 +166,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 	var doubted []bool
 	for i, row := range all {
 		switch v := fates[i]; {
-		case !InHoles(db.Holes, row.Place()), v == dead:
+		case !InHoles(db.Holes, row.RevKey()), v == dead:
 		case v == onStaleLeaf && !leafLost:
 			report.Withheld = append(report.Withheld, row.Key)
 		default:
@@ -176,7 +176,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 	im.Rows, report.Inferred = Merge(Merge(im.Rows, found), db.logged), len(found)
 	last := newest(im.Pool, im.Rows)
 	for i, row := range found {
-		if doubted[i] && !row.Tombstone && last[Search(im.Rows, row.Place())] {
+		if doubted[i] && !row.Tombstone && last[Search(im.Rows, row.RevKey())] {
 			report.MaybeDeleted = append(report.MaybeDeleted, row.Key)
 		}
 	}
@@ -192,7 +192,7 @@ func (db *DB) Salvage(ctx context.Context) (*Image, Salvage, error) {
 
 // lostLeaves reports whether leaves themselves were destroyed, and not just the way to them.
 func (db *DB) lostLeaves() bool {
-	truncated := slices.ContainsFunc(db.Damage, func(d bolt.Damage) bool { return d.Fault == bolt.Missing })
+	truncated := slices.ContainsFunc(db.Damage, func(d bolt.Damage) bool { return d.Kind == bolt.Missing })
 	return len(db.Rows) > 0 || len(db.Suspect) > 0 || truncated
 }
 
@@ -217,14 +217,14 @@ func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []fate {
 		}
 	}
 	for _, row := range old {
-		outside := !InHoles(holes, row.Place())
-		if at := Search(im.Rows, row.Place()); outside && (at == len(im.Rows) || im.Rows[at].Place() != row.Place()) {
-			fates[Search(all, row.Place())] = dead
+		outside := !InHoles(holes, row.RevKey())
+		if at := Search(im.Rows, row.RevKey()); outside && (at == len(im.Rows) || im.Rows[at].RevKey() != row.RevKey()) {
+			fates[Search(all, row.RevKey())] = dead
 		}
 	}
 	for _, leaf := range c.leaves {
 		for i := 1; i < len(leaf); i++ {
-			for at := Search(all, leaf[i-1].Place()) + 1; at < len(old) && all[at].Place().Compare(leaf[i].Place()) < 0; at++ {
+			for at := Search(all, leaf[i-1].RevKey()) + 1; at < len(old) && all[at].RevKey().Compare(leaf[i].RevKey()) < 0; at++ {
 				fates[at] = dead
 			}
 		}
@@ -232,16 +232,16 @@ func judgeRows(im *Image, all []Row, c *Carving, holes []Hole) []fate {
 	// No leaf steps over a row that was removed from the edge of one, but the branch above its neighbours does.
 	skipped := make([]bool, len(all))
 	for _, gap := range c.gaps {
-		for at := Search(all, gap.After) + 1; at < len(old) && gap.Holds(all[at].Place()); at++ {
+		for at := Search(all, gap.After) + 1; at < len(old) && gap.Holds(all[at].RevKey()); at++ {
 			skipped[at] = true
 		}
 	}
 	for _, leaf := range c.leaves {
 		stale := slices.ContainsFunc(leaf, func(row Row) bool {
-			return fates[Search(all, row.Place())] == dead && (!row.Tombstone || row.Main != compacted)
+			return fates[Search(all, row.RevKey())] == dead && (!row.Tombstone || row.Main != compacted)
 		})
 		for _, row := range leaf {
-			if at := Search(all, row.Place()); fates[at] != dead && (!stale && !skipped[at] || row.Main > compacted) {
+			if at := Search(all, row.RevKey()); fates[at] != dead && (!stale && !skipped[at] || row.Main > compacted) {
 				fates[at] = onCleanLeaf
 			}
 		}
@@ -254,9 +254,9 @@ func missingRevisions(im *Image) []Hole {
 	last := RevKey{Main: max(im.Compacted(), 1)}
 	for _, row := range im.Rows[len(Through(im.Rows, last.Main)):] {
 		if row.Main > last.Main+1 && !row.Bump() {
-			lost = append(lost, Hole{last, row.Place()})
+			lost = append(lost, Hole{last, row.RevKey()})
 		}
-		last = row.Place()
+		last = row.RevKey()
 	}
 	return lost
 }

@@ -22,7 +22,7 @@ func (db *DB) dropUnswept() {
 		if old[i].Tombstone {
 			kept = old[i].Main == finished
 		}
-		if kept || db.Rows[i].Doomed {
+		if kept || db.Rows[i].Dropped {
 			continue
 		}
 		from, to := db.leafAround(i)
@@ -32,12 +32,12 @@ func (db *DB) dropUnswept() {
 			} else {
 				db.distrust(db.Rows[at], "")
 			}
-			db.Rows[at].Doomed = true
+			db.Rows[at].Dropped = true
 		}
 		stale = append(stale, Hole{db.gapAt(from).After, db.gapAt(to).Before})
 	}
 	if len(stale) > 0 {
-		db.Rows = slices.DeleteFunc(db.Rows, func(row Row) bool { return row.Doomed })
+		db.Rows = slices.DeleteFunc(db.Rows, func(row Row) bool { return row.Dropped })
 		db.addHoles(stale)
 	}
 }
@@ -64,10 +64,10 @@ func (db *DB) EndsEarly() bool { return db.lastRevKey().Main < db.Compacted() }
 
 func (db *DB) lastRevKey() RevKey { return db.gapAt(len(db.Rows)).After }
 
-// Lacks makes a hole for each of some rows, in order, that the log shows the db must have. Salvage puts them in.
-func (db *DB) Lacks(rows []Row) {
+// MarkMissing makes a hole for each of some rows, in order, that the log shows the db must have. Salvage puts them in.
+func (db *DB) MarkMissing(rows []Row) {
 	db.logged = rows
-	db.addHoles(xslices.Map(rows, func(row Row) Hole { return db.gapAt(Search(db.Rows, row.Place())) }))
+	db.addHoles(xslices.Map(rows, func(row Row) Hole { return db.gapAt(Search(db.Rows, row.RevKey())) }))
 }
 
 // FindLost reads every page of the file for rows that the tree must have and lacks, and makes holes where they belong.
@@ -127,7 +127,7 @@ func newSearch(db *DB, live func(Row) bool) *search {
 // find returns where a place belongs among the tree's rows, and whether a row is there.
 func (s *search) find(p RevKey) (at int, found bool) {
 	at = Search(s.db.Rows, p)
-	return at, at < len(s.db.Rows) && s.db.Rows[at].Place() == p
+	return at, at < len(s.db.Rows) && s.db.Rows[at].RevKey() == p
 }
 
 // checkEdges looks at a leaf or branch that was written after the tree's revision. Rows never come back, so the older
@@ -154,7 +154,7 @@ func revKeyOf(item bolt.Item) (RevKey, bool) {
 	if len(item.Key) < revisionLen || len(item.Key) > tombstoneLen || item.Key[8] != '_' {
 		return RevKey{}, false
 	}
-	p := DecodePlace(item.Key)
+	p := DecodeRevKey(item.Key)
 	return p, p.Main > 0
 }
 
@@ -169,7 +169,7 @@ func (s *search) checkLeaf(items []bolt.Item) {
 	}
 	for _, item := range items {
 		row, name, flaw := s.db.row(item)
-		at, _ := s.find(row.Place())
+		at, _ := s.find(row.RevKey())
 		if flaw != "" || s.gaps[at] {
 			continue
 		}
@@ -177,14 +177,14 @@ func (s *search) checkLeaf(items []bolt.Item) {
 		// With no damaged page to hide them, rows that no compaction has reached cannot lie before the tree's first.
 		beforeFirst := at == 0 && len(s.db.Rows) > 0
 		cutOff := beforeFirst && len(s.db.Damage) == 0 && s.skipsToFirstRow() && row.Main > s.db.Compacted()
-		if cutOff || !InHoles(s.db.Holes, row.Place()) && s.needed(row) {
+		if cutOff || !InHoles(s.db.Holes, row.RevKey()) && s.needed(row) {
 			s.gaps[at] = true
 		}
 	}
 }
 
 func (s *search) skipsToFirstRow() bool {
-	return slices.ContainsFunc(s.db.BadRows, func(b BadRow) bool { return b.Flaw == Skipped && b.Offset == s.db.Rows[0].offset })
+	return slices.ContainsFunc(s.db.BadRows, func(b BadRow) bool { return b.Kind == Skipped && b.Offset == s.db.Rows[0].offset })
 }
 
 // needed reports whether no compaction can have removed a row.

@@ -48,7 +48,7 @@ func explained(t *testing.T, name string, err error, kind inspect.ErrorKind) *in
 func TestEveryFunctionReturnsTheExportedError(t *testing.T) {
 	dir := t.TempDir()
 	for name, call := range calls {
-		explained(t, name, call(t.Context(), []string{dir + "/a", dir + "/b"}), inspect.Failed)
+		_ = explained(t, name, call(t.Context(), []string{dir + "/a", dir + "/b"}), inspect.Failed)
 	}
 }
 
@@ -72,7 +72,7 @@ func TestBadOptionsAreUsageErrors(t *testing.T) {
 		"a negative one":  failure(inspect.Deletions(ctx, sources, inspect.DeletionsOptions{Since: -1})),
 		"a typo in Trust": failure(inspect.Deletions(ctx, sources, inspect.DeletionsOptions{Trust: "typo"})),
 	} {
-		explained(t, name, err, inspect.Usage)
+		_ = explained(t, name, err, inspect.Usage)
 	}
 }
 

@@ -12,10 +12,10 @@ import (
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
 
-func expectCode(t *testing.T, err error, kind inspect.ErrorKind, code inspect.RefusalCode) {
+func expectRefusal(t *testing.T, err error, code inspect.RefusalCode) {
 	t.Helper()
-	if failure, ok := errors.AsType[*inspect.Error](err); !ok || failure.Kind != kind || failure.Code != code {
-		t.Fatalf("want an *inspect.Error that is %s with the code %q, not: %#v", kind, code, err)
+	if failure, ok := errors.AsType[*inspect.Error](err); !ok || failure.Kind != inspect.Refused || failure.Code != code {
+		t.Fatalf("want an *inspect.Error that is a refusal with the code %q, not: %#v", code, err)
 	}
 }
 
@@ -35,11 +35,11 @@ func TestReviewedRestoreIsAppliedAndUndone(t *testing.T) {
 	before := fixtures.Tree(t, dir)
 	p, err := restore.Cluster(t.Context(), restore.Options{Places: []restore.Place{{Dir: dir}}, InitialCluster: "m1=http://127.0.0.1:1"})
 	fixtures.Must(t, err)
-	expectCode(t, p.Refusal(), inspect.Refused, inspect.RefusedOldCluster)
+	expectRefusal(t, p.Refusal(), inspect.RefusedOldCluster)
 
 	p.Blockers, p.Losses = nil, nil // editing the value must lift nothing
 	_, err = p.Apply(t.Context(), repair.Approval{OldMembersStopped: true})
-	expectCode(t, err, inspect.Refused, inspect.RefusedDataLoss)
+	expectRefusal(t, err, inspect.RefusedDataLoss)
 
 	done := applyPlan(t, p, repair.Approval{OldMembersStopped: true, AcceptDataLoss: true})
 	if done.Token != p.Token || done.ClusterID != p.ClusterID || done.Data.Hash != p.Data.Hash {
@@ -64,7 +64,7 @@ func TestReviewedPlanIsRefusedOnceItsInputsChange(t *testing.T) {
 		t.Helper()
 		before := fixtures.Tree(t, dir)
 		_, err := p.Apply(t.Context(), repair.Approval{AcceptDataLoss: true})
-		expectCode(t, err, inspect.Refused, inspect.RefusedInputChanged)
+		expectRefusal(t, err, inspect.RefusedInputChanged)
 		if fixtures.Tree(t, dir) != before {
 			t.Fatal("the data dir has changed")
 		}
@@ -94,7 +94,7 @@ func TestReviewedCleanupRemovesNoLaterJob(t *testing.T) {
 	_, err = restore.Cluster(t.Context(), restore.Options{Places: []restore.Place{{Dir: dir}}, Consent: repair.Consent{Apply: true}})
 	fixtures.Must(t, err)
 	_, err = cleanup.Apply(t.Context(), repair.Approval{})
-	expectCode(t, err, inspect.Refused, inspect.RefusedInputChanged)
+	expectRefusal(t, err, inspect.RefusedInputChanged)
 }
 
 func TestEveryFunctionReturnsAnInspectError(t *testing.T) {

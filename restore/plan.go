@@ -74,7 +74,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 func (j *restoreJob) plannerInput() cluster.Input {
 	randomToken := "rescue-" + strings.ToLower(rand.Text()[:16])
 	in := cluster.Input{
-		InitialCluster: j.InitialCluster, PeerURLs: j.PeerURLs, Token: cmp.Or(j.Token, j.basis.token, j.job.Token, randomToken),
+		InitialCluster: j.InitialCluster, PeerURLs: j.PeerURLs, Token: cmp.Or(j.Token, j.token, j.job.Token, randomToken),
 		Bump: j.BumpRevision, PointChosen: j.Chosen(), OldMembersStopped: j.OldMembersStopped,
 	}
 	switch {

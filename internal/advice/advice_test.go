@@ -26,8 +26,8 @@ func cluster(pattern string) (c etcd.Membership) {
 }
 
 // member is m1's data dir, which is /data on its host.
-func member(name string, c etcd.Membership, changes ...func(*facts.Source)) *facts.Source {
-	m := &facts.Source{Header: source.Header{Name: name, Kind: source.DataDir, Dir: "/data"}, WAL: &facts.WAL{}, Membership: c}
+func member(c etcd.Membership, changes ...func(*facts.Source)) *facts.Source {
+	m := &facts.Source{Header: source.Header{Name: "/data", Kind: source.DataDir, Dir: "/data"}, WAL: &facts.WAL{}, Membership: c}
 	m.WAL.Member = 1
 	for _, change := range changes {
 		change(m)
@@ -67,7 +67,7 @@ func TestWaysOutAsCommands(t *testing.T) {
 		},
 		{
 			name: "a replacement moves the WAL folder too",
-			way:  advice.Replacement{Member: member("/data", hosts, walDir), Cluster: hosts},
+			way:  advice.Replacement{Member: member(hosts, walDir), Cluster: hosts},
 			says: "--initial-cluster=m1=https://cp1:2380,m2=https://cp2:2380,m3=https://cp3:2380",
 			want: []string{
 				etcdctl + "member remove 1", "mv /data/member /data/member.replaced", "mv /wal /wal.replaced",
@@ -77,7 +77,7 @@ func TestWaysOutAsCommands(t *testing.T) {
 		{
 			name: "a removed member is not removed again, and a raft snapshot remembers its name",
 			way: advice.Replacement{
-				Member:  member("/data", withoutM1, func(m *facts.Source) { m.Snaps = []facts.Snap{{Membership: hosts}} }),
+				Member:  member(withoutM1, func(m *facts.Source) { m.Snaps = []facts.Snap{{Membership: hosts}} }),
 				Cluster: withoutM1, MustNotStart: true,
 			},
 			says: "Do not start it.",
@@ -85,28 +85,28 @@ func TestWaysOutAsCommands(t *testing.T) {
 		},
 		{
 			name: "a new cluster finds the other members by their peer URLs",
-			way:  advice.NewCluster{Sources: only(member("/data", hosts)), Cluster: hosts, ManageServices: true},
+			way:  advice.NewCluster{Sources: only(member(hosts)), Cluster: hosts, ManageServices: true},
 			says: "every member", want: []string{restoreAll + " --apply --manage-services"},
 		},
 		{
 			name: "a lossy restore only prints its plan",
-			way:  advice.NewCluster{Sources: only(member("/data", hosts, walDir)), Cluster: hosts, Lossy: true},
+			way:  advice.NewCluster{Sources: only(member(hosts, walDir)), Cluster: hosts, Lossy: true},
 			says: "every member", want: []string{restoreAll + " --wal-dir /wal"},
 		},
 		{
 			name: "peers on loopback have no host, so the cluster has one member and is never applied unread",
-			way:  advice.NewCluster{Sources: only(member("/data", loopback)), Cluster: loopback},
+			way:  advice.NewCluster{Sources: only(member(loopback)), Cluster: loopback},
 			says: "cluster of one", want: []string{"etcd-rescue restore /data --from /data --initial-cluster m1=https://127.0.0.1:2380"},
 		},
 		{
 			name: "Talos restores by itself",
-			way:  advice.NewCluster{Sources: only(member("/data", hosts, on(distro.Talos))), Cluster: hosts},
+			way:  advice.NewCluster{Sources: only(member(hosts, on(distro.Talos))), Cluster: hosts},
 			says: "its own tool",
 			want: []string{"etcd-rescue export /data --to rescued.db", "talosctl bootstrap --recover-from=rescued.db"},
 		},
 		{
 			name: "OpenShift's script takes the folder of the export",
-			way:  advice.NewCluster{Sources: only(member("/data", hosts, on(distro.OpenShift))), Cluster: hosts},
+			way:  advice.NewCluster{Sources: only(member(hosts, on(distro.OpenShift))), Cluster: hosts},
 			says: "its own tool",
 			want: []string{
 				"etcd-rescue export /data --to /home/core/assets/backup/snapshot_rescued.db",

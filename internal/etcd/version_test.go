@@ -7,7 +7,7 @@ import (
 )
 
 func TestRequestedVersion(t *testing.T) {
-	for text, want := range map[string]string{"": "unknown", "3.5": "3.5", "3.5.37": "3.5.37", " v3.6.5-0\n": "3.6.5", "3.2.0": "3.2.0"} {
+	for want, text := range map[string]string{"unknown": "", "3.5": "3.5", "3.5.37": "3.5.37", "3.6.5": " v3.6.5-0\n", "3.2.0": "3.2.0"} {
 		v, err := etcd.Requested(text)
 		if err != nil || v.String() != want {
 			t.Errorf("%q: got %s, %v", text, v, err)

@@ -58,7 +58,7 @@ func TestOperationGivesTheSameAnswersOnEveryHost(t *testing.T) {
 	}
 	defer far.Close()
 	const notUTF8, size = "caf\xe9", 3*chunkSize + 1
-	for prefix, h := range map[string]*Host{"": Local(), "on cp1: ": far} {
+	for h, prefix := range map[*Host]string{Local(): "", far: "on cp1: "} {
 		// Input that a failed call leaves unread must not reach the next one.
 		_, err := upperOp.Stream(t.Context(), h, "refuse", strings.NewReader("unread"), io.Discard)
 		if got := errs.From(err); got.Cause != prefix+"it is in use" || got.Code != errs.InUse || len(got.Details) != 1 {

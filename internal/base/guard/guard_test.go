@@ -20,7 +20,7 @@ func TestEveryWayOfFailingIsAnError(t *testing.T) {
 		"etcd's own code failed: in the background": func(lg *zap.Logger) error {
 			go lg.Panic("in the background")
 			<-t.Context().Done() // as etcd's code waits for a goroutine that has gone
-			return nil
+			return t.Context().Err()
 		},
 	} {
 		g := guard.New()

@@ -59,10 +59,8 @@ const (
 	createTable = "CREATE TABLE t (v)"
 )
 
-func insertRows(n int) string {
-	return fmt.Sprintf("WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i+1 FROM n WHERE i < %d) "+
-		"INSERT INTO t SELECT printf('row %%04d %%.200c', i, 'x') FROM n", n)
-}
+const insert500Rows = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i+1 FROM n WHERE i < 500) " +
+	"INSERT INTO t SELECT printf('row %04d %.200c', i, 'x') FROM n"
 
 func rowIDs(t *testing.T, f *sqlite.File) (ids []int64, w *sqlite.Walk) {
 	w = &sqlite.Walk{Row: func(row *sqlite.Row) bool { ids = append(ids, row.ID); return true }}
@@ -107,7 +105,7 @@ func TestReadsEveryKindOfValue(t *testing.T) {
 }
 
 func TestSchemaIndexAndCheck(t *testing.T) {
-	written := writeWithSQLite(t, createTable, "CREATE INDEX by_v ON t (v)", insertRows(500))
+	written := writeWithSQLite(t, createTable, "CREATE INDEX by_v ON t (v)", insert500Rows)
 	f := written.open(t)
 	objects, _, err := f.Schema(t.Context())
 	must(t, err)
@@ -127,7 +125,7 @@ func TestSchemaIndexAndCheck(t *testing.T) {
 }
 
 func TestDamagedLeafLeavesAHoleOfItsOwnRows(t *testing.T) {
-	sound := writeWithSQLite(t, createTable, insertRows(500))
+	sound := writeWithSQLite(t, createTable, insert500Rows)
 	start := bytes.Index(sound.db, []byte("row 0250")) / pageSize * pageSize
 	number, onPage := uint32(start/pageSize+1), bytes.Count(sound.db[start:][:pageSize], []byte("row 0"))
 	for flaw, spoil := range map[sqlite.DamageKind]func(page []byte){
@@ -150,7 +148,7 @@ func TestDamagedLeafLeavesAHoleOfItsOwnRows(t *testing.T) {
 }
 
 func TestRowsOutliveTheHeaderAndTheRoot(t *testing.T) {
-	written := writeWithSQLite(t, createTable, insertRows(500))
+	written := writeWithSQLite(t, createTable, insert500Rows)
 	clear(written.db[:pageSize])
 	f := written.open(t)
 	if ids, _ := rowIDs(t, f); !f.Headless || len(ids) != 500 || !sqlite.HasTablePage(written.db) {
@@ -166,7 +164,7 @@ func TestRowsOutliveTheHeaderAndTheRoot(t *testing.T) {
 }
 
 func TestFileThatIsCutShortSaysSo(t *testing.T) {
-	written := writeWithSQLite(t, createTable, insertRows(500))
+	written := writeWithSQLite(t, createTable, insert500Rows)
 	written.db = written.db[:len(written.db)-pageSize]
 	f := written.open(t)
 	if _, w := rowIDs(t, f); !f.Truncated() || w.Damaged != 1 || w.Damage[0].Kind != sqlite.PastEnd {
@@ -210,7 +208,7 @@ func TestSQLiteOpensWhatCreateWrote(t *testing.T) {
 		out, err := os.Create(filepath.Join(t.TempDir(), "state.db"))
 		must(t, err)
 		must(t, sqlite.Create(t.Context(), out, walMode, func(tx *sql.Tx) error {
-			_, err := tx.ExecContext(t.Context(), createTable+"; "+insertRows(500))
+			_, err := tx.ExecContext(t.Context(), createTable+"; "+insert500Rows)
 			return err
 		}))
 		must(t, out.Close())

@@ -60,9 +60,9 @@ var askOp = remote.Define("health", func(ctx context.Context, _ *remote.Session,
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = errNoQuorum
 	}
-	switch rpctypes.Error(err) { //nolint:errorlint // rpctypes compares by value
-	case nil:
-	case rpctypes.ErrUserEmpty, rpctypes.ErrPermissionDenied:
+	switch known := rpctypes.Error(err); {
+	case known == nil:
+	case errors.Is(known, rpctypes.ErrUserEmpty), errors.Is(known, rpctypes.ErrPermissionDenied):
 		h.NeedsAuth = true
 	default:
 		h.Problem = fmt.Sprintf("%s: %v", endpoint(r.Node), err)

@@ -64,8 +64,8 @@ func (u *unpacker) describe(head []byte) string {
 		return subject + " is an empty file"
 	case fileio.IsZero(head):
 		return subject + " starts with nothing but zeros"
-	case bytes.HasPrefix(head, []byte("\xfd7zXZ")), bytes.HasPrefix(head, []byte("BZh")):
-		return subject + " is compressed with xz or bzip2; unpack it first"
+	case archive.Unsupported(head) != "":
+		return subject + " is compressed with " + archive.Unsupported(head) + "; unpack it first"
 	case sqlite.HasLogMagic(head):
 		return subject + " is the -wal of an SQLite database. Give state.db, and keep this file beside it"
 	case bytes.Contains(head[:min(len(head), 40)], []byte(`{"Root":`)):

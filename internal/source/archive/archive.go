@@ -39,8 +39,18 @@ func (m magic) matches(head []byte) bool {
 }
 
 // Detect returns the wrapper that a file with this start is in, or nil.
-func Detect(head []byte) *Wrapper {
-	for _, w := range wrappers {
+func Detect(head []byte) *Wrapper { return firstMatch(wrappers, head) }
+
+// Unsupported names the compression that a file with this start is in, if it is one that cannot be undone here.
+func Unsupported(head []byte) string {
+	if w := firstMatch(unsupported, head); w != nil {
+		return w.Name
+	}
+	return ""
+}
+
+func firstMatch(among []*Wrapper, head []byte) *Wrapper {
+	for _, w := range among {
 		if slices.ContainsFunc(w.magic, func(m magic) bool { return m.matches(head) }) {
 			return w
 		}

@@ -64,3 +64,11 @@ func TestANewWrapperIsOneEntry(t *testing.T) {
 		}
 	}
 }
+
+func TestAnUnsupportedCompressionIsNamed(t *testing.T) {
+	for head, want := range map[string]string{"\xfd7zXZ\x00": "xz", "BZh91AY": "bzip2", "\x1f\x8b\x08": "", "BZ": ""} {
+		if got := Unsupported([]byte(head)); got != want {
+			t.Errorf("%q: got %q, want %q", head, got, want)
+		}
+	}
+}

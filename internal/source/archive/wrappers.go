@@ -20,6 +20,12 @@ var wrappers = []*Wrapper{
 	{Name: tarName, magic: []magic{{257, "ustar"}}, walk: walkTar},
 }
 
+// unsupported lists the compressions that are only recognised, so that the error can name them.
+var unsupported = []*Wrapper{
+	{Name: "xz", magic: []magic{{0, "\xfd7zXZ"}}},
+	{Name: "bzip2", magic: []magic{{0, "BZh"}}},
+}
+
 func decodeGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
 
 // maxZstdWindow bounds the memory that a stream can ask for. It is that of zstd --long=28.

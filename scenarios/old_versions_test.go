@@ -50,7 +50,8 @@ func TestAllNewLogOnOldVersions(t *testing.T) {
 		} {
 			dir := fixtures.Copy(t, c.Members[0].Dir)
 			damage(dir)
-			same(t, "starts with "+findings, *in(t, dir).diagnose(findings, dir, "--etcd-version", version).Members[0].Starts, fixtures.Try(t, version, dir).Starts)
+			report := in(t, dir).diagnose(findings, dir, "--etcd-version", version)
+			same(t, "starts with "+findings, *report.Members[0].Starts, fixtures.Try(t, version, dir).Starts)
 			in(t, dir).ok("repair", dir, "--apply", "--accept-data-loss")
 			fixtures.Judge(t, version, dir, c.Ledger.Keys)
 		}

@@ -60,7 +60,8 @@ type Approval struct {
 //
 // It reads the sources again, and refuses with inspect.RefusedInputChanged unless they lead to the same steps, losses and
 // data, and the places to be replaced have not changed. What counts is the plan as it was returned: editing its fields
-// changes nothing. A plan that is not Planned is returned as it is. To apply a plan in another process, use SavePlan.
+// changes nothing. A plan that comes back with an error is still held to the first, so a retry carries out nothing else.
+// A plan that had nothing left to do is returned as it is. To apply a plan in another process, use SavePlan.
 func (p *Plan) Apply(ctx context.Context, approval Approval) (*Plan, error) {
 	outcome, err := plan.ApplyBound(ctx, (*plan.Report)(p), plan.Approval(approval))
 	if _, explained := errors.AsType[*inspect.Error](err); !explained {

@@ -90,7 +90,7 @@ func (r request) run(ctx context.Context, reviewed *plan.Reviewed) (*Plan, error
 		return nil, inspect.Explain(err, r.Access)
 	}
 	err = job.run(ctx, reviewed)
-	seen := plan.Review(job.plan, job.targets.Inputs())
+	seen := reviewed.OrReview(job.plan, job.targets.Inputs())
 	return publish(job.plan, err, r.Access, func(ctx context.Context, approval plan.Approval) (*Plan, error) {
 		again := r
 		again.Consent, again.SavePlan = r.approved(approval.AcceptDataLoss), ""

@@ -46,7 +46,7 @@ func onJournals(ctx context.Context, places []string, opts UndoOptions, reviewed
 	if p == nil {
 		return nil, inspect.Explain(err, opts.Access)
 	}
-	seen := plan.Review(p, inputs)
+	seen := reviewed.OrReview(p, inputs)
 	return publish(p, err, opts.Access, func(ctx context.Context, approval plan.Approval) (*Plan, error) {
 		again := opts
 		again.Consent = opts.approved(approval.AcceptDataLoss)

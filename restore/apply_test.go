@@ -1,9 +1,12 @@
 package restore_test
 
 import (
+	"cmp"
 	"errors"
 	"path/filepath"
 	"testing"
+
+	"go.etcd.io/bbolt"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/inspect"
@@ -29,6 +32,40 @@ func applyPlan(t *testing.T, p *restore.Plan, approval repair.Approval) *restore
 	return outcome
 }
 
+// expectRefusedAtEveryRetry applies a plan as a controller would, going on with whatever plan each attempt returns.
+func expectRefusedAtEveryRetry(t *testing.T, p *restore.Plan) {
+	t.Helper()
+	for range 3 {
+		next, err := p.Apply(t.Context(), repair.Approval{AcceptDataLoss: true})
+		expectRefusal(t, err, inspect.RefusedInputChanged)
+		p = cmp.Or(next, p)
+	}
+}
+
+func TestReviewedRepairIsRefusedOnceItsTargetChanges(t *testing.T) {
+	t.Setenv(distro.RootVariable, t.TempDir())
+	dir := fixtures.Incident(t, "stale-db").Path("m1")
+	p, err := repair.Member(t.Context(), dir, repair.Options{})
+	fixtures.Must(t, err)
+	fixtures.Remove(t, fixtures.DB(dir))
+	expectRefusedAtEveryRetry(t, p)
+}
+
+// etcd's hash covers only the keys.
+func TestReviewedPlanIsRefusedOnceASourceHasAnotherRole(t *testing.T) {
+	t.Setenv(distro.RootVariable, t.TempDir())
+	db := fixtures.Copy(t, fixtures.DB(fixtures.Incident(t, "accidental-delete").Path("m1")))
+	p, err := restore.Cluster(t.Context(), restore.Options{
+		Places: []restore.Place{{Dir: filepath.Join(t.TempDir(), "new")}}, From: []string{db},
+		Selection: repair.Selection{SkipHashCheck: true},
+	})
+	fixtures.Must(t, err)
+	fixtures.EditDB(t, db, func(tx *bbolt.Tx) error {
+		return tx.Bucket([]byte("authRoles")).Put([]byte("extra"), []byte("\n\x05extra"))
+	})
+	expectRefusedAtEveryRetry(t, p)
+}
+
 func TestReviewedRestoreIsAppliedAndUndone(t *testing.T) {
 	t.Setenv(distro.RootVariable, t.TempDir())
 	dir := fixtures.Incident(t, "quorum-lost").Path("m1")
@@ -37,7 +74,7 @@ func TestReviewedRestoreIsAppliedAndUndone(t *testing.T) {
 	fixtures.Must(t, err)
 	expectRefusal(t, p.Refusal(), inspect.RefusedOldCluster)
 
-	p.Blockers, p.Losses = nil, nil // editing the value must lift nothing
+	p.Blockers, p.Losses, p.Status = nil, nil, repair.Done // editing the value must lift nothing
 	_, err = p.Apply(t.Context(), repair.Approval{OldMembersStopped: true})
 	expectRefusal(t, err, inspect.RefusedDataLoss)
 
@@ -63,8 +100,7 @@ func TestReviewedPlanIsRefusedOnceItsInputsChange(t *testing.T) {
 	refused := func() {
 		t.Helper()
 		before := fixtures.Tree(t, dir)
-		_, err := p.Apply(t.Context(), repair.Approval{AcceptDataLoss: true})
-		expectRefusal(t, err, inspect.RefusedInputChanged)
+		expectRefusedAtEveryRetry(t, p)
 		if fixtures.Tree(t, dir) != before {
 			t.Fatal("the data dir has changed")
 		}
@@ -93,8 +129,7 @@ func TestReviewedCleanupRemovesNoLaterJob(t *testing.T) {
 
 	_, err = restore.Cluster(t.Context(), restore.Options{Places: []restore.Place{{Dir: dir}}, Consent: repair.Consent{Apply: true}})
 	fixtures.Must(t, err)
-	_, err = cleanup.Apply(t.Context(), repair.Approval{})
-	expectRefusal(t, err, inspect.RefusedInputChanged)
+	expectRefusedAtEveryRetry(t, cleanup)
 }
 
 func TestEveryFunctionReturnsAnInspectError(t *testing.T) {

@@ -77,7 +77,7 @@ func restore(ctx context.Context, opts Options, from basis) (*repair.Plan, error
 	p, err := j.run(ctx)
 	report := p.Render(s.Remote())
 	if p != nil && !j.outlined {
-		from.reviewed, from.token = plan.Review(p, j.targets.Inputs()), p.Token
+		from.reviewed, from.token = from.reviewed.OrReview(p, j.targets.Inputs()), cmp.Or(from.token, p.Token)
 		from.beingSaved = from.beingSaved || opts.SavePlan != ""
 		bind(report, opts, from)
 	}

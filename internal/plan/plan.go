@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -66,6 +67,9 @@ type Plan struct {
 	Started   bool
 	Token     string
 	ClusterID etcd.ID
+
+	// buckets is the digest of what the result holds besides keys, which Data's hash leaves out.
+	buckets [sha256.Size]byte
 }
 
 // New starts a plan.
@@ -115,7 +119,7 @@ func (p *Plan) Describe(proof *recovery.Proof, im *mvcc.Image) {
 	d := DataOf(im)
 	d.Source, d.Why, d.Claim = proof.Best, proof.Why.String(), proof.Claim(len(p.Losses) > 0)
 	d.Index, d.Version, d.Salvage = proof.Index, proof.Version, proof.Salvage
-	p.Data = d
+	p.Data, p.buckets = d, sha256.Sum256(fmt.Append(nil, im.Buckets))
 
 	hasGap := hasLoss(LossesOf(proof.Losses), verdict.GapLoss)
 	p.Steps = slices.Insert(p.Steps, 0, step.Step(step.Rebuild{Base: proof.Base, Replayed: proof.Replayed, HasGap: hasGap}))
@@ -131,6 +135,12 @@ func (p *Plan) Describe(proof *recovery.Proof, im *mvcc.Image) {
 	}
 }
 
+var wrongStates = map[verdict.State]string{
+	verdict.Corrupt:    "is corrupt",
+	verdict.Diverged:   "has diverged",
+	verdict.Misindexed: "has a wrong consistent index",
+}
+
 // noteVerdict tells of a source that the result leaves out or overrules.
 func (p *Plan) noteVerdict(v verdict.Verdict) {
 	superseded := v.Era == verdict.BeforeRestore && v.File == verdict.MainDB
@@ -138,13 +148,9 @@ func (p *Plan) noteVerdict(v verdict.Verdict) {
 		p.Notef("%s is from before the cluster was restored or reset, and is not used", v.Source)
 	}
 	if v.State.Wrong() {
-		state := string(v.State)
-		if v.State == verdict.Corrupt { // its JSON value is not the word that people know
-			state = "corrupt"
-		}
 		items := append(v.KeyNames(), v.Parts...)
-		p.Notef("the db of %s is %s, as shown by %s. It is wrong in %s: %s",
-			v.Source, state, v.Grounds, prose.Count(len(v.Keys)+len(v.Parts), "item"), prose.List(items, 5))
+		p.Notef("the db of %s %s, as shown by %s. It is wrong in %s: %s",
+			v.Source, wrongStates[v.State], v.Grounds, prose.Count(len(v.Keys)+len(v.Parts), "item"), prose.List(items, 5))
 	}
 }
 

@@ -31,9 +31,10 @@ type Reviewed struct {
 	result outcome
 	// whole is set for a plan that this process made. A saved one may come from a release that worded things otherwise,
 	// and may be applied to only some of its targets, so only its fingerprints and its result bind.
-	whole  bool
-	steps  []string
-	losses []string
+	whole   bool
+	steps   []string
+	losses  []string
+	buckets [sha256.Size]byte
 }
 
 // outcome identifies the keys that a plan leads to. It is zero for a plan without data.
@@ -51,7 +52,7 @@ func outcomeOf(d *Data) outcome {
 
 // Review records a plan, and the fingerprints of its targets.
 func Review(p *Plan, targets []Input) *Reviewed {
-	r := &Reviewed{inputs: targets, result: outcomeOf(p.Data), whole: true}
+	r := &Reviewed{inputs: targets, result: outcomeOf(p.Data), whole: true, buckets: p.buckets}
 	for _, s := range p.Steps {
 		if _, onServices := s.(step.Services); !onServices { // a plan that is drawn once they have stopped lacks these
 			r.steps = append(r.steps, s.String())
@@ -61,6 +62,15 @@ func Review(p *Plan, targets []Input) *Reviewed {
 		r.losses = append(r.losses, fmt.Sprint(l.Text, l.Keys))
 	}
 	return r
+}
+
+// OrReview returns what a further attempt must be held to. Once a plan has been reviewed, that stays the one that binds:
+// a plan that a refused attempt drew in its place is one that nobody has seen.
+func (r *Reviewed) OrReview(p *Plan, targets []Input) *Reviewed {
+	if r != nil {
+		return r
+	}
+	return Review(p, targets)
 }
 
 // ReviewSaved records what a plan file promises.
@@ -108,6 +118,8 @@ func (r *Reviewed) CheckPlan(p *Plan) error {
 			r.result.revision, r.result.hash, now.result.revision, now.result.hash)
 	case r.whole && !slices.Equal(now.steps, r.steps):
 		refusal = errs.Refusef(errs.InputChanged, "the %s would now take other steps than those of the plan", p.Command)
+	case r.whole && now.buckets != r.buckets:
+		refusal = errs.Refusef(errs.InputChanged, "the sources now give other leases, users, members or alarms than when the plan was made")
 	case r.whole && !slices.Equal(now.losses, r.losses):
 		refusal = errs.Refusef(errs.InputChanged, "the %s would now have other losses than those of the plan", p.Command)
 	default:
@@ -127,19 +139,22 @@ type Binding struct {
 	apply func(context.Context, Approval) (*Report, error)
 }
 
-// Bind gives a report the means to be applied. apply must hold what it carries out to a Reviewed.
+// Bind gives a report that is still to be carried out the means to be applied. apply must hold what it carries out to a
+// Reviewed.
 func Bind(r *Report, apply func(context.Context, Approval) (*Report, error)) {
-	r.Binding = Binding{apply}
+	if r.Status == Planned {
+		r.Binding = Binding{apply}
+	}
 }
 
 // ApplyBound carries out the plan that a report describes.
 func ApplyBound(ctx context.Context, r *Report, approval Approval) (*Report, error) {
 	switch {
+	case r.Binding.apply != nil:
+		return r.Binding.apply(ctx, approval)
 	case r.Status == Done || r.Status == Unchanged:
 		return r, nil
-	case r.Binding.apply == nil:
-		return nil, errs.Usagef("this %s plan cannot be applied as a value", r.Command).
-			Because("Only a plan that this process has drawn in full can be. To keep one for later, save it to a file and apply that.")
 	}
-	return r.Binding.apply(ctx, approval)
+	return nil, errs.Usagef("this %s plan cannot be applied as a value", r.Command).
+		Because("Only a plan that this process has drawn in full can be. To keep one for later, save it to a file and apply that.")
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -64,3 +65,5 @@ func (e *etcdRepair) describe(j *repairJob, r *rebuilt) (scratchNeed int64) {
 func (e *etcdRepair) server() string { return fmt.Sprint("etcd ", e.version) }
 
 func (*etcdRepair) installed(*repairJob) {}
+
+func (*etcdRepair) howToStart() []shell.Command { return nil }

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -31,6 +32,8 @@ type storeRepair interface {
 	server() string
 	// installed completes the plan once the files are in place.
 	installed(*repairJob)
+	// howToStart is nil if the thing to start is simply etcd.
+	howToStart() []shell.Command
 }
 
 var storeRepairs = map[store.Kind]func() storeRepair{
@@ -80,8 +83,12 @@ func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	p := j.plan
 	job := apply.Job{Command: p.Command, Request: j.signature(), KeepIn: j.KeepOriginalsIn, Session: j.session}
 	earlier, err := j.targets.Resume(ctx, p, job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
-	if err != nil || earlier.Settled {
+	if err != nil {
 		return err
+	}
+	if earlier.Settled {
+		j.adviseStart()
+		return nil
 	}
 	if err := j.checkInputs(ctx, reviewed); err != nil {
 		return err
@@ -107,8 +114,16 @@ func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	}
 	j.store.installed(j)
 	p.Status = plan.Done
+	j.adviseStart()
 	p.Summary = fmt.Sprintf("Repaired %s. It has been read back and checked, and %s will start on it.", j.sites[0].Name, j.store.server())
 	return nil
+}
+
+// adviseStart says what to start after a repair that is done, where discovery has found no commands for that.
+func (j *repairJob) adviseStart() {
+	if j.plan.Status == plan.Done && len(j.plan.Next) == 0 {
+		j.plan.Next = j.store.howToStart()
+	}
 }
 
 // makePlan reads the sources and fills in the plan. It returns no work if nothing is wrong.

@@ -46,7 +46,8 @@ func (kineRepair) server() string { return "kine" }
 
 func (kineRepair) installed(j *repairJob) {
 	j.plan.Data.Size = j.targets[0].Written() // the plan had an estimate
-	if len(j.plan.Next) == 0 {
-		j.plan.Next = []shell.Command{shell.Comment("start k3s, k0s or kine")}
-	}
+}
+
+func (kineRepair) howToStart() []shell.Command {
+	return []shell.Command{shell.Comment("start k3s, k0s or kine")}
 }

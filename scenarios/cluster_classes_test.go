@@ -1,8 +1,10 @@
 package scenarios
 
 import (
+	"bytes"
 	enc "encoding/binary"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -155,6 +157,21 @@ func TestAuthRevisionOfOneMember(t *testing.T) {
 	odd.AwaitLog("revision in header is old")
 	c.Stop()
 	tool.ok("repair", "m3", "--apply")
+	c.Judge(c.Ledger.Keys)
+}
+
+func TestACorruptValueIsNamedBesideADifferenceInAuth(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 46).Start().Write(20)
+	fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), "/precious", "a precious value", 0))
+	c.Write(20).Stop()
+	dir, tool := c.Members[0].Dir, in(t, rootOf(c))
+	putRow(t, dir, "authRoles", []byte("extra"), []byte("\n\x05extra"))
+	content, err := os.ReadFile(fixtures.DB(dir))
+	fixtures.Must(t, err)
+	fixtures.Must(t, os.WriteFile(fixtures.DB(dir), bytes.ReplaceAll(content, []byte("a precious value"), []byte("a specious value")), 0o600))
+	tool.expect(exitFound, "diagnose", "m1", "--deep").says("/precious", "auth")
+	tool.ok("repair", "m1", "--apply")
 	c.Judge(c.Ledger.Keys)
 }
 

@@ -139,7 +139,9 @@ func TestKineRepairSurvivesAKillAtEveryOperation(t *testing.T) {
 				}
 				v.ok("get", kineBefore, "/registry/configmaps/shop/c29")
 				if n%2 == 0 {
-					v.ok(command...)
+					if again := v.ok(command...); strings.Contains(again.stdout, "start etcd") {
+						t.Errorf("after kill %d, the advice is not for kine:\n%s", n, again.stdout)
+					}
 					sameKeys(t, fixtures.LiveInSQL(t, v.Path(kineBefore)), want)
 					cut = strings.Contains(v.with(fmt.Sprintf("%s=kill %d", faultVariable, n/2)).run(undo...).stderr, faultMark) || cut
 				}

@@ -241,6 +241,9 @@ func rowVanished(c *Case) *Problem {
 		Summary:  "Rows are missing from the history, though compaction has not come that far.",
 		Risk:     "No live key is lost.",
 	}
+	if c.Kubernetes == nil { // a key's only row leaves no trace but in the objects that it owned
+		f.Risk = "No row that is left shows a live key to be lost. The objects' owners were not checked."
+	}
 	for _, o := range k.Orphans {
 		f.Evidence = append(f.Evidence, fmt.Sprintf("%s (UID %s) has neither a row nor a tombstone, and %s names it as its owner",
 			o.Owner(), o.UID, o.Key))

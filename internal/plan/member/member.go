@@ -84,17 +84,17 @@ type planner struct {
 	member  *facts.Source
 	proof   *recovery.Proof
 	verdict verdict.Verdict
-	// offer is the state that the engine says the member may be given. offered is false if it did not run on this
-	// member, or ran in a release that made no such offers.
-	offer   recovery.Repair
-	offered bool
+	// result is the state that the engine says the member may be given. hasResult is false if it did not run on this
+	// member, or ran in a release whose proofs held no such state.
+	result    recovery.Repair
+	hasResult bool
 }
 
 // Decide decides on a member.
 func Decide(in Input) Decision {
 	p := &planner{in: in, member: in.Member, proof: cmp.Or(in.Proof, &recovery.Proof{})}
 	p.verdict, _ = p.proof.Verdict(p.member.Name, source.DBName)
-	p.takeOffer()
+	p.findResult()
 	p.learnCluster()
 	p.DB, p.WAL = p.dbFault(), p.walFault()
 	if p.Lone {
@@ -102,7 +102,7 @@ func Decide(in Input) Decision {
 	} else {
 		p.keepPromises()
 	}
-	if p.offered && p.Needed() && !p.WAL.NeedsNewWAL() && p.resultOutrunsLog() {
+	if p.hasResult && p.Needed() && !p.WAL.NeedsNewWAL() && p.resultOutrunsLog() {
 		p.WAL = step.WALBehindResult
 	}
 	if p.WAL.NeedsNewWAL() {
@@ -113,19 +113,19 @@ func Decide(in Input) Decision {
 	return p.Decision
 }
 
-// takeOffer finds the state that the member would get, and what that loses.
-func (p *planner) takeOffer() {
-	p.offer, p.offered = p.proof.RepairOf(p.member.Name)
-	if !p.offered {
+// findResult finds the state that the member would get, and what that loses.
+func (p *planner) findResult() {
+	p.result, p.hasResult = p.proof.RepairOf(p.member.Name)
+	if !p.hasResult {
 		p.Lone, p.Losses = p.member.SingleMember(), plan.LossesOf(p.proof.Losses)
 		return
 	}
-	p.Lone, p.newMembers = p.offer.Lone, p.offer.Members
+	p.Lone, p.newMembers = p.result.Lone, p.result.Members
 	// A member with peers is charged only for the copies that its own repair uses. What others hold is its peers' concern.
 	copies := slices.DeleteFunc(slices.Clone(p.in.Sources), func(other *facts.Source) bool {
 		return !p.Lone && !slices.Contains(p.in.RestsOn, other.Name)
 	})
-	p.Losses = slices.Concat(plan.CopyLosses(copies, p.in.RestsOn, p.offer.Index), plan.LossesOf(p.offer.Losses))
+	p.Losses = slices.Concat(plan.CopyLosses(copies, p.in.RestsOn, p.result.Index), plan.LossesOf(p.result.Losses))
 }
 
 // learnCluster takes from the result what the member's own files lack, and a salvage or another source has supplied.
@@ -136,7 +136,7 @@ func (p *planner) learnCluster() {
 	if onlyResultKnows || slices.Contains(p.proof.Members.Removed, p.member.ID()) {
 		p.Membership = p.proof.Members
 	}
-	if onlyResultKnows || p.offered && p.Lone {
+	if onlyResultKnows || p.hasResult && p.Lone {
 		p.Alarms = p.proof.Alarms
 	}
 }
@@ -159,18 +159,18 @@ func (p *planner) mendAlone() {
 
 // resultOutrunsLog reports whether a peer or a backup has taken the result to an entry that the member's own log lacks.
 func (p *planner) resultOutrunsLog() bool {
-	m, index := p.member, p.offer.Index
+	m, index := p.member, p.result.Index
 	if m.WAL == nil || index > m.WAL.End.Index {
 		return true
 	}
-	return !p.offer.InOwnLog && index != p.in.Forecast.Snapshot && index > m.DB.IndexOrZero()
+	return !p.result.InOwnLog && index != p.in.Forecast.Snapshot && index > m.DB.IndexOrZero()
 }
 
 // settleNewWAL decides what a new log holds. For one member of several, nothing in it may be a guess.
 func (p *planner) settleNewWAL() {
 	v2Keys := p.member.V2InLog
-	if p.offered {
-		v2Keys = p.offer.V2Keys
+	if p.hasResult {
+		v2Keys = p.result.V2Keys
 	}
 	if len(v2Keys) > 0 {
 		p.Losses = append(p.Losses, plan.V2Writes{Keys: v2Keys})
@@ -178,15 +178,15 @@ func (p *planner) settleNewWAL() {
 	switch {
 	case p.Lone && len(p.newMembers.Members) != 1:
 		p.newMembers = p.Membership
-	case p.Lone, !p.offered:
+	case p.Lone, !p.hasResult:
 	case p.Forbidden != nil, len(p.Losses) > 0: // the repair is forbidden on other grounds
-	case !p.offer.TermKnown:
-		p.Forbidden = &Forbidden{Rule: TermUnknown, Index: p.offer.Index}
-	case len(p.offer.Members.Members) == 0:
-		p.Forbidden = &Forbidden{Rule: MembersUnproven, Index: p.offer.Index}
-	case p.offer.Tail == verdict.LostTail:
-		p.Forbidden = &Forbidden{Rule: TailUnreadable, Index: p.offer.Index}
+	case !p.result.TermKnown:
+		p.Forbidden = &Forbidden{Rule: TermUnknown, Index: p.result.Index}
+	case len(p.result.Members.Members) == 0:
+		p.Forbidden = &Forbidden{Rule: MembersUnproven, Index: p.result.Index}
+	case p.result.Tail == verdict.LostTail:
+		p.Forbidden = &Forbidden{Rule: TailUnreadable, Index: p.result.Index}
 	default:
-		p.tail = p.offer.Tail
+		p.tail = p.result.Tail
 	}
 }

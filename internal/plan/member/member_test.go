@@ -66,7 +66,9 @@ func dbIs(state verdict.State) change { return func(in *Input) { in.Proof.Verdic
 
 func startFails(check forecast.Check) change { return func(in *Input) { in.Forecast.Fails = check } }
 
-func offer(edit func(*recovery.Repair)) change { return func(in *Input) { edit(&in.Proof.Repairs[0]) } }
+func withResult(edit func(*recovery.Repair)) change {
+	return func(in *Input) { edit(&in.Proof.Repairs[0]) }
+}
 
 func alarm(kind string) change {
 	return func(in *Input) {
@@ -122,7 +124,7 @@ func TestRepairsThatAreAllowed(t *testing.T) {
 		"a lone member's bad tail":     {in: m1(1, garbageTail), wal: step.WALBadTail},
 		"a lone member's lost log":     {in: m1(1, noWAL), wal: step.WALMissing},
 		"a result past the own log": {
-			in: m1(3, noDB, offer(func(r *recovery.Repair) { r.Index = 120 })), db: step.DBBlank, wal: step.WALBehindResult,
+			in: m1(3, noDB, withResult(func(r *recovery.Repair) { r.Index = 120 })), db: step.DBBlank, wal: step.WALBehindResult,
 		},
 		"a lone member's loss ends its old log": {
 			in: m1(1, fromDamagedBackup, noDB), db: step.DBBlank, wal: step.WALLeadsElsewhere, losses: 1,
@@ -131,7 +133,7 @@ func TestRepairsThatAreAllowed(t *testing.T) {
 			in: m1(3, fromDamagedBackup, noDB, func(in *Input) { in.RestsOn = nil }), db: step.DBBlank,
 		},
 		"a lone member's v2 writes": {
-			in: m1(1, damageMidLog, offer(func(r *recovery.Repair) { r.V2Keys = []string{"/a"} })), wal: step.WALDamaged, losses: 1,
+			in: m1(1, damageMidLog, withResult(func(r *recovery.Repair) { r.V2Keys = []string{"/a"} })), wal: step.WALDamaged, losses: 1,
 		},
 		"a lone member's NOSPACE": {in: m1(1, alarm(etcd.NoSpace), liveData(10)), wal: step.WALLeadsElsewhere},
 		"CORRUPT with its culprit": {
@@ -172,13 +174,13 @@ func TestOneMemberOfSeveralKeepsItsPromises(t *testing.T) {
 			Forbidden{Rule: AppliedEntriesLost, Entries: etcd.Span{First: 101, Last: 105}},
 		},
 		"no term": {
-			[]change{damageMidLog, offer(func(r *recovery.Repair) { r.TermKnown = false })}, Forbidden{Rule: TermUnknown, Index: 90},
+			[]change{damageMidLog, withResult(func(r *recovery.Repair) { r.TermKnown = false })}, Forbidden{Rule: TermUnknown, Index: 90},
 		},
 		"unproven members": {
-			[]change{damageMidLog, offer(func(r *recovery.Repair) { r.Members = etcd.Membership{} })}, Forbidden{Rule: MembersUnproven, Index: 90},
+			[]change{damageMidLog, withResult(func(r *recovery.Repair) { r.Members = etcd.Membership{} })}, Forbidden{Rule: MembersUnproven, Index: 90},
 		},
 		"an unreadable tail": {
-			[]change{damageMidLog, offer(func(r *recovery.Repair) { r.Tail = verdict.LostTail })}, Forbidden{Rule: TailUnreadable, Index: 90},
+			[]change{damageMidLog, withResult(func(r *recovery.Repair) { r.Tail = verdict.LostTail })}, Forbidden{Rule: TailUnreadable, Index: 90},
 		},
 		"any loss": {
 			[]change{fromDamagedBackup, noDB}, Forbidden{Rule: UnequalToPeers, Loss: plan.DamagedCopy{Source: "b.db", Damage: "it ends early"}},

@@ -66,6 +66,11 @@ func (d *decider) verdictOn(r evidence.Replica) verdict.Verdict {
 	default:
 		v.State = verdict.Unverified
 	}
+	// Replicas are compared once their rotten rows are set right, so a difference in other buckets does not name those.
+	differsBesideKeys := v.State == verdict.Diverged && len(v.Keys) == 0 && len(v.Parts) > 0
+	if differsBesideKeys && len(r.Audit.Rotten) > 0 {
+		describeFlaws(&v, r.Audit)
+	}
 	return v
 }
 

@@ -33,6 +33,8 @@ const (
 	ReviewCopies
 	// ReviewWithoutCopy means that rows are missing from kine's database, and that no other copy was given.
 	ReviewWithoutCopy
+	// ReviewCut means that etcd has cut acknowledged writes from its log, and may have served without them.
+	ReviewCut
 )
 
 var reviewTexts = map[Review]string{
@@ -42,6 +44,7 @@ var reviewTexts = map[Review]string{
 		"Failing that, --trust takes this member's data as it is. Read the plan, then repeat it with --apply.",
 	ReviewQuota: "Live data alone fills the quota, so raise etcd's --quota-backend-bytes and give repair the new value. " +
 		"Read the plan, then repeat it with --apply.",
+	ReviewCut:    "Stop etcd and read the plan, then repeat it with --apply --accept-data-loss.",
 	ReviewCopies: "Read the plan, then repeat it with --apply.",
 	ReviewWithoutCopy: "An older copy of the database, with its -wal, may hold what is missing. With none, leave out --with. " +
 		"Read the plan, then repeat it with --apply.",

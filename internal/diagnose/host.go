@@ -112,11 +112,12 @@ var hostRules = []Rule{{
 	ID: "disk-full-debris", Live: true,
 	Doc:  "Files that etcd left behind take space, or the disk has no room for the next WAL segment.",
 	Logs: []string{"failed to allocate space when creating a new WAL", "no space left on device", "skipped unexpected non snapshot file"},
-	Fix:  "Move the debris to another disk. A `.snap.db` may be the best copy of the data, so it is never listed.",
+	Fix: "Move the debris to another disk. A `.snap.db` may be the best copy of the data, so it is never listed. " +
+		"Nor is a `.wal.broken` that holds lost writes.",
 	Run: func(c *Case) *Problem {
 		var debris, paths []string
 		for _, f := range c.Files {
-			if strings.Contains(f.Name, ".broken") || strings.HasPrefix(f.Name, "snap/tmp") || f.Name == "wal.tmp" {
+			if c.isDebris(f.Name) {
 				debris = append(debris, fmt.Sprintf("%s, %s", f.Name, prose.Size(f.Size)))
 				paths = append(paths, path.Join(c.Dir, "member", f.Name))
 			}

@@ -70,7 +70,7 @@ type Rule struct {
 
 // All is every rule, causes before their consequences.
 func All() []Rule {
-	return slices.Concat(hostRules, backupRules, dbRules, walRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
+	return slices.Concat(hostRules, backupRules, dbRules, walRules, brokenRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 
 // Run applies every rule to every case, and returns the findings, worst first.

@@ -45,6 +45,9 @@ func (m *Source) describeEtcd(c *source.Contents, depth mvcc.Depth) (err error) 
 			return err
 		}
 	}
+	if m.Broken, err = m.ofBroken(c.Broken); err != nil {
+		return err
+	}
 	v2, err := measure.V2Keys(c)
 	m.V2InSnap, m.V2InLog = v2.InSnap, v2.InLog
 	return err

@@ -32,6 +32,8 @@ type Source struct {
 	WAL      *WAL   `json:"wal"`
 	SpareDBs []DB   `json:"spare_dbs,omitempty"`
 	Snaps    []Snap `json:"snaps,omitempty"`
+	// Broken describes the .wal.broken files, if they were read.
+	Broken []BrokenSegment `json:"broken_segments,omitempty"`
 	// Kine is set for that kind of source, which has none of the above.
 	Kine *Kine `json:"kine,omitempty"`
 	// K3s is nil unless there is a token, or a server's files, to hold against the store.

@@ -34,7 +34,7 @@ func memberPath(name string) (member, within string, ok bool) {
 	dir, base := path.Split(path.Clean("/" + name))
 	member, folder := path.Split(path.Clean(dir))
 	inSnap := folder == "snap" && (base == "db" || strings.Contains(base, ".snap"))
-	inWAL := folder == "wal" && strings.HasSuffix(base, ".wal")
+	inWAL := folder == "wal" && (strings.HasSuffix(base, ".wal") || strings.HasSuffix(base, BrokenSuffix))
 	ok = (inSnap || inWAL) && !strings.HasPrefix(base, "._") // macOS adds these
 	return strings.Trim(strings.TrimSuffix(member, "member/"), "/"), folder + "/" + base, ok
 }

@@ -61,6 +61,8 @@ type Contents struct {
 	Log *wal.Log
 	// SpareDBs are the other dbs in snap/: ones received from the leader, and the output of a defrag.
 	SpareDBs []*DBFile
+	// Broken are the .wal.broken files, oldest first. They are read only at depth Everything.
+	Broken []*BrokenSegment
 	// Snaps are in name order, oldest first.
 	Snaps []SnapFile
 	// LogStart is the first index of the WAL, even if only its end was read.
@@ -100,6 +102,9 @@ func (s *Source) readEtcd(ctx context.Context, pool *mvcc.Pool, opts ReadOptions
 	err := group.Wait()
 	if err == nil && opts.Depth == mvcc.Everything {
 		err = c.crosscheck(outer)
+	}
+	if err == nil && opts.Depth == mvcc.Everything && !opts.DBOnly {
+		err = c.readBroken(outer)
 	}
 	if errors.Is(err, bolt.ErrBigEndian) {
 		err = errs.Refusef(errs.Unsupported, "%w", err).Because("Nothing says that it is damaged. Use etcdutl on a machine of its own kind.")

@@ -71,6 +71,7 @@ var classes = map[string]class{
 	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
 	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
 	"facts.EntryCounts.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
+	"facts.BrokenSegment.File": fileName, "facts.BrokenSegment.Keys": keyName,
 
 	"etcd.Member.Name": memberName, "etcd.Member.PeerURLs": ifVouched((*Redactor).url),
 	"etcd.Member.ClientURLs": ifVouched((*Redactor).url), "etcd.Alarm.Type": own,

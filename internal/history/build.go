@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -24,16 +25,13 @@ type builder struct {
 	*Timeline
 	byPlace map[mvcc.RevKey]*Change
 	// marks holds the store's revision after an entry, where a db or a replay shows it.
-	marks map[etcd.Index]bounds
+	marks map[etcd.Index]solve.Mark
 	// refusalsPossible is set if an alarm or auth may have refused some write.
 	refusalsPossible bool
 	sweeps           sweeps
 }
 
-// bounds holds a revision that is in [lo, hi].
-type bounds struct{ lo, hi etcd.Revision }
-
-func exactly(rev etcd.Revision) bounds { return bounds{rev, rev} }
+func exactly(rev etcd.Revision) solve.Mark { return solve.Mark{Bounds: solve.Exactly(rev)} }
 
 func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 	return &builder{
@@ -42,7 +40,7 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, lastPut: map[mvcc.KeyID]etcd.Index{},
 			objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
 		},
-		byPlace: map[mvcc.RevKey]*Change{}, marks: map[etcd.Index]bounds{},
+		byPlace: map[mvcc.RevKey]*Change{}, marks: map[etcd.Index]solve.Mark{},
 	}
 }
 
@@ -64,7 +62,7 @@ func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents,
 	}
 	b := newBuilder(pool, ring, result.Log)
 	b.byRows = b.byEtcdRows
-	b.refusalsPossible, b.end = mayRefuse(result), result.Proof.Index
+	b.refusalsPossible, b.end = solve.MayRefuse(result.Log, result.Image), result.Proof.Index
 	for _, loss := range result.Proof.Losses {
 		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
 	}
@@ -174,7 +172,7 @@ func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *recovery
 			b.complete = append(b.complete, span{db.Compacted(), db.Revision()})
 			b.marks[db.Index()] = exactly(db.Revision())
 		} else if _, marked := b.marks[db.Index()]; believe && !marked && db.Index() > 0 {
-			b.marks[db.Index()] = bounds{db.Revision(), unbounded} // its last rows may be among the lost
+			b.marks[db.Index()] = solve.Mark{Bounds: solve.Bounds{Lo: db.Revision(), Hi: solve.Unbounded}} // its last rows may be among the lost
 		}
 		if !believe && db == c.DB {
 			b.Notes = append(b.Notes, "The db of "+c.Name+" holds wrong data, so nothing rests on it where another source or the "+

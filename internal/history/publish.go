@@ -1,11 +1,15 @@
 package history
 
 import (
+	"context"
+	"fmt"
 	"math"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -32,81 +36,107 @@ type sweeps struct {
 	ranges  []sweep
 }
 
+// inferAround solves the parts of the log that were not replayed. A step that stays open is never reported as a version.
+func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) error {
+	var covered, spans []etcd.Span
+	for _, r := range replayed {
+		covered = append(covered, etcd.Span{First: r.From.Index + 1, Last: r.To.Index})
+	}
+	for _, present := range b.log.Runs() {
+		spans = append(spans, wal.Missing(covered, present)...)
+	}
+	known := solve.Known{
+		Pool: b.pool, Log: b.log, Final: b.final, Marks: b.marks, Ring: b.ring, RefusalsPossible: b.refusalsPossible, Trust: solve.APIServers,
+	}
+	for _, c := range b.changes {
+		known.Rows = append(known.Rows, *c.row)
+	}
+	stretches, err := solve.Run(ctx, known, spans)
+	for _, s := range stretches {
+		if s.Contradicted {
+			b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, "+
+				"so nothing is taken from them.", s.Indices))
+		}
+		b.publish(s)
+	}
+	return err
+}
+
 // publish adds to the timeline what the steps are shown to have done.
-func (s *solver) publish() {
-	if s.sweeps.byKey == nil {
-		s.sweeps = sweeps{byKey: map[mvcc.KeyID][]sweep{}, byLease: map[int64][]sweep{}}
+func (b *builder) publish(stretch solve.Stretch) {
+	if b.sweeps.byKey == nil {
+		b.sweeps = sweeps{byKey: map[mvcc.KeyID][]sweep{}, byLease: map[int64][]sweep{}}
 	}
 	madeBy := map[etcd.Revision]etcd.Index{}
 	var added []*Change
-	for i := range s.steps {
-		st := &s.steps[i]
-		if st.fate == failed {
+	for i := range stretch.Steps {
+		st := &stretch.Steps[i]
+		if st.Fate == solve.Failed {
 			continue
 		}
-		madeBy[st.revision()] = st.index
-		certain := st.madeEveryWrite() || st.unconditional() && !s.contradicted
-		w := sweep{index: st.index, at: max(st.lo, s.steps[i-1].lo+1), revision: st.revision(), certain: certain}
-		if st.form == revoke {
-			s.sweeps.byLease[st.lease] = append(s.sweeps.byLease[st.lease], w)
+		madeBy[st.Revision()] = st.Index
+		certain := st.MadeEveryWrite() || st.Unconditional() && !stretch.Contradicted
+		w := sweep{index: st.Index, at: max(st.Lo, stretch.Steps[i-1].Lo+1), revision: st.Revision(), certain: certain}
+		if st.Form == solve.Revoke {
+			b.sweeps.byLease[st.Lease] = append(b.sweeps.byLease[st.Lease], w)
 		}
-		for nth, a := range st.writes {
-			if !a.remove {
-				s.lastPut[a.key] = st.index
+		for nth, a := range st.Writes {
+			if !a.Remove {
+				b.lastPut[a.Key] = st.Index
 			}
 			switch {
-			case len(a.end) > 0:
-				w.keys = wal.Write{Key: s.pool.Key(a.key), End: a.end}
-				s.sweeps.ranges = append(s.sweeps.ranges, w)
-			case a.remove && (st.form != swap || !certain):
-				s.sweeps.byKey[a.key] = append(s.sweeps.byKey[a.key], w)
+			case len(a.End) > 0:
+				w.keys = wal.Write{Key: b.pool.Key(a.Key), End: a.End}
+				b.sweeps.ranges = append(b.sweeps.ranges, w)
+			case a.Remove && (st.Form != solve.Swap || !certain):
+				b.sweeps.byKey[a.Key] = append(b.sweeps.byKey[a.Key], w)
 				if !certain {
-					s.undecided[a.key]++
+					b.undecided[a.Key]++
 				}
-			case s.recorded(st, a):
-			case !certain || a.inherit:
-				s.undecided[a.key]++
+			case b.recorded(st, a):
+			case !certain || a.Inherits:
+				b.undecided[a.Key]++
 			default:
 				added = append(added, &Change{
-					Revision: st.revision(),
-					Index:    st.index,
-					Deleted:  a.remove,
-					Lease:    a.lease,
-					key:      a.key,
-					at:       st.lo,
+					Revision: st.Revision(),
+					Index:    st.Index,
+					Deleted:  a.Remove,
+					Lease:    a.Lease,
+					key:      a.Key,
+					at:       st.Lo,
 					sub:      int32(nth),
 					nth:      int32(nth),
-					created:  st.form == swap && st.compare == 0, replaces: st.compare,
+					created:  st.Form == solve.Swap && st.Compare == 0, replaces: st.Compare,
 				})
 			}
 		}
 	}
-	for _, c := range s.changes {
+	for _, c := range b.changes {
 		if c.Index == 0 && c.Revision != 0 {
 			c.Index = madeBy[c.Revision]
 		}
 	}
 	for _, c := range added {
-		s.add(c)
+		b.add(c)
 	}
-	s.order()
+	b.order()
 }
 
 // recorded reports whether a row already stands for an attempt, or may.
-func (s *solver) recorded(st *step, a attempt) bool {
-	_, later := split(s.byKey[a.key], &Change{at: st.lo - 1})
+func (b *builder) recorded(st *solve.Step, a solve.Attempt) bool {
+	_, later := split(b.byKey[a.Key], &Change{at: st.Lo - 1})
 	for _, c := range later {
-		if c.at > st.hi {
+		if c.at > st.Hi {
 			break
 		}
 		if c.row == nil {
 			continue
 		}
-		if st.revision() != 0 {
-			c.replaces = st.compare
+		if st.Revision() != 0 {
+			c.replaces = st.Compare
 			return true
 		}
-		sameWrite := c.Deleted == a.remove && (a.remove || c.row.ValueSum == a.sum)
+		sameWrite := c.Deleted == a.Remove && (a.Remove || c.row.ValueSum == a.Sum)
 		if c.Index == 0 && sameWrite {
 			return true
 		}
@@ -132,7 +162,7 @@ func (b *builder) presumeDeletes() {
 			next = future[0]
 		}
 		// by is the last revision at which the delete can have come.
-		by, gone := unbounded, false
+		by, gone := solve.Unbounded, false
 		switch {
 		case next == nil && live[c.key], next != nil && next.Deleted, next != nil && next.row != nil && next.row.Create <= c.at:
 			continue

@@ -1,7 +1,7 @@
 // Package history gathers every version of every key that any file still holds, and explains the deletions among them.
 //
 // Versions come from the rows of dbs and backups, from free pages, and from the log. Where the engine can replay the
-// log, etcd's own code says what each entry did. Where it cannot, infer.go proves what it can, and the rest is left out.
+// log, etcd's own code says what each entry did. Where it cannot, package solve proves what it can, and the rest is left out.
 package history
 
 import (

@@ -57,7 +57,7 @@ func (e *etcdRepair) decide(r *rebuilt) (plan.Decisions, error) {
 }
 
 func (e *etcdRepair) describe(j *repairJob, r *rebuilt) (scratchNeed int64) {
-	j.plan.Describe(&r.Proof, r.Image)
+	j.plan.Describe(&r.Proof, r.Census, r.Image)
 	e.version = cmp.Or(r.Image.ClusterVersion(), e.version)
 	return j.targets.ScratchFor(j.plan.Data.Size, j.KeepOriginalsIn) + memberdir.ScratchSize
 }

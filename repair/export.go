@@ -72,10 +72,13 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	}
 	p := plan.New("export")
 	p.Add(best.Decisions)
+	if !selection.Chosen() {
+		p.Steps = append(p.Steps, plan.BumpPastLosses(p.Losses, best.Image.Revision(), best.Sources)...)
+	}
 	if _, err := apply.Prepare(p.Steps, apply.Materials{Result: best.Result}, nil); err != nil {
 		return nil, err
 	}
-	p.Describe(&best.Proof, best.Image)
+	p.Describe(&best.Proof, best.Census, best.Image)
 	p.Add(cluster.QuotaNotes(best.Image, best.Sources, 0))
 	p.RequireConsent(opts.AcceptDataLoss)
 	if err := p.Refusal(); err != nil {

@@ -115,7 +115,11 @@ func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	j.store.installed(j)
 	p.Status = plan.Done
 	j.adviseStart()
-	p.Summary = fmt.Sprintf("Repaired %s. It has been read back and checked, and %s will start on it.", j.sites[0].Name, j.store.server())
+	done := "Repaired " + j.sites[0].Name
+	if p.KeepsRemnant() {
+		done = "What is left is now in " + j.sites[0].Name
+	}
+	p.Summary = fmt.Sprintf("%s. It has been read back and checked, and %s will start on it.", done, j.store.server())
 	return nil
 }
 
@@ -151,6 +155,9 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 		return nil, err
 	}
 	scratchNeed := j.store.describe(j, result)
+	if p.KeepsRemnant() {
+		p.Summary = "Put what is left in " + name + "."
+	}
 	j.targets.Check(p, apply.Room{DB: p.Data.Size, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch(), ScratchNeed: scratchNeed})
 	j.targets.RequireStopped(p)
 	p.RequireConsent(j.AcceptDataLoss)

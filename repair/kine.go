@@ -37,7 +37,7 @@ func (kineRepair) decide(r *rebuilt) (plan.Decisions, error) {
 func (kineRepair) describe(j *repairJob, r *rebuilt) (scratchNeed int64) {
 	mended, proof := r.Kine.Mended, r.Proof
 	proof.Revision = mended.Top
-	j.plan.Describe(&proof, mended.Image)
+	j.plan.Describe(&proof, nil, mended.Image)
 	j.plan.Data.Size, j.plan.Data.Revision = mended.Size(), mended.Top
 	return j.plan.Data.Size
 }

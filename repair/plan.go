@@ -128,7 +128,20 @@ const (
 //	Version   the cluster version, with Minor and Patch
 //	Size      the size of the db in bytes
 //	Salvage   what came of salvaging a damaged db, or nil
+//	Census    how sure each key is, if the state was rebuilt key by key, or nil
 type Data = plan.Data
+
+// Census says how sure each key is, in a state that was rebuilt key by key. Its fields are:
+//
+//	Remnant          set if next to nothing is kept
+//	Current          the number of keys that are proven current
+//	PossiblyStale    the number that may have been changed or deleted since the version that is kept
+//	PossiblyDeleted  the number that are kept, though something suggests that they had been deleted
+//	LeftOut          the number that are not kept, since they had most likely been deleted
+//	TrueRevisions    the number of kept keys that are known to have their own mod revision
+//	Groups           the same four counts for each Resource and Namespace
+//	Unproven         each Key that is not proven current, with its State, AsOfRevision and AsOfTime
+type Census = plan.Census
 
 // Loss is acknowledged data that a result lacks, or cannot be shown to hold. Its fields are:
 //

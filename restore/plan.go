@@ -129,7 +129,7 @@ func (j *restoreJob) describe(best *session.BestState) {
 			p.Losses = append(p.Losses, loss)
 		}
 	}
-	p.Describe(&best.Proof, best.Image)
+	p.Describe(&best.Proof, best.Census, best.Image)
 	if j.carried && len(p.Losses) == 0 {
 		p.Data.Claim, p.Assumptions = j.saved.Data.Claim, j.saved.Assumptions
 	}

@@ -67,7 +67,7 @@ func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents,
 		b.Notes = append(b.Notes, "The record may be incomplete: "+loss.String()+".")
 	}
 	b.takeReplay(result.Replays)
-	if result.Exact {
+	if result.Census == nil {
 		b.final = result.Image
 		b.takeRows(b.final.Rows, nil, true)
 		b.complete = append(b.complete, span{b.final.Compacted(), b.final.Revision()})

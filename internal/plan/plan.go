@@ -91,6 +91,8 @@ type Data struct {
 	Version  etcd.Version  `json:"etcd_version"`
 	Size     int64         `json:"db_size"`
 	Salvage  *mvcc.Salvage `json:"salvage,omitempty"`
+	// Census is set if the state was rebuilt key by key.
+	Census *Census `json:"census,omitempty"`
 }
 
 // DataOf measures the image that will be written. It leaves out where that came from.
@@ -115,14 +117,13 @@ type Place struct {
 
 // Describe records a rebuilt state: where it came from, and the image that will be written. The plan must have all its
 // losses by then, since a plan with any loss claims nothing complete.
-func (p *Plan) Describe(proof *recovery.Proof, im *mvcc.Image) {
+func (p *Plan) Describe(proof *recovery.Proof, census *verdict.Census, im *mvcc.Image) {
 	d := DataOf(im)
 	d.Source, d.Why, d.Claim = proof.Best, proof.Why.String(), proof.Claim(len(p.Losses) > 0)
-	d.Index, d.Version, d.Salvage = proof.Index, proof.Version, proof.Salvage
+	d.Index, d.Version, d.Salvage, d.Census = proof.Index, proof.Version, proof.Salvage, censusOf(census)
 	p.Data, p.buckets = d, sha256.Sum256(fmt.Append(nil, im.Buckets))
 
-	hasGap := hasLoss(LossesOf(proof.Losses), verdict.GapLoss)
-	p.Steps = slices.Insert(p.Steps, 0, step.Step(step.Rebuild{Base: proof.Base, Replayed: proof.Replayed, HasGap: hasGap}))
+	p.Steps = slices.Insert(p.Steps, 0, step.Step(step.Rebuild{Base: proof.Base, Replayed: proof.Replayed, ByKey: census != nil}))
 	p.Notes = append(p.Notes, NotesOf(proof)...)
 	for _, a := range assumptionsOf(proof) {
 		p.Assumptions = append(p.Assumptions, a)

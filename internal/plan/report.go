@@ -61,7 +61,7 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		return blocker
 	})
 	return &Report{
-		SchemaVersion: jsonout.SchemaVersion, Command: p.Command, Status: p.Status, Summary: p.Summary,
+		SchemaVersion: jsonout.SchemaVersion, Command: p.Command, Status: p.Status, Summary: p.headline(),
 		Data:        p.Data,
 		Losses:      RenderLosses(p.Losses),
 		Assumptions: append([]Assumption{}, p.Assumptions...),

@@ -55,8 +55,8 @@ type Result struct {
 	// Log is the merged log, which may have no entries.
 	Log   *wal.Log
 	Proof Proof
-	// Exact is set unless the image is a guess, made from a salvage or across a gap in the log.
-	Exact bool
+	// Census is set if the image is rebuilt key by key, from a salvage or across a gap in the log. Otherwise it is exact.
+	Census *verdict.Census
 	// RestsOn names the sources whose dbs the image may have rows from.
 	RestsOn []string
 	// Replays holds the stretches of the log that were replayed on states of the history, in index order.
@@ -81,7 +81,7 @@ func (r *Result) Refusal() error { return r.Proof.Refusal() }
 // stages holds the two stages that the check stands guard over, so that a test can plant a fault in either.
 type stages struct {
 	decide func(evidence.Evidence, decide.Policy) decide.Decision
-	build  func(context.Context, build.Shelf, *wal.Log, verdict.Derivation) (*mvcc.Image, error)
+	build  func(context.Context, build.Shelf, *wal.Log, verdict.Derivation) (*mvcc.Image, *verdict.Census, error)
 }
 
 // Run rebuilds the state from sources, which must have been read with one pool.
@@ -128,14 +128,14 @@ func (r *run) run(ctx context.Context) (*Result, error) {
 	if at := slices.IndexFunc(d.Repairs, func(repair verdict.Repair) bool { return repair.Source == r.opts.Member }); at >= 0 {
 		wanted = d.Repairs[at]
 	}
-	im, err := r.buildAndCheck(ctx, wanted)
+	im, census, err := r.buildAndCheck(ctx, wanted)
 	if err != nil {
 		return nil, err
 	}
 	if err := r.checkRepairs(ctx); err != nil {
 		return nil, err
 	}
-	return r.result(im, wanted), nil
+	return r.result(im, census, wanted), nil
 }
 
 // measureAndDecide measures the logs, then the dbs against those that are one history, and then whatever else the
@@ -171,28 +171,28 @@ func (r *run) measureAndDecide(ctx context.Context) error {
 	}
 }
 
-func (r *run) buildAndCheck(ctx context.Context, wanted verdict.Repair) (*mvcc.Image, error) {
-	im, err := r.build(ctx, r.bench, r.log, wanted.Derivation)
+func (r *run) buildAndCheck(ctx context.Context, wanted verdict.Repair) (*mvcc.Image, *verdict.Census, error) {
+	im, census, err := r.build(ctx, r.bench, r.log, wanted.Derivation)
 	if err != nil || !r.opts.Deep {
-		return im, err
+		return im, census, err
 	}
 	if r.checker == nil {
 		if r.checker, err = check.New(ctx, r.pool, r.sources, r.log, wholeLogs(r.opts.Reports)); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	claim := check.Claim{Image: im, Decision: r.decision.Decision, Result: wanted.Result, At: r.opts.At, Trust: r.opts.Trust}
+	claim := check.Claim{Image: im, Census: census, Decision: r.decision.Decision, Result: wanted.Result, At: r.opts.At, Trust: r.opts.Trust}
 	if !wanted.Lone {
 		claim.Member = wanted.Source
 	}
-	return im, refuseFailed(r.checker.Check(claim))
+	return im, census, refuseFailed(r.checker.Check(claim))
 }
 
 func (r *run) checkRepairs(ctx context.Context) error {
 	for _, repair := range r.decision.Repairs {
 		v, _ := (&Proof{Verdicts: r.decision.Verdicts}).Verdict(repair.Source, verdict.MainDB)
 		if r.opts.CheckRepairs && !repair.Lone && len(repair.Losses) == 0 && !v.State.Agrees() {
-			if _, err := r.buildAndCheck(ctx, repair); err != nil {
+			if _, _, err := r.buildAndCheck(ctx, repair); err != nil {
 				return err
 			}
 		}
@@ -201,7 +201,7 @@ func (r *run) checkRepairs(ctx context.Context) error {
 }
 
 // result completes the image, and describes it.
-func (r *run) result(im *mvcc.Image, wanted verdict.Repair) *Result {
+func (r *run) result(im *mvcc.Image, census *verdict.Census, wanted verdict.Repair) *Result {
 	d := r.decision
 	if len(d.Members.Members) == 0 { // only a salvage has found them
 		d.Members = im.Membership()
@@ -215,16 +215,14 @@ func (r *run) result(im *mvcc.Image, wanted verdict.Repair) *Result {
 	p := proofOf(r.evidence, d.Decision, wanted.Result)
 	p.Summary, p.Version, p.Parts, p.Alarms = im.Summary(), im.ClusterVersion(), im.BucketDigests(), im.Alarms()
 	p.Trail = thin(r.bench.Trail(d.Chosen))
-	skipsGap := slices.ContainsFunc(wanted.Steps, func(s verdict.Step) bool { return s.Do == verdict.SkipGap })
-	guessed := wanted.Base == verdict.Salvaged || skipsGap
 	return &Result{
-		Image: im, Log: r.log, Proof: p, Exact: !guessed, RestsOn: r.restsOn(wanted.Derivation),
+		Image: im, Log: r.log, Proof: p, Census: census, RestsOn: r.restsOn(wanted.Derivation),
 		Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns(),
 	}
 }
 
 func (r *run) restsOn(d verdict.Derivation) []string {
-	if d.Base == verdict.Filled || d.Base == verdict.Salvaged { // any other may have filled its holes
+	if d.Base == verdict.Filled || d.ByKey() { // any other may have filled its holes
 		return xslices.Map(r.sources, func(c *source.Contents) string { return c.Name })
 	}
 	return []string{d.Replica.Source}

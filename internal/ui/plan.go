@@ -30,6 +30,7 @@ func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 		p.planData(pl)
 	}
 	p.endVerdict()
+	p.planCensus(pl)
 	if planned && len(pl.Steps) > 0 {
 		p.Gap()
 		for i, step := range pl.Steps {

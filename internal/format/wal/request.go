@@ -14,8 +14,8 @@ type Write struct {
 	Delete          bool
 	Key, End, Value []byte
 	Lease           int64
-	// Inherits is set for a put that keeps the key's value or lease.
-	Inherits bool
+	// Inherits is set for a put that keeps the key's value or lease. KeepsValue and KeepsLease say which.
+	Inherits, KeepsValue, KeepsLease bool
 	// Conditional is set when a compare decides whether the write happens.
 	Conditional bool
 	// IfGuardHolds is set when the request's Guard alone decides that, and the write is in the branch for success.
@@ -132,6 +132,11 @@ func (r Request) TTL() int64 { return int64(protoscan.Uint(r.Body, 1)) }
 // Raises reports whether an alarm request raises its alarm, as opposed to clearing it.
 func (r Request) Raises() bool { return r.Number() == 1 }
 
+// Alarm is the one that an alarm request raises or clears.
+func (r Request) Alarm() etcd.Alarm {
+	return etcd.Alarm{Member: etcd.ID(protoscan.Uint(r.Body, 2)), Type: etcd.AlarmName(protoscan.Uint(r.Body, 3))}
+}
+
 // SwitchesAuth reports whether the request turns auth on or off.
 func (r Request) SwitchesAuth() bool { return r.Field == 1000 || r.Field == 1011 }
 
@@ -147,10 +152,13 @@ func decodePut(body []byte) Write {
 			w.Lease = int64(m.Uint())
 		case 4:
 			w.PrevKV = m.Uint() != 0
-		case 5, 6:
-			w.Inherits = w.Inherits || m.Uint() != 0
+		case 5:
+			w.KeepsValue = m.Uint() != 0
+		case 6:
+			w.KeepsLease = m.Uint() != 0
 		}
 	}
+	w.Inherits = w.KeepsValue || w.KeepsLease
 	return w
 }
 

@@ -6,12 +6,9 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 )
-
-// autoBump is the margin that etcd's own documentation suggests.
-const autoBump = 1_000_000_000
 
 // bumpRevision lifts the revision above any that a client may have seen, and compacts, so that watchers list again.
 func (p *planner) bumpRevision() error {
@@ -19,11 +16,8 @@ func (p *planner) bumpRevision() error {
 	if p.in.Bump != nil {
 		p.Bump = *p.in.Bump
 	} else {
-		highest := current
-		for _, m := range slices.Concat(p.in.Sources, p.olds()) {
-			highest = max(highest, ceiling(m))
-		}
-		p.Bump = uint64(highest-current) + autoBump
+		highest := max(current, plan.Ceiling(slices.Concat(p.in.Sources, p.olds())))
+		p.Bump = uint64(highest-current) + plan.BumpMargin
 	}
 	if p.Bump == 0 {
 		if p.in.PointChosen {
@@ -34,18 +28,6 @@ func (p *planner) bumpRevision() error {
 	bump, err := bumpStep(current, current, p.Bump)
 	p.Steps = append(p.Steps, bump)
 	return err
-}
-
-// ceiling is a revision that the member cannot have passed: each entry that its db has not applied makes one at most.
-func ceiling(m *facts.Source) etcd.Revision {
-	revision := m.TopRevision()
-	if m.WAL != nil && m.WAL.End.Index > m.DB.IndexOrZero() {
-		revision += etcd.Revision(m.WAL.End.Index - m.DB.IndexOrZero())
-	}
-	if m.Proof != nil {
-		revision = max(revision, m.Proof.Revision)
-	}
-	return revision
 }
 
 // bumpStep raises a db from its current revision to amount past base, and always by at least one. etcdutl takes the last

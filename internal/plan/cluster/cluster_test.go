@@ -210,7 +210,7 @@ func TestWhatATargetWouldLose(t *testing.T) {
 			in.Proof.Revision, in.Carried = 1002, &Carried{Bump: 1000, Index: 100}
 		}, plan.HigherRevision},
 		"a revision that an earlier bump skipped": {func(in *Input, old *facts.Source) {
-			in.Image.Rows[3].Main, in.Proof.Revision, old.Proof.Revision = autoBump, autoBump, 9
+			in.Image.Rows[3].Main, in.Proof.Revision, old.Proof.Revision = plan.BumpMargin, plan.BumpMargin, 9
 		}, plan.SkippedRevision},
 	} {
 		d, err := decide(t, func(in *Input) {
@@ -233,11 +233,11 @@ func TestBump(t *testing.T) {
 		// to is 0 for no bump.
 		to etcd.Revision
 	}{
-		"by default": {func(*Input) {}, 5 + autoBump},
+		"by default": {func(*Input) {}, 5 + plan.BumpMargin},
 		"past what a target's unapplied entries may have made": {func(in *Input) {
 			in.Targets[0].Old = oldMember(in, 1, 4, 100)
 			in.Targets[0].Old.WAL.End.Index = 130
-		}, 35 + autoBump},
+		}, 35 + plan.BumpMargin},
 		"as given":   {func(in *Input) { in.Bump = new(uint64(10)) }, 15},
 		"turned off": {func(in *Input) { in.Bump = new(uint64(0)) }, 0},
 	} {

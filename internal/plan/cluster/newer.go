@@ -100,5 +100,5 @@ func skipsOver(rows []mvcc.Row, revision etcd.Revision) bool {
 	if len(next) == 0 || next[0].Main <= revision {
 		return false
 	}
-	return next[0].Bump() || next[0].Main-revision > autoBump/2
+	return next[0].Bump() || next[0].Main-revision > plan.BumpMargin/2
 }

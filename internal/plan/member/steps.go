@@ -34,6 +34,8 @@ func Steps(in Input, d Decision, logCluster etcd.ID) plan.Decisions {
 			prose.List(plan.LargestPrefixes(d.Space.Prefixes), 3))
 	}
 
+	out.Steps = append(out.Steps, plan.BumpPastLosses(d.Losses, in.Proof.Revision, in.Sources)...)
+
 	w := cmp.Or(in.Member.WAL, &facts.WAL{})
 	swap := step.Swap{Member: w.Member, Commit: w.State.Commit, Last: w.End.Index}
 	if d.WAL.NeedsNewWAL() {
@@ -49,11 +51,6 @@ func Steps(in Input, d Decision, logCluster etcd.ID) plan.Decisions {
 		out.Steps = append(out.Steps, step.TrimWAL{File: "wal/" + w.Segments[len(w.Segments)-1].Name, Offset: w.Damage[0].Offset})
 	}
 	out.Steps = append(out.Steps, swap)
-
-	if len(d.Losses) > 0 {
-		out.Notef("if writes were lost, clients have seen revisions that will be used again. " +
-			"Restart those that watch, or use restore, which bumps the revision")
-	}
 	return out
 }
 

@@ -18,17 +18,16 @@ type Rebuild struct {
 	// Base is the state that replay starts from.
 	Base     verdict.Origin
 	Replayed etcd.Span
-	// HasGap is set if no source holds some of those entries.
-	HasGap bool
+	// ByKey is set if replay cannot be exact, and each key gets its newest version instead.
+	ByKey bool
 }
 
 func (s Rebuild) String() string {
-	if s.Replayed.Len() == 0 || s.Replayed.Last == 0 {
+	switch {
+	case s.ByKey:
+		return "Take " + s.Base.String() + ", and give each key its newest version in any db, loose page or entry of the log."
+	case s.Replayed.Len() == 0 || s.Replayed.Last == 0:
 		return "Take " + s.Base.String() + "."
 	}
-	entries := fmt.Sprintf("%s (%s)", prose.Count(s.Replayed.Len(), "entry"), s.Replayed)
-	if s.HasGap {
-		entries = "what is left of " + entries
-	}
-	return fmt.Sprintf("Take %s, and replay %s as etcd would.", s.Base, entries)
+	return fmt.Sprintf("Take %s, and replay %s (%s) as etcd would.", s.Base, prose.Count(s.Replayed.Len(), "entry"), s.Replayed)
 }

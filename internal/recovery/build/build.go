@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/bykey"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/replay"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -16,14 +17,15 @@ import (
 type Shelf interface {
 	Base(verdict.Base, verdict.ReplicaID) *mvcc.Image
 	Replayed(from *mvcc.Image, through etcd.Index) *mvcc.Image
-	Rewritten(from *mvcc.Image) *mvcc.Image
+	ByKey(from *mvcc.Image, through etcd.Index) *bykey.State
 }
 
-// Run returns the state that a derivation leads to. It is the caller's to change.
-func Run(ctx context.Context, shelf Shelf, log *wal.Log, d verdict.Derivation) (im *mvcc.Image, err error) {
+// Run returns the state that a derivation leads to. It is the caller's to change. There is a census only
+// if it is rebuilt key by key.
+func Run(ctx context.Context, shelf Shelf, log *wal.Log, d verdict.Derivation) (im *mvcc.Image, census *verdict.Census, err error) {
 	im = shelf.Base(d.Base, d.Replica)
 	if im == nil {
-		return nil, fmt.Errorf("the engine chose a base that it had not measured: %s %v", d.Base, d.Replica)
+		return nil, nil, fmt.Errorf("the engine chose a base that it had not measured: %s %v", d.Base, d.Replica)
 	}
 	for _, step := range d.Steps {
 		switch step.Do {
@@ -33,18 +35,18 @@ func Run(ctx context.Context, shelf Shelf, log *wal.Log, d verdict.Derivation) (
 			im = im.Clone()
 			im.Rows = mvcc.Through(im.Rows, step.Revision)
 			im.AdoptOrphans(step.Revision)
-		case verdict.Rewrite:
-			im = shelf.Rewritten(im)
-			if im == nil {
-				err = fmt.Errorf("the engine chose to rewrite a state that it had not measured: %v", d.Replica)
+		case verdict.ByKey:
+			state := shelf.ByKey(im, step.Span.Last)
+			if state == nil {
+				return nil, nil, fmt.Errorf("the engine chose a rebuild key by key that it had not measured: %v", d.Replica)
 			}
-		case verdict.SkipGap:
+			im, census = state.Image, &state.Census
 		}
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	return im.Clone(), nil
+	return im.Clone(), census, nil
 }
 
 func replayOn(ctx context.Context, shelf Shelf, log *wal.Log, im *mvcc.Image, span etcd.Span) (*mvcc.Image, error) {

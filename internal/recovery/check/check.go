@@ -22,7 +22,9 @@ import (
 
 // Claim is a result, and what the engine says of it.
 type Claim struct {
-	Image    *mvcc.Image
+	Image *mvcc.Image
+	// Census is set if Image is rebuilt key by key.
+	Census   *verdict.Census
 	Decision verdict.Decision
 	// Result is the one that Image is said to be: the Decision's, or that of one of its repairs.
 	Result verdict.Result
@@ -83,7 +85,7 @@ type trial struct {
 func (c *Checker) Check(claim Claim) error {
 	t := trial{c, claim}
 	for _, invariant := range []func() error{
-		t.logIsTheSources, t.stepsTile, t.rowsHaveOrigin, t.nothingAppliedTwice, t.nothingSkipped,
+		t.logIsTheSources, t.stepsTile, t.rowsHaveOrigin, t.nothingAppliedTwice, t.nothingSkipped, t.newestOfEachKey,
 		t.nothingOverruled, t.nothingLeftOut, t.nothingBeyond, t.enoughLogs,
 	} {
 		if err := invariant(); err != nil {
@@ -99,7 +101,7 @@ func (t trial) lost(causes ...verdict.Cause) bool {
 
 // inexact reports whether the result admits to not being a state that the cluster ever had.
 func (t trial) inexact() bool {
-	return t.lost(verdict.Gap, verdict.NoBase, verdict.Salvage, verdict.Contradicted, verdict.Misplaced)
+	return t.lost(verdict.Gap, verdict.NoBase, verdict.Seeded, verdict.Salvage, verdict.Contradicted, verdict.Misplaced)
 }
 
 func (t trial) assumes(premise verdict.Premise) bool {

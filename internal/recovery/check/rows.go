@@ -12,8 +12,8 @@ import (
 // rowsHaveOrigin holds that every row of the result is the base's, another source's, or a write of a replayed entry in
 // the log's order. It also holds that the result has lost no row that no replayed entry can have replaced.
 func (t trial) rowsHaveOrigin() error {
-	if t.Result.Base == verdict.Salvaged {
-		return nil // it says itself that its rows are not proven
+	if t.Result.ByKey() {
+		return nil // newestOfEachKey checks it
 	}
 	inherited := mvcc.Through(t.Image.Rows, t.Result.Start.Revision)
 	var baseRows []mvcc.Row

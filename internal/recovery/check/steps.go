@@ -3,6 +3,8 @@ package check
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
@@ -32,17 +34,17 @@ func (t trial) stepsTile() error {
 	}
 	at := t.Result.Start.Index
 	for _, step := range t.Result.Steps {
-		if step.Do != verdict.Replay && step.Do != verdict.SkipGap {
+		if step.Do == verdict.Truncate {
 			continue
 		}
-		named := func(l verdict.Loss) bool { return l.Cause == verdict.Gap && l.Span == step.Span }
-		switch {
-		case step.Span.First != at+1:
+		if step.Span.First != at+1 {
 			return StepsTile.fails("entry %d follows entry %d", step.Span.First, at)
-		case step.Do == verdict.Replay && len(t.log.Between(at, step.Span.Last)) != step.Span.Len():
+		}
+		if step.Do == verdict.Replay && len(t.log.Between(at, step.Span.Last)) != step.Span.Len() {
 			return StepsTile.fails("the log lacks some of the entries %s, which are said to be replayed", step.Span)
-		case step.Do == verdict.SkipGap && !slices.ContainsFunc(t.Result.Losses, named):
-			return StepsTile.fails("entries %s are skipped, and no loss names them", step.Span)
+		}
+		if err := t.gapsAreNamed(step); err != nil {
+			return err
 		}
 		at = step.Span.Last
 	}
@@ -54,6 +56,22 @@ func (t trial) stepsTile() error {
 		return StepsTile.fails("entry %d has term %d, not %d", at, last.Term, t.Result.End.Term)
 	case t.At.Revision != 0 && t.Image.Revision() != t.At.Revision, t.At.Index != 0 && at != t.At.Index:
 		return StepsTile.fails("they end at index %d, revision %d, which is not the point that was asked for", at, t.Image.Revision())
+	}
+	return nil
+}
+
+// gapsAreNamed holds that a rebuild key by key admits to being one, and to each entry before the log's last that it lacks.
+func (t trial) gapsAreNamed(step verdict.Step) error {
+	if step.Do != verdict.ByKey {
+		return nil
+	}
+	if !t.inexact() {
+		return StepsTile.fails("it is rebuilt key by key, and no loss says why")
+	}
+	for _, gap := range wal.Missing(t.log.Runs(), etcd.Span{First: step.Span.First, Last: min(step.Span.Last, t.log.Last().Index)}) {
+		if !slices.ContainsFunc(t.Result.Losses, func(l verdict.Loss) bool { return l.Cause == verdict.Gap && l.Span == gap }) {
+			return StepsTile.fails("entries %s are skipped, and no loss names them", gap)
+		}
 	}
 	return nil
 }

@@ -149,7 +149,7 @@ func (t trial) nothingLeftOut() error {
 		}
 		for _, d := range dbsOf(s) {
 			earlier := t.names(verdict.Ancestor, d.id) && (d.Revision() <= t.Image.Revision() || t.partial())
-			if t.verdictOn(d.id).State == verdict.Foreign && !named(d.id) && !earlier {
+			if t.verdictOn(d.id).State == verdict.Foreign && !named(d.id) && !earlier && !t.isSeed(d.id) {
 				return NothingLeftBehind.fails("%s is left out", d)
 			}
 		}

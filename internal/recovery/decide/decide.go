@@ -7,7 +7,8 @@
 //  2. foreign.go sets aside the dbs that are not of that history.
 //  3. fitness.go tells the exact candidates from those that the log contradicts.
 //  4. vote.go settles each difference between them: by the log, by --trust, or by a quorum of the voters.
-//  5. result.go takes the one that reaches furthest, and losses.go and quorum.go say what it may lack.
+//  5. result.go takes the one that reaches furthest, and losses.go and quorum.go say what it may lack. If it is not
+//     exact to the end of the log, witnesses.go says what a rebuild key by key may draw on.
 //
 // The other files read their conclusions off those steps.
 package decide
@@ -49,6 +50,8 @@ type decider struct {
 	history
 	// foreign holds the replicas that are not of the history.
 	foreign map[verdict.ReplicaID]verdict.Era
+	// seed is the one of those that the cluster was restored from, or the zero ID.
+	seed    verdict.ReplicaID
 	fitness map[evidence.CandidateID]fitness
 	// convictions holds the replicas that a replay shows to be wrong.
 	convictions map[verdict.ReplicaID]conviction

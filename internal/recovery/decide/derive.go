@@ -19,25 +19,18 @@ func (d *decider) derive(c evidence.Candidate, index etcd.Index) verdict.Derivat
 	if c.ID.Base == verdict.Reported {
 		return way
 	}
-	next := way.Start.Index + 1
-	replayThrough := func(last etcd.Index) {
-		if next <= last {
-			way.Steps = append(way.Steps, verdict.Step{Do: verdict.Replay, Span: etcd.Span{First: next, Last: last}})
-		}
+	if replayed := (etcd.Span{First: way.Start.Index + 1, Last: min(index, c.End.Index)}); replayed.First <= replayed.Last {
+		way.Steps = append(way.Steps, verdict.Step{Do: verdict.Replay, Span: replayed})
 	}
-	for _, gap := range gapsBefore(c, index) {
-		replayThrough(gap.First - 1)
-		way.Steps, next = append(way.Steps, verdict.Step{Do: verdict.SkipGap, Span: gap.Span}), gap.Last+1
+	if byKey(c, index) {
+		way.Steps = append(way.Steps, verdict.Step{Do: verdict.ByKey, Span: etcd.Span{First: c.End.Index + 1, Last: index}})
 	}
-	replayThrough(index)
 	return way
 }
 
-func gapsBefore(c evidence.Candidate, index etcd.Index) []evidence.Gap {
-	if c.Onward == nil {
-		return nil
-	}
-	return slices.DeleteFunc(slices.Clone(c.Onward.Gaps), func(gap evidence.Gap) bool { return gap.First > index })
+// byKey reports whether a candidate's state at an index is rebuilt key by key.
+func byKey(c evidence.Candidate, index etcd.Index) bool {
+	return c.Onward != nil && (index > c.End.Index || !votable(c))
 }
 
 // resultAt is a candidate's state at an index, with what it lacks up to there.
@@ -46,6 +39,10 @@ func (d *decider) resultAt(c evidence.Candidate, index etcd.Index) verdict.Resul
 	r.End.Index = index
 	r.End.Term, _ = d.termAt(index, r.Replica)
 	r.Losses = slices.Concat(d.losses, d.baseLosses(c, r.Derivation), d.replayLosses(c, index))
+	if r.ByKey() {
+		losses, assumptions := d.byKeyLosses(c, index)
+		r.Losses, r.Assumptions = append(r.Losses, losses...), append(r.Assumptions, assumptions...)
+	}
 	return r
 }
 
@@ -59,10 +56,6 @@ func (d *decider) wholeResult(c evidence.Candidate) verdict.Result {
 	if c.ID.Base == verdict.Reported {
 		r.End, r.Losses = d.reportedEnd(c), slices.Concat(r.Losses, c.Lacks)
 		return r
-	}
-	if c.Onward != nil && len(c.Onward.Rewritten) > 0 {
-		r.Steps = append(r.Steps, verdict.Step{Do: verdict.Rewrite})
-		r.Losses = append(r.Losses, verdict.Loss{Cause: verdict.Rewritten, Keys: c.Onward.Rewritten, Count: len(c.Onward.Rewritten)})
 	}
 	losses, assumptions := d.endOfLog(c, end)
 	r.Losses, r.Assumptions = slices.Concat(r.Losses, losses, d.dbsAhead(end)), append(r.Assumptions, assumptions...)

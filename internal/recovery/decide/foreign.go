@@ -11,6 +11,7 @@ import (
 // setAsideForeign finds the whole dbs that are not of the logs' history. A db has no cluster ID, so only its rows can
 // show where it belongs.
 func (d *decider) setAsideForeign() {
+	d.setAsideSeeds()
 	for _, r := range d.e.Replicas {
 		if _, out := d.foreign[r.ID]; out || r.Damaged || r.Reported != nil {
 			continue
@@ -173,5 +174,5 @@ func (d *decider) isForeign(c evidence.Candidate) bool {
 
 // votable reports whether a candidate was measured before any was wanted, and so has edges.
 func votable(c evidence.Candidate) bool {
-	return c.ID.Base != verdict.Salvaged && c.ID.Base != verdict.Nothing
+	return !slices.Contains([]verdict.Base{verdict.Salvaged, verdict.Seed, verdict.Nothing}, c.ID.Base)
 }

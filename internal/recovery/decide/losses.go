@@ -16,6 +16,8 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		losses = append(losses, l)
 	}
 	switch {
+	case c.ID.Base == verdict.Seed:
+		return nil // byKeyLosses names it
 	case c.ID.Base == verdict.Nothing && d.lead().Log.First() == 1:
 		lose(verdict.Loss{Cause: verdict.NoBase})
 	case c.ID.Base == verdict.Salvaged:
@@ -28,7 +30,8 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 	if keys := guessedKeys(r); len(keys) > 0 && !d.borneOut(c, func(other evidence.Replica) bool { return guessedKeys(other) == nil }) {
 		lose(verdict.Loss{Cause: verdict.Likeness, Keys: keys})
 	}
-	if len(way.Steps) > 0 && !d.joined(c) {
+	replays := slices.ContainsFunc(way.Steps, func(s verdict.Step) bool { return s.Do == verdict.Replay })
+	if replays && !d.joined(c) {
 		lose(verdict.Loss{Cause: verdict.Unjoined, Other: mainDB(d.lead().Name)})
 	}
 	for _, damaged := range d.standing() {
@@ -80,9 +83,6 @@ func (d *decider) joined(c evidence.Candidate) bool {
 
 // replayLosses is what replaying a candidate through an index cannot be shown to have reproduced.
 func (d *decider) replayLosses(c evidence.Candidate, index etcd.Index) (losses []verdict.Loss) {
-	for _, gap := range gapsBefore(c, index) {
-		losses = append(losses, verdict.Loss{Cause: verdict.Gap, Span: gap.Span, At: verdict.Point{Index: gap.First - 1, Revision: gap.Revision}})
-	}
 	for _, doubt := range openDoubts(c, index) {
 		losses = append(losses, verdict.Loss{Cause: verdict.Doubt, At: verdict.Point{Index: doubt.Index}, Quirk: doubt.Why})
 	}

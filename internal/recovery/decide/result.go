@@ -14,7 +14,7 @@ import (
 func (d *decider) conclude() (out Decision) {
 	c, want, found := d.choose()
 	if want == nil && found && c.Onward == nil && d.needsOnward(c) {
-		want = &evidence.Want{ID: c.ID, Onward: true}
+		want = d.wantOnward(c)
 	}
 	out.Want, out.Nothing = want, !found
 	if want != nil || !found {
@@ -30,8 +30,10 @@ func (d *decider) conclude() (out Decision) {
 		out.ClusterLosses = slices.Concat(d.clusterLosses, d.v2Loss())
 		out.Chosen, out.Result, out.Reachable = d.resultAtPoint(c)
 	}
-	if slices.ContainsFunc(out.Losses, func(l verdict.Loss) bool { return l.Cause == verdict.Unjoined }) && d.p.Trust == "" {
-		d.refuse(verdict.Conflict{Dispute: verdict.NoLink, A: out.Replica, B: mainDB(d.lead().Name)})
+	for _, l := range out.Losses {
+		if l.Cause == verdict.Unjoined && d.p.Trust == "" {
+			d.refuse(verdict.Conflict{Dispute: verdict.NoLink, A: l.Of, B: l.Other})
+		}
 	}
 	for _, c := range d.accepted() {
 		out.Exact = append(out.Exact, c.ID)
@@ -74,7 +76,9 @@ func (d *decider) committed() etcd.Index {
 	return index
 }
 
-func (d *decider) pastCommit(c evidence.Candidate) bool { return d.e.Replica(c.ID.Replica).PastCommit }
+func (d *decider) pastCommit(c evidence.Candidate) bool {
+	return c.ID.Base != verdict.Seed && d.e.Replica(c.ID.Replica).PastCommit
+}
 
 // reach is how far a candidate can be believed. A db that is past the commit index, and that the log's tail is not shown
 // to lead to, may have replaced that tail.
@@ -132,8 +136,6 @@ func (d *decider) choose() (c evidence.Candidate, want *evidence.Want, found boo
 		}
 		c, measured := d.e.Candidate(id)
 		switch {
-		case !measured && found:
-			return c, &evidence.Want{ID: id, Donor: &best.ID}, true
 		case !measured:
 			return c, &evidence.Want{ID: id}, true
 		case c.Start.Index == 0: // nothing could be salvaged
@@ -144,7 +146,7 @@ func (d *decider) choose() (c evidence.Candidate, want *evidence.Want, found boo
 	if found || d.lastEntry() == 0 {
 		return best, nil, found
 	}
-	id := evidence.CandidateID{Base: verdict.Nothing}
+	id := cmp.Or(d.seedID(), evidence.CandidateID{Base: verdict.Nothing})
 	if c, measured := d.e.Candidate(id); measured {
 		return c, nil, true
 	}
@@ -183,8 +185,8 @@ func (d *decider) lastEntry() etcd.Index {
 }
 
 func (d *decider) needsOnward(c evidence.Candidate) bool {
-	if c.ID.Base == verdict.Reported || d.pastCommit(c) {
-		return false
+	if !votable(c) { // nothing has been replayed on it
+		return true
 	}
-	return c.ID.Base == verdict.Salvaged || c.End.Index < d.lastEntry()
+	return c.ID.Base != verdict.Reported && !d.pastCommit(c) && c.End.Index < d.lastEntry()
 }

@@ -31,6 +31,8 @@ type Candidate struct {
 	Donor CandidateID
 	// Salvage is set for a Salvaged base.
 	Salvage *verdict.SalvageReport
+	// SharesRows names the other replicas of which a Salvaged base has a row, in its tree or on a loose page.
+	SharesRows []verdict.ReplicaID
 	// Meetings holds each replica that it passed, in index order.
 	Meetings []Meeting
 	Doubts   []Doubt
@@ -51,29 +53,27 @@ func (c Candidate) Meeting(id verdict.ReplicaID) Meeting {
 	return Meeting{}
 }
 
-// Onward is a candidate carried on to the end of the log, across any gaps. That is no longer exact.
+// Onward is a candidate carried on to the end of the log key by key, across any gaps. That is no longer exact.
 type Onward struct {
-	Gaps []Gap
+	Gaps []etcd.Span
 	End  verdict.Point
 	// Stop is as in a Candidate.
 	Stop *verdict.Point
-	// Rewritten names the keys whose last write in the log a Salvaged base lacked, and that get it under a new revision.
-	Rewritten []string
-}
-
-// Gap is some entries that no source holds, and the revision that replay had reached before them.
-type Gap struct {
-	etcd.Span
-	Revision etcd.Revision
 }
 
 // Want is a measurement that costs too much to take before it is known to matter.
 type Want struct {
-	// ID names a Salvaged or Nothing candidate to make, or with Onward any candidate to carry on.
+	// ID names a Salvaged, Seed or Nothing candidate to make, or with Onward any candidate to carry on.
 	ID     CandidateID
-	Onward bool
-	// Donor is an earlier state that a salvage may take lost rows from, or nil.
-	Donor *CandidateID
+	Onward *Witnesses
+}
+
+// Witnesses is what a candidate may take versions of keys from, besides the log.
+type Witnesses struct {
+	// Whole is the latest state that is whole, or the zero ID.
+	Whole CandidateID
+	// Damaged has the most trusted first.
+	Damaged []verdict.ReplicaID
 }
 
 // Anchor says how surely a row is tied to the entry at which a rewound base starts.

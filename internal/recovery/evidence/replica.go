@@ -24,8 +24,20 @@ type Replica struct {
 	// It is then held to the committed entries alone.
 	PastCommit bool
 	Audit      Audit
+	// Lineage is measured for a db from outside that has no row of the log's.
+	Lineage Lineage
 	// Reported is the verdict that it came with, if it was measured elsewhere.
 	Reported *verdict.Verdict
+}
+
+// Lineage is how a db's keys fit the first compare-and-swap that the log has on each.
+type Lineage struct {
+	// SameUID and OtherUID count the Kubernetes objects that it updates under the db's UID, and under another.
+	SameUID, OtherUID int
+	// SameRevision counts the other keys, where it names the revision that the db has.
+	SameRevision int
+	// Clashes counts the keys for which it names a revision that the db had reached, and does not have that key at.
+	Clashes int
 }
 
 // Audit is what the log says of a replica, short of a replay.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/bykey"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -39,7 +40,7 @@ type Bench struct {
 	candidates []*candidate
 	edges      []evidence.Edge
 	replays    map[replayKey]*mvcc.Image
-	rewrites   map[*mvcc.Image]*mvcc.Image
+	byKey      map[replayKey]*bykey.State
 }
 
 // replayKey names the state that some entries lead to from another.
@@ -52,7 +53,7 @@ type replayKey struct {
 func Replicas(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, scope evidence.Scope, opts Options) (b *Bench, err error) {
 	b = &Bench{
 		pool: pool, opts: opts, scope: scope, log: merge(sources, scope),
-		replays: map[replayKey]*mvcc.Image{}, rewrites: map[*mvcc.Image]*mvcc.Image{},
+		replays: map[replayKey]*mvcc.Image{}, byKey: map[replayKey]*bykey.State{},
 	}
 	b.gatherReplicas(sources)
 	if opts.Deep && len(b.log.Entries) > 0 {
@@ -119,9 +120,7 @@ func (b *Bench) followAll(ctx context.Context) error {
 			}
 		}
 		if r.Damaged {
-			partial := newCandidate(verdict.Partial, r, r.image, r.Index)
-			partial.End, partial.end = partial.Start, partial.base
-			b.candidates = append(b.candidates, partial)
+			b.addUnreplayed(newCandidate(verdict.Partial, r, r.image, r.Index))
 		}
 	}
 	return nil
@@ -258,5 +257,7 @@ func (b *Bench) Replayed(from *mvcc.Image, through etcd.Index) *mvcc.Image {
 	return b.replays[replayKey{from, through}]
 }
 
-// Rewritten returns a salvaged state with the last writes in the log that it lacked, or nil.
-func (b *Bench) Rewritten(from *mvcc.Image) *mvcc.Image { return b.rewrites[from] }
+// ByKey returns the state that was rebuilt key by key from another through an index, or nil.
+func (b *Bench) ByKey(from *mvcc.Image, through etcd.Index) *bykey.State {
+	return b.byKey[replayKey{from, through}]
+}

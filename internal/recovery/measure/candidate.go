@@ -213,7 +213,7 @@ func (w *walk) meetAll(ctx context.Context) error {
 // meets reports whether there is something to learn from holding a replica to the candidate.
 func (c *candidate) meets(r *replica) bool {
 	switch base := c.ID.Base; {
-	case base == verdict.Salvaged, base == verdict.Nothing, base == verdict.AsIs && c.origin.Audit.Contradicts(), !c.onLog():
+	case base == verdict.AsIs && c.origin.Audit.Contradicts(), !c.onLog():
 		return false
 	case r == c.origin:
 		return base == verdict.Rewound

@@ -20,6 +20,8 @@ type replica struct {
 	// image is the db's contents, with rotten rows set right from the log.
 	image *mvcc.Image
 	audit audit
+	// remains is nil until a salvage is wanted.
+	remains *mvcc.Remains
 	// logged is set if its source's log is part of the merged one.
 	logged bool
 }
@@ -103,7 +105,10 @@ func (b *Bench) auditReplica(r *replica) error {
 		r.Audit.OtherTerm = last.Index == r.Index && last.Term != r.Term
 		r.Audit.EarlierTerm = last.Index < r.Index && last.Index <= b.scope.Committed && last.Term > r.Term
 	}
-	return nil
+	if !r.logged && !r.Audit.Tied {
+		r.Lineage, err = b.lineageOf(r.db.Image)
+	}
+	return err
 }
 
 // pastCommit reports whether the uncommitted end of the log may be a deposed leader's, which the db never applied.

@@ -1,7 +1,6 @@
 package measure
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -55,46 +54,60 @@ func rowsFor(db *mvcc.DB, donor *mvcc.Image) []mvcc.Row {
 
 // Take makes a measurement that Decide has asked for.
 func (b *Bench) Take(ctx context.Context, want evidence.Want) error {
-	switch c := b.candidate(want.ID); {
-	case want.Onward && c != nil && c.Onward == nil:
-		return b.carryOn(ctx, c)
+	switch c, r := b.candidate(want.ID), b.replica(want.ID.Replica); {
+	case want.Onward != nil && c != nil && c.Onward == nil:
+		return b.carryOn(ctx, c, *want.Onward)
 	case c == nil && want.ID.Base == verdict.Nothing:
-		return b.follow(ctx, newCandidate(verdict.Nothing, nil, mvcc.Empty(b.pool), 0))
+		b.addUnreplayed(newCandidate(verdict.Nothing, nil, mvcc.Empty(b.pool), 0))
+		return nil
+	case c == nil && want.ID.Base == verdict.Seed:
+		seed := newCandidate(verdict.Seed, nil, r.db.Image, 0)
+		seed.ID = want.ID
+		b.addUnreplayed(seed)
+		return nil
 	case c == nil && want.ID.Base == verdict.Salvaged:
-		return b.salvage(ctx, b.replica(want.ID.Replica), want.Donor)
+		return b.salvage(ctx, r)
 	}
 	return fmt.Errorf("the engine asked for a measurement that cannot be made: %v", want)
 }
 
-// salvage makes a candidate of the most that can be had from a damaged db.
-func (b *Bench) salvage(ctx context.Context, r *replica, donor *evidence.CandidateID) error {
-	db := *r.db
-	db.Image = r.image
-	if donor != nil {
-		// An earlier state is a better witness than loose pages, but it may hold keys that were deleted since.
-		db.Suspect = slices.Concat(db.Suspect, rowsFor(r.db, b.candidate(*donor).end))
+// addUnreplayed adds a candidate that is not fit to replay the log on.
+func (b *Bench) addUnreplayed(c *candidate) {
+	c.End, c.end = c.Start, c.base
+	b.candidates = append(b.candidates, c)
+}
+
+func (r *replica) salvage(ctx context.Context) (err error) {
+	if r.remains == nil {
+		db := *r.db
+		db.Image = r.image
+		r.remains, err = db.Salvage(ctx)
 	}
-	im, report, err := db.Salvage(ctx)
-	if err != nil {
+	return err
+}
+
+// salvage makes a candidate of what is left of a damaged db.
+func (b *Bench) salvage(ctx context.Context, r *replica) error {
+	if err := r.salvage(ctx); err != nil {
 		return err
 	}
+	im := r.remains.Image
 	c := newCandidate(verdict.Salvaged, r, im, b.placeSalvaged(r, im))
-	c.Salvage = &verdict.SalvageReport{Salvage: report, MaybeDeletedKeys: b.names(report.MaybeDeleted), WithheldKeys: b.names(report.Withheld)}
-	for _, h := range db.Holes {
+	c.Salvage = &verdict.SalvageReport{Salvage: r.remains.Report}
+	for _, h := range r.db.Holes {
 		if h.After.Main < im.Compacted() && h != (mvcc.Hole{Before: mvcc.End}) {
 			h.Before.Main = min(h.Before.Main, im.Revision())
 			c.Salvage.Uncertain = append(c.Salvage.Uncertain, h)
 		}
 	}
-	return b.follow(ctx, c)
-}
-
-func (b *Bench) names(ids []mvcc.KeyID) (names []string) {
-	for _, id := range ids {
-		names = append(names, string(b.pool.Key(id)))
+	found := mvcc.Merge(r.remains.Loose, r.remains.Tree)
+	for _, other := range b.replicas {
+		if _, shared := mvcc.Diff(found, other.image.Rows); shared > 0 && other != r {
+			c.SharesRows = append(c.SharesRows, other.ID)
+		}
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	b.addUnreplayed(c)
+	return nil
 }
 
 // placeSalvaged returns the entry that a salvaged db has come to, or 0 if it holds nothing. Its own word may be lost, or
@@ -113,60 +126,4 @@ func (b *Bench) placeSalvaged(r *replica, im *mvcc.Image) etcd.Index {
 		return snap.Index // a db is never behind its raft snapshot
 	}
 	return 1
-}
-
-// carryOn replays what is left of the log on a candidate, across its gaps.
-func (b *Bench) carryOn(ctx context.Context, c *candidate) error {
-	w := b.startWalk(c, c.end, c.End.Index)
-	defer w.close()
-	onward := &evidence.Onward{}
-	for c.onLog() {
-		rest := b.log.Between(w.now.Index, maxIndex)
-		if len(rest) == 0 {
-			break
-		}
-		if gap := (etcd.Span{First: w.now.Index + 1, Last: rest[0].Index - 1}); gap.Len() > 0 {
-			onward.Gaps = append(onward.Gaps, evidence.Gap{Span: gap, Revision: w.now.Revision})
-			from := w.image()
-			w.now.Index = gap.Last
-			w.restart(from)
-		}
-		if err := w.advance(ctx, maxIndex); err != nil {
-			return err
-		}
-	}
-	onward.End, onward.Stop, c.Onward = w.now.point(), w.stop, onward
-	end := w.image()
-	if c.ID.Base == verdict.Salvaged && b.writes != nil && c.onLog() {
-		return b.rewrite(end, onward)
-	}
-	return nil
-}
-
-// rewrite brings a salvaged state into line with the log: each key whose last write there is certain gets that write
-// again, as a new revision, since the one that it had is lost.
-func (b *Bench) rewrite(end *mvcc.Image, onward *evidence.Onward) error {
-	au, im := b.writes.auditor(b.log), end.Clone()
-	a, _ := au.align(im, onward.End.Index)
-	if !a.covered {
-		return nil
-	}
-	live, reader := map[mvcc.KeyID]mvcc.Row{}, b.log.Reader()
-	for _, row := range im.Live(im.Revision()) {
-		live[row.Key] = row
-	}
-	var keys []mvcc.KeyID
-	for _, w := range au.missingWrites(im, &a) {
-		if w.compared {
-			continue
-		}
-		rev, old := im.Revision()+1, live[w.key]
-		row, err := au.rowOf(reader, w, mvcc.Row{Main: rev, Create: cmp.Or(old.Create, rev), Version: old.Version + 1, Tombstone: w.remove})
-		if err != nil {
-			return err
-		}
-		im.Rows, keys = append(im.Rows, row), append(keys, w.key)
-	}
-	onward.Rewritten, onward.End.Revision, b.rewrites[end] = b.names(keys), im.Revision(), im
-	return nil
 }

@@ -49,6 +49,9 @@ type Effect struct {
 	Forced bool
 }
 
+// Denied reports whether the request was refused for who sent it.
+func (e Effect) Denied() bool { return byAuth(e.Refusal) }
+
 // Machine is etcd's state machine, without raft or a network.
 type Machine struct {
 	guard   *guard.Guard

@@ -59,6 +59,8 @@ func (o Origin) String() string {
 		return o.Told
 	case o.Base == Empty || o.Base == Nothing:
 		return "an empty store"
+	case o.Base == Seed:
+		return o.Replica.Name() + " as the state that the cluster was restored to"
 	case o.Base == Rewound:
 		return fmt.Sprintf("%s, wound back to index %d", o.Replica.Name(), o.Index)
 	}

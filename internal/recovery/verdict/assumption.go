@@ -21,6 +21,8 @@ const (
 	OnlyLags Premise = "only-lags"
 	// Ancestor: Of does not fit the log, holds an earlier state of the same keys, and is left out.
 	Ancestor Premise = "ancestor"
+	// SameLineage: Of is older than the log, and is taken for an earlier state of the cluster on the word of Count keys.
+	SameLineage Premise = "same-lineage"
 	// LaterParts: the keys at Revision come from the history in Of, and its leases and users are those of Until.
 	// With an Index, they come from a rewind, and leases are put back from the log.
 	LaterParts Premise = "later-parts"

@@ -1,6 +1,10 @@
 package verdict
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+)
 
 func (a Assumption) String() string {
 	if a.Told != "" {
@@ -20,6 +24,9 @@ func (a Assumption) String() string {
 		return fmt.Sprintf("%s is right, though replay gives something else from entry %d: %s", of, a.Index, a.Quirk)
 	case Ancestor:
 		return fmt.Sprintf("%s is from before a restore. It holds an earlier state of the same keys, and is left out", of)
+	case SameLineage:
+		return fmt.Sprintf("%s is an earlier state of this cluster. The log updates %s that it holds, with the same UID "+
+			"or at the same revision. A copy of this cluster could have those too", of, prose.Count(a.Count, "key"))
 	case OnlyLags:
 		return of + " only lags behind. Its log ends before the leading one starts, so no entry shows that they are one history"
 	case LaterParts:

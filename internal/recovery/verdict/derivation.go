@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 )
@@ -55,6 +56,8 @@ const (
 	Partial Base = "partial"
 	// Reported is a state that was worked out elsewhere: on another host, in a bundle, or by mending kine's table.
 	Reported Base = "reported"
+	// Seed is the backup that the cluster was restored from, taken for the state before entry 1.
+	Seed Base = "seed"
 	// Nothing is an empty store that stands in for a base, when the log does not start from one and there is no db.
 	Nothing Base = "nothing"
 )
@@ -68,6 +71,11 @@ type Derivation struct {
 	Steps []Step
 }
 
+// ByKey reports whether the result is rebuilt key by key, and so is not a state that the cluster is shown to have had.
+func (d Derivation) ByKey() bool {
+	return slices.ContainsFunc(d.Steps, func(s Step) bool { return s.Do == ByKey })
+}
+
 // Action is what a step does.
 type Action string
 
@@ -75,18 +83,16 @@ type Action string
 const (
 	// Replay applies the entries of a span through etcd's applier.
 	Replay Action = "replay"
-	// SkipGap goes on without entries that no source holds.
-	SkipGap Action = "skip-gap"
+	// ByKey gives each key its newest version in any source, through the entries of a span. Some of those may be missing.
+	ByKey Action = "by-key"
 	// Truncate drops the revisions after one.
 	Truncate Action = "truncate"
-	// Rewrite gives a salvaged state, under new revisions, the last writes in the log that it lacks.
-	Rewrite Action = "rewrite"
 )
 
 // Step is one step of a derivation.
 type Step struct {
 	Do Action
-	// Span is for Replay and SkipGap, and Revision for Truncate.
+	// Span is for Replay and ByKey, and Revision for Truncate.
 	Span     etcd.Span
 	Revision etcd.Revision
 }

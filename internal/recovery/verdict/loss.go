@@ -12,10 +12,12 @@ type Cause string
 
 // The causes.
 const (
-	// Gap: no source holds the entries of Span. At is the last exact state.
+	// Gap: no source holds the entries of Span. At is the exact state just before them, if there is one.
 	Gap Cause = "gap"
 	// NoBase: the log starts at entry 1 of a restored cluster, and no source has the keys that it was restored with.
 	NoBase Cause = "no-base"
+	// Seeded: the log starts at entry 1 of a restored cluster, and Of is taken for the backup that it was restored from.
+	Seeded Cause = "seeded"
 	// CommitAhead, SnapshotAhead: Of.Source has that at Span.Last, past the result At.
 	CommitAhead   Cause = "commit-ahead"
 	SnapshotAhead Cause = "snapshot-ahead"
@@ -53,14 +55,12 @@ const (
 	RevisionsLost Cause = "revisions-lost"
 	// MaybeMissing: Hole is below the compact revision, and a key's last row may have been in it.
 	MaybeMissing Cause = "maybe-missing"
-	// MaybeDeleted: Keys, Count of them, come from stale pages, and a compaction may have dropped their tombstones.
+	// MaybeDeleted: Keys, Count of them, are kept, though they may have been deleted.
 	MaybeDeleted Cause = "maybe-deleted"
-	// Withheld: Keys, Count of them, are on stale pages only, and are taken to have been deleted.
+	// Withheld: Keys, Count of them, are left out, since they had most likely been deleted.
 	Withheld Cause = "withheld"
 	// GuessedBuckets: Buckets come from their newest loose copy.
 	GuessedBuckets Cause = "guessed-buckets"
-	// Rewritten: Keys, Count of them, got their last write in the log again, under new revisions.
-	Rewritten Cause = "rewritten"
 	// FewLogs: of Count voters, those named in Voters have no whole log at hand, and make a majority.
 	FewLogs Cause = "few-logs"
 	// V2Store: a snapshot has no v2 store, which held Keys.
@@ -104,7 +104,7 @@ func (l Loss) Kind() LossKind {
 		return GapLoss
 	case CommitAhead, SnapshotAhead, AppliedAhead, NoLog, DBAhead, BadEnding, RevisionAhead, TailReplaced:
 		return TailLoss
-	case Salvage, RevisionsLost, MaybeMissing, MaybeDeleted, Withheld, GuessedBuckets, Rewritten:
+	case Salvage, RevisionsLost, MaybeMissing, MaybeDeleted, Withheld, GuessedBuckets:
 		return SalvageLoss
 	case Superseded:
 		return NewerLoss
@@ -118,7 +118,7 @@ func (l Loss) Kind() LossKind {
 		}
 	case Told:
 		return l.Told.Kind
-	case Doubt, Contradicted, Misplaced, Likeness, Dissent, Unjoined, Unordered:
+	case Doubt, Contradicted, Misplaced, Likeness, Dissent, Unjoined, Unordered, Seeded:
 	}
 	return UnprovenLoss
 }

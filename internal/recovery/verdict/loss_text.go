@@ -22,9 +22,15 @@ func (l Loss) Text() string {
 	of, source, end := l.Of.Name(), l.Of.Source, l.At.Index
 	switch l.Cause {
 	case Gap:
-		return fmt.Sprintf("no source holds %s (%s), so the writes in them are lost. Later entries are applied without "+
-			"them, and may come out differently than they did; the last exact state is index %d, revision %d",
-			entries(l.Span), prose.Count(l.Span.Len(), "entry"), end, l.At.Revision)
+		text := fmt.Sprintf("no source holds %s (%s), so a write in them is lost unless a db still has it",
+			entries(l.Span), prose.Count(l.Span.Len(), "entry"))
+		if l.At.Index != 0 {
+			text += fmt.Sprintf("; the last exact state is index %d, revision %d", end, l.At.Revision)
+		}
+		return text
+	case Seeded:
+		return fmt.Sprintf("the cluster was restored, and %s is taken for the backup that it was restored from. If that "+
+			"was another backup, the keys that differ between the two are wrong, unless the log writes them again", of)
 	case NoBase:
 		return "the cluster may have been restored from a backup, whose keys are in no source; only the writes in the log are kept"
 	case CommitAhead:
@@ -78,13 +84,11 @@ func (l Loss) Text() string {
 	case MaybeMissing:
 		return fmt.Sprintf("keys last written between revisions %d and %d may be missing", l.Hole.After.Main, l.Hole.Before.Main)
 	case MaybeDeleted:
-		return prose.Count(l.Count, "key") + " came from stale copies and may have been deleted since"
+		return prose.Count(l.Count, "key") + " may have been deleted since, and stay in"
 	case Withheld:
-		return prose.Count(l.Count, "key") + " found on stale pages only had most likely been deleted, and stay out"
+		return prose.Count(l.Count, "key") + " had most likely been deleted, and stay out"
 	case GuessedBuckets:
 		return "these buckets come from their newest loose copy: " + strings.Join(l.Buckets, ", ")
-	case Rewritten:
-		return fmt.Sprintf("%s set right from the log, under new revisions and versions", prose.Count(l.Count, "key"))
 	case FewLogs:
 		return fmt.Sprintf("the whole logs of only %d of %d voters are at hand; %s could have acknowledged "+
 			"later writes by themselves. Add one of their data dirs as a source to rule that out",

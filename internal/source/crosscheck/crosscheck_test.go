@@ -155,7 +155,7 @@ func TestLostPageWritesNeverPass(t *testing.T) {
 			tried++
 			copy(data[root+8:], leaf[8:])
 			db, _ := l.check(t, data, l.log)
-			salvaged, _, err := db.Salvage(t.Context())
+			salvaged, err := db.Salvage(t.Context())
 			fixtures.Must(t, err)
 			if db.Whole() || salvaged.Summary() != sound.Summary() {
 				t.Errorf("with the leaf at %d: holes %v, and salvage gives %+v, not %+v", page.Offset, db.Holes, salvaged.Summary(), sound.Summary())

@@ -24,7 +24,7 @@ func FuzzDB(f *testing.F) {
 		fuzzing.Within(t, fuzzing.Base, len(data), func() {
 			db := load(t, pool, data)
 			db.Status()
-			im, _, err := db.Salvage(t.Context())
+			im, err := db.Salvage(t.Context())
 			fixtures.Must(t, err)
 			for i, row := range im.Rows {
 				if _, err := im.Pool.Value(row); err != nil || i > 0 && row.RevKey().Compare(im.Rows[i-1].RevKey()) <= 0 {

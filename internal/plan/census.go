@@ -1,0 +1,130 @@
+package plan
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+)
+
+// Census says how sure each key is, in a result that was rebuilt key by key.
+type Census struct {
+	// Remnant is set if next to nothing is kept.
+	Remnant bool `json:"remnant"`
+	Tally
+	// TrueRevisions counts the kept keys that are known to have their own mod revision.
+	TrueRevisions int `json:"true_revisions"`
+	// Groups counts the keys by resource and namespace, or for keys that are not Kubernetes' by their first folder.
+	Groups []KeyGroup `json:"groups"`
+	// Unproven names every key that is not proven current.
+	Unproven []UnprovenKey `json:"unproven"`
+}
+
+// Tally counts keys by how sure they are. All but those left out are in the result.
+type Tally struct {
+	Current         int `json:"current"`
+	PossiblyStale   int `json:"possibly_stale"`
+	PossiblyDeleted int `json:"possibly_deleted"`
+	LeftOut         int `json:"left_out"`
+}
+
+// KeyGroup is the keys of one resource in one namespace.
+type KeyGroup struct {
+	Resource  string `json:"resource"`
+	Namespace string `json:"namespace,omitempty"`
+	Tally
+}
+
+// UnprovenKey is a key that may not be as the cluster left it.
+type UnprovenKey struct {
+	Key string `json:"key"`
+	// ExactKey is set if Key is not UTF-8.
+	ExactKey []byte           `json:"key_base64,omitempty"`
+	State    verdict.Currency `json:"state"`
+	// AsOfRevision is the last at which the key is known to have had its value. AsOfTime is about when that was, by the
+	// timestamps in Kubernetes objects. Either is nil if it is not known.
+	AsOfRevision *etcd.Revision `json:"as_of_revision"`
+	AsOfTime     *time.Time     `json:"as_of_time"`
+}
+
+// Add counts more keys.
+func (t *Tally) Add(more Tally) {
+	t.Current += more.Current
+	t.PossiblyStale += more.PossiblyStale
+	t.PossiblyDeleted += more.PossiblyDeleted
+	t.LeftOut += more.LeftOut
+}
+
+// Doubted counts the keys that are not proven current.
+func (t Tally) Doubted() int { return t.PossiblyStale + t.PossiblyDeleted + t.LeftOut }
+
+var tallyOf = map[verdict.Currency]Tally{
+	verdict.Current:         {Current: 1},
+	verdict.PossiblyStale:   {PossiblyStale: 1},
+	verdict.PossiblyDeleted: {PossiblyDeleted: 1},
+	verdict.LeftOut:         {LeftOut: 1},
+}
+
+// censusOf counts the engine's census. It returns nil for an exact result, which has none.
+func censusOf(found *verdict.Census) *Census {
+	if found == nil {
+		return nil
+	}
+	c := &Census{Remnant: found.Remnant, TrueRevisions: found.TrueRevisions, Groups: []KeyGroup{}, Unproven: []UnprovenKey{}}
+	position := map[KeyGroup]int{}
+	for _, k := range found.Keys {
+		group := groupOf(k.Key)
+		if _, seen := position[group]; !seen {
+			position[group], c.Groups = len(c.Groups), append(c.Groups, group)
+		}
+		c.Add(tallyOf[k.Currency])
+		c.Groups[position[group]].Add(tallyOf[k.Currency])
+		if k.Currency != verdict.Current {
+			c.Unproven = append(c.Unproven, unprovenKey(k))
+		}
+	}
+	return c
+}
+
+func groupOf(key string) KeyGroup {
+	if path, ok := kube.ParseKey(key); ok {
+		return KeyGroup{Resource: path.Type(), Namespace: path.Namespace}
+	}
+	if _, below, inFolder := strings.Cut(strings.TrimPrefix(key, "/"), "/"); inFolder {
+		return KeyGroup{Resource: strings.TrimSuffix(key, below)}
+	}
+	return KeyGroup{Resource: "other keys"}
+}
+
+func unprovenKey(k verdict.KeyCurrency) UnprovenKey {
+	u := UnprovenKey{Key: k.Key, State: k.Currency}
+	if !utf8.ValidString(k.Key) {
+		u.ExactKey = []byte(k.Key)
+	}
+	if k.AsOf != 0 {
+		u.AsOfRevision = &k.AsOf
+	}
+	if !k.Time.IsZero() {
+		u.AsOfTime = &k.Time
+	}
+	return u
+}
+
+// KeepsRemnant reports whether the plan's result keeps next to nothing.
+func (p *Plan) KeepsRemnant() bool {
+	return p.Data != nil && p.Data.Census != nil && p.Data.Census.Remnant
+}
+
+// headline is the summary. For a remnant it begins by saying so, whatever the command.
+func (p *Plan) headline() string {
+	if !p.KeepsRemnant() {
+		return p.Summary
+	}
+	return fmt.Sprintf("Next to nothing can be kept: only %s, since no source holds the rest of the db. A backup of any age "+
+		"would bring back more. %s", prose.Count(p.Data.Keys, "key"), p.Summary)
+}

@@ -1,0 +1,101 @@
+package bykey
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// revisions is those in (after, through].
+type revisions struct{ after, through etcd.Revision }
+
+// extend returns how far from a revision some covered ones, which are in order, lead without a break.
+func extend(from etcd.Revision, covered []revisions) etcd.Revision {
+	for _, c := range covered {
+		if c.after <= from {
+			from = max(from, c.through)
+		}
+	}
+	return from
+}
+
+// coveredFrom lists the revisions after one of which the tree has every row.
+func (d Damaged) coveredFrom(after etcd.Revision) (covered []revisions) {
+	if slices.Contains(d.Report.Guessed, mvcc.MetaBucket) {
+		return nil // a compaction may have gone further than it says
+	}
+	for _, h := range d.Holes {
+		// A hole may hide more of the revision before it, and the start of the one after.
+		covered = append(covered, revisions{after, h.After.Main - 1})
+		if h.Before == mvcc.End {
+			return covered
+		}
+		resumes := h.Before.Main
+		if h.Before.Sub == 0 {
+			resumes--
+		}
+		after = max(after, resumes)
+	}
+	return append(covered, revisions{after, d.treeRevision()})
+}
+
+func (p *Past) findCovered() {
+	for _, d := range p.Damaged {
+		p.covered = append(p.covered, d.coveredFrom(d.Compacted())...)
+	}
+	for i := range p.stretches {
+		p.covered = append(p.covered, revisions{p.stretches[i].Start().Hi, p.reach(&p.stretches[i])})
+	}
+	p.covered = slices.DeleteFunc(p.covered, func(c revisions) bool { return c.after >= c.through })
+	slices.SortFunc(p.covered, func(a, b revisions) int { return cmp.Compare(a.after, b.after) })
+}
+
+// reach is the revision through which a stretch shows every change. The last reaches to the end, whichever that is.
+func (p *Past) reach(s *solve.Stretch) etcd.Revision {
+	if s == &p.stretches[len(p.stretches)-1] && p.logIsLast() {
+		return solve.Unbounded
+	}
+	return s.End().Lo
+}
+
+// logIsLast reports whether no db has come further than the log.
+func (p *Past) logIsLast() bool {
+	if len(p.stretches) == 0 {
+		return false
+	}
+	last := p.stretches[len(p.stretches)-1]
+	rowsPast := len(p.rows) > 0 && p.rows[len(p.rows)-1].Main > last.End().Hi
+	return !rowsPast && !slices.ContainsFunc(p.Damaged, func(d Damaged) bool { return d.At > last.Indices.Last })
+}
+
+// end is the revision through which a version must be known to stand, to be called current.
+func (p *Past) end() etcd.Revision {
+	if p.logIsLast() {
+		return solve.Unbounded
+	}
+	for _, d := range p.Damaged {
+		if d.endsWhole() && (len(p.rows) == 0 || d.treeRevision() >= p.rows[len(p.rows)-1].Main) {
+			return d.treeRevision()
+		}
+	}
+	return solve.Unbounded
+}
+
+// Unlogged returns what is left of some holes once the revisions that the log shows are taken out.
+func (p *Past) Unlogged(holes []mvcc.Hole) (left []mvcc.Hole) {
+	for _, h := range holes {
+		for i := range p.stretches {
+			start, reach := p.stretches[i].Start().Hi, p.reach(&p.stretches[i])
+			if start < h.Before.Main && reach >= h.Before.Main-1 {
+				h.Before = mvcc.RevKey{Main: start + 1}
+			}
+		}
+		if h.Before.Main > h.After.Main+1 || h.Before.Main > h.After.Main && h.Before.Sub > 0 {
+			left = append(left, h)
+		}
+	}
+	return left
+}

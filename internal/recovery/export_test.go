@@ -15,7 +15,7 @@ import (
 // The two stages that a test may replace.
 type (
 	DecideFunc = func(evidence.Evidence, decide.Policy) decide.Decision
-	BuildFunc  = func(context.Context, build.Shelf, *wal.Log, verdict.Derivation) (*mvcc.Image, error)
+	BuildFunc  = func(context.Context, build.Shelf, *wal.Log, verdict.Derivation) (*mvcc.Image, *verdict.Census, error)
 )
 
 // RunWith is Run, with other code in place of Decide and Build.

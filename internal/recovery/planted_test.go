@@ -80,19 +80,19 @@ func stoppingShort(e evidence.Evidence, p decide.Policy) decide.Decision {
 
 // building changes what Build makes.
 func building(change func(*mvcc.Image)) recovery.BuildFunc {
-	return func(ctx context.Context, shelf build.Shelf, log *wal.Log, d verdict.Derivation) (*mvcc.Image, error) {
-		im, err := build.Run(ctx, shelf, log, d)
+	return func(ctx context.Context, shelf build.Shelf, log *wal.Log, d verdict.Derivation) (*mvcc.Image, *verdict.Census, error) {
+		im, census, err := build.Run(ctx, shelf, log, d)
 		if err == nil {
 			im.Rows = slices.Clone(im.Rows)
 			change(im)
 		}
-		return im, err
+		return im, census, err
 	}
 }
 
 // replaying has Build replay other spans than the one that it is told to.
 func replaying(spans func(etcd.Span) []etcd.Span) recovery.BuildFunc {
-	return func(ctx context.Context, shelf build.Shelf, log *wal.Log, d verdict.Derivation) (*mvcc.Image, error) {
+	return func(ctx context.Context, shelf build.Shelf, log *wal.Log, d verdict.Derivation) (*mvcc.Image, *verdict.Census, error) {
 		told := d.Steps[0].Span
 		d.Steps = nil
 		for _, span := range spans(told) {

@@ -47,7 +47,8 @@ func (d Damaged) treeRevision() etcd.Revision {
 // Past is the sources, with the log solved.
 type Past struct {
 	Sources
-	pool *mvcc.Pool
+	pool  *mvcc.Pool
+	trust solve.Trust
 	// rows holds those of every source, in order.
 	rows      []mvcc.Row
 	stretches []solve.Stretch
@@ -68,7 +69,11 @@ type step struct {
 
 // Solve works out what the log's entries did since the whole state.
 func Solve(ctx context.Context, sources Sources) (*Past, error) {
-	p := &Past{Sources: sources, pool: sources.Whole.Pool, onKey: map[mvcc.KeyID][]int{}}
+	return solveTrusting(ctx, sources, solve.AllClients)
+}
+
+func solveTrusting(ctx context.Context, sources Sources, trust solve.Trust) (*Past, error) {
+	p := &Past{Sources: sources, pool: sources.Whole.Pool, trust: trust, onKey: map[mvcc.KeyID][]int{}}
 	p.Damaged = slices.Clone(p.Damaged)
 	p.gatherRows()
 	if err := p.solveLog(ctx, p.rows); err != nil {
@@ -111,7 +116,7 @@ func (p *Past) solveLog(ctx context.Context, rows []mvcc.Row) (err error) {
 	}
 	known := solve.Known{
 		Pool: p.pool, Log: p.Log, Rows: rows, Marks: p.marks(spans),
-		RefusalsPossible: solve.MayRefuse(p.Log, states...), Trust: solve.AllClients,
+		RefusalsPossible: solve.MayRefuse(p.Log, states...), Trust: p.trust,
 	}
 	p.stretches, err = solve.Run(ctx, known, spans)
 	return err

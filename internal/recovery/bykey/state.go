@@ -28,7 +28,7 @@ func (p *Past) Through(ctx context.Context, index etcd.Index) (*State, error) {
 	if err := p.markRefused(refused); err != nil {
 		return nil, err
 	}
-	w := p.startWalk(refused)
+	w := p.startWalk(solve.Unbounded, refused)
 	if err := w.through(ctx, index); err != nil {
 		return nil, err
 	}

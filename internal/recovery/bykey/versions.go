@@ -54,15 +54,15 @@ const (
 	removed
 )
 
-// newestRows gives each key the newest version that a db holds.
-func (p *Past) newestRows() []version {
+// newestRows gives each key the newest version that a db holds, through a revision.
+func (p *Past) newestRows(through etcd.Revision) []version {
 	versions := make([]version, p.pool.Len())
 	fates := make([][]mvcc.Fate, len(p.Damaged))
 	for n, d := range p.Damaged {
 		fates[n] = d.Judge(p.rows)
 	}
 	wholeRevision := p.Whole.Revision()
-	for i := range slices.Backward(p.rows) {
+	for i := range slices.Backward(mvcc.Through(p.rows, through)) {
 		row := &p.rows[i]
 		inWhole := row.Main <= wholeRevision
 		if row.Bump() || versions[row.Key].inDB || inWhole && !holds(p.Whole.Rows, *row) || !inWhole && p.logDenies(*row) {

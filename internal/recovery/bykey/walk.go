@@ -26,9 +26,10 @@ type walk struct {
 	revision etcd.Revision
 }
 
-func (p *Past) startWalk(refused map[etcd.Index]bool) *walk {
+// startWalk sets out from the rows through a revision.
+func (p *Past) startWalk(through etcd.Revision, refused map[etcd.Index]bool) *walk {
 	w := &walk{
-		Past: p, reader: p.Log.Reader(), versions: p.newestRows(), leased: map[int64][]mvcc.KeyID{},
+		Past: p, reader: p.Log.Reader(), versions: p.newestRows(through), leased: map[int64][]mvcc.KeyID{},
 		refused: refused, revision: p.Whole.Revision(),
 	}
 	for key, v := range w.versions {

@@ -214,7 +214,7 @@ func (s scene) decide() decide.Decision {
 		if d.Want == nil {
 			return d
 		}
-		if !d.Want.Onward {
+		if d.Want.Onward == nil {
 			start := at(e.Replica(d.Want.ID.Replica).Index)
 			e.Candidates = append(e.Candidates, evidence.Candidate{ID: d.Want.ID, Start: start, End: start, Salvage: &verdict.SalvageReport{}})
 			continue
@@ -226,7 +226,7 @@ func (s scene) decide() decide.Decision {
 		}
 		log := e.Source(scope.Logs[0]).Log.Runs[0]
 		if c.Onward.End = at(max(log.Last, c.End.Index)); c.End.Index+1 < log.First {
-			c.Onward.Gaps = []evidence.Gap{{Span: etcd.Span{First: c.End.Index + 1, Last: log.First - 1}}}
+			c.Onward.Gaps = []etcd.Span{{First: c.End.Index + 1, Last: log.First - 1}}
 		}
 	}
 }

@@ -50,8 +50,7 @@ func (d *decider) isAccepted(id evidence.CandidateID) bool {
 	if _, lost := d.defeats[id]; lost {
 		return false
 	}
-	if id.Base == verdict.Filled {
-		c, _ := d.e.Candidate(id)
+	if c, _ := d.e.Candidate(id); id.Base == verdict.Filled && c.Donor != (evidence.CandidateID{}) {
 		edge := d.e.Edge(c.Donor, id)
 		return d.fitness[id] == exact && d.isAccepted(c.Donor) && edge.Shared > 0 && !edge.Differ
 	}

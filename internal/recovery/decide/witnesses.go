@@ -23,7 +23,7 @@ func (d *decider) setAsideSeeds() {
 			continue
 		}
 		c, _ := d.e.Candidate(evidence.CandidateID{Replica: r.ID, Base: verdict.AsIs})
-		shown := sameLineage(r.Lineage) || d.joined(c) && r.Lineage.Clashes == 0
+		shown := d.linkOf(c) != unlinked && r.Lineage.Clashes == 0
 		fitsAtItsIndex := d.whyForeign(r) == nil && d.joined(c)
 		if !fitsAtItsIndex && (shown || r.ID.Source == d.p.Trust) {
 			seeds = append(seeds, r)
@@ -50,16 +50,6 @@ func (d *decider) seedID() (id evidence.CandidateID) {
 	return id
 }
 
-// sameLineage reports whether a db that has no row of the log's is shown to be an earlier state of its cluster (safety
-// rule 9). UIDs are random, so one in common shows that, unless the revisions show that the two have parted since.
-// Revisions are small numbers, and one can be equal by chance.
-func sameLineage(l evidence.Lineage) bool {
-	if l.SameUID+l.OtherUID > 0 {
-		return l.SameUID > 0 && l.Clashes == 0
-	}
-	return l.SameRevision > max(1, l.Clashes)
-}
-
 // wantOnward asks for a candidate to be carried on key by key, once the whole state that it draws on is measured.
 func (d *decider) wantOnward(c evidence.Candidate) *evidence.Want {
 	witnesses := evidence.Witnesses{Whole: d.wholeFor(c)}
@@ -72,7 +62,7 @@ func (d *decider) wantOnward(c evidence.Candidate) *evidence.Want {
 	}
 	for _, r := range d.fallbacks() {
 		partial, _ := d.e.Candidate(evidence.CandidateID{Replica: r.ID, Base: verdict.Partial})
-		ofHistory := r.Damaged && !r.PastCommit && (d.joined(partial) || sharesRows(r.ID, c))
+		ofHistory := r.Damaged && !r.PastCommit && d.linkOf(partial) != unlinked
 		if ofHistory && r.ID != c.ID.Replica && (!measured || d.mayHoldMore(r, whole)) {
 			witnesses.Damaged = append(witnesses.Damaged, r.ID)
 		}
@@ -90,25 +80,10 @@ func (d *decider) wholeFor(c evidence.Candidate) evidence.CandidateID {
 	}
 	best, found := d.furthest()
 	trustsAnother := d.p.Trust != "" && d.p.Trust != best.ID.Replica.Source
-	if !found || trustsAnother && !d.joinedAcrossGap(best, c) && !sameLineage(d.e.Replica(best.ID.Replica).Lineage) {
+	if !found || trustsAnother && d.linkOf(best) == unlinked {
 		return d.seedID()
 	}
 	return best.ID
-}
-
-func sharesRows(id verdict.ReplicaID, salvaged evidence.Candidate) bool {
-	return slices.Contains(salvaged.SharesRows, id)
-}
-
-// joinedAcrossGap reports whether rows tie a state to the log's history, counting those on a member's loose pages. With
-// no log, the history is that of the candidate which is carried on.
-func (d *decider) joinedAcrossGap(state, carried evidence.Candidate) bool {
-	if len(d.Logs) == 0 {
-		return state.ID == carried.ID || sharesRows(state.ID.Replica, carried)
-	}
-	return d.joined(state) || slices.ContainsFunc(d.e.Candidates, func(c evidence.Candidate) bool {
-		return sharesRows(state.ID.Replica, c) && d.joined(c)
-	})
 }
 
 // byKeyLosses is what a rebuild key by key through an index may lack, and what it rests on.
@@ -128,12 +103,12 @@ func (d *decider) byKeyLosses(c evidence.Candidate, index etcd.Index) (losses []
 	}
 	for _, state := range states {
 		r := d.e.Replica(state.ID.Replica)
-		switch {
+		switch link := d.linkOf(state); {
 		case state.ID.Base == verdict.Seed:
 			losses = append(losses, verdict.Loss{Cause: verdict.Seeded, Of: r.ID})
-		case d.joinedAcrossGap(state, c):
-		case state.End.Index > state.Start.Index && state.ID == c.ID: // baseLosses has named it, since entries are replayed on it
-		case sameLineage(r.Lineage):
+		case link == byRows, state.ID == c.ID && len(d.Logs) == 0:
+		case state.ID == c.ID && state.End.Index > state.Start.Index && !d.joined(c): // baseLosses has named it
+		case link == byLineage:
 			assumptions = append(assumptions, verdict.Assumption{
 				Premise: verdict.SameLineage, Of: r.ID, Count: r.Lineage.SameUID + r.Lineage.SameRevision,
 			})

@@ -27,12 +27,12 @@ type Candidate struct {
 	Stop *verdict.Point
 	// Anchor says how a Rewound base was placed in the log.
 	Anchor Anchor
-	// Donor is the candidate that supplied the lost rows of a Filled base.
+	// Donor is the candidate that supplied lost rows of a Filled base. It is zero if the log has supplied them all.
 	Donor CandidateID
 	// Salvage is set for a Salvaged base.
 	Salvage *verdict.SalvageReport
-	// SharesRows names the other replicas of which a Salvaged base has a row, in its tree or on a loose page.
-	SharesRows []verdict.ReplicaID
+	// Overlaps holds a Salvaged base to each other replica.
+	Overlaps []Overlap
 	// Meetings holds each replica that it passed, in index order.
 	Meetings []Meeting
 	Doubts   []Doubt
@@ -41,6 +41,12 @@ type Candidate struct {
 	// Lacks is what a Reported candidate came with, and Faults counts the rows that had to be set right for it.
 	Lacks  []verdict.Loss
 	Faults int
+}
+
+// Overlap counts the places in which a replica and a damaged db both have a row, be that in its tree or on a loose page.
+type Overlap struct {
+	Replica          verdict.ReplicaID
+	Equal, Differing int
 }
 
 // Meeting returns how a replica compared with the candidate, or the zero Meeting if they did not meet.

@@ -120,6 +120,9 @@ func (b *Bench) followAll(ctx context.Context) error {
 			}
 		}
 		if r.Damaged {
+			if err := b.fillFromLog(ctx, r); err != nil {
+				return err
+			}
 			b.addUnreplayed(newCandidate(verdict.Partial, r, r.image, r.Index))
 		}
 	}

@@ -11,47 +11,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// filled takes the rows in a db's holes from the latest earlier state that has them all, or returns nil. It is for a
-// db beyond a gap in the log, which no replay leads to.
-func (b *Bench) filled(r *replica) *candidate {
-	if !r.Damaged || len(r.db.Lost) > 0 || !r.onLog() {
-		return nil
-	}
-	var best *candidate
-	for _, donor := range b.candidates {
-		earlier := donor.ID.Base != verdict.Partial && donor.onLog() && donor.End.Index < r.Index
-		if earlier && covers(donor.end, r.image, r.db.Holes) && (best == nil || donor.End.Index > best.End.Index) {
-			best = donor
-		}
-	}
-	if best == nil {
-		return nil
-	}
-	im := r.image.Clone()
-	im.Rows = mvcc.Merge(im.Rows, rowsFor(r.db, best.end))
-	if b.writes != nil {
-		if a := b.writes.auditor(b.log).audit(im, r.Index, false, !r.logged); a.contradicts() {
-			return nil
-		}
-	}
-	c := newCandidate(verdict.Filled, r, im, r.Index)
-	c.Donor = best.ID
-	return c
-}
-
-// covers reports whether an earlier state has every row of a db's holes, and has seen every delete that the db's
-// compaction has since erased.
-func covers(donor, im *mvcc.Image, holes []mvcc.Hole) bool {
-	past := mvcc.RevKey{Main: donor.Revision() + 1}
-	return donor.Revision() >= im.Compacted() && donor.Compacted() <= im.Compacted() && holes[len(holes)-1].Before.Compare(past) <= 0
-}
-
-// rowsFor returns the rows of an earlier state that fall in a db's holes, and that its compaction would have left.
-func rowsFor(db *mvcc.DB, donor *mvcc.Image) []mvcc.Row {
-	rows := slices.Clone(mvcc.Compact(db.Pool, donor.Rows, db.Compacted()))
-	return slices.DeleteFunc(rows, func(row mvcc.Row) bool { return !mvcc.InHoles(db.Holes, row.RevKey()) })
-}
-
 // Take makes a measurement that Decide has asked for.
 func (b *Bench) Take(ctx context.Context, want evidence.Want) error {
 	switch c, r := b.candidate(want.ID), b.replica(want.ID.Replica); {
@@ -102,9 +61,9 @@ func (b *Bench) salvage(ctx context.Context, r *replica) error {
 	}
 	found := mvcc.Merge(r.remains.Loose, r.remains.Tree)
 	for _, other := range b.replicas {
-		if _, shared := mvcc.Diff(found, other.image.Rows); shared > 0 && other != r {
-			c.SharesRows = append(c.SharesRows, other.ID)
-		}
+		diffs, equal := mvcc.Diff(found, other.image.Rows)
+		diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return d.A == nil || d.B == nil })
+		c.Overlaps = append(c.Overlaps, evidence.Overlap{Replica: other.ID, Equal: equal, Differing: len(diffs)})
 	}
 	b.addUnreplayed(c)
 	return nil

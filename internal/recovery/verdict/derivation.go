@@ -48,7 +48,7 @@ const (
 	AsIs Base = "as-is"
 	// Rewound is a replica wound back, through its own history, to an entry that the log holds.
 	Rewound Base = "rewound"
-	// Filled is a damaged replica whose lost rows are all in an earlier state.
+	// Filled is a damaged replica whose lost rows are all in an earlier state, or are all proven by the log.
 	Filled Base = "filled"
 	// Salvaged is a damaged replica with what loose pages add.
 	Salvaged Base = "salvaged"

@@ -179,6 +179,15 @@ func missingRevisions(im *Image) []Hole {
 	return lost
 }
 
+// Coherent reports whether etcd could have written the image's history.
+func (im *Image) Coherent() bool {
+	probe := &DB{Image: im.Clone()}
+	probe.Rows = slices.Clone(probe.Rows)
+	probe.checkHistory()
+	probe.dropUnswept()
+	return probe.Whole()
+}
+
 // orphanTTL is the life, in seconds, of a lease whose own TTL is not known. It is the one that Kubernetes gives events.
 const orphanTTL = 3600
 

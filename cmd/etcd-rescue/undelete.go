@@ -42,7 +42,7 @@ func (a *app) undelete() *cobra.Command {
 			if err := undelete.CheckDir(r.Dir); err != nil {
 				return err
 			}
-			opts.Access = session.Options(a.access)
+			opts.Access, opts.Attempts = session.Options(a.access), true
 			return history.Read(cmd.Context(), args, opts, func(t *history.Timeline) error {
 				result, err := undelete.Run(t, r)
 				if err != nil {

@@ -29,6 +29,8 @@ type builder struct {
 	// refusalsPossible is set if an alarm or auth may have refused some write.
 	refusalsPossible bool
 	sweeps           sweeps
+	// attempts holds each key's puts that the solver has left open, in order.
+	attempts map[mvcc.KeyID][]*Change
 }
 
 func exactly(rev etcd.Revision) solve.Mark { return solve.Mark{Bounds: solve.Exactly(rev)} }
@@ -40,20 +42,26 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, lastPut: map[mvcc.KeyID]etcd.Index{},
 			objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
 		},
-		byPlace: map[mvcc.RevKey]*Change{}, marks: map[etcd.Index]solve.Mark{},
+		byPlace: map[mvcc.RevKey]*Change{}, attempts: map[mvcc.KeyID][]*Change{}, marks: map[etcd.Index]solve.Mark{},
 	}
 }
 
+// scope is the Options that bear on building a timeline, with the trusted source resolved.
+type scope struct {
+	trust    string
+	attempts bool
+}
+
 // builders holds how a timeline is made for each kind of store. The engine refuses sources of mixed kinds.
-var builders = map[store.Kind]func(context.Context, *mvcc.Pool, []*source.Contents, *kube.Keyring, string) (*Timeline, error){
+var builders = map[store.Kind]func(context.Context, *mvcc.Pool, []*source.Contents, *kube.Keyring, scope) (*Timeline, error){
 	store.Etcd: buildEtcd,
 	store.Kine: buildKine,
 }
 
 // buildEtcd takes what replay proves first, then the rows of each db, then free pages, and last what can be inferred
 // from the rest of the log. An earlier kind of evidence always wins over a later one.
-func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
-	result, err := recovery.Run(ctx, pool, sources, recovery.Options{Deep: true, Trust: trust, KeepReplays: true})
+func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, asked scope) (*Timeline, error) {
+	result, err := recovery.Run(ctx, pool, sources, recovery.Options{Deep: true, Trust: asked.trust, KeepReplays: true})
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +92,10 @@ func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents,
 		return nil, err
 	}
 	b.order()
+	if asked.attempts {
+		b.addAttempts()
+		b.order()
+	}
 	b.presumeDeletes()
 	b.order()
 	b.creditLogs(sources)

@@ -19,12 +19,12 @@ import (
 
 // buildKine builds the timeline of kine's databases, whose rows are the whole record. It ends in the latest as that is,
 // and not as a repair would leave it.
-func buildKine(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, trust string) (*Timeline, error) {
+func buildKine(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, ring *kube.Keyring, asked scope) (*Timeline, error) {
 	b := newBuilder(pool, ring, &wal.Log{})
 	b.byRows = b.byKineRows
 	tables, proof := []*kine.Table{sources[0].Kine}, &recovery.Proof{}
 	if len(sources) > 1 {
-		result, err := recovery.Run(ctx, b.pool, sources, recovery.Options{Trust: trust, Ring: b.ring})
+		result, err := recovery.Run(ctx, b.pool, sources, recovery.Options{Trust: asked.trust, Ring: b.ring})
 		if err != nil {
 			return nil, err
 		}

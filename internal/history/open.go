@@ -23,6 +23,8 @@ type Options struct {
 	With []string
 	// Trust names the source that is right where they disagree.
 	Trust string
+	// Attempts adds the last puts of deleted keys even where they cannot be shown to have been applied.
+	Attempts bool
 }
 
 // origin is what it takes to write a command about the same sources.
@@ -70,7 +72,7 @@ func Read(ctx context.Context, names []string, opts Options, use func(*Timeline)
 	if len(ring.Keys) == 0 && opts.Access.EncryptionConfig == "" {
 		ring = nil
 	}
-	t, err := builders[contents[0].Store()](ctx, s.Pool, contents, ring, trust)
+	t, err := builders[contents[0].Store()](ctx, s.Pool, contents, ring, scope{trust, opts.Attempts})
 	if err != nil {
 		return err
 	}

@@ -94,20 +94,15 @@ func (b *builder) publish(stretch solve.Stretch) {
 					b.undecided[a.Key]++
 				}
 			case b.recorded(st, a):
-			case !certain || a.Inherits:
+			case a.Inherits:
 				b.undecided[a.Key]++
+			case certain:
+				added = append(added, changeOf(st, nth))
 			default:
-				added = append(added, &Change{
-					Revision: st.Revision(),
-					Index:    st.Index,
-					Deleted:  a.Remove,
-					Lease:    a.Lease,
-					key:      a.Key,
-					at:       st.Lo,
-					sub:      int32(nth),
-					nth:      int32(nth),
-					created:  st.Form == solve.Swap && st.Compare == 0, replaces: st.Compare,
-				})
+				b.undecided[a.Key]++
+				attempt := changeOf(st, nth)
+				attempt.Unproven, attempt.at = true, w.at
+				b.attempts[a.Key] = append(b.attempts[a.Key], attempt)
 			}
 		}
 	}
@@ -120,6 +115,22 @@ func (b *builder) publish(stretch solve.Stretch) {
 		b.add(c)
 	}
 	b.order()
+}
+
+func changeOf(st *solve.Step, nth int) *Change {
+	a := st.Writes[nth]
+	return &Change{
+		Revision: st.Revision(),
+		Index:    st.Index,
+		Deleted:  a.Remove,
+		Lease:    a.Lease,
+		key:      a.Key,
+		at:       st.Lo,
+		sub:      int32(nth),
+		nth:      int32(nth),
+		created:  st.Form == solve.Swap && st.Compare == 0,
+		replaces: st.Compare,
+	}
 }
 
 // recorded reports whether a row already stands for an attempt, or may.
@@ -144,14 +155,20 @@ func (b *builder) recorded(st *solve.Step, a solve.Attempt) bool {
 	return false
 }
 
-// presumeDeletes adds a delete after each version that is shown to have ended, though no row records its end.
-func (b *builder) presumeDeletes() {
+// liveAtEnd marks the keys that the exact state at the end has, if there is one.
+func (b *builder) liveAtEnd() map[mvcc.KeyID]bool {
 	live := map[mvcc.KeyID]bool{}
 	if b.final != nil {
 		for _, row := range b.final.Live(b.final.Revision()) {
 			live[row.Key] = true
 		}
 	}
+	return live
+}
+
+// presumeDeletes adds a delete after each version that is shown to have ended, though no row records its end.
+func (b *builder) presumeDeletes() {
+	live := b.liveAtEnd()
 	var added []*Change
 	for _, c := range b.changes {
 		if c.Deleted {

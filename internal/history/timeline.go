@@ -43,6 +43,8 @@ type Change struct {
 	Index    etcd.Index
 	Deleted  bool
 	Lease    int64
+	// Unproven is set for a put that the log holds and that may have failed. It takes Options.Attempts.
+	Unproven bool
 
 	key mvcc.KeyID
 	// at and sub order the changes. Where the revision is not known, at is a bound on it.

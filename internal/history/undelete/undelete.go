@@ -171,6 +171,9 @@ func (j *job) pickVersion(c *candidate) {
 	case next != c.version && !j.t.PredecessorKnown(next):
 		c.warnf("this is the last version that the sources hold, and there may have been later ones")
 	}
+	if c.version.Unproven {
+		c.warnf("the log holds this write, and nothing shows for certain that etcd applied it")
+	}
 	if c.version.OnlyOnFreePage() {
 		c.warnf("it was found only on a free page, which has no checksum")
 	}

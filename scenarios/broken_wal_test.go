@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -75,6 +76,29 @@ func TestWritesThatEtcdCutFromItsLog(t *testing.T) {
 		tool.ok("bundle", "m1", "--to", "bundle.tar.gz")
 		evidence := fmt.Sprint(finding(t, tool.diagnose(lostWrites, "bundle.tar.gz"), lostWrites).Evidence)
 		same(t, "the bundle names a key", strings.Contains(evidence, "toys"), false)
+	})
+
+	t.Run("are put back, except over later writes", func(t *testing.T) {
+		again := restarted(t, cutWithEarlierDB).Start()
+		_, err := again.Client().Put(t.Context(), "/toys/20", "later")
+		fixtures.Must(t, err)
+		_, err = again.Client().Delete(t.Context(), "/toys/21")
+		fixtures.Must(t, err)
+		again.Stop()
+		tool := in(t, rootOf(again))
+		tool.expect(exitRefused, "repair", "m1", "--apply").says("14 writes after it are put back")
+		tool.ok("repair", "m1", "--apply", "--accept-data-loss")
+		tool.diagnose("", "m1")
+
+		want, served := c.Ledger.Acknowledged(), again.Start().Members[0].Served()
+		delete(want, "/toys/15") // its entry was in the damaged block
+		delete(want, "/toys/21")
+		want["/toys/20"] = workload.Record{Sum: sha256.Sum256([]byte("later"))}
+		same(t, "keys served", len(served), len(want))
+		for key, record := range want {
+			same(t, key, served[key].Sum, record.Sum)
+		}
+		same(t, "the revision is past the old one", again.Members[0].Status().Header.Revision > c.Ledger.Revision, true)
 	})
 
 	t.Run("are not lost if the db had applied them", func(t *testing.T) {

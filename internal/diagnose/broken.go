@@ -59,6 +59,9 @@ func (c *Case) wayToUncut(wasLone bool) advice.WayOut {
 	case !wasLone:
 		return advice.Do("Its peers should have these writes. Keep a copy of the file, and run diagnose on all the members together. " +
 			"If they still have a quorum, this member gets the writes from them, by catching up or by being replaced.")
+	case !slices.ContainsFunc(c.Broken, facts.BrokenSegment.CanPutBack):
+		return advice.Do("The log since then has been purged, so nothing shows which of these keys were written again. " +
+			"Check them by hand. A copy of the file, renamed to end in .wal, is a source for history and get.")
 	case c.Dir == "" || !c.SingleMember():
 		return advice.Do("Write the best state as a snapshot, and read what the plan says of those writes.",
 			c.command("export", "--to", "rescued.db"))

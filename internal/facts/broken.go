@@ -15,6 +15,8 @@ type BrokenSegment struct {
 	Cut etcd.Index `json:"cut_index"`
 	// Lone is set if the member was then its cluster's only voter.
 	Lone bool `json:"lone"`
+	// Purged is set if the log has lost entries since then, so that the writes cannot be put back.
+	Purged bool `json:"purged,omitempty"`
 	// Lost counts the writes past the cut that may have been acknowledged, and that the member is not shown to have.
 	// Committed counts those of them that the file shows to have been committed, and Entries spans them all.
 	Lost      int       `json:"lost"`
@@ -25,6 +27,9 @@ type BrokenSegment struct {
 	Keys     []string `json:"keys,omitempty"`
 }
 
+// CanPutBack reports whether the file holds writes that a rebuild makes again.
+func (b BrokenSegment) CanPutBack() bool { return b.Lone && b.Lost > 0 && !b.Purged }
+
 const brokenKeysNamed = 3
 
 // ofBroken needs the membership.
@@ -34,7 +39,7 @@ func (m *Source) ofBroken(segments []*source.BrokenSegment) (described []BrokenS
 		if !known {
 			members = m.Membership
 		}
-		b := BrokenSegment{File: segment.File.Name, Cut: segment.Cut, Lone: len(members.ConfState().Voters) <= 1}
+		b := BrokenSegment{File: segment.File.Name, Cut: segment.Cut, Lone: len(members.ConfState().Voters) <= 1, Purged: segment.Purged()}
 		lost := segment.Lost(b.Lone)
 		for _, e := range lost {
 			b.Lost, b.Entries = b.Lost+1, etcd.Span{First: lost[0].Index, Last: e.Index}

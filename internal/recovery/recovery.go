@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/build"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/bykey"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/check"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/decide"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
@@ -47,7 +48,11 @@ type Options struct {
 	PutBack []string
 }
 
-func (o Options) policy() decide.Policy { return decide.Policy{Trust: o.Trust, At: o.At} }
+func (o Options) policy() decide.Policy {
+	// The other runs show what a member holds, or has held.
+	rescues := o.Deep && !o.KeepReplays
+	return decide.Policy{Trust: o.Trust, At: o.At, PutBack: rescues}
+}
 
 // Result is the best state. Image is nil if the proof has a conflict.
 type Result struct {
@@ -135,6 +140,9 @@ func (r *run) run(ctx context.Context) (*Result, error) {
 	if err := r.checkRepairs(ctx); err != nil {
 		return nil, err
 	}
+	if im, err = r.putBack(ctx, im, wanted.PutBack); err != nil {
+		return nil, err
+	}
 	return r.result(im, census, wanted), nil
 }
 
@@ -186,6 +194,23 @@ func (r *run) buildAndCheck(ctx context.Context, wanted verdict.Repair) (*mvcc.I
 		claim.Member = wanted.Source
 	}
 	return im, census, refuseFailed(r.checker.Check(claim))
+}
+
+// putBack builds on a state that has passed its check, and checks what it adds.
+func (r *run) putBack(ctx context.Context, im *mvcc.Image, cuts []verdict.Cut) (*mvcc.Image, error) {
+	for _, cut := range cuts {
+		member := r.sources[slices.IndexFunc(r.sources, func(c *source.Contents) bool { return c.Name == cut.Source })]
+		file := member.Broken[slices.IndexFunc(member.Broken, func(b *source.BrokenSegment) bool { return b.File.Name == cut.File })]
+		after, err := bykey.PutBack(ctx, im, r.log, bykey.Cut{Log: file.Log, After: cut.After, Lost: file.Lost(true)})
+		if err != nil {
+			return nil, err
+		}
+		if err := refuseFailed(check.PutBack(ctx, im, after, file.Log, cut.After)); err != nil {
+			return nil, err
+		}
+		im = after
+	}
+	return im, nil
 }
 
 func (r *run) checkRepairs(ctx context.Context) error {

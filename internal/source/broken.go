@@ -42,6 +42,12 @@ func (b *BrokenSegment) Lost(lone bool) []wal.Entry {
 	})
 }
 
+// Purged reports whether the member's log has lost entries since the cut. Nothing then shows which of the dropped writes
+// have been overtaken by later ones, so none can be put back.
+func (b *BrokenSegment) Purged() bool {
+	return len(wal.Missing(b.present.Runs(), etcd.Span{First: b.Cut + 1, Last: b.present.End().Index})) > 0
+}
+
 // caughtUpPast reports whether the log has gone on beyond an entry and no longer holds its index. A member of a larger
 // cluster gets that far only by taking all that was committed from its leader.
 func (b *BrokenSegment) caughtUpPast(e wal.Entry) bool {

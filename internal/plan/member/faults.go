@@ -26,6 +26,8 @@ func (p *planner) dbFault() step.DBFault {
 		return step.DBDiverged
 	case p.in.Forecast.Fails == forecast.DBSnapshot:
 		return step.DBBehindSnapshot
+	case p.Lone && slices.ContainsFunc(p.member.Broken, facts.BrokenSegment.CanPutBack):
+		return step.DBLacksCutWrites
 	}
 	return step.DBSound
 }

@@ -21,6 +21,7 @@ const (
 	DBMisindexed
 	DBDiverged
 	DBBehindSnapshot
+	DBLacksCutWrites
 )
 
 func (f DBFault) String() string {
@@ -32,6 +33,7 @@ func (f DBFault) String() string {
 		DBMisindexed:     "its consistent index is wrong",
 		DBDiverged:       "it has diverged from the log",
 		DBBehindSnapshot: "it is behind the raft snapshot",
+		DBLacksCutWrites: "it lacks the writes that etcd cut from its log",
 	}[f]
 }
 

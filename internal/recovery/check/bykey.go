@@ -1,8 +1,11 @@
 package check
 
 import (
+	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -108,6 +111,24 @@ func (t trial) lastWritesShow(live []*mvcc.Row) error {
 			return RowsHaveOrigin.fails("entry %d is the last to change %q, and the result does not show it", c.index, t.pool.Key(c.key))
 		}
 		later.add(c)
+	}
+	return nil
+}
+
+// PutBack holds that a state has gained nothing but writes that a cut log asks for after an entry, and has lost nothing.
+func PutBack(ctx context.Context, before, after *mvcc.Image, cut *wal.Log, kept etcd.Index) error {
+	asked, err := readRequests(ctx, after.Pool, cut)
+	if err != nil {
+		return err
+	}
+	if diffs, _ := mvcc.Diff(before.Rows, mvcc.Through(after.Rows, before.Revision())); len(diffs) > 0 {
+		return RowsHaveOrigin.fails("putting back the writes after entry %d has changed earlier rows", kept)
+	}
+	dropped := asked.in(kept, cut.Last().Index)
+	for _, row := range after.Rows[len(before.Rows):] {
+		if !slices.ContainsFunc(dropped, func(c change) bool { return asked.makes(&c, row) }) {
+			return RowsHaveOrigin.fails("%q is put back, and no entry that was cut asks for that", after.Pool.Key(row.Key))
+		}
 	}
 	return nil
 }

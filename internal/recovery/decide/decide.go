@@ -27,6 +27,8 @@ type Policy struct {
 	Trust string
 	// At is the revision or the index at which to stop. The zero value is the end of the log.
 	At verdict.Point
+	// PutBack asks for the writes that etcd has cut from a log. Without it the result is what the member would serve.
+	PutBack bool
 }
 
 // Decision is the conclusions, and what the other stages need to act on them.

@@ -57,7 +57,23 @@ func (d *decider) wholeResult(c evidence.Candidate) verdict.Result {
 		r.End, r.Losses = d.reportedEnd(c), slices.Concat(r.Losses, c.Lacks)
 		return r
 	}
+	r.PutBack = d.cuts()
+	for _, cut := range r.PutBack {
+		r.Losses = append(r.Losses, verdict.Loss{
+			Cause: verdict.CutLog, Of: mainDB(cut.Source), At: verdict.Point{Index: cut.After}, Segment: cut.File, Count: cut.Writes,
+		})
+	}
 	losses, assumptions := d.endOfLog(c, end)
 	r.Losses, r.Assumptions = slices.Concat(r.Losses, losses, d.dbsAhead(end)), append(r.Assumptions, assumptions...)
 	return r
+}
+
+// cuts lists those whose writes are to be put back. Copies of one data dir have the same ones.
+func (d *decider) cuts() []verdict.Cut {
+	for _, name := range d.Logs {
+		if cuts := d.e.Source(name).Cuts; len(cuts) > 0 && d.p.PutBack {
+			return cuts
+		}
+	}
+	return nil
 }

@@ -56,7 +56,10 @@ func (d *decider) overlapWith(id verdict.ReplicaID) (sum evidence.Overlap) {
 // numbers, and one can be equal by chance.
 func sameLineage(l evidence.Lineage) bool {
 	if l.SameUID > 0 {
-		return l.Clashes == 0
+		return !hasParted(l)
 	}
-	return l.SameRevision > max(1, l.Clashes)
+	return l.SameRevision > max(1, l.Clashes+l.Behind)
 }
+
+// hasParted reports whether the log's clients had seen other revisions than the db has, more often than stale reads explain.
+func hasParted(l evidence.Lineage) bool { return l.Clashes > 0 || l.Behind > l.SameRevision }

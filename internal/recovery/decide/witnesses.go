@@ -23,7 +23,7 @@ func (d *decider) setAsideSeeds() {
 			continue
 		}
 		c, _ := d.e.Candidate(evidence.CandidateID{Replica: r.ID, Base: verdict.AsIs})
-		shown := d.linkOf(c) != unlinked && r.Lineage.Clashes == 0
+		shown := d.linkOf(c) != unlinked && !hasParted(r.Lineage)
 		fitsAtItsIndex := d.whyForeign(r) == nil && d.joined(c)
 		if !fitsAtItsIndex && (shown || r.ID.Source == d.p.Trust) {
 			seeds = append(seeds, r)
@@ -110,7 +110,7 @@ func (d *decider) byKeyLosses(c evidence.Candidate, index etcd.Index) (losses []
 		case state.ID == c.ID && state.End.Index > state.Start.Index && !d.joined(c): // baseLosses has named it
 		case link == byLineage:
 			assumptions = append(assumptions, verdict.Assumption{
-				Premise: verdict.SameLineage, Of: r.ID, Count: r.Lineage.SameUID + r.Lineage.SameRevision,
+				Premise: verdict.SameLineage, Of: r.ID, Count: max(r.Lineage.SameUID, r.Lineage.SameRevision),
 			})
 		default:
 			losses = append(losses, verdict.Loss{Cause: verdict.Unjoined, Of: r.ID, Other: mainDB(cmp.Or(d.lead().Name, c.ID.Replica.Source))})

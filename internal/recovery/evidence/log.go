@@ -25,6 +25,8 @@ type Source struct {
 	// Members is the latest that it shows. Unlike Eras it may be a best guess, which is fit only to count.
 	Members etcd.Membership
 	V2      V2Keys
+	// Cuts holds the places at which etcd has cut acknowledged writes from its log, where those can be put back.
+	Cuts []verdict.Cut
 }
 
 // TermAt returns the term of the entry at an index, if the source shows it.

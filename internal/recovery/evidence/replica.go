@@ -30,14 +30,16 @@ type Replica struct {
 	Reported *verdict.Verdict
 }
 
-// Lineage is how a db's keys fit the first compare-and-swap that the log has on each.
+// Lineage is how a db's keys fit the compare-and-swaps that the log has on them. Each field counts keys.
 type Lineage struct {
-	// SameUID and OtherUID count the Kubernetes objects that it updates under the db's UID, and under another.
+	// SameUID and OtherUID are for Kubernetes objects, which the log first updates under the db's UID or under another.
 	SameUID, OtherUID int
-	// SameRevision counts the other keys, where it names the revision that the db has.
+	// SameRevision: a swap names the revision that the db has the key at.
 	SameRevision int
-	// Clashes counts the keys for which it names a revision that the db had reached, and does not have that key at.
+	// Clashes: a swap names a later one, which the db had reached. The db would then have it, if it were of the history.
 	Clashes int
+	// Behind: a swap names only a version that the db has since replaced or deleted. That may be a stale read.
+	Behind int
 }
 
 // Audit is what the log says of a replica, short of a replay.

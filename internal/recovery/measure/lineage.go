@@ -1,42 +1,56 @@
 package measure
 
 import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// lineageOf holds a db's keys to the first compare-and-swap that the log has on each. A client names the revision that
-// it has read, so that much of the time before the log shows in it.
+// lineageOf holds a db's keys to the compare-and-swaps that the log has on them. A client names the revision that it has
+// read, so that much of the time before the log shows in it.
 func (b *Bench) lineageOf(im *mvcc.Image) (l evidence.Lineage, err error) {
-	live, seen := map[mvcc.KeyID]mvcc.Row{}, map[mvcc.KeyID]bool{}
+	live, swaps := map[mvcc.KeyID]mvcc.Row{}, map[mvcc.KeyID][]*write{}
 	for _, row := range im.Live(im.Revision()) {
 		live[row.Key] = row
 	}
-	reader := b.log.Reader()
-	for _, w := range b.writes.all {
-		if w.guard <= 0 || seen[w.key] {
-			continue
+	var keys []mvcc.KeyID // in the log's order, which is the fastest to read
+	for i := range b.writes.all {
+		if w := &b.writes.all[i]; w.guard > 0 {
+			if swaps[w.key] == nil {
+				keys = append(keys, w.key)
+			}
+			swaps[w.key] = append(swaps[w.key], w)
 		}
-		seen[w.key] = true
-		row, held := live[w.key]
-		if w.guard <= im.Revision() && w.guard != row.Main {
+	}
+	reader := b.log.Reader()
+	for _, key := range keys {
+		row, held := live[key]
+		names := func(after, through etcd.Revision) bool {
+			return slices.ContainsFunc(swaps[key], func(w *write) bool { return after < w.guard && w.guard <= through })
+		}
+		switch {
+		case held && names(row.Main, im.Revision()):
 			l.Clashes++
+		case held && names(row.Main-1, row.Main):
+			l.SameRevision++
+		case names(0, im.Revision()):
+			l.Behind++
 		}
 		if !held {
 			continue
 		}
-		ours, theirs, err := b.uidsOf(reader, w, row)
-		switch bothKnown := ours != "" && theirs != ""; {
+		switch written, stored, err := b.uidsOf(reader, *swaps[key][0], row); {
 		case err != nil:
 			return l, err
-		case bothKnown && ours == theirs:
+		case written == "" || stored == "":
+		case written == stored:
 			l.SameUID++
-		case bothKnown:
+		default:
 			l.OtherUID++
-		case w.guard == row.Main:
-			l.SameRevision++
 		}
 	}
 	return l, nil

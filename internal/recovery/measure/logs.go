@@ -60,6 +60,15 @@ func describeSource(c *source.Contents) (s evidence.Source, err error) {
 	if s.V2, err = V2Keys(c); err != nil {
 		return s, err
 	}
+	for _, b := range c.Broken {
+		members, known := s.Eras.At(b.Cut)
+		if !known {
+			members = s.Members
+		}
+		if lost := b.Lost(true); len(lost) > 0 && len(members.ConfState().Voters) <= 1 && !b.Purged() {
+			s.Cuts = append(s.Cuts, verdict.Cut{Source: c.Name, File: b.File.Name, After: b.Cut, Writes: len(lost)})
+		}
+	}
 	if c.Log == nil || c.Log.End().Index == 0 {
 		return s, nil
 	}

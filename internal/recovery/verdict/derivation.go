@@ -69,6 +69,17 @@ type Derivation struct {
 	// Start is where the base stands.
 	Start Point
 	Steps []Step
+	// PutBack lists the cuts whose writes are made again, after the steps.
+	PutBack []Cut
+}
+
+// Cut is a place at which etcd has cut a lone member's log at a damaged block, and dropped what came after.
+type Cut struct {
+	// Source and File name the .wal.broken file that holds the dropped entries.
+	Source, File string
+	// After is the last entry that etcd kept, and Writes counts the whole ones after it that the member lacks.
+	After  etcd.Index
+	Writes int
 }
 
 // ByKey reports whether the result is rebuilt key by key, and so is not a state that the cluster is shown to have had.

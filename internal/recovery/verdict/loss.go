@@ -18,6 +18,8 @@ const (
 	NoBase Cause = "no-base"
 	// Seeded: the log starts at entry 1 of a restored cluster, and Of is taken for the backup that it was restored from.
 	Seeded Cause = "seeded"
+	// CutLog: etcd dropped the entries after At.Index from the log of Of.Source. Count writes are put back from Segment.
+	CutLog Cause = "cut-log"
 	// CommitAhead, SnapshotAhead: Of.Source has that at Span.Last, past the result At.
 	CommitAhead   Cause = "commit-ahead"
 	SnapshotAhead Cause = "snapshot-ahead"
@@ -100,7 +102,7 @@ type Wording struct {
 // Kind sorts the loss for programs that read a plan.
 func (l Loss) Kind() LossKind {
 	switch l.Cause {
-	case Gap, NoBase:
+	case Gap, NoBase, CutLog:
 		return GapLoss
 	case CommitAhead, SnapshotAhead, AppliedAhead, NoLog, DBAhead, BadEnding, RevisionAhead, TailReplaced:
 		return TailLoss

@@ -31,6 +31,10 @@ func (l Loss) Text() string {
 	case Seeded:
 		return fmt.Sprintf("the cluster was restored, and %s is taken for the backup that it was restored from. If that "+
 			"was another backup, the keys that differ between the two are wrong, unless the log writes them again", of)
+	case CutLog:
+		return fmt.Sprintf("etcd cut the log of %s after entry %d, and what was in the damaged block is lost. %s after it "+
+			"are put back from %s under new revisions, except to keys that have been written since. Changes to users "+
+			"and members are not", source, end, prose.Count(l.Count, "write"), l.Segment)
 	case NoBase:
 		return "the cluster may have been restored from a backup, whose keys are in no source; only the writes in the log are kept"
 	case CommitAhead:

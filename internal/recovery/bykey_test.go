@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -262,4 +263,53 @@ func TestARestoredLogIsJoinedToItsBackup(t *testing.T) {
 	if r := rebuild(t, recovery.Options{}, l.dir, other.Backup()); r.Refusal() == nil {
 		t.Error("another cluster's backup is joined")
 	}
+}
+
+var firstSeed = flag.Uint64("seed", 1, "the seed of the mixed workload")
+
+// The workload has what an API server never sends: ranges, leases, compares on values, and writes in both branches.
+func TestKeyByKeyOnMixedRequests(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V35, 1, *firstSeed, "--snapshot-count=50").Start().Write(150)
+	c.Stop()
+	old := fixtures.Copy(t, fixtures.DB(c.Members[0].Dir))
+	c.Start().Write(30).CutSegment()
+	beforeLog := c.Ledger.Revision
+	c.Write(400).Stop()
+	dir := c.Members[0].Dir
+	fixtures.Remove(t, fixtures.Segments(t, dir)[0])
+
+	judge := func(fault string) {
+		r := rebuild(t, recovery.Options{}, dir)
+		fixtures.Must(t, r.Refusal())
+		for _, key := range r.Census.Named(verdict.Current) {
+			if r.keys[key].Sum != c.Ledger.Keys[key].Sum {
+				t.Errorf("%s: %s is called current, and is not", fault, key)
+			}
+		}
+		inLog, right := 0, 0
+		for key, want := range c.Ledger.Keys {
+			if want.Mod > beforeLog {
+				inLog++
+			}
+			if want.Mod > beforeLog && r.keys[key].Sum == want.Sum {
+				right++
+			}
+		}
+		t.Logf("%s: %d of the %d keys in the log are right, and %d are proven", fault, right, inLog, len(r.Census.Named(verdict.Current)))
+		if right*100 < inLog*95 || int64(r.Proof.Revision) < c.Ledger.Revision {
+			t.Errorf("%s: too few are right, or revision %d is below %d", fault, r.Proof.Revision, c.Ledger.Revision)
+		}
+	}
+	for _, page := range fixtures.Pages(t, fixtures.DB(dir)) {
+		if page.Type == "branch" {
+			fixtures.Overwrite(t, fixtures.DB(dir), page.Offset, make([]byte, page.Size))
+		}
+	}
+	fixtures.Overwrite(t, fixtures.DB(dir), 0, make([]byte, 8192))
+	judge("no tree")
+	fixtures.CopyTo(t, old, fixtures.DB(dir))
+	judge("an old db")
+	fixtures.Remove(t, fixtures.DB(dir))
+	judge("no db")
 }

@@ -135,6 +135,17 @@ var plantedFaults = []planted{
 		last := &im.Rows[len(im.Rows)-1]
 		*last, _ = im.Pool.Put(*last, im.Pool.Key(last.Key), []byte("another value"))
 	})},
+	{name: "a gap makes up a value", sources: "gap", breaks: check.RowsHaveOrigin, build: building(func(im *mvcc.Image) {
+		old := &im.Rows[rowOf(im, "/old")]
+		*old, _ = im.Pool.Put(*old, []byte("/old"), []byte("another value"))
+	})},
+	{name: "a gap loses a key that the log puts", sources: "gap", breaks: check.RowsHaveOrigin, build: building(func(im *mvcc.Image) {
+		im.Rows = slices.Delete(im.Rows, rowOf(im, "/keys/3"), rowOf(im, "/keys/3")+1)
+	})},
+	{name: "a salvage ends below its db", sources: "damaged", breaks: check.NothingLeftBehind, build: building(func(im *mvcc.Image) {
+		im.Rows = im.Rows[:len(im.Rows)-2]
+		im.MarkCompacted(1)
+	})},
 	{name: "a lease is made up", sources: "m2", breaks: check.NothingOverruled, build: building(func(im *mvcc.Image) { im.Grant(7, 60) })},
 }
 

@@ -116,7 +116,7 @@ func (p *Past) solveLog(ctx context.Context, rows []mvcc.Row) (err error) {
 	}
 	known := solve.Known{
 		Pool: p.pool, Log: p.Log, Rows: rows, Marks: p.marks(spans),
-		RefusalsPossible: solve.MayRefuse(p.Log, states...), Trust: p.trust,
+		RefusalsPossible: solve.MayRefuse(p.Log, states...), Trust: p.trust, UniqueValues: p.trust == solve.AllClients,
 	}
 	p.stretches, err = solve.Run(ctx, known, spans)
 	return err

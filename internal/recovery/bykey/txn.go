@@ -92,6 +92,9 @@ func (e *evaluation) holdsOf(c *pb.Compare, v *version) bool {
 		has, asked = int64(v.Create), c.GetCreateRevision()
 	case pb.Compare_MOD:
 		has, asked = int64(v.floor), c.GetModRevision()
+		if equal && asked == 1 {
+			return false // the first write makes revision 2
+		}
 	}
 	if !v.present {
 		has = 0

@@ -62,6 +62,9 @@ type Known struct {
 	// RefusalsPossible is set if an alarm or auth may have refused some write.
 	RefusalsPossible bool
 	Trust            Trust
+	// UniqueValues takes the only put in the log with a row's key and value for its writer, unless that leads to a
+	// contradiction. It may as well repeat an earlier one, so this is fit only for a result that is not called exact.
+	UniqueValues bool
 }
 
 // MayRefuse reports whether an alarm or auth may have refused a write of a log that one of these states is from.
@@ -76,8 +79,7 @@ type Stretch struct {
 	Indices etcd.Span
 	// Steps has one for each entry that may write. The first stands for the state before them all.
 	Steps []Step
-	// Trust is the level at which the evidence fitted. Contradicted is set if it fitted at none, and all is left open.
-	Trust        Trust
+	// Contradicted is set if the evidence fits at no level of trust. Every step is then left open.
 	Contradicted bool
 }
 
@@ -116,9 +118,11 @@ func Run(ctx context.Context, known Known, spans []etcd.Span) (all []Stretch, er
 }
 
 func (s *solver) solveAsTrustingAsFits() Stretch {
-	for trust := s.Trust; trust >= NoClient; trust-- {
-		if s.solve(trust) {
-			return Stretch{Steps: s.steps, Trust: trust}
+	for _, s.valuesUnique = range slices.Compact([]bool{s.UniqueValues && len(s.Rows) > 0, false}) {
+		for trust := s.Trust; trust >= NoClient; trust-- {
+			if s.solve(trust) {
+				return Stretch{Steps: s.steps}
+			}
 		}
 	}
 	s.reset(NoClient)

@@ -19,6 +19,8 @@ type solver struct {
 	// after the versions that came before them.
 	floor                  etcd.Revision
 	narrowed, contradicted bool
+	// valuesUnique is set while Known.UniqueValues is being tried.
+	valuesUnique bool
 }
 
 const (
@@ -47,7 +49,8 @@ func (s *solver) reset(trust Trust) {
 		st.Fate, st.Bounds = Open, Bounds{s.floor, Unbounded}
 		st.trusted = st.Form == Swap && (trust == AllClients || trust == APIServers && st.fromAPIServer)
 		deletesAbsentKey := st.Form == Swap && st.Compare == 0 && st.Writes[0].Remove
-		if st.Form == Marker || deletesAbsentKey {
+		neverHad := st.Form == Swap && st.Compare == 1 // the first write makes revision 2
+		if st.Form == Marker || deletesAbsentKey || neverHad {
 			st.Fate = Failed
 		}
 	}
@@ -212,7 +215,7 @@ func (s *solver) linkRow(row *mvcc.Row, sameValue, on []int) {
 		return
 	}
 	// An API server's value holds its UID and times, so no write outside the log gave the same bytes.
-	unique := s.steps[i].trusted && s.steps[i].fromAPIServer
+	unique := s.steps[i].trusted && s.steps[i].fromAPIServer || s.valuesUnique && len(sameValue) == 1
 	if unique || s.inLog(row.Main) || s.endsAs(row, i, on) {
 		s.pin(i, row.Main)
 	}

@@ -46,7 +46,7 @@ func newMember(c *diagnose.Case) Member {
 		Kind:          string(c.Kind),
 		Starts:        jsonout.If(startKnown, starts),
 		EtcdVersion:   jsonout.If(c.Version.Known(), c.Version.String()),
-		Name:          jsonout.If(self.Name != "" && c.Kind == source.DataDir, self.Name),
+		Name:          jsonout.If(self.Name != "" && c.Kind.OfMember(), self.Name),
 		SnapshotIndex: jsonout.If(snapshotKnown, uint64(snapshot)),
 		Revision:      jsonout.If(revisionKnown, int64(revision)),
 		VerifiedFrom:  jsonout.If(checkedFrom != 0, int64(checkedFrom)),

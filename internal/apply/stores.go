@@ -41,6 +41,9 @@ func admitDataDir(where session.Location, dir string, info fs.FileInfo) error {
 	case fileio.IsDir(filepath.Join(dir, "snap")) || fileio.IsDir(filepath.Join(dir, "wal")):
 		return errs.Usagef("%s holds a member's files directly, where etcd expects a folder named member", where.Label).
 			Because("Use it as a source, or move it to DATA_DIR/member.")
+	case !fileio.IsDir(filepath.Join(dir, "member")) && !fileio.SameFile(dir, where.WALDir) && source.HoldsSegments(dir):
+		return errs.Usagef("%s holds WAL segments with no member round them, and is not a data dir", where.Label).
+			Because("It cannot be changed in place. It can be the source of a restore (--from) or an export, or help a repair (--with).")
 	}
 	return nil
 }

@@ -23,6 +23,8 @@ const (
 	StartedEmpty
 	BeforeRestore
 	Disputed
+	Salvage
+	LooseFiles
 
 	// These are of a backup or of kine's database.
 
@@ -85,6 +87,10 @@ func etcdOutlook(c *Case, found findingsOn) Outlook {
 		return WillNotStart
 	case c.inDispute():
 		return Disputed
+	case !dataDir && c.Carved:
+		return Salvage
+	case c.Kind == source.Loose:
+		return LooseFiles
 	case !dataDir && found.has(Error):
 		return Damaged
 	case !dataDir:

@@ -70,7 +70,8 @@ type Rule struct {
 
 // All is every rule, causes before their consequences.
 func All() []Rule {
-	return slices.Concat(hostRules, backupRules, dbRules, walRules, brokenRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
+	return slices.Concat(
+		hostRules, looseRules, backupRules, dbRules, walRules, brokenRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 
 // Run applies every rule to every case, and returns the findings, worst first.
@@ -137,7 +138,7 @@ func (f *Finding) explain(id string, effect *Problem) {
 
 // The kinds of source that several rules apply to.
 var (
-	etcdKinds     = []source.Kind{source.DataDir, source.Backup}
+	etcdKinds     = []source.Kind{source.DataDir, source.Backup, source.Loose}
 	runnableKinds = []source.Kind{source.DataDir, source.Kine}
-	everyKind     = []source.Kind{source.DataDir, source.Backup, source.Kine}
+	everyKind     = []source.Kind{source.DataDir, source.Backup, source.Loose, source.Kine}
 )

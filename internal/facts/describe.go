@@ -25,6 +25,7 @@ func Of(c *source.Contents, depth mvcc.Depth) (*Source, error) {
 }
 
 func (m *Source) describeEtcd(c *source.Contents, depth mvcc.Depth) (err error) {
+	m.Carved = c.Carved()
 	var applied etcd.Index
 	if c.DB != nil {
 		m.DB, applied = ofDB(c.DB, depth), c.DB.Index()

@@ -54,6 +54,9 @@ func (m etcdFiles) rowsReadable() bool { return m.DB != nil && m.DB.Whole() }
 func (m etcdFiles) sound() bool { return m.DB.Sound() }
 
 func (m etcdFiles) troubled() bool {
+	if m.Kind == source.Loose {
+		return true
+	}
 	if m.Kind != source.DataDir {
 		return m.DB != nil && !m.DB.Whole()
 	}

@@ -34,6 +34,8 @@ type Source struct {
 	Snaps    []Snap `json:"snaps,omitempty"`
 	// Broken describes the .wal.broken files, if they were read.
 	Broken []BrokenSegment `json:"broken_segments,omitempty"`
+	// Carved is set if the db or the WAL was carved from a disk image.
+	Carved bool `json:"carved,omitempty"`
 	// Kine is set for that kind of source, which has none of the above.
 	Kine *Kine `json:"kine,omitempty"`
 	// K3s is nil unless there is a token, or a server's files, to hold against the store.

@@ -44,8 +44,8 @@ func (m *Source) Report(proof *recovery.Proof) (recovery.Report, bool) {
 		return recovery.Report{}, false
 	}
 	s := evidence.Source{
-		Name: m.Name, DataDir: m.Kind == source.DataDir, IndexLost: !m.DB.IndexKnown(), Eras: m.Eras, Members: m.Membership,
-		V2: evidence.V2Keys{InSnap: m.V2InSnap, InLog: m.V2InLog},
+		Name: m.Name, DataDir: m.Kind.OfMember(), Carved: m.Carved, IndexLost: !m.DB.IndexKnown(),
+		Eras: m.Eras, Members: m.Membership, V2: evidence.V2Keys{InSnap: m.V2InSnap, InLog: m.V2InLog},
 	}
 	if m.DB != nil {
 		s.DB = &verdict.Point{Index: m.DB.Index, Revision: m.DB.Revision}

@@ -52,7 +52,8 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	for member := range u.links {
 		members[member] = slices.Clip(members[member]) // it is listed, though it may have no file
 	}
-	names := u.candidates(members, others)
+	loose := u.takeLoose(others)
+	names := u.candidates(members, others, loose)
 	switch {
 	case len(names) == 0:
 		return nil, u.source.notASource("%s", cmp.Or(u.source.Cut, "the archive holds no db, snapshot or WAL"))
@@ -67,6 +68,11 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 			Because("Make the archive again with tar -h. If those files are gone for good, unpack it and remove the link.")
 	}
 	chosen := members[names[0]]
+	if chosen == nil && loose[names[0]] != nil {
+		u.source.Files = loose[names[0]]
+		*files = slices.DeleteFunc(*files, func(f *File) bool { return slices.Contains(u.source.Files, f) })
+		return nil, u.source.arrangeLoose()
+	}
 	if chosen == nil {
 		chosen = []*File{others[names[0]]}
 	}
@@ -85,13 +91,13 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 }
 
 // candidates names the sources in an archive that the operator may mean. Members come before lone files.
-func (u *unpacker) candidates(members map[string][]*File, others map[string]*File) []string {
+func (u *unpacker) candidates(members map[string][]*File, others map[string]*File, loose map[string][]*File) []string {
 	names := slices.Sorted(maps.Keys(members))
 	if len(names) == 0 || u.inner != "" {
-		names = append(names, slices.Sorted(maps.Keys(others))...)
+		names = slices.Concat(names, slices.Sorted(maps.Keys(loose)), slices.Sorted(maps.Keys(others)))
 	}
 	// Backups of whole control planes hold other archives beside the snapshot.
-	meant := func(name string) bool { return u.formats[others[name]].isStore() }
+	meant := func(name string) bool { return u.formats[others[name]].isStore() || loose[name] != nil }
 	if u.inner != "" {
 		meant = func(name string) bool { return strings.HasSuffix("/"+name, "/"+strings.Trim(u.inner, "/")) }
 	}

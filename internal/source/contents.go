@@ -2,6 +2,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -204,8 +205,8 @@ func (c *Contents) readLog(ctx context.Context, endOnly bool) (err error) {
 	}
 	add, done := progress.Start(ctx, "reading the WAL", total)
 	defer done()
-	if c.Log, err = wal.Scan(ctx, files, add); err == nil && c.LogStart == 0 {
-		c.LogStart = c.Log.First()
+	if c.Log, err = wal.Scan(ctx, files, add); err == nil {
+		c.LogStart, c.Log.Loose = cmp.Or(c.LogStart, c.Log.First()), c.Kind == Loose
 	}
 	return err
 }

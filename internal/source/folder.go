@@ -19,6 +19,11 @@ func isMember(dir string) bool {
 	return fileio.IsDir(filepath.Join(dir, "snap")) || fileio.IsDir(filepath.Join(dir, "wal"))
 }
 
+// isWALOfMember reports whether a folder has a snap folder beside it, so that to read it alone would leave out the db.
+func isWALOfMember(dir string) bool {
+	return filepath.Base(dir) == "wal" && fileio.IsDir(filepath.Join(dir, "..", "snap"))
+}
+
 // DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
 func DataDirOf(dir string) string {
 	if db := kineAt(filepath.Clean(dir)); db != "" {
@@ -51,6 +56,8 @@ func (s *Source) openDir(walDir string) error {
 	case fileio.IsDir(member):
 	case isMember(s.Dir): // a member folder under another name can be read, but etcd cannot start on it
 		member, s.Dir = s.Dir, ""
+	case HoldsSegments(s.Dir) && !isWALOfMember(s.Dir):
+		return s.openLoose(s.Dir)
 	default:
 		return s.describeFolder()
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
 )
 
@@ -21,6 +22,7 @@ const (
 	unknownFormat format = iota
 	boltFormat
 	kineFormat
+	walFormat
 	// wrappedFormat is any archive or compression.
 	wrappedFormat
 )
@@ -35,10 +37,12 @@ func sniff(head []byte) format {
 	switch {
 	case archive.Detect(head) != nil:
 		return wrappedFormat
-	case bolt.HasMagic(head):
+	case bolt.HasMagic(head), bolt.IsCarved(head):
 		return boltFormat
 	case looksLikeKine(head):
 		return kineFormat
+	case wal.StartsSegment(head):
+		return walFormat
 	}
 	return unknownFormat
 }
@@ -70,8 +74,6 @@ func (u *unpacker) describe(head []byte) string {
 		return subject + " is the -wal of an SQLite database. Give state.db, and keep this file beside it"
 	case bytes.Contains(head[:min(len(head), 40)], []byte(`{"Root":`)):
 		return subject + " is a raft snapshot (.snap), which holds the membership and no keys. Give the whole data dir"
-	case len(head) > 10 && head[8] == 0x08 && head[9] == 4 && head[10] == 0x10:
-		return subject + " is one WAL segment. Give the whole data dir"
 	case utf8.Valid(line) && prose.Safe(strings.TrimSpace(string(line))) == strings.TrimSpace(string(line)):
 		return fmt.Sprintf("%s is text, starting %q", subject, line)
 	}

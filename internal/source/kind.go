@@ -17,10 +17,15 @@ const (
 	Backup Kind = "backup"
 	// Kine is kine's SQLite database, with its -wal.
 	Kine Kind = "kine"
+	// Loose is WAL segments with no member round them, and any db and .snap files that lie beside them.
+	Loose Kind = "loose-files"
 )
 
 // Known reports whether k is one of the kinds. One that was read from a bundle may not be.
-func (k Kind) Known() bool { return k == DataDir || k == Backup || k == Kine }
+func (k Kind) Known() bool { return k == DataDir || k == Backup || k == Kine || k == Loose }
+
+// OfMember reports whether such a source holds a member's own files, which go on changing where a backup's do not.
+func (k Kind) OfMember() bool { return k == DataDir || k == Loose }
 
 // Runnable reports whether a server runs on such a source as it is, so that it can be a target.
 func (k Kind) Runnable() bool { return k == DataDir || k == Kine }

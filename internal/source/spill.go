@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
@@ -30,7 +31,7 @@ func (u *unpacker) keep(files []*File, stat fileio.Stat, r io.Reader, always boo
 	head, _ := u.buffered.Peek(sniffSize) // the copy meets the same error
 	kind := sniff(head)
 	_, _, inMember := memberPath(stat.Name)
-	if wanted := always || inMember || isSideFile(stat.Name) || kind != unknownFormat; !wanted {
+	if wanted := always || inMember || isSideFile(stat.Name) || strings.HasSuffix(stat.Name, ".snap") || kind != unknownFormat; !wanted {
 		return files, nil
 	}
 	if stat.Size > maxUnpacked-u.written {

@@ -65,6 +65,9 @@ func (u *unpacker) descend(f *File, depth int) error {
 		f.Name = DBName
 		u.source.Kind, u.source.Files = Backup, []*File{f}
 		return nil
+	case err == nil && (kind == walFormat || kind == unknownFormat && hasSegmentName(f.Name)):
+		u.source.Files = []*File{f}
+		return u.source.arrangeLoose()
 	case err == nil && kind == kineFormat:
 		return u.source.takeKine(f, new([]*File))
 	}

@@ -34,6 +34,8 @@ var outlookWords = map[diagnose.Outlook]struct{ one, several string }{
 		"differs from another source, and nothing proves which is right",
 		"differ, and nothing proves which is right",
 	},
+	diagnose.Salvage:           {"is salvage from a disk image", "are salvage from a disk image"},
+	diagnose.LooseFiles:        {"holds WAL segments with no member round them", "hold WAL segments with no member round them"},
 	diagnose.LacksRows:         {"lacks rows that no delete accounts for", "lack rows that no delete accounts for"},
 	diagnose.Damaged:           {"is damaged", "are damaged"},
 	diagnose.NeedsAttention:    {"needs attention", "need attention"},

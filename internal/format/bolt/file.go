@@ -67,6 +67,8 @@ type Meta struct {
 type File struct {
 	PageSize int
 	Metas    [2]Meta
+	// Carved is set if the file was carved from a disk image.
+	Carved bool
 
 	r    io.ReaderAt
 	size int64
@@ -85,7 +87,7 @@ func Open(r io.ReaderAt, size int64) (*File, error) {
 		return nil, err
 	}
 	first, pageSize := decodeMeta(head, 0)
-	f.Metas[0] = first
+	f.Metas[0], f.Carved = first, IsCarved(head)
 	if first.Valid {
 		f.PageSize = pageSize
 	}

@@ -21,6 +21,8 @@ const (
 	RecordsFollow Ending = "records-follow"
 	// EmptySegment is a last segment without a record.
 	EmptySegment Ending = "empty-segment"
+	// Trimmed is loose segments of which the last has no room left. etcd trims one only to go on to the next.
+	Trimmed Ending = "trimmed"
 )
 
 // Unfinished reports whether the log ends as it does when a write is cut off before it is acknowledged.
@@ -58,6 +60,9 @@ func (s *Summary) Ending(end Position) (ending Ending, undecoded int64) {
 	}
 	if n := len(s.Segments); n == 0 || s.Segments[n-1].Used == 0 {
 		return EmptySegment, 0
+	}
+	if last := s.Segments[len(s.Segments)-1]; s.Loose && last.Used == last.Size {
+		return Trimmed, 0
 	}
 	return ending, undecoded
 }

@@ -98,6 +98,9 @@ type Summary struct {
 	Restored bool `json:"restored,omitempty"`
 	// Largest is the length of the longest sound record.
 	Largest int64 `json:"largest"`
+	// Carved is set if a segment was carved from a disk image, and Loose if the segments lie in no member.
+	Carved bool `json:"carved,omitempty"`
+	Loose  bool `json:"loose,omitempty"`
 }
 
 // Describe says where a stretch of damage is and what it is.
@@ -150,7 +153,7 @@ func (s *scanner) segment(r *reader, n int) {
 			if s.chained && s.crc != 0 && f.crc != s.crc {
 				s.report(Damage{Segment: n, Kind: BadSeed})
 			}
-			sum = f.crc
+			sum, s.Carved = f.crc, s.Carved || f.carved
 		case sum != f.crc:
 			f.fault = BadCRC
 		case len(f.data) == 0:

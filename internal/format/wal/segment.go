@@ -53,7 +53,12 @@ type File struct {
 // ParseName splits a segment's file name into its sequence number and first index.
 func ParseName(name string) (seq uint64, index etcd.Index, ok bool) {
 	_, err := fmt.Sscanf(name, "%016x-%016x.wal", &seq, &index)
-	return seq, index, err == nil && name == fmt.Sprintf("%016x-%016x.wal", seq, uint64(index))
+	return seq, index, err == nil && name == Name(seq, index)
+}
+
+// Name is the file name of a segment.
+func Name(seq uint64, index etcd.Index) string {
+	return fmt.Sprintf("%016x-%016x.wal", seq, uint64(index))
 }
 
 // DamageKind says why a frame could not be read.
@@ -83,6 +88,7 @@ type frame struct {
 	end       int64
 	fault     DamageKind
 	truncated bool // the record ends inside one of its fields
+	carved    bool
 }
 
 // reader buffers one segment.
@@ -146,6 +152,8 @@ func (r *reader) frameAt(off int64) frame {
 		case 3:
 			f.data = m.Bytes()
 			f.dataAt = off + wordSize + length - int64(m.Rest()+len(f.data))
+		case markField:
+			f.carved = m.IsBytes() && string(m.Bytes()) == carvedMark
 		}
 	}
 	if !m.OK() {

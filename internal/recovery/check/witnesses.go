@@ -200,7 +200,7 @@ func (t trial) nothingBeyond() error {
 
 // enoughLogs holds that a result with no loss at all has a whole log from every majority of the voters.
 func (t trial) enoughLogs() error {
-	dataDir := slices.ContainsFunc(t.sources, func(s *source.Contents) bool { return s.Kind == source.DataDir })
+	dataDir := slices.ContainsFunc(t.sources, func(s *source.Contents) bool { return s.Kind.OfMember() })
 	if t.partial() || !dataDir || len(t.Result.Losses)+len(t.Decision.ClusterLosses) > 0 {
 		return nil
 	}

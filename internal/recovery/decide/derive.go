@@ -45,7 +45,7 @@ func (d *decider) resultAt(c evidence.Candidate, index etcd.Index) verdict.Resul
 	r := verdict.Result{Derivation: d.derive(c, index), Assumptions: slices.Concat(d.assumptions, d.atItsWord(c))}
 	r.End.Index = index
 	r.End.Term, _ = d.termAt(index, r.Replica)
-	r.Losses = slices.Concat(d.losses, d.baseLosses(c, r.Derivation), d.replayLosses(c, index))
+	r.Losses = slices.Concat(d.carvedLosses(), d.losses, d.baseLosses(c, r.Derivation), d.replayLosses(c, index))
 	return r
 }
 

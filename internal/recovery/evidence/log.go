@@ -12,6 +12,8 @@ type Source struct {
 	Name    string
 	Store   store.Kind
 	DataDir bool
+	// Carved is set if its files were carved from a disk image.
+	Carved bool
 	// DB is where its own db stands, or nil if it has none. IndexLost is set if its consistent index cannot be read.
 	DB        *verdict.Point
 	IndexLost bool

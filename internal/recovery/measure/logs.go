@@ -46,7 +46,7 @@ func Logs(sources []*source.Contents) (e evidence.Evidence, err error) {
 }
 
 func describeSource(c *source.Contents) (s evidence.Source, err error) {
-	s = evidence.Source{Name: c.Name, DataDir: c.Kind == source.DataDir, Terms: termsOf(c)}
+	s = evidence.Source{Name: c.Name, DataDir: c.Kind.OfMember(), Carved: c.Carved(), Terms: termsOf(c)}
 	if c.DB != nil {
 		s.DB = &verdict.Point{Index: c.DB.Index(), Revision: c.DB.Revision()}
 	}

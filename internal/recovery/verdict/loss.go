@@ -61,6 +61,8 @@ const (
 	GuessedBuckets Cause = "guessed-buckets"
 	// Rewritten: Keys, Count of them, got their last write in the log again, under new revisions.
 	Rewritten Cause = "rewritten"
+	// Carved: the files of Of.Source were carved from a disk image.
+	Carved Cause = "carved"
 	// FewLogs: of Count voters, those named in Voters have no whole log at hand, and make a majority.
 	FewLogs Cause = "few-logs"
 	// V2Store: a snapshot has no v2 store, which held Keys.
@@ -104,7 +106,7 @@ func (l Loss) Kind() LossKind {
 		return GapLoss
 	case CommitAhead, SnapshotAhead, AppliedAhead, NoLog, DBAhead, BadEnding, RevisionAhead, TailReplaced:
 		return TailLoss
-	case Salvage, RevisionsLost, MaybeMissing, MaybeDeleted, Withheld, GuessedBuckets, Rewritten:
+	case Salvage, RevisionsLost, MaybeMissing, MaybeDeleted, Withheld, GuessedBuckets, Rewritten, Carved:
 		return SalvageLoss
 	case Superseded:
 		return NewerLoss

@@ -85,6 +85,8 @@ func (l Loss) Text() string {
 		return "these buckets come from their newest loose copy: " + strings.Join(l.Buckets, ", ")
 	case Rewritten:
 		return fmt.Sprintf("%s set right from the log, under new revisions and versions", prose.Count(l.Count, "key"))
+	case Carved:
+		return source + " was carved from a disk image, so nothing shows that all of its files were found, or that they were the newest"
 	case FewLogs:
 		return fmt.Sprintf("the whole logs of only %d of %d voters are at hand; %s could have acknowledged "+
 			"later writes by themselves. Add one of their data dirs as a source to rule that out",
@@ -119,6 +121,8 @@ func badEnding(l Loss) string {
 	case wal.RecordsFollow:
 		return fmt.Sprintf("records follow the damage at the end of the log of %s, so an acknowledged entry after %d may be lost in it",
 			source, end)
+	case wal.Trimmed:
+		return fmt.Sprintf("the last WAL segment of %s is not where its member stopped writing, so entries after %d may be lost", source, end)
 	case wal.EmptySegment:
 		return fmt.Sprintf("the last WAL segment of %s, %s, holds no record, so entries after %d may be lost", source, l.Segment, end)
 	default:

@@ -64,7 +64,7 @@ func (v *viewer) overview(ctx context.Context) error {
 	o := overview{
 		header:         v.header(),
 		Kind:           m.Kind,
-		Name:           jsonout.If(self.Name != "" && m.Kind == source.DataDir, self.Name),
+		Name:           jsonout.If(self.Name != "" && m.Kind.OfMember(), self.Name),
 		ClusterVersion: jsonout.If(m.Version.Known(), m.Version),
 		Members:        append([]etcd.Member{}, m.Membership.Members...),
 		Alarms:         append([]etcd.Alarm{}, m.Alarms...),
@@ -93,7 +93,7 @@ func (v *viewer) printOverview(o overview, m *facts.Source) {
 		p.Gap()
 	}
 	rows := [][]string{sourceRow(o, m)}
-	if o.Kind == source.DataDir {
+	if o.Kind.OfMember() {
 		member := fmt.Sprintf("%s, ID %s, of cluster %s, at term %s",
 			orUnknown(o.Name), orUnknown(o.MemberID), orUnknown(o.ClusterID), orUnknown(o.Term))
 		rows = append(rows, []string{"Member", member})
@@ -124,7 +124,11 @@ func orUnknown[T any](value *T) string {
 }
 
 func sourceRow(o overview, m *facts.Source) []string {
-	return []string{"Source", fmt.Sprintf("%s (%s)", o.Source, strings.Join(append([]string{string(o.Kind)}, m.Wrappers...), ", "))}
+	traits := append([]string{string(o.Kind)}, m.Wrappers...)
+	if m.Carved {
+		traits = append(traits, "carved")
+	}
+	return []string{"Source", fmt.Sprintf("%s (%s)", o.Source, strings.Join(traits, ", "))}
 }
 
 func revisionRow(revision, compacted *etcd.Revision) []string {

@@ -4,7 +4,6 @@ CACHE ?= $(or $(ETCD_RESCUE_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/etcd-r
 LINT_VERSION := 2.12.2
 LINT := $(CACHE)/conda/golangci-lint-$(LINT_VERSION)/bin/golangci-lint
 CASES ?= 2000
-LIVES ?= 40
 SEED ?= 1
 LIVES_DIR ?= $(CACHE)/lives
 RECORDED := 1 5 6 7 9 19
@@ -22,7 +21,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test race test-all kills campaign record-lives bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all kills campaign record-lives recovery record-recovery bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -60,7 +59,7 @@ kills:
 # half its time waiting for elections, so two run on each core. See docs/testing.md.
 campaign:
 	cd fixtures/campaign && go test -timeout 0 -tags all -count 1 -v -parallel $$((2 * $$(nproc))) -run '^TestCampaign$$' \
-		-cache '$(abspath $(LIVES_DIR))' -lives $(LIVES) -seed $(SEED) -cases $(CASES) -case $(or $(CASE),0) \
+		-cache '$(abspath $(LIVES_DIR))' -lives $(or $(LIVES),40) -seed $(SEED) -cases $(CASES) -case $(or $(CASE),0) \
 		-program '$(abspath $(PROGRAM))' -other '$(abspath $(OTHER))'
 
 # Packs some cached lives for the short campaign, without real etcd's verdicts on earlier results.
@@ -69,6 +68,18 @@ record-lives:
 		tar -C '$(LIVES_DIR)'/life-$$seed --sparse --exclude 'served-*' --exclude '*.tmp' -I 'zstd -19 --long=24' \
 			-cf fixtures/campaign/testdata/life-$$seed.tar.zst . || exit; \
 	done
+
+# A real API server writes each life, and each fault of its db must be recovered from. CASE picks cases as `go test -run`
+# does, and keeps their files. See docs/testing.md.
+recovery:
+	cd fixtures/kubelife && go test -timeout 0 -tags all -count 1 -v -run '^TestRecovery$$/./$(CASE)' \
+		-cache '$(abspath $(LIVES_DIR))/kubernetes' -lives $(or $(LIVES),6) -seed $(SEED) -program '$(abspath $(PROGRAM))' \
+		-keep '$(if $(CASE),$(abspath $(LIVES_DIR))/kubernetes)'
+
+# Packs the cached life of SEED for the short run.
+record-recovery:
+	tar -C '$(LIVES_DIR)/kubernetes/life-$(SEED)' --sparse --exclude '*.tmp' -I 'zstd -19 --long=25' \
+		-cf fixtures/kubelife/testdata/life.tar.zst .
 
 # BENCH picks shapes and jobs as `go test -run` does: "tiny", "standard/restore", "." for all. See docs/speed.md.
 bench: build

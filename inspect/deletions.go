@@ -104,6 +104,8 @@ const (
 	CauseRangeDelete = history.RangeDelete
 	// CauseNamespaceDeleted means that the object's namespace was terminating.
 	CauseNamespaceDeleted = history.NamespaceDeleted
+	// CauseDefinitionDeleted means that the object's CustomResourceDefinition was terminating.
+	CauseDefinitionDeleted = history.DefinitionDeleted
 	// CauseInvalidOwner means that an owner reference held a live owner's UID, with the wrong type or namespace.
 	CauseInvalidOwner = history.InvalidOwner
 	// CauseOwnerDeleted means that the object's owners were gone or terminating.

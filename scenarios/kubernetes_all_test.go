@@ -39,7 +39,10 @@ type lab struct {
 	tool tool
 }
 
-const withKeys = "--encryption-config=encryption.yaml"
+const (
+	withKeys   = "--encryption-config=encryption.yaml"
+	widgetsKey = "/registry/apiextensions.k8s.io/customresourcedefinitions/widgets.shop.example.com"
+)
 
 func (l lab) field(object, path string) string {
 	return l.Kubectl(fmt.Sprintf("get %s -o 'jsonpath={%s}'", object, path))
@@ -84,6 +87,7 @@ func TestAllKubernetes(t *testing.T) {
 	c.CutSegment()
 	k.Shell(".", "kubectl apply -f testdata/shop.yaml", "")
 	k.Apply(owned("shop", "of-orders", "db.example.com/v1", "Database", "orders", l.field("-n shop database orders", ".metadata.uid")))
+	k.Apply(owned("default", "of-gear", "shop.example.com/v1", "Widget", "gear", l.field("widget gear", ".metadata.uid")))
 	l.awaitShop()
 
 	backup := c.Backup()
@@ -112,7 +116,7 @@ func TestAllKubernetes(t *testing.T) {
 		l.explainsLosses(name)
 	}
 
-	for i, what := range [][]string{{"--namespace", "shop"}, {"--key", "widget/gear"}, {"--key", "rc/edge/router"}} {
+	for i, what := range [][]string{{"--namespace", "shop"}, {"--key", widgetsKey}, {"--key", "rc/edge/router"}} {
 		command := []string{"undelete", "purged", withKeys, "-o", "json", "--to", fmt.Sprint("back", i)}
 		r := decode[undelete.Result](l.tool.ok(slices.Concat(command, what)...))
 		k.Await("the API server to be back", func() bool { return k.Has("/readyz") })
@@ -124,6 +128,7 @@ func TestAllKubernetes(t *testing.T) {
 	l.awaitGone("/api/v1/namespaces/shop/configmaps/decoy")
 	k.Kubectl("get -f " + root + "/back0 -f " + root + "/back1 -f " + root + "/back2")
 	k.Kubectl("get -n shop configmap/of-orders job/migrate service/web database/orders")
+	k.Kubectl("get widget/cog widget/pin widget/cam configmap/of-gear")
 	same(t, "the Secret's data", l.field("-n shop secret login", ".data"), secret)
 	same(t, "the claim's volume", l.field("-n shop pvc data", ".spec.volumeName"), "disk")
 	same(t, "the large number", l.field("-n shop database orders", ".spec.size"), "9007199254740993")
@@ -209,7 +214,7 @@ spec: {replicas: 0, template: {metadata: {labels: {app: router}}, spec: {contain
 `, uid))
 	l.Apply(owned("edge", "child", "v1", "Secret", "parent", l.field("-n edge secret parent", ".metadata.uid")))
 	l.Kubectl("delete -n edge secret parent")
-	for _, path := range []string{"shop", "edge/replicationcontrollers/router", "edge/configmaps/child", "default/configmaps/abroad"} {
+	for _, path := range []string{"shop", "edge/replicationcontrollers/router", "edge/configmaps/child", "default/configmaps/abroad", "default/configmaps/of-gear"} {
 		l.awaitGone("/api/v1/namespaces/" + path)
 	}
 	l.awaitGone("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.shop.example.com")
@@ -230,9 +235,16 @@ func (l lab) explainsLosses(source string) {
 		"/registry/controllers/edge/router":               inspect.CauseInvalidOwner,
 		"/registry/configmaps/default/abroad":             inspect.CauseInvalidOwner,
 		"/registry/configmaps/edge/child":                 inspect.CauseOwnerDeleted,
+		"/registry/shop.example.com/widgets/gear":         inspect.CauseDefinitionDeleted,
+		"/registry/configmaps/default/of-gear":            inspect.CauseOwnerDeleted,
 		"/registry/secrets/edge/parent":                   inspect.CauseDirect,
 	} {
 		same(l.t, "in "+source+", the cause for "+key, lastDeletion(l.t, r, key).Cause, want)
+	}
+	widgets := r.Cascades[lastDeletion(l.t, r, widgetsKey).Cascade-1]
+	same(l.t, "in "+source+", the keys of the definition's cascade", widgets.Keys, 6)
+	if !strings.Contains(widgets.Undelete, " --key "+widgetsKey+" --to ") {
+		l.t.Errorf("the way back is not the one that this test takes: %s", widgets.Undelete)
 	}
 	l.t.Logf("%s: %d deletions; notes: %q", source, len(r.Deletions), r.Notes)
 }

@@ -92,3 +92,52 @@ func TestUndeleteWhatNeedsNodesOrAProvisioner(t *testing.T) {
 		}
 	}
 }
+
+func TestDefinitionAndItsObjectsAreOneCascade(t *testing.T) {
+	t.Parallel()
+	const (
+		definition = "/registry/apiextensions.k8s.io/customresourcedefinitions/kites.toys.example.com"
+		kites      = "/registry/toys.example.com/kites/default/"
+	)
+	c := fixtures.NewCluster(t, fixtures.V37, 1, 0).Start()
+	put := func(key, apiVersion, kind, meta string) {
+		value := fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":%q%s}}`, apiVersion, kind, filepath.Base(key), meta)
+		fixtures.Must(t, c.Ledger.Put(t.Context(), c.Client(), key, value, 0))
+	}
+	define := func(meta string) { put(definition, "apiextensions.k8s.io/v1", "CustomResourceDefinition", meta) }
+	remove := func(key string) {
+		_, err := c.Client().Delete(t.Context(), key)
+		fixtures.Must(t, err)
+	}
+	define(`,"uid":"first"`)
+	put("/registry/configmaps/default/other", "v1", "ConfigMap", `,"namespace":"default"`)
+	for i := range 6 {
+		put(fmt.Sprint(kites, i), "toys.example.com/v1", "Kite", `,"namespace":"default"`)
+	}
+	remove(kites + "0")
+	define(`,"uid":"first","deletionTimestamp":"2026-01-01T00:00:00Z"`)
+	remove("/registry/configmaps/default/other")
+	for i := 1; i < 6; i++ {
+		remove(fmt.Sprint(kites, i))
+	}
+	remove(definition)
+	gone := c.Backup()
+	define(`,"uid":"second"`)
+	installedAgain := c.Backup()
+	c.Stop()
+
+	// A definition that has been installed again is left as it is.
+	for source, want := range map[string]string{gone: "kites.toys.example.com 1 2 3 4 5", installedAgain: "1 2 3 4 5"} {
+		tool := in(t, t.TempDir())
+		r := decode[inspect.DeletionReport](tool.ok("deletions", source, "-o", "json"))
+		same(t, "the cause for the object that went earlier", lastDeletion(t, r, kites+"0").Cause, inspect.CauseDirect)
+		same(t, "the cause for one that went with it", lastDeletion(t, r, kites+"3").Cause, inspect.CauseDefinitionDeleted)
+		top := r.Cascades[0]
+		same(t, "the cascade", top.Summary, "CustomResourceDefinition kites.toys.example.com, with 5 keys that went with it")
+		var names []string
+		for _, item := range decode[undelete.Result](tool.ok(append(strings.Fields(top.Undelete)[1:], "-o", "json")...)).Written {
+			names = append(names, filepath.Base(item.Key))
+		}
+		same(t, "what the way back writes", strings.Join(names, " "), want)
+	}
+}

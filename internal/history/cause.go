@@ -16,26 +16,28 @@ type Cause string
 
 // The causes, in the order in which they are tried.
 const (
-	LeaseEnded       Cause = "lease-ended"
-	RangeDelete      Cause = "range-delete"
-	NamespaceDeleted Cause = "namespace-deleted"
-	InvalidOwner     Cause = "owner-reference-invalid"
-	OwnerDeleted     Cause = "owner-deleted"
-	NameReused       Cause = "name-reused"
-	Direct           Cause = "direct"
+	LeaseEnded        Cause = "lease-ended"
+	RangeDelete       Cause = "range-delete"
+	NamespaceDeleted  Cause = "namespace-deleted"
+	DefinitionDeleted Cause = "definition-deleted"
+	InvalidOwner      Cause = "owner-reference-invalid"
+	OwnerDeleted      Cause = "owner-deleted"
+	NameReused        Cause = "name-reused"
+	Direct            Cause = "direct"
 )
 
 // Words says the cause to a person.
 func (c Cause) Words() string { return causeWords[c] }
 
 var causeWords = map[Cause]string{
-	LeaseEnded:       "its lease expired or was revoked",
-	RangeDelete:      "one request deleted a range of keys",
-	NamespaceDeleted: "its namespace was deleted",
-	InvalidOwner:     "its owner reference is invalid",
-	OwnerDeleted:     "its owner was deleted",
-	NameReused:       "its owner's name was reused",
-	Direct:           "someone deleted it",
+	LeaseEnded:        "its lease expired or was revoked",
+	RangeDelete:       "one request deleted a range of keys",
+	NamespaceDeleted:  "its namespace was deleted",
+	DefinitionDeleted: "its CustomResourceDefinition was deleted",
+	InvalidOwner:      "its owner reference is invalid",
+	OwnerDeleted:      "its owner was deleted",
+	NameReused:        "its owner's name was reused",
+	Direct:            "someone deleted it",
 }
 
 // explanation is a cause with its evidence.
@@ -51,12 +53,12 @@ func because(cause Cause, parent *Change, format string, args ...any) *explanati
 }
 
 func (t *Timeline) explain(end *Change) *explanation {
-	for _, try := range []func(*Change) *explanation{t.byRequest, t.byRows, t.byNamespace, t.byOwners, t.byReusedName} {
+	for _, try := range []func(*Change) *explanation{t.byRequest, t.byRows, t.byNamespace, t.byDefinition, t.byOwners, t.byReusedName} {
 		if e := try(end); e != nil {
 			return e
 		}
 	}
-	e := because(Direct, nil, "no lease, range, namespace or owner accounts for it")
+	e := because(Direct, nil, "no lease, range, namespace, definition or owner accounts for it")
 	if _, err := t.Open(last(t.Life(end))); err != nil && kube.IsKey(t.pool.Key(end.key)) {
 		e.evidence = append(e.evidence, "its owners are not known: "+err.Error())
 	}
@@ -142,21 +144,32 @@ func (t *Timeline) byNamespace(end *Change) *explanation {
 	if path.Namespace == "" {
 		return nil
 	}
-	past, future := split(t.Changes(t.KeyOf("namespaces", "", path.Namespace)), end)
+	return t.byContainer(end, NamespaceDeleted, t.KeyOf("namespaces", "", path.Namespace), "the namespace "+path.Namespace)
+}
+
+func (t *Timeline) byDefinition(end *Change) *explanation {
+	path, _ := kube.ParseKey(t.Key(end))
+	if path.Group == "" {
+		return nil
+	}
+	return t.byContainer(end, DefinitionDeleted, t.KeyOf("customresourcedefinitions", "", path.Type()), "the definition "+path.Type())
+}
+
+// byContainer blames the object at key, which is a namespace or a definition. Kubernetes marks either as terminating,
+// deletes all that it holds, and deletes it last.
+func (t *Timeline) byContainer(end *Change, cause Cause, key, name string) *explanation {
+	past, future := split(t.Changes(key), end)
 	switch now := last(past); {
 	case now != nil && t.Object(now) != nil && t.Object(now).Terminating():
 		over := t.ending(now)
-		return because(NamespaceDeleted, over, "the namespace %s was terminating, since it was deleted %s",
-			path.Namespace, position(t.Began(over)))
+		return because(cause, over, "%s was terminating, since it was deleted %s", name, position(t.Began(over)))
 	case t.StateKnownAt(end):
 	case now != nil && now.Deleted && (!now.PositionKnown() || !end.PositionKnown()):
-		return because(NamespaceDeleted, now, "the namespace %s is gone too; the order of the two is not recorded", path.Namespace)
+		return because(cause, now, "%s is gone too; the order of the two is not recorded", name)
 	case len(future) > 0 && future[0].Deleted && (!t.PredecessorKnown(future[0]) || !end.PositionKnown()):
-		return because(NamespaceDeleted, future[0], "the namespace %s went %s; when it began to terminate is not recorded",
-			path.Namespace, position(future[0]))
+		return because(cause, future[0], "%s went %s; when it began to terminate is not recorded", name, position(future[0]))
 	case !end.PositionKnown() && len(future) > 0 && t.Object(future[0]) != nil && t.Object(future[0]).Terminating():
-		return because(NamespaceDeleted, t.ending(future[0]),
-			"the namespace %s was terminating soon after; the order of the two is not recorded", path.Namespace)
+		return because(cause, t.ending(future[0]), "%s was terminating soon after; the order of the two is not recorded", name)
 	}
 	return nil
 }

@@ -245,6 +245,8 @@ func (t *Timeline) selection(c *Cascade, began, end *Change, recoverable []strin
 		if latest := t.ending(last(t.byKey[c.root.key])); latest != c.root {
 			flags = append(flags, "--since", fmt.Sprint(began.at))
 		}
+	case path.IsDefinition() && slices.Contains(recoverable, root):
+		flags = []string{"--key", root} // which brings its objects, and what they owned
 	case len(recoverable) > maxKeyFlags:
 		flags = []string{"--prefix", commonPrefix(recoverable), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at)}
 	case slices.Contains(recoverable, root) && !c.oneCause():

@@ -61,3 +61,9 @@ spec: {capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], storageClassName:
 {apiVersion: db.example.com/v1, kind: Database, metadata: {name: orders, namespace: shop}, spec: {size: 9007199254740993, ratio: 0.5, tags: [a, null]}}
 ---
 {apiVersion: shop.example.com/v1, kind: Widget, metadata: {name: gear}, spec: {teeth: 12}}
+---
+{apiVersion: shop.example.com/v1, kind: Widget, metadata: {name: cog}}
+---
+{apiVersion: shop.example.com/v1, kind: Widget, metadata: {name: pin}}
+---
+{apiVersion: shop.example.com/v1, kind: Widget, metadata: {name: cam}}

@@ -77,6 +77,9 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	}
 	p.Describe(&best.Proof, best.Image)
 	p.Add(cluster.QuotaNotes(best.Image, best.Sources, 0))
+	if err := s.AssessRisks(ctx, p, best.Image, session.Homes(sites, best.Sources)); err != nil {
+		return nil, err
+	}
 	p.RequireConsent(opts.AcceptDataLoss)
 	if err := p.Refusal(); err != nil {
 		return p, err

@@ -155,7 +155,7 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 	j.targets.RequireStopped(p)
 	p.RequireConsent(j.AcceptDataLoss)
 	p.Next = j.targets.StartCommands()
-	return work, nil
+	return work, work.AssessRisks(ctx, j.session, p, session.Homes(j.sites, result.sources))
 }
 
 func (j *repairJob) rebuild(ctx context.Context) (*rebuilt, error) {

@@ -29,6 +29,15 @@ type Plan struct {
 	Losses []Loss `json:"losses"`
 	// Assumptions are what the result rests on, besides what is proven. They need no consent.
 	Assumptions []Assumption `json:"assumptions"`
+	// Outlook sums up AtRisk. It is empty unless the result was checked, which it is if it holds Kubernetes' objects and
+	// there are Losses.
+	Outlook string `json:"outlook,omitempty"`
+	// AtRisk is what the result's objects refer to and the result lacks, with the gravest first.
+	AtRisk []Risk `json:"at_risk"`
+	// Unchecked is the objects whose references could not be followed, so that AtRisk may be incomplete.
+	Unchecked []Unchecked `json:"unchecked"`
+	// HoldBack is what to do, in order, if the cluster would delete something on starting. Part of it comes before Next.
+	HoldBack []Precaution `json:"hold_back"`
 	// Steps says what is done, in order.
 	Steps []string `json:"steps"`
 	// Places has an entry for each data dir that is changed.
@@ -75,7 +84,7 @@ func (p *Plan) Refusal() error {
 	if len(p.Blockers) == 0 {
 		return nil
 	}
-	refusal, _ := errors.AsType[*inspect.Error](inspect.Explain(plan.RefusalFor(p.Blockers, p.Losses), inspect.Access{}))
+	refusal, _ := errors.AsType[*inspect.Error](inspect.Explain(plan.RefusalFor(p.Blockers, p.Losses, p.Outlook), inspect.Access{}))
 	for _, b := range p.Blockers {
 		refusal.Next = append(refusal.Next, b.Commands...)
 	}

@@ -66,7 +66,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 	nodes := xslices.Map(in.Targets, func(t cluster.Target) *distro.Node { return t.Node })
 	p.Add(cluster.QuotaNotes(best.Image, best.Sources, j.QuotaBackendBytes, nodes...))
 	p.RequireConsent(j.AcceptDataLoss)
-	return d, nil
+	return d, d.work.AssessRisks(ctx, j.session, p, session.Homes(j.sources, best.Sources))
 }
 
 // plannerInput is what the planner needs to know besides the data. A token that is not given is that of the plan being

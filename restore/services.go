@@ -37,7 +37,21 @@ func (j *restoreJob) managed(ctx context.Context) (*plan.Plan, error) {
 	if err := j.stopAndInstall(ctx); err != nil {
 		return j.plan, j.giveUp(ctx, err, etcds, apiServers)
 	}
+	if j.holdBack() {
+		return j.plan, j.targets.Restarted(ctx) // or else the same command, run again, would start them
+	}
 	return j.plan, j.start(ctx)
+}
+
+// holdBack reports whether the services must stay stopped, and if so says that in the plan. A controller manager that
+// is still running would act as soon as the API servers were back, and on k3s they all start with etcd.
+func (j *restoreJob) holdBack() bool {
+	if !j.plan.Risks.Irreversible() {
+		return false
+	}
+	j.plan.Notef("the services are left stopped, since the cluster would delete what is at risk")
+	j.plan.Next = j.targets.StartCommands()
+	return true
 }
 
 // stopAndInstall draws the plan afresh once the services are down, since the files could change until then.
@@ -82,7 +96,10 @@ func (j *restoreJob) fullPlan(ctx context.Context) error {
 	}
 	_, err := j.prepare(ctx)
 	j.Options = opts
-	j.plan.Steps = slices.Concat([]step.Step{step.StopServices}, j.plan.Steps, []step.Step{step.StartServices})
+	j.plan.Steps = slices.Concat([]step.Step{step.StopServices}, j.plan.Steps)
+	if !j.holdBack() {
+		j.plan.Steps = append(j.plan.Steps, step.StartServices)
+	}
 	return err
 }
 

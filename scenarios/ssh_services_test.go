@@ -169,3 +169,27 @@ func TestAllManagedRestoreOfACrashLoopSurvivesKills(t *testing.T) {
 	_, err := s.Hosts[2].Client().Put(ctx, "k", "v")
 	fixtures.Must(t, err)
 }
+
+func TestAllServicesStayStoppedIfTheClusterWouldDestroyAVolume(t *testing.T) {
+	t.Parallel()
+	s := &sshScene{Network: fixtures.NewNetwork(t, 1).Kubeadm(), t: t, tool: in(t, t.TempDir()), places: []string{"ssh://cp1"}}
+	h := s.Hosts[0]
+	fixtures.WriteFile(t, h.Path(fixtures.Manifests+"/kube-controller-manager.yaml"), "kind: Pod")
+	s.Boot().Judge(workload.Keys{})
+	other := fixtures.NewCluster(t, fixtures.V36, 1, 0).Start()
+	const volume = `{"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"},
+		"spec": {"persistentVolumeReclaimPolicy": "Delete", "claimRef": {"namespace": "shop", "name": "data", "uid": "1"}}}`
+	fixtures.Must(t, other.Ledger.Put(t.Context(), other.Client(), "/registry/persistentvolumes/disk", volume, 0))
+	_, err := h.Client().Put(t.Context(), "/newer", "")
+	fixtures.Must(t, err)
+
+	command := s.onAll("restore", "--manage-services", "--apply", "--accept-data-loss", "--from", other.Backup(), "--initial-cluster", s.InitialCluster())
+	p := decode[repair.Plan](s.tool.ok(append(command, "-o", "json")...).says("left stopped"))
+	s.tool.ok(command...).says("already been done")
+	sshPaste(t, "#\n"+strings.Join(p.HoldBack[0].Commands, "\n"), "#")
+	left, err := os.ReadDir(h.Path(fixtures.Manifests))
+	fixtures.Must(t, err)
+	same(t, "the static pods that are still in place", len(left), 0)
+	sshPaste(t, "#\n"+strings.Join(p.Next, "\n"), "#")
+	s.Judge(other.Ledger.Acknowledged())
+}

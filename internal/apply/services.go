@@ -112,7 +112,7 @@ func (ts Targets) AwaitHealth(ctx context.Context, limit time.Duration) (string,
 	return health.Await(ctx, ts.services(), limit)
 }
 
-// Restarted records that the services which the job stopped are running again.
+// Restarted records that the job has no services left to start.
 func (ts Targets) Restarted(ctx context.Context) error { return ts.inTurn(ctx, restarted) }
 
 // Installed reports whether some target holds a new member of the cluster with this token.

@@ -139,12 +139,12 @@ func (p *Plan) Refusal() error {
 		blocker, commands := o.explain()
 		blockers, next = append(blockers, blocker), append(next, commands...)
 	}
-	return RefusalFor(blockers, RenderLosses(p.Losses)).Try(next...)
+	return RefusalFor(blockers, RenderLosses(p.Losses), p.Risks.summary()).Try(next...)
 }
 
 // RefusalFor words the error for one or more blockers, without their commands. It takes its code from the first that
 // is a safety rule. If none is, it is a plain failure.
-func RefusalFor(blockers []Blocker, losses []Loss) *errs.Error {
+func RefusalFor(blockers []Blocker, losses []Loss, outlook string) *errs.Error {
 	refusal := errs.New("%s", blockers[0].Reason)
 	for i, b := range blockers {
 		if !b.Failure && refusal.Kind != errs.Refused {
@@ -156,6 +156,9 @@ func RefusalFor(blockers []Blocker, losses []Loss) *errs.Error {
 		if b.Flag == AcceptLoss {
 			for _, l := range losses {
 				refusal.Because("- " + l.String())
+			}
+			if outlook != "" {
+				refusal.Because(outlook)
 			}
 		}
 		if b.Flag != "" {

@@ -59,6 +59,7 @@ type Plan struct {
 	// Data is nil for undo and cleanup.
 	Data        *Data
 	Assumptions []Assumption
+	Risks       Risks
 	Places      []Place
 	// Next holds the commands to run once the plan has been carried out.
 	Next []shell.Command

@@ -19,6 +19,10 @@ type Report struct {
 	Data          *Data        `json:"data"`
 	Losses        []Loss       `json:"losses"`
 	Assumptions   []Assumption `json:"assumptions"`
+	Outlook       string       `json:"outlook,omitempty"`
+	AtRisk        []Risk       `json:"at_risk"`
+	Unchecked     []Unchecked  `json:"unchecked"`
+	HoldBack      []Precaution `json:"hold_back"`
 	Steps         []string     `json:"steps"`
 	Places        []Place      `json:"places"`
 	Notes         []string     `json:"notes"`
@@ -60,7 +64,7 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		blocker.Commands = via.FormatAll(commands)
 		return blocker
 	})
-	return &Report{
+	report := &Report{
 		SchemaVersion: jsonout.SchemaVersion, Command: p.Command, Status: p.Status, Summary: p.Summary,
 		Data:        p.Data,
 		Losses:      RenderLosses(p.Losses),
@@ -72,4 +76,6 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		Next:        via.FormatAll(p.Next),
 		Started:     p.Started, Token: p.Token, ClusterID: p.ClusterID,
 	}
+	p.Risks.render(report, via)
+	return report
 }

@@ -29,6 +29,7 @@ func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 		p.Gap()
 		p.planData(pl)
 	}
+	p.planRisks(pl)
 	p.endVerdict()
 	if planned && len(pl.Steps) > 0 {
 		p.Gap()
@@ -181,21 +182,26 @@ func (p *Page) wayForward(pl *repair.Plan, again []string, remote shell.Remote) 
 }
 
 func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
-	if len(pl.Next) > 0 {
+	keptOriginals := (pl.Command == "repair" || pl.Command == "restore") && len(pl.Places) > 0
+	p.precautions(pl, true)
+	switch {
+	case len(pl.Next) > 0:
 		p.Gap()
 		p.Commands("Next:", pl.Next)
-	}
-	keptOriginals := pl.Command == "repair" || pl.Command == "restore"
-	if !keptOriginals || len(pl.Places) == 0 {
-		return
-	}
-	p.Gap()
-	switch {
-	case len(pl.Next) > 0 || pl.Started:
+	case !keptOriginals || pl.Started:
 	case len(pl.Places) > 1:
+		p.Gap()
 		p.Linef("Next: start etcd on every member.")
 	default:
+		p.Gap()
 		p.Linef("Next: start etcd.")
+	}
+	p.precautions(pl, false)
+	if !keptOriginals {
+		return
+	}
+	if len(pl.Next) > 0 || pl.Started || len(pl.HoldBack) > 0 {
+		p.Gap()
 	}
 	places := placeNames(pl)
 	p.Linef("To go back:       %s", remote.Format(shell.Rescue("undo").With(places...).With("--apply")))

@@ -3,6 +3,7 @@ package service
 
 import (
 	"context"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -69,6 +70,16 @@ func StopCommands(n *distro.Node) []shell.Command {
 // StartCommands lists what an operator types to start etcd and then the API server. n may be nil.
 func StartCommands(n *distro.Node) []shell.Command {
 	return commandsOf(Of(n, distro.EtcdPart).Start(), Of(n, distro.APIServerPart).Start())
+}
+
+// StopControllers lists what an operator types to stop the controller manager. It knows only kubeadm's, whose manifest
+// is beside the API server's. n may be nil.
+func StopControllers(n *distro.Node) []shell.Command {
+	if n == nil || !n.Live || n.Distro != distro.Kubeadm || n.APIServer.Manifest == "" {
+		return nil
+	}
+	manifest := filepath.Join(filepath.Dir(n.APIServer.Manifest), "kube-controller-manager.yaml")
+	return commandsOf(staticPod{manifest: manifest}.Stop(), nil)
 }
 
 func commandsOf(first, second []Action) []shell.Command {

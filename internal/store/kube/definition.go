@@ -45,16 +45,18 @@ func move(from Fields, old string, to Fields, name string) {
 	}
 }
 
-// Definition is what a CustomResourceDefinition says of its versions.
+// Definition is what a CustomResourceDefinition says of its names and versions.
 type Definition struct {
-	Name, Group, Kind string
-	Listed, Served    []string
+	Name, Group, Kind, Plural string
+	Namespaced                bool
+	Listed, Served            []string
 }
 
 // Definition reads the object as a CustomResourceDefinition.
 func (o *Object) Definition() (Definition, error) {
 	f, err := o.Fields()
 	d := Definition{Name: o.Name, Group: f.Text("spec", "group"), Kind: f.Text("spec", "names", "kind")}
+	d.Plural, d.Namespaced = f.Text("spec", "names", "plural"), f.Text("spec", "scope") != "Cluster"
 	for _, version := range f.Map("spec").Items("versions") {
 		d.Listed = append(d.Listed, version.Text("name"))
 		if version["served"] == true {

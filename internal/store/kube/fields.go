@@ -32,6 +32,17 @@ func (o *Object) Fields() (Fields, error) {
 	return f, nil
 }
 
+// Message is a pointer to one of the types of k8s.io/api.
+type Message interface{ Unmarshal([]byte) error }
+
+// Into decodes the whole object into its Go type.
+func (o *Object) Into(typed Message) error {
+	if o.Format == Protobuf {
+		return typed.Unmarshal(o.body)
+	}
+	return json.Unmarshal(o.body, typed)
+}
+
 // ParseFields reads a JSON object.
 func ParseFields(data []byte) (f Fields, err error) {
 	decoder := json.NewDecoder(bytes.NewReader(data))
@@ -45,7 +56,7 @@ func (o *Object) asJSON() ([]byte, error) {
 		return o.body, nil
 	}
 	if t := goType(o.APIVersion, o.Kind); t != nil {
-		if message, ok := reflect.New(t).Interface().(interface{ Unmarshal([]byte) error }); ok {
+		if message, ok := reflect.New(t).Interface().(Message); ok {
 			if err := message.Unmarshal(o.body); err != nil {
 				return nil, err
 			}

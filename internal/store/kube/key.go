@@ -49,6 +49,18 @@ func ParseKey(key string) (p Path, ok bool) {
 	return p, p.Name != ""
 }
 
+// Key is the reverse of ParseKey. root is the storage prefix, with its last slash.
+func (p Path) Key(root string) string {
+	folder := p.Resource
+	for name, resource := range folders {
+		if p.Is(resource) {
+			folder = name
+		}
+	}
+	parts := slices.DeleteFunc([]string{p.Group, folder, p.Namespace, p.Name}, func(part string) bool { return part == "" })
+	return root + strings.Join(parts, "/")
+}
+
 // Is reports whether the path is that of a built-in resource.
 func (p Path) Is(resource string) bool { return p.Group == "" && p.Resource == resource }
 

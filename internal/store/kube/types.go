@@ -82,3 +82,6 @@ var types = sync.OnceValue(func() map[schema.GroupVersionKind]reflect.Type {
 func goType(apiVersion, kind string) reflect.Type {
 	return types()[schema.FromAPIVersionAndKind(apiVersion, kind)]
 }
+
+// IsBuiltInType reports whether some release of Kubernetes has had a kind in this version.
+func IsBuiltInType(apiVersion, kind string) bool { return goType(apiVersion, kind) != nil }

@@ -1,0 +1,42 @@
+package session
+
+import (
+	"context"
+
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/atrisk"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// Home is a site, with what discovery has found to run on it. Node may be nil.
+type Home struct {
+	Site *Site
+	Node *distro.Node
+}
+
+// Homes pairs sites with their Facts.
+func Homes(sites []*Site, sources []*facts.Source) (homes []Home) {
+	for i, site := range sites {
+		homes = append(homes, Home{site, sources[i].Node})
+	}
+	return homes
+}
+
+// AssessRisks records in a plan what Kubernetes will do with its result, if that may lack data. The plan must have all
+// its losses by then. Values are decrypted with the keys of the first home that has any.
+func (s *Session) AssessRisks(ctx context.Context, p *plan.Plan, result *mvcc.Image, homes []Home) (err error) {
+	if len(p.Losses) == 0 {
+		return nil
+	}
+	var ring *kube.Keyring
+	for i := 0; ring == nil && i < len(homes); i++ {
+		if ring, err = s.Keyring(ctx, homes[i].Site, homes[i].Node); err != nil {
+			return err
+		}
+	}
+	p.Risks.Outlook, err = atrisk.Assess(ctx, result, ring)
+	return err
+}

@@ -63,6 +63,8 @@ const (
 	Withheld Cause = "withheld"
 	// GuessedBuckets: Buckets come from their newest loose copy.
 	GuessedBuckets Cause = "guessed-buckets"
+	// Carved: the files of Of.Source were carved from a disk image.
+	Carved Cause = "carved"
 	// FewLogs: of Count voters, those named in Voters have no whole log at hand, and make a majority.
 	FewLogs Cause = "few-logs"
 	// V2Store: a snapshot has no v2 store, which held Keys.
@@ -106,7 +108,7 @@ func (l Loss) Kind() LossKind {
 		return GapLoss
 	case CommitAhead, SnapshotAhead, AppliedAhead, NoLog, DBAhead, BadEnding, RevisionAhead, TailReplaced:
 		return TailLoss
-	case Salvage, RevisionsLost, MaybeMissing, MaybeDeleted, Withheld, GuessedBuckets:
+	case Salvage, RevisionsLost, MaybeMissing, MaybeDeleted, Withheld, GuessedBuckets, Carved:
 		return SalvageLoss
 	case Superseded:
 		return NewerLoss

@@ -145,6 +145,29 @@ func judge(t *testing.T, truth []event, after etcd.Revision, sources ...string) 
 	return share
 }
 
+// judgeDeleted fails the test unless each deleted key's last value is offered to undelete, if it was put after a revision.
+func judgeDeleted(t *testing.T, truth []event, after etcd.Revision, source string) {
+	t.Helper()
+	lastPut, gone := map[string]event{}, map[string]bool{}
+	for _, e := range truth {
+		if gone[e.key] = e.deleted; !e.deleted {
+			lastPut[e.key] = e
+		}
+	}
+	fixtures.Must(t, Read(t.Context(), []string{source}, Options{Attempts: true}, func(tl *Timeline) error {
+		for key, put := range lastPut {
+			if !gone[key] || put.revision <= after {
+				continue
+			}
+			isLast := func(c *Change) bool { return string(tl.Value(c)) == put.value }
+			if end := tl.Gone(key); end == nil || !slices.ContainsFunc(tl.Life(end), isLast) {
+				t.Errorf("the log holds the last value of %s, from revision %d, and it is not offered", key, put.revision)
+			}
+		}
+		return tl.Err()
+	}))
+}
+
 // TestVersionsAreThoseThatEtcdReported holds the timeline against a watcher's account, with the whole log and with one
 // that has lost its start. The db is compacted and defragmented, so that only the log has the old versions.
 func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
@@ -200,6 +223,7 @@ func TestVersionsAreThoseThatEtcdReported(t *testing.T) {
 			if t.Logf("the purged log gives %.3f of its changes", share); share < test.least {
 				t.Errorf("want at least %.2f", test.least)
 			}
+			judgeDeleted(t, truth, cut, dir)
 			judge(t, truth, cut, dir, early)
 			if with := judge(t, truth, cut, dir, early, middle); with <= share && with < 1 {
 				t.Errorf("a backup from within the log's reach adds nothing: %.3f", with)

@@ -47,6 +47,7 @@ type given struct {
 	Skipped, Doubt                 etcd.Index
 	Damaged, PastCommit, NoTerm    bool
 	Stranger, Untied, JustRestored bool
+	Lineage                        evidence.Lineage
 }
 
 func (g given) term() uint64 { return cmp.Or(g.Term, 2) }
@@ -153,7 +154,7 @@ func (s scene) measure(e evidence.Evidence, scope evidence.Scope) evidence.Evide
 func (g given) replica(log etcd.Span) evidence.Replica {
 	r := evidence.Replica{
 		ID: g.id("").Replica, Index: g.DB, Revision: at(g.DB).Revision, LastRow: at(g.DB).Revision,
-		Damaged: g.Damaged, PastCommit: g.PastCommit, JustRestored: g.JustRestored,
+		Damaged: g.Damaged, PastCommit: g.PastCommit, JustRestored: g.JustRestored, Lineage: g.Lineage,
 	}
 	if !g.NoTerm {
 		r.Term = g.term()
@@ -216,6 +217,9 @@ func (s scene) decide() decide.Decision {
 		}
 		if d.Want.Onward == nil {
 			start := at(e.Replica(d.Want.ID.Replica).Index)
+			if d.Want.ID.Base == verdict.Seed {
+				start.Index = 0
+			}
 			e.Candidates = append(e.Candidates, evidence.Candidate{ID: d.Want.ID, Start: start, End: start, Salvage: &verdict.SalvageReport{}})
 			continue
 		}

@@ -68,7 +68,7 @@ func TestWritesThatEtcdCutFromItsLog(t *testing.T) {
 		again.Stop()
 		tool := in(t, rootOf(again))
 		same(t, "findings", len(tool.diagnose(lostWrites, "m1").Findings), 1)
-		tool.expect(exitFound, "diagnose", "m1").says("dropped 14 writes", "/toys/16", "Do not delete", "etcd-rescue repair m1")
+		tool.expect(exitFound, "diagnose", "m1").says("dropped 14 writes", "/toys/16", "unreadable even there", "Do not delete", "etcd-rescue repair m1")
 
 		fixtures.Must(t, exec.Command("tar", "-C", tool.dir, "--sparse", "-cf", filepath.Join(tool.dir, "m1.tar"), "m1").Run())
 		tool.diagnose(lostWrites, "m1.tar")

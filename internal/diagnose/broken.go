@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
@@ -49,6 +50,9 @@ func describeCut(b facts.BrokenSegment) []string {
 	if b.KeyCount > 0 {
 		keys := firstOf(b.KeyCount, xslices.Map(b.Keys, prose.Safe))
 		lines = append(lines, "the keys that they name: "+strings.Join(keys, ", "))
+	}
+	if b.Unreadable != nil {
+		lines = append(lines, "unreadable even there: entries "+prose.List(xslices.Map(b.Unreadable, etcd.Span.String), 4))
 	}
 	return lines
 }

@@ -20,6 +20,8 @@ type BrokenSegment struct {
 	Lost      int       `json:"lost"`
 	Committed int       `json:"committed"`
 	Entries   etcd.Span `json:"entries"`
+	// Unreadable are the entries past the cut that the damage destroyed.
+	Unreadable []etcd.Span `json:"unreadable,omitempty"`
 	// KeyCount counts the keys that they name, and Keys holds the first few.
 	KeyCount int      `json:"key_count"`
 	Keys     []string `json:"keys,omitempty"`
@@ -35,6 +37,7 @@ func (m *Source) ofBroken(segments []*source.BrokenSegment) (described []BrokenS
 			members = m.Membership
 		}
 		b := BrokenSegment{File: segment.File.Name, Cut: segment.Cut, Lone: len(members.ConfState().Voters) <= 1}
+		b.Unreadable = wal.Missing(segment.Log.Runs(), etcd.Span{First: segment.Cut + 1, Last: segment.Log.Last().Index})
 		lost := segment.Lost(b.Lone)
 		for _, e := range lost {
 			b.Lost, b.Entries = b.Lost+1, etcd.Span{First: lost[0].Index, Last: e.Index}

@@ -21,7 +21,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test race test-all kills campaign record-lives recovery record-recovery bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all kills collector campaign record-lives recovery record-recovery bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -54,6 +54,10 @@ test-all:
 # A restore is killed at each of its steps in turn, on an awkward disk and across hosts. That takes several minutes.
 kills:
 	go test -timeout 30m -tags all -run '$(KILLS)' ./scenarios
+
+# A real control plane runs on the result of each fault, and must delete what the plan foretold. See docs/testing.md.
+collector:
+	go test -timeout 30m -tags all -count 1 -v -run '^TestCollector' ./scenarios
 
 # CASE picks one case, PROGRAM tests another binary than this tree's, and OTHER runs a second beside it. A case spends
 # half its time waiting for elections, so two run on each core. See docs/testing.md.

@@ -218,6 +218,9 @@ spec: {replicas: 0, template: {metadata: {labels: {app: router}}, spec: {contain
 		l.awaitGone("/api/v1/namespaces/" + path)
 	}
 	l.awaitGone("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.shop.example.com")
+	for _, version := range []string{"v1", "v1alpha1"} {
+		l.awaitGone("/apis/apiregistration.k8s.io/v1/apiservices/" + version + ".shop.example.com")
+	}
 	l.Await("the volume to be released", func() bool {
 		body, _ := l.Get("/api/v1/persistentvolumes/disk")
 		return strings.Contains(string(body), `"phase":"Released"`)
@@ -242,7 +245,7 @@ func (l lab) explainsLosses(source string) {
 		same(l.t, "in "+source+", the cause for "+key, lastDeletion(l.t, r, key).Cause, want)
 	}
 	widgets := r.Cascades[lastDeletion(l.t, r, widgetsKey).Cascade-1]
-	same(l.t, "in "+source+", the keys of the definition's cascade", widgets.Keys, 6)
+	same(l.t, "in "+source+", the keys of the definition's cascade", widgets.Keys, 8)
 	if !strings.Contains(widgets.Undelete, " --key "+widgetsKey+" --to ") {
 		l.t.Errorf("the way back is not the one that this test takes: %s", widgets.Undelete)
 	}

@@ -97,6 +97,7 @@ func TestDefinitionAndItsObjectsAreOneCascade(t *testing.T) {
 	t.Parallel()
 	const (
 		definition = "/registry/apiextensions.k8s.io/customresourcedefinitions/kites.toys.example.com"
+		service    = "/registry/apiregistration.k8s.io/apiservices/v1.toys.example.com"
 		kites      = "/registry/toys.example.com/kites/default/"
 	)
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 0).Start()
@@ -110,6 +111,7 @@ func TestDefinitionAndItsObjectsAreOneCascade(t *testing.T) {
 		fixtures.Must(t, err)
 	}
 	define(`,"uid":"first"`)
+	put(service, "apiregistration.k8s.io/v1", "APIService", `,"labels":{"kube-aggregator.kubernetes.io/automanaged":"true"}`)
 	put("/registry/configmaps/default/other", "v1", "ConfigMap", `,"namespace":"default"`)
 	for i := range 6 {
 		put(fmt.Sprint(kites, i), "toys.example.com/v1", "Kite", `,"namespace":"default"`)
@@ -121,6 +123,7 @@ func TestDefinitionAndItsObjectsAreOneCascade(t *testing.T) {
 		remove(fmt.Sprint(kites, i))
 	}
 	remove(definition)
+	remove(service)
 	gone := c.Backup()
 	define(`,"uid":"second"`)
 	installedAgain := c.Backup()
@@ -133,7 +136,7 @@ func TestDefinitionAndItsObjectsAreOneCascade(t *testing.T) {
 		same(t, "the cause for the object that went earlier", lastDeletion(t, r, kites+"0").Cause, inspect.CauseDirect)
 		same(t, "the cause for one that went with it", lastDeletion(t, r, kites+"3").Cause, inspect.CauseDefinitionDeleted)
 		top := r.Cascades[0]
-		same(t, "the cascade", top.Summary, "CustomResourceDefinition kites.toys.example.com, with 5 keys that went with it")
+		same(t, "the cascade", top.Summary, "CustomResourceDefinition kites.toys.example.com, with 6 keys that went with it")
 		var names []string
 		for _, item := range decode[undelete.Result](tool.ok(append(strings.Fields(top.Undelete)[1:], "-o", "json")...)).Written {
 			names = append(names, filepath.Base(item.Key))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -152,7 +153,35 @@ func (t *Timeline) byDefinition(end *Change) *explanation {
 	if path.Group == "" {
 		return nil
 	}
+	if o := t.Object(last(t.Life(end))); path.IsAPIService() && (o == nil || o.AutoRegistered()) {
+		return t.byLastDefinition(end, path)
+	}
 	return t.byContainer(end, DefinitionDeleted, t.KeyOf("customresourcedefinitions", "", path.Type()), "the definition "+path.Type())
+}
+
+// byLastDefinition explains the end of a group's APIService, which the API server removes with the group's last definition.
+func (t *Timeline) byLastDefinition(end *Change, service kube.Path) *explanation {
+	_, group, _ := strings.Cut(service.Name, ".")
+	inGroup := func(key string) bool {
+		path, _ := kube.ParseKey(key)
+		_, its, _ := strings.Cut(path.Name, ".")
+		return path.IsDefinition() && its == group
+	}
+	var latest *Change
+	for _, key := range t.Keys(inGroup) {
+		past, _ := split(t.Changes(key), end)
+		switch now := last(past); {
+		case now == nil:
+		case !now.Deleted:
+			return nil
+		case latest == nil || latest.Before(now):
+			latest = now
+		}
+	}
+	if latest == nil {
+		return nil
+	}
+	return because(DefinitionDeleted, latest, "the last definition of the group %s was deleted %s", group, position(latest))
 }
 
 // byContainer blames the object at key, which is a namespace or a definition. Kubernetes marks either as terminating,

@@ -196,7 +196,9 @@ func (t *Timeline) describe(c *Cascade) {
 		if d.Unsettled {
 			c.Unsettled++
 		}
-		if d.Recoverable {
+		// The API server makes such an APIService again, and it would only widen the prefix.
+		path, _ := kube.ParseKey(d.Key)
+		if remade := path.IsAPIService() && d.Cause == DefinitionDeleted; d.Recoverable && !remade {
 			recoverable = append(recoverable, d.Key)
 		}
 	}

@@ -54,7 +54,7 @@ func (j *job) needless(c *candidate) string {
 	case o.Is("Job") && slices.ContainsFunc(f.Map("status").Items("conditions"), finished),
 		o.Is("Pod") && (phase == "Succeeded" || phase == "Failed"):
 		return "it had finished, and would run again"
-	case isStockAccount(o, f), o.Is("Endpoints") && j.hasSelector(o):
+	case isStockAccount(o, f), o.AutoRegistered(), o.Is("Endpoints") && j.hasSelector(o):
 		return remade
 	}
 	return ""

@@ -180,9 +180,12 @@ func (j *job) pickVersion(c *candidate) {
 func (j *job) prepare(c *candidate) {
 	j.pickVersion(c)
 	if c.version == nil {
-		if why := transient(c.path); why != "" && !c.named {
+		switch why := transient(c.path); {
+		case why != "" && !c.named:
 			j.leaveOut(c.Key, why)
-		} else {
+		case c.path.IsAPIService() && j.t.Root(c.end) != c.end && !c.named: // it went with a definition
+			j.leaveOut(c.Key, remade)
+		default:
 			j.failed(c, "no source holds a version of it")
 		}
 		return

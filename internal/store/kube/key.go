@@ -69,6 +69,11 @@ func (p Path) IsDefinition() bool {
 	return p.Group == "apiextensions.k8s.io" && p.Resource == "customresourcedefinitions"
 }
 
+// IsAPIService reports whether the path is that of an APIService.
+func (p Path) IsAPIService() bool {
+	return p.Group == "apiregistration.k8s.io" && p.Resource == "apiservices"
+}
+
 // Type is the resource with its group, if the key has one.
 func (p Path) Type() string { return strings.TrimSuffix(p.Resource+"."+p.Group, ".") }
 

@@ -149,6 +149,11 @@ func (o *Object) Group() string { return GroupOf(o.APIVersion) }
 // Is reports whether the object is of a built-in kind.
 func (o *Object) Is(kind string) bool { return o.Kind == kind && isBuiltIn(o.Group()) }
 
+// AutoRegistered reports whether the object is an APIService that the API server keeps for a group that it serves itself.
+func (o *Object) AutoRegistered() bool {
+	return o.Is("APIService") && o.Labels["kube-aggregator.kubernetes.io/automanaged"] != ""
+}
+
 // Terminating reports whether the object's deletion has begun.
 func (o *Object) Terminating() bool { return o.DeletionTimestamp != nil }
 

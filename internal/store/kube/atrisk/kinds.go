@@ -116,6 +116,6 @@ func (c catalog) find(ref kube.Reference) (shelf, service) {
 
 // definitionOf returns the need of a custom resource for its definition. ok is false for any other object.
 func (c catalog) definitionOf(p kube.Path) (n need, ok bool) {
-	builtIn := p.Group == "" || p.IsDefinition() || p.Group == extensionGroups["APIService"]
+	builtIn := p.Group == "" || p.IsDefinition() || p.IsAPIService()
 	return need{use: AsDefinition, kind: "CustomResourceDefinition", name: p.Type()}, !builtIn && !c.aggregated[p.Group]
 }

@@ -114,8 +114,7 @@ func (o *object) readNeeds(from *kube.Object) error {
 }
 
 func (o *object) readAPIService(from *kube.Object) error {
-	_, own := from.Labels["kube-aggregator.kubernetes.io/automanaged"]
-	o.aggregates = !own
+	o.aggregates = !from.AutoRegistered()
 	fields, err := from.Fields()
 	service := fields.Map("spec", "service")
 	o.need(AsAPI, "Service", service.Text("namespace"), service.Text("name"))

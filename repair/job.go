@@ -139,6 +139,7 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 	if err != nil {
 		return nil, err
 	}
+	decisions.Notes = append(plan.DiskNotes(result.sources...), decisions.Notes...)
 	p, name := j.plan, j.sites[0].Name
 	if len(decisions.Steps) == 0 {
 		p.Status, p.Notes = plan.Unchanged, decisions.Notes

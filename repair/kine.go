@@ -25,6 +25,9 @@ func (kineRepair) checkOwn(own *source.Contents) error {
 func (kineRepair) decide(r *rebuilt) (plan.Decisions, error) {
 	table, mended := r.Own.Kine, r.Kine.Mended
 	d := member.TableSteps(table, mended, r.Kine.Tables)
+	if len(d.Steps) == 0 && r.sources[0].Unreadable != nil {
+		d = member.RewriteTable(table, d)
+	}
 	if len(d.Steps) == 0 && len(mended.Losses) > 0 {
 		return d, errs.Refusef(errs.DamagedSource, "%s cannot be mended from these sources: %s", table.Name, mended.Losses[0]).
 			Because("kine can start on it as it is. A copy from before the loss, given with --with, may mend it.", "Nothing was changed.")

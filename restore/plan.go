@@ -57,6 +57,11 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 		prose.List(j.targets.Names(), 7), prose.Count(len(d.Cluster.Membership.Members), "member"))
 	p.Token, p.ClusterID = d.Cluster.Token, d.Cluster.ID
 	p.Add(best.Decisions)
+	for _, t := range in.Targets {
+		if !slices.Contains(best.Sources, t.Old) {
+			p.Notes = append(p.Notes, plan.DiskNotes(t.Old)...)
+		}
+	}
 	p.Add(d.Decisions)
 	if d.work, err = apply.Prepare(p.Steps, apply.Materials{Result: best.Result}, j.targets); err != nil {
 		return nil, err

@@ -28,6 +28,36 @@ func init() {
 	if fields, _ := fmt.Sscan(os.Getenv("RESCUE_TEST_FAULT"), &f.mode, &f.at, &f.prefix); fields >= 2 {
 		failpoint.Hook = f.before
 	}
+	var disk failingDisk
+	for field := range strings.FieldsSeq(os.Getenv("RESCUE_TEST_BAD_SECTORS")) {
+		var bad badRange
+		_, _ = fmt.Sscanf(field, "%d:%d+%d", &bad.inode, &bad.offset, &bad.length)
+		disk = append(disk, bad)
+		failpoint.SectorHook = disk.read
+	}
+}
+
+// badRange is written "INODE:OFFSET+LENGTH". As on a real disk, it goes with its file through a rename, and not into a copy.
+type badRange struct {
+	inode          uint64
+	offset, length int64
+}
+
+// failingDisk fails every read that touches one of its ranges.
+type failingDisk []badRange
+
+func (d failingDisk) read(f *os.File, off, n int64) error {
+	var stat syscall.Stat_t
+	if err := syscall.Fstat(int(f.Fd()), &stat); err != nil {
+		return err
+	}
+	for _, bad := range d {
+		if bad.inode == stat.Ino && off < bad.offset+bad.length && bad.offset < off+n {
+			fmt.Fprintln(os.Stderr, "injected fault at a bad sector")
+			return syscall.EIO
+		}
+	}
+	return nil
 }
 
 // injectedFault is written "MODE N [PREFIX]". At its Nth file operation, counting those that start with PREFIX, the

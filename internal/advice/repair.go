@@ -35,6 +35,8 @@ const (
 	ReviewWithoutCopy
 	// ReviewCut means that etcd has cut acknowledged writes from its log, and may have served without them.
 	ReviewCut
+	// ReviewDisk means that the disk is failing, and must be copied before anything is written to it.
+	ReviewDisk
 )
 
 var reviewTexts = map[Review]string{
@@ -45,6 +47,7 @@ var reviewTexts = map[Review]string{
 	ReviewQuota: "Live data alone fills the quota, so raise etcd's --quota-backend-bytes and give repair the new value. " +
 		"Read the plan, then repeat it with --apply.",
 	ReviewCut:    "Stop etcd and read the plan, then repeat it with --apply --accept-data-loss.",
+	ReviewDisk:   "Once the disk is copied, read the plan, then repeat it with --apply.",
 	ReviewCopies: "Read the plan, then repeat it with --apply.",
 	ReviewWithoutCopy: "An older copy of the database, with its -wal, may hold what is missing. With none, leave out --with. " +
 		"Read the plan, then repeat it with --apply.",

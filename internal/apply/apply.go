@@ -93,6 +93,7 @@ func (ts Targets) prepare(ctx context.Context, record jobfile.Record, job Job, s
 		r := record
 		r.Member, r.Commit, r.Last = t.Member, t.oldCommit, t.oldLast
 		r.WALDir, r.Before, r.KeepIn = t.State.WALDir, t.State.Fingerprint, job.KeepIn
+		r.Unreadable = t.State.Unreadable
 		if !t.Host.IsRemote() {
 			r.KeepIn = remote.Absolute(r.KeepIn)
 		}

@@ -68,6 +68,9 @@ func (ts Targets) Check(p *plan.Plan, room Room) {
 		if st.Unwritable != "" {
 			p.Obstacles = append(p.Obstacles, plan.Unwritable{Target: t.Name, Why: st.Unwritable})
 		}
+		if st.Unreadable && room.KeepIn != "" {
+			p.Notef("the original of %s stays on its disk, since no copy of it is whole. %s gets all of it that can be read", t.Name, room.KeepIn)
+		}
 		requireRoom(st.Machine, st.Disk, t.Name, plan.ForStaging)
 		requireRoom(st.Machine, st.WALDisk, st.WALDir, plan.ForStaging)
 		requireRoom(st.Machine, st.KeepDisk, room.KeepIn, plan.ForOriginals)
@@ -84,8 +87,10 @@ func (ts Targets) needs(room Room) map[disk]int64 {
 		st := t.State
 		needs[disk{st.Machine, st.Disk.Device}] += room.dataNeed(t)
 		needs[disk{st.Machine, st.WALDisk.Device}] += t.walNeed
-		if room.KeepIn != "" { // the original leaves before the new member is written
+		if room.KeepIn != "" {
 			needs[disk{st.Machine, st.KeepDisk.Device}] += st.Size
+		}
+		if room.KeepIn != "" && !st.Unreadable { // the original leaves before the new member is written
 			needs[disk{st.Machine, st.Disk.Device}] -= st.Size
 		}
 	}
@@ -97,7 +102,7 @@ func (t *Target) keptIn(keepIn string) string {
 	switch {
 	case !t.State.HasMember:
 		return ""
-	case keepIn != "":
+	case keepIn != "" && !t.State.Unreadable:
 		return keepIn
 	}
 	layout := t.State.Target

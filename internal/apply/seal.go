@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -74,11 +75,21 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 		}
 		return nil
 	})
-	if err := work.Wait(); err != nil {
+	if err := cmp.Or(work.Wait(), requireReadable(s)); err != nil {
 		return false, err
 	}
 	return false, j.Seal(fingerprint)
 })
+
+// requireReadable refuses staged files that have landed on bad sectors. bbolt would crash on one.
+func requireReadable(staged *source.Source) error {
+	lost := staged.Unreadable()
+	if lost == nil {
+		return nil
+	}
+	return errs.Refusef(errs.CheckFailed, "the disk cannot read back the new files: %s", prose.List(staged.DescribeUnreadable(lost), 3)).
+		Because("Export to another disk, or restore onto one.")
+}
 
 // checkMember reads a staged member with this tool's readers and then, if they pass it, with etcd's own.
 func checkMember(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest) error {
@@ -158,7 +169,7 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 
 func read(ctx context.Context, s *source.Source, reach source.ReadOptions) (*source.Contents, *facts.Source, error) {
 	c, err := s.Read(ctx, mvcc.NewPool(""), reach)
-	if err != nil {
+	if err = cmp.Or(err, requireReadable(s)); err != nil {
 		return nil, nil, err
 	}
 	m, err := facts.Of(c, mvcc.Heads)

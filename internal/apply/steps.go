@@ -48,6 +48,7 @@ func Prepare(steps []step.Step, from Materials, targets Targets) (*Work, error) 
 	for _, s := range steps {
 		switch s := s.(type) {
 		case step.Rebuild, step.ReplaceDB, step.TableChange: // the engine's result has these already
+		case step.LeaveOut: // Swap lists the files that are kept
 		case step.ClearCorrupt:
 			im.Disarm(etcd.Corrupt)
 		case step.ClearNoSpace:

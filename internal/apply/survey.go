@@ -32,7 +32,9 @@ type State struct {
 	// Fingerprint is that of the member in place, or "" if there is none.
 	Fingerprint string
 	Size        int64
-	Jobs        []JobState
+	// Unreadable is set if the fingerprint found sectors that the disk cannot read.
+	Unreadable bool
+	Jobs       []JobState
 	facts.HostFacts
 	WALDisk, KeepDisk scratch.Space
 	// Machine tells whether two targets share a host.
@@ -93,6 +95,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 		if st.Fingerprint, err = src.Fingerprint(ctx); err != nil && st.Holder == nil {
 			return st, err
 		}
+		st.Unreadable = src.Unreadable() != nil
 	}
 	jobs, err := jobfile.List(st.Dir)
 	for _, j := range jobs {

@@ -125,7 +125,7 @@ var hostRules = []Rule{{
 		f := &Problem{Severity: Info, Summary: "etcd has left files behind that it no longer reads.", Evidence: some(debris)}
 		var move []shell.Command
 		if c.Dir != "" && c.WALDir == "" && paths != nil {
-			move = advice.On(c.Name, shell.Run(append([]string{"mv", "-t", "ANOTHER_DISK"}, paths...)...))
+			move = advice.On(c.Name, shell.Run(append([]string{"mv", "-t", advice.AnotherDisk}, paths...)...))
 		}
 		nearlyFull := c.Disk.Total > 0 && c.Disk.Free < 2*wal.SegmentSize
 		switch {

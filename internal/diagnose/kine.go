@@ -36,6 +36,8 @@ func (c *Case) mendKine(f Problem) *Problem {
 		f.WayOut = advice.Do("This is in an archive, so it cannot be repaired in place. Unpack it, with its -wal, and diagnose that.")
 	case c.Kine.Live+c.Kine.Dead == 0 && c.Kine.Malformed():
 		f.WayOut = advice.Do("No row can be read. Move the database away with its -wal and -shm, and put a backup in its place.")
+	case !lossy && c.Unreadable != nil:
+		f.WayOut = advice.Repair{Source: c.Name, Review: advice.ReviewDisk}
 	case !lossy:
 		f.WayOut = advice.Repair{Source: c.Name, Stop: c.stop()}
 	case len(with) > 0:
@@ -204,6 +206,8 @@ func malformed(c *Case) *Problem {
 		f.Summary, f.Risk = "The copy is not whole: "+c.Cut+".", "Data may be lost: the archive may have held more."
 	case k.Truncated():
 		f.Summary = fmt.Sprintf("The file has lost its end: it has %d of %d pages.", k.Present, k.Pages)
+	case k.Log.Unreadable > 0:
+		f.Summary = "The end of the -wal is unreadable, and may hold committed rows."
 	case k.Log.Missing > 0:
 		f.Summary = "The -wal has been deleted or cut short, and committed rows with it."
 		f.Evidence = append(f.Evidence, "the -shm knows of "+prose.Count(k.Log.Missing, "frame")+" that neither file holds")

@@ -17,6 +17,9 @@ const (
 	// Running sources are not judged.
 	Running Outlook = iota
 	JobUnfinished
+	// DiskFailing and DiskStopsIt both have unreadable sectors. The second is a data dir on which etcd will not start.
+	DiskFailing
+	DiskStopsIt
 	// ServerFilesDiffer means that k3s or rke2 rejects the store, though the store itself may be sound.
 	ServerFilesDiffer
 	MigrationUnfinished
@@ -68,6 +71,10 @@ func (c *Case) Outlook(findings []Finding) Outlook {
 		return Running
 	case found.has(Error, "unfinished-job"):
 		return JobUnfinished
+	case found.has(Error, diskUnreadable) && c.Kind == source.DataDir && !c.Boot.Starts():
+		return DiskStopsIt
+	case found.has(Error, diskUnreadable):
+		return DiskFailing
 	case c.Kind != source.Backup && found.has(Error, "k3s-token", "k3s-files-newer"):
 		return ServerFilesDiffer
 	case found.has(Error, "kine-migration"):

@@ -50,6 +50,13 @@ type Finding struct {
 // Serious reports whether the finding is more than information.
 func (f Finding) Serious() bool { return f.Severity != Info }
 
+func (f Finding) rank() int {
+	if f.ID == diskUnreadable {
+		return -1
+	}
+	return f.Severity.rank()
+}
+
 // Rule is one kind of finding.
 type Rule struct {
 	ID  string
@@ -71,7 +78,8 @@ type Rule struct {
 // All is every rule, causes before their consequences.
 func All() []Rule {
 	return slices.Concat(
-		hostRules, looseRules, backupRules, dbRules, walRules, brokenRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules)
+		diskRules, hostRules, looseRules, backupRules, dbRules, walRules, brokenRules,
+		stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 
 // Run applies every rule to every case, and returns the findings, worst first.
@@ -80,7 +88,7 @@ func Run(cases []*Case) []Finding {
 	for _, c := range cases {
 		findings = append(findings, c.findings()...)
 	}
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.Severity.rank(), b.Severity.rank()) })
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.rank(), b.rank()) })
 	return findings
 }
 

@@ -46,7 +46,7 @@ var walRules = []Rule{{
 	Logs: []string{"cannot use none as id", "failed to find local ID", "failed to publish local member"},
 	Fix:  "Move `member/` aside and start again. There is no data to lose.",
 	Run: func(c *Case) *Problem {
-		emptyLog := c.WAL != nil && len(c.WAL.Runs) == 0 && c.WAL.End.Index == 0
+		emptyLog := c.WAL != nil && len(c.WAL.Runs) == 0 && c.WAL.End.Index == 0 && !c.WALUnreadable()
 		if !emptyLog || !c.DB.Blank() || len(c.Snaps) > 0 {
 			return nil
 		}
@@ -201,7 +201,9 @@ var walRules = []Rule{{
 			return nil
 		}
 		f := Problem{Severity: Warning, Summary: "The WAL ends in bytes that do not decode.", Evidence: evidence}
-		if c.Boot.Cuts {
+		if ending, _ := c.WAL.Ending(c.WAL.End); ending == wal.Unreadable {
+			f.Summary = "The WAL ends in sectors that could not be read, and that may have held acknowledged entries."
+		} else if c.Boot.Cuts {
 			f.Summary = "The WAL ends in a write that was never finished. etcd " + c.Boot.Version.String() + " cuts it off by itself; " +
 				"releases before 3.5.7 may not."
 		}

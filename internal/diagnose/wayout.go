@@ -53,6 +53,8 @@ func (c *Case) mend(f Problem) *Problem {
 			with = []string{c.backup()}
 		}
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Review: advice.ReviewLoss}
+	case c.Unreadable != nil:
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Review: advice.ReviewDisk}
 	default:
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Stop: c.stop()}
 	}

@@ -21,6 +21,7 @@ func Of(c *source.Contents, depth mvcc.Depth) (*Source, error) {
 	if err := describers[c.Store()](m, c, depth); err != nil {
 		return nil, err
 	}
+	m.Unreadable = c.Unreadable()
 	return m, nil
 }
 

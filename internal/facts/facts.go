@@ -27,6 +27,8 @@ import (
 type Source struct {
 	source.Header
 	Files []fileio.Stat `json:"files"`
+	// Unreadable is what the disk did not return, of the bytes that were asked for.
+	Unreadable []source.Unreadable `json:"unreadable,omitempty"`
 	// DB and WAL are nil when the source has none.
 	DB       *DB    `json:"db"`
 	WAL      *WAL   `json:"wal"`

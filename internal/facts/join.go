@@ -17,6 +17,8 @@ func (m *Source) CopyDamage() string {
 		return m.Cut
 	case backup && m.DB.Truncated():
 		return fmt.Sprintf("it has lost its end, and has %d of %d bytes", m.DB.Size, m.DB.Allocated)
+	case backup && m.DB.Checksum != source.NoChecksum && m.UnreadableIn(source.DBName) != nil:
+		return "the disk cannot read all of it, so its checksum vouches for nothing"
 	case backup && m.DB.Checksum == source.BadChecksum:
 		return "its checksum does not match, so something in it has changed"
 	}

@@ -56,4 +56,4 @@ func (m *Source) RowsReadable() bool { return m.stored().rowsReadable() }
 func (m *Source) StoreSound() bool { return m.stored().sound() }
 
 // Troubled reports whether the files show anything whose remedy depends on what a rebuild can prove.
-func (m *Source) Troubled() bool { return m.stored().troubled() }
+func (m *Source) Troubled() bool { return m.Unreadable != nil || m.stored().troubled() }

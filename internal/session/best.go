@@ -85,6 +85,7 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 	best := &BestState{Result: result, Sources: sources}
 	best.Decisions.Losses = slices.Concat(
 		plan.CopyLosses(sources, result.RestsOn, proof.Index), plan.LossesOf(proof.Losses), plan.LossesOf(proof.ClusterLosses))
+	best.Decisions.Notes = plan.DiskNotes(sources...)
 	best.checkBareDB(ctx, sel)
 	best.Decisions.Steps, err = cluster.Edits(best.State(), sel)
 	return best, err

@@ -104,6 +104,7 @@ func (r examineRequest) run(ctx context.Context, pool *mvcc.Pool) (m *facts.Sour
 		s.Close()
 		return nil, nil, err
 	}
+	m.Unreadable = s.Unreadable() // a salvage reads pages that nothing else does
 	return m, c, nil
 }
 

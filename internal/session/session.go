@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -78,6 +79,7 @@ func (s *Session) CloseSources() {
 func (s *Session) Close() {
 	s.CloseSources()
 	s.Pool.Close()
+	badsector.Forget()
 	var wait sync.WaitGroup
 	for _, h := range s.hosts {
 		wait.Go(h.Close)

@@ -177,9 +177,12 @@ func (db *DBFile) verify(ctx context.Context) error {
 	if _, err := io.ReadFull(io.NewSectionReader(db.File, size, sha256.Size), stored); err != nil {
 		return err
 	}
-	db.Checksum = BadChecksum
-	if bytes.Equal(hash.Sum(nil), stored) {
+	switch {
+	case db.File.Unreadable() != nil: // it stays unchecked
+	case bytes.Equal(hash.Sum(nil), stored):
 		db.Checksum = GoodChecksum
+	default:
+		db.Checksum = BadChecksum
 	}
 	return nil
 }

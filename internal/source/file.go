@@ -3,6 +3,7 @@ package source
 import (
 	"os"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
@@ -13,12 +14,14 @@ type File struct {
 	fileio.Stat
 	// blob is nil for all but a regular file.
 	blob Blob
+	// inherited is what was unreadable in the file of which this is a copy.
+	inherited badsector.Ranges
 }
 
 // chunkSize is how much of a file is read at a time to be hashed. It stays inside a core's cache. Fingerprints depend on it.
 const chunkSize = 256 << 10
 
-func fileOf(b Blob) *File { return &File{b.Stat(), b} }
+func fileOf(b Blob) *File { return &File{Stat: b.Stat(), blob: b} }
 
 // openFile opens what is at a local path, and gives it a name.
 func openFile(path, name string) (*File, error) {
@@ -37,7 +40,7 @@ func openFile(path, name string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fileOf(localBlob{handle, stat}), nil
+	return fileOf(diskBlob{localBlob{handle, stat}, badsector.NewReader(handle, info)}), nil
 }
 
 func (f *File) regular() bool { return f.blob != nil }
@@ -72,14 +75,14 @@ func (f *File) NextData(off int64) int64 {
 
 // Prefetch says that some bytes will soon be read.
 func (f *File) Prefetch(off, n int64) {
-	if p, ok := f.blob.(bolt.Prefetcher); ok {
+	if p, ok := f.blob.(bolt.Prefetcher); ok && f.Unreadable() == nil {
 		p.Prefetch(off, n)
 	}
 }
 
 // lockedBy asks find whether a process has a lock on the file.
 func (f *File) lockedBy(find func(*os.File) (pid int, locked bool)) (pid int, locked bool) {
-	if local, ok := f.blob.(localBlob); ok {
+	if local, ok := f.blob.(diskBlob); ok {
 		return find(local.File)
 	}
 	return 0, false

@@ -102,8 +102,14 @@ const journalSuffix = "-journal"
 // refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
 func (s *Source) refuseJournal(f *File) error {
 	head := make([]byte, min(f.Size, 8))
-	if _, err := f.blob.ReadAt(head, 0); err != nil || !sqlite.HasJournalMagic(head) {
-		return err // a finished journal has lost its magic
+	if _, err := f.blob.ReadAt(head, 0); err != nil {
+		return err
+	}
+	if err := f.Unreadable().Check(0, int64(len(head))); err != nil {
+		return errs.New("read %s: %w", f.Name, err).Because("It may hold half a transaction. Copy the disk with ddrescue, and use the copy.")
+	}
+	if !sqlite.HasJournalMagic(head) {
+		return nil // a finished journal has lost its magic
 	}
 	return errs.New("%s is half-way through a transaction, which %s must roll back", s.Name, f.Name).
 		Because("Copy both files, let kine or the sqlite3 program open the copy once, and use that.")

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -47,6 +48,9 @@ type Source struct {
 	Header
 	// Files holds the files and folders in name order.
 	Files []*File
+
+	// lostInArchive is what was unreadable in the archive that the files came from.
+	lostInArchive badsector.Ranges
 }
 
 // Open recognises and opens a local path.

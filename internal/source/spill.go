@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
@@ -79,15 +80,21 @@ func (u *unpacker) spill(stat fileio.Stat, r io.Reader) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if stat.Size, err = u.copySparse(handle, r); err != nil {
+	var lost badsector.Ranges
+	stat.Size, err = u.copySparse(handle, r, func(data []byte, off int64) {
+		if u.tar != nil && u.tar.Unreadable() != nil {
+			lost = findFiller(lost, data, off)
+		}
+	})
+	if err != nil {
 		handle.Close()
 		return nil, err
 	}
-	return fileOf(localBlob{handle, stat}), nil
+	return &File{Stat: stat, blob: localBlob{handle, stat}, inherited: lost}, nil
 }
 
 // copySparse leaves holes for zeros. Input that ends early is kept, to be diagnosed, and marks the source as cut.
-func (u *unpacker) copySparse(to *os.File, r io.Reader) (size int64, err error) {
+func (u *unpacker) copySparse(to *os.File, r io.Reader, see func(data []byte, off int64)) (size int64, err error) {
 	buf := make([]byte, 256<<10)
 	for {
 		n, readErr := fill(r, buf)
@@ -102,6 +109,7 @@ func (u *unpacker) copySparse(to *os.File, r io.Reader) (size int64, err error) 
 			return size, errs.New("cannot unpack %s into %s: %w", u.source.Name, u.scratch.Path(), err).
 				Because("Name a folder with more room with --scratch-dir.")
 		}
+		see(buf[:n], size)
 		size += int64(n)
 		if readErr != nil && !errors.Is(readErr, io.EOF) {
 			u.source.Cut = (&archive.CutError{Err: readErr}).Error()

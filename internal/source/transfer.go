@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -42,7 +43,22 @@ func (s *Source) Send(w io.Writer) error {
 			return err
 		}
 	}
-	return errors.Join(archive.Close(), z.Close())
+	return errors.Join(sendUnreadable(archive, s.Unreadable()), archive.Close(), z.Close())
+}
+
+// unreadableEntry lists the ranges that were sent as filler. It comes last, since sending may find more. No file of a
+// source has such a name.
+const unreadableEntry = "unreadable/ranges"
+
+func sendUnreadable(archive *tar.Writer, all []Unreadable) error {
+	list, err := json.Marshal(all)
+	if err == nil {
+		err = archive.WriteHeader(&tar.Header{Name: unreadableEntry, Size: int64(len(list))})
+	}
+	if err == nil {
+		_, err = archive.Write(list)
+	}
+	return err
 }
 
 // Receive rebuilds a source in scratch space from what Send wrote on another host.
@@ -54,9 +70,14 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 	defer z.Close()
 	s := &Source{Header: Header{Name: header.Name}}
 	u := &unpacker{ctx: ctx, source: s, scratch: dir}
+	var unreadable []Unreadable
 	for archive := tar.NewReader(z); err == nil && s.Cut == ""; {
 		var h *tar.Header
-		if h, err = archive.Next(); err == nil {
+		switch h, err = archive.Next(); {
+		case err != nil:
+		case h.Name == unreadableEntry:
+			err = json.NewDecoder(archive).Decode(&unreadable)
+		default:
 			stat := fileio.Stat{Name: h.Name, Mode: h.FileInfo().Mode(), UID: h.Uid, GID: h.Gid, ModTime: h.ModTime}
 			s.Files, err = u.keep(s.Files, stat, archive, true)
 		}
@@ -66,11 +87,13 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 		return nil, fmt.Errorf("the copy of %s did not arrive whole: %w", s.Name, errors.Join(err, io.ErrUnexpectedEOF))
 	}
 	s.Header = header
+	s.inherit(unreadable)
 	return s, nil
 }
 
 // Fingerprint changes whenever a byte of the source's data does. It ignores times and owners, so it holds for a copy.
-// A file whose keeper gives it a version is not read.
+// Unreadable bytes count as the filler that a copy gets in their place. A file whose keeper gives it a version is not
+// read.
 func (s *Source) Fingerprint(ctx context.Context) (string, error) {
 	all := sha256.New()
 	for _, f := range s.Files {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
@@ -39,6 +40,8 @@ type unpacker struct {
 	formats  map[*File]format
 	// links has, for each member in an archive, a part of it that is there only as a link.
 	links map[string]string
+	// tar is the plain tar that is being unpacked, or nil.
+	tar *File
 }
 
 // open takes over f, and makes the source from it.
@@ -75,6 +78,9 @@ func (u *unpacker) descend(f *File, depth int) error {
 	switch {
 	case err != nil || r.err != nil:
 		return fmt.Errorf("read %s: %w", u.source.Name, cmp.Or(err, r.err))
+	case kind == unknownFormat && f.Unreadable().Touch(0, int64(len(head))):
+		return errs.New("read %s: %w", u.source.Name, f.Unreadable().Check(0, f.Size)).
+			Because("Nothing in the rest shows what kind of file it is. Copy the disk with ddrescue, which tries harder, and use the copy.")
 	case kind == unknownFormat:
 		return u.source.notASource("%s", u.describe(head))
 	case depth >= maxWrappers:
@@ -99,7 +105,10 @@ func (u *unpacker) descend(f *File, depth int) error {
 func (u *unpacker) unwrap(f *watched, wrapper *archive.Wrapper) (files []*File, err error) {
 	add, done := progress.Start(u.ctx, "unpacking", f.Size)
 	defer done()
-	u.links = map[string]string{}
+	u.links, u.tar, f.strict = map[string]string{}, nil, !wrapper.Plain()
+	if wrapper.Plain() {
+		u.tar = f.File
+	}
 	layers, err := wrapper.Walk(archive.Input{ReaderAt: f, Stat: f.Stat, Progress: add}, func(e archive.Entry) (err error) {
 		e = resolveHardLink(e, files)
 		u.noteLink(e.Stat)
@@ -110,14 +119,34 @@ func (u *unpacker) unwrap(f *watched, wrapper *archive.Wrapper) (files []*File, 
 	if f.err != nil {
 		return files, fmt.Errorf("read %s: %w", u.source.Name, f.err)
 	}
+	u.noteUnreadable(f.File, files)
 	if cut, ok := errors.AsType[*archive.CutError](err); ok {
-		u.source.Cut = cut.Error()
+		u.source.Cut = cmp.Or(u.source.Cut, cut.Error())
 		return files, nil
 	}
 	if unreadable, ok := errors.AsType[*archive.UnreadableError](err); ok {
 		return files, u.source.notASource("%s", unreadable.Why)
 	}
 	return files, err
+}
+
+// noteUnreadable records what was unreadable in an archive. Unless all of it lay inside the files that were kept, where it
+// is damage like any other, it may have hidden a file.
+func (u *unpacker) noteUnreadable(wrapped *File, kept []*File) {
+	lost := wrapped.Unreadable()
+	if lost == nil {
+		return
+	}
+	if u.source.lostInArchive == nil { // the outermost archive is the one on the disk
+		u.source.lostInArchive = lost
+	}
+	unplaced := lost.Length()
+	for _, f := range kept {
+		unplaced -= f.Unreadable().Length()
+	}
+	if unplaced != 0 {
+		u.source.Cut = (&archive.CutError{Err: lost.Check(0, wrapped.Size)}).Error()
+	}
 }
 
 // resolveHardLink gives a hard link the content of its target, if that was kept.
@@ -136,6 +165,8 @@ type watched struct {
 	ctx context.Context //nolint:containedctx // as in unpacker
 	*File
 	err error
+	// strict stops a read at unreadable bytes. A decompressor would make plausible garbage of their filler.
+	strict bool
 }
 
 func (w *watched) ReadAt(p []byte, off int64) (int, error) {
@@ -149,6 +180,9 @@ func (w *watched) ReadAt(p []byte, off int64) (int, error) {
 	// An offset outside the file comes from a damaged archive, and is no failure of the disk.
 	if !errors.Is(err, io.EOF) && off >= 0 {
 		w.err = err
+	}
+	if lost, found := w.Unreadable().First(off, int64(n)); found && w.strict {
+		return int(max(lost.Offset-off, 0)), badsector.Error{Range: lost}
 	}
 	return n, err
 }

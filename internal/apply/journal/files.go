@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
@@ -130,30 +131,38 @@ func writeFile(path string, size int64, fill func(*os.File) error) error {
 	)
 }
 
-// copyFile copies the first length bytes of a file, leaves out its holes, and keeps its size.
-func copyFile(from, to string, length int64) error {
+// copyFile copies the first length bytes of a file, leaves out its holes, and keeps its size. It returns the
+// ranges that it could not read, for which the copy has filler.
+func copyFile(from, to string, length int64) (badsector.Ranges, error) {
 	in, err := fileio.OpenQuietly(from)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer in.Close()
 	info, err := in.Stat()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	length = min(length, info.Size())
-	return writeFile(to, info.Size(), func(out *os.File) error {
+	sectors := badsector.NewReader(in, info)
+	err = writeFile(to, info.Size(), func(out *os.File) error {
 		const chunk = 4 << 20
-		for off := fileio.NextData(in, 0, length); off < length; off = fileio.NextData(in, off+chunk, length) {
-			if err := copyRange(out, off, in, off, min(chunk, length-off)); err != nil {
+		for off := sectors.NextData(0); off < length; off = sectors.NextData(off + chunk) {
+			n := min(chunk, length-off)
+			if !sectors.Failing() && copyRange(out, off, in, off, n) == nil {
+				continue
+			}
+			// If it was the write that failed, it fails again.
+			if err := copyByReading(out, off, sectors, off, n); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
+	return sectors.Unreadable(), err
 }
 
-func copyByReading(out *os.File, at int64, in *os.File, from, n int64) error {
+func copyByReading(out *os.File, at int64, in io.ReaderAt, from, n int64) error {
 	_, err := io.CopyN(io.NewOffsetWriter(out, at), io.NewSectionReader(in, from, n), n)
 	return err
 }
@@ -165,7 +174,7 @@ func copyTree(from, to string) error {
 	case err != nil:
 		return err
 	case info.Mode().IsRegular():
-		err = copyFile(from, to, info.Size())
+		_, err = copyFile(from, to, info.Size()) // the fingerprint shows whether more is lost than was
 	case info.Mode()&fs.ModeSymlink != 0:
 		target, err := os.Readlink(from)
 		if err != nil {

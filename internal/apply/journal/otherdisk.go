@@ -6,10 +6,15 @@ import (
 	"path/filepath"
 )
 
-// MoveOriginal moves a fenced original to the other disk, to make room for staging.
+// MoveOriginal moves a fenced original to the other disk, to make room for staging. One with unreadable sectors is only
+// copied. No copy could be put back as it was, and removing it would hand those sectors to the new files.
 func (j *Job) MoveOriginal(ctx context.Context) error {
 	if j.KeepIn == "" || !j.HadMember {
 		return nil
+	}
+	if j.Unreadable {
+		member, wal := j.KeptFiles()
+		return j.copyOriginal(ctx, j.oldFiles(), memberFiles{member, wal})
 	}
 	if !j.Moved {
 		j.Moved = true // this is saved only once the copy has been checked

@@ -4,6 +4,8 @@ import (
 	"context"
 	"io"
 	"os"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 )
 
 // Put stages one file from r, and pads it with zeros to size.
@@ -52,7 +54,11 @@ func (j *Job) Carry(name string, length int64) error {
 		return err
 	}
 	member, wal := j.Original()
-	return copyFile(locate(member, wal, name), target, length)
+	lost, err := copyFile(locate(member, wal, name), target, length)
+	if err == nil && lost.Touch(0, length) {
+		return errs.New("%s is no longer readable: %w", name, lost.Check(0, length)).Because("Run this again, and the plan will do without it.")
+	}
+	return err
 }
 
 // CopyOwnership gives each staged file the owner, mode and label of the one that it replaces, and syncs the folders.

@@ -58,7 +58,8 @@ func (j *Job) checkTakenOut(ctx context.Context, db *os.File, slot, want string)
 	now, err := j.fingerprint(ctx, slot, j.layout.liveLog())
 	if err == nil && now != want {
 		return errs.Refusef(errs.InputChanged, "%s changed after it was read", j.Dir).
-			Because("Something is still starting " + j.Program() + ". Stop it, then run this again.")
+			Because("Something is still starting " + j.Program() + ". Stop it, then run this again.").
+			Because("A disk that has just lost another sector looks the same.")
 	}
 	return err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 )
@@ -74,6 +75,9 @@ func From(err error) *Error {
 	}
 	if out.Details == nil && errors.Is(err, fs.ErrPermission) {
 		out.Because("Run this as root or as the files' owner, or add --sudo for an ssh:// address.")
+	}
+	if out.Details == nil && errors.Is(err, syscall.EIO) {
+		out.Because("The disk may be failing. Look at the kernel's log, and copy the disk with ddrescue before anything else.")
 	}
 	return out
 }

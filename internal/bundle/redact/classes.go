@@ -62,7 +62,7 @@ const versionShape = `v?\d{1,2}\.\d{1,3}(\.\d{1,3})?`
 var classes = map[string]class{
 	"source.Header.Name": sourceName, "source.Header.Kind": own, "source.Header.Dir": hostPath, "source.Header.WALDir": hostPath,
 	"source.Header.Wrappers": own, "source.Header.Cut": (*Redactor).Failure, "fileio.Stat.Name": fileName,
-	"source.Holder.File": fileName, "source.Holder.Command": program,
+	"source.Unreadable.File": fileName, "source.Holder.File": fileName, "source.Holder.Command": program,
 
 	"facts.Source.V2InSnap": keyName, "facts.Source.V2InLog": keyName, "facts.Source.Unbuildable": (*Redactor).Failure,
 	"service.Reason.Program": program, "service.Reason.Manifest": hostPath, "service.Reason.Unit": hostPath,

@@ -48,6 +48,8 @@ var failures = newPhrasebook(`
 	{gzip|zip}: {invalid checksum|invalid header|checksum error}
 	entry {n} in {file} changed while it was being read; is etcd running?
 	it is larger than the limit of {n} bytes
+	the disk cannot read {n} bytes at offset {n}
+	the disk cannot read it
 	it is empty
 	it does not decode
 	its checksum is wrong

@@ -20,6 +20,8 @@ const maxNames = 7
 var outlookWords = map[diagnose.Outlook]struct{ one, several string }{
 	diagnose.Running:       {"is running", "are running"},
 	diagnose.JobUnfinished: {"is half-way through a repair or restore", "are half-way through a repair or restore"},
+	diagnose.DiskFailing:   {"is on a failing disk", "are on failing disks"},
+	diagnose.DiskStopsIt:   {"is on a failing disk, and will not start", "are on failing disks, and will not start"},
 	diagnose.ServerFilesDiffer: {
 		"does not match its server's own files, so k3s or rke2 will not start",
 		"do not match their servers' own files, so k3s or rke2 will not start",

@@ -8,9 +8,11 @@ import (
 // openDB is bbolt opening the file. Without a stored freelist, it walks the whole tree to make one.
 func (r *run) openDB() {
 	db := r.db
-	switch {
-	case db == nil || db.Size == 0:
+	if db == nil || db.Size == 0 {
 		return
+	}
+	r.mapDB()
+	switch {
 	case !db.Readable():
 		r.die(OpenDB, "%s: invalid database", r.etcd.wording("failed to open database", "cannot open database"))
 	case db.Size < 2*int64(db.PageSize):

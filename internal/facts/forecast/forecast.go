@@ -15,6 +15,7 @@ type Check string
 
 // The checks.
 const (
+	ReadDisk     Check = "read-disk"
 	OpenDB       Check = "open-db"
 	ReadWAL      Check = "read-wal"
 	V2Content    Check = "v2-content"

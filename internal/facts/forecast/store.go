@@ -13,7 +13,8 @@ func Starts(m *facts.Source, v etcd.Version) (starts, known bool) {
 	case !m.Kind.Runnable() || m.Holder != nil:
 		return false, false
 	case m.Store() == store.Kine:
-		return kineStarts(m.Kine)
+		starts, known = kineStarts(m.Kine)
+		return starts, known && (!starts || m.Unreadable == nil)
 	}
 	return Predict(m, v).Starts(), true
 }

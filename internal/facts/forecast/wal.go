@@ -56,6 +56,7 @@ func (r *run) scanWAL() {
 
 // meetDamage finds the first damage from a segment on, and what etcd then knows.
 func (r *run) meetDamage(from int) {
+	r.meetBadSectors(from)
 	w := r.m.WAL
 	at := slices.IndexFunc(w.Damage, func(d wal.Damage) bool {
 		return d.Segment >= from && !r.passesOver(d, from)

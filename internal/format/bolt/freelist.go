@@ -1,5 +1,7 @@
 package bolt
 
+import "github.com/etcdrescue/etcd-rescue/internal/base/badsector"
+
 // CheckFreelist holds a stored freelist against the pages reached, as bbolt's Tx.Check does, so call it after every
 // bucket has been walked. etcd stores one up to 3.2, and later only in files that other tools have opened
 // (NoFreelistSync in server/mvcc/backend/config_linux.go).
@@ -34,6 +36,9 @@ func (t *Tree) readFreelist() (ids []byte, pages int, _ DamageKind, _ error) {
 	data, err := w.pages(id, 1, 1)
 	if err != nil {
 		return nil, 0, "", err
+	}
+	if badsector.Of(t.file.r).Touch(t.file.offset(id), headerSize) {
+		return nil, 0, Unreadable, nil
 	}
 	pages = int(le.Uint32(data[12:])) + 1
 	labelled := PageID(le.Uint64(data)) == id && le.Uint16(data[8:]) == freelistFlag

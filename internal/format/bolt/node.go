@@ -3,6 +3,9 @@ package bolt
 import (
 	"bytes"
 	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 )
 
 // DamageKind says what is wrong with a page.
@@ -12,6 +15,7 @@ type DamageKind string
 const (
 	Missing    DamageKind = "past the end of the file"
 	OutOfRange DamageKind = "outside the pages in use"
+	Unreadable DamageKind = "cannot be read from the disk"
 	Zeroed     DamageKind = "all zeros"
 	WrongID    DamageKind = "has another page's number"
 	WrongType  DamageKind = "not a branch or leaf"
@@ -82,6 +86,8 @@ func (w *window) load(n *node, id, limit PageID, ahead int) (DamageKind, error) 
 	}
 	flags, pages := le.Uint16(data[8:]), int(le.Uint32(data[12:]))+1
 	switch self := PageID(le.Uint64(data)); {
+	case badsector.Of(w.file.r).Touch(w.file.offset(id), headerSize):
+		return Unreadable, nil
 	case self == 0 && flags == 0:
 		return Zeroed, nil
 	case self != id:
@@ -98,6 +104,11 @@ func (w *window) load(n *node, id, limit PageID, ahead int) (DamageKind, error) 
 	}
 	n.pages = pages
 	used, fault := n.decode(data, w.file.offset(id))
+	// Nothing but the disk's word shows that the middle of a value is filler.
+	if lost := badsector.Of(w.file.r); lost.Touch(w.file.offset(id), int64(max(used, headerSize+count(data)*elementSize))) {
+		n.keepReadable(lost)
+		return Unreadable, nil
+	}
 	// Old bbolt gives a node that exactly fills its pages one more (spill in boltdb/bolt's node.go; bbolt 1.3.6 does not).
 	if fault == "" && pages > used/w.file.PageSize+1 {
 		fault = Misshapen
@@ -110,13 +121,23 @@ func (w *window) load(n *node, id, limit PageID, ahead int) (DamageKind, error) 
 	return fault, nil
 }
 
+// count is the number of elements that a page claims.
+func count(page []byte) int { return int(le.Uint16(page[10:])) }
+
+// keepReadable drops the items that lie in unreadable ranges. The others are as sound as any.
+func (n *node) keepReadable(lost badsector.Ranges) {
+	n.items = slices.DeleteFunc(n.items, func(item Item) bool {
+		return !n.leaf || lost.Touch(item.Offset-int64(len(item.Key)), int64(len(item.Key)+len(item.Value)))
+	})
+}
+
 // startsNode reports whether a page begins as a branch or leaf with this number does: with the number, the type, and a
 // first key that lies right behind the elements.
 func startsNode(page []byte, id PageID) bool {
 	if PageID(le.Uint64(page)) != id {
 		return false
 	}
-	elements := uint32(le.Uint16(page[10:])) * elementSize
+	elements := uint32(count(page)) * elementSize
 	switch le.Uint16(page[8:]) {
 	case branchFlag:
 		return elements > 0 && le.Uint32(page[headerSize:]) == elements
@@ -130,12 +151,11 @@ func startsNode(page []byte, id PageID) bool {
 // makes a wrong count, position or size show even though pages have no checksum.
 func (n *node) decode(data []byte, offset int64) (used int, fault DamageKind) {
 	n.leaf = le.Uint16(data[8:]) == leafFlag
-	count := int(le.Uint16(data[10:]))
-	used = headerSize + count*elementSize
+	used = headerSize + count(data)*elementSize
 	if used > len(data) {
 		return 0, Unbounded
 	}
-	for i := range count {
+	for i := range count(data) {
 		at := headerSize + i*elementSize
 		e := data[at : at+elementSize]
 		var item Item
@@ -163,7 +183,7 @@ func (n *node) decode(data []byte, offset int64) (used int, fault DamageKind) {
 		used = end
 		n.items = append(n.items, item)
 	}
-	if count == 0 && !n.leaf {
+	if count(data) == 0 && !n.leaf {
 		fault = Unbounded
 	}
 	return used, fault

@@ -44,12 +44,17 @@ func (j *Job) KeptHome() string {
 	return filepath.Join(j.KeepIn, jobsName+"-"+j.ID+"-"+j.Member.String())
 }
 
+// KeptFiles returns where the original member and its separate WAL go inside KeepIn.
+func (j *Job) KeptFiles() (member, wal string) {
+	return filepath.Join(j.KeptHome(), "member"), filepath.Join(j.KeptHome(), "wal")
+}
+
 // Original returns where the original member and its separate WAL are now. member is "" if there was none.
 func (j *Job) Original() (member, wal string) {
 	inTarget := j.Phase == Begun || j.HadMember && !j.IsMember(j.Old())
 	switch {
 	case j.Moved:
-		member, wal = filepath.Join(j.KeptHome(), "member"), filepath.Join(j.KeptHome(), "wal")
+		member, wal = j.KeptFiles()
 	case inTarget:
 		member, wal = j.MemberPath(), j.WALDir
 	default:

@@ -67,6 +67,8 @@ type Record struct {
 	WALDir string     `json:"wal_dir,omitempty"`
 	// KeepIn is a folder on another disk to which the original is moved.
 	KeepIn string `json:"keep_in,omitempty"`
+	// Unreadable is set if the disk cannot read all of the original. It then stays where it is, and KeepIn gets a copy.
+	Unreadable bool `json:"unreadable,omitempty"`
 	// Before and After are the fingerprints of the original and the replacement. After is set once staging is verified.
 	Before string `json:"before"`
 	After  string `json:"after,omitempty"`

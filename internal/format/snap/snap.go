@@ -12,6 +12,7 @@ import (
 	"hash/crc32"
 	"io"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 )
@@ -40,6 +41,8 @@ func Read(r io.ReaderAt, size int64) (Snapshot, error) {
 	}
 	body := protoscan.Bytes(data, 2)
 	switch {
+	case badsector.Of(r) != nil:
+		return Snapshot{Damage: "the disk cannot read it"}, nil
 	case size == 0:
 		return Snapshot{Damage: "it is empty"}, nil
 	case len(body) == 0:

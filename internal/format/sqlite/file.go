@@ -14,6 +14,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 )
 
 const (
@@ -48,6 +50,7 @@ type DamageKind string
 const (
 	NoHeader    DamageKind = "has no valid header"
 	PastEnd     DamageKind = "lies past the end of the file"
+	Unreadable  DamageKind = "cannot be read from the disk"
 	LostFrame   DamageKind = "was last written in a damaged frame of the -wal"
 	WrongType   DamageKind = "is not of the type that its parent expects"
 	TwoParents  DamageKind = "has two parents"
@@ -178,6 +181,9 @@ func (f *File) read(page uint32, offset int, buf []byte) error {
 		return Damage{page, PastEnd}
 	}
 	_, err := from.ReadAt(buf, at+int64(offset))
+	if file, start, _ := from.Outer(); err == nil && badsector.Of(file).Touch(start+at+int64(offset), int64(len(buf))) {
+		return Damage{page, Unreadable}
+	}
 	return err
 }
 

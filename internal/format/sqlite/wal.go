@@ -8,6 +8,8 @@ import (
 	"errors"
 	"io"
 	"maps"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 )
 
 // A -wal is a header and then frames, each a header and a page:
@@ -47,8 +49,10 @@ type Log struct {
 	Stranded  int `json:"stranded_commits,omitempty"`
 	// Stale counts the bad frames whose page no later one replaces.
 	Stale int `json:"stale_pages,omitempty"`
-	// Missing counts the committed frames that the -shm knows of and that neither file holds.
+	// Missing counts the committed frames that the -shm knows of and that neither file holds, or else the Unreadable ones.
 	Missing int `json:"missing_frames,omitempty"`
+	// Unreadable counts the frames after the last commit that the disk did not return. They may hold later commits.
+	Unreadable int `json:"unreadable_frames,omitempty"`
 }
 
 type checksum struct {
@@ -91,6 +95,7 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 		salt, seen.BadFrames = nil, 1
 	}
 	frame, pending := make([]byte, frameHeadSize+cmp.Or(f.PageSize, defaultPage)), map[uint32]int64{}
+	var end logEnd
 	in := bufio.NewReaderSize(io.NewSectionReader(f.wal, logHeaderSize, f.wal.Size()-logHeaderSize), 1<<20)
 	for at := int64(logHeaderSize); at+int64(len(frame)) <= f.wal.Size(); at += int64(len(frame)) {
 		if _, err := io.ReadFull(in, frame); err != nil {
@@ -109,6 +114,7 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 				seen.FirstBad = seen.Frames
 			}
 			pending[be.Uint32(frame)] = badFrame
+			end.see(frame, salt)
 			continue
 		}
 		pending[be.Uint32(frame)] = at + frameHeadSize
@@ -119,7 +125,7 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 			}
 			maps.Copy(f.frames, pending)
 			clear(pending)
-			f.Log, pages = seen, size
+			f.Log, pages, end = seen, size, logEnd{}
 		}
 	}
 	for _, at := range f.frames {
@@ -127,7 +133,26 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 			f.Log.Stale++
 		}
 	}
-	return pages, f.countMissing(shm, salt)
+	err = f.countMissing(shm, salt)
+	f.Log.Missing, f.Log.Unreadable = max(f.Log.Missing, end.unreadable), end.unreadable
+	return pages, err
+}
+
+// logEnd is what the bad frames since the last commit show.
+type logEnd struct {
+	unreadable int
+	// passed is set from the first frame of an earlier use of the file. No commit lies behind that one.
+	passed bool
+}
+
+func (e *logEnd) see(frame, salt []byte) {
+	switch {
+	case e.passed:
+	case badsector.HasFiller(frame):
+		e.unreadable++
+	case salt != nil && !bytes.Equal(salt, frame[8:16]):
+		e.passed = true
+	}
 }
 
 // countMissing asks the -shm, which outlives a -wal that someone has deleted or cut. It is in its writer's byte order,

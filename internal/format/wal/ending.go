@@ -19,6 +19,8 @@ const (
 	BadLastRecord Ending = "bad-last-record"
 	// RecordsFollow is damage that is large enough to have been an entry, with records after it.
 	RecordsFollow Ending = "records-follow"
+	// Unreadable is an end that the disk did not return. Any number of entries may be there.
+	Unreadable Ending = "unreadable"
 	// EmptySegment is a last segment without a record.
 	EmptySegment Ending = "empty-segment"
 	// Trimmed is loose segments of which the last has no room left. etcd trims one only to go on to the next.
@@ -41,6 +43,8 @@ func (s *Summary) Ending(end Position) (ending Ending, undecoded int64) {
 		}
 		size := d.End - d.Offset
 		switch {
+		case d.Unreadable:
+			return Unreadable, size
 		case !d.Tail && size <= MaxStateFrame:
 		case !d.Tail:
 			return RecordsFollow, size

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -157,6 +158,9 @@ func (p *Reader) Payload(e Entry) ([]byte, error) {
 	}
 	data := p.r.bytes(e.offset, int64(e.Size))
 	if p.r.err == nil && crc.Sum(data) != e.Sum {
+		if err := badsector.Of(p.r.ReaderAt).Check(e.offset, int64(e.Size)); err != nil {
+			return nil, fmt.Errorf("entry %d in %s is no longer readable: %w", e.Index, p.r.Name, err)
+		}
 		return nil, fmt.Errorf("entry %d in %s changed while it was being read; is etcd running?", e.Index, p.r.Name)
 	}
 	return data, p.r.err

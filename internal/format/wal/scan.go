@@ -57,6 +57,8 @@ type Damage struct {
 	// Truncated is set when the record ends inside a field, which etcd before 3.7 takes for a torn write too: its
 	// generated decoder returns io.ErrUnexpectedEOF (server/storage/wal/walpb/record.pb.go in 3.6, and repair.go beside it).
 	Truncated bool `json:"truncated,omitempty"`
+	// Unreadable is set when the disk did not return some of the stretch. Kind is then what its filler looks like.
+	Unreadable bool `json:"unreadable,omitempty"`
 	// Tail is set when no sound record follows in the whole log.
 	Tail bool `json:"tail,omitempty"`
 	// Unchecked counts the frames inside that decode but cannot be checked.
@@ -105,7 +107,11 @@ type Summary struct {
 
 // Describe says where a stretch of damage is and what it is.
 func (s *Summary) Describe(d Damage) string {
-	return fmt.Sprintf("wal/%s, offset %d, after entry %d: %s", s.Segments[d.Segment].Name, d.Offset, d.Before.Last, d.Kind)
+	what := string(d.Kind)
+	if d.Unreadable {
+		what = "sectors that the disk could not read"
+	}
+	return fmt.Sprintf("wal/%s, offset %d, after entry %d: %s", s.Segments[d.Segment].Name, d.Offset, d.Before.Last, what)
 }
 
 // scanner folds records into a Log.
@@ -143,7 +149,7 @@ func (s *scanner) segment(r *reader, n int) {
 		f := r.frameAt(off)
 		// A segment ends in zeros, which may stop short of a whole word. A file that is shorter than one word is damaged.
 		mayBeEnd := f.fault == ZeroWord || f.fault == CutShort && off > 0
-		if mayBeEnd && r.skipZeros(off) == r.Size {
+		if mayBeEnd && r.endsAt(off) {
 			return
 		}
 		entry, sum := decodeEntry(f, n, s.crc)
@@ -198,6 +204,7 @@ func (s *scanner) skip(r *reader, off int64, f frame, entry Entry, computed uint
 	if !s.chained {
 		d.End = r.lastData(off)
 	}
+	d.Unreadable = r.unreadable(off, d.End)
 	s.report(d)
 	return next
 }

@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
@@ -191,6 +192,41 @@ func (r *reader) skipZeros(off int64) int64 {
 		off += int64(len(chunk))
 	}
 	return r.Size
+}
+
+// filledTo returns the offset just past the filler at off, which is off itself if there is none.
+func (r *reader) filledTo(off int64) int64 {
+	for off < r.Size && off%sectorSize == 0 {
+		n := min(sectorSize, r.Size-off)
+		if !badsector.IsFiller(r.bytes(off, n), off) {
+			break
+		}
+		off += n
+	}
+	return off
+}
+
+// unreadable reports whether any sector of a damaged stretch is filler. It goes by the bytes, and so holds for a copy too.
+func (r *reader) unreadable(from, to int64) bool {
+	for at := from - from%sectorSize; at < to; at += sectorSize {
+		if r.filledTo(at) > at {
+			return true
+		}
+	}
+	return false
+}
+
+// endsAt reports whether the zeros at off are the end of the segment. An unreadable range that lies behind them changes
+// nothing: the zeros themselves were read, and etcd writes no record after such a word.
+func (r *reader) endsAt(off int64) bool {
+	for at := r.skipZeros(off); at < r.Size; {
+		past := r.filledTo(at)
+		if past == at || at == off {
+			return false
+		}
+		at = r.skipZeros(past)
+	}
+	return true
 }
 
 // plausible is a cheap test of whether a frame could start at off.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -65,7 +66,8 @@ func (p *planner) newerData(old *facts.Source) (loss plan.NewerData, found bool)
 
 	sameKeys := holds.whole && holds.Digest == result.Digest
 	laterAuth := sameKeys && old.Proof.Index > loss.ResultIndex && old.Proof.Parts[mvcc.PartAuth] != result.Parts[mvcc.PartAuth]
-	empty := holds.Keys == 0 && !holds.wrote && (old.DB.Blank() || old.DB.Sound())
+	hidden := !holds.whole && hidesEntriesAfter(old, loss.ResultIndex)
+	empty := holds.Keys == 0 && !holds.wrote && !hidden && (old.DB.Blank() || old.DB.Sound())
 	sameCluster := old.WAL != nil && old.WAL.Cluster == p.in.Cluster
 	// A db that its own log proves wrong differs from the result, and yet its log is no further ahead.
 	provenWrong := holds.whole && slices.ContainsFunc(old.Proof.Verdicts, func(v verdict.Verdict) bool { return v.State.Wrong() })
@@ -86,12 +88,22 @@ func (p *planner) newerData(old *facts.Source) (loss plan.NewerData, found bool)
 		loss.Sign = plan.OtherHistory
 	case logIsAhead && (!holds.whole || carried):
 		loss.Sign, loss.Index = plan.LaterWrites, old.WAL.LastWrite
-	case holds.alike == 0:
+	case holds.alike == 0, hidden:
 		loss.Sign = plan.NotShownPart
 	default:
 		return loss, false
 	}
 	return loss, true
+}
+
+// hidesEntriesAfter reports whether the unreadable parts of a target's log may hold entries past an index.
+func hidesEntriesAfter(old *facts.Source, index etcd.Index) bool {
+	if !old.WALUnreadable() {
+		return false
+	}
+	w := old.WAL
+	ending, _ := w.Ending(w.End)
+	return ending == wal.Unreadable || wal.Missing(w.Runs, etcd.Span{First: index + 1, Last: w.End.Index}) != nil
 }
 
 // skipsOver reports whether a revision falls where a bump left none, so that a higher one says nothing of being newer.

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"path"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -9,11 +10,14 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
 func (p *planner) dbFault() step.DBFault {
 	db := p.member.DB
 	switch {
+	case p.dbUnreadable():
+		return step.DBUnreadable
 	case db.Blank():
 		return p.blankDBFault()
 	case !db.Sound():
@@ -28,6 +32,25 @@ func (p *planner) dbFault() step.DBFault {
 		return step.DBBehindSnapshot
 	}
 	return step.DBSound
+}
+
+// dbUnreadable reports whether the disk has lost any of the db, or of the one that etcd would put in its place.
+func (p *planner) dbUnreadable() bool {
+	m, snapshot := p.member, p.in.Forecast.Snapshot
+	if spare := m.SnapDB(snapshot); spare != nil && m.DB.IndexOrZero() < snapshot && m.UnreadableIn(spare.File) != nil {
+		return true
+	}
+	return m.UnreadableIn(source.DBName) != nil
+}
+
+// unreadableExtras names the unreadable files that are neither the db nor a segment of the WAL.
+func unreadableExtras(m *facts.Source) (names []string) {
+	for _, u := range m.Unreadable {
+		if u.File != "" && u.File != source.DBName && path.Ext(u.File) != ".wal" {
+			names = append(names, u.File)
+		}
+	}
+	return slices.Compact(names)
 }
 
 // blankDBFault holds a blank db against a member only if the member has had data, and etcd would not fill it by itself.
@@ -45,6 +68,8 @@ func (p *planner) blankDBFault() step.DBFault {
 func (p *planner) walFault() step.WALFault {
 	m, w, start := p.member, p.member.WAL, p.in.Forecast
 	switch {
+	case m.WALUnreadable():
+		return step.WALUnreadable
 	case !w.HasRecords() && m.DB.Blank() && len(m.Snaps) == 0:
 		return step.WALSound
 	case !w.HasRecords():

@@ -34,6 +34,11 @@ func TableSteps(t *kine.Table, mended *kine.Mended, copies []*kine.Table) plan.D
 	if len(out.Steps) == 0 {
 		return out
 	}
+	return RewriteTable(t, out)
+}
+
+// RewriteTable adds the writing of the new file. That alone mends a database whose unreadable sectors held no row.
+func RewriteTable(t *kine.Table, out plan.Decisions) plan.Decisions {
 	out.Steps = append(out.Steps, step.WriteTable{})
 	if len(t.OtherTables) > 0 {
 		out.Losses = append(out.Losses, plan.OtherTables{Names: t.OtherTables})

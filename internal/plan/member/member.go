@@ -43,6 +43,8 @@ type Decision struct {
 
 	DB  step.DBFault
 	WAL step.WALFault
+	// LeaveOut names the other files that the disk cannot read.
+	LeaveOut []string
 	// ClearNoSpace drops the history too. ClearCorrupt clears an alarm whose cause is mended.
 	ClearNoSpace, ClearCorrupt bool
 	Losses                     []plan.LossCause
@@ -63,7 +65,7 @@ type Decision struct {
 
 // Needed reports whether there is anything to do.
 func (d Decision) Needed() bool {
-	return d.DB != step.DBSound || d.WAL != step.WALSound || d.ClearNoSpace || d.ClearCorrupt
+	return d.DB != step.DBSound || d.WAL != step.WALSound || d.LeaveOut != nil || d.ClearNoSpace || d.ClearCorrupt
 }
 
 // NeedsProof reports whether a member's files show anything whose repair depends on what a rebuild can prove.
@@ -96,7 +98,7 @@ func Decide(in Input) Decision {
 	p.verdict, _ = p.proof.Verdict(p.member.Name, source.DBName)
 	p.findResult()
 	p.learnCluster()
-	p.DB, p.WAL = p.dbFault(), p.walFault()
+	p.DB, p.WAL, p.LeaveOut = p.dbFault(), p.walFault(), unreadableExtras(p.member)
 	if p.Lone {
 		p.mendAlone()
 	} else {

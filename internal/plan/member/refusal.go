@@ -136,7 +136,7 @@ func (p *planner) keepPromises() {
 // that fails, so for one that is being replaced the reader's own verdict stands in.
 func (p *planner) etcdDropsTail(d wal.Damage) bool {
 	cutsOnceRepaired := p.DB != step.DBSound && d.Torn
-	return d.Unchecked == 0 && (p.in.Forecast.Cuts || cutsOnceRepaired)
+	return d.Unchecked == 0 && !d.Unreadable && (p.in.Forecast.Cuts || cutsOnceRepaired)
 }
 
 func (p *planner) logEndsCleanly() bool {

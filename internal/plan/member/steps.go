@@ -19,6 +19,9 @@ func Steps(in Input, d Decision, logCluster etcd.ID) plan.Decisions {
 	if d.DB != step.DBSound {
 		out.Steps = append(out.Steps, step.ReplaceDB{Why: d.DB})
 	}
+	if d.LeaveOut != nil {
+		out.Steps = append(out.Steps, step.LeaveOut{Files: d.LeaveOut})
+	}
 	if d.ClearCorrupt {
 		out.Steps = append(out.Steps, step.ClearCorrupt{})
 	}
@@ -87,7 +90,7 @@ func (d Decision) View(m *facts.Source) *facts.Source {
 
 func filesOf(m *facts.Source, extension string) (files []step.File) {
 	for _, f := range m.Files {
-		if f.Mode.IsRegular() && path.Ext(f.Name) == extension {
+		if f.Mode.IsRegular() && path.Ext(f.Name) == extension && m.UnreadableIn(f.Name) == nil {
 			files = append(files, step.File{Name: f.Name, Size: f.Size})
 		}
 	}

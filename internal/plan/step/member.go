@@ -21,6 +21,7 @@ const (
 	DBMisindexed
 	DBDiverged
 	DBBehindSnapshot
+	DBUnreadable
 )
 
 func (f DBFault) String() string {
@@ -32,6 +33,7 @@ func (f DBFault) String() string {
 		DBMisindexed:     "its consistent index is wrong",
 		DBDiverged:       "it has diverged from the log",
 		DBBehindSnapshot: "it is behind the raft snapshot",
+		DBUnreadable:     "the disk cannot read all of it",
 	}[f]
 }
 
@@ -50,6 +52,7 @@ const (
 	WALBeforeDowngrade
 	WALBehindResult
 	WALLeadsElsewhere
+	WALUnreadable
 )
 
 func (f WALFault) String() string {
@@ -64,6 +67,7 @@ func (f WALFault) String() string {
 		WALBeforeDowngrade:  "etcd would replay the old one from before the downgrade",
 		WALBehindResult:     "the rebuilt db is ahead of the old one",
 		WALLeadsElsewhere:   "the db will no longer be what the old log leads to",
+		WALUnreadable:       "the disk cannot read all of the old one",
 	}[f]
 }
 
@@ -103,6 +107,13 @@ type TrimWAL struct {
 
 func (s TrimWAL) String() string {
 	return fmt.Sprintf("Zero %s from offset %d, since %s.", s.File, s.Offset, WALBadTail)
+}
+
+// LeaveOut names the files that the new member does without, since the disk cannot read them. Swap does not keep them.
+type LeaveOut struct{ Files []string }
+
+func (s LeaveOut) String() string {
+	return fmt.Sprintf("Leave out %s, which the disk cannot read and the new member does not need.", prose.List(s.Files, 5))
 }
 
 // NewWAL starts a log at a new raft snapshot of the rebuilt db, and makes the db agree with that snapshot.

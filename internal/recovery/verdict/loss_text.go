@@ -123,6 +123,8 @@ func badEnding(l Loss) string {
 			source, end)
 	case wal.Trimmed:
 		return fmt.Sprintf("the last WAL segment of %s is not where its member stopped writing, so entries after %d may be lost", source, end)
+	case wal.Unreadable:
+		return fmt.Sprintf("the disk could not read the end of the log of %s, so acknowledged entries after %d may be lost", source, end)
 	case wal.EmptySegment:
 		return fmt.Sprintf("the last WAL segment of %s, %s, holds no record, so entries after %d may be lost", source, l.Segment, end)
 	default:

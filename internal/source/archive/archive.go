@@ -25,6 +25,9 @@ type Wrapper struct {
 	walk func(Input, Visitor) error
 }
 
+// Plain reports whether the wrapper holds its files' bytes as they are, so that damage inside one spoils nothing else.
+func (w *Wrapper) Plain() bool { return w.Name == tarName }
+
 // magic is some bytes at an offset within the first headSize of a file.
 type magic struct {
 	offset int

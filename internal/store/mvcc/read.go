@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
@@ -70,6 +71,9 @@ func (r *reader) read(rows []Row) ([]byte, error) {
 		stored = r.encoded
 	}
 	if crc.Update(crc.Sum(row.AppendKey(r.key[:0])), stored) != row.Sum {
+		if err := badsector.Of(r.file.ReaderAt).Check(row.offset, int64(size)); err != nil {
+			return nil, fmt.Errorf("revision %d is no longer readable: %w", row.Main, err)
+		}
 		return nil, fmt.Errorf("revision %d changed on disk while it was being read; is etcd running?", row.Main)
 	}
 	return stored, nil

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -109,6 +110,9 @@ var showOp = remote.Define("show", func(ctx context.Context, s *remote.Session, 
 	}
 	if err := v.show(ctx, v.source.Store(), views); err != nil {
 		return nil, err
+	}
+	if lost := v.source.Unreadable(); lost != nil {
+		v.notes = append(v.notes, "Warning: the disk is failing, and cannot read "+prose.List(v.source.DescribeUnreadable(lost), 3)+".")
 	}
 	return v.notes, v.page.Flush()
 })

@@ -24,11 +24,12 @@ const (
 
 // These match cmd/etcd-rescue/failpoints.go, which explains them.
 const (
-	faultVariable    = "RESCUE_TEST_FAULT"
-	resumeVariable   = "RESCUE_TEST_RESUME"
-	exchangeVariable = "RESCUE_TEST_NO_EXCHANGE"
-	labelStandIn     = "user.selinux"
-	faultMark        = "injected fault"
+	faultVariable      = "RESCUE_TEST_FAULT"
+	resumeVariable     = "RESCUE_TEST_RESUME"
+	exchangeVariable   = "RESCUE_TEST_NO_EXCHANGE"
+	badSectorsVariable = "RESCUE_TEST_BAD_SECTORS"
+	labelStandIn       = "user.selinux"
+	faultMark          = "injected fault"
 )
 
 const mainPackage = "../cmd/etcd-rescue"

@@ -133,13 +133,13 @@ func (s diskScene) testEndOfLog(t *testing.T) {
 	sound, dir := s.copy(t)
 	segment, lastEntry, end := endOfLog(t, dir)
 	tool := sound.failing(segment, lastEntry, end)
-	const doubt = "the disk could not read the end of the log"
-	tool.expect(exitFound, "diagnose", "m1").says("will not start", doubt)
+	tool.expect(exitFound, "diagnose", "m1").says("will not start", "Data may be lost", "nothing shows where the log ends")
 	tool.refuses("repair", "m1", "--apply").says("--accept-data-loss")
 	tool.refuses("restore", "m1", "--from", "backup.db", "--apply").says("--accept-data-loss")
 
-	// Only the log has the last writes once the db is gone, and the filler in a copy still says that they may be lost.
-	fixtures.Remove(t, fixtures.DB(dir))
+	// Without the db and the raft snapshots, only the disk's word shows that there may be more. A copy's filler repeats it.
+	const doubt = "the disk could not read the end of the log"
+	fixtures.Remove(t, append(fixtures.Snaps(t, dir), fixtures.DB(dir))...)
 	tool.ok("repair", "m1", "--apply", "--accept-data-loss", "--keep-originals-in", "kept").says(doubt)
 	kept, _ := filepath.Glob(filepath.Join(tool.dir, "kept", "*"))
 	tool.refuses("export", kept[0], "--to", "out.db").says(doubt)
@@ -148,7 +148,10 @@ func (s diskScene) testEndOfLog(t *testing.T) {
 func (s diskScene) testWholeLog(t *testing.T) {
 	sound, dir := s.copy(t)
 	fixtures.Remove(t, append(fixtures.Snaps(t, dir), fixtures.DB(dir))...)
-	tool := sound.failing(fixtures.LastSegment(t, dir), 0, 1<<30)
+	const written = 2 << 20
+	segment, _, end := endOfLog(t, dir)
+	fixtures.Overwrite(t, segment, end, make([]byte, written-end))
+	tool := sound.failing(segment, 0, written-1)
 	if o := tool.expect(exitFound, "diagnose", "m1").says("will not start"); o.has("Nothing is lost") {
 		t.Fatalf("nothing is known, and yet %s", o)
 	}
@@ -209,7 +212,7 @@ func (s diskScene) testBackups(t *testing.T) {
 	same(t, "the keys, without the one that was hit", p.Data.Keys, len(s.want)-1)
 
 	// A plain tar is read round. A compressed one ends at the bad sector.
-	runShell(t, sound.dir, "rm m1/member/wal/*.tmp; truncate -s 1M m1/member/wal/*.wal; tar -cf m1.tar m1/member/snap/db m1/member/wal; gzip -k m1.tar")
+	runShell(t, sound.dir, "truncate -s 1M m1/member/wal/*.wal; tar -cf m1.tar m1/member/snap/db m1/member/wal; gzip -k m1.tar")
 	archive := filepath.Join(sound.dir, "m1.tar")
 	at = 512 + insideLargeValue(t, fixtures.DB(dir))
 	sound.failing(archive, at, at).ok("export", "m1.tar", "--to", "tar.db").says("Data lost: none", "of the archive")

@@ -44,6 +44,4 @@ type diskBlob struct {
 
 func (b diskBlob) ReadAt(p []byte, off int64) (int, error) { return b.sectors.ReadAt(p, off) }
 
-func (b diskBlob) NextData(off int64) int64 { return b.sectors.NextData(off) }
-
 func (b diskBlob) Unreadable() badsector.Ranges { return b.sectors.Unreadable() }

@@ -147,7 +147,7 @@ func copyFile(from, to string, length int64) (badsector.Ranges, error) {
 	sectors := badsector.NewReader(in, info)
 	err = writeFile(to, info.Size(), func(out *os.File) error {
 		const chunk = 4 << 20
-		for off := sectors.NextData(0); off < length; off = sectors.NextData(off + chunk) {
+		for off := fileio.NextData(in, 0, length); off < length; off = fileio.NextData(in, off+chunk, length) {
 			n := min(chunk, length-off)
 			if !sectors.Failing() && copyRange(out, off, in, off, n) == nil {
 				continue

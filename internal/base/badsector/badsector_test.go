@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
 
 // disk holds one file of random bytes, and fails the reads that fails picks.
@@ -178,15 +179,15 @@ func TestOtherErrorsAreNotDamage(t *testing.T) {
 	}
 }
 
-func TestLostHoleIsData(t *testing.T) {
-	d := newDisk(t, 0, badAt(Range{Offset: 1 << 20, Length: Size}))
-	if err := os.Truncate(d.path, 2<<20); err != nil {
+func TestHolesAreNeverGivenUp(t *testing.T) {
+	const written = 768 << 10
+	d := newDisk(t, written, badAt(Range{Length: written}))
+	if err := os.Truncate(d.path, 4<<20); err != nil {
 		t.Fatal(err)
 	}
-	d.data = make([]byte, 2<<20)
 	r := d.open()
-	d.read(r, 1<<20, Size)
-	if got := r.NextData(0); got > 1<<20 {
-		t.Errorf("the next data is at %d, past the filler", got)
+	d.read(r, 0, written)
+	if hole := fileio.NextData(r.file, written, r.size) > written; hole && r.Unreadable().Length() != written {
+		t.Errorf("lost %v of a file that has %d bytes and then a hole", r.Unreadable(), written)
 	}
 }

@@ -95,8 +95,9 @@ func (h *history) keep(off int64, sector []byte) {
 }
 
 // lose records the bad sector at an offset, and once patience has run out, the untried ones around it. The stretch is
-// aligned, so however the file is read, it takes no more failures than its size has bits to give up all of it.
-func (h *history) lose(bad int64) {
+// aligned, so however the file is read, it takes no more failures than its size has bits to give up all of it. Holes
+// are spared: they are on no sector, and a fingerprint has counted them without a read.
+func (h *history) lose(bad int64, nextData func(int64) int64) {
 	if h.memory.badSectors.Add(1) > patience && Size<<h.doublings < h.size {
 		h.doublings++
 	}
@@ -105,7 +106,7 @@ func (h *history) lose(bad int64) {
 	known := h.ranges()
 	var more Ranges
 	for off := start; off < min(start+stretch, h.size); off += Size {
-		if off == bad || !h.wasRead(off) && !known.Touch(off, Size) {
+		if off == bad || !h.wasRead(off) && !known.Touch(off, Size) && nextData(off) < off+Size {
 			more = more.Append(Range{Offset: off, Length: min(Size, h.size-off), Skipped: off != bad})
 		}
 	}

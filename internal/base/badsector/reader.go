@@ -38,15 +38,6 @@ func (r *Reader) Unreadable() Ranges { return r.ranges() }
 // Failing reports whether any read of the file has failed. It is then better not read in any other way.
 func (r *Reader) Failing() bool { return r.failing.Load() }
 
-// NextData is the offset of the first byte from off that may not read as zero, or the file's size.
-func (r *Reader) NextData(off int64) int64 {
-	next := fileio.NextData(r.file, off, r.size)
-	if lost, found := r.ranges().First(off, next-off); found { // a stretch that was given up may take in a hole
-		return max(off, lost.Offset)
-	}
-	return next
-}
-
 // ReadAt gives filler for the bytes that the disk cannot return. That is no error.
 func (r *Reader) ReadAt(p []byte, off int64) (int, error) {
 	if r.Failing() {
@@ -145,7 +136,7 @@ func (r *Reader) sector(direct *os.File, off int64) ([]byte, error) {
 		r.keep(off, buf)
 		return buf, nil
 	case isMediumError(err):
-		r.lose(off)
+		r.lose(off, func(off int64) int64 { return fileio.NextData(r.file, off, r.size) })
 		return filler, nil
 	}
 	return nil, err

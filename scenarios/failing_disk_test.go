@@ -83,6 +83,11 @@ var badSectors = []struct {
 	{"the middle of a value", func(t *testing.T, dir string) (string, int64) {
 		return fixtures.DB(dir), insideLargeValue(t, fixtures.DB(dir))
 	}, false},
+	{"a page that is not in use", func(t *testing.T, dir string) (string, int64) {
+		_, size := fixtures.ReadData(t, fixtures.DB(dir))
+		fixtures.Overwrite(t, fixtures.DB(dir), size-sectorSize, []byte("old")) // a hole is never read
+		return fixtures.DB(dir), size - sectorSize
+	}, false},
 	{"an old record", func(t *testing.T, dir string) (string, int64) { return fixtures.LastSegment(t, dir), sectorSize }, false},
 	{"the zeros behind the log", func(t *testing.T, dir string) (string, int64) {
 		segment, _, end := endOfLog(t, dir)

@@ -110,6 +110,12 @@ func (r examineRequest) run(ctx context.Context, pool *mvcc.Pool) (m *facts.Sour
 
 // gather is the one place where Facts are put together: what the files say, then the host, the engine and the audits.
 func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.Contents, search distro.Search) (*facts.Source, error) {
+	// A caller that runs the engine itself needs no forecast, or has read every byte for a fingerprint.
+	if r.Check.Depth == mvcc.Everything && r.Check.Verify != VerifyNever {
+		if err := c.ReadFreePages(ctx); err != nil {
+			return nil, err
+		}
+	}
 	m, err := facts.Of(c, r.Check.Depth)
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
@@ -35,6 +36,16 @@ func (s *Source) Unreadable() (all []Unreadable) {
 		add(f.Name, f.Unreadable())
 	}
 	return all
+}
+
+// ReadFreePages reads what is left of a member's db, to find any bad sector in it. etcd asks for every page at its start.
+func (s *Source) ReadFreePages(ctx context.Context) error {
+	if f := s.File(DBName); f != nil && s.Kind == DataDir {
+		if onDisk, ok := f.blob.(diskBlob); ok {
+			return onDisk.sectors.ReadRest(ctx)
+		}
+	}
+	return nil
 }
 
 // inherit gives the copy of a source the ranges that were unreadable in the original.

@@ -2,6 +2,7 @@ package badsector
 
 import (
 	"io/fs"
+	"math/bits"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -78,13 +79,25 @@ func (h *history) ranges() Ranges {
 
 func (h *history) noteRead(off, n int64) {
 	for sector, end := off/Size, (off+n+Size-1)/Size; sector < end; {
-		bits := min(64-sector%64, end-sector)
-		h.read[sector/64] |= (1<<bits - 1) << (sector % 64)
-		sector += bits
+		count := min(64-sector%64, end-sector)
+		h.read[sector/64] |= (1<<count - 1) << (sector % 64)
+		sector += count
 	}
 }
 
 func (h *history) wasRead(off int64) bool { return h.read[off/Size/64]>>(off/Size%64)&1 == 1 }
+
+// groupSize is how much of a file one word of history.read stands for.
+const groupSize = 64 * Size
+
+// unreadIn spans the sectors that have not been read, of the group that starts at an offset.
+func (h *history) unreadIn(group int64) (from, to int64) {
+	unread := ^h.read[group/groupSize]
+	if unread == 0 {
+		return group, group
+	}
+	return group + int64(bits.TrailingZeros64(unread))*Size, group + int64(bits.Len64(unread))*Size
+}
 
 // keep spares a sector a second reading, which near a bad one may well fail.
 func (h *history) keep(off int64, sector []byte) {

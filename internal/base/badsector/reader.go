@@ -1,6 +1,7 @@
 package badsector
 
 import (
+	"context"
 	"errors"
 	"io"
 	"io/fs"
@@ -56,6 +57,21 @@ func (r *Reader) ReadAt(p []byte, off int64) (int, error) {
 	}
 	r.noteRead(off, int64(n))
 	return n, err
+}
+
+// ReadRest reads the sectors that nothing has asked for yet, so that Unreadable is complete.
+func (r *Reader) ReadRest(ctx context.Context) error {
+	buf := make([]byte, groupSize)
+	for off := fileio.NextData(r.file, 0, r.size); off < r.size && ctx.Err() == nil; off = fileio.NextData(r.file, off+groupSize, r.size) {
+		off -= off % groupSize
+		r.mu.Lock()
+		from, to := r.unreadIn(off)
+		r.mu.Unlock()
+		if _, err := r.ReadAt(buf[:to-from], from); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	return ctx.Err()
 }
 
 func readAt(f *os.File, p []byte, off int64) (int, error) {

@@ -3,18 +3,14 @@ package forecast
 import (
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 )
 
-// mapDB is bbolt touching its mapping of the db, where an unreadable page is a fault. etcd reads both meta pages, the
-// freelist and every page in use at its start. It only ever writes to a free one.
+// mapDB is bbolt mapping the db. etcd has the kernel fetch all of it (MAP_POPULATE in server/storage/backend/config_linux.go),
+// which can hang even on a free page. Touching a page that could not be fetched is a fault.
 func (r *run) mapDB() {
-	db := r.db
-	lost := r.m.UnreadableIn(db.File)
-	inUse := slices.ContainsFunc(db.Damage, func(d bolt.Damage) bool { return d.Kind == bolt.Unreadable })
-	if inUse || lost.Touch(0, 2*int64(db.PageSize)) {
-		r.die(ReadDisk, "unexpected fault address (SIGBUS)")
+	if r.m.UnreadableIn(r.db.File) != nil {
+		r.die(ReadDisk, "unexpected fault address (SIGBUS), unless it hangs as it maps the db")
 	}
 }
 

@@ -73,7 +73,8 @@ func (c *Case) wayToUncut(wasLone bool) advice.WayOut {
 // isDebris reports whether a file is one that etcd has left behind, and that holds nothing of worth.
 func (c *Case) isDebris(name string) bool {
 	if strings.HasSuffix(name, source.BrokenSuffix) {
-		return slices.ContainsFunc(c.Broken, func(b facts.BrokenSegment) bool { return b.File == name && b.Lost == 0 })
+		return c.UnreadableIn(name) == nil &&
+			slices.ContainsFunc(c.Broken, func(b facts.BrokenSegment) bool { return b.File == name && b.Lost == 0 })
 	}
 	return strings.Contains(name, ".broken") || strings.HasPrefix(name, "snap/tmp") || name == "wal.tmp"
 }

@@ -113,7 +113,7 @@ func (s TrimWAL) String() string {
 type LeaveOut struct{ Files []string }
 
 func (s LeaveOut) String() string {
-	return fmt.Sprintf("Leave out %s, which the disk cannot read and the new member does not need.", prose.List(s.Files, 5))
+	return fmt.Sprintf("Leave out %s, which the disk cannot read. etcd starts without that.", prose.List(s.Files, 5))
 }
 
 // NewWAL starts a log at a new raft snapshot of the rebuilt db, and makes the db agree with that snapshot.

@@ -38,18 +38,22 @@ func appendHeader(buf []byte, id PageID, flags uint16, count int, pages PageID) 
 
 // appendMeta writes the same commit into both metas, so that either can stand in for the other.
 func (l *Layout) appendMeta(buf []byte, id PageID) []byte {
+	return pad(appendCommit(buf, id, defaultPageSize, Meta{Root: l.root, Freelist: freelistPage, HighWater: l.end}))
+}
+
+func appendCommit(buf []byte, id PageID, pageSize int, m Meta) []byte {
 	buf = appendHeader(buf, id, metaFlag, 0, 1)
 	start := len(buf)
-	for _, n := range []uint32{magic, formatVersion, defaultPageSize, 0} {
+	for _, n := range []uint32{magic, formatVersion, uint32(pageSize), 0} {
 		buf = le.AppendUint32(buf, n)
 	}
 	txid := 2 + id // bbolt picks the page for a commit by the parity of its txid
-	for _, n := range []PageID{l.root, 0, freelistPage, l.end, txid} {
+	for _, n := range []PageID{m.Root, 0, m.Freelist, m.HighWater, txid} {
 		buf = le.AppendUint64(buf, uint64(n))
 	}
 	sum := fnv.New64a()
 	sum.Write(buf[start:])
-	return pad(le.AppendUint64(buf, sum.Sum64()))
+	return le.AppendUint64(buf, sum.Sum64())
 }
 
 // encoder appends the nodes of a tier, an element at a time.

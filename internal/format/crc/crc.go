@@ -55,3 +55,10 @@ func multiply(a, b uint32) uint32 {
 	}
 	return uint32(product>>32) ^ excess
 }
+
+// period is the number of appended bytes after which a running value comes round to itself. The polynomial is x+1 times
+// a primitive one of degree 31.
+const period = 1<<31 - 1
+
+// Seed is the running value that data continues to sum. It undoes Update.
+func Seed(sum uint32, data []byte) uint32 { return Join(sum^Sum(data), 0, period-uint32(len(data))) }

@@ -7,10 +7,13 @@
 package snap
 
 import (
+	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
+	"math"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
@@ -54,4 +57,26 @@ func Read(r io.ReaderAt, size int64) (Snapshot, error) {
 	s := Snapshot{Index: etcd.Index(protoscan.Uint(meta, 2)), Term: protoscan.Uint(meta, 3), Store: protoscan.Bytes(body, 1)}
 	s.ConfState, _ = etcd.DecodeConfState(protoscan.Bytes(meta, 1))
 	return s, nil
+}
+
+// SizeFrom returns the size of the .snap file that seems to start with these bytes, or 0 if none does.
+func SizeFrom(head []byte) int64 {
+	rest, size := head, int64(0)
+	// The checksum, the length of the snapshot, and that of the v2 store.
+	for _, tag := range []byte{1 << 3, 2<<3 | 2, 1<<3 | 2} {
+		if len(rest) == 0 || rest[0] != tag {
+			return 0
+		}
+		value, n := binary.Uvarint(rest[1:])
+		if n <= 0 || value > math.MaxUint32 {
+			return 0
+		}
+		if rest = rest[1+n:]; tag == 2<<3|2 {
+			size = int64(len(head)-len(rest)) + int64(value)
+		}
+	}
+	if !bytes.HasPrefix(rest, []byte(`{"`)) {
+		return 0
+	}
+	return size
 }

@@ -132,3 +132,8 @@ func CarvedSeed(sum uint32) []byte {
 	frame := append(binary.LittleEndian.AppendUint64(nil, word), record...)
 	return append(frame, make([]byte, padding)...)
 }
+
+// StoredCRC reads the checksum from the start of a frame whose end may be lost.
+func StoredCRC(frame []byte) uint32 {
+	return uint32(protoscan.Uint(frame[wordSize:min(len(frame), 2*wordSize)], 2))
+}

@@ -25,6 +25,9 @@ linters:
         inspect:
           files: ["${config-path}/internal/{history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/inspect, desc: it is higher in the tree}]
+        carve:
+          files: ["${config-path}/internal/{history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/carve, desc: it is higher in the tree}]
         history:
           files: ["${config-path}/internal/{bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/history, desc: it is higher in the tree}]

@@ -21,7 +21,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test race test-all kills collector campaign record-lives recovery record-recovery bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all kills collector disks campaign record-lives recovery record-recovery bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -58,6 +58,11 @@ kills:
 # A real control plane runs on the result of each fault, and must delete what the plan foretold. See docs/testing.md.
 collector:
 	go test -timeout 30m -tags all -count 1 -v -run '^TestCollector' ./scenarios
+
+# Carves a deleted member from real ext4 and XFS. It mounts image files, and so needs root and loop devices.
+disks:
+	@hash mkfs.ext4 mkfs.xfs filefrag 2>/dev/null || { echo "make disks needs the packages e2fsprogs and xfsprogs" >&2; exit 1; }
+	go test -timeout 60m -tags all -count 1 -v -run '^TestDisks' ./scenarios
 
 # CASE picks one case, PROGRAM tests another binary than this tree's, and OTHER runs a second beside it. A case spends
 # half its time waiting for elections, so two run on each core. See docs/testing.md.

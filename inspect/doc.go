@@ -2,7 +2,8 @@
 // changes a source, and works on a read-only mount.
 //
 // A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar or zip of a data
-// dir, kine's state.db, a support bundle, or ssh://[user@]host[:port]/path. With no source, a function finds this node's etcd.
+// dir, WAL segments by themselves, kine's state.db, a support bundle, or ssh://[user@]host[:port]/path.
+// With no source, a function finds this node's etcd.
 //
 // [Diagnose] says whether etcd will start and what to do next, and [Compare] says which members have diverged. [History]
 // and [Deletions] look into the past. [MakeBundle] writes a redacted archive for support.

@@ -20,6 +20,7 @@ var runbookScenes = map[string]func(*testing.T, *runbook){
 	"will-not-start.md": followWillNotStart, "quorum-lost.md": followQuorumLost, "nospace.md": followNoSpace, "diverged.md": followDiverged,
 	"deleted.md": followDeleted, "kubeadm.md": followKubeadm, "systemd.md": followSystemd, "k3s-rke2.md": followK3s,
 	"openshift.md": followOpenShift, "backups.md": followBackups, "kine.md": followKine, "bundle.md": followBundle,
+	"data-dir-gone.md": followDataDirGone,
 }
 
 // TestAllRunbooks follows each runbook, and fails if that leaves any of its commands out.
@@ -235,6 +236,16 @@ func followBackups(t *testing.T, page *runbook) {
 	d.Hosts[0].Served()
 	d.follow("Fix")
 	d.restores("new.db")
+}
+
+func followDataDirGone(t *testing.T, page *runbook) {
+	d := page.systemd(t, "healthy-3.6.18")
+	image := scatter(t, 256, filesOf(t, d.dirs[0])...)
+	fixtures.Remove(t, d.dirs[0])
+	d.set("DEVICE=" + image).follow("Safe check")
+	d.set("MEMBER=carved/cluster-*/member-*", "DATA_DIR="+d.dirs[0], "NAME=m1", "PEER_URL=http://127.0.0.1:12380").follow("Fix")
+	fixtures.Judge(t, d.incident.Judging(), fixtures.Copy(t, d.dirs[0]), d.incident.Acknowledged)
+	d.follow("Undo")
 }
 
 func followKine(t *testing.T, page *runbook) {

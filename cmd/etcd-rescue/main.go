@@ -86,8 +86,9 @@ const rootHelp = `etcd-rescue opens the data dirs of stopped etcd members, says 
 mended, and restores whole clusters. Start with diagnose: it prints the command to run next.
 
 A SOURCE is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar
-or zip of a data dir, or ssh://[user@]host[:port]/path. A PLACE is a data dir, local or ssh://.
-With none, the tool finds this node's etcd. Nothing changes without --apply.
+or zip of a data dir, WAL segments by themselves, or ssh://[user@]host[:port]/path. A PLACE is a
+data dir, local or ssh://. With none, the tool finds this node's etcd.
+Nothing changes without --apply.
 
 Exit codes: 0 done or healthy, 1 failed, 2 wrong usage, 3 a problem was found,
 4 refused for safety with nothing changed, 130 interrupted.`

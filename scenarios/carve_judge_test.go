@@ -1,0 +1,152 @@
+package scenarios
+
+import (
+	"bufio"
+	"encoding/base64"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/carve"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
+)
+
+// objects writes values of the sizes that Kubernetes stores, and keeps them so that an image can be searched for them.
+type objects struct {
+	t       testing.TB
+	cluster *fixtures.Cluster
+	random  *rand.Rand
+	prefix  string
+	values  map[string]string
+}
+
+func newObjects(t testing.TB, c *fixtures.Cluster, prefix string, seed uint64) *objects {
+	return &objects{t, c, rand.New(rand.NewPCG(seed, 0)), prefix, map[string]string{}}
+}
+
+// noise makes bytes that are like no others, as text or as if encrypted.
+func noise(random *rand.Rand, size int, text bool) []byte {
+	data := make([]byte, 0, size+8)
+	for len(data) < size {
+		data = binary.LittleEndian.AppendUint64(data, random.Uint64())
+	}
+	if text {
+		data = base64.StdEncoding.AppendEncode(nil, data)
+	}
+	return data[:size]
+}
+
+// write updates or creates some of this many keys, one at a time, and deletes a few.
+func (o *objects) write(writes, keys int) {
+	for range writes {
+		key := fmt.Sprintf("%s%05d", o.prefix, o.random.IntN(keys))
+		size, kind := 200+o.random.IntN(2300), o.random.IntN(100)
+		switch {
+		case kind < 5:
+			fixtures.Must(o.t, o.cluster.Ledger.DeletePrefix(o.t.Context(), o.cluster.Client(), key))
+			delete(o.values, key)
+			continue
+		case kind < 7:
+			size = 10_000 + o.random.IntN(30_000)
+		case kind < 25:
+			size = 2500 + o.random.IntN(5000)
+		}
+		o.values[key] = string(noise(o.random, size, o.random.IntN(10) > 0))
+		o.cluster.Swap(key, o.values[key])
+	}
+}
+
+func (o *objects) compact() {
+	fixtures.Must(o.t, o.cluster.Ledger.Compact(o.t.Context(), o.cluster.Client(), o.cluster.Ledger.Revision))
+}
+
+// stillIn names the keys whose values are in an image, in however many pieces. It knows nothing of etcd's formats: it
+// looks up each aligned word of the image among all the stretches of that length in the values.
+func (o *objects) stillIn(image string) (keys []string) {
+	const word = 8
+	var all []byte
+	names := slices.Sorted(maps.Keys(o.values))
+	for _, key := range names {
+		all = append(all, o.values[key]...)
+	}
+	where := make(map[uint64]int32, len(all))
+	for at := 0; at+word <= len(all); at++ {
+		where[binary.LittleEndian.Uint64(all[at:])] = int32(at)
+	}
+	file, err := os.Open(image)
+	fixtures.Must(o.t, err)
+	defer file.Close()
+	seen, in, block := make([]bool, len(all)), bufio.NewReaderSize(file, 1<<20), make([]byte, 512)
+	for _, err := io.ReadFull(in, block); err == nil; _, err = io.ReadFull(in, block) {
+		for piece := range slices.Chunk(block, word) {
+			if n := binary.LittleEndian.Uint64(piece); n != 0 {
+				at, found := where[n]
+				for i := 0; found && i < word; i++ {
+					seen[int(at)+i] = true
+				}
+			}
+		}
+	}
+	for _, key := range names {
+		size := len(o.values[key])
+		if !slices.Contains(seen[word:size-word], false) { // a value's ends share their words with other bytes
+			keys = append(keys, key)
+		}
+		seen = seen[size:]
+	}
+	return keys
+}
+
+// carving is what carve has made of an image.
+type carving struct {
+	tool
+	carve.Result
+}
+
+func carveImage(t testing.TB, image string) carving {
+	c := in(t, t.TempDir())
+	return carving{c, decode[carve.Result](c.ok("carve", image, "--to", "carved", "-o", "json"))}
+}
+
+// served runs the nth command that carve has printed, and returns what real etcd serves from the snapshot.
+func (c carving) served(n int, version string) workload.Keys {
+	c.t.Helper()
+	args, err := shell.Split(c.Next[n])
+	fixtures.Must(c.t, err)
+	c.ok(args[1:]...).says("carved from a disk image", "not proven complete")
+	dir := filepath.Join(c.t.TempDir(), "restored")
+	etcdutl(c.t, "snapshot", "restore", filepath.Join(c.dir, args[slices.Index(args, "--to")+1]), "--data-dir", dir)
+	cluster := fixtures.On(c.t, version, []string{dir}).Start()
+	defer cluster.Kill()
+	return cluster.Members[0].Served()
+}
+
+// judge fails the test unless etcd serves 99% of the keys that are still there, and nothing that was never written.
+func (o *objects) judge(t testing.TB, there []string, c carving, served workload.Keys) {
+	t.Helper()
+	want := o.cluster.Ledger.Keys
+	missed := slices.DeleteFunc(slices.Clone(there), func(key string) bool { return served[key].Sum == want[key].Sum })
+	var inferred []string
+	for _, s := range c.Sources {
+		inferred = append(inferred, s.Inferred...)
+	}
+	t.Logf("%d keys, %d still in the image, %d of those served, %d inferred", len(want), len(there), len(there)-len(missed), len(inferred))
+	if 100*len(missed) > len(there) || len(there) == 0 {
+		t.Errorf("%d of the %d keys in the image are not served: %s", len(missed), len(there), prose.List(missed, 5))
+	}
+	for key, got := range served {
+		garbled := got.Mod == want[key].Mod && got.Sum != want[key].Sum
+		if garbled && !slices.Contains(inferred, key) || key[:len(o.prefix)] != o.prefix {
+			t.Errorf("%s is served with a value that it never had in this cluster", key)
+		}
+	}
+}

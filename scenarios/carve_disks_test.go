@@ -137,7 +137,7 @@ func TestDisksGiveBackADeletedMember(t *testing.T) {
 					system(t, "cp", "--sparse=always", f.image, filepath.Join(keep, kind+"-"+name+".img"))
 				}
 				carved := carveImage(t, f.image)
-				o.judge(t, o.stillIn(f.image), carved, carved.served(0, fixtures.V36))
+				carved.judge(o.cluster.Ledger.Keys, o.stillIn(f.image), carved.served(carved.advised()...))
 			})
 		}
 	}

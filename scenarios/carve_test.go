@@ -2,6 +2,9 @@ package scenarios
 
 import (
 	"bytes"
+	"encoding/base64"
+	"encoding/binary"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -10,7 +13,11 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/carve"
+	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 const diskBlock = 4096
@@ -25,6 +32,18 @@ func blocksOf(t testing.TB, paths ...string) [][]byte {
 
 func filesOf(t testing.TB, dir string) [][]byte {
 	return blocksOf(t, slices.Concat([]string{fixtures.DB(dir)}, fixtures.Segments(t, dir), fixtures.Snaps(t, dir))...)
+}
+
+// noise makes bytes that are like no others, as text or as if encrypted.
+func noise(random *rand.Rand, size int, text bool) []byte {
+	data := make([]byte, 0, size+8)
+	for len(data) < size {
+		data = binary.LittleEndian.AppendUint64(data, random.Uint64())
+	}
+	if text {
+		data = base64.StdEncoding.AppendEncode(nil, data)
+	}
+	return data[:size]
 }
 
 // scatter writes an image in which files take turns, in fragments of up to so many blocks, between other people's data.
@@ -51,73 +70,130 @@ func scatter(t testing.TB, longest int, files ...[]byte) string {
 	return path
 }
 
-func TestCarveAFragmentedImage(t *testing.T) {
+// carving is what carve has made of an image.
+type carving struct {
+	tool
+	carve.Result
+}
+
+func carveImage(t testing.TB, image string) carving {
+	c := in(t, t.TempDir())
+	return carving{c, decode[carve.Result](c.ok("carve", image, "--to", "carved", "-o", "json"))}
+}
+
+// advised is the arguments of the first command that carve has printed.
+func (c carving) advised() []string {
+	words, err := shell.Split(c.Next[0])
+	fixtures.Must(c.t, err)
+	return words[1:]
+}
+
+// served runs an export, and returns what real etcd serves from the snapshot.
+func (c carving) served(export ...string) workload.Keys {
+	c.t.Helper()
+	c.ok(export...).says("carved from a disk image", "not proven complete")
+	dir := filepath.Join(c.t.TempDir(), "restored")
+	etcdutl(c.t, "snapshot", "restore", filepath.Join(c.dir, export[slices.Index(export, "--to")+1]), "--data-dir", dir)
+	cluster := fixtures.On(c.t, fixtures.V37, []string{dir}).Start()
+	defer cluster.Kill()
+	return cluster.Members[0].Served()
+}
+
+// judge fails the test unless etcd serves 99% of the keys that are still there. No value may be garbled unless carve has
+// said to check it.
+func (c carving) judge(want workload.Keys, there []string, served workload.Keys) {
+	c.t.Helper()
+	missed := slices.DeleteFunc(slices.Clone(there), func(key string) bool { return served[key].Sum == want[key].Sum })
+	var inferred, garbled []string
+	for _, s := range c.Sources {
+		inferred = append(inferred, s.Inferred...)
+	}
+	for key, got := range served {
+		if got.Mod == want[key].Mod && got.Sum != want[key].Sum {
+			garbled = append(garbled, key)
+		}
+	}
+	c.t.Logf("%d keys, %d still in the image, %d of those served; %d inferred, %d garbled",
+		len(want), len(there), len(there)-len(missed), len(inferred), len(garbled))
+	if 100*len(missed) > len(there) || len(there) == 0 {
+		c.t.Errorf("%d of the %d keys in the image are not served: %s", len(missed), len(there), prose.List(missed, 5))
+	}
+	if unsaid := slices.DeleteFunc(garbled, func(key string) bool { return slices.Contains(inferred, key) }); len(unsaid) > 0 {
+		c.t.Errorf("these are served with values that they never had: %s", prose.List(unsaid, 5))
+	}
+}
+
+// judgeAll is judge for an image in which nothing was overwritten. No other key may be served.
+func (c carving) judgeAll(want, served workload.Keys) {
+	c.t.Helper()
+	c.judge(want, slices.Collect(maps.Keys(want)), served)
+	for key := range served {
+		if _, live := want[key]; !live {
+			c.t.Errorf("%s is served, and was deleted or is another cluster's", key)
+		}
+	}
+}
+
+// The two members have the same IDs, as one does that was wiped and started again. The second has a stale db and a
+// purged log, and only its backup joins them.
+func TestCarveTellsHistoriesApart(t *testing.T) {
 	t.Parallel()
-	stranger := fixtures.NewCluster(t, fixtures.V35, 1, 1).Start()
-	theirs := newObjects(t, stranger, "/other/", 1)
-	theirs.write(150, 100)
-	stranger.Stop()
-
-	c := fixtures.NewCluster(t, fixtures.V36, 1, 2, "--snapshot-count=200").Start()
-	ours := newObjects(t, c, "/registry/", 2)
-	ours.write(500, 600)
-	backup := blocksOf(t, c.Backup())
-	ours.compact()
-	ours.write(400, 600)
-	c.Stop()
-	dir := c.Members[0].Dir
-	files := filesOf(t, dir)
-	db, rest := files[0], files[1:]
-
-	t.Run("beside a backup and another cluster", func(t *testing.T) {
-		image := scatter(t, 32, slices.Concat(files, backup, filesOf(t, stranger.Members[0].Dir))...)
-		before := fixtures.TreeWithTimes(t, image)
-		carved := carveImage(t, image)
-		same(t, "the image", fixtures.TreeWithTimes(t, image), before)
-		same(t, "the clusters", len(carved.Next), 2)
-		ours.judge(t, ours.stillIn(image), carved, carved.served(0, c.Version))
-		theirs.judge(t, theirs.stillIn(image), carved, carved.served(1, c.Version))
-		snaps, _ := filepath.Glob(filepath.Join(carved.dir, carved.Sources[0].Path, "*.snap"))
-		if len(snaps) == 0 {
-			t.Error("no raft snapshot was found")
+	kube, plain := fixtures.Incident(t, "kubernetes"), fixtures.Incident(t, "stale-db-purged-wal")
+	image := scatter(t, 16, slices.Concat(filesOf(t, kube.Path("m1")), filesOf(t, plain.Path("m1")), blocksOf(t, plain.Path("backup.db")))...)
+	before := fixtures.TreeWithTimes(t, image)
+	carved := carveImage(t, image)
+	same(t, "the image", fixtures.TreeWithTimes(t, image), before)
+	for _, incident := range []*fixtures.Recorded{kube, plain} {
+		frames := fixtures.Frames(t, fixtures.LastSegment(t, incident.Path("m1")))
+		index := frames[slices.IndexFunc(frames, func(f fixtures.Frame) bool { return f.Index != 0 })].Index
+		at := slices.IndexFunc(carved.Sources, func(s carve.Source) bool { return s.Member != nil && uint64(s.Entries[0].First) == index })
+		if at < 0 {
+			t.Fatalf("no log starts at entry %d: %+v", index, carved.Sources)
 		}
-	})
-	t.Run("with no log, and the metas overwritten", func(t *testing.T) {
-		image := scatter(t, 64, db[2*diskBlock:])
-		carved := carveImage(t, image)
-		ours.judge(t, ours.stillIn(image), carved, carved.served(0, c.Version))
-	})
-	t.Run("with no db", func(t *testing.T) {
-		image := scatter(t, 512, rest...)
-		carved := carveImage(t, image)
-		ours.judge(t, ours.stillIn(image), carved, carved.served(0, c.Version))
-	})
-	t.Run("with a copy of every file", func(t *testing.T) {
-		carved := carveImage(t, scatter(t, 512, slices.Concat(files, files)...))
-		if len(carved.Sources) != 2 || len(carved.Sources[0].Entries) != 1 || !carved.Sources[1].DB.Whole {
-			t.Errorf("want one whole log, and the second db beside it: %+v", carved.Sources)
-		}
-	})
+		source := carved.Sources[at].Path
+		carved.judgeAll(incident.Acknowledged, carved.served("export", source, "--to", source+".db", "--accept-data-loss"))
+	}
+}
+
+func TestCarveWithPartsGone(t *testing.T) {
+	t.Parallel()
+	incident := fixtures.Incident(t, "kubernetes")
+	files := filesOf(t, incident.Path("m1"))
+	for name, left := range map[string][][]byte{"the log and both metas": {files[0][2*diskBlock:]}, "the db": files[1:]} {
+		t.Run(name, func(t *testing.T) {
+			carved := carveImage(t, scatter(t, 64, left...))
+			carved.judgeAll(incident.Acknowledged, carved.served(carved.advised()...))
+		})
+	}
+}
+
+func TestCarveMergesCopiesOfALog(t *testing.T) {
+	t.Parallel()
+	files := filesOf(t, fixtures.Incident(t, "kubernetes").Path("m1"))
+	carved := carveImage(t, scatter(t, 64, slices.Concat(files, files)...))
+	if len(carved.Sources) != 2 || len(carved.Sources[0].Entries) != 1 || !carved.Sources[1].DB.Whole {
+		t.Errorf("want one whole log, and the second db beside it: %+v", carved.Sources)
+	}
 }
 
 func TestCarveKeepsMembersApart(t *testing.T) {
 	t.Parallel()
-	incident := fixtures.Incident(t, "probe-crashloop")
+	incident := fixtures.Incident(t, "diverged-member")
 	var files [][]byte
 	for _, name := range incident.Names() {
 		files = append(files, filesOf(t, incident.Path(name))...)
 	}
-	carved := carveImage(t, scatter(t, 512, files...))
+	carved := carveImage(t, scatter(t, 16, files...))
 	same(t, "the commands", len(carved.Next), 1)
 	for _, s := range carved.Sources[:3] {
 		// Every entry must be there, and be the member's own: another's would not continue the checksum.
-		real := carved.ok("inspect", "wal", incident.Path(*s.Name), "-o", "json")
+		original := carved.ok("inspect", "wal", incident.Path(*s.Name), "-o", "json")
 		found := carved.ok("inspect", "wal", s.Path, "-o", "json")
 		type log struct {
 			Entries []struct{ Index, Term, Size int }
-			Damage  []struct{ Offset int }
+			Damage  []string
 		}
-		if got, want := decode[log](found), decode[log](real); !slices.Equal(got.Entries, want.Entries) || len(got.Damage) > 0 {
+		if got, want := decode[log](found), decode[log](original); !slices.Equal(got.Entries, want.Entries) || len(got.Damage) > 0 {
 			t.Errorf("%s has %d of %d entries, and the damage %v", *s.Name, len(got.Entries), len(want.Entries), got.Damage)
 		}
 	}
@@ -128,6 +204,8 @@ func TestWhatIsCarvedStaysSalvage(t *testing.T) {
 	incident := fixtures.Incident(t, "healthy-3.7.4")
 	carved := carveImage(t, scatter(t, 1<<20, filesOf(t, incident.Path("m1"))...))
 	member := carved.Sources[0].Path
+	snaps, _ := filepath.Glob(filepath.Join(carved.dir, member, "*.snap"))
+	same(t, "the raft snapshots", len(snaps), len(fixtures.Snaps(t, incident.Path("m1"))))
 	segments, _ := filepath.Glob(filepath.Join(carved.dir, member, "*.wal"))
 	fixtures.CopyTo(t, filepath.Join(carved.dir, member, "db"), filepath.Join(carved.dir, "copied.db"))
 	fixtures.CopyTo(t, segments[0], filepath.Join(carved.dir, "copied.wal"))

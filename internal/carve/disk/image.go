@@ -12,6 +12,8 @@ const (
 	Sector = 512
 	// block is the least that the kernel reads, and so the least that fails.
 	block = 4096
+	// maxStep bounds the sound bytes that are given up between two blocks that fail.
+	maxStep = 32 * block
 )
 
 // Image is the bytes of a disk. Its methods may be called from several goroutines.
@@ -83,7 +85,7 @@ func (m *Image) markBad(start, limit int64) {
 		return int64(n) == min(block, m.Size-off)
 	}
 	failed, end := start, start+block
-	for step := int64(block); end < limit && !readable(end); step *= 2 {
+	for step := int64(block); end < limit && !readable(end); step = min(2*step, maxStep) {
 		failed, end = end, min(end+step, limit)
 	}
 	for end-block > failed && readable(end-block) {

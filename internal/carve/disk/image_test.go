@@ -40,7 +40,7 @@ func TestReadGoesRoundDamage(t *testing.T) {
 			t.Fatalf("abrupt %v: wrong bytes, or the wrong ranges: %v", abrupt, image.Unreadable())
 		}
 		first := disk.failures
-		if image.Read(got, 0); first > 20 || disk.failures != first || !bytes.Equal(got, want) {
+		if image.Read(got, 0); first > 40 || disk.failures != first || !bytes.Equal(got, want) {
 			t.Errorf("abrupt %v: %d reads failed, and %d more the second time", abrupt, first, disk.failures-first)
 		}
 	}

@@ -263,37 +263,55 @@ func (p *puzzle) bridge(from, to int, toAt int64) {
 		}
 		return
 	}
-	// The first fragment ends somewhere in between. Each is followed for as long as it can go on, and the place is
-	// known only if the two just meet.
-	onward, back := from+1, to-1
-	for edge := slices.Clone(p.block(from)); onward < to; onward++ {
-		block, ok := p.try(p.after(from, onward))
-		if !ok || !canAdjoin(edge, block[:p.usedOf(onward)]) {
-			break
-		}
-		copy(edge, block)
-	}
-	var edge []byte
-	if to < len(p.at) {
-		edge = slices.Clone(p.block(to)[:p.usedOf(to)])
-	}
-	for ; back > from; back-- {
-		block, ok := p.try(before(back))
-		if !ok || !canAdjoin(block[:p.usedOf(back)], edge) || back == from+1 && !canAdjoin(p.block(from), block) {
-			break
-		}
-		edge = append(edge[:0], block...)
-	}
-	if onward != back+1 {
+	// The second fragment starts somewhere in between. That is known if the two can only just meet, or if another file
+	// is seen to end right before it.
+	latest, earliest := p.reachOnward(from, to), p.reachBack(from, to, before)
+	if earliest > latest || earliest < latest && !p.endsAFile(before(earliest-1)) {
 		return
 	}
 	for i := from + 1; i < to; i++ {
-		if i < onward {
+		if i < earliest {
 			p.place(i, p.after(from, i), inferred)
 		} else {
 			p.place(i, before(i), inferred)
 		}
 	}
+}
+
+// reachOnward returns the first block after an anchor that cannot be in its fragment, or else to.
+func (p *puzzle) reachOnward(from, to int) int {
+	edge := slices.Clone(p.block(from))
+	for i := from + 1; i < to; i++ {
+		block, ok := p.try(p.after(from, i))
+		if !ok || endsInZeros(block[:p.usedOf(i)]) || !canAdjoin(edge, block[:p.usedOf(i)]) {
+			return i
+		}
+		copy(edge, block)
+	}
+	return to
+}
+
+// reachBack returns the first block after from that can be in the fragment of the anchor to.
+func (p *puzzle) reachBack(from, to int, at func(int) int64) int {
+	var edge []byte
+	if to < len(p.at) {
+		edge = slices.Clone(p.block(to)[:p.usedOf(to)])
+	}
+	for i := to - 1; i > from; i-- {
+		block, ok := p.try(at(i))
+		block = block[:p.usedOf(i)]
+		if !ok || endsInZeros(block) || !canAdjoin(block, edge) || i == from+1 && !canAdjoin(p.block(from), block) {
+			return i + 1
+		}
+		edge = append(edge[:0], block...)
+	}
+	return from + 1
+}
+
+// endsAFile reports whether a block is filled up with zeros, as the last of a file is.
+func (p *puzzle) endsAFile(at int64) bool {
+	block, ok := p.try(at)
+	return ok && endsInZeros(block)
 }
 
 // stateOf is what is known of some bytes of the node.

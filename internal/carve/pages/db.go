@@ -66,7 +66,8 @@ const noLimit = bolt.PageID(math.MaxInt64)
 
 // fromList puts together a db that has lost its metas, or returns nil.
 func (h *heap) fromList(ctx context.Context, list *Node) *DB {
-	if list.taken {
+	// Most such lists are earlier commits of a db that has been found, and it has all that they lead to.
+	if top, paged := h.topOf(list); list.taken || paged && len(h.untaken(top)) == 0 {
 		return nil
 	}
 	return h.fromTree(h.bestTree(ctx, nil, []*Node{list}, noLimit))

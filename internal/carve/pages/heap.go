@@ -48,14 +48,19 @@ func Assemble(ctx context.Context, image *disk.Image, nodes []*Node, others Othe
 			dbs = append(dbs, db)
 		}
 	}
-	h.adopt(dbs, false)
+	oneHistory := others.Clusters <= 1 && h.oneHistory()
 	for _, list := range h.strayLists() {
+		// What an old list points to has mostly been used again, and may pass for a small, whole tree.
+		supersedes := func(db *DB) bool { return db.tree.whole() && db.tree.list.age >= list.age }
+		if oneHistory && slices.ContainsFunc(dbs, supersedes) {
+			continue
+		}
 		if db := h.fromList(ctx, list); db != nil {
 			dbs = append(dbs, db)
-			h.adopt(dbs, false)
 		}
 	}
-	if others.Clusters <= 1 && h.oneHistory() {
+	h.adopt(dbs, false)
+	if oneHistory {
 		h.adopt(dbs, true)
 	}
 	return append(dbs, h.remains()...), ctx.Err()

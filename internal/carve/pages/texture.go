@@ -45,3 +45,9 @@ func canAdjoin(before, after []byte) bool {
 	a, b := textureOf(before[max(len(before)-edgeSize, 0):]), textureOf(after[:min(len(after), edgeSize)])
 	return a == b || a != zeros && b != zeros && (a == mixed || b == mixed)
 }
+
+// endsInZeros reports whether a block ends in more zeros than are likely in the middle of a value.
+func endsInZeros(block []byte) bool {
+	const unlikely = 16
+	return fileio.IsZero(block[max(len(block)-unlikely, 0):])
+}

@@ -181,14 +181,24 @@ func (h *heap) untaken(p promise) []*Node {
 	return nodes[:min(len(nodes), maxTrials)]
 }
 
+// topOf returns what a bucket list promises of the key bucket, unless that is small enough to lie in the list.
+func (h *heap) topOf(list *Node) (top promise, paged bool) {
+	for _, p := range h.promises(list) {
+		if p.holds == rows {
+			return p, true
+		}
+	}
+	return top, false
+}
+
 // bestTree finds the tree under one of some bucket lists. Nothing but its number is promised of a list, or of the top
 // of the key bucket, so each is tried. meta may be nil.
 func (h *heap) bestTree(ctx context.Context, meta *Node, lists []*Node, limit bolt.PageID) *tree {
 	var best *tree
 	for _, list := range lists {
 		var tops []*Node
-		if at := slices.IndexFunc(h.promises(list), func(p promise) bool { return p.holds == rows }); at >= 0 {
-			tops = h.untaken(h.promises(list)[at])
+		if top, paged := h.topOf(list); paged {
+			tops = h.untaken(top)
 		}
 		if len(tops) == 0 {
 			tops = []*Node{nil}

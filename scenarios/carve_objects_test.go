@@ -1,23 +1,19 @@
+//go:build all
+
 package scenarios
 
 import (
 	"bufio"
-	"encoding/base64"
 	"encoding/binary"
 	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
-	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/carve"
-	"github.com/etcdrescue/etcd-rescue/internal/drill/workload"
 )
 
 // objects writes values of the sizes that Kubernetes stores, and keeps them so that an image can be searched for them.
@@ -31,18 +27,6 @@ type objects struct {
 
 func newObjects(t testing.TB, c *fixtures.Cluster, prefix string, seed uint64) *objects {
 	return &objects{t, c, rand.New(rand.NewPCG(seed, 0)), prefix, map[string]string{}}
-}
-
-// noise makes bytes that are like no others, as text or as if encrypted.
-func noise(random *rand.Rand, size int, text bool) []byte {
-	data := make([]byte, 0, size+8)
-	for len(data) < size {
-		data = binary.LittleEndian.AppendUint64(data, random.Uint64())
-	}
-	if text {
-		data = base64.StdEncoding.AppendEncode(nil, data)
-	}
-	return data[:size]
 }
 
 // write updates or creates some of this many keys, one at a time, and deletes a few.
@@ -104,49 +88,4 @@ func (o *objects) stillIn(image string) (keys []string) {
 		seen = seen[size:]
 	}
 	return keys
-}
-
-// carving is what carve has made of an image.
-type carving struct {
-	tool
-	carve.Result
-}
-
-func carveImage(t testing.TB, image string) carving {
-	c := in(t, t.TempDir())
-	return carving{c, decode[carve.Result](c.ok("carve", image, "--to", "carved", "-o", "json"))}
-}
-
-// served runs the nth command that carve has printed, and returns what real etcd serves from the snapshot.
-func (c carving) served(n int, version string) workload.Keys {
-	c.t.Helper()
-	args, err := shell.Split(c.Next[n])
-	fixtures.Must(c.t, err)
-	c.ok(args[1:]...).says("carved from a disk image", "not proven complete")
-	dir := filepath.Join(c.t.TempDir(), "restored")
-	etcdutl(c.t, "snapshot", "restore", filepath.Join(c.dir, args[slices.Index(args, "--to")+1]), "--data-dir", dir)
-	cluster := fixtures.On(c.t, version, []string{dir}).Start()
-	defer cluster.Kill()
-	return cluster.Members[0].Served()
-}
-
-// judge fails the test unless etcd serves 99% of the keys that are still there, and nothing that was never written.
-func (o *objects) judge(t testing.TB, there []string, c carving, served workload.Keys) {
-	t.Helper()
-	want := o.cluster.Ledger.Keys
-	missed := slices.DeleteFunc(slices.Clone(there), func(key string) bool { return served[key].Sum == want[key].Sum })
-	var inferred []string
-	for _, s := range c.Sources {
-		inferred = append(inferred, s.Inferred...)
-	}
-	t.Logf("%d keys, %d still in the image, %d of those served, %d inferred", len(want), len(there), len(there)-len(missed), len(inferred))
-	if 100*len(missed) > len(there) || len(there) == 0 {
-		t.Errorf("%d of the %d keys in the image are not served: %s", len(missed), len(there), prose.List(missed, 5))
-	}
-	for key, got := range served {
-		garbled := got.Mod == want[key].Mod && got.Sum != want[key].Sum
-		if garbled && !slices.Contains(inferred, key) || key[:len(o.prefix)] != o.prefix {
-			t.Errorf("%s is served with a value that it never had in this cluster", key)
-		}
-	}
 }

@@ -34,17 +34,24 @@ func (j *job) write(ctx context.Context, found finds) error {
 	if err := writeSnaps(j.image, found.snaps, j.members); err != nil {
 		return err
 	}
-	clusters := map[etcd.ID]bool{}
-	for _, m := range j.members {
-		if m.log.Cluster != 0 {
-			clusters[m.log.Cluster] = true
-		}
-	}
-	dbs, err := pages.Assemble(ctx, j.image, found.nodes, pages.Others{Occupied: logs.Occupied(found.runs), Clusters: len(clusters)})
+	others := pages.Others{Occupied: logs.Occupied(found.runs), SeveralHistories: j.severalHistories()}
+	dbs, err := pages.Assemble(ctx, j.image, found.nodes, others)
 	if err != nil {
 		return err
 	}
 	return j.writeDBs(ctx, dbs)
+}
+
+// severalHistories reports whether the logs are other than one each of some members of one cluster.
+func (j *job) severalHistories() bool {
+	seen := map[etcd.ID]bool{}
+	for _, m := range j.members {
+		if seen[m.log.Member] || m.log.Cluster != j.members[0].log.Cluster {
+			return true
+		}
+		seen[m.log.Member] = true
+	}
+	return false
 }
 
 func (j *job) writeLogs(ctx context.Context, runs []*logs.Run) error {

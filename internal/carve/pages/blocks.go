@@ -45,9 +45,13 @@ type puzzle struct {
 	scratch, window []byte
 }
 
-// solve finds the blocks of a node. It reports false if the node can no longer be read at all.
+// solve finds the blocks of a node. It reports false if the node can no longer be read at all, or is a free one whose
+// later pages were used again.
 func (p *puzzle) solve(t *tree, node, next *Node) bool {
 	p.node, p.next, p.inTree, p.limit = node, next, t.nodes[node.id] == node, t.promised[node.id].limit
+	if reused := next != nil && next.id < node.end(); reused && !p.inTree {
+		return false
+	}
 	blocks := (int(node.used) + p.grain - 1) / p.grain
 	p.data = slices.Grow(p.data[:0], blocks*p.grain)[:blocks*p.grain]
 	readable := p.image.Read(p.data, node.at)

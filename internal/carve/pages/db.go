@@ -1,7 +1,6 @@
 package pages
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"slices"
@@ -19,6 +18,8 @@ type DB struct {
 	// reserved has every page that is the tree's, whether or not it was found, and ends the page after each node.
 	reserved, ends map[bolt.PageID]bool
 	samples        samples
+	// spares are leaves of the same history for which the file has no place.
+	spares []*Node
 }
 
 func (h *heap) newDB(t *tree) *DB {
@@ -84,7 +85,7 @@ func (h *heap) fromTree(t *tree) *DB {
 			own++
 		}
 	}
-	if onlyList := own == 1 && !t.whole(); onlyList || 2*own <= len(t.nodes) {
+	if onlyList := own == 1 && !t.whole(); onlyList && t.limit == noLimit || 2*own <= len(t.nodes) {
 		return nil
 	}
 	db := h.newDB(t)
@@ -128,80 +129,4 @@ func (db *DB) addFree(e *extent) {
 // loose lists the leaves and branches that no db has.
 func (e *extent) loose() []*Node {
 	return slices.DeleteFunc(slices.Clone(e.nodes), func(n *Node) bool { return n.taken || n.holds == commit })
-}
-
-// kinship counts the signs that some nodes are from this db's file. It is negative if they cannot be.
-func (db *DB) kinship(nodes []*Node) (signs int) {
-	for _, n := range nodes {
-		same, differs := db.samples.compare(n)
-		if differs || !db.hasRoomFor(n) {
-			return -1
-		}
-		if same {
-			signs++
-		}
-	}
-	if db.ends[nodes[0].id] {
-		signs++
-	}
-	if db.nodes[nodes[len(nodes)-1].end()] != nil {
-		signs++
-	}
-	return signs
-}
-
-// strays lists the extents of etcd's that no db has, in the order of their numbers.
-func (h *heap) strays() (all []*extent) {
-	for _, e := range h.extents {
-		if !e.taken && slices.ContainsFunc(e.loose(), func(n *Node) bool { return n.holds != records }) {
-			all = append(all, e)
-		}
-	}
-	slices.SortStableFunc(all, func(a, b *extent) int { return cmp.Compare(a.nodes[0].id, b.nodes[0].id) })
-	return all
-}
-
-// nearestKin returns the db that an extent has the most signs of being from, if that is at least so many.
-func nearestKin(dbs []*DB, e *extent, least int) (best *DB) {
-	nodes := e.loose()
-	for _, db := range dbs {
-		if signs := db.kinship(nodes); signs >= least {
-			best, least = db, signs+1
-		}
-	}
-	return best
-}
-
-// adopt gives the extents that no tree leads to, such as those under a lost branch, to the dbs that they are from.
-// Unless the disk is known to hold one history, that takes some sign of it.
-func (h *heap) adopt(dbs []*DB, oneHistory bool) {
-	least := 1
-	if oneHistory {
-		least = 0
-	}
-	// One extent leads on to the next, from either end.
-	upwards := h.strays()
-	downwards := slices.Clone(upwards)
-	slices.Reverse(downwards)
-	for _, e := range slices.Concat(upwards, downwards) {
-		if e.taken {
-			continue
-		}
-		if db := nearestKin(dbs, e, least); db != nil {
-			db.addFree(e)
-		}
-	}
-}
-
-// remains puts the rows that are left into as few dbs as can hold them.
-func (h *heap) remains() (dbs []*DB) {
-	for _, e := range h.strays() {
-		db := nearestKin(dbs, e, 0)
-		if db == nil {
-			db = h.newDB(&tree{limit: noLimit})
-			dbs = append(dbs, db)
-		}
-		db.addFree(e)
-	}
-	return slices.DeleteFunc(dbs, func(db *DB) bool { return len(db.samples) == 0 })
 }

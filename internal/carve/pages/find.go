@@ -86,13 +86,18 @@ func describe(head *bolt.Head, page []byte, at int64) *Node {
 			}
 		}
 	case slices.Contains(mvcc.Buckets, string(key)):
-		n.holds = bucketList
-		// The meta bucket is small enough to lie in the list.
-		if _, index, found := bytes.Cut(page[:min(len(page), head.Used())], []byte("consistent_index")); found && len(index) >= 8 {
-			n.age = binary.BigEndian.Uint64(index)
-		}
+		n.holds, n.age = bucketList, metaValue(page[:min(len(page), head.Used())], "consistent_index")
 	}
 	return n
+}
+
+// metaValue returns the number that follows a key of the meta bucket, or 0. That bucket is small enough to lie in the
+// bucket list.
+func metaValue(list []byte, key string) uint64 {
+	if _, value, _ := bytes.Cut(list, []byte(key)); len(value) >= 8 {
+		return binary.BigEndian.Uint64(value)
+	}
+	return 0
 }
 
 // isRevision reports whether a key is one of the key bucket's: two numbers that are far from full, and a tombstone's mark.

@@ -17,6 +17,16 @@ type extent struct {
 	taken bool
 }
 
+// following returns the next node of a node's extent, or nil.
+func (n *Node) following() *Node {
+	nodes := n.extent.nodes
+	at, _ := slices.BinarySearchFunc(nodes, n.id+1, func(n *Node, id bolt.PageID) int { return cmp.Compare(n.id, id) })
+	if at == len(nodes) {
+		return nil
+	}
+	return nodes[at]
+}
+
 // heap is all the nodes on a disk.
 type heap struct {
 	image    *disk.Image
@@ -34,9 +44,10 @@ type heap struct {
 
 // Others is what else has been found on the disk.
 type Others struct {
-	// Occupied is where WAL records lie, and Clusters how many clusters they are of.
+	// Occupied is where WAL records lie.
 	Occupied []disk.Range
-	Clusters int
+	// SeveralHistories is set if those may be of several clusters, or of one before and after a restore.
+	SeveralHistories bool
 }
 
 // Assemble makes dbs of the nodes that Find has returned, which must be in the disk's order.
@@ -48,7 +59,7 @@ func Assemble(ctx context.Context, image *disk.Image, nodes []*Node, others Othe
 			dbs = append(dbs, db)
 		}
 	}
-	oneHistory := others.Clusters <= 1 && h.oneHistory()
+	oneHistory := !others.SeveralHistories && h.oneHistory()
 	for _, list := range h.strayLists() {
 		// What an old list points to has mostly been used again, and may pass for a small, whole tree.
 		supersedes := func(db *DB) bool { return db.tree.whole() && db.tree.list.age >= list.age }
@@ -59,10 +70,11 @@ func Assemble(ctx context.Context, image *disk.Image, nodes []*Node, others Othe
 			dbs = append(dbs, db)
 		}
 	}
-	h.adopt(dbs, false)
 	if oneHistory {
-		h.adopt(dbs, true)
+		return h.gather(dbs), ctx.Err()
 	}
+	h.adopt(slices.DeleteFunc(slices.Clone(dbs), func(db *DB) bool { return db.tree.whole() }), 1)
+	h.adopt(dbs, 1)
 	return append(dbs, h.remains()...), ctx.Err()
 }
 

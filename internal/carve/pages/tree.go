@@ -68,7 +68,7 @@ func (t tally) score() int { return t.kept - 4*t.broken }
 // tree is the nodes that one bucket list leads to.
 type tree struct {
 	list *Node
-	// top is the node that is to be the top of the key bucket, or nil to choose it like any other.
+	// top is the node that is to be the top of the key bucket, or nil if that is lost.
 	top      *Node
 	limit    bolt.PageID
 	nodes    map[bolt.PageID]*Node
@@ -78,7 +78,7 @@ type tree struct {
 	revision uint64
 }
 
-func (t *tree) whole() bool { return len(t.nodes) == len(t.promised) }
+func (t *tree) whole() bool { return t.list != nil && len(t.nodes) == len(t.promised) }
 
 // walk follows a bucket list's promises, a level at a time. Where several nodes keep one, it goes by the record of their
 // extents: in an earlier walk if there was one, and otherwise so far.
@@ -124,7 +124,8 @@ func (t *tree) admits(p promise, n *Node) bool {
 			return n == fixed
 		}
 	}
-	return p.keptBy(n) && n.end() <= t.limit
+	topLost := t.list.leaf && p.holds == rows && p.first == 0
+	return !topLost && p.keptBy(n) && n.end() <= t.limit
 }
 
 func (h *heap) count(t *tree, p promise) {
@@ -196,15 +197,8 @@ func (h *heap) topOf(list *Node) (top promise, paged bool) {
 func (h *heap) bestTree(ctx context.Context, meta *Node, lists []*Node, limit bolt.PageID) *tree {
 	var best *tree
 	for _, list := range lists {
-		var tops []*Node
-		if top, paged := h.topOf(list); paged {
-			tops = h.untaken(top)
-		}
-		if len(tops) == 0 {
-			tops = []*Node{nil}
-		}
-		for _, top := range tops {
-			if t := h.walk(ctx, list, top, limit, nil); best == nil || compareTrees(t, best, meta) < 0 {
+		for _, t := range h.treesUnder(ctx, list, limit) {
+			if best == nil || compareTrees(t, best, meta) < 0 {
 				best = t
 			}
 		}
@@ -213,6 +207,36 @@ func (h *heap) bestTree(ctx context.Context, meta *Node, lists []*Node, limit bo
 		return nil
 	}
 	return h.walk(ctx, best.list, best.top, limit, best.tallies)
+}
+
+// treesUnder returns a tree for each node that can be the top of a list's key bucket, or else one without that bucket.
+func (h *heap) treesUnder(ctx context.Context, list *Node, limit bolt.PageID) (trees []*tree) {
+	if top, paged := h.topOf(list); paged {
+		compacted := h.compactRevision(list)
+		for _, top := range h.untaken(top) {
+			if t := h.walk(ctx, list, top, limit, nil); !t.endsBefore(compacted) {
+				trees = append(trees, t)
+			}
+		}
+	}
+	if trees == nil {
+		trees = append(trees, h.walk(ctx, list, nil, limit, nil))
+	}
+	return trees
+}
+
+// compactRevision reads that from the meta bucket in a bucket list, or returns 0.
+func (h *heap) compactRevision(list *Node) uint64 {
+	data := make([]byte, list.used)
+	h.image.Read(data, list.at)
+	return metaValue(data, "finishedCompactRev")
+}
+
+// endsBefore reports whether a tree stops well short of the compact revision, as a mere part of some other tree may. The
+// last few revisions may be out of sight, or have been deletions.
+func (t *tree) endsBefore(compacted uint64) bool {
+	const slack = 16
+	return t.whole() && t.revision+slack < compacted
 }
 
 // disowns reports whether the nodes around one that the tree starts from are another tree's.

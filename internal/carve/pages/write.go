@@ -30,7 +30,7 @@ type Doubts struct {
 
 // Size is about how many bytes of disk the db will take.
 func (db *DB) Size() (size int64) {
-	for _, n := range db.nodes {
+	for _, n := range slices.AppendSeq(slices.Clone(db.spares), maps.Values(db.nodes)) {
 		size += int64(n.pages) * db.heap.pageSize
 	}
 	return size
@@ -57,9 +57,17 @@ func (db *DB) Write(ctx context.Context, path string, advance func(bytes int64))
 			meta := make([]byte, bolt.MarkOffset)
 			db.heap.image.Read(meta, n.at)
 			w.put(n.id, meta)
-		case next != nil && next.id < n.end() && db.tree.nodes[n.id] != n: // a free node whose later pages were used again
 		case p.solve(db.tree, n, next):
-			w.take(p)
+			w.take(p, true)
+		}
+		if err := cmp.Or(w.err, ctx.Err()); err != nil {
+			return Doubts{}, err
+		}
+		advance(int64(n.pages) * w.pageSize)
+	}
+	for _, n := range db.spares {
+		if p.solve(db.tree, n, n.following()) {
+			w.take(p, false)
 		}
 		if err := cmp.Or(w.err, ctx.Err()); err != nil {
 			return Doubts{}, err
@@ -95,7 +103,7 @@ func (db *DB) lacksOnlyMetas() bool {
 	if db.tree.list == nil || db.tree.limit != noLimit {
 		return false
 	}
-	for _, n := range db.nodes {
+	for _, n := range slices.AppendSeq(slices.Clone(db.spares), maps.Values(db.nodes)) {
 		if n.holds == rows && n.age > db.tree.revision || n.holds == bucketList && n.age > db.tree.list.age {
 			return false
 		}
@@ -136,12 +144,12 @@ func (w *writer) put(id bolt.PageID, data []byte) {
 	w.at, w.err = w.at+int64(len(data)), cmp.Or(w.err, err)
 }
 
-// take writes what was found of a node.
-func (w *writer) take(p *puzzle) {
+// take writes what was found of a node. It goes in its own place only if it has one, and is whole.
+func (w *writer) take(p *puzzle, hasPlace bool) {
 	// Only what a tree leads to is worth a guess.
 	usable := func(s state) bool { return s == certain || s == inferred && p.inTree }
 	_, decodes := bolt.Items(p.data)
-	whole := decodes && usable(p.stateOf(0, p.head.Used()))
+	whole := hasPlace && decodes && usable(p.stateOf(0, p.head.Used()))
 	if whole {
 		w.put(p.node.id, p.data)
 	}

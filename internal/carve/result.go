@@ -71,7 +71,7 @@ func (r *Result) Clusters() (clusters [][]Source) {
 }
 
 // best picks, from the sources of a cluster, those that make its latest state: the newest, the other members whose logs
-// overlap that, and a db if they have no better one. The rest are older copies, or from before a restore.
+// overlap that, and each db that no whole one is as new as. The rest are older copies, or from before a restore.
 func best(cluster, spare []Source) []Source {
 	chosen := cluster[:1:1]
 	for _, s := range cluster[1:] {
@@ -81,11 +81,11 @@ func best(cluster, spare []Source) []Source {
 		}
 	}
 	for _, s := range slices.Concat(cluster[1:], spare) {
-		asGood := func(other Source) bool {
-			return other.DB != nil && (other.DB.Whole || !s.DB.Whole) && other.DB.Revision >= s.DB.Revision ||
-				other.DB != nil && other.DB.Whole && s.Cluster == nil
+		// A db of no known cluster is only a last resort.
+		supersedes := func(other Source) bool {
+			return other.DB != nil && other.DB.Whole && (other.DB.Revision >= s.DB.Revision || s.Cluster == nil)
 		}
-		if len(s.Entries) == 0 && !slices.ContainsFunc(chosen, asGood) {
+		if len(s.Entries) == 0 && s.DB.Keys > 0 && !slices.ContainsFunc(chosen, supersedes) {
 			chosen = append(chosen, s)
 		}
 	}

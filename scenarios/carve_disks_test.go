@@ -3,7 +3,6 @@
 package scenarios
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -134,17 +133,8 @@ func TestDisksGiveBackADeletedMember(t *testing.T) {
 				syscall.Sync()
 				f.fill("later", 64, p.reused)
 				f.unmount()
-				if keep := os.Getenv("KEEP"); keep != "" {
-					system(t, "cp", "--sparse=always", f.image, filepath.Join(keep, kind+"-"+name+".img"))
-					there := map[string][]byte{}
-					for _, k := range o.stillIn(f.image) {
-						there[k] = []byte(o.values[k])
-					}
-					data, _ := json.Marshal(there)
-					fixtures.WriteFile(t, filepath.Join(keep, kind+"-"+name+".json"), string(data))
-				}
 				carved := carveImage(t, f.image)
-				carved.judge(o.cluster.Ledger.Keys, o.stillIn(f.image), carved.served(carved.advised()...))
+				carved.judge(o.cluster.Ledger.Keys, o.stillIn(f.image), carved.served(0))
 			})
 		}
 	}

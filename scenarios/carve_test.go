@@ -81,16 +81,12 @@ func carveImage(t testing.TB, image string) carving {
 	return carving{c, decode[carve.Result](c.ok("carve", image, "--to", "carved", "-o", "json"))}
 }
 
-// advised is the arguments of the first command that carve has printed.
-func (c carving) advised() []string {
-	words, err := shell.Split(c.Next[0])
-	fixtures.Must(c.t, err)
-	return words[1:]
-}
-
-// served runs an export, and returns what real etcd serves from the snapshot.
-func (c carving) served(export ...string) workload.Keys {
+// served runs the nth export that carve has printed, and returns what real etcd serves from the snapshot.
+func (c carving) served(n int) workload.Keys {
 	c.t.Helper()
+	words, err := shell.Split(c.Next[n])
+	fixtures.Must(c.t, err)
+	export := words[1:]
 	c.ok(export...).says("carved from a disk image", "not proven complete")
 	dir := filepath.Join(c.t.TempDir(), "restored")
 	etcdutl(c.t, "snapshot", "restore", filepath.Join(c.dir, export[slices.Index(export, "--to")+1]), "--data-dir", dir)
@@ -143,15 +139,9 @@ func TestCarveTellsHistoriesApart(t *testing.T) {
 	before := fixtures.TreeWithTimes(t, image)
 	carved := carveImage(t, image)
 	same(t, "the image", fixtures.TreeWithTimes(t, image), before)
-	for _, incident := range []*fixtures.Recorded{kube, plain} {
-		frames := fixtures.Frames(t, fixtures.LastSegment(t, incident.Path("m1")))
-		index := frames[slices.IndexFunc(frames, func(f fixtures.Frame) bool { return f.Index != 0 })].Index
-		at := slices.IndexFunc(carved.Sources, func(s carve.Source) bool { return s.Member != nil && uint64(s.Entries[0].First) == index })
-		if at < 0 {
-			t.Fatalf("no log starts at entry %d: %+v", index, carved.Sources)
-		}
-		source := carved.Sources[at].Path
-		carved.judgeAll(incident.Acknowledged, carved.served("export", source, "--to", source+".db", "--accept-data-loss"))
+	same(t, "the commands", len(carved.Next), 2)
+	for i, incident := range []*fixtures.Recorded{kube, plain} {
+		carved.judgeAll(incident.Acknowledged, carved.served(i))
 	}
 }
 
@@ -162,7 +152,7 @@ func TestCarveWithPartsGone(t *testing.T) {
 	for name, left := range map[string][][]byte{"the log and both metas": {files[0][2*diskBlock:]}, "the db": files[1:]} {
 		t.Run(name, func(t *testing.T) {
 			carved := carveImage(t, scatter(t, 64, left...))
-			carved.judgeAll(incident.Acknowledged, carved.served(carved.advised()...))
+			carved.judgeAll(incident.Acknowledged, carved.served(0))
 		})
 	}
 }

@@ -68,7 +68,7 @@ func (p *part) describe(members []*part) Source {
 	cluster := p.cluster(members)
 	s := Source{
 		Cluster: jsonout.If(cluster != 0, cluster), Started: jsonout.If(!p.started.IsZero(), p.started),
-		Entries: []etcd.Span{}, Inferred: []string{}, Dropped: []string{}, reach: p.reach(),
+		Entries: []etcd.Span{}, Inferred: []string{}, Dropped: []string{}, part: p,
 	}
 	if p.db != nil {
 		s.DB, s.Inferred, s.Dropped = &p.db.DB, keysOf(p.db.doubts.Inferred), keysOf(p.db.doubts.Dropped)

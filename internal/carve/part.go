@@ -49,10 +49,10 @@ func readBack(ctx context.Context, path string, pool *mvcc.Pool) (*source.Conten
 	return c, err
 }
 
-func (m *part) readLog(ctx context.Context) error {
-	c, err := readBack(ctx, m.path, nil)
+func (p *part) readLog(ctx context.Context) error {
+	c, err := readBack(ctx, p.path, nil)
 	if err == nil {
-		m.log, m.close = c.Log, c.Close
+		p.log, p.close = c.Log, c.Close
 	}
 	return err
 }

@@ -70,9 +70,9 @@ func writeSnaps(image *disk.Image, files []snapFile, members []*part) error {
 	return nil
 }
 
-func (m *part) tellsOf(s snap.Snapshot) bool {
-	hasMember := m.log.Member == 0 || slices.Contains(slices.Concat(s.ConfState.Voters, s.ConfState.Learners), m.log.Member)
-	return hasMember && slices.ContainsFunc(m.log.SnapshotRecords, func(r wal.SnapshotRecord) bool {
+func (p *part) tellsOf(s snap.Snapshot) bool {
+	hasMember := p.log.Member == 0 || slices.Contains(slices.Concat(s.ConfState.Voters, s.ConfState.Learners), p.log.Member)
+	return hasMember && slices.ContainsFunc(p.log.SnapshotRecords, func(r wal.SnapshotRecord) bool {
 		return r.Index == s.Index && r.Term == s.Term
 	})
 }

@@ -13,49 +13,49 @@ import (
 
 // Carve prints what was found in an image, what may be wrong with it, and how to use it.
 func Carve(p *Page, r *carve.Result) {
-	p.Prose("", fmt.Sprintf("Found %s in %s, and wrote %s to %s. This is salvage: nothing shows that it is all that etcd held.",
-		foundIn(r), r.Image, prose.Count(len(r.Sources), "source"), r.Dir))
+	histories := r.Histories()
+	p.Prose("", fmt.Sprintf("Found %s in %s. This is salvage: nothing shows that it is all that etcd held.", foundIn(histories), r.Image))
 	p.Gap()
-	const shown = 8
-	rows := [][]string{{"SOURCE", "NAME", "LAST STARTED", "LOG", "DB"}}
-	var hidden int
-	for _, cluster := range r.Clusters() {
-		for _, s := range cluster[:min(len(cluster), shown)] {
-			rows = append(rows, carvedRow(r.Dir, s))
+	const shown = 6
+	rows, left := [][]string{{"SOURCE IN " + r.Dir, "NAME", "LAST STARTED", "LOG", "DB"}}, len(r.Sources)
+	for _, h := range histories[:min(len(histories), shown)] {
+		for _, s := range h[:min(len(h), shown)] {
+			rows, left = append(rows, carvedRow(r.Dir, s)), left-1
 		}
-		hidden += max(len(cluster)-shown, 0)
 	}
 	p.Table(rows)
-	if hidden > 0 {
-		p.Linef("and %d older ones; -o json lists each.", hidden)
+	if left > 0 {
+		p.Linef("and %d more; -o json lists each.", left)
 	}
 	if risks := carveRisks(r); len(risks) > 0 {
 		p.Gap()
 		p.List("At risk: ", risks)
 	}
 	p.Gap()
-	heading := "Next: write the best state as a snapshot"
+	heading := "Next: Write the best state as a snapshot."
 	if len(r.Next) > 1 {
-		heading += ", for the cluster that you want"
+		heading = "Next: Choose yours by the table, and write its best state as a snapshot. The newest may be an empty cluster " +
+			"that etcd started after the loss."
 	}
-	p.Commands(heading+". Add any backup or surviving member of that cluster as a further source. Then restore the snapshot, "+
-		"on another disk until you have checked it.", r.Next)
+	p.Commands(heading+" Add any backup or surviving member as a further source. Then restore the snapshot, "+
+		"on another disk until you have checked it.", r.Next[:min(len(r.Next), shown)])
 }
 
-// foundIn says how much the best db holds, which is what the operator is waiting to hear.
-func foundIn(r *carve.Result) string {
-	clusters := r.Clusters()
-	if len(r.Next) > 1 {
-		return "the files of " + prose.Count(len(r.Next), "cluster")
+// foundIn says how much the newest db holds, which is what the operator is waiting to hear.
+func foundIn(histories []carve.History) string {
+	if len(histories) > 1 {
+		return fmt.Sprintf("the files of %d different clusters, or of one before and after a wipe or a restore,", len(histories))
 	}
-	for _, cluster := range clusters {
-		if s := cluster[0]; s.DB != nil && s.DB.Whole {
+	for _, s := range histories[0] {
+		switch {
+		case s.DB == nil:
+		case s.DB.Whole:
 			return "a db of " + prose.Count(s.DB.Keys, "key")
-		} else if s.DB != nil {
+		default:
 			return "part of a db, with " + prose.Count(s.DB.Keys, "key") + ","
 		}
 	}
-	return "WAL records, and no db that goes with them,"
+	return "WAL records, and no db,"
 }
 
 func carvedRow(dir string, s carve.Source) []string {

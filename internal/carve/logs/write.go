@@ -27,12 +27,15 @@ func (l *Log) Write(ctx context.Context, dir string) error {
 		// A copy of the log is taken from where it goes beyond what has been written.
 		repeats := c.first.Index <= w.last
 		for _, r := range c.runs {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
 			for record := range rd.records(r) {
 				at, _, _ := record.Entry()
 				if repeats = repeats && record.seed != w.sum && at.Index <= w.last; repeats {
 					continue
 				}
-				if err := cmp.Or(ctx.Err(), w.write(record, at.Index)); err != nil {
+				if err := w.write(record, at.Index); err != nil {
 					return err
 				}
 				end = r.end

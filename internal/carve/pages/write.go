@@ -78,7 +78,7 @@ func (db *DB) Write(ctx context.Context, path string, advance func(bytes int64))
 		w.put(0, bolt.EncodeMeta(0, int(w.pageSize), db.tree.list.id, db.highWater()))
 		w.put(1, bolt.EncodeMeta(1, int(w.pageSize), db.tree.list.id, db.highWater()))
 	}
-	err = cmp.Or(w.err, w.out.Flush())
+	err = errors.Join(w.err, w.out.Flush())
 	_, markErr := file.WriteAt([]byte(bolt.CarvedMark), bolt.MarkOffset)
 	return w.doubts, errors.Join(err, markErr, file.Truncate(int64(w.end)*w.pageSize), file.Sync())
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
@@ -50,6 +51,9 @@ func describeCut(b facts.BrokenSegment) []string {
 		keys := firstOf(b.KeyCount, xslices.Map(b.Keys, prose.Safe))
 		lines = append(lines, "the keys that they name: "+strings.Join(keys, ", "))
 	}
+	if b.Unreadable != nil {
+		lines = append(lines, "unreadable even there: entries "+prose.List(xslices.Map(b.Unreadable, etcd.Span.String), 4))
+	}
 	return lines
 }
 
@@ -72,7 +76,8 @@ func (c *Case) wayToUncut(wasLone bool) advice.WayOut {
 // isDebris reports whether a file is one that etcd has left behind, and that holds nothing of worth.
 func (c *Case) isDebris(name string) bool {
 	if strings.HasSuffix(name, source.BrokenSuffix) {
-		return slices.ContainsFunc(c.Broken, func(b facts.BrokenSegment) bool { return b.File == name && b.Lost == 0 })
+		return c.UnreadableIn(name) == nil &&
+			slices.ContainsFunc(c.Broken, func(b facts.BrokenSegment) bool { return b.File == name && b.Lost == 0 })
 	}
 	return strings.Contains(name, ".broken") || strings.HasPrefix(name, "snap/tmp") || name == "wal.tmp"
 }

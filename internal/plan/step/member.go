@@ -22,6 +22,7 @@ const (
 	DBDiverged
 	DBBehindSnapshot
 	DBLacksCutWrites
+	DBUnreadable
 )
 
 func (f DBFault) String() string {
@@ -34,6 +35,7 @@ func (f DBFault) String() string {
 		DBDiverged:       "it has diverged from the log",
 		DBBehindSnapshot: "it is behind the raft snapshot",
 		DBLacksCutWrites: "it lacks the writes that etcd cut from its log",
+		DBUnreadable:     "the disk cannot read all of it",
 	}[f]
 }
 
@@ -52,6 +54,7 @@ const (
 	WALBeforeDowngrade
 	WALBehindResult
 	WALLeadsElsewhere
+	WALUnreadable
 )
 
 func (f WALFault) String() string {
@@ -66,6 +69,7 @@ func (f WALFault) String() string {
 		WALBeforeDowngrade:  "etcd would replay the old one from before the downgrade",
 		WALBehindResult:     "the rebuilt db is ahead of the old one",
 		WALLeadsElsewhere:   "the db will no longer be what the old log leads to",
+		WALUnreadable:       "the disk cannot read all of the old one",
 	}[f]
 }
 
@@ -105,6 +109,13 @@ type TrimWAL struct {
 
 func (s TrimWAL) String() string {
 	return fmt.Sprintf("Zero %s from offset %d, since %s.", s.File, s.Offset, WALBadTail)
+}
+
+// LeaveOut names the files that the new member does without, since the disk cannot read them. Swap does not keep them.
+type LeaveOut struct{ Files []string }
+
+func (s LeaveOut) String() string {
+	return fmt.Sprintf("Leave out %s, which the disk cannot read. etcd starts without that.", prose.List(s.Files, 5))
 }
 
 // NewWAL starts a log at a new raft snapshot of the rebuilt db, and makes the db agree with that snapshot.

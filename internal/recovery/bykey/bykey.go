@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -184,15 +185,19 @@ func (p *Past) indexAt(revision etcd.Revision) etcd.Index {
 	return p.steps[after-1].Index
 }
 
-// Find returns the entry at which a state can be built for a revision or an index, whichever is not 0. Only a point
-// after every db's rows can be had, and a revision only if the entry that made it is proven.
-func (p *Past) Find(revision etcd.Revision, index etcd.Index) (etcd.Index, bool) {
+// Find returns the entry, from one on, at which a state can be built for a revision or an index. Only a point after every
+// db's rows can be had, and a revision only if it is proven where the store had it.
+func (p *Past) Find(asked verdict.Point, from etcd.Index) (etcd.Index, bool) {
 	var newest etcd.Revision
 	if n := len(p.rows); n > 0 {
 		newest = p.rows[n-1].Main
 	}
-	if revision != 0 {
-		at := slices.IndexFunc(p.steps, func(st step) bool { return st.Revision() == revision })
+	if len(p.steps) == 0 {
+		return from, asked.Index != 0 && asked.Index == from || asked.Revision != 0 && asked.Revision == newest
+	}
+	index := asked.Index
+	if asked.Revision != 0 {
+		at := slices.IndexFunc(p.steps, func(st step) bool { return st.Index >= from && st.Bounds == solve.Exactly(asked.Revision) })
 		if at < 0 {
 			return 0, false
 		}
@@ -200,7 +205,7 @@ func (p *Past) Find(revision etcd.Revision, index etcd.Index) (etcd.Index, bool)
 	}
 	steps := p.stepsThrough(index)
 	_, held := p.Log.At(index)
-	return index, held && len(steps) > 0 && steps[len(steps)-1].Lo >= newest
+	return index, held && index >= from && len(steps) > 0 && steps[len(steps)-1].Lo >= newest
 }
 
 func (p *Past) stepsThrough(index etcd.Index) []step {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/bykey"
@@ -35,7 +36,7 @@ func (b *Bench) carryOn(ctx context.Context, c *candidate, witnesses evidence.Wi
 	if c.Onward.End, err = reach(max(last, c.End.Index, sources.WholeIndex)); err != nil {
 		return err
 	}
-	if index, found := past.Find(b.opts.Stop.Revision, b.opts.Stop.Index); found && index > c.End.Index {
+	if index, found := past.Find(b.opts.Stop, c.End.Index); found {
 		stop, err := reach(index)
 		if err != nil {
 			return err
@@ -47,6 +48,8 @@ func (b *Bench) carryOn(ctx context.Context, c *candidate, witnesses evidence.Wi
 	if report := c.Salvage; report != nil {
 		report.Lost, report.Uncertain = past.Unlogged(report.Lost), past.Unlogged(report.Uncertain)
 		report.MaybeDeletedKeys, report.WithheldKeys = end.Census.Named(verdict.PossiblyDeleted), end.Census.Named(verdict.LeftOut)
+		intern := func(key string) mvcc.KeyID { return b.pool.Intern([]byte(key)) }
+		report.MaybeDeleted, report.Withheld = xslices.Map(report.MaybeDeletedKeys, intern), xslices.Map(report.WithheldKeys, intern)
 	}
 	return nil
 }

@@ -15,6 +15,10 @@ type Salvage struct {
 	Inferred int `json:"inferred_rows"`
 	// Lost lists revisions of which no row was found. Below the compact revision such a gap is normal, so none shows.
 	Lost []Hole `json:"lost,omitempty"`
+	// MaybeDeleted keys are kept though they may have been deleted, and Withheld ones are left out since they most likely
+	// were. A rebuild fills both in.
+	MaybeDeleted []KeyID `json:"-"`
+	Withheld     []KeyID `json:"-"`
 	// Guessed names the small buckets that were taken from the newest loose copy.
 	Guessed []string `json:"guessed_buckets,omitempty"`
 }
@@ -25,7 +29,7 @@ type Remains struct {
 	// gaps, so etcd could not start on it.
 	*Image
 	Report Salvage
-	// Tree holds the rows that the tree leads to, and Loose those that are found elsewhere in the file.
+	// Tree holds the rows that the tree leads to or that the log shows it must have. Loose holds the file's others.
 	Tree, Loose []Row
 	Holes       []Hole
 	// LeavesLost is set if leaves themselves were destroyed, and not just the way to them.
@@ -43,21 +47,21 @@ func (db *DB) Salvage(ctx context.Context) (*Remains, error) {
 		return nil, err
 	}
 	c.leaves = append(c.leaves, slices.Collect(slices.Chunk(db.Suspect, 1))...)
-	r := &Remains{Image: db.Clone(), Tree: db.Rows, Holes: db.Holes, LeavesLost: db.lostLeaves(c), carving: c}
+	r := &Remains{Image: db.Clone(), Tree: Merge(db.Rows, db.logged), Holes: db.Holes, LeavesLost: db.lostLeaves(c), carving: c}
 	r.MostlyGone = 10*c.pages*int64(db.file.PageSize) < db.Allocated
 	r.guessBuckets(db.Lost)
-	r.Loose = slices.DeleteFunc(Merge(distinct(slices.Concat(c.Rows, db.Suspect)), db.logged), r.InTree)
+	r.Loose = slices.DeleteFunc(distinct(slices.Concat(c.Rows, db.Suspect)), r.InTree)
 
 	all := Merge(r.Loose, r.Tree)
 	var found []Row
 	for i, fate := range r.Judge(all) {
 		mayBeLive := fate == OnCleanLeaf || fate == OnNoLeaf || fate == OnStaleLeaf && r.LeavesLost
-		if mayBeLive && InHoles(r.Holes, all[i].RevKey()) {
+		if mayBeLive && InHoles(r.Holes, all[i].RevKey()) && !r.InTree(all[i]) {
 			found = append(found, all[i])
 		}
 	}
 	r.Rows = Merge(r.Tree, found)
-	r.Report = Salvage{Proven: len(r.Tree), Inferred: len(found), Lost: missingRevisions(r.Image), Guessed: db.Lost}
+	r.Report = Salvage{Proven: len(db.Rows), Inferred: len(found), Lost: missingRevisions(r.Image), Guessed: db.Lost}
 	return r, nil
 }
 

@@ -68,9 +68,11 @@ func (p *part) readDB(ctx context.Context, doubts pages.Doubts, members []*part)
 	defer c.Close()
 	im := c.DB.Image
 	if !c.DB.Whole() {
-		if im, _, err = c.DB.Salvage(ctx); err != nil {
+		remains, err := c.DB.Salvage(ctx)
+		if err != nil {
 			return err
 		}
+		im = remains.Image
 	}
 	p.db = &dbFacts{
 		DB:      DB{Revision: im.Revision(), Keys: len(im.Live(im.Revision())), Whole: c.DB.Whole()},

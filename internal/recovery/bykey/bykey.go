@@ -34,6 +34,9 @@ type Damaged struct {
 	*mvcc.Remains
 	// At is the entry that it has applied, or 0 if that cannot be believed.
 	At etcd.Index
+
+	// sinceCompaction holds the revisions past the last finished compaction of which the tree has every row.
+	sinceCompaction coverage
 }
 
 // endsWhole reports whether the tree leads to the db's last row, so that its revision at At is known.
@@ -57,7 +60,9 @@ type Past struct {
 	steps []step
 	onKey map[mvcc.KeyID][]int
 	// covered holds the revisions of which every change is known.
-	covered []revisions
+	covered coverage
+	// lostBefore is the end of the last hole that may have held a leaf, and that the log does not reach.
+	lostBefore etcd.Revision
 }
 
 // step is a solved entry in its place among the others.
@@ -76,6 +81,9 @@ func Solve(ctx context.Context, sources Sources) (*Past, error) {
 func solveTrusting(ctx context.Context, sources Sources, trust solve.Trust) (*Past, error) {
 	p := &Past{Sources: sources, pool: sources.Whole.Pool, trust: trust, onKey: map[mvcc.KeyID][]int{}}
 	p.Damaged = slices.Clone(p.Damaged)
+	for i, d := range p.Damaged {
+		p.Damaged[i].sinceCompaction = cover(d.coveredFrom(d.Finished()))
+	}
 	p.gatherRows()
 	if err := p.solveLog(ctx, p.rows); err != nil {
 		return nil, err
@@ -150,11 +158,9 @@ func (p *Past) marks(spans []etcd.Span) map[etcd.Index]solve.Mark {
 
 // provenLive returns the tree's live rows that no hole can hide a successor of.
 func (d Damaged) provenLive() []mvcc.Row {
-	revision, covered := d.treeRevision(), d.coveredFrom(d.Finished())
+	revision := d.treeRevision()
 	live := (&mvcc.Image{Pool: d.Pool, Rows: d.Tree}).Live(revision)
-	return slices.DeleteFunc(slices.Clone(live), func(row mvcc.Row) bool {
-		return extend(max(row.Main, d.Finished()), covered) < revision
-	})
+	return slices.DeleteFunc(slices.Clone(live), func(row mvcc.Row) bool { return d.standsThrough(row) < revision })
 }
 
 func (p *Past) indexSteps() {

@@ -3,6 +3,7 @@ package bykey
 import (
 	"cmp"
 	"slices"
+	"sort"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
@@ -12,14 +13,36 @@ import (
 // revisions is those in (after, through].
 type revisions struct{ after, through etcd.Revision }
 
-// extend returns how far from a revision some covered ones, which are in order, lead without a break.
-func extend(from etcd.Revision, covered []revisions) etcd.Revision {
-	for _, c := range covered {
-		if c.after <= from {
-			from = max(from, c.through)
+// coverage is some revisions, in order, with a break between each stretch of them and the next.
+type coverage []revisions
+
+func cover(spans []revisions) (c coverage) {
+	slices.SortFunc(spans, func(a, b revisions) int { return cmp.Compare(a.after, b.after) })
+	for _, span := range spans {
+		switch last := len(c) - 1; {
+		case span.after >= span.through:
+		case last >= 0 && span.after <= c[last].through:
+			c[last].through = max(c[last].through, span.through)
+		default:
+			c = append(c, span)
 		}
 	}
-	return from
+	return c
+}
+
+// from returns how far the coverage leads from a revision without a break.
+func (c coverage) from(revision etcd.Revision) etcd.Revision {
+	at := sort.Search(len(c), func(i int) bool { return c[i].through > revision })
+	if at < len(c) && c[at].after <= revision {
+		return c[at].through
+	}
+	return revision
+}
+
+// standsThrough returns the revision through which the tree shows that one of its rows was not replaced. A compaction
+// would have removed the row, had its key changed before that.
+func (d Damaged) standsThrough(row mvcc.Row) etcd.Revision {
+	return d.sinceCompaction.from(max(row.Main, d.Finished()))
 }
 
 // coveredFrom lists the revisions after one of which the tree has every row.
@@ -43,14 +66,17 @@ func (d Damaged) coveredFrom(after etcd.Revision) (covered []revisions) {
 }
 
 func (p *Past) findCovered() {
+	var spans []revisions
 	for _, d := range p.Damaged {
-		p.covered = append(p.covered, d.coveredFrom(d.Compacted())...)
+		spans = append(spans, d.coveredFrom(d.Compacted())...)
+		if holes := p.Unlogged(d.Holes); d.LeavesLost && len(holes) > 0 {
+			p.lostBefore = max(p.lostBefore, holes[len(holes)-1].Before.Main)
+		}
 	}
 	for i := range p.stretches {
-		p.covered = append(p.covered, revisions{p.stretches[i].Start().Hi, p.reach(&p.stretches[i])})
+		spans = append(spans, revisions{p.stretches[i].Start().Hi, p.reach(&p.stretches[i])})
 	}
-	p.covered = slices.DeleteFunc(p.covered, func(c revisions) bool { return c.after >= c.through })
-	slices.SortFunc(p.covered, func(a, b revisions) int { return cmp.Compare(a.after, b.after) })
+	p.covered = cover(spans)
 }
 
 // reach is the revision through which a stretch shows every change. The last reaches to the end, whichever that is.

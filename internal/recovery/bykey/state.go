@@ -67,10 +67,6 @@ func (p *Past) Through(ctx context.Context, index etcd.Index) (*State, error) {
 // currencyOf sorts a key. It returns "" for one that is proven deleted, or that no source has a version of.
 func (w *walk) currencyOf(v *version) (verdict.Currency, etcd.Revision) {
 	known := w.knownThrough(v)
-	// Only a hole that the log does not reach can hide the version that has replaced one.
-	successorMayBeLost := func(d Damaged) bool {
-		return d.LeavesLost && slices.ContainsFunc(w.Unlogged(d.Holes), func(h mvcc.Hole) bool { return h.Before.Main > known })
-	}
 	switch {
 	case !v.present && v.doubt == guessedDelete, v.doubt == unlikely:
 		return verdict.LeftOut, 0
@@ -79,7 +75,7 @@ func (w *walk) currencyOf(v *version) (verdict.Currency, etcd.Revision) {
 	case v.doubt == removed, v.madeBy != nil && w.compactedAway(v):
 		// Free pages are full of such rows, and nearly all are of keys that were deleted long ago.
 		onLoosePage := v.madeBy == nil && v.Main > w.Whole.Revision()
-		if !onLoosePage && slices.ContainsFunc(w.Damaged, successorMayBeLost) {
+		if successorMayBeLost := known < w.lostBefore; successorMayBeLost && !onLoosePage {
 			return verdict.LeftOut, 0
 		}
 		return "", 0
@@ -145,7 +141,7 @@ func (w *walk) ceiling(index etcd.Index) etcd.Revision {
 	}
 	// Nothing ties the log to a revision. An entry makes one at most.
 	known += etcd.Revision(index - w.WholeIndex)
-	if w.Log.Restored {
+	if mayBeBumped := w.Log.Restored || len(w.rows) == 0; mayBeBumped {
 		known += restoreBump
 	}
 	return known

@@ -2,6 +2,7 @@ package bykey
 
 import (
 	"slices"
+	"sort"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
@@ -91,13 +92,12 @@ func holds(rows []mvcc.Row, row mvcc.Row) bool {
 // holdTo adds what one damaged db shows of a version.
 func (p *Past) holdTo(d Damaged, fate mvcc.Fate, v *version) {
 	if d.InTree(v.Row) {
-		// A compaction would have removed the row, had its key changed before that.
-		v.asOf = max(v.asOf, extend(max(v.Main, d.Finished()), d.coveredFrom(d.Finished())))
+		v.asOf = max(v.asOf, d.standsThrough(v.Row))
 		v.since = max(v.since, p.indexAt(v.asOf))
 		return
 	}
 	// The log would show what has become of a row that it reaches back to.
-	compactedSince := extend(v.asOf, p.covered) < d.Compacted()
+	compactedSince := p.covered.from(v.asOf) < d.Compacted()
 	switch {
 	case v.Tombstone:
 	case fate == mvcc.Dead:
@@ -162,7 +162,8 @@ func (p *Past) lastEntryIn(row mvcc.Row) etcd.Index {
 func (p *Past) compactedAway(v *version) bool {
 	st := v.madeBy
 	return slices.ContainsFunc(p.Damaged, func(d Damaged) bool {
-		inHole := slices.ContainsFunc(d.Holes, func(h mvcc.Hole) bool { return h.After.Main <= st.Hi && st.Lo <= h.Before.Main })
+		next := sort.Search(len(d.Holes), func(i int) bool { return st.Lo <= d.Holes[i].Before.Main })
+		inHole := next < len(d.Holes) && d.Holes[next].After.Main <= st.Hi
 		return st.Index <= d.At && st.Hi <= d.Finished() && !inHole
 	})
 }

@@ -235,11 +235,11 @@ func (w *walk) standsUntil(v *version, st *step) bool {
 func (w *walk) knownThrough(v *version) etcd.Revision {
 	switch {
 	case v.madeBy != nil:
-		return extend(w.reach(v.madeBy.stretch), w.covered)
+		return w.covered.from(w.reach(v.madeBy.stretch))
 	case v.inDB:
-		return extend(v.asOf, w.covered)
+		return w.covered.from(v.asOf)
 	}
-	return extend(w.Whole.Revision(), w.covered)
+	return w.covered.from(w.Whole.Revision())
 }
 
 func (w *walk) request(index etcd.Index) (wal.Request, error) {

@@ -54,3 +54,18 @@ func TestPlanSaysOnceWhatIsTheSameOnAll(t *testing.T) {
 		}
 	}
 }
+
+func TestManyRisksOfOneSortDoNotHideTheNext(t *testing.T) {
+	pl := &repair.Plan{Status: repair.Planned, Data: &repair.Data{}, Outlook: "Much is missing."}
+	for range 100 {
+		pl.AtRisk = append(pl.AtRisk, repair.Risk{Effect: repair.EffectRequestsFail, Why: "A namespace"})
+	}
+	pl.AtRisk = append(pl.AtRisk, repair.Risk{Effect: repair.EffectPodsCannotStart, Why: "A Secret"},
+		repair.Risk{Effect: repair.EffectRemade, Why: "A ReplicaSet"})
+	out := printPlan(t, pl)
+	for phrase, want := range map[string]int{"A namespace": 2, "A Secret": 1, "And 98 more": 1, "A ReplicaSet": 0, "replace 1 missing owner": 1} {
+		if got := strings.Count(out, phrase); got != want {
+			t.Errorf("%q is there %d times, not %d:\n%s", phrase, got, want, out)
+		}
+	}
+}

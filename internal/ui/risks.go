@@ -2,14 +2,16 @@ package ui
 
 import (
 	"fmt"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
-// shownRisks keeps the section to a screen.
-const shownRisks = 6
+// These keep the section to a screen, on which a dozen risks of one sort do not hide the next sort.
+const (
+	shownRisks      = 8
+	shownOfAnEffect = 2
+)
 
 // planRisks names the gravest of what is missing. What a controller replaces by itself is only counted.
 func (p *Page) planRisks(pl *repair.Plan) {
@@ -19,13 +21,17 @@ func (p *Page) planRisks(pl *repair.Plan) {
 	const indent = "           "
 	p.Gap()
 	p.Prose("At risk:   ", pl.Outlook)
-	shown := slices.DeleteFunc(slices.Clone(pl.AtRisk), func(r repair.Risk) bool { return r.Effect == repair.EffectRemade })
-	remade := len(pl.AtRisk) - len(shown)
-	for _, r := range shown[:min(len(shown), shownRisks)] {
-		p.Prose(indent+"- ", fmt.Sprintf("%s. Referred to by %s.", r.Why, prose.List(r.ReferredToBy, 1)))
+	shown, counts := 0, map[repair.Effect]int{}
+	for _, r := range pl.AtRisk {
+		counts[r.Effect]++
+		if r.Effect != repair.EffectRemade && counts[r.Effect] <= shownOfAnEffect && shown < shownRisks {
+			p.Prose(indent+"- ", fmt.Sprintf("%s. Referred to by %s.", r.Why, prose.List(r.ReferredToBy, 1)))
+			shown++
+		}
 	}
-	if len(shown) > shownRisks {
-		p.Prose(indent+"- ", fmt.Sprintf("%d more, none of them graver. -o json and --save-plan list each.", len(shown)-shownRisks))
+	remade := counts[repair.EffectRemade]
+	if more := len(pl.AtRisk) - shown - remade; more > 0 {
+		p.Prose(indent+"- ", fmt.Sprintf("And %d more. -o json and --save-plan list each.", more))
 	}
 	if remade > 0 {
 		p.Prose(indent+"- ", fmt.Sprintf("Controllers will replace %s by themselves, which restarts the pods.", prose.Count(remade, "missing owner")))

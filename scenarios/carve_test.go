@@ -211,3 +211,15 @@ func TestWhatIsCarvedStaysSalvage(t *testing.T) {
 	carved.ok("restore", place, "--from", member, "--apply", "--accept-data-loss")
 	fixtures.Judge(t, incident.Judging(), place, incident.Acknowledged)
 }
+
+func TestCarveAFailingDisk(t *testing.T) {
+	t.Parallel()
+	incident := fixtures.Incident(t, "healthy-3.6.18")
+	files := filesOf(t, incident.Path("m1"))
+	image := filepath.Join(t.TempDir(), "disk.img")
+	fixtures.Must(t, os.WriteFile(image, bytes.Join(files, nil), 0o400))
+	c := in(t, t.TempDir()).failing(image, 10*diskBlock, 19*diskBlock)
+	c.ok("carve", image, "--to", "shown").says("40.0 KiB could not be read", "bytes 40960 to 81919", "ddrescue")
+	carved := carving{c, decode[carve.Result](c.ok("carve", image, "--to", "carved", "-o", "json"))}
+	carved.judgeAll(incident.Acknowledged, carved.served(0))
+}

@@ -115,7 +115,7 @@ func (r *Reader) readInZone(p []byte, off int64) error {
 		}
 		r.distrust(off)
 	}
-	direct := openDirect(r.file)
+	direct := OpenDirect(r.file)
 	if direct != nil {
 		defer direct.Close()
 	}

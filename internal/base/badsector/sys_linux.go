@@ -9,8 +9,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
 
-// openDirect opens a file again, for reads that go past the page cache. It returns nil if that cannot be done.
-func openDirect(f *os.File) *os.File {
+// OpenDirect opens a file again, for reads that go past the page cache. It returns nil if that cannot be done.
+func OpenDirect(f *os.File) *os.File {
 	again, err := fileio.OpenQuietly(fmt.Sprint("/proc/self/fd/", f.Fd()))
 	if err != nil {
 		return nil

@@ -4,6 +4,6 @@ package badsector
 
 import "os"
 
-func openDirect(*os.File) *os.File { return nil }
+func OpenDirect(*os.File) *os.File { return nil }
 
 func stopReadahead(*os.File) {}

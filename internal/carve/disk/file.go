@@ -5,8 +5,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync/atomic"
+	"syscall"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
 
@@ -16,6 +20,8 @@ type File struct {
 	Size int64
 
 	info fs.FileInfo
+	// failing is set from the first read that fails.
+	failing atomic.Bool
 }
 
 // Open opens an image file or a block device.
@@ -42,7 +48,7 @@ func Open(path string) (*File, error) {
 		handle.Close()
 		return nil, err
 	}
-	return &File{handle, size, info}, nil
+	return &File{File: handle, Size: size, info: info}, nil
 }
 
 func isBlockDevice(info fs.FileInfo) bool { return info.Mode().Type() == fs.ModeDevice }
@@ -53,4 +59,37 @@ func (f *File) NextData(off int64) int64 {
 		return off
 	}
 	return fileio.NextData(f.File, off, f.Size)
+}
+
+// ReadAt reads from the image. Once that has failed, a read within one block goes past the page cache, which fetches, and
+// so fails, in much larger pieces.
+func (f *File) ReadAt(p []byte, off int64) (n int, err error) {
+	defer func() {
+		if err != nil && !errors.Is(err, io.EOF) {
+			f.failing.Store(true)
+		}
+	}()
+	if err := failpoint.CheckSectors(f.File, off, int64(len(p))); err != nil {
+		return 0, err
+	}
+	if f.failing.Load() && off%block+int64(len(p)) <= block {
+		if n, err := f.readDirect(p, off); !errors.Is(err, syscall.EINVAL) {
+			return n, err
+		}
+	}
+	return f.File.ReadAt(p, off)
+}
+
+// readDirect fails with EINVAL where the page cache cannot be passed.
+func (f *File) readDirect(p []byte, off int64) (int, error) {
+	direct := badsector.OpenDirect(f.File)
+	if direct == nil {
+		return 0, syscall.EINVAL
+	}
+	defer direct.Close()
+	buf := make([]byte, block) // Go aligns an allocation of this size, as a direct read needs
+	if _, err := direct.ReadAt(buf, off-off%block); err != nil && !errors.Is(err, io.EOF) {
+		return 0, err
+	}
+	return copy(p[:min(int64(len(p)), max(f.Size-off, 0))], buf[off%block:]), nil
 }

@@ -17,6 +17,9 @@ const (
 )
 
 // Image is the bytes of a disk. Its methods may be called from several goroutines.
+//
+// It does not read through a badsector.Reader, which keeps a bit for each sector of a file and gives up ever more of it
+// with each failure. A disk is too large for the first, and its bad sectors may all be far from etcd's files.
 type Image struct {
 	Size int64
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/carve/disk"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
@@ -64,9 +65,16 @@ func (p *puzzle) solve(t *tree, node, next *Node) bool {
 	}
 	// The table and the first key have been read as they lie.
 	anchor := (p.head.Elements[0].Value - 1) / p.grain
-	if readable && p.next != nil && p.next.extent == node.extent && p.fitsAsItLies(anchor+1) {
-		return true
+	if asItLies := readable && next != nil && next.extent == node.extent && p.fitsAsItLies(anchor+1); !asItLies {
+		p.placeAfter(anchor)
 	}
+	p.doubtReplaced(anchor + 1)
+	return true
+}
+
+// placeAfter looks for the blocks after the last one of the table.
+func (p *puzzle) placeAfter(anchor int) {
+	blocks := len(p.at)
 	clear(p.states[anchor+1:])
 	unbroken := true
 	for i := anchor + 1; i < blocks; i++ {
@@ -85,7 +93,23 @@ func (p *puzzle) solve(t *tree, node, next *Node) bool {
 	if unbroken && anchor < blocks-1 {
 		p.bridge(anchor, blocks, p.beforeNext(blocks))
 	}
-	return true
+}
+
+// doubtReplaced looks for blocks inside a value that were written over after the file was deleted, or that a copy of a
+// failing disk has filled in.
+func (p *puzzle) doubtReplaced(from int) {
+	for i := from; i < len(p.at); i++ {
+		if p.states[i] == lost || p.states[i-1] == lost || p.isAnchor(i) {
+			continue
+		}
+		before, block := p.block(i-1), p.block(i)
+		switch {
+		case badsector.IsFiller(block, 0), fileio.IsZero(block) && before[len(before)-1] != 0:
+			p.states[i] = lost
+		case !endsInZeros(before) && !canAdjoin(before, block):
+			p.states[i] = inferred
+		}
+	}
 }
 
 func (p *puzzle) block(i int) []byte { return p.data[i*p.grain : (i+1)*p.grain] }

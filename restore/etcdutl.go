@@ -199,13 +199,21 @@ func readBackup(ctx context.Context, s *session.Session, file string, opts Snaps
 
 func checkBackup(m *facts.Source, file string, opts SnapshotOptions) error {
 	if m.Kind != source.Backup {
-		return errs.Usagef("%s is a data dir, not a snapshot", file).
+		what := "a data dir"
+		if m.Kind == source.Loose {
+			what = "WAL segments"
+		}
+		return errs.Usagef("%s is %s, not a snapshot", file, what).
 			Try(shell.Rescue("restore", cmp.Or(opts.DataDir, "NEW_DATA_DIR"), "--from", file))
 	}
 	if err := session.CheckSource(m, opts.SkipHashCheck); err != nil {
 		return err
 	}
 	switch {
+	case m.Carved:
+		return errs.Refusef(errs.DataLoss, "%s was carved from a disk image, and is salvage", file).
+			Because("This command cannot accept a loss. Export a snapshot first. Nothing was changed.").
+			Try(shell.Rescue("export", file, "--to", "rescued.db", "--accept-data-loss"))
 	case !m.DB.Whole():
 		return errs.Refusef(errs.DamagedSource, "the db in %s is damaged", file).
 			Because("Nothing was changed.").Try(shell.Rescue("diagnose", file))

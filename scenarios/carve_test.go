@@ -145,6 +145,15 @@ func TestCarveTellsHistoriesApart(t *testing.T) {
 	}
 }
 
+// The backup is of another run of the same workload, so it has the member's IDs, an index within its log, and many
+// of its values.
+func TestCarveGivesALogOnlyItsOwnDB(t *testing.T) {
+	t.Parallel()
+	member := fixtures.Incident(t, "healthy-3.7.4")
+	carved := carveImage(t, scatter(t, 64, append(filesOf(t, member.Path("m1")), blocksOf(t, fixtures.Incident(t, "backups").Path("good.db"))...)...))
+	same(t, "the db beside the log", uint64(*carved.Sources[0].DB.Index), fixtures.ConsistentIndex(t, fixtures.DB(member.Path("m1"))))
+}
+
 func TestCarveWithPartsGone(t *testing.T) {
 	t.Parallel()
 	incident := fixtures.Incident(t, "kubernetes")
@@ -206,6 +215,7 @@ func TestWhatIsCarvedStaysSalvage(t *testing.T) {
 			t.Error(o)
 		}
 	}
+	carved.refuses("snapshot", "restore", "copied.db", "--skip-hash-check", "--data-dir", "new").says("is salvage")
 	place := filepath.Join(carved.dir, "new")
 	carved.refuses("restore", place, "--from", member, "--apply").says("carved from a disk image")
 	carved.ok("restore", place, "--from", member, "--apply", "--accept-data-loss")

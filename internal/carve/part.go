@@ -109,7 +109,8 @@ func (d *dbFacts) keepDoubtsOnLiveKeys(im *mvcc.Image) {
 }
 
 // wroteDB reports whether a db is of a log's member, or of one of its peers. A db names no cluster, and equal flags
-// give equal member IDs, so it must also hold a value that the log's last entries before it put.
+// give equal member IDs, so the log must also have put its last value. Where a gap may hide that, an earlier one
+// will do.
 func wroteDB(log *wal.Log, im *mvcc.Image) (bool, error) {
 	members := im.Membership()
 	if _, listed := members.Find(log.Member); !listed && log.Member != 0 && len(members.Members) > 0 {
@@ -124,8 +125,9 @@ func wroteDB(log *wal.Log, im *mvcc.Image) (bool, error) {
 		key mvcc.KeyID
 		sum uint32
 	}
+	entries = entries[max(len(entries)-enough, 0):]
 	puts, reader := map[put]bool{}, log.Reader()
-	for _, e := range entries[max(len(entries)-enough, 0):] {
+	for _, e := range entries {
 		if !e.Op.Writes() {
 			continue
 		}
@@ -139,5 +141,12 @@ func wroteDB(log *wal.Log, im *mvcc.Image) (bool, error) {
 			}
 		}
 	}
-	return slices.ContainsFunc(im.Rows, func(row mvcc.Row) bool { return puts[put{row.Key, row.ValueSum}] }), nil
+	gapless := len(entries) > 0 && entries[0].Index+etcd.Index(len(entries)) == im.Index()+1
+	for _, row := range slices.Backward(im.Rows) {
+		hasValue := row.ValueSum != mvcc.Sum(nil)
+		if wasPut := puts[put{row.Key, row.ValueSum}]; wasPut || gapless && hasValue {
+			return wasPut, nil
+		}
+	}
+	return false, nil
 }

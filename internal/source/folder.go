@@ -139,6 +139,9 @@ func (s *Source) describeFolder() error {
 	if len(below) > 0 {
 		failure.Because("There are data dirs inside it.").Try(shell.Rescue(append([]string{"diagnose"}, below...)...))
 	}
+	if loose := looseBelow(s.Name); len(below) == 0 && len(loose) > 0 {
+		failure.Because("There are folders of WAL segments inside it.").Try(shell.Rescue("diagnose", loose[0]))
+	}
 	return failure
 }
 

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -22,6 +24,15 @@ import (
 func HoldsSegments(dir string) bool {
 	names, _ := fileio.Names(dir) // a folder that cannot be listed fails whoever opens it
 	return slices.ContainsFunc(names, func(name string) bool { return isSegment(filepath.Join(dir, name)) })
+}
+
+// looseBelow lists the folders of segments that lie as carve leaves them, two levels below a folder.
+func looseBelow(dir string) (folders []string) {
+	segments, _ := fs.Glob(os.DirFS(dir), "cluster-*/*/*.wal") // the pattern is well formed
+	for _, segment := range segments {
+		folders = append(folders, filepath.Join(dir, path.Dir(segment)))
+	}
+	return slices.Compact(folders)
 }
 
 func hasSegmentName(name string) bool {

@@ -88,6 +88,9 @@ func (r *Remains) guessBuckets(lost []string) {
 }
 
 func (db *DB) lostLeaves(c *Carving) bool {
+	if db.file.Carved {
+		return true // any of its pages may have been overwritten
+	}
 	branches, others := 0, 0
 	for _, d := range db.Damage {
 		switch {

@@ -118,6 +118,7 @@ func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	done := "Repaired " + j.sites[0].Name
 	if p.KeepsRemnant() {
 		done = "What is left is now in " + j.sites[0].Name
+		p.Notef("if a backup turns up, undo this repair and run it again with that backup. Do not run cleanup until you have looked for one")
 	}
 	p.Summary = fmt.Sprintf("%s. It has been read back and checked, and %s will start on it.", done, j.store.server())
 	return nil
@@ -177,7 +178,7 @@ func (j *repairJob) rebuild(ctx context.Context) (*rebuilt, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := session.CheckSources(sources, j.SkipHashCheck); err != nil {
+	if err := session.CheckSources(sources, trust, j.SkipHashCheck); err != nil {
 		return nil, err
 	}
 	own, err := j.session.Contents(ctx, j.sites[0], sources[0])

@@ -93,6 +93,18 @@ type Job struct {
 	Places     []string `json:"places"`
 	Unfinished bool     `json:"unfinished"`
 	Kept       string   `json:"kept"`
+	// Revision is the one that it left the member at, if clients may have been served from there on, or else 0.
+	Revision etcd.Revision `json:"revision,omitempty"`
+	// SalvagedAlone is set if its result is in place, and was rebuilt key by key from nothing but the files that it replaced.
+	SalvagedAlone bool `json:"salvaged_alone,omitempty"`
+}
+
+// LastJob returns the latest job, or the zero Job.
+func (s HostFacts) LastJob() (job Job) {
+	if n := len(s.Jobs); n > 0 {
+		job = s.Jobs[n-1]
+	}
+	return job
 }
 
 // Sibling is a member folder that was set aside near the data dir.

@@ -16,6 +16,9 @@ const BumpMargin = 1_000_000_000
 func Ceiling(sources []*facts.Source) (ceiling etcd.Revision) {
 	for _, m := range sources {
 		revision := m.TopRevision()
+		for _, job := range m.Jobs { // with the db lost, nothing else may show an earlier bump
+			revision = max(revision, job.Revision)
+		}
 		if m.WAL != nil && m.WAL.End.Index > m.DB.IndexOrZero() {
 			revision += etcd.Revision(m.WAL.End.Index - m.DB.IndexOrZero())
 		}

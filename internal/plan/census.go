@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Census says how sure each key is, in a result that was rebuilt key by key.
@@ -89,6 +90,18 @@ func censusOf(found *verdict.Census) *Census {
 		}
 	}
 	return c
+}
+
+// besidesKeys tells what a rebuild key by key has had to guess of users and leases.
+func besidesKeys(found *verdict.Census) (d Decisions) {
+	if found.Auth != verdict.AuthNotBehind {
+		d.Losses = []LossCause{UsersAndRoles{AuthOff: found.Auth == verdict.AuthLost}}
+	}
+	if found.GuessedLeases > 0 {
+		d.Notef("keys are attached to %s that no source holds. Each is granted anew for %d seconds, and its keys are deleted then "+
+			"unless a client keeps it alive", prose.Count(found.GuessedLeases, "lease"), mvcc.OrphanTTL)
+	}
+	return d
 }
 
 func groupOf(key string) KeyGroup {

@@ -75,6 +75,20 @@ func (c DBWithoutWAL) Loss() Loss {
 		c.Source, c.DataDir)
 }
 
+// UsersAndRoles are changes to auth that the log's requests show to have been made, and that no source holds.
+type UsersAndRoles struct{ AuthOff bool }
+
+// Loss implements LossCause.
+func (c UsersAndRoles) Loss() Loss {
+	const denied = "A write that etcd denied to its user may have been applied"
+	if c.AuthOff {
+		return lossf(verdict.UnprovenLoss, "the cluster had users, and no source holds them. The result has auth off, so any client can "+
+			"read and write every key until you add them again and enable it. %s", denied)
+	}
+	return lossf(verdict.UnprovenLoss, "users or roles were changed, and no source shows how. One that was deleted may be back, and "+
+		"one that was added is missing. %s", denied)
+}
+
 // V2Writes are the v2 keys that a new raft snapshot drops.
 type V2Writes struct{ Keys []string }
 

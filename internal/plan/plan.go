@@ -126,6 +126,9 @@ func (p *Plan) Describe(proof *recovery.Proof, census *verdict.Census, im *mvcc.
 
 	p.Steps = slices.Insert(p.Steps, 0, step.Step(step.Rebuild{Base: proof.Base, Replayed: proof.Replayed, ByKey: census != nil}))
 	p.Notes = append(p.Notes, NotesOf(proof)...)
+	if census != nil {
+		p.Add(besidesKeys(census))
+	}
 	for _, a := range assumptionsOf(proof) {
 		p.Assumptions = append(p.Assumptions, a)
 		if a.Kind == verdict.UnfinishedWrite || a.Kind == verdict.Trusted || a.Kind == verdict.LaterParts {
@@ -133,7 +136,10 @@ func (p *Plan) Describe(proof *recovery.Proof, census *verdict.Census, im *mvcc.
 		}
 	}
 	for _, v := range proof.Verdicts {
-		p.noteVerdict(v)
+		isSeed := func(l verdict.Loss) bool { return l.Cause == verdict.Seeded && l.Of.Source == v.Source }
+		if !slices.ContainsFunc(proof.Losses, isSeed) {
+			p.noteVerdict(v)
+		}
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
@@ -22,6 +23,26 @@ func CopyLosses(sources []*facts.Source, restsOn []string, reach etcd.Index) (lo
 		}
 	}
 	return losses
+}
+
+// RefuseLateBackup turns away a backup that is older than a salvage whose result is also given, while that can still be
+// undone. The backup would pass for an earlier state of the result, and the keys that only it holds for deleted.
+func RefuseLateBackup(sources []*facts.Source) error {
+	for _, member := range sources {
+		job := member.LastJob()
+		if !job.SalvagedAlone || !member.StoreSound() {
+			continue
+		}
+		for _, backup := range sources {
+			if backup.Kind == source.Backup && backup.TopRevision() < job.Revision {
+				return errs.Refusef(errs.SourcesConflict, "%s may hold keys that an earlier %s of %s could not recover, and cannot "+
+					"add them to its result", backup.Name, job.Command, member.Name).
+					Because("Put the original files back, and run this again. Or leave the backup out, to keep the member as it is.",
+						"Nothing was changed.").Try(shell.Rescue("undo").With(job.Places...))
+			}
+		}
+	}
+	return nil
 }
 
 // IsBareDB reports whether a source is a copy of a db, and not a snapshot that etcd saved with its checksum.

@@ -78,6 +78,17 @@ func stoppingShort(e evidence.Evidence, p decide.Policy) decide.Decision {
 	return d
 }
 
+// skippingLoosePages has Decide take a db that has lost its index for an early one, and see no sign that the log ends early.
+func skippingLoosePages(e evidence.Evidence, p decide.Policy) decide.Decision {
+	e = e.Sorted()
+	for i := range e.Replicas {
+		e.Replicas[i].Index = max(e.Replicas[i].Index, 1)
+	}
+	d := decide.Decide(e, p)
+	d.Losses = nil
+	return d
+}
+
 // building changes what Build makes.
 func building(change func(*mvcc.Image)) recovery.BuildFunc {
 	return func(ctx context.Context, shelf build.Shelf, log *wal.Log, d verdict.Derivation) (*mvcc.Image, *verdict.Census, error) {
@@ -116,6 +127,7 @@ var plantedFaults = []planted{
 	{name: "one log of three is enough", sources: "m2", breaks: check.EnoughLogs, decide: deciding(func(d *decide.Decision) { d.ClusterLosses = nil })},
 	{name: "the term is guessed", sources: "behind", breaks: check.StepsTile, decide: deciding(func(d *decide.Decision) { d.End.Term-- })},
 	{name: "the replay stops short", sources: "behind", breaks: check.NothingLeftBehind, decide: stoppingShort},
+	{name: "loose pages are passed over", sources: "no-meta earlier.db", breaks: check.NothingLeftBehind, decide: skippingLoosePages},
 	{name: "a source is dropped in silence", sources: "m2 m3", breaks: check.NothingLeftBehind, decide: deciding(func(d *decide.Decision) {
 		d.LeftOut = []string{"m3"}
 	})},
@@ -224,6 +236,12 @@ func specimens(t *testing.T) (root string) {
 	})
 	fixtures.SetConsistentIndex(t, withDB("low", latest), fixtures.ConsistentIndex(t, latest)-10)
 	fixtures.SetConsistentIndex(t, withDB("high", earlier), fixtures.ConsistentIndex(t, latest)-3)
+
+	fixtures.Overwrite(t, withDB("no-meta", latest), 0, make([]byte, 2*os.Getpagesize()))
+	segment := fixtures.LastSegment(t, at("no-meta"))
+	frames, shortOfDB := fixtures.Frames(t, segment), fixtures.ConsistentIndex(t, latest)-10
+	cut := frames[slices.IndexFunc(frames, func(f fixtures.Frame) bool { return f.Index == shortOfDB })].Offset
+	fixtures.Overwrite(t, segment, cut, make([]byte, frames[len(frames)-1].End-cut))
 
 	content, err := os.ReadFile(latest)
 	fixtures.Must(t, err)

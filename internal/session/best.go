@@ -47,14 +47,17 @@ func CheckSource(m *facts.Source, skipHashCheck bool) error {
 	return nil
 }
 
-// CheckSources is CheckSource for each of the sources.
-func CheckSources(sources []*facts.Source, skipHashCheck bool) error {
+// CheckSources is CheckSource for each of the sources. Unless one is trusted, it also holds that they can be used together.
+func CheckSources(sources []*facts.Source, trust string, skipHashCheck bool) error {
 	for _, m := range sources {
 		if err := CheckSource(m, skipHashCheck); err != nil {
 			return err
 		}
 	}
-	return nil
+	if trust != "" {
+		return nil
+	}
+	return plan.RefuseLateBackup(sources)
 }
 
 // BuildBest examines the sources, rebuilds their best state, and plans the selection's edits without making them.
@@ -67,7 +70,7 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 	if err != nil {
 		return nil, err
 	}
-	if err := CheckSources(sources, sel.SkipHashCheck); err != nil {
+	if err := CheckSources(sources, trust, sel.SkipHashCheck); err != nil {
 		return nil, err
 	}
 	at := verdict.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex)}

@@ -32,12 +32,21 @@ func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.
 	}
 	jobs, err := jobfile.List(dir)
 	for _, j := range jobs {
-		out.Jobs = append(out.Jobs, facts.Job{ID: j.ID, Command: j.Command, Places: j.Places, Unfinished: j.Unfinished(), Kept: j.Kept()})
+		out.Jobs = append(out.Jobs, describeJob(j))
 	}
 	for _, path := range distro.Siblings(dir) {
 		out.Siblings = append(out.Siblings, facts.Sibling{Path: path, Revision: revisionAt(ctx, path)})
 	}
 	return out, err
+}
+
+func describeJob(j *jobfile.Job) facts.Job {
+	job := facts.Job{ID: j.ID, Command: j.Command, Places: j.Places, Unfinished: j.Unfinished(), Kept: j.Kept()}
+	if j.Phase == jobfile.Done || j.Displaced {
+		job.Revision = j.Revision
+	}
+	job.SalvagedAlone = j.Phase == jobfile.Done && j.SalvagedAlone
+	return job
 }
 
 // revisionAt is the revision of the db in a set-aside folder, or 0 if it cannot be read.

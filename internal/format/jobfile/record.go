@@ -65,6 +65,10 @@ type Record struct {
 	Commit etcd.Index `json:"commit"`
 	Last   etcd.Index `json:"last"`
 	WALDir string     `json:"wal_dir,omitempty"`
+	// Revision is the replacement's. SalvagedAlone is set if that was rebuilt key by key from nothing but the originals.
+	// A journal may lack both.
+	Revision      etcd.Revision `json:"revision,omitempty"`
+	SalvagedAlone bool          `json:"salvaged_alone,omitempty"`
 	// KeepIn is a folder on another disk to which the original is moved.
 	KeepIn string `json:"keep_in,omitempty"`
 	// Unreadable is set if the disk cannot read all of the original. It then stays where it is, and KeepIn gets a copy.

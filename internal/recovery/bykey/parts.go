@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/replay"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -53,6 +54,26 @@ func (p *Past) partsThrough(ctx context.Context, through etcd.Index) (*mvcc.Imag
 		return nil, nil, err
 	}
 	return machine.Image(), denied, nil
+}
+
+// authState holds a result's users and roles to the requests through an entry.
+func (p *Past) authState(im *mvcc.Image, through etcd.Index) (verdict.AuthState, error) {
+	// A client certificate names a user even with auth off, under the revision of a store that has never had one.
+	const untouched = 1
+	reader := p.Log.Reader()
+	for _, e := range p.Log.Between(p.WholeIndex, through) {
+		payload, err := reader.Payload(e)
+		switch {
+		case err != nil:
+			return verdict.AuthNotBehind, err
+		case e.Op.Inert(), wal.DecodeRequest(payload).AuthRevision <= max(im.AuthRevision(), untouched):
+		case im.AuthEnabled():
+			return verdict.AuthStale, nil
+		default:
+			return verdict.AuthLost, nil
+		}
+	}
+	return verdict.AuthNotBehind, nil
 }
 
 // markRefused adds the writes that come under an alarm, or after their lease was revoked. It goes by each stretch's own

@@ -58,6 +58,9 @@ func (p *Past) Through(ctx context.Context, index etcd.Index) (*State, error) {
 	if im.Rows, err = w.rowsOf(kept); err != nil {
 		return nil, err
 	}
+	if state.Census.Auth, err = p.authState(im, index); err != nil {
+		return nil, err
+	}
 	if err := state.finish(w.ceiling(index)); err != nil {
 		return nil, err
 	}
@@ -141,7 +144,7 @@ func (w *walk) ceiling(index etcd.Index) etcd.Revision {
 	}
 	// Nothing ties the log to a revision. An entry makes one at most.
 	known += etcd.Revision(index - w.WholeIndex)
-	if mayBeBumped := w.Log.Restored || len(w.rows) == 0; mayBeBumped {
+	if mayBeBumped := w.Log.Restored || w.Seed || len(w.rows) == 0; mayBeBumped {
 		known += restoreBump
 	}
 	return known
@@ -163,7 +166,7 @@ func (s *State) finish(revision etcd.Revision) error {
 	if last > 1 {
 		s.MarkCompacted(last)
 	}
-	s.AdoptOrphans(last)
+	s.Census.GuessedLeases = s.AdoptOrphans(last)
 	return nil
 }
 

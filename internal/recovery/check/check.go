@@ -67,12 +67,32 @@ type Checker struct {
 	elsewhere []etcd.ID
 	log       *wal.Log
 	requests  *requests
+	// lastLoose is the last revision on any page of each db that has lost its index.
+	lastLoose map[verdict.ReplicaID]etcd.Revision
 }
 
 // New reads the merged log. elsewhere lists the members whose logs were found whole on their own hosts.
 func New(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, log *wal.Log, elsewhere []etcd.ID) (*Checker, error) {
 	requests, err := readRequests(ctx, pool, log)
-	return &Checker{pool, sources, elsewhere, log, requests}, err
+	if err != nil {
+		return nil, err
+	}
+	c := &Checker{pool, sources, elsewhere, log, requests, map[verdict.ReplicaID]etcd.Revision{}}
+	for _, s := range sources {
+		for _, d := range dbsOf(s) {
+			if d.Whole() || d.Index() != 0 {
+				continue
+			}
+			found, err := d.Carve(ctx)
+			if err != nil {
+				return nil, err
+			}
+			if n := len(found.Rows); n > 0 {
+				c.lastLoose[d.id] = found.Rows[n-1].Main
+			}
+		}
+	}
+	return c, nil
 }
 
 // trial is one claim under check.

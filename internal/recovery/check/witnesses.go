@@ -190,6 +190,8 @@ func (t trial) nothingBeyond() error {
 			return NothingLeftBehind.fails("%s has applied entry %d, and the result ends at %d", d, d.Index(), end.Index)
 		case d.Whole() && d.Revision() > t.Image.Revision() && state != verdict.Diverged:
 			return NothingLeftBehind.fails("%s has revision %d, and the result ends at %d", d, d.Revision(), t.Image.Revision())
+		case t.Member == "" && t.lastLoose[d.id] > t.Image.Revision():
+			return NothingLeftBehind.fails("%s has revision %d on a loose page, and the result ends at %d", d, t.lastLoose[d.id], t.Image.Revision())
 		}
 	}
 	if t.Member != "" && end.Index > committed && t.Result.Base != verdict.Rewound {

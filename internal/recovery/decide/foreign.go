@@ -62,6 +62,10 @@ func (d *decider) whyForeign(r evidence.Replica) *verdict.Conflict {
 	if r.Audit.Tied {
 		return nil
 	}
+	if d.behindDamagedDB(r) {
+		c.Dispute = verdict.Misfit
+		return c
+	}
 	edges := d.edgesToHistory(r)
 	unrelated := !slices.ContainsFunc(edges, func(edge evidence.Edge) bool { return edge.Shared > 0 })
 	for _, edge := range edges {
@@ -82,11 +86,26 @@ func (d *decider) whyForeign(r evidence.Replica) *verdict.Conflict {
 		}
 	}
 	// The cluster that a restore replaced had higher indices, and shares the restored rows.
-	if lead != nil && lead.Birth == evidence.Restored && lead.LastWrite > 0 && r.Index > lead.End.Index {
+	if d.pastLogs(r) && lead.Birth == evidence.Restored {
 		c.Dispute = verdict.NoLink
 		return c
 	}
 	return nil
+}
+
+// behindDamagedDB reports whether a replica is past the logs by its index, and by its revision is behind what is left of
+// a member's earlier db. Along one history the two rise together.
+func (d *decider) behindDamagedDB(r evidence.Replica) bool {
+	return d.pastLogs(r) && slices.ContainsFunc(d.e.Candidates, func(c evidence.Candidate) bool {
+		remains := c.ID.Base == verdict.Partial || c.ID.Base == verdict.Salvaged
+		return remains && d.logged(c.ID.Replica.Source) && c.Start.Index <= d.lastEntry() && c.Start.Revision > r.Revision
+	})
+}
+
+// pastLogs reports whether a replica's index is past the end of logs that hold a write.
+func (d *decider) pastLogs(r evidence.Replica) bool {
+	lead := d.lead().Log
+	return lead != nil && lead.LastWrite > 0 && r.Index > lead.End.Index
 }
 
 // restoredUnderOldLog reports whether a member's db comes from a restore that the log beside it knows nothing of. Only a

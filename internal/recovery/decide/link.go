@@ -36,6 +36,13 @@ func (d *decider) linkOf(c evidence.Candidate) link {
 	return unlinked
 }
 
+// leadsByIndexAlone reports whether a db from outside is past the logs, and has no row and no object in common with
+// them. A higher index means nothing in another history.
+func (d *decider) leadsByIndexAlone(c evidence.Candidate) bool {
+	r := d.e.Replica(c.ID.Replica)
+	return votable(c) && r.Reported == nil && d.pastLogs(r) && d.linkOf(c) == unlinked && r.Lineage.SameUID == 0
+}
+
 // overlapWith sums how a replica overlaps with the salvaged dbs of the history. With no log, any other db stands for that.
 func (d *decider) overlapWith(id verdict.ReplicaID) (sum evidence.Overlap) {
 	for _, c := range d.e.Candidates {
@@ -44,7 +51,9 @@ func (d *decider) overlapWith(id verdict.ReplicaID) (sum evidence.Overlap) {
 		}
 		for _, overlap := range c.Overlaps {
 			if overlap.Replica == id {
-				sum.Equal, sum.Differing = sum.Equal+overlap.Equal, sum.Differing+overlap.Differing
+				sum.Equal += overlap.Equal
+				sum.Differing += overlap.Differing
+				sum.Overtaken += overlap.Overtaken
 			}
 		}
 	}

@@ -31,7 +31,7 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		lose(verdict.Loss{Cause: verdict.Likeness, Keys: keys})
 	}
 	replays := slices.ContainsFunc(way.Steps, func(s verdict.Step) bool { return s.Do == verdict.Replay })
-	if replays && !d.joined(c) {
+	if replays && !d.joined(c) || d.leadsByIndexAlone(c) {
 		lose(verdict.Loss{Cause: verdict.Unjoined, Other: mainDB(d.lead().Name)})
 	}
 	for _, damaged := range d.standing() {

@@ -168,9 +168,13 @@ func (d *decider) fallbacks() (replicas []evidence.Replica) {
 	return replicas
 }
 
+// mayHoldMore reports whether a db has to be looked into before a candidate is taken for the latest state. Only its
+// index can show that it has not come further. One that has lost that may have any row on a loose page.
 func (d *decider) mayHoldMore(r evidence.Replica, best evidence.Candidate) bool {
-	indexUnreliable := r.Index == 0 || r.Audit.AheadOfIndex
-	return r.Index > d.reach(best) || indexUnreliable && (d.needsOnward(best) || r.LastRow > best.End.Revision)
+	if r.Index == 0 || r.Index > d.reach(best) {
+		return true
+	}
+	return r.Audit.AheadOfIndex && (d.needsOnward(best) || r.LastRow > best.End.Revision)
 }
 
 // lastEntry is the index of the merged log's last entry, or 0.

@@ -10,11 +10,14 @@ import (
 )
 
 // setAsideSeeds finds the backup that a restored cluster began with, where no whole db has its keys. It has the indices
-// of the history before the restore, so it is foreign to the log, and yet is the state before the log's first entry.
+// of the history before the restore, so it is foreign to the log, and yet is the state before entry 1.
+//
+// A purged log no longer shows the restore. The only sign of it is then a backup that has the cluster's keys, and that
+// cannot be the state at its own index.
 func (d *decider) setAsideSeeds() {
 	log := d.lead().Log
 	ofHistory := func(r evidence.Replica) bool { return !r.Damaged && (d.logged(r.ID.Source) || r.Audit.Tied) }
-	if log == nil || log.Birth != evidence.Restored || log.First() != 1 || slices.ContainsFunc(d.e.Replicas, ofHistory) {
+	if log == nil || log.Birth == evidence.BornEmpty || slices.ContainsFunc(d.e.Replicas, ofHistory) {
 		return
 	}
 	var seeds []evidence.Replica
@@ -23,9 +26,13 @@ func (d *decider) setAsideSeeds() {
 			continue
 		}
 		c, _ := d.e.Candidate(evidence.CandidateID{Replica: r.ID, Base: verdict.AsIs})
-		shown := d.linkOf(c) != unlinked && !hasParted(r.Lineage)
-		fitsAtItsIndex := d.whyForeign(r) == nil && d.joined(c)
-		if !fitsAtItsIndex && (shown || r.ID.Source == d.p.Trust) {
+		shown := d.linkOf(c) != unlinked && !hasParted(r.Lineage) && d.overlapWith(r.ID).Overtaken == 0
+		misfit := d.whyForeign(r) != nil
+		isSeed := misfit && shown
+		if showsRestore := log.Birth == evidence.Restored && log.First() == 1; showsRestore {
+			isSeed = (misfit || !d.joined(c)) && (shown || r.ID.Source == d.p.Trust)
+		}
+		if isSeed {
 			seeds = append(seeds, r)
 		}
 	}

@@ -47,6 +47,9 @@ type Candidate struct {
 type Overlap struct {
 	Replica          verdict.ReplicaID
 	Equal, Differing int
+	// Overtaken counts the damaged db's live rows that the replica has gone past, and does not have. It is then no
+	// earlier state of that db.
+	Overtaken int
 }
 
 // Meeting returns how a replica compared with the candidate, or the zero Meeting if they did not meet.

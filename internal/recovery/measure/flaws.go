@@ -150,7 +150,8 @@ func (a *audit) madeBefore(revision etcd.Revision, index etcd.Index) bool {
 // overtaking is for a db that no row places in the log. It finds the compare-and-swaps on revisions that the db cannot
 // have reached by then, even if every entry since its index made one. One alone may be a client's guess.
 func (au auditor) overtaking(im *mvcc.Image, index etcd.Index) (found []write) {
-	at := slices.IndexFunc(au.runs, func(run etcd.Span) bool { return run.First <= index+1 && index <= run.Last })
+	// The run that holds the index, or else the last one before it.
+	at := sort.Search(len(au.runs), func(i int) bool { return au.runs[i].First > index+1 }) - 1
 	if at < 0 {
 		return nil
 	}

@@ -40,7 +40,24 @@ type Census struct {
 	Remnant bool
 	// TrueRevisions counts the kept keys that are known to have their own mod revision.
 	TrueRevisions int
+	// Auth says how the result's users and roles stand to those that the log's requests were made under.
+	Auth AuthState
+	// GuessedLeases counts the leases that keys name and no source holds, and that are granted anew.
+	GuessedLeases int
 }
+
+// AuthState is what is known of a result's users and roles.
+type AuthState int
+
+// The states. Each request carries the auth revision that it was made under.
+const (
+	// AuthNotBehind: no request shows a change that the result lacks.
+	AuthNotBehind AuthState = iota
+	// AuthStale: auth is on, and users or roles have changed where no source shows how.
+	AuthStale
+	// AuthLost: the same, and the result has auth off.
+	AuthLost
+)
 
 // Named lists the keys of one currency.
 func (c *Census) Named(currency Currency) (keys []string) {

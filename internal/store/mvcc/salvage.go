@@ -195,15 +195,15 @@ func (im *Image) Coherent() bool {
 	return probe.Whole()
 }
 
-// orphanTTL is the life, in seconds, of a lease whose own TTL is not known. It is the one that Kubernetes gives events.
-const orphanTTL = 3600
+// OrphanTTL is the life, in seconds, of a lease whose own TTL is not known. It is the one that Kubernetes gives events.
+const OrphanTTL = 3600
 
 // AdoptOrphans grants a lease for each key, live at rev, whose lease does not exist. It returns how many it granted.
 func (im *Image) AdoptOrphans(rev etcd.Revision) int {
 	granted := 0
 	for _, row := range im.Live(rev) {
 		if row.Lease != 0 && !im.HasLease(row.Lease) {
-			im.Grant(row.Lease, orphanTTL)
+			im.Grant(row.Lease, OrphanTTL)
 			granted++
 		}
 	}

@@ -78,3 +78,32 @@
     - {name: m1, of: 1, log: [1, 100], born: restored}
     - {name: backup, db: 400, untied: true, lineage: {}}
   want: [result 100 from backup seed, backup is foreign before-restore, loss seeded]
+
+- case: a backup past the log, with nothing in common with it
+  voters: 1
+  sources:
+    - {name: m1, of: 1, log: [50, 100]}
+    - {name: backup, db: 400, untied: true, lineage: {}}
+  want: [conflict no-link]
+
+- case: trust says that it is the later state
+  voters: 1
+  trust: backup
+  sources:
+    - {name: m1, of: 1, log: [50, 100]}
+    - {name: backup, db: 400, untied: true, lineage: {}}
+  want: [result 400 from backup as-is, loss unjoined, loss db-ahead]
+
+- case: the log is purged, and contradicts a backup that has its objects
+  voters: 1
+  sources:
+    - {name: m1, of: 1, log: [50, 100]}
+    - {name: backup, db: 400, untied: true, skipped: 60, lineage: {sameUID: 3}}
+  want: [result 100 from backup seed, backup is foreign before-restore, loss gap, loss seeded]
+
+- case: the log is purged, and contradicts a backup that has other objects
+  voters: 1
+  sources:
+    - {name: m1, of: 1, log: [50, 100]}
+    - {name: backup, db: 400, untied: true, skipped: 60, lineage: {otherUID: 3}}
+  want: [conflict misfit, backup is foreign]

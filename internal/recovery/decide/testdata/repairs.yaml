@@ -35,7 +35,7 @@
   repair: m1
   sources:
     - {name: m1, of: 1, log: [50, 100]}
-    - {name: backup, db: 200, untied: true}
+    - {name: backup, db: 200, untied: true, lineage: {sameUID: 1, behind: 1}}
   want: [result 200 from backup as-is, loss db-ahead, loss few-logs, repair m1 to 200 no-members past-own-log lossy]
 
 - case: a gap leaves no exact state

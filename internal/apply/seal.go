@@ -75,7 +75,10 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 		}
 		return nil
 	})
-	if err := cmp.Or(work.Wait(), requireReadable(s)); err != nil {
+	if err := work.Wait(); err != nil {
+		return false, err
+	}
+	if err := requireReadable(s); err != nil {
 		return false, err
 	}
 	return false, j.Seal(fingerprint)
@@ -169,7 +172,10 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 
 func read(ctx context.Context, s *source.Source, reach source.ReadOptions) (*source.Contents, *facts.Source, error) {
 	c, err := s.Read(ctx, mvcc.NewPool(""), reach)
-	if err = cmp.Or(err, requireReadable(s)); err != nil {
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := requireReadable(s); err != nil {
 		return nil, nil, err
 	}
 	m, err := facts.Of(c, mvcc.Heads)

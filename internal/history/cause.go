@@ -82,7 +82,7 @@ func (t *Timeline) byRequest(end *Change) *explanation {
 	return nil
 }
 
-// byEtcdRows goes by the rows alone, when no log holds the request.
+// byEtcdRows goes by the rows alone, when no entry of the log is shown to have made them.
 func (t *Timeline) byEtcdRows(end *Change) *explanation {
 	if end.Index != 0 {
 		return nil
@@ -99,12 +99,12 @@ func (t *Timeline) byEtcdRows(end *Change) *explanation {
 	leaseGone := version != nil && version.Lease != 0 && t.final != nil && !t.final.HasLease(version.Lease)
 	hadOtherLease := func(c *Change) bool { return last(t.Life(c)) != nil && last(t.Life(c)).Lease != version.Lease }
 	if leaseGone && !slices.ContainsFunc(sample, hadOtherLease) {
-		return because(LeaseEnded, nil, "its lease, %x, no longer exists; no log holds the request", version.Lease)
+		return because(LeaseEnded, nil, "its lease, %x, no longer exists; no entry in the log is shown to have done it", version.Lease)
 	}
 	several := slices.ContainsFunc(sample, func(c *Change) bool { return c != end })
 	anyPut := slices.ContainsFunc(sample, func(c *Change) bool { return !c.Deleted })
 	if several && !anyPut {
-		return because(RangeDelete, nil, "revision %d deleted several keys at once; no log holds the request", end.Revision)
+		return because(RangeDelete, nil, "revision %d deleted several keys at once; no entry in the log is shown to have done it", end.Revision)
 	}
 	return nil
 }

@@ -128,7 +128,9 @@ func TestAPointInsideARewindAndRotInTheFirstRows(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V36, 1, 153, "--snapshot-count=20").Start()
 	c.Swap("/before", "the log")
-	c.CutSegment()
+	c.Stop()
+	early := fixtures.Copy(t, c.Members[0].Dir)
+	c.Start().CutSegment()
 	c.Swap("/first", "the first value "+strings.Repeat("x", 2000))
 	beat(c, 30)
 	lease, err := c.Client().Grant(t.Context(), 864000)
@@ -167,6 +169,10 @@ func TestAPointInsideARewindAndRotInTheFirstRows(t *testing.T) {
 		tool.refuses("repair", "m1", "--apply").says("may instead have failed", "/first")
 		tool.ok("repair", "m1", "--with", backup, "--apply")
 		fixtures.Judge(t, c.Version, dir, want)
+	})
+	t.Run("a log from before a gap does not hide that byte", func(t *testing.T) {
+		tool, _ := broken(t, "the first value", "the first valud")
+		tool.refuses("repair", "m1", "--with", early, "--apply").says("may instead have failed", "/first")
 	})
 	t.Run("a backup of the rotten member is not called sound", func(t *testing.T) {
 		_, dir := broken(t, "beat at 37", "beat at 3&")

@@ -99,10 +99,12 @@ func damagedBeforeTail(w *facts.WAL) bool {
 	return slices.ContainsFunc(w.Damage, inTheMiddle) || w.Segments[last].Used == 0
 }
 
-// dbPastLog reports whether the db has applied entries that the log lacks. The index of a db that is wrong shows nothing.
+// dbPastLog reports whether the db has applied entries that the log lacks. A db with wrong rows may be wrong in its index
+// too. A member with peers cannot count on that, since it would forget what it has acknowledged if the index were right.
 func (p *planner) dbPastLog() bool {
-	db := p.member.DB
-	return db.IndexKnown() && db.Index > p.member.WAL.End.Index && !p.verdict.State.Wrong()
+	db, state := p.member.DB, p.verdict.State
+	indexShowsNothing := state == verdict.Misindexed || state.Wrong() && p.Lone
+	return db.IndexKnown() && db.Index > p.member.WAL.End.Index && !indexShowsNothing
 }
 
 // leadsOnFromSnapshot reports whether etcd would find every entry from its raft snapshot to the end of the log.

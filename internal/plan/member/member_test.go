@@ -173,6 +173,10 @@ func TestOneMemberOfSeveralKeepsItsPromises(t *testing.T) {
 			[]change{func(in *Input) { in.Member.DB.Index = 105 }},
 			Forbidden{Rule: AppliedEntriesLost, Entries: etcd.Span{First: 101, Last: 105}},
 		},
+		"a db past the log, with a wrong row": {
+			[]change{func(in *Input) { in.Member.DB.Index = 105 }, dbIs(verdict.Diverged)},
+			Forbidden{Rule: AppliedEntriesLost, Entries: etcd.Span{First: 101, Last: 105}},
+		},
 		"no term": {
 			[]change{damageMidLog, withResult(func(r *recovery.Repair) { r.TermKnown = false })}, Forbidden{Rule: TermUnknown, Index: 90},
 		},

@@ -54,7 +54,10 @@ func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err err
 	for _, s := range a.strays {
 		suspects = append(suspects, suspect{s, anyBytes, true})
 	}
-	suspects = slices.Concat(suspects, au.overwritten(im, a), au.nearStart(im, a))
+	suspects = append(suspects, au.overwritten(im, a)...)
+	for _, run := range au.runs {
+		suspects = append(suspects, au.nearStart(im, a, run)...)
+	}
 	done := map[mvcc.RevKey]bool{}
 	for _, s := range suspects[:min(len(suspects), maxMended)] {
 		fits, err := au.versionsOf(s.stray)
@@ -103,13 +106,17 @@ func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
 	})
 }
 
-// nearStart finds the unlogged rows before the first firm tie, whose entries the log may or may not still hold. An older
-// row can look like a later put that failed, so it takes more likeness where no tie comes before it.
-func (au auditor) nearStart(im *mvcc.Image, a *audit) (found []suspect) {
-	before, needs := tie{index: au.log.First() - 1}, zeroed
+// nearStart finds the unlogged rows before a run's first firm tie, whose entries the run may or may not still hold. An
+// older row can look like a later put that failed, so it takes more likeness where no tie comes before it.
+func (au auditor) nearStart(im *mvcc.Image, a *audit, run etcd.Span) (found []suspect) {
+	before, needs := tie{index: run.First - 1}, zeroed
 	var newest []bool
 	for _, next := range a.ties {
-		if before.firm || !unbroken(au.runs, before.index, next.index) {
+		if next.index < run.First {
+			before.revision = next.revision
+			continue
+		}
+		if before.firm || next.index > run.Last {
 			break
 		}
 		// An entry makes one revision at most.

@@ -149,7 +149,7 @@ type Data = plan.Data
 //	LeftOut          the number that are not kept, since they had most likely been deleted
 //	TrueRevisions    the number of kept keys that are known to have their own mod revision
 //	Groups           the same four counts for each Resource and Namespace
-//	Unproven         each Key that is not proven current, with its State, AsOfRevision and AsOfTime
+//	Unproven         each Key that is not proven current, with its State, AsOfRevision, AsOfTime and Unconfirmed
 type Census = plan.Census
 
 // Loss is acknowledged data that a result lacks, or cannot be shown to hold. Its fields are:

@@ -51,6 +51,8 @@ type UnprovenKey struct {
 	// timestamps in Kubernetes objects. Either is nil if it is not known.
 	AsOfRevision *etcd.Revision `json:"as_of_revision"`
 	AsOfTime     *time.Time     `json:"as_of_time"`
+	// Unconfirmed is set if its value is from a write that may have failed. The key may then never have had it.
+	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
 
 // Add counts more keys.
@@ -115,7 +117,7 @@ func groupOf(key string) KeyGroup {
 }
 
 func unprovenKey(k verdict.KeyCurrency) UnprovenKey {
-	u := UnprovenKey{Key: k.Key, State: k.Currency}
+	u := UnprovenKey{Key: k.Key, State: k.Currency, Unconfirmed: k.Unconfirmed}
 	if !utf8.ValidString(k.Key) {
 		u.ExactKey = []byte(k.Key)
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -40,6 +41,10 @@ func (p *Page) planCensus(pl *repair.Plan) {
 	if c.LeftOut > 0 {
 		lines = append(lines, fmt.Sprintf("%d most likely deleted, and left out.", c.LeftOut))
 	}
+	if unconfirmed := unconfirmedKeys(c); len(unconfirmed) > 0 {
+		lines = append(lines, fmt.Sprintf("Of those kept, %d may have the value of a write that failed: %s.",
+			len(unconfirmed), prose.List(unconfirmed, 3)))
+	}
 	p.Gap()
 	p.List("Keys:      ", lines)
 	if c.Doubted() == 0 {
@@ -48,6 +53,15 @@ func (p *Page) planCensus(pl *repair.Plan) {
 	p.censusTable("RESOURCE", c.Groups, func(g plan.KeyGroup) string { return g.Resource })
 	p.censusTable("NAMESPACE", c.Groups, func(g plan.KeyGroup) string { return g.Namespace })
 	p.Linef("With -o json, data.census names each key that is not proven current.")
+}
+
+func unconfirmedKeys(c *plan.Census) (keys []string) {
+	for _, k := range c.Unproven {
+		if k.Unconfirmed {
+			keys = append(keys, k.Key)
+		}
+	}
+	return keys
 }
 
 // staleSince says as of when the stale keys are.

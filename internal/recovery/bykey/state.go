@@ -41,7 +41,9 @@ func (p *Past) Through(ctx context.Context, index etcd.Index) (*State, error) {
 		if currency == "" {
 			continue
 		}
-		state.Census.Keys = append(state.Census.Keys, verdict.KeyCurrency{Key: string(p.pool.Key(key)), Currency: currency, AsOf: asOf})
+		state.Census.Keys = append(state.Census.Keys, verdict.KeyCurrency{
+			Key: string(p.pool.Key(key)), Currency: currency, AsOf: asOf, Unconfirmed: v.present && v.madeBy != nil && v.doubt != noDoubt,
+		})
 		if currency == verdict.LeftOut {
 			continue
 		}

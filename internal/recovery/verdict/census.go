@@ -29,6 +29,8 @@ type KeyCurrency struct {
 	AsOf etcd.Revision
 	// Time is the latest that any object records by that revision, or zero.
 	Time time.Time
+	// Unconfirmed is set if its value is from the log, and the key is not proven to have been left with that value.
+	Unconfirmed bool
 }
 
 // Census sorts the keys of a result that was rebuilt key by key.

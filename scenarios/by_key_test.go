@@ -3,6 +3,7 @@ package scenarios
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -168,6 +169,23 @@ func TestABackupTurnsUpAfterARemnant(t *testing.T) {
 	tool.ok("repair", "m1", "--with", backup, "--apply", "--accept-data-loss")
 	judgeValues(t, c, want, seen)
 	tool.ok("repair", "m1", "--with", backup).says("needs no repair")
+}
+
+// With no .snap file and no entry that adds it, nothing shows the member's peer URL.
+func TestExportOfPurgedSegmentsAlone(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 1, "--snapshot-count=20").Start()
+	c.CutSegment()
+	putKeys(t, c.Members[0], "/key/", 30)
+	want, seen := stopAndTell(c)
+	purgeLogs(t, c.Members[0])
+	dir, root := c.Members[0].Dir, rootOf(c)
+	fixtures.CopyTo(t, filepath.Dir(fixtures.LastSegment(t, dir)), filepath.Join(root, "segments"))
+	fixtures.Remove(t, dir)
+
+	in(t, root).ok("export", "segments", "--to", "out.db", "--accept-data-loss")
+	etcdutl(t, "snapshot", "restore", filepath.Join(root, "out.db"), "--data-dir", dir)
+	judgeValues(t, c, want, seen)
 }
 
 func TestLostUsersAndLeasesAreNamed(t *testing.T) {

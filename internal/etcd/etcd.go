@@ -123,6 +123,11 @@ func (m Membership) ConfState() ConfState {
 	return cs
 }
 
+// HasPeerURLs reports whether every member has one. A raft snapshot's record in the WAL gives only their IDs.
+func (m Membership) HasPeerURLs() bool {
+	return !slices.ContainsFunc(m.Members, func(member Member) bool { return len(member.PeerURLs) == 0 })
+}
+
 // HasClash reports whether two members claim one peer URL. etcd never admits that, so one of them had been removed.
 func (m Membership) HasClash() bool {
 	return slices.ContainsFunc(m.Members, func(member Member) bool { return slices.ContainsFunc(m.Members, member.Clashes) })

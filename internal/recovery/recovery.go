@@ -256,7 +256,8 @@ func (r *run) restsOn(d verdict.Derivation) []string {
 // completeCluster gives the image the members and the version that a salvage or a gap has lost.
 func (r *run) completeCluster(im *mvcc.Image, wanted verdict.Repair, latest etcd.Membership) {
 	for _, members := range []etcd.Membership{wanted.Members, latest} {
-		if len(im.Membership().Members) == 0 {
+		// A db's record of a member that has no peer URL would read as damage.
+		if len(im.Membership().Members) == 0 && members.HasPeerURLs() {
 			im.SetMembership(members)
 		}
 	}

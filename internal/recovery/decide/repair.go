@@ -120,7 +120,7 @@ func (d *decider) placeInLog(s evidence.Source, r *verdict.Repair) {
 		witnesses = nil
 	}
 	members, _ := d.membersAt(index, slices.Concat(witnesses, []string{r.Replica.Source}))
-	if !slices.ContainsFunc(members.Members, func(m etcd.Member) bool { return len(m.PeerURLs) == 0 }) {
+	if members.HasPeerURLs() {
 		r.Members = members
 	}
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -44,7 +45,7 @@ func (v *viewer) status(ctx context.Context) error {
 			ui.Row(s.Hash, s.Revision, s.TotalKey, s.TotalSize, s.Version))
 	default:
 		v.likeEtcdutl([]string{"Hash", "Revision", "Total keys", "Total size", "Version"},
-			ui.Row(fmt.Sprintf("%x", s.Hash), s.Revision, s.TotalKey, humanize.Bytes(uint64(s.TotalSize)), s.Version))
+			ui.Row(fmt.Sprintf("%x", s.Hash), s.Revision, s.TotalKey, etcdutlSize(s.TotalSize), s.Version))
 	}
 	return nil
 }
@@ -60,4 +61,14 @@ func (v *viewer) likeEtcdutl(names, values []string) {
 	default:
 		v.page.Linef("%s", strings.Join(values, ", "))
 	}
+}
+
+// etcdutlSize prints a db's size as etcdutl does. Its go-humanize, 1.0.1, rounds to a tenth and then again, and the later
+// one that is linked here rounds once.
+func etcdutlSize(bytes int64) string {
+	value, prefix := humanize.ComputeSI(float64(bytes))
+	if value = math.Round(value*10) / 10; value < 10 {
+		return fmt.Sprintf("%.1f %sB", value, prefix)
+	}
+	return fmt.Sprintf("%.0f %sB", value, prefix)
 }

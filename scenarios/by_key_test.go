@@ -2,9 +2,7 @@ package scenarios
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
-	"slices"
 	"testing"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -15,7 +13,7 @@ import (
 
 func loseMetaPages(t *testing.T, dir string) {
 	t.Helper()
-	fixtures.Overwrite(t, fixtures.DB(dir), 0, make([]byte, 2*os.Getpagesize()))
+	fixtures.LoseMetaPages(t, fixtures.DB(dir))
 }
 
 func loseDB(t *testing.T, dir string) {
@@ -67,11 +65,7 @@ func TestLoosePagesOutrankABackupAndAShortenedLog(t *testing.T) {
 
 	dir := c.Members[0].Dir
 	loseMetaPages(t, dir)
-	segment := fixtures.LastSegment(t, dir)
-	frames := fixtures.Frames(t, segment)
-	last := slices.MaxFunc(frames, func(a, b fixtures.Frame) int { return int(a.Index) - int(b.Index) })
-	cut := frames[slices.IndexFunc(frames, func(f fixtures.Frame) bool { return f.Index == last.Index-10 })]
-	fixtures.Overwrite(t, segment, cut.Offset, make([]byte, frames[len(frames)-1].End-cut.Offset))
+	fixtures.LoseLastEntries(t, dir, 11)
 
 	tool := in(t, rootOf(c))
 	tool.refuses("repair", "m1", "--with", backup, "--apply").says("salvaged")

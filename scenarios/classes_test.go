@@ -90,9 +90,7 @@ var classes = []class{
 		fixtures.ViewDB(t, fixtures.DB(dir), func(tx *bbolt.Tx) error { newer = tx.ID() % 2; return nil })
 		fixtures.Overwrite(t, fixtures.DB(dir), int64(newer)*fixtures.PageSize, make([]byte, 512))
 	}},
-	{name: "both meta pages zeroed", findings: "db-missing-or-blank", dies: "invalid database", damage: func(t *testing.T, dir string) {
-		fixtures.Overwrite(t, fixtures.DB(dir), 0, make([]byte, 2*fixtures.PageSize))
-	}},
+	{name: "both meta pages zeroed", findings: "db-missing-or-blank", dies: "invalid database", damage: loseMetaPages},
 	{name: "an empty db", findings: "db-missing-or-blank", dies: "failed to find database snapshot file",
 		damage: func(t *testing.T, dir string) {
 			fixtures.Must(t, os.Truncate(fixtures.DB(dir), 0))

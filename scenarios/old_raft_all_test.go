@@ -17,7 +17,7 @@ func TestAllRepairFromAheadNeedsTheTerm(t *testing.T) {
 	c.Write(50).Stop()
 	purgeLogs(t, c.Members...)
 	tool, sick, peers := in(t, rootOf(c)), c.Members[0], c.Members[1:]
-	fixtures.Overwrite(t, fixtures.DB(sick.Dir), 0, make([]byte, 2*fixtures.PageSize))
+	loseMetaPages(t, sick.Dir)
 
 	// The peers' election begins a term that is nowhere in the sick member's files.
 	startOnly(t, peers...)

@@ -21,7 +21,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -40,8 +39,7 @@ type Job struct {
 	Session *session.Session
 
 	expect Expect
-	// revision and salvagedAlone describe the result for the journal.
-	revision      etcd.Revision
+	// salvagedAlone is for the journal's record.
 	salvagedAlone bool
 	// db, if set, goes into every target beside its own files.
 	db *mvcc.Image
@@ -67,7 +65,7 @@ func (ts Targets) run(ctx context.Context, job Job) error {
 	record := jobfile.Record{
 		ID: now.Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: now,
 		Request: job.Request, Sources: job.Sources, Token: job.Token, Stopped: job.Stopped, Places: xslices.Map(ts.Names(), remote.Absolute),
-		Revision: job.revision, SalvagedAlone: job.salvagedAlone,
+		Revision: job.expect.Hash.HashRevision, SalvagedAlone: job.salvagedAlone,
 	}
 	var shared []memberdir.File
 	if job.db != nil {

@@ -201,7 +201,7 @@ func (w *Work) Install(ctx context.Context, job Job) error {
 		defer memberdir.Close(files)
 		t.files = files
 	}
-	job.expect, job.revision = expectOf(w.Image), w.Image.Revision()
+	job.expect = expectOf(w.Image)
 	fromOutside := func(source string) bool { return !slices.Contains(w.targets.Names(), source) }
 	job.salvagedAlone = w.Census != nil && !slices.ContainsFunc(w.RestsOn, fromOutside)
 	if w.sharedDB {

@@ -210,7 +210,7 @@ func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *
 	}
 	w := &foundAt{c.Name, InFreePages}
 	for _, row := range carving.Rows {
-		if at := mvcc.Search(c.DB.Rows, row.RevKey()); at < len(c.DB.Rows) && c.DB.Rows[at].RevKey() == row.RevKey() {
+		if mvcc.Holds(c.DB.Rows, row.RevKey()) {
 			continue
 		}
 		// A row that is missing where every row is known never was one.

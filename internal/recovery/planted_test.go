@@ -237,11 +237,8 @@ func specimens(t *testing.T) (root string) {
 	fixtures.SetConsistentIndex(t, withDB("low", latest), fixtures.ConsistentIndex(t, latest)-10)
 	fixtures.SetConsistentIndex(t, withDB("high", earlier), fixtures.ConsistentIndex(t, latest)-3)
 
-	fixtures.Overwrite(t, withDB("no-meta", latest), 0, make([]byte, 2*os.Getpagesize()))
-	segment := fixtures.LastSegment(t, at("no-meta"))
-	frames, shortOfDB := fixtures.Frames(t, segment), fixtures.ConsistentIndex(t, latest)-10
-	cut := frames[slices.IndexFunc(frames, func(f fixtures.Frame) bool { return f.Index == shortOfDB })].Offset
-	fixtures.Overwrite(t, segment, cut, make([]byte, frames[len(frames)-1].End-cut))
+	fixtures.LoseMetaPages(t, withDB("no-meta", latest))
+	fixtures.LoseLastEntries(t, at("no-meta"), 11)
 
 	content, err := os.ReadFile(latest)
 	fixtures.Must(t, err)

@@ -193,7 +193,7 @@ func (r *run) buildAndCheck(ctx context.Context, wanted verdict.Repair) (*mvcc.I
 	if !wanted.Lone {
 		claim.Member = wanted.Source
 	}
-	return im, census, refuseFailed(r.checker.Check(claim))
+	return im, census, refuseFailed(r.checker.Check(ctx, claim))
 }
 
 // putBack builds on a state that has passed its check, and checks what it adds.

@@ -60,13 +60,16 @@ func (p *Past) partsThrough(ctx context.Context, through etcd.Index) (*mvcc.Imag
 func (p *Past) authState(im *mvcc.Image, through etcd.Index) (verdict.AuthState, error) {
 	// A client certificate names a user even with auth off, under the revision of a store that has never had one.
 	const untouched = 1
-	reader := p.Log.Reader()
+	reader, known := p.Log.Reader(), max(im.AuthRevision(), untouched)
 	for _, e := range p.Log.Between(p.WholeIndex, through) {
+		if e.Op.Inert() {
+			continue
+		}
 		payload, err := reader.Payload(e)
 		switch {
 		case err != nil:
 			return verdict.AuthNotBehind, err
-		case e.Op.Inert(), wal.DecodeRequest(payload).AuthRevision <= max(im.AuthRevision(), untouched):
+		case wal.DecodeRequest(payload).AuthRevision <= known:
 		case im.AuthEnabled():
 			return verdict.AuthStale, nil
 		default:

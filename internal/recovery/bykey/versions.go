@@ -66,7 +66,7 @@ func (p *Past) newestRows(through etcd.Revision) []version {
 	for i := range slices.Backward(mvcc.Through(p.rows, through)) {
 		row := &p.rows[i]
 		inWhole := row.Main <= wholeRevision
-		if row.Bump() || versions[row.Key].inDB || inWhole && !holds(p.Whole.Rows, *row) || !inWhole && p.logDenies(*row) {
+		if row.Bump() || versions[row.Key].inDB || inWhole && !mvcc.Holds(p.Whole.Rows, row.RevKey()) || !inWhole && p.logDenies(*row) {
 			continue
 		}
 		v := version{Row: *row, present: !row.Tombstone, value: valueAt{row: row}, floor: row.Main, counted: true, inDB: true}
@@ -82,11 +82,6 @@ func (p *Past) newestRows(through etcd.Revision) []version {
 		versions[row.Key] = v
 	}
 	return versions
-}
-
-func holds(rows []mvcc.Row, row mvcc.Row) bool {
-	at := mvcc.Search(rows, row.RevKey())
-	return at < len(rows) && rows[at].RevKey() == row.RevKey()
 }
 
 // holdTo adds what one damaged db shows of a version.

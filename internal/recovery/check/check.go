@@ -67,32 +67,12 @@ type Checker struct {
 	elsewhere []etcd.ID
 	log       *wal.Log
 	requests  *requests
-	// lastLoose is the last revision on any page of each db that has lost its index.
-	lastLoose map[verdict.ReplicaID]etcd.Revision
 }
 
 // New reads the merged log. elsewhere lists the members whose logs were found whole on their own hosts.
 func New(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, log *wal.Log, elsewhere []etcd.ID) (*Checker, error) {
 	requests, err := readRequests(ctx, pool, log)
-	if err != nil {
-		return nil, err
-	}
-	c := &Checker{pool, sources, elsewhere, log, requests, map[verdict.ReplicaID]etcd.Revision{}}
-	for _, s := range sources {
-		for _, d := range dbsOf(s) {
-			if d.Whole() || d.Index() != 0 {
-				continue
-			}
-			found, err := d.Carve(ctx)
-			if err != nil {
-				return nil, err
-			}
-			if n := len(found.Rows); n > 0 {
-				c.lastLoose[d.id] = found.Rows[n-1].Main
-			}
-		}
-	}
-	return c, nil
+	return &Checker{pool, sources, elsewhere, log, requests}, err
 }
 
 // trial is one claim under check.
@@ -102,11 +82,11 @@ type trial struct {
 }
 
 // Check returns a *Failure for the first invariant that does not hold.
-func (c *Checker) Check(claim Claim) error {
+func (c *Checker) Check(ctx context.Context, claim Claim) error {
 	t := trial{c, claim}
 	for _, invariant := range []func() error{
 		t.logIsTheSources, t.stepsTile, t.rowsHaveOrigin, t.nothingAppliedTwice, t.nothingSkipped, t.newestOfEachKey,
-		t.nothingOverruled, t.nothingLeftOut, t.nothingBeyond, t.enoughLogs,
+		t.nothingOverruled, t.nothingLeftOut, t.nothingBeyond, func() error { return t.nothingOnLoosePages(ctx) }, t.enoughLogs,
 	} {
 		if err := invariant(); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"context"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -190,12 +191,30 @@ func (t trial) nothingBeyond() error {
 			return NothingLeftBehind.fails("%s has applied entry %d, and the result ends at %d", d, d.Index(), end.Index)
 		case d.Whole() && d.Revision() > t.Image.Revision() && state != verdict.Diverged:
 			return NothingLeftBehind.fails("%s has revision %d, and the result ends at %d", d, d.Revision(), t.Image.Revision())
-		case t.Member == "" && t.lastLoose[d.id] > t.Image.Revision():
-			return NothingLeftBehind.fails("%s has revision %d on a loose page, and the result ends at %d", d, t.lastLoose[d.id], t.Image.Revision())
 		}
 	}
 	if t.Member != "" && end.Index > committed && t.Result.Base != verdict.Rewound {
 		return StepsTile.fails("it would put entry %d, which no source knows to be committed, into one member's db", end.Index)
+	}
+	return nil
+}
+
+// nothingOnLoosePages holds that a db which has lost its index has no later row than a result that is called whole.
+func (t trial) nothingOnLoosePages(ctx context.Context) error {
+	if len(t.Result.Losses) > 0 || t.partial() {
+		return nil
+	}
+	for _, d := range t.ourDBs() {
+		if d.Whole() || d.Index() != 0 {
+			continue
+		}
+		found, err := d.Carve(ctx)
+		if err != nil {
+			return err
+		}
+		if n := len(found.Rows); n > 0 && found.Rows[n-1].Main > t.Image.Revision() {
+			return NothingLeftBehind.fails("%s has revision %d on a loose page, and the result ends at %d", d, found.Rows[n-1].Main, t.Image.Revision())
+		}
 	}
 	return nil
 }

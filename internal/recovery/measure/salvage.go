@@ -59,12 +59,12 @@ func (b *Bench) salvage(ctx context.Context, r *replica) error {
 			c.Salvage.Uncertain = append(c.Salvage.Uncertain, h)
 		}
 	}
-	found := mvcc.Merge(r.remains.Loose, r.remains.Tree)
+	found, live := mvcc.Merge(r.remains.Loose, r.remains.Tree), im.Live(im.Revision())
 	for _, other := range b.replicas {
 		diffs, equal := mvcc.Diff(found, other.image.Rows)
 		diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return d.A == nil || d.B == nil })
 		c.Overlaps = append(c.Overlaps, evidence.Overlap{
-			Replica: other.ID, Equal: equal, Differing: len(diffs), Overtaken: overtaken(r.remains, other.image),
+			Replica: other.ID, Equal: equal, Differing: len(diffs), Overtaken: overtaken(r.remains, live, other.image),
 		})
 	}
 	b.addUnreplayed(c)
@@ -73,16 +73,14 @@ func (b *Bench) salvage(ctx context.Context, r *replica) error {
 
 // overtaken counts the live rows of a damaged db that another state has gone past, and does not have. A loose row may be
 // on a stale page, so it counts only if no leaf is lost, and the other state has a version of its key that none holds.
-func overtaken(remains *mvcc.Remains, other *mvcc.Image) (count int) {
+func overtaken(remains *mvcc.Remains, live []mvcc.Row, other *mvcc.Image) (count int) {
 	newest := map[mvcc.KeyID]etcd.Revision{}
 	for _, row := range other.Rows {
 		newest[row.Key] = row.Main
 	}
-	for _, row := range mvcc.Through(remains.Live(remains.Revision()), other.Revision()) {
-		inTree, replaced := remains.InTree(row), newest[row.Key] > row.Main
-		at := mvcc.Search(other.Rows, row.RevKey())
-		held := at < len(other.Rows) && other.Rows[at].RevKey() == row.RevKey()
-		if inTree && !held || replaced && !remains.LeavesLost {
+	for _, row := range mvcc.Through(live, other.Revision()) {
+		lacksTreeRow := remains.InTree(row) && !mvcc.Holds(other.Rows, row.RevKey())
+		if lacksTreeRow || newest[row.Key] > row.Main && !remains.LeavesLost {
 			count++
 		}
 	}

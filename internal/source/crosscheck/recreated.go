@@ -69,8 +69,7 @@ func (t *tail) lostRecreated() (lost []mvcc.Row, _ error) {
 // places in that revision that are now empty.
 func (t *tail) placeOfPut(r request, key mvcc.KeyID, rev etcd.Revision) (put write, place mvcc.RevKey) {
 	taken := func(p mvcc.RevKey) bool {
-		at := mvcc.Search(t.image.Rows, p)
-		return at < len(t.image.Rows) && t.image.Rows[at].RevKey() == p
+		return mvcc.Holds(t.image.Rows, p)
 	}
 	place.Main = rev
 	for _, put = range r.success {

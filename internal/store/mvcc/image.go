@@ -53,6 +53,12 @@ func (im *Image) Revision() etcd.Revision {
 	return rev
 }
 
+// Holds reports whether there is a row in a place.
+func Holds(rows []Row, p RevKey) bool {
+	at := Search(rows, p)
+	return at < len(rows) && rows[at].RevKey() == p
+}
+
 // Search returns the position of the first row at or after a revision.
 func Search(rows []Row, p RevKey) int {
 	if len(rows) == 0 || p.Main > rows[len(rows)-1].Main {

@@ -66,10 +66,7 @@ func (db *DB) Salvage(ctx context.Context) (*Remains, error) {
 }
 
 // InTree reports whether the tree has a row in the same place.
-func (r *Remains) InTree(row Row) bool {
-	at := Search(r.Tree, row.RevKey())
-	return at < len(r.Tree) && r.Tree[at].RevKey() == row.RevKey()
-}
+func (r *Remains) InTree(row Row) bool { return Holds(r.Tree, row.RevKey()) }
 
 // guessBuckets completes each of some small buckets from its newest loose copy.
 func (r *Remains) guessBuckets(lost []string) {

@@ -53,3 +53,7 @@ func repeat(flag string, values []string) (args []string) {
 	}
 	return args
 }
+
+// Prerequisite is something outside the data that keeps etcd from starting or serving on one member. Its commands are
+// whole and harmless, and run before the rest of the cluster's way out. With none, the operator must act first.
+type Prerequisite struct{ Steps }

@@ -1,15 +1,12 @@
 package advice
 
 import (
-	"slices"
-
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
 // NewCluster builds a new cluster from the data of some members of the old one.
@@ -23,9 +20,6 @@ type NewCluster struct {
 	// ManageServices has restore stop and start etcd.
 	ManageServices bool
 }
-
-// openShiftSnapshot is where the export goes on OpenShift, whose restore script takes a folder.
-const openShiftSnapshot = "/home/core/assets/backup/snapshot_rescued.db"
 
 // Spell implements WayOut.
 func (n NewCluster) Spell() Steps {
@@ -52,17 +46,6 @@ func (n NewCluster) Spell() Steps {
 		command = command.With("--manage-services")
 	}
 	return Do(text, command)
-}
-
-// throughDistro is the way for a distribution that owns etcd's membership, and would undo a restore made behind its back.
-func throughDistro(node *distro.Node, sources []string) Steps {
-	file := "rescued.db"
-	if node.Distro == distro.OpenShift {
-		file = openShiftSnapshot
-	}
-	export := shell.Rescue("export").With(sources...).With("--to", file)
-	text := string(node.Distro) + " manages etcd's membership itself. Export the best state, and restore it with its own tool."
-	return Do(text, slices.Concat([]shell.Command{export}, node.OwnRestore(file))...)
 }
 
 func clusterOfOne(m *facts.Source, places, sources []string) shell.Command {

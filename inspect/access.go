@@ -28,6 +28,8 @@ type Access struct {
 	// EncryptionConfig is the EncryptionConfiguration file, on this machine, that decrypts Kubernetes values. It defaults
 	// to the one that is discovered beside each source.
 	EncryptionConfig string
+	// Offline keeps a running member from being asked how it is.
+	Offline bool
 }
 
 // format writes a command so that it reaches other hosts as this caller does. It gives "" for nil.

@@ -127,6 +127,7 @@ func (a *app) root() *cobra.Command {
 		"a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
 	flags.StringVar(&a.access.EncryptionConfig, "encryption-config", "",
 		"the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
+	flags.BoolVar(&a.access.Offline, "offline", false, "do not ask a running member how it is")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare())
 	root.AddCommand(a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())

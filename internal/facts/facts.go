@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
@@ -73,7 +74,9 @@ type Workloads struct {
 
 // HostFacts is what the host, rather than the files, says of a member.
 type HostFacts struct {
-	Holder     *source.Holder `json:"holder,omitempty"`
+	Holder *source.Holder `json:"holder,omitempty"`
+	// Live is what the running etcd says of itself, or nil if it was not asked.
+	Live       *health.Status `json:"live,omitempty"`
 	Supervisor service.Reason `json:"supervisor,omitzero"`
 	Node       *distro.Node   `json:"node,omitempty"`
 	Disk       scratch.Space  `json:"disk"`

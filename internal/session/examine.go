@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
@@ -36,6 +37,8 @@ type Check struct {
 	Kubernetes bool
 	// Token is the k3s token to check in that audit, in place of the node's own.
 	Token distro.Token
+	// Ask also asks an etcd that runs on the source how it is, unless the session is offline.
+	Ask bool
 }
 
 func (c Check) verifies(m *facts.Source) bool {
@@ -54,6 +57,7 @@ func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.
 	if err != nil {
 		return nil, err
 	}
+	check.Ask = check.Ask && !s.Offline
 	request := examineRequest{site.Location, check, ring}
 	if site.Host.IsRemote() {
 		return examineOp.Call(ctx, site.Host, request)
@@ -124,6 +128,9 @@ func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.C
 		return nil, err
 	}
 	if m.Holder != nil {
+		if r.Check.Ask && m.Kind == source.DataDir && m.Dir != "" {
+			m.Live = new(health.Ask(ctx, m.Query()))
+		}
 		return m, nil // the files changed as they were read, so no conclusion from them would hold
 	}
 	e := examination{facts: m, contents: c, pool: pool}

@@ -31,6 +31,7 @@ type Options struct {
 	Sudo             bool
 	RemoteBinaries   []string
 	EncryptionConfig string
+	Offline          bool
 }
 
 // Remote is what printed commands need of the options.

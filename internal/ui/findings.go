@@ -31,7 +31,7 @@ func (p *Page) findings(d report.Digest) {
 		p.List("  Prevent   ", g.Prevent)
 		p.List("  ", g.Advice)
 		for _, command := range g.Next {
-			p.Linef("    %s", command)
+			p.command("    ", command)
 		}
 	}
 	for _, step := range d.Steps {

@@ -84,7 +84,14 @@ func (p *Page) Commands(heading string, commands []string) {
 		p.Prose("", heading)
 	}
 	for _, command := range commands {
-		p.Linef("  %s", command)
+		p.command("  ", command)
+	}
+}
+
+// command prints a chain on its several lines. A line end inside a word is always escaped, so the split is safe.
+func (p *Page) command(indent, command string) {
+	for line := range strings.SplitSeq(command, "\n") {
+		p.Linef("%s%s", indent, line)
 	}
 }
 

@@ -5,12 +5,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
 
 // Command is one line for the operator to run. It becomes text last, through Remote.Format, since the text depends on
-// how the operator reaches other hosts. Exactly one of Args, Line and Comment is set.
+// how the operator reaches other hosts. Exactly one of Args, Line, Comment and Links is set.
 type Command struct {
 	// Args are those of etcd-rescue, which always runs on the operator's machine.
 	Args []string
@@ -20,6 +21,8 @@ type Command struct {
 	Then        []string
 	Login, Port string
 	Comment     string
+	// Links are the commands of a chain.
+	Links []Command
 }
 
 // Rescue is a command of this tool.
@@ -35,6 +38,15 @@ func Line(line string) Command { return Command{Line: line} }
 func (c Command) And(words ...string) Command {
 	c.Then = append(slices.Clone(c.Then), Join(words...))
 	return c
+}
+
+// Chain makes one command of several, on any hosts, so that none runs unless those before it have succeeded. It is written
+// on a line for each. There must be at least one.
+func Chain(commands ...Command) Command {
+	if len(commands) == 1 {
+		return commands[0]
+	}
+	return Command{Links: commands}
 }
 
 // Comment is a remark between commands.
@@ -66,7 +78,9 @@ func (r Remote) Format(c Command) string {
 	case c.IsRescue():
 		return "etcd-rescue " + Join(slices.Concat(c.Args, r.flagsFor(c.Args))...)
 	case c.Comment != "":
-		return "# " + c.Comment
+		return "# " + prose.Safe(c.Comment)
+	case c.Links != nil:
+		return r.formatChain(c.Links)
 	case c.Login == "":
 		return c.chain("")
 	}
@@ -78,6 +92,17 @@ func (r Remote) Format(c Command) string {
 		line = c.chain("sudo ")
 	}
 	return ssh + " " + Join(c.Login, line)
+}
+
+// formatChain puts no operator on a comment, nor on the last command if only comments follow it.
+func (r Remote) formatChain(links []Command) string {
+	lines := r.FormatAll(links)
+	for i, link := range links {
+		if link.Comment == "" && slices.ContainsFunc(links[i+1:], func(later Command) bool { return later.Comment == "" }) {
+			lines[i] += " &&"
+		}
+	}
+	return strings.Join(lines, "\n")
 }
 
 // chain joins a command's lines, with prefix before each.

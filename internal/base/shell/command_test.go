@@ -1,6 +1,7 @@
 package shell_test
 
 import (
+	"os/exec"
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -35,5 +36,13 @@ func TestFormat(t *testing.T) {
 		if got := remote.Format(c.command); got != c.want {
 			t.Errorf("got  %s\nwant %s", got, c.want)
 		}
+	}
+}
+
+func TestAChainStopsAtTheFirstFailure(t *testing.T) {
+	chain := shell.Chain(shell.Run("echo", "a"), shell.Comment("then\necho x"), shell.Run("false"), shell.Run("echo", "b"), shell.Comment("end"))
+	out, err := exec.Command("sh", "-c", chain.String()).Output()
+	if string(out) != "a\n" || err == nil {
+		t.Errorf("%s\nprinted %q, and ended with %v", chain, out, err)
 	}
 }

@@ -126,12 +126,15 @@ var classes = map[string]class{
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 
+	"health.Status.Silence": own, "health.Status.Detail": (*Redactor).Failure, "health.Status.Etcdctl": hostPath,
+	"health.Door.URL": (*Redactor).url, "health.Door.ServerName": (*Redactor).Host,
+
 	"bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
 }
 
 // isChecksum classifies every field of type uint32. One that is missing here is keyed as a checksum, and fails a test.
 var isChecksum = map[string]bool{
-	"facts.Sample.Sum": true, "recovery.Proof.Parts": true,
+	"facts.Sample.Sum": true, "recovery.Proof.Parts": true, "health.Hash.Value": true,
 	"sqlite.Shape.Pages": false, "sqlite.Shape.Present": false, "sqlite.Shape.Free": false, "sqlite.Damage.Page": false,
 }
 

@@ -136,10 +136,7 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	} else if len(flags) > 0 {
 		n.Quota = etcd.DefaultQuota
 	}
-	n.TLS = TLS{local("trusted-ca-file", "peer-trusted-ca-file"), local("peer-cert-file", "cert-file"), local("peer-key-file", "key-file")}
-	if flags["trusted-ca-file"] != flags["peer-trusted-ca-file"] && flags["cert-file"] != "" {
-		n.TLS.Cert, n.TLS.Key = local("cert-file"), local("key-file") // the peer certificate is from another authority
-	}
+	n.TLS = flags.clientTLS(func(path string) string { return f.path(toHost(path)) })
 	n.EncryptionConfig = f.path(cmp.Or(n.EncryptionConfig, f.first(encryptionConfigs)))
 	n.Backups = f.backups(n.DataDir)
 	f.record(n)

@@ -1,143 +1,217 @@
-// Package health asks running members how they are, each from its own host and with its own TLS files. It only reads.
 package health
 
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
-	"net/url"
-	"slices"
-	"strings"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"syscall"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"go.etcd.io/etcd/client/pkg/v3/transport"
 	clientv3 "go.etcd.io/etcd/client/v3"
-	"go.uber.org/zap"
-	"google.golang.org/grpc"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-type request struct {
-	Node *distro.Node
-	// Revision is the one to hash at, or 0 for no hash.
-	Revision int64
+// Query is a question for the etcd that runs on a data dir.
+type Query struct {
+	DataDir string
+	// Node may be nil. Member is the ID in the dir's WAL, or 0.
+	Node   *distro.Node
+	Member etcd.ID
+	Asking
 }
 
-// status is one member's answer.
-type status struct {
-	// Problem says why there is no answer.
-	Problem        string
-	Member, Leader etcd.ID
-	Revision       int64
-	Hash           uint32
-	Compacted      int64
-	// NeedsAuth is set when auth keeps the answer, or the hash, from us.
-	NeedsAuth bool
+// Asking is what to ask, wherever the member is.
+type Asking struct {
+	// HashAt is the revision to hash at, or 0 for no hash.
+	HashAt etcd.Revision
+	Login  Login
 }
 
+// A read that meets an election waits for its end, so patience must outlast one. A hash reads the whole db.
 const (
-	statusTimeout = 2 * time.Second
-	hashTimeout   = statusTimeout + time.Minute
+	patience     = 5 * time.Second
+	hashPatience = 2 * time.Minute
 )
 
-var errNoQuorum = errors.New("it does not serve clients yet, as when it cannot reach enough of its peers")
+var askOp = remote.Define("health", func(ctx context.Context, _ *remote.Session, q Query) (Status, error) { return Ask(ctx, q), nil })
 
-var askOp = remote.Define("health", func(ctx context.Context, _ *remote.Session, r request) (status, error) {
-	timeout := statusTimeout
-	if r.Revision > 0 {
-		timeout = hashTimeout
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	h, err := ask(ctx, r)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errNoQuorum
-	}
-	switch known := rpctypes.Error(err); {
-	case known == nil:
-	case errors.Is(known, rpctypes.ErrUserEmpty), errors.Is(known, rpctypes.ErrPermissionDenied):
-		h.NeedsAuth = true
-	default:
-		h.Problem = fmt.Sprintf("%s: %v", endpoint(r.Node), err)
-	}
-	return h, nil
-})
-
-// endpoint is where the node's own etcd listens.
-func endpoint(n *distro.Node) string {
-	for _, listen := range strings.Split(n.Flags["listen-client-urls"], ",") {
-		u, err := url.Parse(listen)
-		if err != nil || u.Host == "" {
-			continue
-		}
-		if wildcard := u.Hostname() == "0.0.0.0" || u.Hostname() == "::"; !wildcard {
-			return listen
-		}
-	}
-	return cmp.Or(append(slices.Clone(n.ClientURLs), "http://localhost:2379")...)
+// AskOn is Ask on any host. It fails only if the host does.
+func AskOn(ctx context.Context, h *remote.Host, q Query) (Status, error) {
+	return askOp.Call(ctx, h, q)
 }
 
-// probeDial names a refused connection or a bad certificate, both of which etcd's client reports only as a timeout.
-func probeDial(ctx context.Context, at string, config *tls.Config) error {
-	u, err := url.Parse(at)
-	if err != nil || !strings.HasPrefix(u.Scheme, "http") {
-		return err
+// Ask puts a query to a member on this host. It goes by the settings of the process that holds the db, and failing that by
+// the node's. No address in the member's own files is used.
+func Ask(ctx context.Context, q Query) Status {
+	pid := holderOf(q.DataDir)
+	p, isEtcd := distro.OfProcess(pid)
+	if !isEtcd && q.Node != nil && q.Node.Live && len(q.Node.Flags) > 0 {
+		p, isEtcd = distro.Process{Flags: q.Node.Flags, TLS: q.Node.TLS}, true
 	}
-	dial := new(net.Dialer).DialContext
-	if config != nil {
-		dial = (&tls.Dialer{Config: config}).DialContext
+	if !isEtcd || inOtherNetwork(pid) {
+		return Status{Silence: NoAddress}
 	}
-	conn, err := dial(ctx, "tcp", u.Host)
+	s := ownDoor(p.Flags, p.TLS).Ask(ctx, q.Asking)
+	if s.Member != 0 && q.Member != 0 && s.Member != q.Member {
+		return Status{Door: s.Door, Silence: Stranger}
+	}
+	quota, _ := strconv.ParseInt(p.Flags["quota-backend-bytes"], 0, 64) // etcd has accepted it
+	s.Quota, s.Etcdctl = cmp.Or(s.Quota, quota, etcd.DefaultQuota), findEtcdctl(p.Folder)
+	return s
+}
+
+// holderOf is the process that has a data dir's db open, or 0.
+func holderOf(dataDir string) int {
+	s, err := source.OpenMember(filepath.Join(dataDir, "member"), "")
+	if err != nil {
+		return 0
+	}
+	defer s.Close()
+	return cmp.Or(s.Holder(), &source.Holder{}).PID
+}
+
+// inOtherNetwork reports whether a process's loopback is not ours, on which some other etcd may listen.
+func inOtherNetwork(pid int) bool {
+	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))
+	ours, _ := os.Readlink("/proc/self/ns/net") // if theirs can be read, so can this
+	return err == nil && theirs != ours
+}
+
+// findEtcdctl also looks beside etcd, which finds the one in its image. That is a static binary, and runs on the host.
+func findEtcdctl(folder string) string {
+	for _, name := range []string{"etcdctl", filepath.Join(folder, "etcdctl")} {
+		if _, err := exec.LookPath(name); err == nil {
+			return name
+		}
+	}
+	return ""
+}
+
+// Ask asks the member behind the door.
+func (d Door) Ask(ctx context.Context, a Asking) Status {
+	s := Status{Door: d}
+	switch err := s.fill(ctx, a); {
+	case err == nil:
+		return s
+	case errors.Is(err, context.DeadlineExceeded):
+		return Status{Door: d, Silence: NotReady}
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return Status{Door: d, Silence: NotListening, Detail: syscall.ECONNREFUSED.Error()}
+	default:
+		return Status{Door: d, Silence: Failed, Detail: err.Error()}
+	}
+}
+
+func (s *Status) fill(ctx context.Context, a Asking) error {
+	brief, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	client, err := s.Door.Open(brief, a.Login)
 	if err != nil {
 		return err
 	}
-	conn.Close()
+	defer client.Close()
+	if err := s.fillStatus(brief, client); err != nil {
+		return err
+	}
+	s.readThroughQuorum(ctx, client)
+	brief, cancel = context.WithTimeout(ctx, patience)
+	defer cancel()
+	// The read has waited for any election, and for the member to catch up, so the first answer may be out of date.
+	if err := s.fillStatus(brief, client); err != nil || s.Learner {
+		return err
+	}
+	if list, err := client.MemberList(brief, clientv3.WithSerializable()); !s.isDenied(err) && err == nil {
+		s.Members = Members(list.Members)
+	}
+	if a.HashAt != 0 {
+		s.fillHash(ctx, client, a.HashAt)
+	}
 	return nil
 }
 
-func ask(ctx context.Context, r request) (h status, err error) {
-	at := endpoint(r.Node)
-	config := clientv3.Config{
-		Endpoints: []string{at}, Logger: zap.NewNop(), Context: ctx,
-		DialOptions: []grpc.DialOption{grpc.WithNoProxy()},
+// isDenied reports whether an error is auth's, and notes that.
+func (s *Status) isDenied(err error) bool {
+	known := rpctypes.Error(err)
+	denied := errors.Is(known, rpctypes.ErrUserEmpty) || errors.Is(known, rpctypes.ErrPermissionDenied)
+	s.NeedsAuth = s.NeedsAuth || denied
+	return denied
+}
+
+// Asking for the alarms makes a raft entry. From 3.4 on, the status lists them too, in protobuf's text form.
+var alarmText = regexp.MustCompile(`memberID:\s*(\d+)\s+alarm:\s*(` + etcd.NoSpace + `|` + etcd.Corrupt + `)`)
+
+func (s *Status) fillStatus(ctx context.Context, client *clientv3.Client) error {
+	answer, err := client.Status(ctx, s.Door.URL)
+	if s.isDenied(err) {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	if strings.HasPrefix(at, "https") {
-		files := transport.TLSInfo{TrustedCAFile: r.Node.TLS.CA, CertFile: r.Node.TLS.Cert, KeyFile: r.Node.TLS.Key}
-		if config.TLS, err = files.ClientConfig(); err != nil {
-			return h, err
+	s.Cluster, s.Member, s.Leader = etcd.ID(answer.Header.ClusterId), etcd.ID(answer.Header.MemberId), etcd.ID(answer.Leader)
+	s.Term, s.Commit, s.Applied = answer.RaftTerm, etcd.Index(answer.RaftIndex), etcd.Index(answer.RaftAppliedIndex)
+	s.Revision, s.Learner, s.Quota, s.Alarms = etcd.Revision(answer.Header.Revision), answer.IsLearner, answer.DbSizeQuota, nil
+	s.Version, _ = etcd.ParseVersion(answer.Version) // one that does not parse stays unknown
+	for _, text := range answer.Errors {
+		if alarm := alarmText.FindStringSubmatch(text); alarm != nil {
+			member, _ := strconv.ParseUint(alarm[1], 10, 64) // the pattern has only digits
+			s.Alarms = append(s.Alarms, etcd.Alarm{Member: etcd.ID(member), Type: alarm[2]})
 		}
 	}
-	if err := probeDial(ctx, at, config.TLS); err != nil {
-		return h, err
+	return nil
+}
+
+// readThroughQuorum counts a refusal by auth or by the CORRUPT alarm as success, since etcd gives those only once the
+// quorum has answered (Range in server/etcdserver/v3_server.go).
+func (s *Status) readThroughQuorum(ctx context.Context, client *clientv3.Client) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for ctx.Err() == nil {
+		_, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true})
+		switch desc := rpctypes.ErrorDesc(err); {
+		case err == nil, s.isDenied(err), desc == rpctypes.ErrorDesc(rpctypes.ErrGRPCCorrupt):
+			s.Quorum = true
+			return
+		case desc == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner):
+			s.Learner = true
+			return
+		}
+		time.Sleep(patience / 50) // as when the leader has changed
 	}
-	client, err := clientv3.New(config)
-	if err != nil {
-		return h, err
-	}
-	defer client.Close()
-	answer, err := client.Status(ctx, at)
-	if err != nil {
-		return h, err
-	}
-	h = status{Member: etcd.ID(answer.Header.MemberId), Leader: etcd.ID(answer.Leader), Revision: answer.Header.Revision}
-	if r.Revision == 0 {
-		return h, nil
-	}
-	if r.Revision == h.Revision {
+}
+
+// fillHash leaves the hash out if the member cannot give it: 3.2 has none, and the revision may have been compacted.
+func (s *Status) fillHash(ctx context.Context, client *clientv3.Client, at etcd.Revision) {
+	ctx, cancel := context.WithTimeout(ctx, hashPatience)
+	defer cancel()
+	hash, err := client.HashKV(ctx, s.Door.URL, int64(at))
+	if errors.Is(rpctypes.Error(err), rpctypes.ErrCompacted) && at == s.Revision {
 		// A restored member's revision is its compact revision, which early patches of 3.5 hash only as "the current one".
 		// server/mvcc/kvstore.go refuses it in 3.5.4, and not in 3.5.16.
-		r.Revision = 0
+		if hash, err = client.HashKV(ctx, s.Door.URL, 0); err == nil {
+			at = etcd.Revision(hash.Header.Revision)
+		}
 	}
-	hash, err := client.HashKV(ctx, at, r.Revision)
-	if err == nil {
-		h.Hash, h.Compacted = hash.Hash, hash.CompactRevision
+	if !s.isDenied(err) && err == nil {
+		s.Hash = &Hash{Revision: at, Compacted: etcd.Revision(hash.CompactRevision), Value: hash.Hash}
 	}
-	return h, err
+}
+
+// Members converts a member list.
+func Members(list []*pb.Member) []etcd.Member {
+	return xslices.Map(list, func(m *pb.Member) etcd.Member {
+		return etcd.Member{ID: etcd.ID(m.ID), Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, Learner: m.IsLearner}
+	})
 }

@@ -1,0 +1,96 @@
+// Package health asks running members how they are, each from its own host and with its own TLS files. It only reads:
+// no question that it puts makes a raft entry.
+package health
+
+import "github.com/etcdrescue/etcd-rescue/internal/etcd"
+
+// Status is one member's answer. Its methods take nil for a member that was not asked.
+type Status struct {
+	Door Door `json:"door"`
+	// Etcdctl is that program on the member's host, or empty if none was found.
+	Etcdctl string `json:"etcdctl,omitempty"`
+	// Silence says why there is no answer, and Detail is the error. None of the fields after them is set then.
+	Silence Silence `json:"silence,omitempty"`
+	Detail  string  `json:"detail,omitempty"`
+
+	// Quorum is set if it has completed a linearizable read, which takes a leader and a majority.
+	Quorum  bool `json:"quorum"`
+	Learner bool `json:"learner,omitempty"`
+	// NeedsAuth is set when auth keeps some of the rest from us.
+	NeedsAuth bool `json:"needs_auth,omitempty"`
+
+	Cluster  etcd.ID       `json:"cluster"`
+	Member   etcd.ID       `json:"member"`
+	Leader   etcd.ID       `json:"leader"`
+	Version  etcd.Version  `json:"version"`
+	Term     uint64        `json:"term"`
+	Commit   etcd.Index    `json:"commit"`
+	Applied  etcd.Index    `json:"applied"`
+	Revision etcd.Revision `json:"revision"`
+	// Quota is --quota-backend-bytes, or 0 if it is not known.
+	Quota   int64         `json:"quota"`
+	Members []etcd.Member `json:"members,omitempty"`
+	Alarms  []etcd.Alarm  `json:"alarms,omitempty"`
+	Hash    *Hash         `json:"hash,omitempty"`
+	// Idle is set if it applied nothing between two questions, so that Applied and Revision belong together.
+	Idle bool `json:"idle,omitempty"`
+}
+
+// Hash is a member's hash of its keys from Compacted to Revision.
+type Hash struct {
+	Revision  etcd.Revision `json:"revision"`
+	Compacted etcd.Revision `json:"compacted"`
+	Value     uint32        `json:"value"`
+}
+
+// Silence is why a member gave no answer.
+type Silence string
+
+// The silences. The first two show that the member serves no client. The others show nothing about it.
+const (
+	// NotListening: the connection was refused.
+	NotListening Silence = "not-listening"
+	// NotReady: the question timed out. etcd accepts connections at once, and answers none until it has had a quorum.
+	NotReady Silence = "not-ready"
+	// NoAddress: nothing says where it listens, or it is in another network namespace.
+	NoAddress Silence = "no-address"
+	// Stranger: another member answers at its address.
+	Stranger Silence = "stranger"
+	// Failed is any other error, such as a certificate that is refused.
+	Failed Silence = "failed"
+)
+
+// Answered reports whether the member replied.
+func (s *Status) Answered() bool { return s != nil && s.Silence == "" }
+
+// Serves reports whether the member is shown to be part of a working cluster. A learner takes no linearizable read, so
+// its having a leader must do.
+func (s *Status) Serves() bool {
+	return s.Answered() && (s.Quorum || s.Learner && (s.Leader != 0 || s.NeedsAuth))
+}
+
+// Stuck reports whether the member is shown not to serve. One that could not be asked neither serves nor is stuck.
+func (s *Status) Stuck() bool {
+	return s != nil && (s.Silence == NotListening || s.Silence == NotReady || s.Answered() && !s.Serves())
+}
+
+// Problem says in a few words why the member is not shown to serve, or returns "".
+func (s *Status) Problem() string {
+	switch {
+	case s.Serves():
+		return ""
+	case s == nil:
+		return "it was not asked"
+	case s.Answered() && s.Leader == 0:
+		return "it has no leader"
+	case s.Answered():
+		return "it has a leader, but completes no read through a quorum"
+	case s.Silence == NotReady:
+		return s.Door.URL + " does not serve clients yet, as when it cannot reach enough of its peers"
+	case s.Silence == NoAddress:
+		return "nothing says how to reach it from its host"
+	case s.Silence == Stranger:
+		return "another member answers at " + s.Door.URL + ", so that etcd uses another data dir"
+	}
+	return s.Door.URL + ": " + s.Detail
+}

@@ -33,7 +33,8 @@ type Options struct {
 	Deep bool
 	// QuotaBackendBytes is etcd's quota, where discovery cannot find it.
 	QuotaBackendBytes int64
-	// LogFile is an etcd log, whose fatal line is tied to a finding.
+	// LogFile is an etcd log, whose fatal line and lasting errors are tied to findings. The etcd that wrote it is the
+	// default for EtcdVersion.
 	LogFile string
 	// TokenFile holds a k3s or rke2 token, to check against the store's bootstrap record in place of the node's own.
 	TokenFile string
@@ -109,17 +110,17 @@ func (opts Options) given() (given bundle.Given, err error) {
 		return given, errs.Usagef("--etcd-version: %w", err)
 	}
 	if opts.LogFile != "" {
-		given.Fatal = []bundle.FatalLine{{File: opts.LogFile}}
-		given.Fatal[0].Line, err = fatalLine(opts.LogFile)
+		given.Logs = make([]diagnose.Log, 1)
+		given.Logs[0], err = readLog(opts.LogFile)
 	}
 	return given, err
 }
 
 func newReport(survey *facts.Survey, given bundle.Given, remote shell.Remote) *Report {
-	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota})
+	cases := diagnose.Cases(survey, diagnose.Options{Version: given.EtcdVersion, Quota: given.Quota, Logs: given.Logs})
 	findings := diagnose.Run(cases)
-	for _, fatal := range given.Fatal {
-		findings = diagnose.TieLog(findings, fatal.File, fatal.Line)
+	for _, log := range given.Logs {
+		findings = diagnose.TieLog(findings, cases, log)
 	}
 	return &Report{
 		SchemaVersion: jsonout.SchemaVersion,
@@ -130,17 +131,17 @@ func newReport(survey *facts.Survey, given bundle.Given, remote shell.Remote) *R
 	}
 }
 
-func fatalLine(path string) (string, error) {
+func readLog(path string) (diagnose.Log, error) {
 	f, err := fileio.OpenQuietly(path) // it may be a pipe, and one with no writer must not block
 	if err != nil {
-		return "", errs.New("--log: %w", err)
+		return diagnose.Log{}, errs.New("--log: %w", err)
 	}
 	defer f.Close()
-	line, err := diagnose.FatalLine(f)
+	log, err := diagnose.ReadLog(path, f)
 	if err != nil {
-		return "", errs.New("--log %s: %w", path, err)
+		return log, errs.New("--log %s: %w", path, err)
 	}
-	return line, nil
+	return log, nil
 }
 
 // takeSurvey gathers the Facts of each source, and judges them together unless all are backups.

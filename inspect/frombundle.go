@@ -65,7 +65,7 @@ func diagnoseBundles(ctx context.Context, sites []*session.Site, given bundle.Gi
 		given = bundle.Given{
 			EtcdVersion: cmp.Or(given.EtcdVersion, stored.EtcdVersion),
 			Quota:       cmp.Or(given.Quota, stored.Quota),
-			Fatal:       slices.Concat(stored.Fatal, given.Fatal),
+			Logs:        slices.Concat(stored.Logs, given.Logs),
 		}
 		r = diagnoseBundle(b.Bundle, given, via)
 		if deep || len(sites) > 1 {

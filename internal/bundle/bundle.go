@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -49,13 +50,8 @@ type Manifest struct {
 type Given struct {
 	EtcdVersion etcd.Version `json:"etcd_version,omitzero"`
 	Quota       int64        `json:"quota_backend_bytes,omitempty"`
-	Fatal       []FatalLine  `json:"fatal_lines,omitempty"`
-}
-
-// FatalLine is the line with which etcd last died in a log that was named with --log. Line is empty if there is none.
-type FatalLine struct {
-	File string `json:"file"`
-	Line string `json:"line"`
+	// Logs are those named with --log.
+	Logs []diagnose.Log `json:"fatal_lines,omitempty"`
 }
 
 // File is one entry of the archive.

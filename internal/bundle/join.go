@@ -42,7 +42,7 @@ func Join(bundles []*Bundle) (Joined, error) {
 		given, own := &all.Manifest.Given, b.Manifest.Given
 		given.EtcdVersion = cmp.Or(given.EtcdVersion, own.EtcdVersion)
 		given.Quota = cmp.Or(given.Quota, own.Quota)
-		given.Fatal = append(given.Fatal, own.Fatal...)
+		given.Logs = append(given.Logs, own.Logs...)
 		all.Members = append(all.Members, b.Members...)
 		for _, caveat := range b.Manifest.Caveats {
 			all.Manifest.Caveats = append(all.Manifest.Caveats, b.Name+": "+caveat)

@@ -22,6 +22,8 @@ type Case struct {
 	Boot forecast.Forecast
 	// Quota is --quota-backend-bytes, or 0 if it is not known.
 	Quota int64
+	// Log is what this member's log says. It is zero if none was given.
+	Log Log
 	// Cases holds every source's, this one included.
 	Cases []*Case
 }
@@ -30,6 +32,8 @@ type Case struct {
 type Options struct {
 	Version etcd.Version
 	Quota   int64
+	// Logs go each to the member that wrote it. Of two for one member, the later counts.
+	Logs []Log
 }
 
 // Cases prepares each source for the rules.
@@ -37,8 +41,15 @@ func Cases(survey *facts.Survey, opts Options) []*Case {
 	cases := make([]*Case, len(survey.Members))
 	for i, m := range survey.Members {
 		cases[i] = &Case{Source: m, Survey: survey, Quota: plan.Quota(opts.Quota, m.Node), Cases: cases}
-		if m.Kind == source.DataDir {
-			cases[i].Boot = forecast.Predict(m, opts.Version)
+	}
+	for _, log := range opts.Logs {
+		if c := log.writer(cases); c != nil {
+			c.Log = log
+		}
+	}
+	for _, c := range cases {
+		if c.Kind == source.DataDir {
+			c.Boot = forecast.Predict(c.Source, cmp.Or(opts.Version, c.Log.Version))
 		}
 	}
 	return cases

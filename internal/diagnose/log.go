@@ -1,115 +1,118 @@
 package diagnose
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
-	"compress/gzip"
-	"encoding/json"
-	"errors"
-	"io"
+	"path"
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 )
 
-const maxLogLine = 1 << 20
-
-var fatalMarks = []string{
-	`"level":"fatal"`, `"level":"panic"`, "level=fatal", " C | ",
-	"\tfatal\t", "\tFATAL\t", "\tpanic\t", "\tPANIC\t",
-	"panic: ", "fatal error: ", "unexpected fault address", "permanently removed",
+// Log is what an etcd log says. Bundles store it. The zero value says nothing.
+type Log struct {
+	File string `json:"file"`
+	// Fatal is the line with which etcd last died. ServedSince is set if a later run came to serve clients.
+	Fatal       string `json:"line"`
+	ServedSince bool   `json:"served_since,omitempty"`
+	// Version, Member, Name and DataDir are those of the last start, as far as the log has them.
+	Version etcd.Version `json:"etcd_version,omitzero"`
+	Member  etcd.ID      `json:"member_id,omitzero"`
+	Name    string       `json:"name,omitempty"`
+	DataDir string       `json:"data_dir,omitempty"`
+	// Symptoms are those that last to the end of the last run.
+	Symptoms []Sighting `json:"symptoms,omitempty"`
 }
 
-// logLines reads a log as it is rotated, or saved on Windows.
-func logLines(r io.Reader) (*bufio.Scanner, error) {
-	raw := bufio.NewReader(r)
-	head, err := raw.Peek(2)
-	r = raw
-	switch {
-	case len(head) == 0 && errors.Is(err, io.EOF):
-		return nil, errors.New("it is empty; etcd logs to standard error, so add 2>&1 to the command that saved it")
-	case string(head) == "\x1f\x8b":
-		if r, err = gzip.NewReader(raw); err != nil {
-			return nil, err
-		}
+// Symptom is trouble that etcd logs over and over without dying of it.
+type Symptom string
+
+// The symptoms.
+const (
+	// EndlessElections means that the member keeps calling elections, and none gives it a leader.
+	EndlessElections Symptom = "endless-elections"
+	// RejectedCertificates means that TLS handshakes fail over a certificate, the member's own or the other side's.
+	RejectedCertificates Symptom = "rejected-certificates"
+	// ClusterIDMismatch means that the member and a peer take each other for members of different clusters.
+	ClusterIDMismatch Symptom = "cluster-id-mismatch"
+)
+
+// Sighting is a symptom, with the last line that shows it.
+type Sighting struct {
+	Symptom Symptom `json:"symptom"`
+	Line    string  `json:"line"`
+}
+
+// Shows reports whether a symptom lasts to the end of the log.
+func (l Log) Shows(s Symptom) bool { return l.Quote(s) != nil }
+
+// Quote is the evidence for a symptom, or nil if the log does not show it.
+func (l Log) Quote(s Symptom) []string {
+	at := slices.IndexFunc(l.Symptoms, func(seen Sighting) bool { return seen.Symptom == s })
+	if at < 0 {
+		return nil
 	}
-	lines := bufio.NewScanner(textfile.Decode(r))
-	lines.Buffer(nil, 2*maxLogLine)
-	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
-		if end := bytes.IndexAny(data, "\r\n"); end >= 0 {
-			return end + 1, data[:end], nil
-		} else if len(data) >= maxLogLine || atEOF && len(data) > 0 {
-			return len(data), data, nil
-		}
-		return 0, nil, nil
+	return []string{l.File + " repeats to its end: " + l.Symptoms[at].Line}
+}
+
+// DiedOf reports whether etcd's fatal line has one of these parts, and etcd has not served since.
+func (l Log) DiedOf(parts ...string) bool { return !l.ServedSince && containsAny(l.Fatal, parts) }
+
+// writer returns the case whose member wrote the log, or nil if that cannot be told.
+func (l Log) writer(cases []*Case) *Case {
+	candidates := slices.DeleteFunc(slices.Clone(cases), func(c *Case) bool {
+		return !slices.Contains(runnableKinds, c.Kind) || l.Member != 0 && c.ID() != 0 && c.ID() != l.Member
 	})
-	return lines, nil
+	for _, fits := range []func(*Case) bool{
+		func(c *Case) bool { return l.Member != 0 && c.ID() == l.Member },
+		func(c *Case) bool {
+			self, _ := c.Self()
+			return l.Name != "" && (self.Name == l.Name || c.Node != nil && c.Node.Name == l.Name)
+		},
+		func(c *Case) bool { return l.DataDir != "" && strings.HasSuffix("/"+c.Dir, path.Join("/", l.DataDir)) },
+	} {
+		if fitting := slices.DeleteFunc(slices.Clone(candidates), func(c *Case) bool { return !fits(c) }); len(fitting) > 0 {
+			candidates = fitting
+		}
+	}
+	if len(candidates) != 1 {
+		return nil
+	}
+	return candidates[0]
 }
 
-// FatalLine returns the line with which etcd last died, from a log in JSON or text, or "".
-func FatalLine(r io.Reader) (string, error) {
-	lines, err := logLines(r)
-	if err != nil {
-		return "", err
-	}
-	var last string
-	var spread strings.Builder // an entry that jq has spread over several lines
-	for since := 0; lines.Scan(); {
-		line := strings.ReplaceAll(lines.Text(), `\"`, `"`) // container runtimes wrap each line in JSON of their own
-		if part := strings.TrimSpace(lines.Text()); part == "{" || spread.Len() > 0 {
-			spread.WriteString(part)
-			if !strings.HasPrefix(part, "}") && spread.Len() < maxLogLine {
-				continue
-			}
-			line = spread.String()
-			spread.Reset()
-		} else if part == "" {
-			continue
-		}
-		// One death takes several lines, and its first says the most.
-		line = strings.Replace(line, `"level": "`, `"level":"`, 1)
-		since++
-		if slices.ContainsFunc(fatalMarks, func(mark string) bool { return strings.Contains(line, mark) }) {
-			if last == "" || since > 3 {
-				last = plain(line)
-			}
-			since = 0
-		}
-	}
-	return last, lines.Err()
-}
-
-func plain(line string) string {
-	if at := max(strings.Index(line, `{"level"`), strings.Index(line, `{"`)); at >= 0 {
-		var entry struct{ Msg, Error string }
-		if json.NewDecoder(strings.NewReader(line[at:])).Decode(&entry) == nil && entry.Msg != "" {
-			line = strings.TrimSuffix(entry.Msg+": "+entry.Error, ": ")
-		}
-	}
-	line = strings.TrimSpace(line)
-	return line[:min(len(line), 400)]
-}
+// logLine is the finding on a log whose fatal line no other finding explains. Its source is the log.
+const logLine = "log-line"
 
 // TieLog adds etcd's fatal line to the findings that explain it, or adds a finding that says that none does.
-func TieLog(findings []Finding, file, line string) []Finding {
-	if line == "" {
-		return append(findings, Finding{
-			ID: "log-line", Source: file, Problem: Problem{Severity: Info, Summary: "The log has no fatal line."},
-		})
+func TieLog(findings []Finding, cases []*Case, log Log) []Finding {
+	report := func(p Problem) []Finding { return append(findings, Finding{ID: logLine, Source: log.File, Problem: p}) }
+	writer := log.writer(cases)
+	if writer == nil && log.Symptoms != nil {
+		p := Problem{Severity: Warning, Summary: "The log shows lasting trouble, and cannot be matched to one of the sources."}
+		for _, seen := range log.Symptoms {
+			p.Evidence = append(p.Evidence, log.Quote(seen.Symptom)...)
+		}
+		findings = report(p)
+	}
+	switch {
+	case log.Fatal == "" && log.Symptoms != nil:
+		return findings
+	case log.Fatal == "":
+		return report(Problem{Severity: Info, Summary: "The log has no fatal line."})
 	}
 	var suspects []string
 	for _, rule := range All() {
-		if slices.ContainsFunc(rule.Logs, func(part string) bool { return strings.Contains(line, part) }) {
+		if containsAny(log.Fatal, rule.Logs) {
 			suspects = append(suspects, rule.ID)
 		}
 	}
 	isSuspect := func(id string) bool { return slices.Contains(suspects, id) }
-	note := "this explains the last fatal line of " + file + ": " + line
+	note := "this explains the last fatal line of " + log.File + ": " + log.Fatal
 	tied := false
 	for i, f := range findings {
-		if !isSuspect(f.ID) && !slices.ContainsFunc(f.Explained, isSuspect) {
+		elsewhere := writer != nil && f.Source != writer.Name
+		if elsewhere || !f.Serious() || !isSuspect(f.ID) && !slices.ContainsFunc(f.Explained, isSuspect) {
 			continue
 		}
 		tied = true
@@ -117,13 +120,24 @@ func TieLog(findings []Finding, file, line string) []Finding {
 			findings[i].Evidence = append(slices.Clip(f.Evidence), note)
 		}
 	}
-	if tied {
+	switch {
+	case tied:
 		return findings
+	case log.ServedSince:
+		return report(Problem{Severity: Info, Summary: "etcd has served clients since its last fatal line.", Evidence: []string{log.Fatal}})
 	}
 	meaning := cmp.Or(strings.Join(suspects, " or "), "a fault outside the data dir, such as a flag, a port or a certificate")
-	return append(findings, Finding{ID: "log-line", Source: file, Problem: Problem{
+	return report(Problem{
 		Severity: Warning,
 		Summary:  "Nothing in the files explains etcd's last fatal line. The log may be from another member, or from before a repair.",
-		Evidence: []string{line, "it usually means: " + meaning},
-	}})
+		Evidence: []string{log.Fatal, "it usually means: " + meaning},
+	})
+}
+
+// logUnexplained reports whether a log that is, or may be, this member's shows trouble that no rule accounts for.
+func (c *Case) logUnexplained(findings []Finding) bool {
+	return slices.ContainsFunc(findings, func(f Finding) bool {
+		claimed := slices.ContainsFunc(c.Cases, func(other *Case) bool { return other.Log.File == f.Source })
+		return f.ID == logLine && f.Serious() && (c.Log.File == f.Source || !claimed && c.Log.File == "")
+	})
 }

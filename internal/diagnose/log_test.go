@@ -15,11 +15,11 @@ func TestFatalLine(t *testing.T) {
 		{"the first line of one death", `{"level":"panic","msg":"cause"}` + "\npanic: echo\n", "cause"},
 		{"the last of two deaths", "panic: first\n" + strings.Repeat(info, 4) + "panic: second\n", "panic: second"},
 	} {
-		if got, err := FatalLine(strings.NewReader(c.log)); err != nil || got != c.want {
-			t.Errorf("%s: got %q and %v, want %q", c.name, got, err, c.want)
+		if got, err := ReadLog("", strings.NewReader(c.log)); err != nil || got.Fatal != c.want {
+			t.Errorf("%s: got %q and %v, want %q", c.name, got.Fatal, err, c.want)
 		}
 	}
-	if _, err := FatalLine(strings.NewReader("")); err == nil || !strings.Contains(err.Error(), "2>&1") {
+	if _, err := ReadLog("", strings.NewReader("")); err == nil || !strings.Contains(err.Error(), "2>&1") {
 		t.Errorf("an empty log gives %v", err)
 	}
 }

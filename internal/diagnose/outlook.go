@@ -28,6 +28,8 @@ const (
 	Disputed
 	Salvage
 	LooseFiles
+	// LogUnexplained means that the files would let the server start, and its log says otherwise.
+	LogUnexplained
 
 	// These are of a backup or of kine's database.
 
@@ -80,7 +82,11 @@ func (c *Case) Outlook(findings []Finding) Outlook {
 	case found.has(Error, "kine-migration"):
 		return MigrationUnfinished
 	}
-	return outlooks[c.Store()](c, found)
+	outlook := outlooks[c.Store()](c, found)
+	if (outlook.IsSound() || outlook == StartsWithWarning) && slices.Contains(runnableKinds, c.Kind) && c.logUnexplained(findings) {
+		return LogUnexplained
+	}
+	return outlook
 }
 
 func etcdOutlook(c *Case, found findingsOn) Outlook {

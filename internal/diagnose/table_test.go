@@ -240,7 +240,7 @@ func TestFatalLineIsTiedToTheCause(t *testing.T) {
 		{"a line of another rule", "cluster cannot be downgraded", "log-line", "it usually means: version-skew"},
 		{"a line of no rule", "address already in use", "log-line", "a fault outside the data dir"},
 	} {
-		findings := TieLog(noDB(), "etcd.log", c.line)
+		findings := TieLog(noDB(), nil, Log{File: "etcd.log", Fatal: c.line})
 		last := findings[len(findings)-1]
 		if last.ID != c.id || !strings.Contains(last.Evidence[len(last.Evidence)-1], c.evidence) {
 			t.Errorf("%s: got %s with %q", c.name, last.ID, last.Evidence)

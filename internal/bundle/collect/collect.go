@@ -148,11 +148,10 @@ func (c *Collection) Redact(key redact.Key, scope redact.Scope) (*bundle.Bundle,
 	b.Joint = redact.Copy(r, c.Joint)
 	trimProof(b.Joint.Proof, caveat)
 	trimVerdicts(b.Joint.Levelled, caveat)
-	for i, log := range c.logs {
+	for _, log := range c.logs {
 		b.Logs = append(b.Logs, bundle.Log{Origin: r.Source(log.Origin), Lines: r.Log(log.Lines)})
-		fatal := bundle.FatalLine{File: r.Source(log.Origin), Line: r.Fatal(c.Given.Fatal[i].Line)}
-		b.Manifest.Given.Fatal = append(b.Manifest.Given.Fatal, fatal)
 	}
+	b.Manifest.Given.Logs = redact.Copy(r, c.Given.Logs)
 	return b, r
 }
 

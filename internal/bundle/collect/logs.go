@@ -65,9 +65,9 @@ func (c *Collection) readLog(path string) error {
 		return err
 	}
 	var end tail
-	fatal, err := diagnose.FatalLine(io.TeeReader(textfile.Decode(plain), &end))
+	log, err := diagnose.ReadLog(path, io.TeeReader(textfile.Decode(plain), &end))
 	c.logs = append(c.logs, bundle.Log{Origin: path, Lines: end.String()})
-	c.Given.Fatal = append(c.Given.Fatal, bundle.FatalLine{File: path, Line: fatal})
+	c.Given.Logs = append(c.Given.Logs, log)
 	return err
 }
 

@@ -128,6 +128,8 @@ var classes = map[string]class{
 
 	"health.Status.Silence": own, "health.Status.Detail": (*Redactor).Failure, "health.Status.Etcdctl": hostPath,
 	"health.Door.URL": (*Redactor).url, "health.Door.ServerName": (*Redactor).Host,
+	"diagnose.Log.File": sourceName, "diagnose.Log.Fatal": (*Redactor).Fatal, "diagnose.Log.Name": memberName,
+	"diagnose.Log.DataDir": hostPath, "diagnose.Sighting.Symptom": own, "diagnose.Sighting.Line": (*Redactor).Fatal,
 
 	"bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
 }

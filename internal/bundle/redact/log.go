@@ -137,7 +137,7 @@ func (r *Redactor) message(s string) string {
 
 var allRules = diagnose.All()
 
-// Fatal redacts what rules.FatalLine returns: a message, or a whole line of a log that is not JSON.
+// Fatal redacts a line that a diagnose.Log quotes: a message, or a whole line of a log that is not JSON.
 func (r *Redactor) Fatal(line string) string {
 	if safe, known := r.logLine(line); known {
 		return safe

@@ -28,6 +28,7 @@ type sent struct {
 	Facts   facts.Source
 	Outline bundle.Outline
 	Joint   bundle.Joint
+	Given   bundle.Given
 }
 
 const canary = "hunter2"

@@ -30,6 +30,10 @@ var outlookWords = map[diagnose.Outlook]struct{ one, several string }{
 		"is part of a move from SQLite to etcd that did not finish",
 		"are part of a move from SQLite to etcd that did not finish",
 	},
+	diagnose.LogUnexplained: {
+		"may not start: the log shows a failure that its files do not explain",
+		"may not start: the log shows a failure that their files do not explain",
+	},
 	diagnose.StartedEmpty:  {"has started again on an empty data dir", "have started again on empty data dirs"},
 	diagnose.BeforeRestore: {"is from before the cluster was restored or reset", "are from before the cluster was restored or reset"},
 	diagnose.Disputed: {

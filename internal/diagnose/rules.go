@@ -78,7 +78,7 @@ type Rule struct {
 // All is every rule, causes before their consequences.
 func All() []Rule {
 	return slices.Concat(
-		diskRules, hostRules, permissionRules, looseRules, backupRules, dbRules, walRules, brokenRules,
+		diskRules, hostRules, settingsRules, permissionRules, looseRules, backupRules, dbRules, walRules, brokenRules,
 		stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 

@@ -170,7 +170,7 @@ func newComparison(
 	}
 	for i, s := range r.Standings {
 		c.Sources = append(c.Sources, Standing{
-			Member: newMember(cases[i]), State: string(s.State), Grounds: string(s.Grounds), Parts: s.Parts,
+			Member: newMember(cases[i], findings), State: string(s.State), Grounds: string(s.Grounds), Parts: s.Parts,
 		})
 	}
 	return c, nil

@@ -125,7 +125,7 @@ func newReport(survey *facts.Survey, given bundle.Given, remote shell.Remote) *R
 	return &Report{
 		SchemaVersion: jsonout.SchemaVersion,
 		Verdict:       report.Verdict(cases, findings),
-		Members:       xslices.Map(cases, newMember),
+		Members:       xslices.Map(cases, func(c *diagnose.Case) Member { return newMember(c, findings) }),
 		Findings:      publicFindings(report.Findings(findings, remote)),
 		cases:         cases,
 	}

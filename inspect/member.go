@@ -13,7 +13,7 @@ type Member struct {
 	Source string `json:"source"`
 	// Kind is "data-dir", "backup" or "kine".
 	Kind string `json:"kind"`
-	// Starts says whether etcd's process stays up, and DiesWith what it logs if not.
+	// Starts says whether etcd's process stays up on this data, and DiesWith what it logs if the data is why not.
 	Starts   *bool  `json:"starts"`
 	DiesWith string `json:"dies_with,omitempty"`
 	// TakesWrites is false for a member that starts and never completes a write.
@@ -35,7 +35,7 @@ type Member struct {
 	VerifiedFrom *int64 `json:"verified_from_revision"`
 }
 
-func newMember(c *diagnose.Case) Member {
+func newMember(c *diagnose.Case, findings []diagnose.Finding) Member {
 	self, _ := c.Self()
 	starts, startKnown := forecast.Starts(c.Source, c.Boot.Version)
 	revision, revisionKnown := c.StoreRevision()
@@ -54,6 +54,9 @@ func newMember(c *diagnose.Case) Member {
 	if c.Kind == source.DataDir && c.Holder == nil {
 		m.DiesWith, m.EtcdVersion = c.Boot.Message, new(c.Boot.Version.String())
 		m.TakesWrites = new(c.Boot.Serves() && len(c.Alarms) == 0)
+	}
+	if c.Kind == source.DataDir && c.HeldBack(findings) {
+		m.Starts, m.TakesWrites = new(false), new(false)
 	}
 	if c.DB.IndexKnown() {
 		m.ConsistentIndex = new(uint64(c.DB.Index))

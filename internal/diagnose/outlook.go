@@ -3,6 +3,7 @@ package diagnose
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -30,6 +31,8 @@ const (
 	LooseFiles
 	// LogUnexplained means that the files would let the server start, and its log says otherwise.
 	LogUnexplained
+	// HeldBack means that the files would let the server start, and a cause outside them will not.
+	HeldBack
 
 	// These are of a backup or of kine's database.
 
@@ -51,6 +54,24 @@ const (
 
 // IsSound reports whether there is nothing to say against the source.
 func (o Outlook) IsSound() bool { return o == Sound || o == StartsSound }
+
+// starts reports whether the outlook's words promise a start.
+func (o Outlook) starts() bool {
+	return slices.Contains([]Outlook{NeedsAttention, Sound, Stalls, RefusesWrites, StartsWithBadData, StartsWithWarning, StartsSound}, o)
+}
+
+// holdsBack reports whether the finding is of a cause outside the data that keeps the server from starting.
+func (f Finding) holdsBack() bool {
+	_, outside := f.WayOut.(advice.Prerequisite)
+	return outside && f.Severity == Error
+}
+
+// HeldBack reports whether a cause outside the data must be mended before this source's server starts. The findings are
+// those on all the sources.
+func (c *Case) HeldBack(findings []Finding) bool {
+	return c.Holder == nil && slices.Contains(runnableKinds, c.Kind) &&
+		slices.ContainsFunc(findings, func(f Finding) bool { return f.Source == c.Name && f.holdsBack() })
+}
 
 // findingsOn are the findings on one source.
 type findingsOn []Finding
@@ -82,7 +103,10 @@ func (c *Case) Outlook(findings []Finding) Outlook {
 	case found.has(Error, "kine-migration"):
 		return MigrationUnfinished
 	}
-	outlook := outlooks[c.Store()](c, found)
+	outlook := outlooks[c.Store()](c, slices.DeleteFunc(found, Finding.holdsBack))
+	if outlook.starts() && c.HeldBack(findings) {
+		return HeldBack
+	}
 	if (outlook.IsSound() || outlook == StartsWithWarning) && slices.Contains(runnableKinds, c.Kind) && c.logUnexplained(findings) {
 		return LogUnexplained
 	}

@@ -34,6 +34,10 @@ var outlookWords = map[diagnose.Outlook]struct{ one, several string }{
 		"may not start: the log shows a failure that its files do not explain",
 		"may not start: the log shows a failure that their files do not explain",
 	},
+	diagnose.HeldBack: {
+		"will not start until a cause outside its data is mended",
+		"will not start until causes outside their data are mended",
+	},
 	diagnose.StartedEmpty:  {"has started again on an empty data dir", "have started again on empty data dirs"},
 	diagnose.BeforeRestore: {"is from before the cluster was restored or reset", "are from before the cluster was restored or reset"},
 	diagnose.Disputed: {

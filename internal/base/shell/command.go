@@ -23,6 +23,9 @@ type Command struct {
 	Comment     string
 	// Links are the commands of a chain.
 	Links []Command
+	// Input is a command, maybe on another host, whose output Line reads. Its failure is not noticed, so what follows must
+	// check what came.
+	Input *Command
 }
 
 // Rescue is a command of this tool.
@@ -75,6 +78,10 @@ func (r Remote) FormatAll(commands []Command) []string { return xslices.Map(comm
 // Format writes a command so that it works when pasted.
 func (r Remote) Format(c Command) string {
 	switch {
+	case c.Input != nil:
+		from := *c.Input
+		c.Input = nil
+		return r.Format(from) + " | " + r.Format(c)
 	case c.IsRescue():
 		return "etcd-rescue " + Join(slices.Concat(c.Args, r.flagsFor(c.Args))...)
 	case c.Comment != "":

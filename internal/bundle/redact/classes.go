@@ -123,6 +123,8 @@ var classes = map[string]class{
 	"distro.Node.Distro": own, "distro.Node.Origin": hostPath, "distro.Node.DataDir": hostPath, "distro.Node.WALDir": hostPath,
 	"distro.Node.Name": (*Redactor).Host, "distro.Node.PeerURLs": (*Redactor).url, "distro.Node.ClientURLs": (*Redactor).url,
 	"distro.Node.EncryptionConfig": hostPath, "distro.Node.Backups": hostPath,
+	"distro.Node.Root": hostPath, "distro.Server.Config": hostPath, "distro.Server.JoinURL": (*Redactor).url,
+	"distro.Server.TokenFile": hostPath, "distro.Server.BackupStore": secret,
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 

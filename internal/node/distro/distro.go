@@ -64,6 +64,9 @@ type Node struct {
 	Etcd      Service   `json:"etcd,omitzero"`
 	APIServer Service   `json:"api_server,omitzero"`
 	Rivals    []Service `json:"rivals,omitempty"`
+	Server    Server    `json:"server,omitzero"`
+	// Root is the folder under which this process sees the host's files, or "" if it sees them where they are.
+	Root string `json:"root,omitempty"`
 	// Live is set when the files are those of the running system, not of a mounted disk.
 	Live bool `json:"live"`
 }
@@ -75,8 +78,10 @@ type Search struct {
 	Looked   []string `json:"looked"`
 	Problems []string `json:"problems,omitempty"`
 
-	// tokens go by distribution. They are not in Node, and not exported, so that they never leave the host.
-	tokens map[Name]Token
+	// vacant are the nodes of distributions that are installed and have no data. They can be written to, but not read.
+	vacant []Node
+	// tokens go by data dir. They are not in Node, and not exported, so that they never leave the host.
+	tokens map[string]Token
 }
 
 // Token is a k3s or rke2 token, and the file that gives it.
@@ -87,7 +92,7 @@ func (s Search) Token(n *Node) Token {
 	if n == nil {
 		return Token{}
 	}
-	return s.tokens[n.Distro]
+	return s.tokens[n.DataDir]
 }
 
 // RootVariable names the folder under which the running host's files are seen, as in a debug container.
@@ -108,16 +113,20 @@ func Discover(root string) Search {
 	f.addPods(pods)
 	f.rancher()
 	f.units()
+	f.k0s()
+	f.kOps()
 	f.addPods(loose)
 	f.fallbacks()
 	return f.Search
 }
 
 // At returns the node whose data dir this is, or nil.
-func (s Search) At(dir string) *Node {
-	for i, n := range s.Nodes {
+func (s Search) At(dir string) *Node { return cmp.Or(nodeAt(s.Nodes, dir), nodeAt(s.vacant, dir)) }
+
+func nodeAt(nodes []Node, dir string) *Node {
+	for i, n := range nodes {
 		if n.DataDir == dir || fileio.SameFile(n.DataDir, dir) {
-			return &s.Nodes[i]
+			return &nodes[i]
 		}
 	}
 	return nil

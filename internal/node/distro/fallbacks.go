@@ -44,23 +44,14 @@ func (f *finder) fallbacks() {
 		return
 	}
 	release, _ := f.read("/etc/os-release")
-	for _, known := range []struct {
-		distro  Name
-		pattern string
-	}{
-		{K0s, "/var/lib/k0s/etcd"}, {K0s, "/var/lib/k0s/db/state.db"}, {KOps, "/mnt/master-*/data/*"}, {KOps, "/mnt/disks/master-*/data/*"},
-		{Plain, "/var/lib/etcd"}, {Plain, "/var/lib/etcd/default*"}, {Plain, "/var/lib/minikube/etcd"}, {Plain, "/bitnami/etcd/data"},
-	} {
-		f.look(known.pattern)
-		for _, dir := range f.glob(known.pattern) {
-			n := Node{Distro: known.distro, Origin: dir, DataDir: dir}
-			switch {
-			case n.Distro == K0s:
-				n.Etcd.Unit = "k0scontroller"
-			case strings.Contains(release, "ID=talos"), f.exists("/system/secrets/etcd"):
+	for _, pattern := range []string{"/var/lib/etcd", "/var/lib/etcd/default*", "/var/lib/minikube/etcd", "/bitnami/etcd/data"} {
+		f.look(pattern)
+		for _, dir := range f.glob(pattern) {
+			n := Node{Distro: Plain, Origin: dir, DataDir: dir}
+			if strings.Contains(release, "ID=talos") || f.exists("/system/secrets/etcd") {
 				n.Distro = Talos
 			}
-			if f.exists(dir+"/member") || strings.HasSuffix(dir, ".db") {
+			if f.exists(dir + "/member") {
 				f.add(n, nil, asIs)
 			}
 		}

@@ -120,7 +120,7 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	list := func(name string) []string {
 		return strings.FieldsFunc(flags[name], func(r rune) bool { return r == ',' || r == ' ' })
 	}
-	n.Origin, n.Flags, n.Live = f.path(n.Origin), flags, f.live
+	n.Origin, n.Flags, n.Live, n.Root = f.path(n.Origin), flags, f.live, strings.TrimSuffix(f.root, "/")
 	n.Name = cmp.Or(flags["name"], n.Name)
 	n.DataDir = filepath.Clean(cmp.Or(local("data-dir"), f.path(n.DataDir), f.path(toHost(cmp.Or(n.Name, "default")+".etcd"))))
 	if strings.Contains(flags["data-dir"]+flags["wal-dir"], "$") {
@@ -142,9 +142,15 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	f.record(n)
 }
 
+// addVacant notes where an installed distribution would keep its data.
+func (f *finder) addVacant(n Node) {
+	n.Origin, n.DataDir, n.Live, n.Root = f.path(n.Origin), f.path(n.DataDir), f.live, strings.TrimSuffix(f.root, "/")
+	f.vacant = append(f.vacant, n)
+}
+
 // record lists a node. If its data dir is listed already, what starts it may be a rival of the first.
 func (f *finder) record(n Node) {
-	first := f.At(n.DataDir)
+	first := nodeAt(f.Nodes, n.DataDir)
 	if first == nil {
 		f.Nodes = append(f.Nodes, n)
 		return

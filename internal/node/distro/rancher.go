@@ -2,29 +2,67 @@ package distro
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-// rancher finds k3s and rke2, whose etcd settings are in a file that they write at each start.
-func (f *finder) rancher() {
-	f.tokens = map[Name]Token{}
-	f.rancherServer(K3s, "k3s")
-	f.rancherServer(RKE2, "rke2-server")
+// rancherServer is how one k3s or rke2 server would start.
+type rancherServer struct {
+	Server
+	distro Name
+	unit   string
+	// installed is false if there is no such unit.
+	installed bool
+	// dir is its folder named server.
+	dir   string
+	token Token
 }
 
-func (f *finder) rancherServer(distro Name, unit string) {
-	dataDir, token := f.rancherSettings(distro, unit)
-	f.tokens[distro] = token
-	server := filepath.Join(dataDir, "server")
-	dir := filepath.Join(server, "db", "etcd")
+func (s rancherServer) etcdDir() string { return filepath.Join(s.dir, "db", "etcd") }
+
+// rancher finds k3s and rke2, whose etcd settings are in a file that they write at each start.
+func (f *finder) rancher() {
+	f.tokens = map[string]Token{}
+	for _, unit := range f.k3sUnits() {
+		f.addRancher(f.rancherSettings(K3s, unit))
+	}
+	f.addRancher(f.rancherSettings(RKE2, "rke2-server"))
+}
+
+// k3sUnits lists the units that run a k3s server. Its install.sh names one k3s-NAME when INSTALL_K3S_NAME is set.
+// With no unit at all, the files may still be where k3s keeps them.
+func (f *finder) k3sUnits() []string {
+	var units []string
+	for _, name := range f.unitNames("k3s*") {
+		if u, ok := f.unit(name); ok && (name == "k3s.service" || runsK3sServer(u.command)) {
+			units = append(units, strings.TrimSuffix(name, ".service"))
+		}
+	}
+	if units == nil {
+		return []string{"k3s"}
+	}
+	// The first to name a data dir describes it, and that should be the usual one.
+	slices.Sort(units)
+	return units
+}
+
+func runsK3sServer(command []string) bool {
+	words := strings.Fields(strings.Join(command, " ")) // it may be inside a shell's script
+	at := slices.IndexFunc(words, func(word string) bool { return filepath.Base(word) == "k3s" })
+	return at >= 0 && slices.Contains(words[at:], "server")
+}
+
+func (f *finder) addRancher(s rancherServer) {
+	dir := s.etcdDir()
 	f.look(filepath.Dir(dir))
-	n := Node{Distro: distro, Origin: dir, DataDir: dir, Etcd: Service{Unit: unit}}
-	if config := filepath.Join(server, "cred", "encryption-config.json"); f.exists(config) {
+	n := Node{Distro: s.distro, Origin: dir, DataDir: dir, Etcd: Service{Unit: s.unit}}
+	if config := filepath.Join(s.dir, "cred", "encryption-config.json"); f.exists(config) {
 		n.EncryptionConfig = config
 	}
-	switch state := filepath.Join(server, "db", "state.db"); {
+	switch state := filepath.Join(s.dir, "db", "state.db"); {
 	case f.exists(dir+"/member") || f.exists(dir+"/config"):
 		flags, ok := f.configFile(dir + "/config")
 		if ok {
@@ -34,38 +72,73 @@ func (f *finder) rancherServer(distro Name, unit string) {
 		n.Name = strings.TrimSpace(n.Name)
 		f.add(n, flags, asIs)
 	case f.exists(state):
+		dir = state
 		n.Origin, n.DataDir = state, state
 		f.add(n, nil, asIs)
+	case s.installed:
+		f.addVacant(n)
+	}
+	// rke2's node may have been found by its manifest.
+	if found := f.At(f.path(dir)); found != nil && found.Etcd.Unit == s.unit {
+		found.Server = s.Server
+		f.tokens[found.DataDir] = s.token
 	}
 }
 
-// rancherSettings returns the data dir and the token that a server would start with.
-func (f *finder) rancherSettings(distro Name, unit string) (dataDir string, token Token) {
+// rancherSettings merges a server's settings. The environment gives only defaults, and the command line has the last word.
+func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 	name := string(distro)
-	dataDir = "/var/lib/rancher/" + name
+	merged, tokenOrigin := Flags{}, ""
 	take := func(flags Flags, origin string) {
-		dataDir = cmp.Or(flags["data-dir"], flags["d"], dataDir)
-		if secret := cmp.Or(flags["token"], flags["t"]); secret != "" {
-			token = Token{secret, f.path(origin)}
-		} else if file := flags["token-file"]; file != "" {
-			secret, _ = f.read(file)
-			token = Token{strings.TrimSpace(secret), f.path(file)}
+		for short, long := range map[string]string{"d": "data-dir", "t": "token", "s": "server"} {
+			if value := cmp.Or(flags[long], flags[short]); value != "" {
+				merged[long] = value
+			}
 		}
+		if cmp.Or(flags["token"], flags["t"]) != "" {
+			tokenOrigin = origin
+		}
+		maps.DeleteFunc(flags, func(_, value string) bool { return value == "" })
+		maps.Copy(merged, flags)
 	}
-	// The environment gives only defaults, and the command line has the last word.
-	u, _ := f.unit(unit + ".service")
+	u, installed := f.unit(unit + ".service")
 	args, prefix := ParseFlags(u.command), strings.ToUpper(name)+"_"
 	if !slices.Contains(u.command, "server") {
 		delete(args, "c") // it is that of a shell
 	}
-	take(Flags{"token": u.env[prefix+"TOKEN"], "token-file": u.env[prefix+"TOKEN_FILE"], "data-dir": u.env[prefix+"DATA_DIR"]}, u.file)
+	take(Flags{
+		"token": u.env[prefix+"TOKEN"], "token-file": u.env[prefix+"TOKEN_FILE"],
+		"data-dir": u.env[prefix+"DATA_DIR"], "server": u.env[prefix+"URL"],
+	}, u.file)
 	config := cmp.Or(args["config"], args["c"], u.env[prefix+"CONFIG_FILE"], "/etc/rancher/"+name+"/config.yaml")
 	for _, file := range f.rancherConfigs(config) {
 		flags, _ := f.configFile(file)
 		take(flags, file)
 	}
 	take(args, u.file)
-	return dataDir, token
+
+	s := rancherServer{distro: distro, unit: unit, installed: installed}
+	s.dir = filepath.Join(cmp.Or(merged["data-dir"], "/var/lib/rancher/"+name), "server")
+	// token-file wins, wherever each is set (k3s's pkg/cli/server/server.go).
+	if file := merged["token-file"]; file != "" {
+		secret, _ := f.read(file)
+		s.token = Token{strings.TrimSpace(secret), f.path(file)}
+	} else if secret := merged["token"]; secret != "" {
+		s.token = Token{secret, f.path(tokenOrigin)}
+	}
+	s.Server = Server{
+		Config: f.path(config), JoinURL: merged["server"], JoinURLInUnit: cmp.Or(args["server"], args["s"]) != "",
+		Port: joinPort(distro, merged), HasToken: s.token.Secret != "",
+	}
+	return s
+}
+
+func joinPort(distro Name, settings Flags) int {
+	if distro == RKE2 {
+		return 9345
+	}
+	port, _ := strconv.Atoi(cmp.Or(settings["supervisor-port"], settings["https-listen-port"])) // k3s would not start on a bad one
+	return cmp.Or(port, 6443)
 }
 
 // rancherConfigs lists a config file and its drop-ins, of which the last wins.

@@ -29,11 +29,11 @@ type serviceUnit struct {
 	envFiles  []string
 }
 
-// etcdUnitNames lists, in order, the units that have etcd in their names. A template counts by its enabled instances.
-func (f *finder) etcdUnitNames() []string {
+// unitNames lists, in order, the services whose names fit a pattern. A template counts by its enabled instances.
+func (f *finder) unitNames(pattern string) []string {
 	var names []string
 	for _, dir := range unitDirs {
-		for _, file := range slices.Concat(f.glob(dir+"/*etcd*.service"), f.glob(dir+"/*.wants/*etcd*@?*.service")) {
+		for _, file := range slices.Concat(f.glob(dir+"/"+pattern+".service"), f.glob(dir+"/*.wants/"+pattern+"@?*.service")) {
 			// An alias is a link to a unit that is listed under its own name.
 			target, err := os.Readlink(filepath.Join(f.root, file))
 			isAlias := err == nil && filepath.Base(target) != filepath.Base(file) && !strings.Contains(file, "@")
@@ -50,7 +50,7 @@ func (f *finder) units() {
 	f.look("/etc/systemd/system/*etcd*.service")
 	// A backup job often shares etcd's env file, so a unit that only has the variables counts after those that run etcd.
 	var direct, wrapped []serviceUnit
-	for _, name := range f.etcdUnitNames() {
+	for _, name := range f.unitNames("*etcd*") {
 		u, ok := f.unit(name)
 		switch _, isEtcd := etcdArgs(u.command, "etcd"); {
 		case !ok || strings.HasSuffix(name, "@.service"):

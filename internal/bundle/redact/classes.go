@@ -130,6 +130,10 @@ var classes = map[string]class{
 
 	"health.Status.Silence": own, "health.Status.Detail": (*Redactor).Failure, "health.Status.Etcdctl": hostPath,
 	"health.Door.URL": (*Redactor).url, "health.Door.ServerName": (*Redactor).Host,
+
+	"distro.User.Name": oneOf("etcd", "root"), "distro.User.Barred": hostPath,
+	"distro.Certificates.KubeadmDir": hostPath, "distro.Certificate.Role": own, "distro.Certificate.Path": hostPath,
+
 	"diagnose.Log.File": sourceName, "diagnose.Log.Fatal": (*Redactor).Fatal, "diagnose.Log.Name": memberName,
 	"diagnose.Log.DataDir": hostPath, "diagnose.Sighting.Symptom": own, "diagnose.Sighting.Line": (*Redactor).Fatal,
 

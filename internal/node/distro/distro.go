@@ -67,6 +67,9 @@ type Node struct {
 	Server    Server    `json:"server,omitzero"`
 	// Root is the folder under which this process sees the host's files, or "" if it sees them where they are.
 	Root string `json:"root,omitempty"`
+	// User is nil if the node's files do not say who etcd runs as, and Certificates if it uses none.
+	User         *User         `json:"user,omitempty"`
+	Certificates *Certificates `json:"certificates,omitempty"`
 	// Live is set when the files are those of the running system, not of a mounted disk.
 	Live bool `json:"live"`
 }

@@ -139,6 +139,8 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	n.TLS = flags.clientTLS(func(path string) string { return f.path(toHost(path)) })
 	n.EncryptionConfig = f.path(cmp.Or(n.EncryptionConfig, f.first(encryptionConfigs)))
 	n.Backups = f.backups(n.DataDir)
+	n.Certificates = f.certificates(n, local)
+	f.completeUser(&n)
 	f.record(n)
 }
 

@@ -21,6 +21,8 @@ type pod struct {
 	Kind     string
 	Metadata struct{ Namespace string }
 	Spec     struct {
+		SecurityContext securityContext
+
 		Containers []container
 		Volumes    []struct {
 			Name     string
@@ -34,6 +36,8 @@ type container struct {
 	Command, Args []string
 	Env           []struct{ Name, Value string }
 	VolumeMounts  []struct{ Name, MountPath, SubPath string }
+
+	SecurityContext securityContext
 }
 
 const (
@@ -192,7 +196,7 @@ func (f *finder) addPods(pods []foundPod) {
 }
 
 func (f *finder) addPod(p foundPod) {
-	n := Node{Distro: Kubeadm, Origin: p.file, Etcd: f.service(p)}
+	n := Node{Distro: Kubeadm, Origin: p.file, Etcd: f.service(p), User: p.user()}
 	image, _, _ := strings.Cut(p.Image, "@")
 	n.Version, _ = etcd.ParseVersion(image[strings.LastIndexByte(image, ':')+1:]) // a digest or "latest" leaves it unknown
 	f.apiServerPod(&n, filepath.Dir(p.home))

@@ -23,6 +23,7 @@ type serviceUnit struct {
 	command             []string
 	env                 map[string]string
 	oneShot             bool
+	account             unitAccount
 
 	// execStart and envFiles are as the unit's files give them.
 	execStart string
@@ -77,6 +78,7 @@ func (f *finder) addUnit(u serviceUnit) {
 	} else {
 		f.apiServerPod(&n, kubeletManifests)
 	}
+	n.User = f.unitUser(u)
 	args, _ := etcdArgs(u.command, "etcd")
 	f.add(n, settings(u.env, args), func(path string) string {
 		if filepath.IsAbs(path) {
@@ -158,6 +160,7 @@ func (f *finder) specifiers(name string) *strings.Replacer {
 
 // set applies one setting. An empty value empties a list.
 func (u *serviceUnit) set(key, value string) {
+	u.account.set(key, value)
 	switch {
 	case key == "ExecStart":
 		u.execStart = strings.TrimLeft(value, "-@+!:")

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -94,6 +95,11 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 		return p, err
 	}
 	p.Status, p.Summary = plan.Done, fmt.Sprintf("Wrote %s: %s at revision %d.", to, prose.Count(p.Data.Keys, "key"), p.Data.Revision)
-	p.Next = best.Sources[0].Node.OwnRestore(to)
+	if own := best.Sources[0].Handover().Restore(to); own.Text != "" {
+		p.Notes = append(p.Notes, own.Text)
+		if own.Commands != nil {
+			p.Next = []shell.Command{shell.Chain(own.Commands...)}
+		}
+	}
 	return p, nil
 }

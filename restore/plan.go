@@ -81,6 +81,7 @@ func (j *restoreJob) plannerInput() cluster.Input {
 	in := cluster.Input{
 		InitialCluster: j.InitialCluster, PeerURLs: j.PeerURLs, Token: cmp.Or(j.Token, j.token, j.job.Token, randomToken),
 		Bump: j.BumpRevision, PointChosen: j.Chosen(), OldMembersStopped: j.OldMembersStopped,
+		Selection: cluster.Selection(j.Selection),
 	}
 	switch {
 	case j.saved != nil:

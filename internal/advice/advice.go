@@ -3,7 +3,6 @@ package advice
 
 import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
@@ -40,10 +39,7 @@ func Spell(way WayOut) Steps {
 // On makes commands run on a source's host.
 func On(name string, commands ...shell.Command) []shell.Command {
 	a, _ := remote.Parse(name) // a source that was opened has an address that parses
-	return xslices.Map(commands, func(c shell.Command) shell.Command {
-		c.Login, c.Port = a.Login, a.Port
-		return c
-	})
+	return a.Commands(commands...)
 }
 
 // repeat gives a flag once for each value.

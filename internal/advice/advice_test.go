@@ -99,18 +99,14 @@ func TestWaysOutAsCommands(t *testing.T) {
 			says: "cluster of one", want: []string{"etcd-rescue restore /data --from /data --initial-cluster m1=https://127.0.0.1:2380"},
 		},
 		{
-			name: "Talos restores by itself",
-			way:  advice.NewCluster{Sources: only(member(hosts, on(distro.Talos))), Cluster: hosts},
-			says: "its own tool",
-			want: []string{"etcd-rescue export /data --to rescued.db", "talosctl bootstrap --recover-from=rescued.db"},
-		},
-		{
-			name: "OpenShift's script takes the folder of the export",
-			way:  advice.NewCluster{Sources: only(member(hosts, on(distro.OpenShift))), Cluster: hosts},
+			name: "Talos restores by itself, once every member is wiped",
+			way:  advice.NewCluster{Sources: only(member(hosts, on(distro.Talos))), Cluster: etcd.Membership{Members: hosts.Members[:2]}},
 			says: "its own tool",
 			want: []string{
-				"etcd-rescue export /data --to /home/core/assets/backup/snapshot_rescued.db",
-				"sudo -E /usr/local/bin/cluster-restore.sh /home/core/assets/backup", "oc adm wait-for-stable-cluster",
+				"etcd-rescue export /data --to rescued.db", "test -s rescued.db", "talosctl version --nodes cp2,cp1",
+				"talosctl reset --graceful=false --reboot --system-labels-to-wipe=EPHEMERAL --nodes cp2",
+				"talosctl reset --graceful=false --reboot --system-labels-to-wipe=EPHEMERAL --nodes cp1",
+				"talosctl bootstrap --recover-from=rescued.db --nodes cp1",
 			},
 		},
 		{

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"net/url"
 	"path"
 	"regexp"
 	"slices"
@@ -95,7 +94,7 @@ func (r DistroReplacement) onRancher(n *distro.Node) Steps {
 		commands = append(commands, r.fetch(token, file)...)
 		settings = append(settings, "token-file: "+n.OnHost(file))
 	}
-	commands = append(commands, r.here(writeLines(path.Join(dropIns, "zz-rejoin.yaml"), settings...))...)
+	commands = append(commands, r.here(shell.WriteLines(path.Join(dropIns, "zz-rejoin.yaml"), settings...))...)
 	commands = append(commands, r.here(service.StopCommands(n)...)...)
 	if r.listed() {
 		// Deleting the Node would do it too, and lose its labels and taints (pkg/etcd/member_controller.go).
@@ -136,55 +135,52 @@ func (r DistroReplacement) onK0s(n *distro.Node) Steps {
 		commands = append(commands, r.here(
 			shell.Run("sed", "-i", edit, cmp.Or(n.Server.Config, "UNIT_FILE")), shell.Run("systemctl", "daemon-reload"),
 			// A drop-in may override the line that was edited.
-			script(shell.Join("systemctl", "show", "--property=ExecStart", unit)+" | grep -q -e --token-file"))...)
+			shell.Script(shell.Join("systemctl", "show", "--property=ExecStart", unit)+" | grep -q -e --token-file"))...)
 	}
 	commands = append(commands, r.here(service.StopCommands(n)...)...)
 	if r.listed() {
-		commands = append(commands, r.onPeer(k0s("etcd", "leave", "--peer-address="+urlHost(r.Self)))...)
+		commands = append(commands, r.onPeer(k0s("etcd", "leave", "--peer-address="+r.Self.Host()))...)
 	}
 	commands = append(commands, r.here(r.setDataAside(n)...)...)
 	// Older releases do not join while they have the CA's key, and every release is sent it again when it joins.
 	caKey := path.Join(home, "pki", "ca.key")
 	commands = append(commands, r.here(
-		script("test ! -e "+shell.Quote(caKey)+" || "+shell.Join("mv", caKey, caKey+".old")), shell.Run("systemctl", "start", unit))...)
+		shell.Script("test ! -e "+shell.Quote(caKey)+" || "+shell.Join("mv", caKey, caKey+".old")), shell.Run("systemctl", "start", unit))...)
 	return Do("While the other members have a quorum, have k0s join again; it copies its data from them. "+
 		"Without a join token it would found an empty cluster, so it is given a new one first.", commands...)
 }
 
 // onTalos needs no change of settings, since Talos founds a cluster only on talosctl bootstrap.
 func (r DistroReplacement) onTalos() Steps {
-	talosctl := func(node string, args ...string) shell.Command {
-		return shell.Run(append([]string{"talosctl", "--nodes", node}, args...)...)
-	}
-	own := urlHost(r.Self)
+	own := r.Self.Host()
 	if self, known := r.Member.Self(); own == "" && known {
-		own = urlHost(self)
+		own = self.Host()
 	}
 	own = cmp.Or(own, "NODE_ADDRESS")
-	commands := []shell.Command{talosctl(own, "version"), talosctl(r.peerAddress(), "etcd", "snapshot", "before-replacement.db")}
+	commands := []shell.Command{distro.Talosctl(own, "version"), distro.Talosctl(r.peerAddress(), "etcd", "snapshot", "before-replacement.db")}
 	if r.listed() {
-		commands = append(commands, talosctl(r.peerAddress(), "etcd", "remove-member", r.Self.ID.String()))
+		commands = append(commands, distro.Talosctl(r.peerAddress(), "etcd", "remove-member", r.Self.ID.String()))
 	}
 	return Do("While the other members have a quorum, wipe this node's EPHEMERAL partition, and Talos joins again. "+
 		"That erases the member's files, and all else under /var. If etcd has a partition of its own, wipe ETCD instead.",
-		append(commands, talosWipe(own))...)
+		append(commands, distro.WipeTalos(own))...)
 }
 
 // onOpenShift relies on the operator, which adds a node whose etcd container runs and is not ready
 // (cluster-etcd-operator's pkg/operator/clustermembercontroller). Until then the pod waits, and starts no etcd.
 func (r DistroReplacement) onOpenShift(n *distro.Node) Steps {
 	etcdctl := func(args ...string) shell.Command {
-		pod := "etcd-" + cmp.Or(r.peer().Name, "PEER_NODE")
-		return shell.Run(append([]string{"oc", "-n", "openshift-etcd", "exec", pod, "-c", "etcdctl", "--", "etcdctl"}, args...)...)
+		peerPod := "etcd-" + cmp.Or(r.peer().Name, "PEER_NODE")
+		return shell.Run(append([]string{"oc", "-n", "openshift-etcd", "exec", peerPod, "-c", "etcdctl", "--", "etcdctl"}, args...)...)
 	}
-	parked := cmp.Or(n.Etcd.Aside, path.Join(n.Root, distro.OpenShiftParked, path.Base(n.Etcd.Manifest)))
-	commands := append([]shell.Command{etcdctl("get", "health")}, r.here(stopPod(n, parked, "etcd")...)...)
+	pod := n.OpenShiftPod()
+	commands := append([]shell.Command{etcdctl("get", "health")}, r.here(pod.Stop()...)...)
 	if r.listed() {
 		commands = append(commands, etcdctl("member", "remove", r.Self.ID.String()))
 	}
-	commands = append(commands, r.here(append(r.setDataAside(n), shell.Run("mv", parked, n.Etcd.Manifest))...)...)
+	commands = append(commands, r.here(append(r.setDataAside(n), pod.Start())...)...)
 	return Do("While the other members have a quorum, empty this one's data dir, and OpenShift's operator adds it again. "+
-		"Run oc as a cluster administrator.", append(commands, waitForOpenShift())...)
+		"Run oc as a cluster administrator.", append(commands, distro.AwaitOpenShift())...)
 }
 
 // onKOps empties the volume, after which etcd-manager's leader adds the peer to a cluster that is one short
@@ -225,20 +221,17 @@ func (r DistroReplacement) onKOps(n *distro.Node) Steps {
 
 func (r DistroReplacement) listed() bool { return r.Self.ID != 0 }
 
-// setDataAside empties the data dir into a folder beside it. The dir itself stays, since it may be a mount point.
+// setDataAside empties the data dir into a folder beside it.
 func (r DistroReplacement) setDataAside(n *distro.Node) []shell.Command {
 	if m := r.Member; m.DB == nil && m.WAL == nil && len(m.Files) == 0 {
 		return nil
 	}
-	return []shell.Command{emptyInto(n.DataDir, n.DataDir+"-old-"+r.Member.ID().String())}
+	return []shell.Command{shell.EmptyInto(n.DataDir, distro.Aside(n.DataDir, r.Member.ID()))}
 }
 
 // fetch saves what a command prints on the peer in a file on the member's host, which only its owner can read.
 func (r DistroReplacement) fetch(source shell.Command, file string) []shell.Command {
-	fresh := file + ".new"
-	save := script("umask 077 && cat > " + shell.Quote(fresh))
-	save.Input = &r.onPeer(source)[0]
-	return r.here(save, shell.Run("test", "-s", fresh).And("mv", fresh, file))
+	return r.here(shell.Save(r.onPeer(source)[0], file)...)
 }
 
 func (r DistroReplacement) here(commands ...shell.Command) []shell.Command {
@@ -249,7 +242,8 @@ func (r DistroReplacement) onPeer(commands ...shell.Command) []shell.Command {
 	if r.Peer != nil {
 		return On(r.Peer.Name, commands...)
 	}
-	return On(remote.Address{Login: r.peerAddress()}.On("/"), commands...)
+	own, _ := remote.Parse(r.Member.Name) // it has been opened, so it parses
+	return own.Beside(r.peerAddress()).Commands(commands...)
 }
 
 // peer is the member to join through. It is zero if none is known.
@@ -268,7 +262,7 @@ func (r DistroReplacement) peer() etcd.Member {
 	return etcd.Member{}
 }
 
-func (r DistroReplacement) peerAddress() string { return cmp.Or(urlHost(r.peer()), "PEER_ADDRESS") }
+func (r DistroReplacement) peerAddress() string { return cmp.Or(r.peer().Host(), "PEER_ADDRESS") }
 
 // peerNode is how the peer is set up. One that was not looked at is taken to be as the member is.
 func (r DistroReplacement) peerNode() *distro.Node {
@@ -276,14 +270,4 @@ func (r DistroReplacement) peerNode() *distro.Node {
 		return r.Peer.Node
 	}
 	return r.Member.Node
-}
-
-// urlHost is the host of a member's peer URL, or "".
-func urlHost(m etcd.Member) string {
-	for _, peerURL := range m.PeerURLs {
-		if u, err := url.Parse(peerURL); err == nil {
-			return u.Hostname()
-		}
-	}
-	return ""
 }

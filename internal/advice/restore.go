@@ -26,7 +26,7 @@ func (n NewCluster) Spell() Steps {
 	first := n.Sources[0]
 	names := xslices.Map(n.Sources, func(m *facts.Source) string { return m.Name })
 	if first.Node.OwnsMembership() {
-		return throughDistro(first.Node, names)
+		return throughDistro(first, n.Cluster, names)
 	}
 	places, everyMember := Places(n.Sources, n.Cluster)
 	text, command := "Restore builds a new cluster on every member from the best of their data.", shell.Rescue("restore").With(places...)

@@ -71,6 +71,7 @@ func (ts Targets) Check(p *plan.Plan, room Room) {
 		if st.Unreadable && room.KeepIn != "" {
 			p.Notef("the original of %s stays on its disk, since no copy of it is whole. %s gets all of it that can be read", t.Name, room.KeepIn)
 		}
+		t.checkRancher(p, room, needs[disk{st.Machine, st.Disk.Device}])
 		requireRoom(st.Machine, st.Disk, t.Name, plan.ForStaging)
 		requireRoom(st.Machine, st.WALDisk, st.WALDir, plan.ForStaging)
 		requireRoom(st.Machine, st.KeepDisk, room.KeepIn, plan.ForOriginals)

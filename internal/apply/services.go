@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/handover"
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 )
@@ -36,9 +37,11 @@ func (t *Target) manageable() error {
 	node := t.State.Node
 	switch {
 	case node.OwnsMembership():
+		// The data has not been read yet, so the members are not known.
+		own := handover.Cluster{Place: t.Name, Node: node}.Export(t.Name)
 		return errs.Refusef(errs.Supervisor, "%s manages etcd on %s itself, so --manage-services cannot", node.Distro, t.Name).
-			Because("Export a snapshot for its own tool.").
-			Try(shell.Rescue("export", t.Name, "--to", "rescued.db")).Try(node.OwnRestore("rescued.db")...)
+			Because("Export a snapshot for its own tool. export then prints these steps with the members filled in.", own.Text).
+			Try(shell.Chain(own.Commands...))
 	case node != nil && !node.Live:
 		return errs.Usagef("--manage-services cannot start the etcd of a disk that is mounted with --root").Because("Leave the flag out.")
 	case !service.Manageable(node):

@@ -3,7 +3,7 @@ package diagnose
 import (
 	"fmt"
 	"path"
-	"regexp"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -12,10 +12,34 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-// nodeName is the part of a k3s member's name that stays when the node joins again.
-var nodeName = regexp.MustCompile(`^(.+)-[0-9a-f]{8}$`)
-
 var k3sRules = []Rule{{
+	ID: "k3s-tombstone", Live: true,
+	Doc: "The data dir holds the file `tombstone`, which k3s and rke2 write when their member is removed. At the next start they move " +
+		"the whole dir to `etcd-backup-TIME` and join afresh. With no `server:` to join, they found an empty cluster or refuse to start.",
+	Logs: []string{"tombstone file has been detected", "This node has been removed from the cluster"},
+	Fix: "Rename the file. If the other members still serve, replace this one; if not, restore. " +
+		"`repair` and `restore` refuse while the file is there.",
+	Run: func(c *Case) *Problem {
+		if !c.Tombstone {
+			return nil
+		}
+		f := &Problem{
+			Severity: Error,
+			Summary:  "The data dir holds a tombstone, so k3s or rke2 will move it away at the next start.",
+			Evidence: []string{path.Join(c.Dir, "tombstone")},
+			Risk:     "The data is still here. With no server to join, some releases would found an empty cluster in its place.",
+			WayOut: advice.Prerequisite{Steps: advice.Do("Set the file aside. It comes back if the other members have removed this one.",
+				advice.On(c.Name, k3s.LiftTombstone(c.Dir))...)},
+		}
+		if c.Holder != nil {
+			f.Severity = Warning
+		}
+		if n := c.Node; n.IsRancher() && n.Server.JoinURL != "" {
+			f.Risk = "The data is still here. The server would drop it, and copy that of " + n.Server.JoinURL + "."
+		}
+		return f
+	},
+}, {
 	ID: "k3s-token", Kinds: everyKind,
 	Doc: "The token of a k3s or rke2 server does not open the bootstrap record in its datastore or backup. " +
 		"The token is that of `--token-file`, else of the server's configuration, else of its `token` file.",
@@ -38,6 +62,11 @@ var k3sRules = []Rule{{
 		case k3s.Missing:
 			f.Severity, f.Summary = Warning, "The datastore has a bootstrap record, and the server has no token to open it with."
 			f.Evidence = []string{"there is none in " + path.Join(c.K3s.Server, "token") + " or in the configuration"}
+		case k3s.Wrong:
+			if slices.Contains(runnableKinds, c.Kind) {
+				f.WayOut = advice.Prerequisite{Steps: advice.Do("Find the original token, in server/token on another server or in a backup. " +
+					"Test it with diagnose --token-file, and give it to the server.")}
+			}
 		case k3s.NoRecord:
 			return &Problem{Severity: Info, Summary: "The store has no bootstrap record, so no token can be checked against it."}
 		case k3s.RecordDamaged:
@@ -73,7 +102,7 @@ var k3sRules = []Rule{{
 				"and refuses to start with that.",
 			Evidence: c.K3s.Newer,
 			Risk:     "No key is lost. Certificates and passwords go back to those in the datastore.",
-			WayOut:   advice.Do("Move the files aside, and start the server.", moves...),
+			WayOut:   advice.Prerequisite{Steps: advice.Do("Move the files aside, and the server writes them again.", moves...)},
 		}
 		if c.Kind == source.Backup {
 			f.Severity, f.Summary = Info, "The server's files are newer than this backup's copy of them."
@@ -109,10 +138,9 @@ var k3sRules = []Rule{{
 
 // namesake finds a member that an earlier install of this node left in the cluster.
 func (c *Case) namesake() *Problem {
-	own := nodeName.FindStringSubmatch(c.K3s.Name)
+	own := advice.RancherNode(c.K3s.Name)
 	for _, member := range c.membership().Members {
-		other := nodeName.FindStringSubmatch(member.Name)
-		sameNode := own != nil && other != nil && other[1] == own[1]
+		sameNode := own != "" && advice.RancherNode(member.Name) == own
 		if sameNode && member.Name != c.K3s.Name && member.ID != c.ID() {
 			return &Problem{
 				Severity: Warning,

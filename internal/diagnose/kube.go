@@ -65,7 +65,8 @@ var kubeRules = []Rule{{
 }, {
 	ID: "k8s-encryption-key", Kinds: everyKind,
 	Doc: "The encryption config, given with `--encryption-config` or discovered, lacks the key of some values or has another key " +
-		"under its name. Without a config nothing is checked, and for KMS only the provider's name is.",
+		"under its name. Without a config nothing is checked, and for KMS only the provider's name is. " +
+		"A config discovered on OpenShift is not held to `/openshift.io`, which other API servers encrypt.",
 	Logs: []string{"unable to transform key", "invalid padding on input", "no matching prefix found"},
 	Fix:  "Put the old key back in the config. Without it the values are lost.",
 	Run: onObjects(func(c *Case, h *kube.Health) *Problem {

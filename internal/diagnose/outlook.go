@@ -98,7 +98,7 @@ func (c *Case) Outlook(findings []Finding) Outlook {
 		return DiskStopsIt
 	case found.has(Error, diskUnreadable):
 		return DiskFailing
-	case c.Kind != source.Backup && found.has(Error, "k3s-token", "k3s-files-newer"):
+	case c.Kind != source.Backup && found.has(Error, "k3s-token", "k3s-files-newer", "peer-url-changed"):
 		return ServerFilesDiffer
 	case found.has(Error, "kine-migration"):
 		return MigrationUnfinished

@@ -1,21 +1,48 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 )
 
 // settingsRules judge how the node is set to start etcd.
 var settingsRules = []Rule{{
+	ID:   "flag-and-variable",
+	Doc:  "The node gives etcd a setting both as a flag and as an `ETCD_*` variable. From 3.4 that is fatal, even if the values agree.",
+	Logs: []string{"is shadowed by corresponding command-line flag"},
+	Fix:  "Take away one of the two. Nothing is lost.",
+	Run: func(c *Case) *Problem {
+		if c.Node == nil || !c.Boot.Version.AtLeast(4, 0) {
+			return nil
+		}
+		both := slices.DeleteFunc(slices.Clone(c.Node.Variables), func(v distro.Variable) bool { return !v.Shadowed })
+		if len(both) == 0 {
+			return nil
+		}
+		return &Problem{
+			Severity: Error,
+			Summary:  "etcd is given " + prose.Count(len(both), "setting") + " both as a flag and as a variable, and dies on that.",
+			Evidence: xslices.Map(both, func(v distro.Variable) string {
+				return fmt.Sprintf("--%s in %s, and %s in %s", v.Flag, c.Node.Origin, v.Name(), v.File)
+			}),
+			Risk:   "Nothing is lost.",
+			WayOut: advice.Unshadow(c.Source, both),
+		}
+	},
+}, {
 	ID: "peer-url-changed", Live: true,
-	Doc:  "The node's configuration gives a peer URL other than the one that the cluster has recorded for this member.",
+	Doc: "The node's configuration gives a peer URL other than the one that the cluster has recorded for this member. " +
+		"On k3s and rke2 that is `node-ip`, or else the address that etcd last listened on, and the server does not come up.",
 	Logs: []string{"this server is a not a member of the etcd cluster"},
 	Fix:  "Run `etcdctl member update` while there is a quorum. Otherwise run `restore` with the new addresses. No key is lost.",
 	Run: func(c *Case) *Problem {
@@ -36,6 +63,10 @@ var settingsRules = []Rule{{
 			Evidence: []string{"recorded: " + strings.Join(self.PeerURLs, ","), c.Node.Origin + ": " + strings.Join(moved.PeerURLs, ",")},
 			WayOut: advice.Run(shell.Run("etcdctl", "member", "update", self.ID.String(),
 				"--peer-urls="+strings.Join(moved.PeerURLs, ","))),
+		}
+		if c.Node.IsRancher() {
+			f.Severity, f.Risk = Error, "Nothing is lost."
+			f.Consequences = []string{string(c.Node.Distro) + " waits for ever with: this server is a not a member of the etcd cluster"}
 		}
 		if c.SingleMember() {
 			f.WayOut = advice.Run(shell.Rescue("restore", c.Name, "--initial-cluster", cluster.InitialCluster([]etcd.Member{moved})))

@@ -75,6 +75,10 @@ func lostWAL(m *facts.Source)  { m.WAL = nil }
 func running(m *facts.Source)  { m.Holder = &source.Holder{} }
 func lostTail(m *facts.Source) { m.DB.Index = 170 }
 
+func shadowed(m *facts.Source) {
+	m.Node = &distro.Node{Variables: []distro.Variable{{Flag: "name", Shadowed: true}}}
+}
+
 func alarm(kind string) change {
 	return func(m *facts.Source) { m.Alarms = []etcd.Alarm{{Member: 1, Type: kind}} }
 }
@@ -146,6 +150,25 @@ var ruleCases = []struct {
 		"--force-new-cluster left on",
 		lone(func(m *facts.Source) { m.Node = &distro.Node{Flags: distro.Flags{"force-new-cluster": "true"}} }),
 		"warning force-new-cluster", advice.NewCluster{}, StartsWithWarning,
+	},
+	{
+		"a flag and its variable", lone(shadowed),
+		"error flag-and-variable", advice.Prerequisite{}, HeldBack,
+	},
+	{"which 3.3 lets pass", lone(shadowed, func(m *facts.Source) { m.Version = etcd.Latest(3) }), "info acked-write-lost", nil, StartsSound},
+	{"damaged data outranks it", lone(shadowed, staleDB), "error flag-and-variable, error db-behind-snapshot", advice.Prerequisite{}, WillNotStart},
+	{"a tombstone", lone(func(m *facts.Source) { m.Tombstone = true }), "error k3s-tombstone", advice.Prerequisite{}, HeldBack},
+	{
+		"k3s on a new address",
+		lone(func(m *facts.Source) {
+			m.Node = &distro.Node{Distro: distro.K3s, PeerURLs: []string{"https://192.0.2.7:2380"}}
+		}),
+		"error peer-url-changed", advice.Steps{}, ServerFilesDiffer,
+	},
+	{
+		"files that are newer than k3s's record",
+		lone(func(m *facts.Source) { m.K3s = &k3s.Check{Token: k3s.Fits, Newer: []string{"cred/passwd"}} }),
+		"error k3s-files-newer", advice.Prerequisite{}, ServerFilesDiffer,
 	},
 	{"auth only informs", lone(func(m *facts.Source) { m.DB.AuthEnabled = true }), "info auth-lockout", advice.Steps{}, StartsSound},
 	{

@@ -6,6 +6,7 @@ import (
 	"crypto/sha1"
 	"encoding/binary"
 	"fmt"
+	"net/url"
 	"slices"
 	"strconv"
 )
@@ -88,6 +89,16 @@ type Member struct {
 
 // Label is the member's name, or its ID if it never started and so has none.
 func (m Member) Label() string { return cmp.Or(m.Name, m.ID.String()) }
+
+// Host is that of the member's first peer URL, or "".
+func (m Member) Host() string {
+	for _, peerURL := range m.PeerURLs {
+		if u, err := url.Parse(peerURL); err == nil {
+			return u.Hostname()
+		}
+	}
+	return ""
+}
 
 // Clashes reports whether two different members claim one peer URL.
 func (m Member) Clashes(other Member) bool {

@@ -84,6 +84,8 @@ type HostFacts struct {
 	Owner    fileio.Stat `json:"owner"`
 	Jobs     []Job       `json:"jobs,omitempty"`
 	Siblings []Sibling   `json:"siblings,omitempty"`
+	// Tombstone is set if k3s or rke2 has left that file in the data dir.
+	Tombstone bool `json:"tombstone,omitempty"`
 }
 
 // Supervised reports whether something would start the server at any moment.

@@ -122,6 +122,18 @@ type ManagedMembership struct {
 	Instead []shell.Command
 }
 
+// Tombstone is a target in which k3s or rke2 has left that file. Lift sets it aside.
+type Tombstone struct {
+	Target string
+	Lift   []shell.Command
+}
+
+func (o Tombstone) explain() (Blocker, []shell.Command) {
+	reason := fmt.Sprintf("%s holds a file named tombstone. At its next start, k3s or rke2 would move the whole data dir away, "+
+		"with the result and the kept originals. Set the file aside first", o.Target)
+	return Blocker{Code: errs.Supervisor, Reason: reason}, o.Lift
+}
+
 func (o ManagedMembership) explain() (Blocker, []shell.Command) {
 	reason := fmt.Sprintf("%s manages the membership on %s itself, and would undo a restore made behind its back. "+
 		"Export a snapshot for its own tool", o.Distro, o.Target)

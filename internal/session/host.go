@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -24,7 +25,7 @@ func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.
 	if dir == "" {
 		return out, nil
 	}
-	out.Node = search.At(dir)
+	out.Node, out.Tombstone = search.At(dir), k3s.HasTombstone(dir)
 	out.Supervisor = service.WouldStart(ctx, out.Node, dir)
 	out.Disk, _ = scratch.SpaceAt(dir) // zero stands for unknown
 	if info, err := os.Stat(dir); err == nil {

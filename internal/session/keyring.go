@@ -49,6 +49,9 @@ func KeyringOf(ctx context.Context, given *kube.Keyring, node *distro.Node) *kub
 	if err != nil {
 		progress.Note(ctx, "The encryption config "+node.EncryptionConfig+" is not used: "+err.Error()+".")
 	}
+	if ring != nil {
+		ring.Elsewhere = node.EncryptedElsewhere()
+	}
 	return ring
 }
 
@@ -68,5 +71,5 @@ func (s *Session) Keyring(ctx context.Context, site *Site, node *distro.Node) (*
 	if len(keys) == 0 {
 		return nil, err
 	}
-	return &kube.Keyring{Keys: keys}, err
+	return &kube.Keyring{Keys: keys, Elsewhere: node.EncryptedElsewhere()}, err
 }

@@ -124,6 +124,7 @@ var classes = map[string]class{
 	"distro.Node.Name": (*Redactor).Host, "distro.Node.PeerURLs": (*Redactor).url, "distro.Node.ClientURLs": (*Redactor).url,
 	"distro.Node.EncryptionConfig": hostPath, "distro.Node.Backups": hostPath,
 	"distro.Node.Root": hostPath, "distro.Server.Config": hostPath, "distro.Server.JoinURL": (*Redactor).url,
+	"distro.Node.ConfigFile": hostPath, "distro.Variable.Flag": flagName, "distro.Variable.File": hostPath,
 	"distro.Server.TokenFile": hostPath, "distro.Server.BackupStore": secret,
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,

@@ -92,3 +92,11 @@ func (r *Redactor) flags(flags distro.Flags) distro.Flags {
 	}
 	return safe
 }
+
+// flagName keeps the name of one of etcd's flags, and hashes any other.
+func flagName(r *Redactor, name string) string {
+	if flagClasses[strings.TrimPrefix(name, "experimental-")] != nil {
+		return name
+	}
+	return r.hash(name)
+}

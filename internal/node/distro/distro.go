@@ -60,6 +60,9 @@ type Node struct {
 	Backups          []string     `json:"backups,omitempty"`
 	TLS              TLS          `json:"tls"`
 	Flags            Flags        `json:"flags,omitempty"`
+	// Variables are those of Flags that the environment gives. ConfigFile is set instead if a YAML file gives them all.
+	Variables  []Variable `json:"variables,omitempty"`
+	ConfigFile string     `json:"config_file,omitempty"`
 	// Etcd and APIServer say what starts each. Rivals would start an etcd on the same data dir too.
 	Etcd      Service   `json:"etcd,omitzero"`
 	APIServer Service   `json:"api_server,omitzero"`
@@ -145,6 +148,9 @@ var backupPatterns = []string{
 	"/etc/kubernetes/tmp/kubeadm-backup-etcd-*/etcd", "/var/backups/etcd*/*.db", "/var/backups/etcd*.db", "/opt/rke/etcd-snapshots/*",
 	"/home/core/assets/backup/snapshot_*.db", "/var/lib/etcd.snapshot", "/var/lib/etcd-backup*/*.db", "/snapshots/db*",
 }
+
+// Aside is where printed commands keep a member's files when they empty its data dir. Siblings finds it.
+func Aside(dataDir string, member etcd.ID) string { return dataDir + "-old-" + member.String() }
 
 // Siblings lists the member folders that people and distributions set aside in or beside a data dir.
 func Siblings(dataDir string) []string {

@@ -57,8 +57,8 @@ func told(s distro.Search, root string) string {
 		if n.TLS.CA != "" {
 			lines = append(lines, fmt.Sprint("TLS ", n.TLS))
 		}
-		if own := n.OwnRestore("/b/s.db"); own != nil {
-			lines = append(lines, "own "+own[0].String())
+		if n.OwnsMembership() {
+			lines = append(lines, "owns its membership "+n.Server.BackupStore)
 		}
 	}
 	return tidy(strings.ReplaceAll(strings.Join(append(lines, s.Problems...), "\n"), root, ""))
@@ -94,6 +94,11 @@ const (
 	unparkAPI  = "mv /etc/kubernetes/manifests-stopped/kube-apiserver.yaml /etc/kubernetes/manifests/kube-apiserver.yaml"
 	etcdUnit   = "\nstop systemctl stop etcd\nstart systemctl start --no-block etcd"
 )
+
+func etcdManager(cluster string, port int) string {
+	return fmt.Sprintf(`{kind: Pod, spec: {containers: [{name: etcd-manager, command: [/bin/sh, -c, "mkfifo /tmp/pipe; exec /etcd-manager `+
+		`--backup-store=s3://b/backups/etcd/%s --peer-urls=https://__name__:%d > /tmp/pipe 2>&1"]}]}}`, cluster, port)
+}
 
 func TestDiscover(t *testing.T) {
 	kubeadm := sample(t, "kubeadm-etcd.yaml")
@@ -162,7 +167,7 @@ func TestDiscover(t *testing.T) {
 			encryption config /etc/kubernetes/static-pod-resources/kube-apiserver-pod-10/secrets/encryption-config/encryption-config
 			stop /usr/local/bin/disable-etcd.sh
 			start mv /home/core/assets/manifests-stopped/etcd-pod.yaml /etc/kubernetes/manifests/etcd-pod.yaml
-			own sudo -E /usr/local/bin/cluster-restore.sh /b`},
+			owns its membership`},
 		"Debian's unit, with a drop-in and an env file": {files{
 			"/lib/systemd/system/etcd.service": "<debian.service", units + "/etcd2.service": "->/lib/systemd/system/etcd.service", "/etc/hostname": "db1\n",
 			"/etc/default/etcd":                  "# ETCD_DATA_DIR=/commented\nDAEMON_ARGS=\"--quota-backend-bytes 4294967296\"\nETCD_WAL_DIR='/wal disk'\n",
@@ -205,9 +210,32 @@ func TestDiscover(t *testing.T) {
 			"/etc/etcd/etcd.conf.yml: it gives no absolute data-dir, so that depends on where etcd was started"},
 		"an absolute link, which stays under the root": {files{"/etc/etcd.env": "export ETCD_DATA_DIR=/var/lib/etcd\n", "/var/lib/etcd": "->/mnt/etcd"},
 			"Found /mnt/etcd (etcd) in /etc/etcd.env\nquota 2.0 GiB"},
-		"Talos": {files{"/etc/os-release": "ID=talos\n", "/var/lib/etcd/member/snap/db": ""}, "Found /var/lib/etcd (Talos) in /var/lib/etcd\nown talosctl bootstrap --recover-from=/b/s.db"},
+		"Talos": {files{"/etc/os-release": "ID=talos\n", "/var/lib/etcd/member/snap/db": ""}, "Found /var/lib/etcd (Talos) in /var/lib/etcd\nowns its membership"},
 		"kOps": {files{"/mnt/master-vol-1/data/token/member/snap/db": ""}, `Found /mnt/master-vol-1/data/token (kOps) in /mnt/master-vol-1/data/token
-			own etcd-manager-ctl --backup-store=STORE/backups/etcd/main restore-backup BACKUP_NAME`},
+			owns its membership`},
+		"kOps' events cluster on Hetzner": {files{
+			"/mnt/hcloud-7/data/token/member/snap/db": "", "/mnt/hcloud-7/state": "\x00\x12https://etcd-events-a.internal:2381\x1a",
+			manifests + "/etcd-a-main.manifest": etcdManager("main", 2380), manifests + "/etcd-events.manifest": etcdManager("events", 2381),
+		}, `Found /mnt/hcloud-7/data/token (kOps) in /mnt/hcloud-7/data/token
+			stop mkdir -p /etc/kubernetes/manifests-stopped && mv /etc/kubernetes/manifests/etcd-events.manifest /etc/kubernetes/manifests-stopped/etcd-events.manifest
+			start mv /etc/kubernetes/manifests-stopped/etcd-events.manifest /etc/kubernetes/manifests/etcd-events.manifest
+			owns its membership s3://b/backups/etcd/events`},
+		"kOps on Linode and Scaleway": {files{"/mnt/linode-1/data/t/member/snap/db": "", "/mnt/disks/scw-2/data/t/member/snap/db": ""},
+			`Found /mnt/linode-1/data/t (kOps) in /mnt/linode-1/data/t
+			owns its membership
+			Found /mnt/disks/scw-2/data/t (kOps) in /mnt/disks/scw-2/data/t
+			owns its membership`},
+		"k0s, moved by its unit": {files{
+			units + "/k0scontroller.service": "[Service]\nExecStart=/usr/local/bin/k0s controller --data-dir=/srv/k0s\n", "/srv/k0s/etcd/member/snap/db": "",
+		}, "Found /srv/k0s/etcd (k0s) in /srv/k0s/etcd\nstop systemctl stop k0scontroller\nstart systemctl start --no-block k0scontroller"},
+		"kubeadm, where k0s once ran": {files{manifests + "/etcd.yaml": kubeadm, "/var/lib/k0s/etcd/member/snap/db": ""}, plainKubeadm},
+		"k3s under a name of its own, beside an agent": {files{
+			units + "/k3s-edge.service":               "[Service]\nExecStart=/usr/local/bin/k3s \\\n server \\\n '--data-dir' '/opt/edge'\n",
+			units + "/k3s-agent.service":              "[Service]\nExecStart=/usr/local/bin/k3s agent --server https://a:6443 --data-dir /opt/edge\n",
+			"/opt/edge/server/db/etcd/member/snap/db": "",
+		}, `Found /opt/edge/server/db/etcd (k3s) in /opt/edge/server/db/etcd
+			stop systemctl stop k3s-edge
+			start systemctl start --no-block k3s-edge`},
 		"nothing": {files{units + "/etcd.service": "->/dev/null"}, ""},
 	} {
 		t.Run(name, func(t *testing.T) {

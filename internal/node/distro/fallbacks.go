@@ -20,7 +20,7 @@ func (f *finder) fallbacks() {
 	}
 	for _, file := range usualConfigFiles {
 		if flags, ok := f.configFile(file); ok && filepath.IsAbs(flags["data-dir"]) {
-			f.add(Node{Distro: Plain, Origin: file}, flags, asIs)
+			f.add(Node{Distro: Plain, Origin: file, ConfigFile: f.path(file)}, flags, asIs)
 		} else if ok {
 			f.problem(file, errors.New("it gives no absolute data-dir, so that depends on where etcd was started"))
 		}
@@ -35,7 +35,8 @@ func (f *finder) fallbacks() {
 			f.problem(file, err)
 		}
 		if env["ETCD_DATA_DIR"] != "" {
-			f.add(Node{Distro: Plain, Origin: file}, settings(env, nil), asIs)
+			given := variables(env, nil, "", func(string) string { return f.path(file) })
+			f.add(Node{Distro: Plain, Origin: file, Variables: given}, settings(env, nil), asIs)
 		}
 	}
 	f.look("/etc/etcd")

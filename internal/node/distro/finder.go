@@ -103,7 +103,7 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 			f.problem(n.Origin, fmt.Errorf("its config file %s cannot be used", file))
 			return
 		}
-		flags = fromFile
+		flags, n.ConfigFile = fromFile, f.path(toHost(file))
 	}
 	if err := misspelt(flags); err != nil {
 		f.problem(n.Origin, err)

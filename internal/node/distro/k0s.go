@@ -16,6 +16,9 @@ func (f *finder) k0s() {
 		Distro: K0s, Origin: dir, DataDir: dir, Etcd: Service{Unit: unit},
 		Server: Server{Config: f.path(u.file), TokenFile: f.path(args["token-file"])},
 	}
+	if !installed && len(f.Nodes) > 0 {
+		return // any files are left from an earlier install
+	}
 	f.look(dir)
 	f.look(state)
 	if f.exists(dir + "/member") {

@@ -61,6 +61,8 @@ type foundPod struct {
 	flags      Flags
 	// script is the whole command, with the pod's variables filled in.
 	script string
+	// variables have no file yet.
+	variables []Variable
 }
 
 // pods lists the manifests that run a program: those that the kubelet reads from dir, then those that were moved out.
@@ -138,7 +140,11 @@ func (p pod) running(program, file, dir string) (foundPod, bool) {
 			args, ok = command, true // the image's own entry point starts it
 		}
 		if ok && (c.Name == program || len(p.Spec.Containers) == 1) {
-			return foundPod{p, c, file, filepath.Join(dir, filepath.Base(file)), settings(env, args), strings.Join(command, "\n")}, true
+			written := strings.Join(slices.Concat(c.Command, c.Args), " ")
+			return foundPod{
+				p, c, file, filepath.Join(dir, filepath.Base(file)), settings(env, args), strings.Join(command, "\n"),
+				variables(env, args, written, func(string) string { return "" }),
+			}, true
 		}
 	}
 	return foundPod{}, false
@@ -197,6 +203,10 @@ func (f *finder) addPods(pods []foundPod) {
 
 func (f *finder) addPod(p foundPod) {
 	n := Node{Distro: Kubeadm, Origin: p.file, Etcd: f.service(p), User: p.user()}
+	for _, v := range p.variables {
+		v.File = f.path(p.file)
+		n.Variables = append(n.Variables, v)
+	}
 	image, _, _ := strings.Cut(p.Image, "@")
 	n.Version, _ = etcd.ParseVersion(image[strings.LastIndexByte(image, ':')+1:]) // a digest or "latest" leaves it unknown
 	f.apiServerPod(&n, filepath.Dir(p.home))

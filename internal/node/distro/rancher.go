@@ -3,7 +3,10 @@ package distro
 import (
 	"cmp"
 	"maps"
+	"net"
+	"net/url"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +22,9 @@ type rancherServer struct {
 	// dir is its folder named server.
 	dir   string
 	token Token
+	// nodeIP and forceNew are what its settings say of etcd's next start.
+	nodeIP   string
+	forceNew bool
 }
 
 func (s rancherServer) etcdDir() string { return filepath.Join(s.dir, "db", "etcd") }
@@ -80,17 +86,46 @@ func (f *finder) addRancher(s rancherServer) {
 	}
 	// rke2's node may have been found by its manifest.
 	if found := f.At(f.path(dir)); found != nil && found.Etcd.Unit == s.unit {
-		found.Server = s.Server
+		s.describe(found)
 		f.tokens[found.DataDir] = s.token
 	}
 }
+
+// describe corrects a node whose flags are those of the last start, in a file that the next start writes anew.
+func (s rancherServer) describe(n *Node) {
+	n.Server, n.ConfigFile = s.Server, ""
+	// --cluster-reset sets this for its own run alone (newCluster in k3s's pkg/etcd/etcd.go).
+	delete(n.Flags, "force-new-cluster")
+	if s.forceNew && n.Flags != nil {
+		n.Flags["force-new-cluster"] = "true"
+	}
+	// Once a member has joined, k3s leaves initial-advertise-peer-urls out, and rke2 repeats its first value.
+	if net.ParseIP(s.nodeIP) != nil && n.Name != "" {
+		n.PeerURLs = []string{"https://" + net.JoinHostPort(s.nodeIP, "2380")}
+	} else if own := slices.DeleteFunc(strings.Split(n.Flags["listen-peer-urls"], ","), namesNoHost); len(own) > 0 {
+		n.PeerURLs = own
+	}
+}
+
+// namesNoHost reports whether a URL to listen on does not tell where peers reach the member.
+func namesNoHost(listen string) bool {
+	u, err := url.Parse(listen)
+	if err != nil {
+		return true
+	}
+	ip := net.ParseIP(u.Hostname())
+	return ip == nil || ip.IsLoopback() || ip.IsUnspecified()
+}
+
+// forcesNew matches that flag among the values of etcd-arg.
+var forcesNew = regexp.MustCompile(`(^|,)-*force-new-cluster(=true)?(,|$)`)
 
 // rancherSettings merges a server's settings. The environment gives only defaults, and the command line has the last word.
 func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 	name := string(distro)
 	merged, tokenOrigin := Flags{}, ""
 	take := func(flags Flags, origin string) {
-		for short, long := range map[string]string{"d": "data-dir", "t": "token", "s": "server"} {
+		for short, long := range map[string]string{"d": "data-dir", "t": "token", "s": "server", "i": "node-ip"} {
 			if value := cmp.Or(flags[long], flags[short]); value != "" {
 				merged[long] = value
 			}
@@ -119,6 +154,8 @@ func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 
 	s := rancherServer{distro: distro, unit: unit, installed: installed}
 	s.dir = filepath.Join(cmp.Or(merged["data-dir"], "/var/lib/rancher/"+name), "server")
+	s.nodeIP, _, _ = strings.Cut(merged["node-ip"], ",")
+	s.forceNew = forcesNew.MatchString(merged["etcd-arg"] + "," + merged["etcd-arg+"])
 	// token-file wins, wherever each is set (k3s's pkg/cli/server/server.go).
 	if file := merged["token-file"]; file != "" {
 		secret, _ := f.read(file)

@@ -54,12 +54,12 @@ func ParseFlags(args []string) Flags {
 	return flags
 }
 
-// settings merges ETCD_* variables and arguments, which win.
+// settings merges ETCD_* variables and arguments. Up to 3.3 the arguments win, and later releases die on such a pair.
 func settings(env map[string]string, args []string) Flags {
 	flags := Flags{}
 	for name, value := range env {
-		if rest, ok := strings.CutPrefix(name, "ETCD_"); ok && value != "" {
-			flags[strings.ReplaceAll(strings.ToLower(rest), "_", "-")] = value
+		if flag, ok := flagOf(name); ok && value != "" {
+			flags[flag] = value
 		}
 	}
 	maps.Copy(flags, ParseFlags(args))
@@ -123,8 +123,7 @@ func etcdArgs(command []string, program string) ([]string, bool) {
 		if namesProgram && !takesValue.MatchString(before) {
 			return command[i+1:], true
 		}
-		followsDashC := strings.HasPrefix(before, "-") && strings.HasSuffix(before, "c")
-		if followsDashC && strings.ContainsAny(word, " \n") {
+		if takesScript(before) && strings.ContainsAny(word, " \n") {
 			for _, line := range slices.Backward(strings.Split(strings.ReplaceAll(word, "\\\n", " "), "\n")) {
 				words, _ := shell.Split(line) // scripts quote across lines, and only the line that starts etcd matters
 				if args, ok := etcdArgs(words, program); ok && (len(args) == 0 || strings.HasPrefix(args[0], "-")) {
@@ -134,6 +133,11 @@ func etcdArgs(command []string, program string) ([]string, bool) {
 		}
 	}
 	return nil, false
+}
+
+// takesScript reports whether a word is a shell's -c, alone or after other options.
+func takesScript(word string) bool {
+	return strings.HasPrefix(word, "-") && strings.HasSuffix(word, "c")
 }
 
 // takesValue matches a flag whose value is the next word, such as the "etcd" of `--name etcd`. etcd's flags may also

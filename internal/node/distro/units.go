@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,6 +29,9 @@ type serviceUnit struct {
 	// execStart and envFiles are as the unit's files give them.
 	execStart string
 	envFiles  []string
+	// setIn is the file that gives each variable, and unset lists those that the unit takes away again.
+	setIn map[string]string
+	unset []string
 }
 
 // unitNames lists, in order, the services whose names fit a pattern. A template counts by its enabled instances.
@@ -80,6 +84,7 @@ func (f *finder) addUnit(u serviceUnit) {
 	}
 	n.User = f.unitUser(u)
 	args, _ := etcdArgs(u.command, "etcd")
+	n.Variables = variables(u.env, args, u.execStart, func(name string) string { return f.path(u.setIn[name]) })
 	f.add(n, settings(u.env, args), func(path string) string {
 		if filepath.IsAbs(path) {
 			return path
@@ -91,7 +96,7 @@ func (f *finder) addUnit(u serviceUnit) {
 // unit reads a service by its full name. ok is false if there is none, or if it is masked.
 func (f *finder) unit(name string) (u serviceUnit, ok bool) {
 	file, dropIns := f.unitFiles(name)
-	u = serviceUnit{name: name, file: file, env: map[string]string{}}
+	u = serviceUnit{name: name, file: file, env: map[string]string{}, setIn: map[string]string{}}
 	if file == "" {
 		return u, false
 	}
@@ -109,10 +114,13 @@ func (f *finder) unit(name string) (u serviceUnit, ok bool) {
 			f.problem(file, err)
 		}
 		for _, option := range options {
-			u.set(option.Name, specifiers.Replace(option.Value))
+			u.set(option.Name, specifiers.Replace(option.Value), file)
 		}
 	}
 	f.readEnvFiles(&u) // these win over Environment=, wherever they stand
+	maps.DeleteFunc(u.env, func(name, value string) bool {
+		return slices.Contains(u.unset, name) || slices.Contains(u.unset, name+"="+value)
+	})
 	words, err := shell.Split(u.execStart)
 	if err != nil {
 		f.problem(u.file, err)
@@ -159,7 +167,7 @@ func (f *finder) specifiers(name string) *strings.Replacer {
 }
 
 // set applies one setting. An empty value empties a list.
-func (u *serviceUnit) set(key, value string) {
+func (u *serviceUnit) set(key, value, file string) {
 	u.account.set(key, value)
 	switch {
 	case key == "ExecStart":
@@ -174,8 +182,13 @@ func (u *serviceUnit) set(key, value string) {
 		words, _ := shell.Split(value) // systemd skips what it cannot read too
 		for _, word := range words {
 			name, value, _ := strings.Cut(word, "=")
-			u.env[name] = value
+			u.env[name], u.setIn[name] = value, file
 		}
+	case key == "UnsetEnvironment" && value == "":
+		u.unset = nil
+	case key == "UnsetEnvironment":
+		words, _ := shell.Split(value) // systemd skips what it cannot read too
+		u.unset = append(u.unset, words...)
 	case key == "EnvironmentFile" && value == "":
 		u.envFiles = nil
 	case key == "EnvironmentFile":
@@ -193,23 +206,39 @@ func (f *finder) readEnvFiles(u *serviceUnit) {
 		if ok && content == "" && strings.Contains(u.name, "etcd") {
 			f.problem(file, errors.New("it is empty"))
 		}
-		for _, err := range readEnv(content, u.env, false) {
+		env := map[string]string{}
+		for _, err := range readEnv(content, env, false) {
 			f.problem(file, err)
+		}
+		for name, value := range env {
+			u.env[name], u.setIn[name] = value, file
 		}
 	}
 }
 
-// expand does what systemd does: $NAME alone becomes any number of words, and ${NAME} stays inside one.
+// braced matches all that systemd replaces inside a word.
+var braced = regexp.MustCompile(`\$\$|\$\{\w+\}`)
+
+// expand does what systemd does (replace_env_argv in its src/basic/env-util.c): $NAME alone becomes any number of words,
+// ${NAME} stays inside one, and $$ is a dollar sign. Any other is left as it is, unless a shell is to read it.
 func expand(words []string, env map[string]string) []string {
 	var out []string
-	for _, word := range words {
-		value := os.Expand(word, func(name string) string { return env[name] })
-		if strings.HasPrefix(word, "$") && !strings.ContainsAny(word, "{ ") {
-			more, _ := shell.Split(value) // systemd skips what it cannot read too
+	for i, word := range words {
+		if name, ok := strings.CutPrefix(word, "$"); ok && !strings.HasPrefix(name, "{") && !strings.HasPrefix(name, "$") {
+			more, _ := shell.Split(env[name]) // systemd skips what it cannot read too
 			out = append(out, more...)
-		} else {
-			out = append(out, value)
+			continue
 		}
+		word = braced.ReplaceAllStringFunc(word, func(reference string) string {
+			if reference == "$$" {
+				return "$"
+			}
+			return env[reference[2:len(reference)-1]]
+		})
+		if i > 0 && takesScript(words[i-1]) && strings.ContainsAny(word, " \n") {
+			word = os.Expand(word, func(name string) string { return env[name] })
+		}
+		out = append(out, word)
 	}
 	return out
 }

@@ -51,6 +51,8 @@ type Input struct {
 	// PointChosen is set if the operator has asked for an earlier state.
 	PointChosen       bool
 	OldMembersStopped bool
+	// Selection is how State was chosen, for commands that must choose the same.
+	Selection Selection
 	// OtherRuns says whether the members without a target here are sure to get the same token and bump.
 	OtherRuns Agreement
 	// Carried is set if the only source is the snapshot beside a saved plan.

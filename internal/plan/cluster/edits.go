@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -27,6 +28,24 @@ type Selection struct {
 
 // Chosen reports whether the operator has picked a point in the past.
 func (s Selection) Chosen() bool { return s.AtRevision != 0 || s.AtIndex != 0 }
+
+// flags are those of the command line that make this selection.
+func (s Selection) flags() (flags []string) {
+	add := func(set bool, flag ...string) {
+		if set {
+			flags = append(flags, flag...)
+		}
+	}
+	add(s.Trust != "", "--trust", s.Trust)
+	add(s.AtRevision != 0, "--at-revision", strconv.FormatInt(s.AtRevision, 10))
+	add(s.AtIndex != 0, "--at-index", strconv.FormatUint(s.AtIndex, 10))
+	add(s.SkipHashCheck, "--skip-hash-check")
+	add(s.DisableAuth, "--disable-auth")
+	for _, prefix := range s.DropPrefixes {
+		flags = append(flags, "--drop-prefix", prefix)
+	}
+	return flags
+}
 
 // Validate checks the options against each other.
 func (s Selection) Validate() error {

@@ -19,7 +19,11 @@ import (
 const encryptedPrefix = "k8s:enc:"
 
 // Keyring holds the keys of an EncryptionConfiguration. A nil one has none.
-type Keyring struct{ Keys []Key }
+type Keyring struct {
+	Keys []Key
+	// Elsewhere is a prefix whose values another API server encrypts, with a config of its own, or "".
+	Elsewhere string
+}
 
 // Key is one provider's key. A KMS provider has no Secret.
 type Key struct {
@@ -140,7 +144,7 @@ func (r *Keyring) decrypt(etcdKey, stored []byte) (plain []byte, seal string, er
 	}
 	provider := string(parts[0])
 	locked := &Locked{Seal: string(bytes.Join(parts[:3], []byte(":"))), Why: NoConfig}
-	if r != nil {
+	if r != nil && (r.Elsewhere == "" || !bytes.HasPrefix(etcdKey, []byte(r.Elsewhere))) {
 		locked.Why, locked.Unlisted = MissingKey, true
 		for _, key := range r.Keys {
 			sealed, named := bytes.CutPrefix(stored, fmt.Appendf(nil, "%s%s:%s:%s:", encryptedPrefix, key.Provider, parts[1], key.Name))

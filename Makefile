@@ -21,7 +21,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test race test-all kills collector disks campaign record-lives recovery record-recovery bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign record-lives recovery record-recovery bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -50,6 +50,12 @@ test-all:
 	@test -x /usr/sbin/sshd && command -v ssh ip >/dev/null || { echo "make test-all needs the packages openssh-server, openssh-client and iproute2" >&2; exit 1; }
 	@hash chromium dpkg rpm 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg and rpm" >&2; exit 1; }
 	go test -timeout 30m -tags all -run '^TestAll' -skip '$(KILLS)' ./...
+
+# Rescues etcd on hosts with real systemd, kubelet and kubeadm. CASE picks tests as `go test -run` does, and HOLD=1 keeps
+# the hosts of a failed test up. See docs/testing.md.
+test-hosts:
+	@hash debootstrap micromamba ip nsenter ssh-keygen 2>/dev/null || { echo "make test-hosts needs micromamba, and the packages debootstrap, iproute2, util-linux and openssh-client" >&2; exit 1; }
+	cd fixtures/realhosts && ETCD_RESCUE_TEST_HOLD='$(HOLD)' go test -timeout $(if $(HOLD),0,60m) -tags all -count 1 -v -run '$(CASE)'
 
 # A restore is killed at each of its steps in turn, on an awkward disk and across hosts. That takes several minutes.
 kills:

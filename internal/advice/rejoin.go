@@ -205,7 +205,7 @@ func (r DistroReplacement) onKOps(n *distro.Node) Steps {
 		commands = append(commands, shell.Run("mkdir", "-p", path.Dir(parked)).And("mv", n.Etcd.Manifest, parked))
 	}
 	// The node's other etcd-manager has a container of the same name, so this one's etcd is known by its lock.
-	if r.Member.DB != nil {
+	if r.Member.DB != nil || r.Member.Holder != nil {
 		commands = append(commands, shell.Run("flock", "--wait", "300", path.Join(n.DataDir, "member", "snap", "db"), "true"))
 	}
 	if r.listed() {

@@ -171,7 +171,7 @@ type securityContext struct {
 
 // user is nil unless the manifest names one, since the image may.
 func (p foundPod) user() *User {
-	pod, own := p.Spec.SecurityContext, p.container.SecurityContext
+	pod, own := p.Spec.SecurityContext, p.SecurityContext
 	uid := cmp.Or(own.RunAsUser, pod.RunAsUser)
 	if uid == nil {
 		return nil

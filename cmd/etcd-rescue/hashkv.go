@@ -12,5 +12,6 @@ func (a *app) hashKV() *cobra.Command {
 	cmd.Annotations = map[string]string{etcdutlFormats: "yes"}
 	revisionFlag(cmd, r)
 	replayFlag(cmd, r, false)
+	cmd.Flags().Duration("timeout", 0, "accepted for etcdutl's sake, and not needed")
 	return cmd
 }

@@ -39,7 +39,11 @@ var exitCodes = map[errs.Kind]int{errs.Failed: exitFailed, errs.Usage: exitUsage
 var errFound = errors.New("found a problem")
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // asking for it would undo nohup, for the ssh that this starts too
+		signals = append(signals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills at once, which the journal allows for
 	remote.IsCommand(origin())
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -165,7 +169,7 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("the argument %q names nothing%s", arg, hint)
 		}
 	}
-	names := []string{"from", "with", "root", "cluster", "save-plan", "job"}
+	names := []string{"from", "with", "root", "cluster", "save-plan", "job", "owner"}
 	if cmd.Annotations[etcdutlFormats] == "" { // etcdutl gives an empty one a meaning
 		names = append(names, "data-dir")
 	}

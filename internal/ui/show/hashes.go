@@ -9,7 +9,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
@@ -53,7 +52,7 @@ func (v *viewer) status(ctx context.Context) error {
 func (v *viewer) likeEtcdutl(names, values []string) {
 	switch v.Format {
 	case "table":
-		v.page.Table([][]string{xslices.Map(names, strings.ToUpper), values})
+		v.boxed(names, values)
 	case "fields":
 		for i, name := range names {
 			v.page.Linef("%q : %s", name, values[i])
@@ -61,6 +60,22 @@ func (v *viewer) likeEtcdutl(names, values []string) {
 	default:
 		v.page.Linef("%s", strings.Join(values, ", "))
 	}
+}
+
+// boxed draws etcdutl's table of one row, with the names centred and the values to the right.
+func (v *viewer) boxed(names, values []string) {
+	var rules, head, row []string
+	for i, name := range names {
+		width := max(len(name), len(values[i]))
+		rules = append(rules, strings.Repeat("─", width+2))
+		head = append(head, fmt.Sprintf("%-*s", width, strings.Repeat(" ", (width-len(name))/2)+strings.ToUpper(name)))
+		row = append(row, fmt.Sprintf("%*s", width, values[i]))
+	}
+	v.page.Linef("┌%s┐", strings.Join(rules, "┬"))
+	v.page.Linef("│ %s │", strings.Join(head, " │ "))
+	v.page.Linef("├%s┤", strings.Join(rules, "┼"))
+	v.page.Linef("│ %s │", strings.Join(row, " │ "))
+	v.page.Linef("└%s┘", strings.Join(rules, "┴"))
 }
 
 // etcdutlSize prints a db's size as etcdutl does. Its go-humanize, 1.0.1, rounds to a tenth and then again, and the later

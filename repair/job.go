@@ -71,6 +71,9 @@ func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob
 	if err != nil {
 		return nil, err
 	}
+	if err := targets.CheckOwner(ctx, r.Owner); err != nil {
+		return nil, err
+	}
 	state := targets[0].State
 	return &repairJob{
 		request: r.absolute(sites[0].Name, state.WALDir), session: s, sites: sites, targets: targets,
@@ -81,7 +84,7 @@ func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob
 // run deals with an earlier attempt, draws the plan, and with Apply carries it out.
 func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	p := j.plan
-	job := apply.Job{Command: p.Command, Request: j.signature(), KeepIn: j.KeepOriginalsIn, Session: j.session}
+	job := apply.Job{Command: p.Command, Request: j.signature(), KeepIn: j.KeepOriginalsIn, Owner: j.Owner, Session: j.session}
 	earlier, err := j.targets.Resume(ctx, p, job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
 	if err != nil {
 		return err
@@ -161,6 +164,9 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 		p.Summary = "Put what is left in " + name + "."
 	}
 	j.targets.Check(p, apply.Room{DB: p.Data.Size, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch(), ScratchNeed: scratchNeed})
+	if err := j.targets.PlanOwners(ctx, p, j.Owner); err != nil {
+		return nil, err
+	}
 	j.targets.RequireStopped(p)
 	p.RequireConsent(j.AcceptDataLoss)
 	p.Next = j.targets.StartCommands()

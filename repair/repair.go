@@ -44,6 +44,8 @@ type Options struct {
 	QuotaBackendBytes int64 `json:"quota_backend_bytes,omitempty"`
 	// KeepOriginalsIn is a folder, on another disk of the member's host, for the files that are replaced.
 	KeepOriginalsIn string `json:"keep_originals_in,omitempty"`
+	// Owner, as USER[:GROUP], owns the new files where neither the old ones nor etcd's service says who should.
+	Owner string `json:"owner,omitempty"`
 	// SavePlan is a file to write the plan to, for Apply.
 	SavePlan string `json:"-"`
 }

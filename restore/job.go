@@ -54,7 +54,11 @@ func (j *restoreJob) run(ctx context.Context) (*plan.Plan, error) {
 	if err := j.surveyTargets(ctx); err != nil {
 		return nil, err
 	}
+	if err := j.targets.CheckOwner(ctx, j.Owner); err != nil {
+		return nil, err
+	}
 	j.job = apply.Job{Command: "restore", Request: j.signature(), KeepIn: j.KeepOriginalsIn, Stopped: j.ManageServices, Session: j.session}
+	j.job.Owner = j.Owner
 	earlier, err := j.targets.Resume(ctx, j.plan, j.job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
 	if err != nil {
 		return nil, err

@@ -68,6 +68,9 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 	}
 	j.describe(best)
 	j.checkTargets(d)
+	if err := j.targets.PlanOwners(ctx, p, j.Owner); err != nil {
+		return nil, err
+	}
 	nodes := xslices.Map(in.Targets, func(t cluster.Target) *distro.Node { return t.Node })
 	p.Add(cluster.QuotaNotes(best.Image, best.Sources, j.QuotaBackendBytes, nodes...))
 	p.RequireConsent(j.AcceptDataLoss)

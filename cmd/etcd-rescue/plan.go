@@ -42,6 +42,10 @@ func swapFlags(flags *pflag.FlagSet, consent *repair.Consent, keepIn, savePlan *
 	flags.StringVar(savePlan, "save-plan", "", "write the plan to this `file`, for the apply command")
 }
 
+func ownerFlag(flags *pflag.FlagSet, owner *string) {
+	flags.StringVar(owner, "owner", "", "the `USER[:GROUP]` of new files, where neither the old files nor etcd's service says")
+}
+
 func sourceFlags(flags *pflag.FlagSet, trust *string, skipHashCheck *bool) {
 	flags.StringVar(trust, "trust", "", "the `source` to believe where they disagree and nothing proves which is right")
 	flags.BoolVar(skipHashCheck, "skip-hash-check", false, "accept a backup whose checksum is absent or wrong")

@@ -31,6 +31,7 @@ func (a *app) repair() *cobra.Command {
 	swapFlags(flags, &opts.Consent, &opts.KeepOriginalsIn, &opts.SavePlan)
 	sourceFlags(flags, &opts.Trust, &opts.SkipHashCheck)
 	versionFlag(flags, &opts.EtcdVersion)
+	ownerFlag(flags, &opts.Owner)
 	quotaFlag(flags, &opts.QuotaBackendBytes)
 	return cmd
 }

@@ -47,7 +47,7 @@ func (e *etcdutlFlags) add(flags *pflag.FlagSet, cluster, token *string, peerURL
 func (e *etcdutlFlags) amount(flags *pflag.FlagSet) (*uint64, error) {
 	var amount *uint64
 	if e.bump != "auto" {
-		n, err := strconv.ParseUint(e.bump, 10, 63)
+		n, err := strconv.ParseUint(e.bump, 0, 63) // as etcdutl reads it, so 0x is hex
 		if err != nil {
 			return nil, errs.Usagef("--bump-revision takes auto or a whole number, not %q", e.bump)
 		}
@@ -108,6 +108,7 @@ again. The original files are kept for undo.`,
 	waitFlags(flags, &opts.OldMembersStopped, &opts.Wait)
 	swapFlags(flags, &opts.Consent, &opts.KeepOriginalsIn, &opts.SavePlan)
 	selectionFlags(flags, &opts.Selection)
+	ownerFlag(flags, &opts.Owner)
 	quotaFlag(flags, &opts.QuotaBackendBytes)
 	return cmd
 }

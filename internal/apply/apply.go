@@ -33,6 +33,8 @@ type Job struct {
 	// Request and Sources tell whether a later command is the same one, on the same inputs.
 	Request, Sources string
 	Token, KeepIn    string
+	// Owner is --owner: USER[:GROUP], for new files where neither the old ones nor the service says whose they are.
+	Owner string
 	// Stopped says that the caller has stopped the services, and has yet to start them.
 	Stopped bool
 	// Session holds the sources, which are closed before the fence.
@@ -97,6 +99,9 @@ func (ts Targets) prepare(ctx context.Context, record jobfile.Record, job Job, s
 		r.Member, r.Commit, r.Last = t.Member, t.oldCommit, t.oldLast
 		r.WALDir, r.Before, r.KeepIn = t.State.WALDir, t.State.Fingerprint, job.KeepIn
 		r.Unreadable = t.State.Unreadable
+		if r.Owner, _, err = t.chooseOwner(ctx, job.Owner); err != nil {
+			return err
+		}
 		if !t.Host.IsRemote() {
 			r.KeepIn = remote.Absolute(r.KeepIn)
 		}

@@ -177,6 +177,19 @@ var originalOp = remote.Define("original", func(ctx context.Context, _ *remote.S
 	return j.OriginalChanged(ctx)
 })
 
+type roomRequest struct {
+	Job  ref
+	Keep bool
+}
+
+var roomOp = remote.Define("room-to-return", func(_ context.Context, _ *remote.Session, r roomRequest) (journal.Shortfall, error) {
+	j, err := journalAt(r.Job.Dir).Load(r.Job.Number)
+	if err != nil {
+		return journal.Shortfall{}, err
+	}
+	return j.RoomToReturn(r.Keep), nil
+})
+
 var sweepOp = remote.Define("sweep", func(_ context.Context, _ *remote.Session, dir string) (remote.None, error) {
 	return false, journalAt(dir).Sweep()
 })

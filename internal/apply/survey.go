@@ -32,6 +32,7 @@ type State struct {
 	// Fingerprint is that of the member in place, or "" if there is none.
 	Fingerprint string
 	Size        int64
+	Files       []fileio.Stat
 	// Unreadable is set if the fingerprint found sectors that the disk cannot read.
 	Unreadable bool
 	Jobs       []JobState
@@ -39,6 +40,8 @@ type State struct {
 	WALDisk, KeepDisk scratch.Space
 	// Machine tells whether two targets share a host.
 	Machine string
+	// AsRoot is set if the tool runs as root there.
+	AsRoot bool
 	// Unwritable says why the tool could not change the target, or is empty.
 	Unwritable string
 }
@@ -86,6 +89,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 		defer src.Close()
 		for _, f := range src.Files {
 			st.Size += f.Size
+			st.Files = append(st.Files, f.Stat)
 		}
 	}
 	if st.HostFacts, err = session.ProbeHost(ctx, src, st.Dir, search); err != nil {
@@ -104,7 +108,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 	// A disk that cannot be measured shows as one of size zero, which is not held against it.
 	st.WALDisk, _ = scratch.SpaceAt(cmp.Or(st.WALDir, st.Dir))
 	st.KeepDisk, _ = scratch.SpaceAt(cmp.Or(r.KeepIn, st.Dir))
-	st.Unwritable = unwritable(st, r.KeepIn)
+	st.AsRoot, st.Unwritable = os.Geteuid() == 0, unwritable(st, r.KeepIn)
 	return st, err
 })
 

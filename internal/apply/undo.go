@@ -108,6 +108,12 @@ func (u *undoPlanner) add(ctx context.Context, t *Target, j JobState, id string)
 	case !j.HadMember:
 		undo.How = step.TakeOutMember
 	}
+	lack, err := roomOp.Call(ctx, t.Host, roomRequest{ref{t.State.Dir, j.Number}, undo.KeepPresent})
+	if err != nil {
+		return err
+	} else if lack.Need > 0 {
+		u.plan.Obstacles = append(u.plan.Obstacles, plan.NoRoom{Folder: lack.Folder, Use: plan.ForReturn, Space: lack.Space, Need: lack.Need})
+	}
 	u.jobs[t], u.active = j, append(u.active, t)
 	u.plan.Steps = append(u.plan.Steps, undo)
 	u.plan.Places = append(u.plan.Places, plan.Place{Place: t.Name, MemberID: j.Member, Free: t.State.Disk.Free})

@@ -56,6 +56,8 @@ const (
 	ForStaging DiskUse = iota
 	ForOriginals
 	ForScratch
+	// ForReturn is the room for an original that undo fetches from another disk.
+	ForReturn
 )
 
 // NoRoom is a disk with less free space than the plan needs on it.
@@ -71,6 +73,7 @@ func (o NoRoom) explain() (Blocker, []shell.Command) {
 		ForStaging:   "--keep-originals-in and --scratch-dir can name folders on another disk",
 		ForOriginals: "Name a larger disk with --keep-originals-in",
 		ForScratch:   "Name a folder on another disk with --scratch-dir",
+		ForReturn:    "The original must be copied back from the other disk, so free that much first",
 	}[o.Use]
 	return Blocker{Code: errs.NoRoom, Reason: o.Space.Lacks(o.Folder, o.Need).Cause + ". " + wayOut, Failure: true}, nil
 }

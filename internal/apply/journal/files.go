@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"syscall"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
@@ -52,8 +54,20 @@ func rename(from, to string) error {
 	return syncParents(from, to)
 }
 
+// mkdir makes a folder and its parents, each for the owner of the folder that it is in.
 func mkdir(path string) error {
-	return failpoint.Do("mkdir", path, func() error { return os.MkdirAll(path, 0o700) })
+	if parent := filepath.Dir(path); !exists(parent) {
+		if err := mkdir(parent); err != nil {
+			return err
+		}
+	}
+	if fileio.IsDir(path) {
+		return nil
+	}
+	return steps(
+		func() error { return failpoint.Do("mkdir", path, func() error { return os.MkdirAll(path, 0o700) }) },
+		func() error { return inherit(path) },
+	)
 }
 
 // MakeDir creates a folder and its parents, and returns those that were missing, innermost first.
@@ -61,16 +75,28 @@ func MakeDir(dir string) (made []string, err error) {
 	for at, _ := filepath.Abs(dir); !exists(at); at = filepath.Dir(at) {
 		made = append(made, at)
 	}
-	if len(made) > 1 {
-		// etcd's own user must be able to pass through these.
-		if err := os.MkdirAll(made[1], 0o755); err != nil {
+	for i, path := range slices.Backward(made) {
+		mode := fs.FileMode(0o700)
+		if i > 0 {
+			mode = 0o755 // etcd's own user must be able to pass through, whatever the umask
+		}
+		err := steps(
+			func() error { return failpoint.Do("mkdir", path, func() error { return os.MkdirAll(path, mode) }) },
+			func() error {
+				return alter(path, func(f *os.File, has fileio.Stat) error {
+					if has.Mode&mode == mode {
+						return nil
+					}
+					return f.Chmod(has.Mode | mode)
+				})
+			},
+			func() error { return syncPath(filepath.Dir(path)) },
+		)
+		if err != nil {
 			return made, err
 		}
 	}
-	if err := mkdir(dir); err != nil || len(made) == 0 {
-		return made, err
-	}
-	return made, syncPath(filepath.Dir(made[len(made)-1]))
+	return made, os.MkdirAll(dir, 0o700) // this fails if a file is in its place
 }
 
 func removeAll(path string) error {
@@ -111,7 +137,12 @@ func finishExchange(member, slot string) error {
 }
 
 func writeSmall(path string, data []byte) error {
-	return writeFile(path, int64(len(data)), func(f *os.File) error { _, err := f.Write(data); return err })
+	return writeFile(path, int64(len(data)), func(f *os.File) error {
+		if _, err := f.Write(data); err != nil {
+			return err
+		}
+		return inherit(path)
+	})
 }
 
 // writeFile makes a file of the given size, has fill write it, and syncs it.
@@ -119,7 +150,7 @@ func writeFile(path string, size int64, fill func(*os.File) error) error {
 	if err := failpoint.Check("create", path); err != nil {
 		return err
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
 	if err != nil {
 		return err
 	}
@@ -180,7 +211,11 @@ func copyTree(from, to string) error {
 		if err != nil {
 			return err
 		}
-		return os.Symlink(target, to)
+		if err := os.Symlink(target, to); err != nil || os.Geteuid() != 0 {
+			return err
+		}
+		owner := fileio.StatOf("", info)
+		return os.Lchown(to, owner.UID, owner.GID)
 	case info.IsDir():
 		err = copyFolder(from, to)
 	default:
@@ -189,10 +224,10 @@ func copyTree(from, to string) error {
 	if err != nil {
 		return err
 	}
-	if err := copyOwnership(to, from, true); err != nil {
+	if err := os.Chtimes(to, info.ModTime(), info.ModTime()); err != nil {
 		return err
 	}
-	return os.Chtimes(to, info.ModTime(), info.ModTime())
+	return copyOwnership(to, from, true, nil)
 }
 
 func copyFolder(from, to string) error {
@@ -209,30 +244,4 @@ func copyFolder(from, to string) error {
 		}
 	}
 	return syncPath(to)
-}
-
-// copyOwnership gives path the owner and SELinux label of like, and its mode too if sameKind.
-func copyOwnership(path, like string, sameKind bool) error {
-	info, err := os.Stat(like)
-	if err != nil {
-		return err
-	}
-	return failpoint.Do("chown", path, func() error {
-		own, err := os.Stat(path)
-		if err != nil {
-			return err
-		}
-		want, has := fileio.StatOf("", info), fileio.StatOf("", own)
-		if want.UID != has.UID || want.GID != has.GID {
-			if err := os.Chown(path, want.UID, want.GID); err != nil {
-				return fmt.Errorf("give the new files the owner of %s, which needs root: %w", like, err)
-			}
-		}
-		if sameKind {
-			if err := os.Chmod(path, info.Mode()); err != nil {
-				return err
-			}
-		}
-		return copyLabel(like, path)
-	})
 }

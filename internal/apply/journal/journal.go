@@ -7,7 +7,6 @@ package journal
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -110,6 +109,8 @@ func (jn Journal) Begin(r jobfile.Record) (*Job, error) {
 	draft := filepath.Join(j.JobsFolder(), draftName)
 	return j, steps(
 		jn.Sweep,
+		func() error { return j.shareFolders(earlier) },
+		func() error { return j.makeHome(j.JobsFolder()) },
 		func() error { return mkdir(draft) },
 		func() error { return j.layout.makeFence(filepath.Join(draft, jobfile.OldName)) },
 		func() error { return j.saveIn(draft) },
@@ -130,19 +131,6 @@ func (jn Journal) Sweep() error {
 	}
 	_ = os.Remove(jobs) // it stays while it holds a job
 	return nil
-}
-
-func (j *Job) saveIn(home string) error {
-	data, err := json.MarshalIndent(j.Record, "", "  ")
-	if err != nil {
-		return err
-	}
-	path := filepath.Join(home, jobfile.RecordName)
-	// The syncs keep a power cut from leaving an empty journal, or an old one beside newer files.
-	return steps(
-		func() error { return writeSmall(path+".tmp", append(data, '\n')) },
-		func() error { return rename(path+".tmp", path) },
-	)
 }
 
 func (j *Job) save() error { return j.saveIn(j.Home()) }
@@ -177,8 +165,9 @@ func (j *Job) Remove() error {
 	if j.Unfinished() && j.Phase != jobfile.Begun {
 		return fmt.Errorf("the job in %s is %s and cannot be removed", j.Dir, j.Phase)
 	}
-	// A job whose original is partly gone must not be offered to undo.
-	if j.Phase == jobfile.Done {
+	// A job whose original is partly gone must not be offered to undo. One that is all in its own folder goes with one
+	// rename, so that cleanup needs no write on a full disk.
+	if j.Phase == jobfile.Done && (j.WALDir != "" || j.KeepIn != "") {
 		if err := j.enter(jobfile.Undone); err != nil {
 			return err
 		}
@@ -193,7 +182,7 @@ func (j *Job) Remove() error {
 		return err
 	}
 	for _, dir := range j.MadeDirs {
-		_ = os.Remove(dir) // it stays if it holds anything
+		_ = unix.Rmdir(dir) // it stays if it holds anything
 	}
 	return nil
 }

@@ -96,7 +96,7 @@ func (l etcdLayout) copyOwnership() error {
 	j := l.job
 	if j.WALDir != "" && slices.Contains(j.MadeDirs, j.WALDir) {
 		member, _ := j.Original()
-		if err := copyOwnership(j.WALDir, cmp.Or(member, j.Dir), false); err != nil {
+		if err := copyOwnership(j.WALDir, cmp.Or(member, j.Dir), false, j.Owner); err != nil {
 			return err
 		}
 	}
@@ -124,12 +124,12 @@ func (l etcdLayout) copyFolderOwnership(folder string) error {
 		peers, _ := fileio.Names(model) // with none, the folder is the model
 		for _, name := range names {
 			like := counterpart(model, peers, name)
-			if err := copyOwnership(filepath.Join(dir, name), cmp.Or(like, model), like != ""); err != nil {
+			if err := copyOwnership(filepath.Join(dir, name), cmp.Or(like, model), like != "", j.Owner); err != nil {
 				return err
 			}
 		}
 	}
-	if err := copyOwnership(dir, model, found); err != nil {
+	if err := copyOwnership(dir, model, found, j.Owner); err != nil {
 		return err
 	}
 	return syncPath(dir)

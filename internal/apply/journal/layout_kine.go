@@ -43,7 +43,7 @@ func (l kineLayout) stagedPath(string) (string, error) { return l.job.Staged(), 
 
 func (l kineLayout) copyOwnership() error {
 	member, _ := l.job.Original()
-	return copyOwnership(l.job.Staged(), member, true)
+	return copyOwnership(l.job.Staged(), member, true, l.job.Owner)
 }
 
 // The database is replaced and not truncated, since a backup may be a hard link to it.
@@ -51,8 +51,12 @@ func (l kineLayout) emptyOriginal() error {
 	old := l.job.Old()
 	return steps(
 		func() error { return eachSideFile(old, old, func(side, _ string) error { return removeAll(side) }) },
-		func() error { return writeSmall(old+".tmp", nil) },
-		func() error { return rename(old+".tmp", old) },
+		func() error {
+			if info, err := os.Stat(old); err == nil && info.Size() == 0 { // a full disk may have no inode for another
+				return nil
+			}
+			return steps(func() error { return writeSmall(old+".tmp", nil) }, func() error { return rename(old+".tmp", old) })
+		},
 	)
 }
 

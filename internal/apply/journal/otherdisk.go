@@ -3,7 +3,11 @@ package journal
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"path/filepath"
+	"syscall"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 )
 
 // MoveOriginal moves a fenced original to the other disk, to make room for staging. One with unreadable sectors is only
@@ -11,6 +15,9 @@ import (
 func (j *Job) MoveOriginal(ctx context.Context) error {
 	if j.KeepIn == "" || !j.HadMember {
 		return nil
+	}
+	if err := j.makeHome(j.KeptHome()); err != nil {
+		return err
 	}
 	if j.Unreadable {
 		member, wal := j.KeptFiles()
@@ -70,4 +77,51 @@ func (j *Job) copyOriginal(ctx context.Context, from, to memberFiles) error {
 		func() error { return syncPath(filepath.Dir(to.member)) },
 		func() error { return syncPath(j.KeepIn) },
 	)
+}
+
+// Shortfall is the room that a disk lacks for an original to come back from the other disk.
+type Shortfall struct {
+	Folder string
+	Space  scratch.Space
+	Need   int64
+}
+
+// RoomToReturn returns the zero value if Return would find room. keep is as for Withdraw.
+func (j *Job) RoomToReturn(keep bool) Shortfall {
+	if !j.Moved {
+		return Shortfall{}
+	}
+	member, wal := j.KeptFiles()
+	// What an earlier attempt has fetched goes first, and so does a replacement that is not kept.
+	dataNeed, walNeed := usage(member)+usage(member+"-wal")-usage(j.Old()), usage(wal)-usage(j.layout.logOf(j.Old()))
+	if !keep && !j.Displaced {
+		dataNeed -= usage(j.MemberPath()) + usage(j.Staged())
+		walNeed -= usage(j.WALDir) - usage(j.WALHome()) + usage(j.StagedWAL())
+	}
+	needs := []Shortfall{{Folder: j.Folder(), Need: dataNeed}}
+	needs[0].Space, _ = scratch.SpaceAt(j.Folder()) // a disk that cannot be measured is not held against the undo
+	if space, err := scratch.SpaceAt(j.WALDir); j.WALDir != "" && err == nil && space.Device == needs[0].Space.Device {
+		needs[0].Need += walNeed
+	} else if j.WALDir != "" {
+		needs = append(needs, Shortfall{j.WALDir, space, walNeed})
+	}
+	for _, n := range needs {
+		if n.Space.Total > 0 && n.Need > n.Space.Free {
+			return n
+		}
+	}
+	return Shortfall{}
+}
+
+// usage is the space that the files under a path take. What cannot be read counts for nothing.
+func usage(path string) (bytes int64) {
+	_ = filepath.Walk(path, func(_ string, info fs.FileInfo, err error) error {
+		if err == nil && info.Mode().IsRegular() {
+			if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+				bytes += stat.Blocks * 512
+			}
+		}
+		return nil
+	})
+	return bytes
 }

@@ -66,6 +66,11 @@ func (j *Job) CopyOwnership() error {
 	if err := j.layout.copyOwnership(); err != nil {
 		return err
 	}
+	if j.WALDir != "" {
+		if err := j.makeHome(j.WALHome()); err != nil {
+			return err
+		}
+	}
 	return syncPath(j.Home())
 }
 

@@ -104,6 +104,7 @@ func (j *Job) Install() error {
 	j.Installed = true
 	return steps(
 		func() error { return j.enter(jobfile.Installing) },
+		j.admitOwner,
 		j.finishExchanges,
 		func() error { return j.layout.moveLog(j.layout.logOf(j.Staged()), j.layout.liveLog()) },
 		func() error {

@@ -22,6 +22,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 )
 
@@ -71,6 +72,8 @@ type Record struct {
 	SalvagedAlone bool          `json:"salvaged_alone,omitempty"`
 	// KeepIn is a folder on another disk to which the original is moved.
 	KeepIn string `json:"keep_in,omitempty"`
+	// Owner is set if the new files go to another user than the old ones have.
+	Owner *fileio.Owner `json:"owner,omitempty"`
 	// Unreadable is set if the disk cannot read all of the original. It then stays where it is, and KeepIn gets a copy.
 	Unreadable bool `json:"unreadable,omitempty"`
 	// Before and After are the fingerprints of the original and the replacement. After is set once staging is verified.

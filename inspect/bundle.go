@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle/collect"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
@@ -74,7 +75,8 @@ func makeBundle(ctx context.Context, sources []string, opts BundleOptions) (*Bun
 	if err := r.WriteHTML(&page); err != nil {
 		return nil, err
 	}
-	if err := b.Write(&archive, bundle.Findings{JSON: document.Bytes(), HTML: page.Bytes()}); err != nil {
+	findings := bundle.Findings{JSON: document.Bytes(), HTML: page.Bytes(), Plans: report.RepairPlans(r.cases)}
+	if err := b.Write(&archive, findings); err != nil {
 		return nil, err
 	}
 	// A bundle that its reader would refuse must fail here, and not days later.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
 )
 
@@ -21,7 +22,10 @@ const (
 )
 
 // Findings is a diagnosis of the bundle, for people who do not have the tool. It is not read back.
-type Findings struct{ JSON, HTML []byte }
+type Findings struct {
+	JSON, HTML []byte
+	Plans      []report.RepairPlan
+}
 
 // packer gathers the files, so that the manifest can come first.
 type packer struct {
@@ -46,6 +50,9 @@ func (b *Bundle) Write(w io.Writer, findings Findings) error {
 	var body, head packer
 	body.add("report.html", "the findings as one page, for a browser", findings.HTML)
 	body.add("findings.json", "the findings, as diagnose --deep -o json prints them", findings.JSON)
+	if len(findings.Plans) > 0 {
+		addJSON(&body, "plans.json", "what repair would do to each stopped member that needs it", findings.Plans)
+	}
 	addJSON(&body, jointName, "what came of holding the sources against each other", b.Joint)
 	b.Manifest.Format, b.Manifest.Sources = Format, nil
 	for i, m := range b.Members {

@@ -29,7 +29,8 @@ type Symptom string
 
 // The symptoms.
 const (
-	// EndlessElections means that the member keeps calling elections, and none gives it a leader.
+	// EndlessElections means that the member keeps calling elections, and none gives it a leader. Nothing in the log says that
+	// its peers are there and turn it away, so they may be gone.
 	EndlessElections Symptom = "endless-elections"
 	// RejectedCertificates means that TLS handshakes fail over a certificate, the member's own or the other side's.
 	RejectedCertificates Symptom = "rejected-certificates"
@@ -41,10 +42,17 @@ const (
 type Sighting struct {
 	Symptom Symptom `json:"symptom"`
 	Line    string  `json:"line"`
+	// Leaderless is set if the member also calls elections without end. Those then follow from this, and are not listed.
+	Leaderless bool `json:"leaderless,omitempty"`
 }
 
 // Shows reports whether a symptom lasts to the end of the log.
 func (l Log) Shows(s Symptom) bool { return l.Quote(s) != nil }
+
+// cutOffBy reports whether a symptom lasts, and leaves the member without a leader.
+func (l Log) cutOffBy(s Symptom) bool {
+	return slices.ContainsFunc(l.Symptoms, func(seen Sighting) bool { return seen.Symptom == s && seen.Leaderless })
+}
 
 // Quote is the evidence for a symptom, or nil if the log does not show it.
 func (l Log) Quote(s Symptom) []string {

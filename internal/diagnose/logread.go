@@ -71,7 +71,7 @@ func ReadLog(file string, r io.Reader) (Log, error) {
 	reader := logReader{Log: Log{File: file}}
 	var spread strings.Builder // an entry that jq has spread over several lines
 	for lines.Scan() {
-		line := strings.ReplaceAll(lines.Text(), `\"`, `"`) // container runtimes wrap each line in JSON of their own
+		line := unwrapped(lines.Text())
 		if part := strings.TrimSpace(lines.Text()); part == "{" || spread.Len() > 0 {
 			spread.WriteString(part)
 			if !strings.HasPrefix(part, "}") && spread.Len() < maxLogLine {
@@ -85,6 +85,18 @@ func ReadLog(file string, r io.Reader) (Log, error) {
 		reader.take(strings.ReplaceAll(line, `": "`, `":"`))
 	}
 	return reader.finish(), lines.Err()
+}
+
+// unwrapped takes off the quoting that a container runtime or k3s has put round a line. etcd's own JSON needs its own.
+func unwrapped(line string) string {
+	var docker struct{ Log string }
+	switch {
+	case strings.HasPrefix(line, `{"log":`) && json.Unmarshal([]byte(line), &docker) == nil:
+		return docker.Log
+	case strings.Contains(line, `{"level"`):
+		return line
+	}
+	return strings.ReplaceAll(line, `\"`, `"`)
 }
 
 // signs are the parts of lines that show each symptom, and those that show that it has passed.
@@ -186,7 +198,13 @@ func (r *logReader) identify(line string) {
 func (r *logReader) finish() Log {
 	for i, s := range r.streaks {
 		if s.count >= minRepeats && logTime(r.now).Sub(logTime(s.at)) <= maxSilence {
-			r.Symptoms = append(r.Symptoms, Sighting{signs[i].symptom, plain(s.line)})
+			r.Symptoms = append(r.Symptoms, Sighting{Symptom: signs[i].symptom, Line: plain(s.line)})
+		}
+	}
+	if len(r.Symptoms) > 1 && r.Symptoms[0].Symptom == EndlessElections {
+		r.Symptoms = r.Symptoms[1:]
+		for i := range r.Symptoms {
+			r.Symptoms[i].Leaderless = true
 		}
 	}
 	return r.Log

@@ -132,7 +132,7 @@ func etcdOutlook(c *Case, found findingsOn) Outlook {
 		return Damaged
 	case !dataDir:
 		return Sound
-	case found.has(Error, "member-removed", "cluster-id-mismatch", "lost-log-rejoin"):
+	case found.has(Error, "member-removed", "cluster-id-mismatch", "lost-log-rejoin") || c.shutOutByLog():
 		return ShutOut
 	case c.Boot.Stalls || found.has(Error, "quorum-lost"):
 		return Stalls

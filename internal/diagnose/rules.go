@@ -78,7 +78,7 @@ type Rule struct {
 // All is every rule, causes before their consequences.
 func All() []Rule {
 	return slices.Concat(
-		diskRules, hostRules, settingsRules, permissionRules, looseRules, backupRules, dbRules, walRules, brokenRules,
+		diskRules, hostRules, settingsRules, permissionRules, certificateRules, looseRules, backupRules, dbRules, walRules, brokenRules,
 		stateRules, clusterRules, kineRules, k3sRules, kubeRules)
 }
 
@@ -111,6 +111,9 @@ func (c *Case) findings() []Finding {
 			continue
 		}
 		problem := rule.Run(c)
+		if logged := fromLog[rule.ID]; problem == nil && logged != nil {
+			problem = logged(c)
+		}
 		if problem == nil {
 			continue
 		}

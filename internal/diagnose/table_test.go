@@ -144,7 +144,7 @@ var ruleCases = []struct {
 		"a db that root owns", lone(func(m *facts.Source) {
 			m.Owner, m.Files = fileio.Stat{UID: 1000, GID: 1000}, []fileio.Stat{{Name: source.DBName, Mode: 0o600}}
 		}),
-		"warning permissions", advice.Steps{}, StartsWithWarning,
+		"warning permissions", advice.Prerequisite{}, StartsWithWarning,
 	},
 	{
 		"--force-new-cluster left on",

@@ -123,8 +123,12 @@ func (p *Plan) Describe(proof *recovery.Proof, census *verdict.Census, im *mvcc.
 	d.Source, d.Why, d.Claim = proof.Best, proof.Why.String(), proof.Claim(len(p.Losses) > 0)
 	d.Index, d.Version, d.Salvage, d.Census = proof.Index, proof.Version, proof.Salvage, censusOf(census)
 	p.Data, p.buckets = d, sha256.Sum256(fmt.Append(nil, im.Buckets))
+	p.DescribeRebuild(proof, census)
+}
 
-	p.Steps = slices.Insert(p.Steps, 0, step.Step(step.Rebuild{Base: proof.Base, Replayed: proof.Replayed, ByKey: census != nil}))
+// DescribeRebuild is the part of Describe that needs no image, and so can be had from Facts. Those have no census.
+func (p *Plan) DescribeRebuild(proof *recovery.Proof, census *verdict.Census) {
+	p.Steps = slices.Insert(p.Steps, 0, step.Step(step.Rebuild{Base: proof.Base, Replayed: proof.Replayed, ByKey: census != nil || proof.ByKey}))
 	p.Notes = append(p.Notes, NotesOf(proof)...)
 	if census != nil {
 		p.Add(besidesKeys(census))

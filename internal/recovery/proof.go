@@ -39,6 +39,8 @@ type Proof struct {
 	// Conflict says why the sources cannot be reconciled. With one, there is no result.
 	Conflict *verdict.Conflict `json:"conflict,omitempty"`
 	Salvage  *mvcc.Salvage     `json:"salvage,omitempty"`
+	// ByKey is set if the result is rebuilt key by key.
+	ByKey bool `json:"by_key,omitempty"`
 	// Trail lets members on different hosts be compared at one index without moving their data.
 	Trail []measure.Checkpoint `json:"trail,omitempty"`
 	// Parts checksums the result's state besides keys.

@@ -240,6 +240,7 @@ func (r *run) result(im *mvcc.Image, census *verdict.Census, wanted verdict.Repa
 	p := proofOf(r.evidence, d.Decision, wanted.Result)
 	p.Summary, p.Version, p.Parts, p.Alarms = im.Summary(), im.ClusterVersion(), im.BucketDigests(), im.Alarms()
 	p.Trail = thin(r.bench.Trail(d.Chosen))
+	p.ByKey = census != nil
 	return &Result{
 		Image: im, Log: r.log, Proof: p, Census: census, RestsOn: r.restsOn(wanted.Derivation),
 		Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns(),

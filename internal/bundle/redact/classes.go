@@ -136,7 +136,7 @@ var classes = map[string]class{
 	"distro.Certificates.KubeadmDir": hostPath, "distro.Certificate.Role": own, "distro.Certificate.Path": hostPath,
 
 	"diagnose.Log.File": sourceName, "diagnose.Log.Fatal": (*Redactor).Fatal, "diagnose.Log.Name": memberName,
-	"diagnose.Log.DataDir": hostPath, "diagnose.Sighting.Symptom": own, "diagnose.Sighting.Line": (*Redactor).Fatal,
+	"diagnose.Log.DataDir": omitted, "diagnose.Sighting.Symptom": own, "diagnose.Sighting.Line": (*Redactor).Fatal,
 
 	"bundle.Filesystem.Type": shaped(`[a-z0-9]{2,12}(\.[a-z0-9]{2,12})?`),
 }

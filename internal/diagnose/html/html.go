@@ -42,12 +42,14 @@ func Write(w io.Writer, d Diagnosis) error {
 		Worst  diagnose.Severity
 		Axis   *axis
 		Spaces []space
+		Plans  []report.RepairPlan
 	}{
 		Diagnosis: d,
 		Digest:    report.NewDigest(d.Findings, report.BriefNames(diagnose.Names(d.Cases))),
 		Worst:     worst(d.Findings),
 		Axis:      newAxis(d.Cases, d.Findings),
 		Spaces:    spaces(d.Cases),
+		Plans:     report.RepairPlans(d.Cases),
 	}
 	return pageTemplate().Execute(w, page)
 }

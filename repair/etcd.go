@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -20,6 +21,7 @@ type etcdRepair struct {
 	quota int64
 	// version is the etcd that is to start on the member, as far as that is known so far.
 	version etcd.Version
+	changes apply.Scope
 }
 
 func (e *etcdRepair) checkOptions(opts Options) (err error) {
@@ -53,8 +55,20 @@ func (e *etcdRepair) decide(r *rebuilt) (plan.Decisions, error) {
 	case !decision.Needed():
 		return plan.Decisions{Notes: plan.NotesOf(&r.Proof)}, nil
 	}
+	e.changes = scopeOf(r, decision)
 	return member.Steps(in, decision, r.Log.Cluster), nil
 }
+
+// scopeOf takes only a lone member's repair to rewrite history. One of several gets exactly what its peers have.
+func scopeOf(r *rebuilt, d member.Decision) apply.Scope {
+	if !d.Lone {
+		return apply.Scope{Members: append([]etcd.Member{}, d.Membership.Members...)}
+	}
+	own, _ := r.Proof.Verdict(r.sources[0].Name, source.DBName)
+	return apply.Scope{Rewrites: len(d.Losses) > 0 || r.trusted || own.State.Wrong()}
+}
+
+func (e *etcdRepair) scope() apply.Scope { return e.changes }
 
 func (e *etcdRepair) describe(j *repairJob, r *rebuilt) (scratchNeed int64) {
 	j.plan.Describe(&r.Proof, r.Census, r.Image)

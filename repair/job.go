@@ -1,16 +1,19 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -26,6 +29,8 @@ type storeRepair interface {
 	checkOwn(*source.Contents) error
 	// decide returns the steps of the repair, or the refusal. There are no steps if nothing is wrong.
 	decide(*rebuilt) (plan.Decisions, error)
+	// scope says how much of a cluster those steps change.
+	scope() apply.Scope
 	// describe records in a plan the state that the steps have led to, and returns the scratch space that writing it takes.
 	describe(*repairJob, *rebuilt) (scratchNeed int64)
 	// server names what will start on the target, such as "etcd 3.5".
@@ -48,8 +53,13 @@ type repairJob struct {
 	// sites has the target first, and then the other sources. targets has only that one.
 	sites   []*session.Site
 	targets apply.Targets
-	store   storeRepair
-	plan    *plan.Plan
+	// inUse are the other sources that a server is running on, and peers those of them that are left out of sites.
+	inUse, peers []session.Runner
+	outage       apply.Outage
+	store        storeRepair
+	plan         *plan.Plan
+	// live is set while the plan is drawn from files that are in use.
+	live bool
 }
 
 // rebuilt is what the engine makes of a repair's sources.
@@ -75,40 +85,132 @@ func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob
 		return nil, err
 	}
 	state := targets[0].State
-	return &repairJob{
+	j := &repairJob{
 		request: r.absolute(sites[0].Name, state.WALDir), session: s, sites: sites, targets: targets,
 		store: storeRepairs[state.Store()](), plan: plan.New("repair"),
-	}, nil
+	}
+	j.outage = apply.Outage{
+		Targets: targets, Session: s, Managed: r.ManageServices, Wait: r.Wait, KeepIn: r.KeepOriginalsIn, Start: step.StartMembers,
+	}
+	return j, j.findRunners(ctx)
+}
+
+// findRunners takes running peers as witnesses, and not as sources, if the member is to be stopped: they must run on.
+func (j *repairJob) findRunners(ctx context.Context) error {
+	runners, err := j.session.Runners(ctx, j.sites[1:])
+	trusted, _ := session.Trusted(j.Trust, j.sites) // rebuild reports a wrong name
+	for _, r := range runners {
+		if (j.ManageServices || j.targets.Held()) && r.Kind.Store().HasRaft() && r.Site.Name != trusted {
+			j.peers, j.sites = append(j.peers, r), slices.DeleteFunc(slices.Clone(j.sites), func(site *session.Site) bool { return site == r.Site })
+		} else {
+			j.inUse = append(j.inUse, r)
+		}
+	}
+	return err
 }
 
 // run deals with an earlier attempt, draws the plan, and with Apply carries it out.
 func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
-	p := j.plan
-	job := apply.Job{Command: p.Command, Request: j.signature(), KeepIn: j.KeepOriginalsIn, Owner: j.Owner, Session: j.session}
-	earlier, err := j.targets.Resume(ctx, p, job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
+	j.outage.Offer = j.SavePlan == "" && !reviewed.BindsSources()
+	if err := j.outage.Validate(); err != nil {
+		return err
+	}
+	if j.Apply && !j.ManageServices {
+		if err := j.outage.AwaitExit(ctx); err != nil {
+			return err
+		}
+	}
+	job := apply.Job{Command: j.plan.Command, Request: j.signature(), KeepIn: j.KeepOriginalsIn, Owner: j.Owner, Session: j.session}
+	earlier, err := j.targets.Resume(ctx, j.plan, job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
 	if err != nil {
 		return err
 	}
 	if earlier.Settled {
+		err := j.outage.Resume(ctx, j.plan, earlier, j.Apply)
 		j.adviseStart()
-		return nil
+		return err
+	}
+	work, scope, err := j.review(ctx, reviewed)
+	if err != nil || work == nil || !j.Apply {
+		return err
+	}
+	if !j.ManageServices {
+		return j.install(ctx, work, job)
+	}
+	_, err = j.outage.Run(ctx, scope, func() (*plan.Plan, error) {
+		err := j.redraw(ctx, reviewed, scope, job)
+		return j.plan, err
+	})
+	return err
+}
+
+// review draws the plan while nothing has been stopped, saves it if asked, and with Apply fails unless nothing blocks it.
+// It returns no work if nothing is wrong.
+func (j *repairJob) review(ctx context.Context, reviewed *plan.Reviewed) (work *apply.Work, scope apply.Scope, err error) {
+	if j.SavePlan != "" {
+		if err := j.outage.RefuseToSave(j.inUse); err != nil {
+			return nil, scope, err
+		}
 	}
 	if err := j.checkInputs(ctx, reviewed); err != nil {
-		return err
+		return nil, scope, err
 	}
-	work, err := j.makePlan(ctx)
-	if err != nil || p.Status == plan.Unchanged {
-		return err
+	j.live = j.targets.Held() || j.inUse != nil
+	if err := j.outage.Draw(ctx, j.inUse, func() (err error) { work, err = j.makePlan(ctx); return err }); err != nil {
+		return nil, scope, err
+	}
+	p := j.plan
+	for _, r := range j.inUse {
+		p.Obstacles = append(p.Obstacles, r.InUse())
+	}
+	if work == nil {
+		return nil, scope, j.leaveAlone()
+	}
+	scope = j.store.scope()
+	scope.Peers = j.peers
+	if err := j.outage.Plan(ctx, p, scope); err != nil {
+		return nil, scope, err
 	}
 	if err := reviewed.CheckPlan(p); err != nil {
-		return err
+		return nil, scope, err
 	}
 	if err := j.save(ctx); err != nil || !j.Apply {
+		return work, scope, err
+	}
+	return work, scope, p.Refusal()
+}
+
+// leaveAlone ends a repair that is not needed. With Apply, files in use are refused unless they are the tool's to stop.
+func (j *repairJob) leaveAlone() error {
+	switch {
+	case !j.Apply:
+		j.plan.Obstacles = nil
+	case j.targets.Held() && !j.ManageServices:
+		return errs.Refusef(errs.InUse, "%s", j.targets.Running()[0]).Because("It needs no repair, so leave it running.", "Nothing was changed.")
+	}
+	return j.plan.Refusal()
+}
+
+// redraw plans and installs once the services are down. stopped is the scope for which they were stopped.
+func (j *repairJob) redraw(ctx context.Context, reviewed *plan.Reviewed, stopped apply.Scope, job apply.Job) error {
+	work, err := j.makePlan(ctx)
+	if err != nil || work == nil {
 		return err
 	}
-	if err := p.Refusal(); err != nil {
+	if j.store.scope().Rewrites && !stopped.Rewrites {
+		return errs.Refusef(errs.InputChanged, "the repair of %s now changes its history, and the API server was left running", j.sites[0].Name).
+			Because("Nothing was changed. Make a new plan.")
+	}
+	if err := cmp.Or(reviewed.CheckPlan(j.plan), j.plan.Refusal()); err != nil {
 		return err
 	}
+	return j.install(ctx, work, job)
+}
+
+func (j *repairJob) install(ctx context.Context, work *apply.Work, job apply.Job) (err error) {
+	p := j.plan
+	job.AtRisk = p.Risks.Irreversible()
+	job.Stopped = j.ManageServices && !job.AtRisk
 	if job.Sources, err = j.sourcesSignature(ctx); err != nil {
 		return err
 	}
@@ -129,7 +231,7 @@ func (j *repairJob) run(ctx context.Context, reviewed *plan.Reviewed) error {
 
 // adviseStart says what to start after a repair that is done, where discovery has found no commands for that.
 func (j *repairJob) adviseStart() {
-	if j.plan.Status == plan.Done && len(j.plan.Next) == 0 {
+	if j.plan.Status == plan.Done && !j.ManageServices && len(j.plan.Next) == 0 {
 		j.plan.Next = j.store.howToStart()
 	}
 }
@@ -148,10 +250,15 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 		return nil, err
 	}
 	decisions.Notes = append(plan.DiskNotes(result.sources...), decisions.Notes...)
+	j.plan = plan.New("repair")
 	p, name := j.plan, j.sites[0].Name
+	for _, peer := range j.peers {
+		decisions.Notef("%s is running, so it is only asked whether it serves. To draw on its data, name a backup of it", peer.Site.Name)
+	}
 	if len(decisions.Steps) == 0 {
 		p.Status, p.Notes = plan.Unchanged, decisions.Notes
 		p.Summary = fmt.Sprintf("%s needs no repair: %s will start on it.", name, j.store.server())
+		j.outage.NoteRunning(p, result.Proof.Revision)
 		return nil, nil
 	}
 	p.Summary, p.Decisions = "Repair "+name+".", decisions
@@ -167,9 +274,8 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 	if err := j.targets.PlanOwners(ctx, p, j.Owner); err != nil {
 		return nil, err
 	}
-	j.targets.RequireStopped(p)
+	j.outage.NoteRunning(p, result.Proof.Revision)
 	p.RequireConsent(j.AcceptDataLoss)
-	p.Next = j.targets.StartCommands()
 	return work, work.AssessRisks(ctx, j.session, p, session.Homes(j.sites, result.sources))
 }
 
@@ -179,7 +285,7 @@ func (j *repairJob) rebuild(ctx context.Context) (*rebuilt, error) {
 		return nil, err
 	}
 	sources, err := session.Each(j.sites, func(site *session.Site) (*facts.Source, error) {
-		return j.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever})
+		return j.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever, Ask: true})
 	})
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package repair
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -35,6 +36,9 @@ func (kineRepair) decide(r *rebuilt) (plan.Decisions, error) {
 	d.Losses = slices.Concat(plan.CopyLosses(r.sources, nil, 0), plan.LossesOf(r.Proof.Losses), d.Losses)
 	return d, nil
 }
+
+// scope needs to name no API server, since kine stops with it.
+func (kineRepair) scope() apply.Scope { return apply.Scope{} }
 
 // describe gives the table's own revision, which counts kine's markers and fillers too, and the size of its file.
 func (kineRepair) describe(j *repairJob, r *rebuilt) (scratchNeed int64) {

@@ -48,7 +48,9 @@ type Plan struct {
 	Blockers []Blocker `json:"blockers"`
 	// Next holds the shell commands to run once the plan has been carried out.
 	Next []string `json:"next"`
-	// Started is set when a restore has also started the services.
+	// Back holds the commands that lead back to the old files, after a job that managed the services and can be undone.
+	Back []string `json:"back,omitempty"`
+	// Started is set when the command has also started the services.
 	Started bool `json:"started,omitempty"`
 	// Token and ClusterID are those of the cluster that a restore makes.
 	Token     string `json:"token,omitempty"`

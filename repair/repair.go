@@ -7,6 +7,7 @@ package repair
 
 import (
 	"context"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -46,6 +47,10 @@ type Options struct {
 	KeepOriginalsIn string `json:"keep_originals_in,omitempty"`
 	// Owner, as USER[:GROUP], owns the new files where neither the old ones nor etcd's service says who should.
 	Owner string `json:"owner,omitempty"`
+	// ManageServices stops the member first and starts it afterwards, and waits up to Wait for each. It refuses to stop a
+	// member that its cluster may need for the quorum: name its running peers in With to show that it can be spared.
+	ManageServices bool          `json:"manage_services,omitempty"`
+	Wait           time.Duration `json:"-"`
 	// SavePlan is a file to write the plan to, for Apply.
 	SavePlan string `json:"-"`
 }
@@ -92,6 +97,9 @@ func (r request) run(ctx context.Context, reviewed *plan.Reviewed) (*Plan, error
 		return nil, inspect.Explain(err, r.Access)
 	}
 	err = job.run(ctx, reviewed)
+	if job.live { // its inputs keep changing, so there is nothing to hold a later run to
+		return publish(job.plan, err, r.Access, nil)
+	}
 	seen := reviewed.OrReview(job.plan, job.targets.Inputs())
 	return publish(job.plan, err, r.Access, func(ctx context.Context, approval plan.Approval) (*Plan, error) {
 		again := r

@@ -1,13 +1,16 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
@@ -17,6 +20,9 @@ type UndoOptions struct {
 	Consent
 	// Job is the ID of the job to undo. It defaults to the last.
 	Job string
+	// ManageServices and Wait are as in Options, and only for an undo. An original that etcd would die on is left stopped.
+	ManageServices bool
+	Wait           time.Duration
 }
 
 // Undo puts back, byte for byte, what the last repair or restore replaced in each place.
@@ -73,28 +79,72 @@ func surveyExisting(ctx context.Context, s *session.Session, names []string, loc
 func undo(
 	ctx context.Context, s *session.Session, targets apply.Targets, opts UndoOptions, reviewed *plan.Reviewed,
 ) (*plan.Plan, []plan.Input, error) {
-	p, err := targets.PlanUndo(ctx, s, opts.Job)
+	all := apply.Outage{Targets: targets, Session: s, Managed: opts.ManageServices, Offer: true, Wait: opts.Wait, Start: step.StartOriginals}
+	if opts.Apply && !opts.ManageServices {
+		if err := all.AwaitExit(ctx); err != nil {
+			return nil, nil, err
+		}
+	}
+	p, scope, err := all.PlanUndo(ctx, opts.Job)
 	if err != nil {
 		return nil, nil, err
 	}
+	outage, inputs := all.Undoing(p), targets.Inputs()
+	if err := outage.Validate(); err != nil {
+		return nil, nil, err
+	}
+	if p.Status == plan.Unchanged {
+		return p, inputs, nothingToUndo(ctx, p, all, outage, opts.Apply)
+	}
 	p.RequireConsent(opts.AcceptDataLoss)
-	inputs := targets.Inputs()
-	if !opts.Apply {
-		return p, inputs, nil
+	if err := outage.Plan(ctx, p, scope); err != nil || !opts.Apply {
+		return p, inputs, err
 	}
-	if p.Status != plan.Unchanged {
-		if err := reviewed.Check(inputs, p); err != nil {
-			return p, inputs, err
+	if err := cmp.Or(reviewed.Check(inputs, p), p.Refusal()); err != nil {
+		return p, inputs, err
+	}
+	if !opts.ManageServices {
+		err := putBack(ctx, p, all)
+		p.Next = targets.StartCommands()
+		return p, inputs, err
+	}
+	done, err := outage.Run(ctx, scope, func() (*plan.Plan, error) {
+		p, _, err := all.PlanUndo(ctx, opts.Job)
+		if err != nil {
+			return nil, err
 		}
+		p.RequireConsent(opts.AcceptDataLoss)
+		if err := cmp.Or(reviewed.CheckPlan(p), p.Refusal()); err != nil {
+			return p, err
+		}
+		return p, putBack(ctx, p, all)
+	})
+	return cmp.Or(done, p), inputs, err
+}
+
+const undone = "Undone: the original files are back in place."
+
+func putBack(ctx context.Context, p *plan.Plan, all apply.Outage) error {
+	err := all.Targets.Undo(ctx, p.Steps, all.Managed)
+	if err == nil {
+		p.Status, p.Summary = plan.Done, undone
 	}
-	if err := p.Refusal(); err != nil {
-		return p, inputs, err
+	return err
+}
+
+// nothingToUndo finishes what an earlier undo has left. stopped has the targets whose services it has yet to start.
+func nothingToUndo(ctx context.Context, p *plan.Plan, all, stopped apply.Outage, act bool) error {
+	switch {
+	case len(stopped.Targets) > 0 && act:
+		p.Summary, p.Notes = undone, nil
+		return stopped.Finish(ctx, p)
+	case len(stopped.Targets) > 0:
+		p.Status, p.Notes = plan.Planned, nil
+		p.Summary = "The original files are back, but their services have not been seen to come up. With --apply they are started."
+	case act:
+		return all.Targets.Undo(ctx, nil, false)
 	}
-	if err := targets.Undo(ctx, p.Steps); err != nil || p.Status == plan.Unchanged {
-		return p, inputs, err
-	}
-	p.Status, p.Summary, p.Next = plan.Done, "Undone: the original files are back in place.", targets.StartCommands()
-	return p, inputs, nil
+	return nil
 }
 
 // cleanup depends on no fingerprint, since etcd is usually running by then. Its steps name the jobs.

@@ -143,11 +143,11 @@ func emptyTarget(ctx context.Context, s *session.Session, dir, command string) (
 }
 
 func takeBack(ctx context.Context, s *session.Session, targets apply.Targets) error {
-	undo, err := targets.PlanUndo(ctx, s, "")
+	undo, _, err := apply.Outage{Targets: targets, Session: s}.PlanUndo(ctx, "")
 	if err != nil {
 		return err
 	}
-	if err := targets.Undo(ctx, undo.Steps); err != nil {
+	if err := targets.Undo(ctx, undo.Steps, false); err != nil {
 		return err
 	}
 	return targets.Refresh(ctx, "", true)

@@ -12,7 +12,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -41,9 +43,10 @@ type restoreJob struct {
 	// sources is nil until they have been connected to. A source that is also a target shares its Site.
 	sources []*session.Site
 	plan    *plan.Plan
-	// outlined is set while the plan is only an outline, because etcd is running.
-	outlined bool
-	job      apply.Job
+	// live is set while the plan is drawn from files that are in use.
+	live   bool
+	outage apply.Outage
+	job    apply.Job
 }
 
 // run deals with an earlier attempt, draws the plan, and with Apply carries it out.
@@ -57,31 +60,45 @@ func (j *restoreJob) run(ctx context.Context) (*plan.Plan, error) {
 	if err := j.targets.CheckOwner(ctx, j.Owner); err != nil {
 		return nil, err
 	}
-	j.job = apply.Job{Command: "restore", Request: j.signature(), KeepIn: j.KeepOriginalsIn, Stopped: j.ManageServices, Session: j.session}
-	j.job.Owner = j.Owner
+	j.outage = apply.Outage{
+		Targets: j.targets, Session: j.session, Managed: j.ManageServices, Offer: j.SavePlan == "" && j.saved == nil,
+		Wait: j.Wait, KeepIn: j.KeepOriginalsIn, Start: step.StartCluster,
+	}
+	if err := j.outage.Validate(); err != nil {
+		return nil, err
+	}
+	if j.Apply && !j.ManageServices {
+		if err := j.outage.AwaitExit(ctx); err != nil {
+			return nil, err
+		}
+	}
+	j.job = apply.Job{Command: "restore", Request: j.signature(), KeepIn: j.KeepOriginalsIn, Owner: j.Owner, Session: j.session}
 	earlier, err := j.targets.Resume(ctx, j.plan, j.job, j.Apply, func() (string, error) { return j.sourcesSignature(ctx) })
 	if err != nil {
 		return nil, err
 	}
 	j.job.Token = earlier.Token
-	switch {
-	case earlier.Settled && earlier.Stopped && j.Apply:
-		return j.plan, j.start(ctx)
-	case earlier.Settled:
+	if earlier.Settled {
 		if err := j.checkNames(ctx); err != nil {
 			return nil, err
 		}
-		j.plan.Next = j.targets.StartCommands()
-		return j.plan, nil
-	case j.ManageServices:
-		return j.managed(ctx)
+		return j.plan, j.outage.Resume(ctx, j.plan, earlier, j.Apply)
 	}
-	d, err := j.prepare(ctx)
-	if err != nil || !j.Apply {
+	d, err := j.review(ctx)
+	switch {
+	case err != nil || !j.Apply:
 		return j.plan, err
+	case !j.ManageServices:
+		return j.plan, j.install(ctx, d)
 	}
-	return j.plan, j.install(ctx, d)
+	_, err = j.outage.Run(ctx, wholeCluster, func() (*plan.Plan, error) {
+		err := j.redraw(ctx)
+		return j.plan, err
+	})
+	return j.plan, err
 }
+
+var wholeCluster = apply.Scope{Rewrites: true}
 
 func (j *restoreJob) surveyTargets(ctx context.Context) error {
 	if len(j.Places) == 0 {
@@ -183,13 +200,32 @@ func (j *restoreJob) checkNames(ctx context.Context) error {
 	return nil
 }
 
-// prepare draws the plan, saves it if asked, and with Apply fails unless nothing blocks it.
-func (j *restoreJob) prepare(ctx context.Context) (*drawn, error) {
-	if err := j.checkInputs(ctx); err != nil {
+// review draws the plan while nothing has been stopped, saves it if asked, and with Apply fails unless nothing blocks it.
+func (j *restoreJob) review(ctx context.Context) (d *drawn, err error) {
+	if err := cluster.CheckFlags(j.plannerInput()); err != nil {
 		return nil, err
 	}
-	d, err := j.makePlan(ctx)
+	if err := j.connectSources(ctx); err != nil {
+		return nil, err
+	}
+	inUse, err := j.session.Runners(ctx, j.otherSources())
+	if err == nil && j.SavePlan != "" {
+		err = j.outage.RefuseToSave(inUse)
+	}
+	if err == nil {
+		err = j.checkInputs(ctx)
+	}
 	if err != nil {
+		return nil, err
+	}
+	j.live = j.targets.Held() || inUse != nil
+	if err := j.outage.Draw(ctx, inUse, func() (err error) { d, err = j.makePlan(ctx); return err }); err != nil {
+		return nil, err
+	}
+	for _, r := range inUse {
+		j.plan.Obstacles = append(j.plan.Obstacles, r.InUse())
+	}
+	if err := j.outage.Plan(ctx, j.plan, wholeCluster); err != nil {
 		return nil, err
 	}
 	if err := j.reviewed.CheckPlan(j.plan); err != nil {
@@ -206,11 +242,28 @@ func (j *restoreJob) prepare(ctx context.Context) (*drawn, error) {
 	return d, nil
 }
 
+// redraw plans and installs once the services are down, under the token that has been shown or saved.
+func (j *restoreJob) redraw(ctx context.Context) error {
+	j.token = j.plan.Token
+	if err := j.checkInputs(ctx); err != nil {
+		return err
+	}
+	d, err := j.makePlan(ctx)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(j.reviewed.CheckPlan(j.plan), j.plan.Refusal()); err != nil {
+		return err
+	}
+	return j.install(ctx, d)
+}
+
 func (j *restoreJob) install(ctx context.Context, d *drawn) (err error) {
 	if j.job.Sources, err = j.sourcesSignature(ctx); err != nil {
 		return err
 	}
-	j.job.Token = d.Cluster.Token
+	j.job.Token, j.job.AtRisk = d.Cluster.Token, j.plan.Risks.Irreversible()
+	j.job.Stopped = j.ManageServices && !j.job.AtRisk
 	if err := d.work.Install(ctx, j.job); err != nil {
 		return err
 	}

@@ -30,9 +30,6 @@ type drawn struct {
 
 // makePlan reads the sources and the targets, has package cluster decide, and fills in the plan.
 func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
-	if err := j.connectSources(ctx); err != nil {
-		return nil, err
-	}
 	best, err := j.session.BuildBest(ctx, j.sources, cluster.Selection(j.Selection))
 	if err != nil {
 		return nil, err
@@ -52,6 +49,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 		return nil, err
 	}
 
+	j.plan = plan.New("restore")
 	p := j.plan
 	p.Summary = fmt.Sprintf("Restore %s as a new cluster of %s.",
 		prose.List(j.targets.Names(), 7), prose.Count(len(d.Cluster.Membership.Members), "member"))
@@ -67,6 +65,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 		return nil, err
 	}
 	j.describe(best)
+	j.outage.NoteRunning(p, best.Proof.Revision)
 	j.checkTargets(d)
 	if err := j.targets.PlanOwners(ctx, p, j.Owner); err != nil {
 		return nil, err
@@ -116,7 +115,11 @@ func (j *restoreJob) examineTargets(ctx context.Context, in *cluster.Input) erro
 		if !t.State.HasMember {
 			return nil, nil
 		}
-		return j.session.Examine(ctx, t.Site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways})
+		m, err := j.session.Examine(ctx, t.Site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways})
+		if err == nil && m.Holder != nil { // a crash loop's next attempt
+			err = session.CheckSource(m, true)
+		}
+		return m, err
 	})
 	if err != nil {
 		return err
@@ -147,10 +150,6 @@ func (j *restoreJob) describe(best *session.BestState) {
 // checkTargets adds each target to the plan, with what stands in the way on its host.
 func (j *restoreJob) checkTargets(d *drawn) {
 	p := j.plan
-	if !j.ManageServices {
-		j.targets.RequireStopped(p)
-		p.Next = j.targets.StartCommands()
-	}
 	furtherWALs := int64(len(j.targets)-1) * wal.SegmentSize
 	j.targets.Check(p, apply.Room{
 		DB: p.Data.Size, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch(),

@@ -62,9 +62,6 @@ type Options struct {
 	SavePlan string `json:"-"`
 }
 
-// defaultWait allows for a kubelet, which rereads its manifests every 20 s and gives a pod 30 s to stop.
-const defaultWait = 3 * time.Minute
-
 // Cluster plans a restore and, with Apply, carries it out.
 func Cluster(ctx context.Context, opts Options) (*repair.Plan, error) {
 	return restore(ctx, opts, basis{})
@@ -75,10 +72,9 @@ func restore(ctx context.Context, opts Options, from basis) (*repair.Plan, error
 	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
 	j := &restoreJob{Options: opts, basis: from, session: s, plan: plan.New("restore")}
-	j.Wait = cmp.Or(j.Wait, defaultWait)
 	p, err := j.run(ctx)
 	report := p.Render(s.Remote())
-	if p != nil && !j.outlined {
+	if p != nil && !j.live {
 		from.reviewed, from.token = from.reviewed.OrReview(p, j.targets.Inputs()), cmp.Or(from.token, p.Token)
 		from.beingSaved = from.beingSaved || opts.SavePlan != ""
 		bind(report, opts, from)

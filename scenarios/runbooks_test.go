@@ -164,12 +164,7 @@ func followKubeadm(t *testing.T, page *runbook) {
 	d.follow("From the members' own data")
 	s.Judge(ledger.Acknowledged())
 
-	undo := d.take("Undo")
-	d.paste(d.run(undo[0]))
-	for _, h := range s.Hosts {
-		h.AwaitLog("supervisor: ended etcd.yaml", 2)
-	}
-	d.paste(d.run(undo[1]))
+	d.follow("Undo")
 	s.Judge(ledger.Acknowledged())
 	same(t, "the cluster after undo", s.clusterID(), old)
 

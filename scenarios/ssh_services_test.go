@@ -38,6 +38,15 @@ func (s *sshScene) manifests() (trees string) {
 	return trees
 }
 
+func (s *sshScene) nothingStopped() {
+	s.t.Helper()
+	for _, h := range s.Hosts {
+		if strings.Contains(h.Log(), "supervisor: stopping") {
+			s.t.Fatalf("a service on %s was stopped by a command that could not go ahead", h.Name)
+		}
+	}
+}
+
 func (s *sshScene) clusterID() uint64 {
 	s.Hosts[0].Served()
 	reply, err := s.Hosts[0].Client().Get(s.t.Context(), "k")
@@ -56,15 +65,12 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--trust", "mistyped")...).says("--trust mistyped")
 	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--initial-advertise-peer-urls", "http://cp1:2380")...).
 		says("is for one place")
-	if strings.Contains(s.Hosts[0].Log(), "supervisor: stopping") {
-		t.Fatal("etcd was stopped by a command that could not go ahead")
-	}
-
-	// The loss is known only once etcd has stopped, so the old cluster must come back.
+	s.tool.expect(exitUsage, s.onAll("restore", "--manage-services", "--apply", "--drop-prefix", "/mistyped")...).says("matches no key")
+	s.tool.expect(exitFailed, s.onAll("restore", "--manage-services", "--apply", "--at-revision", "99999")...).says("cannot be reached")
 	backup := fixtures.Incident(t, "backups").Path("good.db")
 	fromBackup := s.onAll("restore", "--manage-services", "--apply", "--from", backup, "--initial-cluster", s.InitialCluster())
-	s.tool.expect(exitRefused, fromBackup...).
-		says("--accept-data-loss", "started again, on the old data")
+	s.tool.expect(exitRefused, fromBackup...).says("--accept-data-loss")
+	s.nothingStopped()
 	s.Judge(ledger.Acknowledged())
 	same(t, "the cluster after a refusal", s.clusterID(), old)
 	same(t, "the manifests after a refusal", s.manifests(), manifests)
@@ -79,6 +85,9 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	done := s.tool.ok(s.onAll("restore", "--manage-services", "--apply", "--at-revision", fmt.Sprint(deleted.Header.Revision-1))...)
 	t.Log("the restore took", time.Since(began))
 	done.says("has a leader, and every member has hash", "Data lost: none")
+	for _, h := range s.Hosts {
+		same(t, "whether the API server on "+h.Name+" was waited for", strings.Contains(h.Log(), "apiserver: answered"), true)
+	}
 	s.Judge(want)
 	same(t, "the manifests", s.manifests(), manifests)
 	if s.clusterID() == old {
@@ -98,12 +107,7 @@ func TestAllClusterThatDoesNotComeUpSaysWhyAndHowToGoBack(t *testing.T) {
 	if _, err := os.Stat(s.Hosts[0].Path(fixtures.Manifests + "/kube-apiserver.yaml")); err == nil {
 		t.Fatal("an API server was started on a cluster that is not sound")
 	}
-	stop, _, _ := strings.Cut(o.stderr, "# once")
-	sshPaste(t, stop, "Next:")
-	for _, h := range s.Hosts {
-		h.AwaitLog("supervisor: ended etcd.yaml", 2)
-	}
-	sshPaste(t, o.stderr, "# once etcd has stopped:")
+	sshPaste(t, o.stderr, "Next:")
 	same(t, "the manifests after undo", s.manifests(), manifests)
 	s.Judge(ledger.Acknowledged())
 	same(t, "the cluster after undo", s.clusterID(), old)
@@ -184,8 +188,9 @@ func TestAllServicesStayStoppedIfTheClusterWouldDestroyAVolume(t *testing.T) {
 	fixtures.Must(t, err)
 
 	command := s.onAll("restore", "--manage-services", "--apply", "--accept-data-loss", "--from", other.Backup(), "--initial-cluster", s.InitialCluster())
-	p := decode[repair.Plan](s.tool.ok(append(command, "-o", "json")...).says("left stopped"))
-	s.tool.ok(command...).says("already been done")
+	s.tool.with(faultVariable + "=kill 2 call:step").run(command...).says(faultMark)
+	p := decode[repair.Plan](s.tool.ok(append(command, "-o", "json")...).says("Finished the restore", "left stopped"))
+	s.tool.ok(command...).says("already been done", "left stopped", "Stop kube-controller-manager", "persistentvolume")
 	sshPaste(t, "#\n"+strings.Join(p.HoldBack[0].Commands, "\n"), "#")
 	left, err := os.ReadDir(h.Path(fixtures.Manifests))
 	fixtures.Must(t, err)

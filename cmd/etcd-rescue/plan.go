@@ -1,6 +1,7 @@
 package main
 
 import (
+	"time"
 	"errors"
 	"strconv"
 
@@ -33,6 +34,10 @@ func applyFlag(flags *pflag.FlagSet, apply *bool) {
 
 func lossFlag(flags *pflag.FlagSet, accept *bool) {
 	flags.BoolVar(accept, "accept-data-loss", false, "go ahead although acknowledged data is lost, or may be")
+}
+
+func waitFlag(flags *pflag.FlagSet, wait *time.Duration) {
+	flags.DurationVar(wait, "wait", 3*time.Minute, "with --manage-services, how long to wait for etcd to stop, and to be healthy")
 }
 
 func swapFlags(flags *pflag.FlagSet, consent *repair.Consent, keepIn, savePlan *string) {

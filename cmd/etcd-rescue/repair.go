@@ -29,6 +29,8 @@ func (a *app) repair() *cobra.Command {
 	flags.StringArrayVar(&opts.PutBack, "put-back", nil,
 		"bring this `key` back into kine's database from --with, though it may have been deleted (repeatable)")
 	swapFlags(flags, &opts.Consent, &opts.KeepOriginalsIn, &opts.SavePlan)
+	flags.BoolVar(&opts.ManageServices, "manage-services", false, "stop the member first, if its cluster can spare it, and start it afterwards")
+	waitFlag(flags, &opts.Wait)
 	sourceFlags(flags, &opts.Trust, &opts.SkipHashCheck)
 	versionFlag(flags, &opts.EtcdVersion)
 	ownerFlag(flags, &opts.Owner)

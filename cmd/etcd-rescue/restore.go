@@ -61,7 +61,7 @@ func (e *etcdutlFlags) amount(flags *pflag.FlagSet) (*uint64, error) {
 
 func waitFlags(flags *pflag.FlagSet, stopped *bool, wait *time.Duration) {
 	flags.BoolVar(stopped, "old-members-stopped", false, "confirm that old members outside the places will not run again")
-	flags.DurationVar(wait, "wait", 3*time.Minute, "with --manage-services, how long to wait for etcd to stop, and to be healthy")
+	waitFlag(flags, wait)
 }
 
 func (a *app) restore() *cobra.Command {

@@ -20,6 +20,8 @@ func (a *app) undo() *cobra.Command {
 	}
 	applyFlag(cmd.Flags(), &opts.Apply)
 	lossFlag(cmd.Flags(), &opts.AcceptDataLoss)
+	cmd.Flags().BoolVar(&opts.ManageServices, "manage-services", false, "stop the services first, and start them afterwards where the originals can run")
+	waitFlag(cmd.Flags(), &opts.Wait)
 	cmd.Flags().StringVar(&opts.Job, "job", "", "the `ID` of the job to undo (default: the last)")
 	return cmd
 }

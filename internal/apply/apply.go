@@ -37,6 +37,8 @@ type Job struct {
 	Owner string
 	// Stopped says that the caller has stopped the services, and has yet to start them.
 	Stopped bool
+	// AtRisk says that the cluster would delete objects if it were started on the result.
+	AtRisk bool
 	// Session holds the sources, which are closed before the fence.
 	Session *session.Session
 
@@ -67,7 +69,7 @@ func (ts Targets) run(ctx context.Context, job Job) error {
 	record := jobfile.Record{
 		ID: now.Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: now,
 		Request: job.Request, Sources: job.Sources, Token: job.Token, Stopped: job.Stopped, Places: xslices.Map(ts.Names(), remote.Absolute),
-		Revision: job.expect.Hash.HashRevision, SalvagedAlone: job.salvagedAlone,
+		Revision: job.expect.Hash.HashRevision, SalvagedAlone: job.salvagedAlone, AtRisk: job.AtRisk,
 	}
 	var shared []memberdir.File
 	if job.db != nil {
@@ -221,16 +223,7 @@ func (ts Targets) abandon(ctx context.Context, cause error) error {
 
 // reverse fences every replacement, then puts every original back. keep says which replacements must stay.
 func (ts Targets) reverse(ctx context.Context, keep map[*Target]bool) error {
-	for _, t := range ts {
-		next := withdraw
-		if keep[t] {
-			next = withdrawAndKeep
-		}
-		if err := t.take(ctx, next); err != nil {
-			return err
-		}
-	}
-	err := ts.inTurn(ctx, giveBack)
+	err := ts.putBack(ctx, keep)
 	for _, t := range ts {
 		if err == nil && !keep[t] {
 			err = t.take(ctx, remove)
@@ -240,4 +233,18 @@ func (ts Targets) reverse(ctx context.Context, keep map[*Target]bool) error {
 		}
 	}
 	return err
+}
+
+// putBack is reverse, but leaves the journals.
+func (ts Targets) putBack(ctx context.Context, keep map[*Target]bool) error {
+	for _, t := range ts {
+		next := withdraw
+		if keep[t] {
+			next = withdrawAndKeep
+		}
+		if err := t.take(ctx, next); err != nil {
+			return err
+		}
+	}
+	return ts.inTurn(ctx, giveBack)
 }

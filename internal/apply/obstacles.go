@@ -9,29 +9,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
-// Running lists the targets that etcd is using or is about to use.
-func (ts Targets) Running() (running []plan.Running) {
-	for _, t := range ts {
-		why := t.State.Supervisor.String()
-		if t.State.Holder != nil {
-			why = t.State.Holder.String()
-		}
-		if why != "" {
-			running = append(running, plan.Running{Program: t.State.Program(), Target: t.Name, Why: why, Stop: Targets{t}.StopCommands()})
-		}
-	}
-	return running
-}
-
-// RequireStopped blocks a plan on each target that is running. Those obstacles go first, as the first thing to do.
-func (ts Targets) RequireStopped(p *plan.Plan) {
-	var first []plan.Obstacle
-	for _, running := range ts.Running() {
-		first = append(first, running)
-	}
-	p.Obstacles = append(first, p.Obstacles...)
-}
-
 // Room is the disk space that a job takes, besides what its steps have told each target.
 type Room struct {
 	// DB is the size of the new db, or 0 if that is not known yet. Each target then needs what its present member takes.

@@ -132,6 +132,7 @@ const (
 	withdrawAndKeep move = "withdraw-and-keep"
 	giveBack        move = "give-back"
 	hideFromUndo    move = "shadow"
+	stopped move = "stopped"
 	restarted       move = "restarted"
 	remove          move = "remove"
 )
@@ -161,8 +162,8 @@ var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, 
 		return false, j.Return(ctx)
 	case hideFromUndo:
 		return false, j.HideFromUndo()
-	case restarted:
-		return false, j.Restarted()
+	case stopped, restarted:
+		return false, j.SetStopped(r.Step == stopped)
 	case remove:
 		return false, j.Remove()
 	}

@@ -18,13 +18,15 @@ type Earlier struct {
 	Settled bool
 	// Token is the one that the earlier run chose, to be used again.
 	Token string
-	// Stopped means that its services have yet to be started.
-	Stopped bool
+	// AtRisk means that the cluster would delete objects if it were started on the result.
+	AtRisk bool
 }
 
-func (t *Target) last() JobState {
-	if n := len(t.State.Jobs); n > 0 {
-		return t.State.Jobs[n-1]
+func (t *Target) last() JobState { return t.State.lastJob() }
+
+func (st State) lastJob() JobState {
+	if n := len(st.Jobs); n > 0 {
+		return st.Jobs[n-1]
 	}
 	return JobState{Record: jobfile.Record{Phase: jobfile.Undone}}
 }
@@ -70,7 +72,7 @@ func (ts Targets) Resume(ctx context.Context, p *plan.Plan, job Job, apply bool,
 	}
 	var earlier Earlier
 	if same {
-		earlier = Earlier{Token: open.Token, Stopped: open.Stopped}
+		earlier = Earlier{Token: open.Token, AtRisk: open.AtRisk}
 	}
 	// A job can only be finished if every target has its new member staged and checked.
 	allSealed := len(jobs) == len(ts) && !has(func(j JobState) bool { return j.After == "" })
@@ -107,7 +109,7 @@ func (ts Targets) recogniseDone(p *plan.Plan, job Job, sources func() (string, e
 		if j.ID != first.ID || j.Phase != jobfile.Done || j.Request != job.Request || len(j.Places) != len(ts) {
 			return Earlier{}, nil
 		}
-		untouched, stopped = untouched && j.After == t.State.Fingerprint, stopped || j.Stopped
+		untouched, stopped = untouched && j.After == t.State.Fingerprint, stopped || j.Stopped && !j.AtRisk
 	}
 	if !stopped && !untouched {
 		return Earlier{}, nil
@@ -123,7 +125,7 @@ func (ts Targets) recogniseDone(p *plan.Plan, job Job, sources func() (string, e
 		p.Summary = fmt.Sprintf("This %s is installed, but its services have not been seen to come up. With --apply they are started.",
 			first.Command)
 	}
-	return Earlier{Settled: true, Token: first.Token, Stopped: stopped}, nil
+	return Earlier{Settled: true, Token: first.Token, AtRisk: first.AtRisk}, nil
 }
 
 // HalfDone reports whether some target has a job that is not finished.

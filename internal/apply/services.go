@@ -3,7 +3,6 @@ package apply
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -11,7 +10,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/handover"
-	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 )
 
@@ -81,22 +79,33 @@ func (ts Targets) Started(ctx context.Context, part distro.Part) (Targets, error
 	return out, nil
 }
 
-// Stop stops every API server and then every etcd, and waits until each has gone. An API server that outlived its
-// etcd would go on serving from its cache.
-func (ts Targets) Stop(ctx context.Context, limit time.Duration) error {
-	for _, part := range []distro.Part{distro.APIServerPart, distro.EtcdPart} {
+// StopEtcd stops etcd alone on every target, and waits until it has gone.
+func (ts Targets) StopEtcd(ctx context.Context, limit time.Duration) error {
+	return ts.stop(ctx, limit, distro.EtcdPart)
+}
+
+// StartEtcd starts etcd alone on every target. AwaitServing and AwaitHealth wait for it.
+func (ts Targets) StartEtcd(ctx context.Context) error { return ts.Start(ctx, distro.EtcdPart) }
+
+// stop stops each part on every target in turn, and waits until it has gone.
+func (ts Targets) stop(ctx context.Context, limit time.Duration, parts ...distro.Part) error {
+	for _, part := range parts {
 		if err := ts.services().Stop(ctx, part); err != nil {
 			return err
 		}
-		problem, err := service.Await(ctx, limit, func() (string, error) { return ts.stillRunning(context.WithoutCancel(ctx), part) })
-		if err != nil {
+		if err := ts.awaitStop(ctx, limit, part); err != nil {
 			return err
-		}
-		if problem != "" {
-			return errs.Refusef(errs.InUse, "after %s, %s", limit, problem)
 		}
 	}
 	return nil
+}
+
+func (ts Targets) awaitStop(ctx context.Context, limit time.Duration, part distro.Part) error {
+	problem, err := service.Await(ctx, limit, func() (string, error) { return ts.stillRunning(context.WithoutCancel(ctx), part) })
+	if err == nil && problem != "" {
+		err = errs.Refusef(errs.InUse, "after %s, %s", limit, problem)
+	}
+	return err
 }
 
 // stillRunning says where a part is still running, or returns "".
@@ -108,17 +117,4 @@ func (ts Targets) stillRunning(ctx context.Context, part distro.Part) (string, e
 		return "", err
 	}
 	return ts.Running()[0].String(), nil
-}
-
-// AwaitHealth waits until the members that were just started have a leader and equal hashes, and describes them.
-func (ts Targets) AwaitHealth(ctx context.Context, limit time.Duration) (string, error) {
-	return health.Await(ctx, ts.services(), limit)
-}
-
-// Restarted records that the job has no services left to start.
-func (ts Targets) Restarted(ctx context.Context) error { return ts.inTurn(ctx, restarted) }
-
-// Installed reports whether some target holds a new member of the cluster with this token.
-func (ts Targets) Installed(token string) bool {
-	return slices.ContainsFunc(ts, func(t *Target) bool { return t.last().Token == token && t.last().InPlace && t.last().Stopped })
 }

@@ -22,20 +22,22 @@ type undoPlanner struct {
 	named, active Targets
 	jobs          map[*Target]JobState
 	plan          *plan.Plan
+	outage Outage
 }
 
 // PlanUndo plans the reversal of each target's last job, or of the one with this ID. A job that stopped half-way always
-// comes first.
-func (ts Targets) PlanUndo(ctx context.Context, s *session.Session, id string) (*plan.Plan, error) {
+// comes first. It also returns how much of a cluster that changes.
+func (o Outage) PlanUndo(ctx context.Context, id string) (*plan.Plan, Scope, error) {
+	ts := o.Targets
 	if open, found := ts.unfinished(); found {
 		id = open.ID
 	}
 	p := plan.New("undo")
-	u := &undoPlanner{named: ts, jobs: map[*Target]JobState{}, plan: p}
+	u := &undoPlanner{named: ts, jobs: map[*Target]JobState{}, plan: p, outage: o}
 	for _, t := range ts {
 		if j, found := t.jobToUndo(id); found {
 			if err := u.add(ctx, t, j, id); err != nil {
-				return nil, err
+				return nil, Scope{}, err
 			}
 		}
 	}
@@ -46,11 +48,86 @@ func (ts Targets) PlanUndo(ctx context.Context, s *session.Session, id string) (
 				p.Notef("the earlier %s %s can still be undone with --job %s", j.Command, j.ID, j.ID)
 			}
 		}
-		return p, nil
+		return p, Scope{}, nil
 	}
 	p.Summary = fmt.Sprintf("Undo the %s of %s.", u.jobs[u.active[0]].Command, prose.List(u.active.Names(), 7))
-	u.those(func(_ *Target, j JobState) bool { return j.InPlace }).RequireStopped(p)
-	return p, u.checkUndoIsSafe(ctx, s)
+	if err := u.checkUndoIsSafe(ctx, o.Session); err != nil {
+		return p, Scope{}, err
+	}
+	scope, err := u.scope(ctx)
+	return p, scope, err
+}
+
+// scope takes the API servers down with a whole cluster, whose history goes back, and leaves them up for a part of one.
+func (u *undoPlanner) scope(ctx context.Context) (Scope, error) {
+	t, s := u.active[0], u.outage.Session
+	if u.jobs[t].Command != "repair" {
+		return Scope{Rewrites: true}, nil
+	}
+	if t.State.Kine || !t.State.HasMember || !u.outage.Managed && !t.State.Supervised() && t.State.Holder == nil {
+		return Scope{}, nil
+	}
+	defer s.CloseSources()
+	m, err := s.Examine(ctx, t.Site, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}})
+	if err != nil {
+		return Scope{}, err
+	}
+	if u.absent(m.Membership) == nil {
+		return Scope{Rewrites: true}, nil
+	}
+	return Scope{Members: m.Membership.Members}, nil
+}
+
+// absent names the members that are not undone.
+func (u *undoPlanner) absent(cluster etcd.Membership) (absent []string) {
+	for _, member := range cluster.Members {
+		if len(u.those(func(_ *Target, j JobState) bool { return j.Member == member.ID })) == 0 {
+			absent = append(absent, member.Label())
+		}
+	}
+	return absent
+}
+
+// Undoing is the outage of those targets whose member a plan of PlanUndo changes.
+func (o Outage) Undoing(p *plan.Plan) Outage {
+	all := o.Targets
+	o.Targets = nil
+	for _, s := range p.Steps {
+		undo, ok := s.(step.UndoJob)
+		if ok && (o.Managed || all.named(undo.Target).State.inPlace(undo.Number)) {
+			o.Targets = append(o.Targets, all.named(undo.Target))
+		}
+	}
+	if o.Managed { // an undo that was killed may have finished in some of them
+		o.Targets = slices.DeleteFunc(slices.Clone(all), func(t *Target) bool { return !slices.Contains(o.Targets, t) && !t.leftStopped() })
+	}
+	return o
+}
+
+func (st State) inPlace(job int) bool {
+	return slices.ContainsFunc(st.Jobs, func(j JobState) bool { return j.Number == job && j.InPlace })
+}
+
+// leftStopped reports whether an undo has put the original back, and has yet to start the services.
+func (t *Target) leftStopped() bool {
+	return slices.ContainsFunc(t.State.Jobs, func(j JobState) bool { return j.Phase == jobfile.Undone && j.Stopped })
+}
+
+// finishUndo records that an undo has no services left to start, and drops the journals that only said so.
+func (ts Targets) finishUndo(ctx context.Context) error {
+	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
+		return err
+	}
+	for _, t := range ts {
+		for _, j := range t.State.Jobs {
+			if t.job = j.Number; j.Phase == jobfile.Undone && j.Stopped {
+				if err := t.take(ctx, restarted); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return ts.Undo(ctx, nil, false)
 }
 
 func (t *Target) jobToUndo(id string) (JobState, bool) {
@@ -65,7 +142,7 @@ func (t *Target) jobToUndo(id string) (JobState, bool) {
 
 // ranSince reports whether etcd has run on the member that a job installed.
 func (t *Target) ranSince(j JobState) bool {
-	return j.Displaced || j.InPlace && t.State.Fingerprint != j.After
+	return j.Displaced || j.InPlace && (t.State.Fingerprint != j.After || t.State.Holder != nil)
 }
 
 func (t *Target) jobStep(j JobState) step.Job {
@@ -159,12 +236,7 @@ func (u *undoPlanner) requireWholeCluster(ctx context.Context, s *session.Sessio
 	if err != nil {
 		return err
 	}
-	var absent []string
-	for _, member := range m.Membership.Members {
-		if len(u.those(func(_ *Target, j JobState) bool { return j.Member == member.ID })) == 0 {
-			absent = append(absent, member.Label())
-		}
-	}
+	absent := u.absent(m.Membership)
 	if absent == nil {
 		return nil
 	}
@@ -189,8 +261,9 @@ func (u *undoPlanner) requireCommittedQuorum() error {
 		Because("Their originals could elect a leader that lacks committed entries. Restore from one of them instead.", "Nothing was changed.")
 }
 
-// Undo carries out the steps of PlanUndo. Even with none, it clears away what an earlier undo has left.
-func (ts Targets) Undo(ctx context.Context, steps []step.Step) error {
+// Undo carries out the steps of PlanUndo. Even with none, it clears away what an earlier undo has left. With managed, the
+// journals stay until the services are up, so that the same command can start them after a kill.
+func (ts Targets) Undo(ctx context.Context, steps []step.Step, managed bool) error {
 	chosen, keep := map[*Target]int{}, map[*Target]bool{}
 	for _, s := range steps {
 		undo, ok := s.(step.UndoJob)
@@ -205,8 +278,11 @@ func (ts Targets) Undo(ctx context.Context, steps []step.Step) error {
 			var err error
 			t.job = j.Number
 			switch {
+			case j.Phase == jobfile.Undone && j.Stopped && managed:
 			case j.Phase == jobfile.Undone && !j.Displaced:
 				err = t.take(ctx, remove)
+			case j.Number == chosen[t] && managed:
+				err = t.take(ctx, stopped)
 			case j.Number != chosen[t] && !j.HiddenFromUndo && len(steps) > 0: // so that repeating the undo goes no further back
 				err = t.take(ctx, hideFromUndo)
 			}
@@ -216,7 +292,11 @@ func (ts Targets) Undo(ctx context.Context, steps []step.Step) error {
 		}
 		t.job = chosen[t]
 	}
-	if err := ts.reverse(ctx, keep); err != nil {
+	reverse := ts.reverse
+	if managed {
+		reverse = ts.putBack
+	}
+	if err := reverse(ctx, keep); err != nil {
 		return errs.From(err).Because("The undo is not finished. Nothing is lost; run it again.")
 	}
 	return ts.sweep(ctx)

@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"slices"
 	"fmt"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -16,7 +17,7 @@ const (
 	OldMembersStopped = "--old-members-stopped"
 )
 
-// Obstacle is a reason for which a plan cannot be applied as it stands. It is one of the types of this file.
+// Obstacle is a reason for which a plan cannot be applied as it stands. It is one of the types of this package.
 type Obstacle interface {
 	// explain puts it into words. The commands stay values until it is known how the operator reaches other hosts.
 	explain() (Blocker, []shell.Command)
@@ -30,22 +31,6 @@ func (NoConsent) explain() (Blocker, []shell.Command) { return ConsentBlocker(),
 // ConsentBlocker is NoConsent in words.
 func ConsentBlocker() Blocker {
 	return Blocker{Code: errs.DataLoss, Reason: "it loses acknowledged data, or cannot prove that it does not", Flag: AcceptLoss}
-}
-
-// Running is a target that etcd or kine is using, or is about to use.
-type Running struct {
-	Program, Target string
-	// Why names the process that holds the files, or what would start one.
-	Why  string
-	Stop []shell.Command
-}
-
-func (o Running) String() string {
-	return fmt.Sprintf("%s has not been stopped on %s: %s", o.Program, o.Target, o.Why)
-}
-
-func (o Running) explain() (Blocker, []shell.Command) {
-	return Blocker{Code: errs.InUse, Reason: o.String()}, o.Stop
 }
 
 // DiskUse is what a plan needs a disk for.
@@ -149,12 +134,22 @@ func (p *Plan) Refusal() error {
 		return nil
 	}
 	var blockers []Blocker
-	var next []shell.Command
+	var lifting, instead []shell.Command
+	allLifted := true
 	for _, o := range p.Obstacles {
 		blocker, commands := o.explain()
-		blockers, next = append(blockers, blocker), append(next, commands...)
+		blockers, allLifted = append(blockers, blocker), allLifted && !blocker.Instead && (blocker.Flag != "" || len(commands) > 0)
+		if blocker.Instead {
+			instead = append(instead, commands...)
+		} else {
+			lifting = append(lifting, commands...)
+		}
 	}
-	return RefusalFor(blockers, RenderLosses(p.Losses), p.Risks.summary()).Try(next...)
+	refusal := RefusalFor(blockers, RenderLosses(p.Losses), p.Risks.summary())
+	if !allLifted { // nothing is to be stopped for a run that would be refused again
+		return refusal.Try(instead...)
+	}
+	return refusal.Try(lifting...)
 }
 
 // RefusalFor words the error for one or more blockers, without their commands. It takes its code from the first that
@@ -176,7 +171,7 @@ func RefusalFor(blockers []Blocker, losses []Loss, outlook string) *errs.Error {
 				refusal.Because(outlook)
 			}
 		}
-		if b.Flag != "" {
+		if b.Flag != "" && !slices.ContainsFunc(blockers[i+1:], func(later Blocker) bool { return later.Flag == b.Flag }) {
 			refusal.Because("If that is what you want, add " + b.Flag + ".")
 		}
 	}

@@ -63,6 +63,8 @@ type Plan struct {
 	Places      []Place
 	// Next holds the commands to run once the plan has been carried out.
 	Next []shell.Command
+	// Back reverses a job whose services were managed.
+	Back []shell.Command
 
 	// Started is set when the command has also started the services.
 	Started   bool

@@ -72,7 +72,7 @@ func TestOnlyThePlanThatWasReviewedPasses(t *testing.T) {
 		value, file bool
 	}{
 		"nothing":           {func(*Plan, []Input) {}, true, true},
-		"the services step": {func(p *Plan, _ []Input) { p.Steps = append(p.Steps, step.StartServices) }, true, true},
+		"the services step": {func(p *Plan, _ []Input) { p.Steps = append(p.Steps, step.StartCluster) }, true, true},
 		"the hash":          {func(p *Plan, _ []Input) { p.Data.Hash++ }, false, false},
 		"the revision":      {func(p *Plan, _ []Input) { p.Data.Revision++ }, false, false},
 		"the target":        {func(_ *Plan, in []Input) { in[0].Fingerprint = "y" }, false, false},

@@ -28,6 +28,7 @@ type Report struct {
 	Notes         []string     `json:"notes"`
 	Blockers      []Blocker    `json:"blockers"`
 	Next          []string     `json:"next"`
+	Back []string `json:"back,omitempty"`
 	Started       bool         `json:"started,omitempty"`
 	Token         string       `json:"token,omitempty"`
 	ClusterID     etcd.ID      `json:"cluster_id,omitempty"`
@@ -74,6 +75,7 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		Notes:       append([]string{}, p.Notes...),
 		Blockers:    blockers,
 		Next:        via.FormatAll(p.Next),
+		Back: via.FormatAll(p.Back),
 		Started:     p.Started, Token: p.Token, ClusterID: p.ClusterID,
 	}
 	p.Risks.render(report, via)

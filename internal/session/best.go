@@ -29,15 +29,23 @@ func (s *BestState) State() cluster.State {
 	return cluster.State{Sources: s.Sources, Proof: &s.Proof, Image: s.Image, Cluster: s.Log.Cluster}
 }
 
+// InUse is the obstacle for a runner that is only a source.
+func (r Runner) InUse() plan.SourceInUse { return inUse(r.Site.Name, r.Kind, r.HostFacts) }
+
+// inUse offers to stop etcd only if it is shown not to serve, since its cluster may need it for the quorum.
+func inUse(name string, kind source.Kind, host facts.HostFacts) plan.SourceInUse {
+	o := plan.SourceInUse{Source: name, Why: host.Holder.String(), MayServe: kind.Store().SavesSnapshots() && !host.Live.Stuck()}
+	if !o.MayServe {
+		o.Stop = advice.On(name, service.StopCommands(host.Node)...)
+	}
+	return o
+}
+
 // CheckSource refuses a source that is changing, and a backup that is damaged.
 func CheckSource(m *facts.Source, skipHashCheck bool) error {
 	if m.Holder != nil {
-		wayOut := "Stop it first."
-		if m.Store().SavesSnapshots() {
-			wayOut = "Stop it first, or use `etcdctl snapshot save`."
-		}
-		return errs.Refusef(errs.InUse, "%s is in use: %s", m.Name, m.Holder).Because("Its files change as they are read. " + wayOut).
-			Try(advice.On(m.Name, service.StopCommands(m.Node)...)...)
+		o := inUse(m.Name, m.Kind, m.HostFacts)
+		return errs.Refusef(errs.InUse, "%s", o).Because("Its files change as they are read. " + o.WayOut() + ".").Try(o.Stop...)
 	}
 	if why := m.CopyDamage(); why != "" && !skipHashCheck {
 		return errs.Refusef(errs.DamagedSource, "%s is damaged: %s", m.Name, why).
@@ -66,7 +74,7 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 	if err != nil {
 		return nil, err
 	}
-	sources, err := s.ExamineAll(ctx, sites, Check{ReadOptions: source.Whole, Verify: VerifyNever})
+	sources, err := s.ExamineAll(ctx, sites, Check{ReadOptions: source.Whole, Verify: VerifyNever, Ask: true})
 	if err != nil {
 		return nil, err
 	}

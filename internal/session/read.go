@@ -34,6 +34,9 @@ func (w Location) Resolve() (dir, walDir string, search distro.Search) {
 // Open opens a source on this host. A member that an unfinished job has fenced is read from its kept original.
 func (w Location) Open(ctx context.Context) (*source.Source, distro.Search, error) {
 	dir, walDir, search := w.Resolve()
+	if still := stillOf(w); still != nil {
+		return still.Open(), search, nil
+	}
 	jobs, _ := jobfile.List(dir) // ProbeHost reports a journal that cannot be read
 	if n := len(jobs); n > 0 && jobs[n-1].Unfinished() && !jobs[n-1].InPlace() {
 		if member, wal := jobs[n-1].Original(); member != "" {

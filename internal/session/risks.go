@@ -26,17 +26,22 @@ func Homes(sites []*Site, sources []*facts.Source) (homes []Home) {
 }
 
 // AssessRisks records in a plan what Kubernetes will do with its result, if that may lack data. The plan must have all
-// its losses by then. Values are decrypted with the keys of the first home that has any.
+// its losses by then.
 func (s *Session) AssessRisks(ctx context.Context, p *plan.Plan, result *mvcc.Image, homes []Home) (err error) {
 	if len(p.Losses) == 0 {
 		return nil
 	}
+	p.Risks.Outlook, err = s.Outlook(ctx, result, homes)
+	return err
+}
+
+// Outlook says what Kubernetes will do with a result. Values are decrypted with the keys of the first home that has any.
+func (s *Session) Outlook(ctx context.Context, result *mvcc.Image, homes []Home) (_ *atrisk.Outlook, err error) {
 	var ring *kube.Keyring
 	for i := 0; ring == nil && i < len(homes); i++ {
 		if ring, err = s.Keyring(ctx, homes[i].Site, homes[i].Node); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	p.Risks.Outlook, err = atrisk.Assess(ctx, result, ring)
-	return err
+	return atrisk.Assess(ctx, result, ring)
 }

@@ -49,6 +49,8 @@ type Session struct {
 	open  []*source.Source
 	read  map[string]*source.Contents
 	ring  *kube.Keyring
+	// held are the sites that HoldStill has copied.
+	held []*Site
 }
 
 // Open starts a session.
@@ -105,6 +107,8 @@ type Location struct {
 	Scratch scratch.Dir
 	// NewWAL says that WALDir is where a restore will put the WAL, so the present one may still be in the member.
 	NewWAL bool
+	// Still names the copy on its host that is read in its place, if there is one.
+	Still string
 }
 
 // Connect is Locate for a command that needs the data itself, and so has no use for a bundle.

@@ -51,6 +51,8 @@ type Source struct {
 
 	// lostInArchive is what was unreadable in the archive that the files came from.
 	lostInArchive badsector.Ranges
+	// borrowed is set if the files are those of a Still.
+	borrowed bool
 }
 
 // Open recognises and opens a local path.
@@ -133,7 +135,11 @@ func (s *Source) sort() {
 }
 
 // Close closes the files.
-func (s *Source) Close() { closeAll(s.Files) }
+func (s *Source) Close() {
+	if !s.borrowed {
+		closeAll(s.Files)
+	}
+}
 
 // File returns the regular file with this name, or nil.
 func (s *Source) File(name string) *File {

@@ -48,6 +48,10 @@ func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 		p.wayForward(pl, again, remote)
 	case repair.Done:
 		p.afterwards(pl, remote)
+	case repair.Unchanged:
+		if len(pl.HoldBack) > 0 {
+			p.afterwards(pl, remote)
+		}
 	}
 }
 
@@ -159,26 +163,31 @@ func (p *Page) wayForward(pl *repair.Plan, again []string, remote shell.Remote) 
 	if len(pl.Blockers) > 0 {
 		p.Gap()
 	}
-	var commands []string
+	var lifting, instead []string
 	allLifted := true
 	for _, b := range pl.Blockers {
 		if b.Flag != "" {
 			p.Prose("Needs "+b.Flag+": ", b.Reason+".")
-			again = WithFlag(again, b.Flag)
+			if !slices.Contains(again, b.Flag) {
+				again = WithFlag(again, b.Flag)
+			}
 			continue
 		}
 		p.Prose("Blocked: ", b.Reason+".")
-		commands = append(commands, b.Commands...)
-		if len(b.Commands) == 0 || b.Instead {
-			allLifted = false
+		allLifted = allLifted && len(b.Commands) > 0 && !b.Instead
+		if b.Instead {
+			instead = append(instead, b.Commands...)
+		} else {
+			lifting = append(lifting, b.Commands...)
 		}
 	}
-	if allLifted {
-		commands = append(commands, remote.Format(shell.Rescue(again...)))
-	}
-	if len(commands) > 0 {
+	switch {
+	case allLifted:
 		p.Gap()
-		p.Commands("To go ahead:", commands)
+		p.Commands("To go ahead:", []string{remote.Format(shell.Chain(append(xslices.Map(lifting, shell.Line), shell.Rescue(again...))...))})
+	case instead != nil:
+		p.Gap()
+		p.Commands("Instead:", instead)
 	}
 }
 
@@ -205,6 +214,12 @@ func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
 		p.Gap()
 	}
 	places := placeNames(pl)
-	p.Linef("To go back:       %s", remote.Format(shell.Rescue("undo").With(places...).With("--apply")))
+	back := pl.Back
+	if len(back) == 0 && !pl.Started {
+		back = []string{remote.Format(shell.Rescue("undo").With(places...).With("--apply"))}
+	}
+	for _, command := range back {
+		p.Linef("To go back:       %s", command)
+	}
 	p.Linef("Once all is well: %s", remote.Format(shell.Rescue("cleanup").With(places...).With("--apply")))
 }

@@ -25,9 +25,9 @@ func TestPlanOffersToApplyOnlyWhatCanGoAhead(t *testing.T) {
 		ending  string
 	}{
 		"a flag lifts it":      {repair.Blocker{Flag: "--yes"}, "To go ahead:\n  etcd-rescue restore --apply --yes -- m1\n"},
-		"a command lifts it":   {repair.Blocker{Commands: []string{"stop"}}, "To go ahead:\n  stop\n" + apply},
-		"a command of our own": {repair.Blocker{Commands: []string{"etcd-rescue undo"}}, "  etcd-rescue undo\n" + apply},
-		"another way":          {repair.Blocker{Commands: []string{"other"}, Instead: true}, "To go ahead:\n  other\n"},
+		"a command lifts it":   {repair.Blocker{Commands: []string{"stop"}}, "To go ahead:\n  stop &&\n" + apply},
+		"a command of our own": {repair.Blocker{Commands: []string{"etcd-rescue undo"}}, "  etcd-rescue undo &&\n" + apply},
+		"another way":          {repair.Blocker{Commands: []string{"other"}, Instead: true}, "Instead:\n  other\n"},
 		"nothing lifts it":     {repair.Blocker{Reason: "it is full"}, "Blocked: it is full.\n"},
 	} {
 		if got := printPlan(t, &repair.Plan{Status: repair.Planned, Blockers: []repair.Blocker{c.blocker}}); !strings.HasSuffix(got, c.ending) {

@@ -45,8 +45,8 @@ func (p *Page) planRisks(pl *repair.Plan) {
 	}
 }
 
-// precautions prints those that come before the start, or those after it. None is left out, since a second run finds
-// nothing to do and cannot list them again.
+// precautions prints those that come before the start, or those after it. None is left out, since each keeps
+// something from being deleted.
 func (p *Page) precautions(pl *repair.Plan, beforeStart bool) {
 	heading := "Once the API server answers:"
 	if beforeStart {

@@ -154,9 +154,9 @@ func (j *Job) HideFromUndo() error {
 	return j.save()
 }
 
-// Restarted records that the services are running again.
-func (j *Job) Restarted() error {
-	j.Stopped = false
+// SetStopped records whether the services have yet to be started again.
+func (j *Job) SetStopped(stopped bool) error {
+	j.Stopped = stopped
 	return j.save()
 }
 

@@ -22,6 +22,7 @@ const (
 	Unsupported     Code = "unsupported"
 	KeyNotPrivate   Code = "key-not-private"
 	PartialCluster  Code = "partial-cluster"
+	Quorum          Code = "quorum"
 	NoRoom          Code = "no-room"
 	Unwritable      Code = "unwritable"
 )

@@ -90,8 +90,10 @@ type Record struct {
 	Installed bool `json:"installed,omitempty"`
 	// Displaced is set when undo keeps a replacement that etcd has run on, or whose original has changed.
 	Displaced bool `json:"displaced,omitempty"`
-	// Stopped is set while the services that the job stopped have yet to be started.
+	// Stopped is set while the services that the job, or its undo, has stopped have yet to be started.
 	Stopped bool `json:"stopped,omitempty"`
+	// AtRisk is set if the cluster would delete objects on starting. The job then never starts the services.
+	AtRisk bool `json:"at_risk,omitempty"`
 	// HiddenFromUndo is set once a later job has been undone, so that repeating that undo does not reach this one.
 	HiddenFromUndo bool `json:"shadowed,omitempty"`
 }

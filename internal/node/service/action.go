@@ -1,6 +1,7 @@
 package service
 
 import (
+	"slices"
 	"context"
 	"fmt"
 	"os/exec"
@@ -25,9 +26,18 @@ func runAll(ctx context.Context, actions []Action) error {
 }
 
 // command is the action of running a program.
-func command(args ...string) Action {
-	return Action{shell.Run(args...), func(ctx context.Context) error {
-		if out, err := exec.CommandContext(ctx, findProgram(args[0]), args[1:]...).CombinedOutput(); err != nil {
+func command(args ...string) Action { return commandWith(nil, args...) }
+
+// commandWith also sets variables. It is typed with env, which works after sudo too.
+func commandWith(settings []string, args ...string) Action {
+	typed := args
+	if settings != nil {
+		typed = slices.Concat([]string{"env"}, settings, args)
+	}
+	return Action{shell.Run(typed...), func(ctx context.Context) error {
+		cmd := exec.CommandContext(ctx, findProgram(args[0]), args[1:]...)
+		cmd.Env = append(cmd.Environ(), settings...)
+		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w: %s", shell.Join(args...), err, strings.TrimSpace(string(out)))
 		}
 		return nil

@@ -29,6 +29,8 @@ type Cluster []Member
 type request struct {
 	Node *distro.Node
 	Part distro.Part
+	// Running is set if the program is known to run.
+	Running bool
 }
 
 // A stop or start that has begun is seen through, even if the connection drops.
@@ -46,7 +48,16 @@ var startedOp = remote.Define("started", func(ctx context.Context, _ *remote.Ses
 })
 
 var apiServerOp = remote.Define("apiserver", func(_ context.Context, _ *remote.Session, n *distro.Node) (int, error) {
-	return apiServerProcess(n), nil
+	p, _ := apiServerProcess(n)
+	return p.pid, nil
+})
+
+var silenceOp = remote.Define("apiserver-silence", func(ctx context.Context, _ *remote.Session, n *distro.Node) (string, error) {
+	return apiServerSilence(ctx, n), nil
+})
+
+var unableOp = remote.Define("unable", func(ctx context.Context, _ *remote.Session, r request) (Inability, error) {
+	return Of(r.Node, r.Part).Unable(ctx, r.Running), nil
 })
 
 // Stop stops one part on every host. It does not wait for it.
@@ -70,7 +81,7 @@ func (c Cluster) inTurn(ctx context.Context, verb string, op remote.Op[request, 
 		if m.Node == nil {
 			err = fmt.Errorf("nothing that starts etcd on %s can be found any more", m.Name)
 		} else {
-			_, err = op.Call(context.WithoutCancel(ctx), m.Host, request{m.Node, part})
+			_, err = op.Call(context.WithoutCancel(ctx), m.Host, request{Node: m.Node, Part: part})
 		}
 		if first == nil {
 			first = err
@@ -85,7 +96,24 @@ func (m Member) has(part distro.Part) bool {
 
 // Started reports whether a part is set to run, whether or not it manages to.
 func (m Member) Started(ctx context.Context, part distro.Part) (bool, error) {
-	return startedOp.Call(ctx, m.Host, request{m.Node, part})
+	return startedOp.Call(ctx, m.Host, request{Node: m.Node, Part: part})
+}
+
+// Unable says why a part's supervisor would not stop or start it. running is set if the program is known to run.
+func (m Member) Unable(ctx context.Context, part distro.Part, running bool) (Inability, error) {
+	return unableOp.Call(ctx, m.Host, request{m.Node, part, running})
+}
+
+// SilentAPIServer says where an API server does not answer, or returns "". Every member must have one.
+func (c Cluster) SilentAPIServer(ctx context.Context) (string, error) {
+	for _, m := range c {
+		if why, err := silenceOp.Call(ctx, m.Host, m.Node); err != nil {
+			return "", err
+		} else if why != "" {
+			return fmt.Sprintf("the API server beside %s does not answer: %s", m.Name, why), nil
+		}
+	}
+	return "", nil
 }
 
 // RunningAPIServer says where an API server is still running, or returns "".

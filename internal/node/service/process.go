@@ -80,17 +80,3 @@ func (p process) isEtcdOn(words []string, dataDir string) bool {
 	}
 	return dir != "" && fileio.SameFile(base+dir, dataDir)
 }
-
-// apiServerProcess is the ID of the node's API server, which outlives its manifest for a while, or 0.
-func apiServerProcess(n *distro.Node) int {
-	want := n.APIServer.EtcdServers
-	if want == "" {
-		return 0
-	}
-	for _, p := range processes() {
-		if p.program() == "kube-apiserver" && distro.ParseFlags(p.args)["etcd-servers"] == want {
-			return p.pid
-		}
-	}
-	return 0
-}

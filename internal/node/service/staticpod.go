@@ -30,19 +30,25 @@ func (p staticPod) Stop() []Action {
 	return []Action{{shell.Run("mkdir", "-p", filepath.Dir(to)).And("mv", p.manifest, to), p.park}}
 }
 
-// park moves the manifest out of the kubelet's sight. It never overwrites a file that differs.
-func (p staticPod) park(context.Context) error {
+// checkParking fails if parking the manifest would overwrite a file that differs.
+func (p staticPod) checkParking() error {
 	to := distro.Parked(p.manifest)
 	live, err := os.ReadFile(p.manifest)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	if err != nil {
-		return err
-	}
-	if old, err := os.ReadFile(to); err == nil && !bytes.Equal(old, live) {
+	if old, missing := os.ReadFile(to); err == nil && missing == nil && !bytes.Equal(old, live) {
 		return fmt.Errorf("%s is in the way of %s, and differs from it; move it elsewhere", to, p.manifest)
 	}
+	return err
+}
+
+// park moves the manifest out of the kubelet's sight.
+func (p staticPod) park(ctx context.Context) error {
+	if err := p.checkParking(); err != nil || !p.Started(ctx) {
+		return err
+	}
+	to := distro.Parked(p.manifest)
 	if err := os.MkdirAll(filepath.Dir(to), 0o700); err != nil {
 		return err
 	}
@@ -70,9 +76,12 @@ func (p staticPod) Started(context.Context) bool {
 	return err == nil
 }
 
+func kubeletRuns() bool {
+	return slices.ContainsFunc(processes(), func(p process) bool { return p.program() == "kubelet" })
+}
+
 func (p staticPod) WouldStart(ctx context.Context) Reason {
-	isKubelet := func(other process) bool { return other.program() == "kubelet" }
-	if p.Started(ctx) && slices.ContainsFunc(processes(), isKubelet) {
+	if p.Started(ctx) && kubeletRuns() {
 		return Reason{Kind: ByKubelet, Manifest: p.manifest}
 	}
 	return Reason{}

@@ -4,7 +4,6 @@ package service
 import (
 	"context"
 	"path/filepath"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -20,6 +19,8 @@ type Supervisor interface {
 	Started(ctx context.Context) bool
 	// WouldStart says why the program may start at any moment. It is zero if the supervisor would not start it.
 	WouldStart(ctx context.Context) Reason
+	// Unable says why the actions would have no effect. running is set if the program is known to run.
+	Unable(ctx context.Context, running bool) Inability
 }
 
 // Of returns the supervisor of one part of a node. n may be nil.
@@ -30,18 +31,18 @@ func Of(n *distro.Node, part distro.Part) Supervisor {
 	case n.Distro == distro.OpenShift && part == distro.APIServerPart: // its restore script stops that
 		return unsupervised{}
 	}
-	return supervisorOf(n.Distro, n.Service(part))
+	return supervisorOf(n, n.Service(part))
 }
 
 // supervisorOf is the one place that chooses among the kinds of supervisor.
-func supervisorOf(name distro.Name, s distro.Service) Supervisor {
+func supervisorOf(n *distro.Node, s distro.Service) Supervisor {
 	pod, unit := staticPod{manifest: s.Manifest, movedTo: s.Aside}, systemdUnit{name: s.Unit}
 	switch hasPod, hasUnit := s.Manifest != "", s.Unit != ""; {
-	case hasUnit && (hasPod || name == distro.RKE2):
-		return rke2Server{unit, pod}
+	case hasUnit && (hasPod || n.Distro == distro.RKE2):
+		return rke2Server{unit, pod, rke2DataDir(n)}
 	case hasUnit:
 		return unit
-	case hasPod && name == distro.OpenShift:
+	case hasPod && n.Distro == distro.OpenShift:
 		return openShiftPod{pod}
 	case hasPod:
 		return pod
@@ -64,12 +65,28 @@ func Manageable(n *distro.Node) bool {
 
 // StopCommands lists what an operator types to stop the API server and then etcd. n may be nil.
 func StopCommands(n *distro.Node) []shell.Command {
-	return commandsOf(Of(n, distro.APIServerPart).Stop(), Of(n, distro.EtcdPart).Stop())
+	return Stops(n, distro.APIServerPart, distro.EtcdPart)
 }
 
 // StartCommands lists what an operator types to start etcd and then the API server. n may be nil.
 func StartCommands(n *distro.Node) []shell.Command {
-	return commandsOf(Of(n, distro.EtcdPart).Start(), Of(n, distro.APIServerPart).Start())
+	return Starts(n, distro.EtcdPart, distro.APIServerPart)
+}
+
+// Stops lists what an operator types to stop some parts. n may be nil.
+func Stops(n *distro.Node, parts ...distro.Part) (commands []shell.Command) {
+	for _, part := range parts {
+		commands = append(commands, commandsOf(Of(n, part).Stop())...)
+	}
+	return commands
+}
+
+// Starts lists what an operator types to start some parts. n may be nil.
+func Starts(n *distro.Node, parts ...distro.Part) (commands []shell.Command) {
+	for _, part := range parts {
+		commands = append(commands, commandsOf(Of(n, part).Start())...)
+	}
+	return commands
 }
 
 // StopControllers lists what an operator types to stop the controller manager. It knows only kubeadm's, whose manifest
@@ -79,11 +96,11 @@ func StopControllers(n *distro.Node) []shell.Command {
 		return nil
 	}
 	manifest := filepath.Join(filepath.Dir(n.APIServer.Manifest), "kube-controller-manager.yaml")
-	return commandsOf(staticPod{manifest: manifest}.Stop(), nil)
+	return commandsOf(staticPod{manifest: manifest}.Stop())
 }
 
-func commandsOf(first, second []Action) []shell.Command {
-	return xslices.Map(slices.Concat(first, second), func(a Action) shell.Command { return a.Command })
+func commandsOf(actions []Action) []shell.Command {
+	return xslices.Map(actions, func(a Action) shell.Command { return a.Command })
 }
 
 // WouldStart says why etcd may start on a data dir at any moment, and is zero if nothing shows that it will. A member
@@ -98,7 +115,7 @@ func WouldStart(ctx context.Context, n *distro.Node, dataDir string) Reason {
 		return Reason{}
 	}
 	for _, s := range append([]distro.Service{n.Etcd}, n.Rivals...) {
-		if reason := supervisorOf(n.Distro, s).WouldStart(ctx); !reason.IsZero() {
+		if reason := supervisorOf(n, s).WouldStart(ctx); !reason.IsZero() {
 			return reason
 		}
 	}

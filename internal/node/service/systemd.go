@@ -3,9 +3,12 @@ package service
 import (
 	"context"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
 // systemdUnit is a program that systemd runs.
@@ -41,9 +44,30 @@ func (u systemdUnit) WouldStart(ctx context.Context) Reason {
 type rke2Server struct {
 	systemdUnit
 	pod staticPod
+	// dataDir is rke2's own, or empty for the default.
+	dataDir string
 }
 
-func (s rke2Server) Stop() []Action { return append(s.systemdUnit.Stop(), command("rke2-killall.sh")) }
+const rke2KillAll = "rke2-killall.sh"
+
+// rke2DataDir goes up from the data dir of etcd or the database of kine, both of which are in server/db.
+func rke2DataDir(n *distro.Node) string {
+	dir := filepath.Dir(filepath.Dir(filepath.Dir(n.DataDir)))
+	if filepath.Dir(n.DataDir) != filepath.Join(dir, "server", "db") || strings.HasSuffix(dir, "/var/lib/rancher/rke2") {
+		return ""
+	}
+	return dir
+}
+
+// Stop names the data dir, since the script finds the containers by it. It would otherwise spare them, and still take
+// their network down.
+func (s rke2Server) Stop() []Action {
+	var settings []string
+	if s.dataDir != "" {
+		settings = []string{"RKE2_DATA_DIR=" + s.dataDir}
+	}
+	return append(s.systemdUnit.Stop(), commandWith(settings, rke2KillAll))
+}
 
 func (s rke2Server) WouldStart(ctx context.Context) Reason {
 	if reason := s.pod.WouldStart(ctx); !reason.IsZero() {

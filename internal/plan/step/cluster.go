@@ -69,22 +69,3 @@ type InstallAll struct {
 func (InstallAll) String() string {
 	return "Stage the same db in every place and check its hash. Keep every old member from starting, and only then install the new ones."
 }
-
-// Services is a step that a restore with --manage-services takes around the others.
-type Services int
-
-// The steps on services.
-const (
-	StopServices Services = iota
-	// PlanOnceStopped stands for the steps that cannot be known while etcd runs.
-	PlanOnceStopped
-	StartServices
-)
-
-func (s Services) String() string {
-	return [...]string{
-		StopServices:    "Stop the API server and then etcd on every host.",
-		PlanOnceStopped: "Read the data, and restore it. If that is refused, start the old members again.",
-		StartServices:   "Start etcd, wait for a leader and equal hashes, then start the API servers.",
-	}[s]
-}

@@ -1,0 +1,25 @@
+package step
+
+// Services is a step that --manage-services takes around the others.
+type Services int
+
+// The steps on services.
+const (
+	StopAll Services = iota
+	StopEtcd
+	// StartCluster is for a new cluster, and StartMembers for members that keep their identity.
+	StartCluster
+	StartMembers
+	// StartOriginals is for an undo.
+	StartOriginals
+)
+
+func (s Services) String() string {
+	return [...]string{
+		StopAll:        "Stop the API server and then etcd on every host.",
+		StopEtcd:       "Stop its service. An API server that runs apart from it is left running.",
+		StartCluster:   "Start etcd, wait for a leader and equal hashes, then start the API servers and wait until they answer.",
+		StartMembers:   "Start it again and wait until it serves. If the API server is stopped, start that too and wait until it answers.",
+		StartOriginals: "Start each original that can run, wait until it serves, then start the API servers and wait until they answer.",
+	}[s]
+}

@@ -50,8 +50,15 @@ type Manifest struct {
 type Given struct {
 	EtcdVersion etcd.Version `json:"etcd_version,omitzero"`
 	Quota       int64        `json:"quota_backend_bytes,omitempty"`
-	// Logs are those named with --log.
-	Logs []diagnose.Log `json:"fatal_lines,omitempty"`
+	// Logs are those named with --log. Fatal is the part of each that every release writes and reads.
+	Logs  []diagnose.Log `json:"logs,omitempty"`
+	Fatal []FatalLine    `json:"fatal_lines,omitempty"`
+}
+
+// FatalLine is the line with which etcd last died in a log. Line is empty if there is none.
+type FatalLine struct {
+	File string `json:"file"`
+	Line string `json:"line"`
 }
 
 // File is one entry of the archive.

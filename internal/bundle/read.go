@@ -15,6 +15,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
 )
 
@@ -137,6 +138,11 @@ func (b *Bundle) decode(files map[string][]byte) error {
 	}
 	if b.Manifest.Format < 1 || len(b.Manifest.Sources) == 0 {
 		return errors.New("its manifest gives no format or no source")
+	}
+	if given := &b.Manifest.Given; given.Logs == nil {
+		for _, fatal := range given.Fatal {
+			given.Logs = append(given.Logs, diagnose.Log{File: fatal.File, Fatal: fatal.Line})
+		}
 	}
 	d.files = map[string][]byte{}
 	for _, f := range b.Manifest.Files {

@@ -55,6 +55,10 @@ func (b *Bundle) Write(w io.Writer, findings Findings) error {
 	}
 	addJSON(&body, jointName, "what came of holding the sources against each other", b.Joint)
 	b.Manifest.Format, b.Manifest.Sources = Format, nil
+	b.Manifest.Given.Fatal = nil
+	for _, log := range b.Manifest.Given.Logs {
+		b.Manifest.Given.Fatal = append(b.Manifest.Given.Fatal, FatalLine{log.File, log.Fatal})
+	}
 	for i, m := range b.Members {
 		name := m.Facts.Name
 		b.Manifest.Sources = append(b.Manifest.Sources, name)

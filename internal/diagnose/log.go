@@ -13,7 +13,7 @@ import (
 type Log struct {
 	File string `json:"file"`
 	// Fatal is the line with which etcd last died. ServedSince is set if a later run came to serve clients.
-	Fatal       string `json:"line"`
+	Fatal       string `json:"fatal_line,omitempty"`
 	ServedSince bool   `json:"served_since,omitempty"`
 	// Version, Member, Name and DataDir are those of the last start, as far as the log has them.
 	Version etcd.Version `json:"etcd_version,omitzero"`

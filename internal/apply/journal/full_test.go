@@ -84,14 +84,15 @@ func TestCleanupOnAFullDisk(t *testing.T) {
 	}
 }
 
-func TestFlagIsClearedOnAFullDisk(t *testing.T) {
+func TestFieldsAreClearedOnAFullDisk(t *testing.T) {
 	s := newScene(t, shapes()["etcd"])
 	j := s.job()
-	j.Stopped = true
+	j.Stopped, j.Token, j.Revision, j.MadeDirs = true, "t", 7, []string{"d"}
 	must(t, j.HideFromUndo())
 	fillDisk(t, 0)
-	must(t, s.job().Restarted())
-	if j = s.job(); j.Stopped || !j.HiddenFromUndo {
+	j.Token, j.Revision, j.MadeDirs = "", 0, nil
+	must(t, j.SetStopped(false))
+	if j = s.job(); j.Stopped || !j.HiddenFromUndo || j.Token != "" || j.Revision != 0 || j.MadeDirs != nil {
 		t.Errorf("the record is %+v", j.Record)
 	}
 }

@@ -78,8 +78,8 @@ func amend(path string, record []byte) error {
 // changedFields continues a JSON object with the fields that make was into now, or is nil if there are none.
 func changedFields(was, now map[string]json.RawMessage) (fields []byte) {
 	for name, value := range was {
-		if now[name] == nil && string(value) == "true" { // only flags are ever cleared, and are then left out
-			now[name] = []byte("false")
+		if now[name] == nil { // a record leaves out what has been cleared
+			now[name] = []byte(zeroLike(value))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(now)) {
@@ -88,4 +88,17 @@ func changedFields(was, now map[string]json.RawMessage) (fields []byte) {
 		}
 	}
 	return fields
+}
+
+// zeroLike is the JSON that clears a field of this value's type.
+func zeroLike(value json.RawMessage) string {
+	switch value[0] {
+	case 't', 'f':
+		return "false"
+	case '"':
+		return `""`
+	case '[', '{', 'n':
+		return "null"
+	}
+	return "0"
 }

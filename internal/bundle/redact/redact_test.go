@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
+	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
@@ -28,7 +29,7 @@ type sent struct {
 	Facts   facts.Source
 	Outline bundle.Outline
 	Joint   bundle.Joint
-	Given   bundle.Given
+	Logs    []diagnose.Log
 }
 
 const canary = "hunter2"

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
+	"github.com/etcdrescue/etcd-rescue/internal/bundle/collect"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/html"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -38,6 +40,8 @@ type Options struct {
 	LogFile string
 	// TokenFile holds a k3s or rke2 token, to check against the store's bootstrap record in place of the node's own.
 	TokenFile string
+	// Wait is how long to wait first, for each member that is set to run to serve, and for each other to have stopped.
+	Wait time.Duration
 }
 
 // Report is a diagnosis.
@@ -81,11 +85,14 @@ func diagnoseSources(ctx context.Context, sources []string, opts Options) (*Repo
 	}
 	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
-	sites, err := s.Locate(ctx, sources...)
+	named, err := s.Reach(ctx, sources)
 	if err != nil {
 		return nil, err
 	}
-	if anyBundle(sites) {
+	if sites := named.Sites(); anyBundle(sites) {
+		if err := named.FirstError(); err != nil {
+			return nil, err
+		}
 		if opts.TokenFile != "" || opts.Access.EncryptionConfig != "" {
 			return nil, errs.Usagef("a bundle holds no values for --token-file or --encryption-config to open; run diagnose on the node")
 		}
@@ -95,9 +102,16 @@ func diagnoseSources(ctx context.Context, sources []string, opts Options) (*Repo
 	if err != nil {
 		return nil, errs.New("--token-file: %w", err)
 	}
-	survey, err := takeSurvey(ctx, s, sites, opts.Deep, token)
+	if err := s.AwaitSettled(ctx, named.Sites(), opts.Wait); err != nil {
+		return nil, err
+	}
+	survey, err := takeSurvey(ctx, s, named, opts.Deep, token)
 	if err != nil {
 		return nil, err
+	}
+	if opts.LogFile == "" {
+		sites, members := named.Examined()
+		given.Logs = collect.LogsInTrouble(ctx, sites, members)
 	}
 	r := newReport(survey, given, s.Remote())
 	r.origin = "This page is not redacted: it may name keys, objects and users. To send a diagnosis, use etcd-rescue bundle."
@@ -145,20 +159,20 @@ func readLog(path string) (diagnose.Log, error) {
 }
 
 // takeSurvey gathers the Facts of each source, and judges them together unless all are backups.
-func takeSurvey(ctx context.Context, s *session.Session, sites []*session.Site, deep bool, token distro.Token) (*facts.Survey, error) {
-	check := session.Check{ReadOptions: source.Whole, Kubernetes: true, Token: token}
+func takeSurvey(ctx context.Context, s *session.Session, named session.Roll, deep bool, token distro.Token) (*facts.Survey, error) {
+	check := session.Check{ReadOptions: source.Whole, Kubernetes: true, Token: token, Ask: true}
 	if deep {
 		check.Verify = session.VerifyAlways
 	}
-	members, err := s.ExamineAll(ctx, sites, check)
-	if err != nil {
+	if err := s.ExamineRoll(ctx, named, check); err != nil {
 		return nil, err
 	}
-	survey := &facts.Survey{Members: members}
-	if !anyRunnable(survey.Members) {
+	survey := &facts.Survey{Members: xslices.Map(named, func(n *session.Named) *facts.Source { return n.Facts })}
+	sites, members := named.Examined()
+	if !anyRunnable(members) {
 		return survey, nil
 	}
-	joint, err := join(ctx, s, sites, survey.Members)
+	joint, err := join(ctx, s, sites, members)
 	survey.Joint = joint.Proof
 	return survey, err
 }

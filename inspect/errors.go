@@ -64,6 +64,8 @@ const (
 	RefusedNoChecksum = errs.NoChecksum
 	// RefusedRaftPromise means that one member would forget an entry or a vote, or differ from its peers. No option lifts it.
 	RefusedRaftPromise = errs.RaftPromise
+	// RefusedQuorum means that a running cluster would lose its quorum or a sound member, or is not shown to have a quorum.
+	RefusedQuorum = errs.Quorum
 	// RefusedClusterAlarm means that an alarm must be dealt with on all members together.
 	RefusedClusterAlarm = errs.ClusterAlarm
 	// RefusedOverQuota means that live data alone would raise NOSPACE again.

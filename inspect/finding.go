@@ -23,11 +23,15 @@ type Finding struct {
 	Consequences []string `json:"consequences,omitempty"`
 	// Risk says what data is, or is not, at stake.
 	Risk string `json:"risk,omitempty"`
-	// Advice explains Next, which holds shell commands to run in order. A word in capitals in one is for the operator to fill in.
+	// Advice explains Next, which holds shell commands to run in order. Steps that depend on each other are one command,
+	// chained with && over several lines. A word in capitals is for the operator to fill in.
 	Advice string   `json:"advice,omitempty"`
 	Next   []string `json:"next"`
 	// Prevent says how to keep it from happening again.
 	Prevent []string `json:"prevent,omitempty"`
+	// OfCluster is set if Advice and Next are the one way out for the whole cluster. Every finding that it deals with has
+	// the same, so run it once.
+	OfCluster bool `json:"of_cluster,omitempty"`
 }
 
 // Severity is how much a finding matters. It is a string.

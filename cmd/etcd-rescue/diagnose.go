@@ -46,6 +46,7 @@ func (a *app) diagnose() *cobra.Command {
 	quotaFlag(cmd.Flags(), &opts.QuotaBackendBytes)
 	cmd.Flags().BoolVar(&opts.Deep, "deep", false, "also check every row of the db against the log")
 	cmd.Flags().StringVar(&opts.LogFile, "log", "", "an etcd log `file`, whose fatal line is tied to a finding")
+	cmd.Flags().DurationVar(&opts.Wait, "wait", 0, "first wait this long for members that are starting or stopping")
 	cmd.Flags().StringVar(&html, "html", "", "also write the diagnosis as one web page to this `file`, which must not exist")
 	cmd.Flags().StringVar(&opts.TokenFile, "token-file", "", "a `file` with the k3s or rke2 token to check (default: the server's own)")
 	return cmd

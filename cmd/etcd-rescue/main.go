@@ -134,7 +134,7 @@ func (a *app) root() *cobra.Command {
 	flags.BoolVar(&a.access.Offline, "offline", false, "do not ask a running member how it is")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare())
-	root.AddCommand(a.repair(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())
+	root.AddCommand(a.repair(), a.replace(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())
 	root.AddCommand(a.history(), a.deletions(), a.undelete(), a.carve())
 	root.AddCommand(a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
 	return root
@@ -169,7 +169,7 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("the argument %q names nothing%s", arg, hint)
 		}
 	}
-	names := []string{"from", "with", "root", "cluster", "save-plan", "job", "owner"}
+	names := []string{"from", "with", "peer", "root", "cluster", "save-plan", "job", "owner"}
 	if cmd.Annotations[etcdutlFormats] == "" { // etcdutl gives an empty one a meaning
 		names = append(names, "data-dir")
 	}

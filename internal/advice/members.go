@@ -7,40 +7,40 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
-
-// unknownMember has placeholders for the operator to fill in.
-func unknownMember() etcd.Member { return etcd.Member{Name: "NAME", PeerURLs: []string{"PEER_URL"}} }
 
 // Places names a data dir for each member: the source that holds it, or else the same path on the host of its peer URL.
 // whole is false if some member's cannot be told.
 func Places(given []*facts.Source, cluster etcd.Membership) (places []string, whole bool) {
 	whole = len(cluster.Members) > 0
 	dirs := slices.DeleteFunc(slices.Clone(given), func(m *facts.Source) bool { return m.Dir == "" })
+	var placed []etcd.ID
 	for _, m := range dirs {
-		if self, ok := m.Self(); ok {
-			if _, still := cluster.Find(self.ID); still {
-				places = append(places, m.Name)
-			}
+		if seat, ok := replace.Seat(m, cluster, etcd.Member{}); ok && !slices.Contains(placed, seat.ID) {
+			places, placed = append(places, m.Name), append(placed, seat.ID)
 		}
 	}
 	for _, member := range cluster.Members {
-		if slices.ContainsFunc(dirs, func(m *facts.Source) bool { self, _ := m.Self(); return self.ID == member.ID }) {
-			continue
-		}
-		machine := peerHost(member)
-		if machine == "" || len(dirs) == 0 {
+		switch {
+		case slices.Contains(placed, member.ID):
+		case PeerHost(member) == "" || len(dirs) == 0:
 			whole = false
-			continue
+		default:
+			places = append(places, LikelyPlace(member, dirs[0]))
 		}
-		places = append(places, remote.Address{Login: machine}.On(remote.Absolute(dirs[0].Dir)))
 	}
 	return places, whole
 }
 
-// peerHost is the host of a member's peer URL, or "" if that is this machine's loopback.
-func peerHost(m etcd.Member) string {
+// LikelyPlace is where a member's data dir is if its host is laid out as another's. The member must have a PeerHost.
+func LikelyPlace(member etcd.Member, like *facts.Source) string {
+	return remote.Address{Login: PeerHost(member)}.On(remote.Absolute(like.Dir))
+}
+
+// PeerHost is the host of a member's peer URL, or "" if that is this machine's loopback.
+func PeerHost(m etcd.Member) string {
 	if len(m.PeerURLs) == 0 {
 		return ""
 	}

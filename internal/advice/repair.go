@@ -11,9 +11,9 @@ type Repair struct {
 	Source string
 	// With names the other sources to draw on, and Flags holds what else repair must be told to open them.
 	With, Flags []string
-	// Stop stops the server on the source's host. It is left out when the command only prints a plan.
-	Stop   []shell.Command
-	Review Review
+	Review      Review
+	// ManageServices has repair stop and start the server.
+	ManageServices bool
 }
 
 // Review is the reason for the operator to read a repair's plan before it is applied.
@@ -37,6 +37,10 @@ const (
 	ReviewCut
 	// ReviewDisk means that the disk is failing, and must be copied before anything is written to it.
 	ReviewDisk
+	// ReviewStop means that the operator must stop etcd first.
+	ReviewStop
+	// ReviewAlarm means that a lone member is running under a CORRUPT alarm.
+	ReviewAlarm
 )
 
 var reviewTexts = map[Review]string{
@@ -48,6 +52,8 @@ var reviewTexts = map[Review]string{
 		"Read the plan, then repeat it with --apply.",
 	ReviewCut:    "Stop etcd and read the plan, then repeat it with --apply --accept-data-loss.",
 	ReviewDisk:   "Once the disk is copied, read the plan, then repeat it with --apply.",
+	ReviewStop:   "Once it has stopped, repeat the repair with --apply.",
+	ReviewAlarm:  "With no peer to compare, repair holds the db against its own log. Read its plan.",
 	ReviewCopies: "Read the plan, then repeat it with --apply.",
 	ReviewWithoutCopy: "An older copy of the database, with its -wal, may hold what is missing. With none, leave out --with. " +
 		"Read the plan, then repeat it with --apply.",
@@ -56,22 +62,11 @@ var reviewTexts = map[Review]string{
 // Spell implements WayOut.
 func (r Repair) Spell() Steps {
 	command := shell.Rescue(slices.Concat([]string{"repair", r.Source}, repeat("--with", r.With), r.Flags)...)
+	if r.ManageServices {
+		command = command.With("--manage-services")
+	}
 	if r.Review != NoReview {
 		return Do(reviewTexts[r.Review], command)
 	}
-	return Run(append(On(r.Source, r.Stop...), command.With("--apply"))...)
-}
-
-// OnlineCompaction clears NOSPACE through a cluster that is running.
-type OnlineCompaction struct {
-	// Revision is the one to compact to, or a placeholder for it.
-	Revision string
-}
-
-// Spell implements WayOut.
-func (o OnlineCompaction) Spell() Steps {
-	return Do("An alarm must be cleared on all members at once, so do it through the running cluster.",
-		shell.Run("etcdctl", "compact", "--physical", o.Revision),
-		shell.Run("etcdctl", "defrag", "--cluster"),
-		shell.Run("etcdctl", "alarm", "disarm"))
+	return Run(command.With("--apply"))
 }

@@ -1,62 +1,121 @@
 package advice
 
 import (
-	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+	"cmp"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
 )
 
 // NewCluster builds a new cluster from the data of some members of the old one.
 type NewCluster struct {
-	// Sources has at least one member.
+	// Sources has at least one data dir, and may have backups and vacant places.
 	Sources []*facts.Source
 	// Cluster is the best-known membership.
 	Cluster etcd.Membership
-	// Lossy leaves out --apply, so that the operator reads the plan first.
-	Lossy bool
-	// ManageServices has restore stop and start etcd.
-	ManageServices bool
+	// OthersGone leaves out the members that are not among the sources, even if their hosts can be named.
+	OthersGone bool
+	// Apply is set if nothing is lost. Even so, a restore that names or leaves out a member unseen only prints its plan.
+	Apply bool
+	// From names a further source, and Flags holds what else restore must be told.
+	From  string
+	Flags []string
+}
+
+// seat is a given place, and the member that it is to hold.
+type seat struct {
+	place  *facts.Source
+	member etcd.Member
+}
+
+// argument names the member too, if the place's own files do not.
+func (s seat) argument() string {
+	if _, known := s.place.Self(); known || s.place.ID() == 0 && s.member.Name == "" {
+		return s.place.Name
+	}
+	return s.member.Label() + "=" + s.place.Name
+}
+
+// seats pairs places and members. A member that has been removed gets its place only if no other has one.
+func (n NewCluster) seats() (seats []seat, absent []etcd.Member) {
+	absent = slices.Clone(n.Cluster.Members)
+	for _, m := range n.Sources {
+		if member, ok := replace.Seat(m, etcd.Membership{Members: absent}, etcd.Member{}); ok && m.Dir != "" {
+			member.Name = cmp.Or(member.Name, replace.Claimed(m).Name)
+			seats = append(seats, seat{m, member})
+			absent = slices.DeleteFunc(absent, func(other etcd.Member) bool { return other.ID == member.ID })
+		}
+	}
+	if at := slices.IndexFunc(n.Sources, func(m *facts.Source) bool { return m.Dir != "" }); seats == nil && at >= 0 {
+		seats = []seat{{n.Sources[at], replace.Claimed(n.Sources[at])}}
+	}
+	return seats, slices.DeleteFunc(absent, func(m etcd.Member) bool { return m.Learner })
 }
 
 // Spell implements WayOut.
 func (n NewCluster) Spell() Steps {
-	first := n.Sources[0]
-	names := xslices.Map(n.Sources, func(m *facts.Source) string { return m.Name })
+	seats, absent := n.seats()
+	sources := slices.DeleteFunc(slices.Clone(n.Sources), func(m *facts.Source) bool { return m.Unread != nil })
+	from := xslices.Map(sources, func(m *facts.Source) string { return m.Name })
+	if n.From != "" {
+		from = append(from, n.From)
+	}
+	if len(seats) == 0 {
+		return Do("Write the best state as a snapshot, and restore that on the cluster's hosts.",
+			shell.Rescue("export").With(from...).With("--to", "rescued.db"))
+	}
+	first := seats[0].place
 	if first.Node.OwnsMembership() {
-		return throughDistro(first, n.Cluster, names)
+		return throughDistro(first, n.Cluster, from)
 	}
-	places, everyMember := Places(n.Sources, n.Cluster)
-	text, command := "Restore builds a new cluster on every member from the best of their data.", shell.Rescue("restore").With(places...)
-	if !everyMember {
-		text = "Restore makes a cluster of one from what is here, to which you add members afterwards. " +
-			"Use it only when the other members' data dirs are lost or out of reach."
-		command = clusterOfOne(first, places, names)
+	_, listed := n.Cluster.Find(seats[0].member.ID)
+	unnamed := func(m etcd.Member) bool { return PeerHost(m) == "" }
+	text, command := "Restore builds a new cluster on every member from the best of their data.", shell.Rescue("restore")
+	command = command.With(xslices.Map(seats, seat.argument)...)
+	seen := listed && len(absent) == 0
+	if !seen && (n.OthersGone || !listed || slices.ContainsFunc(absent, unnamed)) {
+		text, command = survivorsText(seats), command.With("--initial-cluster", initialCluster(seats))
+		absent = nil
 	}
-	if first.WALDir != "" && first.Node == nil {
-		command = command.With("--wal-dir", first.WALDir)
+	guessed := xslices.Map(absent, func(m etcd.Member) string { return LikelyPlace(m, first) })
+	command = command.With(guessed...)
+	isPlace := func(name string) bool {
+		return slices.ContainsFunc(seats, func(s seat) bool { return s.place.Name == name })
 	}
-	// A cluster of one gives up the other members' logs, so its plan is always read first.
-	if everyMember && !n.Lossy {
-		command = command.With("--apply")
+	if slices.ContainsFunc(from, func(name string) bool { return !isPlace(name) }) {
+		command = command.With(repeat("--from", slices.Concat(from, guessed))...)
 	}
-	if n.ManageServices {
+	command = command.With(n.Flags...)
+	if !slices.ContainsFunc(seats, func(s seat) bool { return !Manageable(s.place) }) {
 		command = command.With("--manage-services")
+	}
+	if n.Apply && seen {
+		command = command.With("--apply")
 	}
 	return Do(text, command)
 }
 
-func clusterOfOne(m *facts.Source, places, sources []string) shell.Command {
-	place := "NEW_DATA_DIR"
-	if len(places) > 0 {
-		place = places[0]
-	}
-	self, known := m.Self()
-	if !known {
-		self = unknownMember()
-	}
-	initial := cluster.InitialCluster([]etcd.Member{self})
-	return shell.Rescue("restore", place).With(repeat("--from", sources)...).With("--initial-cluster", initial)
+func survivorsText(seats []seat) string {
+	places := names(xslices.Map(seats, func(s seat) *facts.Source { return s.place }))
+	return "If the other members can be started, do that instead, and diagnose them all together. If they are gone for good, " +
+		"restore makes a new cluster on " + places + " alone; read its plan. To grow again, run `etcd-rescue replace PLACE --peer " +
+		shell.Quote(seats[0].place.Name) + "` for the data dir of each further node."
+}
+
+// initialCluster has placeholders for what no file says.
+func initialCluster(seats []seat) string {
+	return cluster.InitialCluster(xslices.Map(seats, func(s seat) etcd.Member {
+		if s.member.Name == "" && s.member.ID == 0 {
+			s.member.Name = "NAME"
+		}
+		if len(s.member.PeerURLs) == 0 {
+			s.member.PeerURLs = []string{"PEER_URL"}
+		}
+		return s.member
+	}))
 }

@@ -63,14 +63,19 @@ func (ts Targets) direct(keepIn string) bool {
 	return keepIn == "" && !slices.ContainsFunc(ts, func(t *Target) bool { return t.Host.IsRemote() })
 }
 
-// run installs each target's files.
-func (ts Targets) run(ctx context.Context, job Job) error {
+// newRecord is what all the targets' journals share of a job.
+func (ts Targets) newRecord(job Job) jobfile.Record {
 	now := time.Now().UTC()
-	record := jobfile.Record{
+	return jobfile.Record{
 		ID: now.Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: now,
 		Request: job.Request, Sources: job.Sources, Token: job.Token, Stopped: job.Stopped, Places: xslices.Map(ts.Names(), remote.Absolute),
 		Revision: job.expect.Hash.HashRevision, SalvagedAlone: job.salvagedAlone, AtRisk: job.AtRisk,
 	}
+}
+
+// run installs each target's files.
+func (ts Targets) run(ctx context.Context, job Job) error {
+	record := ts.newRecord(job)
 	var shared []memberdir.File
 	if job.db != nil {
 		job.Session.Forget() // reading a member back needs the memory
@@ -94,8 +99,8 @@ func (ts Targets) writeDB(ctx context.Context, job Job) (memberdir.File, error) 
 	return memberdir.DB(ctx, job.Session.Scratch(), job.db)
 }
 
-// prepare takes every target as far as fenced and staged. Until then, the way out of a failure is back.
-func (ts Targets) prepare(ctx context.Context, record jobfile.Record, job Job, shared []memberdir.File) (err error) {
+// begin opens a job in every target's journal.
+func (ts Targets) begin(ctx context.Context, record jobfile.Record, job Job) (err error) {
 	for _, t := range ts {
 		r := record
 		r.Member, r.Commit, r.Last = t.Member, t.oldCommit, t.oldLast
@@ -110,6 +115,14 @@ func (ts Targets) prepare(ctx context.Context, record jobfile.Record, job Job, s
 		if t.job, err = beginOp.Call(ctx, t.Host, beginRequest{t.State.Dir, r}); err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+// prepare takes every target as far as fenced and staged. Until then, the way out of a failure is back.
+func (ts Targets) prepare(ctx context.Context, record jobfile.Record, job Job, shared []memberdir.File) error {
+	if err := ts.begin(ctx, record, job); err != nil {
+		return err
 	}
 	stage := func() error { return ts.stage(ctx, shared, job.expect) }
 	fenceAll := func() error {

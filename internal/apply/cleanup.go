@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
@@ -19,6 +20,10 @@ func (ts Targets) PlanCleanup() (*plan.Plan, error) {
 			Because("Run it again to finish it, or reverse it:").Try(UndoCommand(open.Places))
 	}
 	for _, t := range ts {
+		if t.last().Joining() {
+			return p, errs.Refusef(errs.OtherJob, "the new member in %s has yet to be promoted and checked", t.Name).
+				Because("Finish that first:").Try(shell.Rescue("replace", t.Name, "--apply"))
+		}
 		for _, j := range t.State.Jobs {
 			p.Steps = append(p.Steps, step.RemoveJob{Job: t.jobStep(j), Kept: j.Kept})
 			if j.Phase == jobfile.Done && j.After == t.State.Fingerprint {

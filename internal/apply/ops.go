@@ -132,8 +132,10 @@ const (
 	withdrawAndKeep move = "withdraw-and-keep"
 	giveBack        move = "give-back"
 	hideFromUndo    move = "shadow"
-	stopped move = "stopped"
+	stopped         move = "stopped"
 	restarted       move = "restarted"
+	vacateWAL       move = "vacate-wal"
+	joined          move = "joined"
 	remove          move = "remove"
 )
 
@@ -164,6 +166,10 @@ var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, 
 		return false, j.HideFromUndo()
 	case stopped, restarted:
 		return false, j.SetStopped(r.Step == stopped)
+	case vacateWAL:
+		return false, j.VacateWAL()
+	case joined:
+		return false, j.Joined()
 	case remove:
 		return false, j.Remove()
 	}

@@ -22,7 +22,7 @@ type undoPlanner struct {
 	named, active Targets
 	jobs          map[*Target]JobState
 	plan          *plan.Plan
-	outage Outage
+	outage        Outage
 }
 
 // PlanUndo plans the reversal of each target's last job, or of the one with this ID. A job that stopped half-way always

@@ -41,6 +41,9 @@ func Cases(survey *facts.Survey, opts Options) []*Case {
 	cases := make([]*Case, len(survey.Members))
 	for i, m := range survey.Members {
 		cases[i] = &Case{Source: m, Survey: survey, Quota: plan.Quota(opts.Quota, m.Node), Cases: cases}
+		if m.Live.Answered() {
+			cases[i].Quota = cmp.Or(opts.Quota, m.Live.Quota)
+		}
 	}
 	for _, log := range opts.Logs {
 		if c := log.writer(cases); c != nil {
@@ -91,7 +94,19 @@ func (c *Case) clusterSources() []*facts.Source {
 	return xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source })
 }
 
-// membership is the latest that any member of this cluster knows.
+func sourceList(c *Case) []*facts.Source { return []*facts.Source{c.Source} }
+
+// membership is the one that this member's cluster runs with, or else the latest that any of its files shows.
 func (c *Case) membership() etcd.Membership {
-	return cmp.Or(facts.Latest(c.clusterSources()), c.Source).Membership
+	current := slices.DeleteFunc(c.cluster(), func(other *Case) bool { return other.era() != "" })
+	members := cmp.Or(facts.Latest(xslices.Map(current, func(other *Case) *facts.Source { return other.Source })), c.Source).Membership
+	if live := c.runningCluster(); live.ID != 0 {
+		members.Members = live.Membership.Members
+	}
+	return members
+}
+
+// neverStarted reports whether a member was added and has not been heard from.
+func (c *Case) neverStarted(m etcd.Member) bool {
+	return m.Name == "" && len(m.PeerURLs) > 0 && c.sawElection() && c.KnowsNames() // without a URL, only its ID is known
 }

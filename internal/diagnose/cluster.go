@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -25,17 +25,22 @@ var clusterRules = []Rule{{
 	ID: "member-removed", Kills: []forecast.Check{forecast.Removed}, Live: true,
 	Doc:  "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
 	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed"},
-	Fix:  "Move the dir aside and join as a new member.",
+	Fix:  "`replace` has it join as a new member. If it is the last copy, `restore` makes a cluster of it.",
 	Run: func(c *Case) *Problem {
-		at := slices.IndexFunc(c.cluster(), func(other *Case) bool { return slices.Contains(other.Membership.Removed, c.ID()) })
-		if at < 0 {
-			return nil
-		}
 		f := &Problem{
 			Severity: Error,
 			Summary:  "This member has been removed from the cluster, and must rejoin as a new one.",
-			Evidence: []string{fmt.Sprintf("%s lists %s among the removed members", c.cluster()[at].Name, c.ID())},
 			Risk:     "Nothing is lost while the other members have a quorum. Keep this dir until it has rejoined.",
+		}
+		at := slices.IndexFunc(c.cluster(), func(other *Case) bool { return slices.Contains(other.Membership.Removed, c.ID()) })
+		live := c.runningCluster()
+		switch _, listed := live.Membership.Find(c.ID()); {
+		case at >= 0:
+			f.Evidence = []string{fmt.Sprintf("%s lists %s among the removed members", c.cluster()[at].Name, c.ID())}
+		case live.ID != 0 && c.ID() != 0 && !listed:
+			f.Evidence = []string{fmt.Sprintf("the running cluster does not list %s", c.ID())}
+		default:
+			return nil
 		}
 		if c.Boot.Starts() {
 			f.Consequences = []string{
@@ -52,16 +57,11 @@ var clusterRules = []Rule{{
 	Logs: []string{"cluster ID mismatch", "ID mismatch"},
 	Fix:  "Replace the odd member, or restore all from one source. Writes made only to the discarded side are lost.",
 	Run: func(c *Case) *Problem {
-		// The smaller side is the odd one out. In a tie, both are.
-		at := slices.IndexFunc(c.Cases, func(other *Case) bool {
-			differ := c.clusterID() != 0 && other.clusterID() != 0 && c.clusterID() != other.clusterID()
-			return differ && len(other.cluster()) >= len(c.cluster())
-		})
-		if at < 0 {
+		other := c.yieldsTo()
+		if other == nil {
 			return nil
 		}
-		other := c.Cases[at]
-		return &Problem{
+		f := &Problem{
 			Severity: Error,
 			Summary:  "This member belongs to another cluster than " + other.Name + ", so the two will not talk.",
 			Evidence: []string{fmt.Sprintf("cluster %s here, %s there", c.WAL.Cluster, other.WAL.Cluster)},
@@ -69,35 +69,35 @@ var clusterRules = []Rule{{
 			WayOut: advice.Do("Decide which side holds the data that you want, and restore every member from it.",
 				shell.Rescue("inspect", c.Name), shell.Rescue("inspect", other.Name)),
 		}
+		// Two clusters that have nothing to do with each other, such as kOps' main and events, share no peer URL.
+		_, hasSeat := replace.Cluster{Membership: other.membership()}.At(replace.Claimed(c.Source).PeerURLs)
+		if other.yieldsTo() == nil && other.TopRevision() >= c.TopRevision() && (hasSeat || other.WAL.Restored) {
+			f.WayOut = c.replacement()
+		}
+		return f
 	},
 }, {
 	ID: "lost-log-rejoin",
 	Doc: "The member's log holds only its bootstrap entries, though its peers have seen it run: its dir was wiped. " +
-		"A dir that was rolled back looks like one that is merely behind, and cannot be told from one.",
+		"A dir that was rolled back looks like one that is merely behind, until etcd's log shows it to die of that.",
 	Logs: []string{"tocommit(", "has already been bootstrapped"},
-	Fix:  "Remove the member and add it again.",
+	Fix:  "Run `replace`. Moving the dir aside is not enough, since the leader remembers what the member had.",
 	Run: func(c *Case) *Problem {
-		known, _ := c.membership().Find(c.ID())
-		onlyBootstrapped := c.WAL.HasRecords() && !c.sawElection()
-		seenRunning := len(known.ClientURLs) > 0 && slices.ContainsFunc(c.cluster(), (*Case).sawElection)
-		if !onlyBootstrapped || !seenRunning {
+		evidence := c.lostItsLog()
+		if evidence == "" {
 			return nil
 		}
-		f := &Problem{
-			Severity: Error,
-			Summary:  "This member has lost the log that its peers know it to have had.",
-			Evidence: []string{
-				fmt.Sprintf("its log ends at entry %d of term %d, yet its peers have its client URL, which it publishes through the log",
-					c.WAL.End.Index, c.WAL.End.Term),
-			},
+		return &Problem{
+			Severity:     Error,
+			Summary:      "This member has lost the log that its peers know it to have had.",
+			Evidence:     []string{evidence},
 			Consequences: []string{"a leader that remembers it makes it panic with: tocommit is out of range"},
 			Risk:         "Nothing is lost while the other members have a quorum.",
+			WayOut:       c.replacement(),
 		}
-		f.WayOut = c.replacement()
-		return f
 	},
 }, {
-	ID: "other-history", Explains: []string{"member-divergence", "member-removed"},
+	ID: "other-history", Live: true, Explains: []string{"member-divergence", "member-removed"},
 	Doc: "The data dir has the cluster's ID and another history. Either it is from before a restore or `--force-new-cluster`, " +
 		"or it was emptied and has founded the cluster anew under its old flags. It is found when several sources are given.",
 	Fix: "Do not start it beside the others. Replace it, or `restore` every member from the source with the data.",
@@ -138,46 +138,20 @@ var clusterRules = []Rule{{
 	Fix: "Run `restore`, which lists the members as raft knows them. No key is lost.",
 	Run: staleMemberList,
 }, {
-	ID: "member-divergence", Kinds: etcdKinds,
+	ID: "member-divergence", Kinds: etcdKinds, Live: true,
 	Doc: "The db is not what the log, or the other members, give at its index: it skipped or repeated entries, " +
-		"or its consistent index was changed. It is found with `--deep`, or when several sources are given.",
+		"or its consistent index was changed. It is found with `--deep`, or when several sources are given. " +
+		"Members that are running are compared by their hashes.",
 	Logs: []string{"found data inconsistency with peers", "required revision is a future revision", "corrupt cluster"},
 	Fix:  "`repair` rebuilds the db where the log or a peer allows; otherwise replace the member.",
 	Run:  divergence,
 }, {
-	ID: "quorum-lost",
-	Doc: "Too many voters have never started, or cannot start, for the cluster to elect a leader. " +
+	ID: "quorum-lost", Live: true,
+	Doc: "The cluster can elect no leader: a running member says so, or its log does, or too many voters have never started. " +
 		"A member that is merely down leaves no trace in the others' files.",
 	Logs: []string{"etcdserver: no leader", "starting a new election"},
-	Fix:  "Start the missing members, or `restore`.",
-	Run: func(c *Case) *Problem {
-		if c != c.cluster()[0] || !c.sawElection() || !c.KnowsNames() {
-			return nil
-		}
-		voters := c.membership().ConfState().Voters
-		var absent []string
-		for _, m := range c.membership().Members {
-			if !m.Learner && m.Name == "" && len(m.PeerURLs) > 0 { // without a URL, only its ID is known
-				absent = append(absent, fmt.Sprintf("%s (%s) was added and never started", m.ID, strings.Join(m.PeerURLs, ",")))
-			}
-		}
-		if absent == nil || len(voters)-len(absent) >= etcd.Quorum(len(voters)) {
-			return nil
-		}
-		f := &Problem{
-			Severity: Error,
-			Summary:  "The cluster has no quorum: it counts voters that never started.",
-			Evidence: absent,
-			Risk:     "Nothing is lost.",
-		}
-		if c.Boot.Starts() {
-			f.Consequences = []string{"etcd starts, but elects no leader and takes no write"}
-		}
-		started := slices.DeleteFunc(slices.Clone(c.membership().Members), func(m etcd.Member) bool { return m.Name == "" })
-		f.WayOut = advice.Do("Start the missing members, or restore without them.",
-			c.restoreWith("--initial-cluster", cluster.InitialCluster(started)))
-		return f
-	},
+	Fix:  "Start the missing members. If they are gone for good, `restore` onto those that are left, and grow again with `replace`.",
+	Run:  quorumLost,
 }, {
 	ID: "revision-regressed",
 	Doc: "The member was restored without a revision bump, and an older dir of the cluster shows a higher revision. " +
@@ -211,3 +185,76 @@ var clusterRules = []Rule{{
 
 // sawElection reports whether the log goes past term 1, which holds only the bootstrap entries.
 func (c *Case) sawElection() bool { return c.WAL != nil && c.WAL.End.Term > 1 }
+
+// yieldsTo returns a member of another cluster beside which this one's is the odd side, or nil. A side that serves and is
+// not behind comes first, and then the larger. In a tie, both are odd.
+func (c *Case) yieldsTo() *Case {
+	leads := func(a, b *Case) bool {
+		live := a.runningCluster()
+		return live.ID != 0 && live.Revision >= b.TopRevision()
+	}
+	for _, other := range c.Cases {
+		if c.clusterID() == 0 || other.clusterID() == 0 || c.clusterID() == other.clusterID() {
+			continue
+		}
+		ours, theirs := leads(c, other), leads(other, c)
+		if theirs && !ours || ours == theirs && len(other.cluster()) >= len(c.cluster()) {
+			return other
+		}
+	}
+	return nil
+}
+
+// lostItsLog says what shows that a member was wiped or rolled back behind its peers' backs, or returns "".
+func (c *Case) lostItsLog() string {
+	known, _ := c.seatIn(c.membership())
+	seenRunning := len(known.ClientURLs) > 0 && slices.ContainsFunc(c.cluster(), (*Case).sawElection)
+	const published = "its peers have its client URL, which it publishes through the log"
+	switch {
+	case c.Log.DiedOf("tocommit(", "has already been bootstrapped"):
+		return "etcd has died of that, as " + c.Log.File + " shows"
+	case !seenRunning || c.sawElection():
+		return ""
+	case c.WAL.HasRecords():
+		return fmt.Sprintf("its log ends at entry %d of term %d, yet %s", c.WAL.End.Index, c.WAL.End.Term, published)
+	case c.DB.Blank() && len(c.Snaps) == 0:
+		return "it has no log and no data, yet " + published
+	}
+	return ""
+}
+
+// quorumLost leaves the way out to the chooser, since that depends on which other members can be had.
+func quorumLost(c *Case) *Problem {
+	if c.runningCluster().ID != 0 || c.SingleMember() {
+		return nil
+	}
+	f := &Problem{Severity: Error, Summary: "The cluster has no quorum: this member reaches too few of its peers."}
+	switch absent := c.absentVoters(); {
+	case absent != nil && c == c.cluster()[0]:
+		f.Summary, f.Evidence = "The cluster has no quorum: it counts voters that never started.", absent
+	case c.Live.Stuck():
+		f.Evidence = []string{c.Live.Problem()}
+	case c.Log.Shows(EndlessElections):
+		f.Evidence = c.Log.Quote(EndlessElections)
+	default:
+		return nil
+	}
+	if c.Holder == nil && c.Boot.Starts() {
+		f.Consequences = []string{"etcd starts, but elects no leader and takes no write"}
+	}
+	return f
+}
+
+// absentVoters describes the voters that never started, if the rest are too few for a quorum.
+func (c *Case) absentVoters() (absent []string) {
+	members := c.membership()
+	for _, m := range members.Members {
+		if !m.Learner && c.neverStarted(m) {
+			absent = append(absent, fmt.Sprintf("%s (%s) was added and never started", m.ID, strings.Join(m.PeerURLs, ",")))
+		}
+	}
+	if voters := len(members.ConfState().Voters); voters-len(absent) >= etcd.Quorum(voters) {
+		return nil
+	}
+	return absent
+}

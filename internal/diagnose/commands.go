@@ -57,3 +57,15 @@ func (c *Case) near(path string) string {
 	a, _ := remote.Parse(c.Name) // it has been opened, so it parses
 	return a.On(path)
 }
+
+// changeMembers runs `etcdctl member` through a peer that serves, ahead of the rest of the way out. With none in sight, it
+// is only a suggestion, for the peers that this member's files list.
+func (c *Case) changeMembers(text string, args ...string) advice.WayOut {
+	args = append([]string{"member"}, args...)
+	for _, peer := range c.cluster() {
+		if peer != c && peer.Live.Serves() && !peer.Live.Learner {
+			return advice.Prerequisite{Steps: advice.Do(text, advice.Etcdctl(peer.Source, nil, args...))}
+		}
+	}
+	return advice.Do(text, advice.Etcdctl(c.Source, advice.ClientURLs(c.membership().OtherVoters(c.ID())), args...))
+}

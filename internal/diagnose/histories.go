@@ -51,6 +51,9 @@ func (c *Case) hasOwnRule() bool {
 }
 
 func divergence(c *Case) *Problem {
+	if c.Holder != nil {
+		return liveDivergence(c)
+	}
 	v := c.Verdict()
 	if joint := c.Survey.Joint; joint != nil && joint.Conflict != nil && !v.State.Wrong() {
 		return c.dispute(joint)
@@ -64,8 +67,8 @@ func divergence(c *Case) *Problem {
 			Summary:  "The db and the log do not bear each other out, and the tool cannot tell which is wrong.",
 			Evidence: []string{c.Unbuildable},
 			Risk:     "It may serve wrong data. Keep the files as they are.",
-			WayOut: advice.Do("Give a peer's data dir or a backup as a second source, or send a bundle to support.",
-				shell.Rescue("bundle", c.Name, "--to", "bundle.tar.gz")),
+			WayOut: c.replacementOr(advice.Do("Give a peer's data dir or a backup as a second source, or send a bundle to support.",
+				shell.Rescue("bundle", c.Name, "--to", "bundle.tar.gz"))),
 		}
 	}
 	if c.Kind == source.Backup && v.State == verdict.Corrupt {
@@ -157,9 +160,36 @@ func otherHistory(c *Case) *Problem {
 		}
 		superseded := slices.ContainsFunc(current, func(other *Case) bool { return other.ID() == c.ID() })
 		if !superseded && c.Dir != "" {
-			f.WayOut = advice.Replacement{Member: c.Source, Cluster: c.Survey.Joint.Members, MustNotStart: true}
+			f.Risk, f.WayOut = "Do not start it. "+f.Risk, c.replacement()
 		}
 		return f
 	}
-	return nil
+	return c.apartFromRunningCluster()
+}
+
+// apartFromRunningCluster finds a member that has the IDs of a cluster that serves, and not its history. The engine cannot
+// tell, since it reads no running member.
+func (c *Case) apartFromRunningCluster() *Problem {
+	live := c.runningCluster()
+	if _, listed := live.Membership.Find(c.ID()); listed && c.Live.Serves() && !live.Serves(c.ID()) {
+		return &Problem{
+			Severity: Error,
+			Summary:  "This member has founded a cluster of its own under its old flags, and serves that.",
+			Evidence: []string{"its peers list it as a member, and it lists none of them"},
+			Risk:     "A client that reaches it sees none of the cluster's data, and what it writes there goes no further.",
+			WayOut:   c.replacement(),
+		}
+	}
+	if live.ID == 0 || c.Holder != nil || !live.IsBehind(c.WAL) {
+		return nil
+	}
+	return &Problem{
+		Severity: Error,
+		Summary:  "This member's log is later than that of the cluster that is serving, which may have been founded anew or rolled back.",
+		Evidence: []string{fmt.Sprintf("its log ends at entry %d of term %d, and the running cluster is at entry %d of term %d",
+			c.WAL.End.Index, c.WAL.End.Term, live.Commit, live.Term)},
+		Risk: "It may hold the only copy of the cluster's data. Do not start it, and do not remove it.",
+		WayOut: advice.Do("Look at what it holds. If that is the data that you want, restore every member from it. If not, replace it.",
+			c.command("inspect")),
+	}
 }

@@ -12,31 +12,25 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
 var hostRules = []Rule{{
-	ID: "db-locked", Live: true, Kinds: everyKind,
-	Doc: "A process holds etcd's or SQLite's locks: the member, or kine, is running. " +
-		"Its files change as they are read, so nothing else is judged.",
-	Logs: []string{"db file is flocked by another process", "file already locked"},
-	Fix:  "Stop etcd, and whatever restarts it.",
+	ID: "unfinished-job", Live: true, Kinds: []source.Kind{source.DataDir, source.Kine, source.Unread},
+	Explains: []string{"source-unreadable", "half-bootstrapped", "lost-log-rejoin", "member-removed"},
+	Doc:      "A repair, restore or replacement stopped half-way. The original files are whole, and are what is diagnosed while they are fenced.",
+	Logs:     []string{"cannot access member directory", "member: not a directory"},
+	Fix:      "Run the same command again to finish the job, or `undo` to reverse it.",
 	Run: func(c *Case) *Problem {
-		if c.Holder == nil {
-			return nil
+		if job := c.LastJob(); job.Joining {
+			return &Problem{
+				Severity: Error,
+				Summary:  "This member is being replaced, and the new one has yet to be promoted and checked.",
+				Evidence: []string{"job " + job.ID},
+				Risk:     "Nothing is lost: the original files are kept.",
+				WayOut:   c.replacement(),
+			}
 		}
-		return &Problem{
-			Severity: Warning,
-			Summary:  c.Store().Program() + " is running, so its files cannot be judged or changed.",
-			Evidence: []string{c.Holder.String()},
-			WayOut:   advice.Do("Stop it, then look again.", append(advice.On(c.Name, c.stop()...), shell.Rescue("diagnose", c.Name))...),
-		}
-	},
-}, {
-	ID: "unfinished-job", Live: true, Kinds: runnableKinds,
-	Doc:  "A repair or restore stopped half-way. The original files are whole, and are what is diagnosed.",
-	Logs: []string{"cannot access member directory", "member: not a directory"},
-	Fix:  "Run the same command again to finish the job, or `undo` to reverse it.",
-	Run: func(c *Case) *Problem {
 		at := slices.IndexFunc(c.Jobs, func(j facts.Job) bool { return j.Unfinished })
 		if at < 0 {
 			return nil
@@ -59,7 +53,7 @@ var hostRules = []Rule{{
 	Run: func(c *Case) *Problem {
 		var kept []string
 		for _, j := range c.Jobs {
-			if !j.Unfinished && j.Kept != "" {
+			if !j.Unfinished && !j.Joining && j.Kept != "" {
 				kept = append(kept, fmt.Sprintf("%s, from %s %s", j.Kept, j.Command, j.ID))
 			}
 		}
@@ -68,7 +62,7 @@ var hostRules = []Rule{{
 		}
 		return &Problem{
 			Severity: Info,
-			Summary:  "The files that an earlier repair or restore replaced are still kept.",
+			Summary:  "The files that an earlier job replaced are still kept.",
 			Evidence: some(kept),
 			WayOut:   advice.Do("Remove them once the cluster is well.", shell.Rescue("cleanup", c.Name, "--apply")),
 		}

@@ -147,8 +147,7 @@ func (c *Case) namesake() *Problem {
 				Summary:  "The cluster still has an old member with this node's name.",
 				Risk:     "No key is lost.",
 				Evidence: []string{fmt.Sprintf("this server is %s, and member %s is %s", c.K3s.Name, member.ID, member.Name)},
-				WayOut: advice.Do("Remove it, on a server that is running.",
-					shell.Run("etcdctl", "member", "remove", member.ID.String())),
+				WayOut:   c.changeMembers("Remove it, while the other servers have a quorum.", "remove", member.ID.String()),
 			}
 		}
 	}

@@ -39,7 +39,7 @@ func (c *Case) mendKine(f Problem) *Problem {
 	case !lossy && c.Unreadable != nil:
 		f.WayOut = advice.Repair{Source: c.Name, Review: advice.ReviewDisk}
 	case !lossy:
-		f.WayOut = advice.Repair{Source: c.Name, Stop: c.stop()}
+		f.WayOut = advice.Repair{Source: c.Name, ManageServices: advice.Manageable(c.Source)}
 	case len(with) > 0:
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Review: advice.ReviewCopies}
 	default:

@@ -15,8 +15,16 @@ type Outlook int
 
 // The outlooks.
 const (
-	// Running sources are not judged.
-	Running Outlook = iota
+	Unread Outlook = iota
+	Vacant
+	// These are of a source on which etcd or kine runs. Running is one that was not asked, or could not be.
+	Running
+	Serving
+	ServingBadly
+	ServingUnderAlarm
+	NoQuorum
+	NotServing
+
 	JobUnfinished
 	// DiskFailing and DiskStopsIt both have unreadable sectors. The second is a data dir on which etcd will not start.
 	DiskFailing
@@ -49,11 +57,13 @@ const (
 	RefusesWrites
 	StartsWithBadData
 	StartsWithWarning
+	// Stopped is sound, and is down although it should be up.
+	Stopped
 	StartsSound
 )
 
 // IsSound reports whether there is nothing to say against the source.
-func (o Outlook) IsSound() bool { return o == Sound || o == StartsSound }
+func (o Outlook) IsSound() bool { return o == Sound || o == StartsSound || o == Serving }
 
 // starts reports whether the outlook's words promise a start.
 func (o Outlook) starts() bool {
@@ -62,7 +72,7 @@ func (o Outlook) starts() bool {
 
 // holdsBack reports whether the finding is of a cause outside the data that keeps the server from starting.
 func (f Finding) holdsBack() bool {
-	_, outside := f.WayOut.(advice.Prerequisite)
+	_, outside := f.Need.(advice.Prerequisite)
 	return outside && f.Severity == Error
 }
 
@@ -90,10 +100,14 @@ var outlooks = map[store.Kind]func(*Case, findingsOn) Outlook{store.Etcd: etcdOu
 func (c *Case) Outlook(findings []Finding) Outlook {
 	found := findingsOn(slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.Source != c.Name }))
 	switch {
-	case c.Holder != nil:
-		return Running
 	case found.has(Error, "unfinished-job"):
 		return JobUnfinished
+	case c.Unread != nil && c.Unread.Vacant && c.isPlace():
+		return Vacant
+	case c.Unread != nil:
+		return Unread
+	case c.Holder != nil:
+		return runningOutlook(c, found)
 	case found.has(Error, diskUnreadable) && c.Kind == source.DataDir && !c.Boot.Starts():
 		return DiskStopsIt
 	case found.has(Error, diskUnreadable):
@@ -107,10 +121,26 @@ func (c *Case) Outlook(findings []Finding) Outlook {
 	if outlook.starts() && c.HeldBack(findings) {
 		return HeldBack
 	}
-	if (outlook.IsSound() || outlook == StartsWithWarning) && slices.Contains(runnableKinds, c.Kind) && c.logUnexplained(findings) {
+	if (outlook.IsSound() || outlook == StartsWithWarning || outlook == Stopped) && slices.Contains(runnableKinds, c.Kind) && c.logUnexplained(findings) {
 		return LogUnexplained
 	}
 	return outlook
+}
+
+func runningOutlook(c *Case, found findingsOn) Outlook {
+	switch {
+	case found.has(Error, "quorum-lost"):
+		return NoQuorum
+	case c.Live.Stuck():
+		return NotServing
+	case !c.Live.Serves():
+		return Running
+	case found.has(Error, "member-divergence", "other-history", "cluster-id-mismatch"):
+		return ServingBadly
+	case len(c.alarms()) > 0:
+		return ServingUnderAlarm
+	}
+	return Serving
 }
 
 func etcdOutlook(c *Case, found findingsOn) Outlook {
@@ -132,7 +162,7 @@ func etcdOutlook(c *Case, found findingsOn) Outlook {
 		return Damaged
 	case !dataDir:
 		return Sound
-	case found.has(Error, "member-removed", "cluster-id-mismatch", "lost-log-rejoin") || c.shutOutByLog():
+	case found.has(Error, "member-removed", "cluster-id-mismatch", "lost-log-rejoin", "other-history") || c.shutOutByLog():
 		return ShutOut
 	case c.Boot.Stalls || found.has(Error, "quorum-lost"):
 		return Stalls
@@ -140,6 +170,8 @@ func etcdOutlook(c *Case, found findingsOn) Outlook {
 		return RefusesWrites
 	case found.has(Error):
 		return StartsWithBadData
+	case found.has(Warning, "member-stopped"):
+		return Stopped
 	case found.has(Warning):
 		return StartsWithWarning
 	}

@@ -19,8 +19,8 @@ func gist(changes ...change) string {
 	var ids []string
 	for _, f := range all {
 		if f.ID != "db-locked" {
-			_, first := f.WayOut.(advice.Prerequisite)
-			ids = append(ids, fmt.Sprint(f.Severity, " ", f.ID, " ", first, commands(&f.Problem)))
+			_, first := f.Need.(advice.Prerequisite)
+			ids = append(ids, fmt.Sprint(f.Severity, " ", f.ID, " ", first, commands(&Problem{WayOut: f.Need})))
 		}
 	}
 	return strings.Join(ids, "; ")

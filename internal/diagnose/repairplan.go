@@ -1,11 +1,12 @@
 package diagnose
 
 import (
+	"slices"
+
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
-	"slices"
 )
 
 // RepairPlan is what repair would do to one member, as far as Facts show it.

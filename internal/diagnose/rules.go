@@ -45,6 +45,9 @@ type Finding struct {
 	Problem
 	// Explained lists the rules whose problems follow from this one, and so are among its Consequences.
 	Explained []string
+	// Need is the rule's own way out. If OfCluster is set, WayOut is the one for the whole cluster, which meets that need.
+	Need      advice.WayOut
+	OfCluster bool
 }
 
 // Serious reports whether the finding is more than information.
@@ -72,14 +75,16 @@ type Rule struct {
 	Kinds []source.Kind
 	// Live is set for rules that hold while etcd is running and the files are changing.
 	Live bool
-	Run  func(*Case) *Problem
+	// Fallback is set for a rule that holds only where no earlier one has found an error or something to repair.
+	Fallback bool
+	Run      func(*Case) *Problem
 }
 
 // All is every rule, causes before their consequences.
 func All() []Rule {
 	return slices.Concat(
 		diskRules, hostRules, settingsRules, permissionRules, certificateRules, looseRules, backupRules, dbRules, walRules, brokenRules,
-		stateRules, clusterRules, kineRules, k3sRules, kubeRules)
+		alarmRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules, liveRules)
 }
 
 // Run applies every rule to every case, and returns the findings, worst first.
@@ -89,6 +94,7 @@ func Run(cases []*Case) []Finding {
 		findings = append(findings, c.findings()...)
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.rank(), b.rank()) })
+	chooseWayOut(cases, findings)
 	return findings
 }
 
@@ -107,7 +113,7 @@ func (c *Case) findings() []Finding {
 	var found []Finding
 	var rules []Rule
 	for _, rule := range All() {
-		if !rule.appliesTo(c) {
+		if !rule.appliesTo(c) || rule.Fallback && c.accountedFor(found) {
 			continue
 		}
 		problem := rule.Run(c)
@@ -124,7 +130,7 @@ func (c *Case) findings() []Finding {
 			continue
 		}
 		rules = append(rules, rule)
-		found = append(found, Finding{ID: rule.ID, Source: c.Name, Problem: *problem})
+		found = append(found, Finding{ID: rule.ID, Source: c.Name, Problem: *problem, Need: problem.WayOut})
 	}
 	if c.Kind != source.DataDir || c.Holder != nil || c.Boot.Starts() {
 		return found
@@ -136,6 +142,13 @@ func (c *Case) findings() []Finding {
 		found[fatal].Consequences = slices.Insert(found[fatal].Consequences, 0, death)
 	}
 	return found
+}
+
+// accountedFor reports whether the findings so far say why a member is not serving, or why it should not.
+func (c *Case) accountedFor(found []Finding) bool {
+	return c.Holder == nil && !c.Boot.Starts() || slices.ContainsFunc(found, func(f Finding) bool {
+		return asksOfCluster(f) || f.Serious() && c.DB.Blank()
+	})
 }
 
 // explain makes another rule's problem a consequence of this finding, which is then at least as severe.

@@ -61,8 +61,8 @@ var settingsRules = []Rule{{
 			Summary:  "The member's peer URL has changed, and its cluster has not been told.",
 			Risk:     "Nothing is lost. Certificates may need the new address.",
 			Evidence: []string{"recorded: " + strings.Join(self.PeerURLs, ","), c.Node.Origin + ": " + strings.Join(moved.PeerURLs, ",")},
-			WayOut: advice.Run(shell.Run("etcdctl", "member", "update", self.ID.String(),
-				"--peer-urls="+strings.Join(moved.PeerURLs, ","))),
+			WayOut: c.changeMembers("Tell the cluster, while its other members have a quorum.",
+				"update", self.ID.String(), "--peer-urls="+strings.Join(moved.PeerURLs, ",")),
 		}
 		if c.Node.IsRancher() {
 			f.Severity, f.Risk = Error, "Nothing is lost."
@@ -94,7 +94,7 @@ var settingsRules = []Rule{{
 		if dropped := c.Boot.Last - min(c.Boot.Commit, c.Boot.Last); dropped > 0 {
 			f.Risk = "It drops " + prose.Count(int(dropped), "entry") + " past the commit index, which may have been acknowledged."
 		}
-		f.WayOut = advice.NewCluster{Sources: []*facts.Source{c.Source}, Cluster: c.Membership, Lossy: true}
+		f.WayOut = advice.NewCluster{Sources: []*facts.Source{c.Source}, Cluster: c.Membership, Flags: c.flags()}
 		return f
 	},
 }}

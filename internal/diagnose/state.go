@@ -4,23 +4,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
-	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
-)
-
-const (
-	preventProbe = "Give etcd a liveness probe that ignores NOSPACE, /health?exclude=NOSPACE&serializable=true or /livez, " +
-		"so that a full db does not get it killed."
-	preventQuota = "Raise --quota-backend-bytes, set --auto-compaction-retention, and defragment from time to time."
 )
 
 func (c *Case) keys() *facts.Keys {
@@ -31,19 +21,6 @@ func (c *Case) keys() *facts.Keys {
 }
 
 var stateRules = []Rule{{
-	ID: "nospace", Kinds: etcdKinds, Live: true,
-	Doc: "The NOSPACE alarm is raised: the db reached its quota, and the cluster refuses writes until it is compacted, " +
-		"defragmented and disarmed.",
-	Logs: []string{"database space exceeded", "etcdserver: no space", "alarm:NOSPACE"},
-	Fix:  "Use `repair` on a lone member, `restore` on a cluster that is down, and etcdctl on one that is up. Only history is dropped.",
-	Run:  noSpace,
-}, {
-	ID: "alarm-stuck", Kinds: etcdKinds, Live: true,
-	Doc:  "A CORRUPT alarm is raised, or an alarm names a member that is gone. An alarm can blame the wrong member.",
-	Logs: []string{"etcdserver: corrupt cluster", "alarm:CORRUPT"},
-	Fix:  "Compare the members, mend or replace the wrong one, then disarm.",
-	Run:  stuckAlarm,
-}, {
 	ID: "v2-content", Kills: []forecast.Check{forecast.V2Content},
 	Doc: "The v2 store holds user keys, or the log holds v2 requests. etcd 3.6 and 3.7 refuse such a member.",
 	Logs: []string{
@@ -200,84 +177,3 @@ var stateRules = []Rule{{
 		}
 	},
 }}
-
-func stuckAlarm(c *Case) *Problem {
-	var evidence []string
-	for _, a := range c.Alarms {
-		member, known := c.Membership.Find(a.Member)
-		if !known {
-			evidence = append(evidence, fmt.Sprintf("%s names %s, which is not a member", a.Type, a.Member))
-		} else if a.Type == etcd.Corrupt {
-			evidence = append(evidence, fmt.Sprintf("%s names %s", a.Type, member.Label()))
-		}
-	}
-	if evidence == nil {
-		return nil
-	}
-	if !etcd.HasAlarm(c.Alarms, etcd.Corrupt) {
-		return &Problem{
-			Severity: Warning,
-			Summary:  "An alarm names a member that is no longer in the cluster.",
-			Evidence: evidence,
-			WayOut:   advice.Run(shell.Line("etcdctl alarm disarm")),
-		}
-	}
-	f := Problem{Severity: Error, Summary: "The CORRUPT alarm is raised, so the cluster refuses every write.", Evidence: evidence}
-	f.WayOut = advice.DeepCheck{Source: c.Name}
-	if places, _ := advice.Places([]*facts.Source{c.Source}, c.Membership); len(places) > 1 {
-		f.WayOut = advice.Comparison{Sources: places, AfterAlarm: true}
-	}
-	if c.SingleMember() && c.Dir != "" && c.Holder == nil {
-		return c.mend(f)
-	}
-	return &f
-}
-
-func noSpace(c *Case) *Problem {
-	if !etcd.HasAlarm(c.Alarms, etcd.NoSpace) {
-		return nil
-	}
-	if c.Kind == source.Backup {
-		return &Problem{
-			Severity: Info,
-			Summary:  "The backup was taken under a NOSPACE alarm. This tool's restore drops the alarm; etcdutl's keeps it.",
-		}
-	}
-	f := Problem{
-		Severity: Error,
-		Summary:  "The db reached its quota, and the NOSPACE alarm refuses every write.",
-		Prevent:  []string{preventQuota, preventProbe},
-	}
-	if k := c.keys(); k != nil {
-		f.Evidence = []string{fmt.Sprintf("the db takes %s, of which %s is free; compacted and defragmented it would take %s",
-			prose.Size(c.DB.Allocated), prose.Size(c.DB.Allocated-c.DB.InUse), prose.Size(k.Packed))}
-		if len(k.Space) > 0 && plan.LiveDataFills(k.Packed, c.DB.Allocated, c.Quota) {
-			return c.fullOfLiveData(f, k.Space)
-		}
-	}
-	if c.Holder == nil && (c.SingleMember() || c.needsNewCluster()) {
-		return c.mend(f)
-	}
-	revision := "REVISION" // the alarm may be known from the log alone
-	if c.DB.RevisionKnown() && !c.DB.Blank() {
-		revision = fmt.Sprint(c.DB.Revision)
-	}
-	f.Risk, f.WayOut = "Nothing is lost but old revisions.", advice.OnlineCompaction{Revision: revision}
-	return &f
-}
-
-// fullOfLiveData completes a NOSPACE finding where compaction would free too little.
-func (c *Case) fullOfLiveData(f Problem, space []facts.Usage) *Problem {
-	f.Summary = "Live data alone fills the quota, so compaction cannot clear the NOSPACE alarm for long."
-	text := "Raise etcd's --quota-backend-bytes and then repair, or drop what fills it."
-	if c.Quota == 0 {
-		f.Summary = "Live data alone seems to fill the quota, so compaction may not clear the NOSPACE alarm for long."
-		text = "The quota is not known, and a db that was defragmented since the alarm looks the same, " +
-			"so first diagnose it with --quota-backend-bytes. If it is full: raise that flag for etcd and then repair, " +
-			"or drop what fills it."
-	}
-	f.Risk = "Nothing is lost unless you drop a prefix."
-	f.Evidence = append(f.Evidence, plan.LargestPrefixes(space)...)
-	f.WayOut = advice.Do(text, c.restoreWith("--drop-prefix", plan.Largest(space)[0].Prefix))
-	return &f
-}

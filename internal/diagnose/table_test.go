@@ -91,7 +91,7 @@ func judged(state verdict.State) change {
 	}
 }
 
-// ruleCases says what is found on the first source, and what the first of those findings advises.
+// ruleCases says what is found on the first source, and what the first of those findings needs.
 var ruleCases = []struct {
 	name    string
 	sources []*facts.Source
@@ -101,7 +101,7 @@ var ruleCases = []struct {
 	outlook Outlook
 }{
 	{"a sound member", lone(), "", nil, StartsSound},
-	{"a running member is not judged", lone(running, staleDB), "warning db-locked", advice.Steps{}, Running},
+	{"a running member is not judged", lone(running, staleDB), "info db-locked", nil, Running},
 	{"a stale db", lone(staleDB), "error db-behind-snapshot", advice.Repair{}, WillNotStart},
 	{"no db, which explains the stale index", lone(func(m *facts.Source) { m.DB = nil }), "error db-missing-or-blank", advice.Repair{}, WillNotStart},
 	{"no WAL", lone(lostWAL), "error wal-missing", advice.Repair{}, Stalls},
@@ -114,15 +114,11 @@ var ruleCases = []struct {
 	{"skipped writes", lone(judged(verdict.Diverged)), "error member-divergence", advice.Repair{}, StartsWithBadData},
 	{"an archive is exported", lone(staleDB, func(m *facts.Source) { m.Dir = "" }), "error db-behind-snapshot", advice.Steps{}, WillNotStart},
 	{"NOSPACE on a lone member", lone(alarm(etcd.NoSpace)), "error nospace", advice.Repair{}, RefusesWrites},
-	{"NOSPACE in a cluster", sources(dataDir(1, 3, alarm(etcd.NoSpace))), "error nospace", advice.OnlineCompaction{}, RefusesWrites},
-	{"CORRUPT in a cluster", sources(dataDir(1, 3, alarm(etcd.Corrupt))), "error alarm-stuck", advice.Comparison{}, RefusesWrites},
+	{"NOSPACE in a cluster", sources(dataDir(1, 3, alarm(etcd.NoSpace))), "error nospace", advice.Disarm{}, RefusesWrites},
+	{"CORRUPT in a cluster", sources(dataDir(1, 3, alarm(etcd.Corrupt))), "error alarm-stuck", advice.Disarm{}, RefusesWrites},
 	{
 		"one of three has lost its log's end", sources(dataDir(1, 3, lostTail), dataDir(2, 3), dataDir(3, 3)),
 		"error db-ahead-of-log", advice.Replacement{}, Stalls,
-	},
-	{
-		"two of three have, so no quorum is left to rejoin", sources(dataDir(1, 3, lostTail), dataDir(2, 3, lostTail), dataDir(3, 3)),
-		"error db-ahead-of-log", advice.NewCluster{}, Stalls,
 	},
 	{
 		"a peer has seen it removed", sources(dataDir(1, 3), dataDir(2, 3, func(m *facts.Source) { m.Membership.Removed = []etcd.ID{1} })),
@@ -130,7 +126,7 @@ var ruleCases = []struct {
 	},
 	{
 		"the odd cluster ID", sources(dataDir(1, 3, func(m *facts.Source) { m.WAL.Cluster = 8 }), dataDir(2, 3), dataDir(3, 3)),
-		"error cluster-id-mismatch", advice.Steps{}, ShutOut,
+		"error cluster-id-mismatch", advice.Replacement{}, ShutOut,
 	},
 	{
 		"the common cluster ID", sources(dataDir(1, 3), dataDir(2, 3), dataDir(3, 3, func(m *facts.Source) { m.WAL.Cluster = 8 })),
@@ -207,8 +203,8 @@ func TestRules(t *testing.T) {
 			if found != c.found {
 				t.Fatalf("found %q, want %q", found, c.found)
 			}
-			if len(own) > 0 && fmt.Sprintf("%T", own[0].WayOut) != fmt.Sprintf("%T", c.way) {
-				t.Errorf("the way out is %#v, want a %T", own[0].WayOut, c.way)
+			if len(own) > 0 && fmt.Sprintf("%T", own[0].Need) != fmt.Sprintf("%T", c.way) {
+				t.Errorf("the way out is %#v, want a %T", own[0].Need, c.way)
 			}
 			if got := cases[0].Outlook(all); got != c.outlook {
 				t.Errorf("the outlook is %d, want %d", got, c.outlook)
@@ -233,8 +229,8 @@ func TestRepairIsAppliedOnlyWhereThePlannerAllowsIt(t *testing.T) {
 		{"a stale db that live data fills", lone(staleDB, alarm(etcd.NoSpace), full), advice.ReviewQuota},
 	} {
 		first := Run(Cases(&facts.Survey{Members: c.sources}, Options{}))[0]
-		if way, ok := first.WayOut.(advice.Repair); !ok || way.Review != c.want {
-			t.Errorf("%s: %s advises %#v", c.name, first.ID, first.WayOut)
+		if way, ok := first.Need.(advice.Repair); !ok || way.Review != c.want {
+			t.Errorf("%s: %s advises %#v", c.name, first.ID, first.Need)
 		}
 	}
 }

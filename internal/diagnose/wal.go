@@ -44,10 +44,10 @@ var walRules = []Rule{{
 	ID: "half-bootstrapped", Kills: walChecks, Explains: []string{"wal-missing", "wal-torn-tail"},
 	Doc:  "The first start never finished: the log has no entry, and the db has no key.",
 	Logs: []string{"cannot use none as id", "failed to find local ID", "failed to publish local member"},
-	Fix:  "Move `member/` aside and start again. There is no data to lose.",
+	Fix:  "Move `member/` aside and start again, or `replace` a member that has peers. There is no data to lose.",
 	Run: func(c *Case) *Problem {
 		emptyLog := c.WAL != nil && len(c.WAL.Runs) == 0 && c.WAL.End.Index == 0 && !c.WALUnreadable()
-		if !emptyLog || !c.DB.Blank() || len(c.Snaps) > 0 {
+		if !emptyLog || !c.DB.Blank() || len(c.Snaps) > 0 || c.WAL.Member != 0 && c.lostItsLog() != "" {
 			return nil
 		}
 		var move []shell.Command
@@ -59,12 +59,14 @@ var walRules = []Rule{{
 			Summary:  "This member never finished its first start.",
 			Evidence: []string{"the log has no entry and the db has no key"},
 			Risk:     "Nothing is lost: it holds no data.",
-			WayOut:   advice.Do("Move it aside and start etcd again.", move...),
+			WayOut:   c.replacementOr(advice.Do("Move it aside and start etcd again.", move...)),
 		}
+		// Only a member that joins writes its ID before any entry. Unless it is shown to be new, its peers may remember more.
 		if c.WAL.Member != 0 {
-			f.Severity = Warning
-			f.WayOut = advice.Do("If it was joining a cluster, it may only be waiting for the leader. "+
-				"Otherwise move it aside and start etcd again.", move...)
+			f.Severity, f.WayOut = Warning, c.replacement()
+			if known, listed := c.membership().Find(c.ID()); listed && len(known.ClientURLs) == 0 {
+				f.WayOut = advice.Start{}
+			}
 		}
 		return f
 	},
@@ -117,8 +119,8 @@ var walRules = []Rule{{
 			Summary:  "The files of this member come from different histories.",
 			Evidence: evidence,
 			Risk:     "Whichever history is dropped loses its writes. Keep a copy of the whole dir.",
-			WayOut: advice.Do("Restore every member from the one source that you trust: a backup, or this db as it is.",
-				c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name)),
+			WayOut: c.replacementOr(advice.Do("Restore from the one source that you trust: a backup, or this db as it is.",
+				c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name))),
 		}
 	},
 }, {

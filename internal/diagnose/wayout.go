@@ -2,22 +2,18 @@ package diagnose
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 
-	"github.com/etcdrescue/etcd-rescue/internal/node/service"
-
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-// mend completes a finding with the way out for this member: repair where that is safe, else replacement or restore.
+// mend completes a finding with what this member needs: a repair where that is safe, and else its peers or a backup.
 // It asks the planner that repair itself uses, so that it never advises a repair that the planner would refuse.
 func (c *Case) mend(f Problem) *Problem {
 	r, proof, with := c.decideRepair()
@@ -25,23 +21,20 @@ func (c *Case) mend(f Problem) *Problem {
 	switch {
 	case c.Unbuildable != "" && with == nil:
 		f.Risk = "The data cannot be rebuilt from these files: " + c.Unbuildable + "."
-		f.WayOut = advice.Do("Restore from a backup.", shell.Rescue("restore", c.Name, "--from", c.backup()))
-		if !c.SingleMember() && len(c.Membership.Members) > 1 {
-			f.WayOut = c.replacement()
-		}
+		f.WayOut = c.replacementOr(advice.Do("Restore from a backup.", shell.Rescue("restore", c.Name, "--from", c.backup())))
 	case c.Dir == "":
 		f.WayOut = advice.Do("This is not a data dir that etcd could start on, so it cannot be repaired in place. "+
 			"Write its best state as a snapshot.", shell.Rescue("export", c.Name, "--to", "rescued.db"))
 	case proof != nil && proof.Conflict != nil:
-		f.WayOut = advice.Do("repair refuses these files as they are. Restore from the one source that you trust.",
-			c.restoreWith("--from", c.backup()))
-	case !r.Lone && (c.needsNewCluster() || r.Forbidden != nil && !c.quorumCanServe()):
-		f.Risk, f.WayOut = c.newCluster()
+		f.WayOut = c.replacementOr(advice.Do("repair refuses these files as they are. Restore from the one source that you trust.",
+			c.restoreWith("--from", c.backup())))
 	case r.Forbidden != nil:
 		f.Risk = "This member cannot be mended alone: " + r.Forbidden.String() + ". Its peers hold the cluster's data."
-		f.WayOut = c.replacement()
+		f.WayOut = c.replacementOr(advice.NewCluster{Sources: sourceList(c), Cluster: r.Membership, Flags: c.flags()})
 	case !r.Needed():
-		f.WayOut = advice.Do("Start etcd; it deals with this by itself.", advice.Spell(f.WayOut).Commands...)
+		f.Consequences, f.WayOut = append(f.Consequences, "etcd deals with this by itself when it starts"), advice.Start{}
+	case r.Refusal == member.AlarmUnexplained && !r.Lone:
+		f.WayOut = c.replacement()
 	case r.Refusal == member.AlarmUnexplained:
 		f.Risk = "Data may be wrong: the CORRUPT alarm is raised, and these sources do not show why."
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: append(c.flags(), "--trust", c.Name), Review: advice.ReviewTrust}
@@ -56,7 +49,7 @@ func (c *Case) mend(f Problem) *Problem {
 	case c.Unreadable != nil:
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Review: advice.ReviewDisk}
 	default:
-		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Stop: c.stop()}
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags()}
 	}
 	return &f
 }
@@ -99,49 +92,20 @@ func (c *Case) otherSources() (names []string) {
 	return names
 }
 
-// needsNewCluster reports whether mending members one by one would still leave a cluster that takes no writes.
-func (c *Case) needsNewCluster() bool {
-	if !etcd.HasAlarm(c.Alarms, etcd.NoSpace) {
-		return false
+// replacement says that this member's files cannot be used.
+func (c *Case) replacement() advice.WayOut {
+	if c.Dir == "" {
+		return advice.Do("This is a copy. Give diagnose the member's own data dir, with those of its peers.")
 	}
-	return !c.quorumCanServe() || len(c.cluster()) == 1 && !c.Boot.Serves()
+	return advice.Replacement{Member: c.Source, Flags: c.flags()}
 }
 
-// quorumCanServe reports whether the voters that are not known to be broken make a quorum. This member counts among them
-// if it can still serve, and so does any voter whose data dir was not given.
-func (c *Case) quorumCanServe() bool {
-	voters := c.membership().ConfState().Voters
-	able := len(voters)
-	for _, other := range c.cluster() {
-		self, _ := other.Self()
-		broken := other.Holder == nil && !other.Boot.Serves()
-		if broken && slices.Contains(voters, self.ID) {
-			able--
-		}
+// replacementOr is replacement if the member is known to have peers.
+func (c *Case) replacementOr(alone advice.WayOut) advice.WayOut {
+	if c.Dir == "" || len(c.membership().Members) < 2 {
+		return alone
 	}
-	return able >= etcd.Quorum(len(voters))
-}
-
-func (c *Case) replacement() advice.Replacement {
-	return advice.Replacement{Member: c.Source, Cluster: c.membership()}
-}
-
-// newCluster is the restore of this member's whole cluster, with what it puts at risk.
-func (c *Case) newCluster() (risk string, way advice.NewCluster) {
-	members, proof := c.clusterSources(), c.Survey.ProofFor(c.Source)
-	var losses []verdict.Loss
-	if proof != nil {
-		losses = slices.Concat(proof.Losses, proof.ClusterLosses)
-	}
-	if places, whole := advice.Places(members, c.membership()); whole && len(places) > len(members) {
-		// The command reads the other members' logs too.
-		losses = slices.DeleteFunc(losses, func(l verdict.Loss) bool { return l.Kind() == verdict.QuorumLoss })
-	}
-	return riskOf(proof, plan.LossesOf(losses)), advice.NewCluster{
-		Sources: members, Cluster: c.membership(),
-		Lossy:          proof == nil || len(losses) > 0,
-		ManageServices: service.Manageable(c.Node) && c.stop() != nil,
-	}
+	return c.replacement()
 }
 
 // riskOf says what is at stake in a use of a result that has these losses.

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // Index is a position in the raft log.
@@ -105,6 +106,14 @@ func (m Member) Clashes(other Member) bool {
 	return m.ID != other.ID && slices.ContainsFunc(m.PeerURLs, func(url string) bool { return slices.Contains(other.PeerURLs, url) })
 }
 
+// IsOn reports whether one of the member's peer URLs is on the host of that name or address, in whatever domain.
+func (m Member) IsOn(host string) bool {
+	return host != "" && slices.ContainsFunc(m.PeerURLs, func(peer string) bool {
+		u, err := url.Parse(peer)
+		return err == nil && (u.Hostname() == host || strings.HasPrefix(u.Hostname(), host+"."))
+	})
+}
+
 // Membership is the members of a cluster, in ID order, and those it has removed.
 type Membership struct {
 	Members []Member `json:"members"`
@@ -132,6 +141,11 @@ func (m Membership) ConfState() ConfState {
 		}
 	}
 	return cs
+}
+
+// OtherVoters lists the voters besides one.
+func (m Membership) OtherVoters(id ID) []Member {
+	return slices.DeleteFunc(slices.Clone(m.Members), func(other Member) bool { return other.Learner || other.ID == id })
 }
 
 // HasPeerURLs reports whether every member has one. A raft snapshot's record in the WAL gives only their IDs.

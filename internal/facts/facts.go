@@ -28,6 +28,8 @@ import (
 type Source struct {
 	source.Header
 	Files []fileio.Stat `json:"files"`
+	// Unread is set for that kind of source. It has no other field but its name, and HostFacts if it is vacant.
+	Unread *Unread `json:"unread,omitempty"`
 	// Unreadable is what the disk did not return, of the bytes that were asked for.
 	Unreadable []source.Unreadable `json:"unreadable,omitempty"`
 	// DB and WAL are nil when the source has none.
@@ -43,6 +45,8 @@ type Source struct {
 	Kine *Kine `json:"kine,omitempty"`
 	// K3s is nil unless there is a token, or a server's files, to hold against the store.
 	K3s *k3s.Check `json:"k3s,omitempty"`
+	// Hog is set under a NOSPACE alarm, if the db could be read.
+	Hog *Hog `json:"hog,omitempty"`
 	// Migration is set if kine's database and an etcd data dir lie side by side.
 	Migration *Migration `json:"migration,omitempty"`
 
@@ -64,6 +68,21 @@ type Source struct {
 
 	Workloads
 	HostFacts
+}
+
+// Unread is why a source could not be opened.
+type Unread struct {
+	Why string `json:"why"`
+	// Vacant is set if its host was reached, and there is nothing at the path but at most an empty data dir.
+	Vacant bool `json:"vacant,omitempty"`
+}
+
+// Hog is the prefix with the most live data, and what shows who writes there.
+type Hog struct {
+	Prefix string `json:"prefix"`
+	Newest string `json:"newest_key"`
+	// Writers are the field managers of its newest objects, or the etcd users of its newest writes, the busiest first.
+	Writers []string `json:"writers,omitempty"`
 }
 
 // Workloads is what the store holds for Kubernetes.
@@ -98,6 +117,8 @@ type Job struct {
 	Places     []string `json:"places"`
 	Unfinished bool     `json:"unfinished"`
 	Kept       string   `json:"kept"`
+	// Joining is set for a replacement whose new member has yet to be promoted and checked.
+	Joining bool `json:"joining,omitempty"`
 	// Revision is the one that it left the member at, if clients may have been served from there on, or else 0.
 	Revision etcd.Revision `json:"revision,omitempty"`
 	// SalvagedAlone is set if its result is in place, and was rebuilt key by key from nothing but the files that it replaced.

@@ -26,7 +26,7 @@ func (m *Source) CopyDamage() string {
 }
 
 // Usable reports whether a command takes the source without further flags. Every command and all advice go by this.
-func (m *Source) Usable() bool { return m.Holder == nil && m.CopyDamage() == "" }
+func (m *Source) Usable() bool { return m.Unread == nil && m.Holder == nil && m.CopyDamage() == "" }
 
 // Latest returns the data dir whose log is furthest ahead, of those that know any member, or nil.
 func Latest(members []*Source) *Source {

@@ -69,14 +69,17 @@ func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.
 	return m, err
 }
 
-// ExamineAll gathers the Facts of sources that are to be joined. Remote ones are verified on their own hosts, which
-// often spares fetching them.
-func (s *Session) ExamineAll(ctx context.Context, sites []*Site, check Check) ([]*facts.Source, error) {
-	anyRemote := slices.ContainsFunc(sites, func(site *Site) bool { return site.Host.IsRemote() })
-	if anyRemote && len(sites) > 1 {
-		check.Verify = VerifyAlways
+// forJoining has remote sources verified on their own hosts, which often spares fetching them.
+func (c Check) forJoining(sites []*Site) Check {
+	if len(sites) > 1 && slices.ContainsFunc(sites, func(site *Site) bool { return site.Host.IsRemote() }) {
+		c.Verify = VerifyAlways
 	}
-	return Each(sites, func(site *Site) (*facts.Source, error) { return s.Examine(ctx, site, check) })
+	return c
+}
+
+// ExamineAll gathers the Facts of sources that are to be joined.
+func (s *Session) ExamineAll(ctx context.Context, sites []*Site, check Check) ([]*facts.Source, error) {
+	return Each(sites, func(site *Site) (*facts.Source, error) { return s.Examine(ctx, site, check.forJoining(sites)) })
 }
 
 type examineRequest struct {
@@ -125,6 +128,9 @@ func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.C
 		return nil, err
 	}
 	if m.HostFacts, err = ProbeHost(ctx, c.Source, c.Dir, search); err != nil {
+		return nil, err
+	}
+	if m.Hog, err = findHog(ctx, m, c, r.Ring); err != nil && m.Holder == nil {
 		return nil, err
 	}
 	if m.Holder != nil {

@@ -42,7 +42,7 @@ func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.
 }
 
 func describeJob(j *jobfile.Job) facts.Job {
-	job := facts.Job{ID: j.ID, Command: j.Command, Places: j.Places, Unfinished: j.Unfinished(), Kept: j.Kept()}
+	job := facts.Job{ID: j.ID, Command: j.Command, Places: j.Places, Unfinished: j.Unfinished(), Joining: j.Joining(), Kept: j.Kept()}
 	if j.Phase == jobfile.Done || j.Displaced {
 		job.Revision = j.Revision
 	}

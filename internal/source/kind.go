@@ -19,6 +19,8 @@ const (
 	Kine Kind = "kine"
 	// Loose is WAL segments with no member round them, and any db and .snap files that lie beside them.
 	Loose Kind = "loose-files"
+	// Unread stands, in a diagnosis, for a source that could not be opened.
+	Unread Kind = "unread"
 )
 
 // Known reports whether k is one of the kinds. One that was read from a bundle may not be.

@@ -17,11 +17,20 @@ func Diagnosis(p *Page, r *inspect.Report) {
 	rows := [][]string{{"SOURCE", "ETCD", "STARTS", "SNAPSHOT", "CONSISTENT", "COMMIT", "LAST", "REVISION", "ROWS CHECKED"}}
 	for _, m := range r.Members {
 		checked := "structure only"
-		if m.VerifiedFrom != nil {
+		switch {
+		case m.VerifiedFrom != nil:
 			checked = "from revision " + Or(m.VerifiedFrom)
+		case m.Live != nil && m.Live.Hash != nil:
+			checked = "by hash"
+		case m.Live != nil || source.Kind(m.Kind) == source.Unread:
+			checked = "none"
+		}
+		starts := Either(m.Starts, "yes", "no")
+		if m.Live != nil {
+			starts = "runs"
 		}
 		rows = append(rows, []string{
-			names.Of(m.Source), Or(m.EtcdVersion), Either(m.Starts, "yes", "no"),
+			names.Of(m.Source), Or(m.EtcdVersion), starts,
 			Or(m.SnapshotIndex), Or(m.ConsistentIndex), Or(m.CommitIndex), Or(m.LastIndex), Or(m.Revision), checked,
 		})
 	}

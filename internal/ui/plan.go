@@ -207,6 +207,10 @@ func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
 		p.Linef("Next: start etcd.")
 	}
 	p.precautions(pl, false)
+	if pl.Command == "replace" && pl.Started && pl.Places[0].Kept != "" { // a member that has been removed cannot come back
+		p.Gap()
+		p.Linef("Once all is well: %s", remote.Format(shell.Rescue("cleanup", pl.Places[0].Place, "--apply")))
+	}
 	if !keptOriginals {
 		return
 	}

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle/redact"
@@ -51,58 +50,27 @@ func Gather(ctx context.Context, s *session.Session, names []string, opts Option
 	if err := c.readLogs(opts.Logs); err != nil {
 		return nil, err
 	}
-	if _, err := s.GivenKeyring(); err != nil {
-		return nil, err
-	}
-	sites, err := c.reach(ctx, s, names)
+	roll, err := s.Reach(ctx, names)
 	if err != nil {
 		return nil, err
 	}
-	type result struct {
-		facts *facts.Source
-		err   error
-	}
-	results, _ := session.Each(sites, func(site *session.Site) (r result, _ error) { // each result has its own error
-		r.facts, r.err = s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways, Kubernetes: true})
-		return r, nil
-	})
-	for i, r := range results {
-		if r.err != nil {
-			c.failures = append(c.failures, failure{sites[i].Name, unread, r.err})
-		} else {
-			c.Sites, c.Survey.Members = append(c.Sites, sites[i]), append(c.Survey.Members, r.facts)
+	for _, site := range roll.Sites() {
+		if site.IsBundle {
+			return nil, site.LacksData()
 		}
 	}
-	if len(c.Sites) == 0 || ctx.Err() != nil {
-		return nil, cmp.Or(ctx.Err(), append(c.failures, failure{})[0].err)
+	check := session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways, Kubernetes: true, Ask: true}
+	if err := s.ExamineRoll(ctx, roll, check); err != nil {
+		return nil, err
 	}
-	for _, f := range c.failures {
-		progress.Note(ctx, f.source+" is left out: "+f.err.Error())
+	c.Sites, c.Survey.Members = roll.Examined()
+	for _, n := range roll {
+		if n.Err != nil {
+			c.failures = append(c.failures, failure{n.Name, "could not be read, and is not in the bundle", n.Err})
+			progress.Note(ctx, n.Name+" is left out: "+n.Err.Error())
+		}
 	}
 	return c, c.outline(ctx, s, opts)
-}
-
-const unread = "could not be read, and is not in the bundle"
-
-// reach goes on past a host that is down, as one often is.
-func (c *Collection) reach(ctx context.Context, s *session.Session, names []string) (sites []*session.Site, err error) {
-	if len(names) == 0 {
-		return s.Connect(ctx)
-	}
-	for _, name := range names {
-		found, err := s.Locate(ctx, name)
-		switch {
-		case err != nil && (errs.From(err).Kind == errs.Usage || ctx.Err() != nil):
-			return nil, err
-		case err != nil:
-			c.failures = append(c.failures, failure{name, unread, err})
-		case found[0].IsBundle:
-			return nil, found[0].LacksData()
-		case !slices.ContainsFunc(sites, func(site *session.Site) bool { return site.Name == found[0].Name }):
-			sites = append(sites, found[0])
-		}
-	}
-	return sites, nil
 }
 
 // NotJoined records that the sources could not be held against each other.
@@ -168,6 +136,9 @@ func (c *Collection) teach(r *redact.Redactor) {
 		}
 		for _, snap := range m.Snaps {
 			r.Vouch(snap.Membership.Members...)
+		}
+		if m.Live != nil {
+			r.Vouch(m.Live.Members...)
 		}
 		if m.Node != nil {
 			r.Vouch(etcd.Member{Name: m.Node.Name, PeerURLs: m.Node.PeerURLs, ClientURLs: m.Node.ClientURLs})

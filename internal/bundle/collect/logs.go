@@ -2,6 +2,7 @@ package collect
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -17,9 +18,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bundlefile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // The tail of a log is as much as both limits allow.
@@ -100,6 +103,36 @@ func findLog(ctx context.Context, node *distro.Node, root string) bundle.Log {
 		return bundle.Log{}
 	}
 	return bundle.Log{Origin: "journal/" + node.Etcd.Unit, Lines: end.String()}
+}
+
+type logRequest struct {
+	Node *distro.Node
+	Root string
+}
+
+var logOp = remote.Define("log", func(ctx context.Context, _ *remote.Session, r logRequest) (diagnose.Log, error) {
+	found := findLog(ctx, r.Node, r.Root)
+	log, _ := diagnose.ReadLog(found.Origin, strings.NewReader(found.Lines)) // one that is not found says nothing
+	return log, nil
+})
+
+// LogsInTrouble reads the log of each member that is set to run and does not serve, where its host keeps one. It returns
+// those that show a cause.
+func LogsInTrouble(ctx context.Context, sites []*session.Site, members []*facts.Source) (logs []diagnose.Log) {
+	for i, m := range members {
+		if dying := m.Holder == nil && m.Supervised(); m.Node == nil || !m.Node.Live || !dying && !m.Live.Stuck() {
+			continue
+		}
+		log, err := logOp.Call(ctx, sites[i].Host, logRequest{m.Node, sites[i].Root})
+		if m.Holder != nil { // an earlier run's death says nothing of this one
+			log.Fatal = ""
+		}
+		if err == nil && (log.Fatal != "" && !log.ServedSince || log.Symptoms != nil) {
+			log.Member = cmp.Or(log.Member, m.ID())
+			logs = append(logs, log)
+		}
+	}
+	return logs
 }
 
 // podLogs lists the logs of the etcd pod's last few runs, oldest first. A crash loop leaves a short one for each.

@@ -67,7 +67,7 @@ var classes = map[string]class{
 	"facts.Source.V2InSnap": keyName, "facts.Source.V2InLog": keyName, "facts.Source.Unbuildable": (*Redactor).Failure,
 	"service.Reason.Program": program, "service.Reason.Manifest": hostPath, "service.Reason.Unit": hostPath,
 	"service.Reason.State": oneOf("active", "activating", "reloading", "deactivating"), "facts.Sibling.Path": hostPath,
-	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore"),
+	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore", "replace"),
 	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
 	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
 	"facts.EntryCounts.Ops": own, "facts.Snap.Name": fileName, "facts.Snap.Damage": (*Redactor).Failure,
@@ -129,6 +129,7 @@ var classes = map[string]class{
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 
+	"facts.Unread.Why": (*Redactor).Failure, "facts.Hog.Prefix": (*Redactor).folder, "facts.Hog.Newest": keyName, "facts.Hog.Writers": objectName,
 	"health.Status.Silence": own, "health.Status.Detail": (*Redactor).Failure, "health.Status.Etcdctl": hostPath,
 	"health.Door.URL": (*Redactor).url, "health.Door.ServerName": (*Redactor).Host,
 

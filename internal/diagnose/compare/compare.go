@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -205,7 +206,16 @@ func (r Result) beyondTheLogs(cases []*diagnose.Case) (names []string) {
 // Findings runs the rules, and keeps what bears on a comparison. Where the sources are in conflict, advice to compare
 // these same sources would go in a circle, so it becomes advice to choose between them.
 func Findings(cases []*diagnose.Case, proof *recovery.Proof) []diagnose.Finding {
-	findings := slices.DeleteFunc(diagnose.Run(cases), func(f diagnose.Finding) bool { return !f.Serious() && f.ID != "db-locked" })
+	findings := slices.DeleteFunc(diagnose.Run(cases), func(f diagnose.Finding) bool {
+		return f.ID == "member-stopped" || !f.Serious() && f.ID != "db-locked"
+	})
+	for i, f := range findings {
+		if f.ID == "db-locked" { // it is no fault, but the comparison is incomplete
+			findings[i].Severity = diagnose.Warning
+			findings[i].WayOut = advice.Do("diagnose compares members that are running, by their hashes.",
+				shell.Rescue("diagnose").With(diagnose.Names(cases)...))
+		}
+	}
 	if proof == nil || proof.Conflict == nil {
 		return findings
 	}

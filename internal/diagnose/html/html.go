@@ -31,7 +31,7 @@ var pageSource string
 
 // The template escapes all text for its place, and the page's own policy forbids scripts and requests besides.
 var pageTemplate = sync.OnceValue(func() *template.Template {
-	return template.Must(template.New("page").Funcs(template.FuncMap{"safe": prose.Safe, "size": prose.Size}).Parse(pageSource))
+	return template.Must(template.New("page").Funcs(template.FuncMap{"safe": prose.Safe, "lines": prose.SafeBlock, "size": prose.Size}).Parse(pageSource))
 })
 
 // Write writes a diagnosis as one page that needs nothing else.

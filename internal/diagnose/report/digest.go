@@ -12,7 +12,7 @@ type Digest struct {
 	// Risks says what is at stake in the warnings and errors.
 	Risks  []string
 	Groups []Group
-	// Steps gathers the commands of the warnings and errors, under each distinct advice.
+	// Steps is the cluster's way out. Without one, it gathers the commands of the warnings and errors, under each distinct advice.
 	Steps []Step
 }
 
@@ -26,7 +26,7 @@ type Group struct {
 	Summaries, Evidence, Consequences []string
 	// Prevent leaves out what an earlier group has said.
 	Prevent []string
-	// Advice and Next are set only for information, whose commands are not among the Steps.
+	// Advice and Next are set only where they are not among the Steps.
 	Advice, Next []string
 }
 
@@ -39,7 +39,17 @@ type Step struct {
 // NewDigest condenses findings, which keep their order.
 func NewDigest(findings []Finding, names Names) Digest {
 	serious := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return f.Severity == diagnose.Info })
-	return Digest{Risks: risks(serious, names), Groups: groups(findings, names), Steps: steps(serious)}
+	isNext := func(f Finding) bool { return f.Severity != diagnose.Info }
+	if slices.ContainsFunc(findings, func(f Finding) bool { return f.OfCluster }) {
+		isNext = func(f Finding) bool { return f.OfCluster }
+	}
+	next, aside := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return !isNext(f) }), slices.Clone(findings)
+	for i, f := range aside {
+		if isNext(f) {
+			aside[i].Advice, aside[i].Next = "", nil
+		}
+	}
+	return Digest{Risks: risks(serious, names), Groups: groups(aside, names), Steps: steps(next)}
 }
 
 // line is a distinct line of some findings, with the sources that it is said of.
@@ -93,7 +103,12 @@ func groups(findings []Finding, names Names) (out []Group) {
 }
 
 func newGroup(alike []Finding, names Names) Group {
-	plain := func(field func(Finding) []string) []string { return xslices.Map(gather(alike, field), line.plain) }
+	plain := func(field func(Finding) []string) (texts []string) {
+		for _, l := range gather(alike, field) {
+			texts = append(texts, l.text)
+		}
+		return texts
+	}
 	sources := plain(func(f Finding) []string { return []string{f.Source} })
 	attributed := func(field func(Finding) []string) []string {
 		var shared, own []string
@@ -107,18 +122,15 @@ func newGroup(alike []Finding, names Names) Group {
 		// A shared line that came after a named one would seem to continue it.
 		return append(shared, own...)
 	}
-	g := Group{
+	return Group{
 		ID: alike[0].ID, Severity: alike[0].Severity, Sources: names.List(sources),
 		Summaries:    attributed(func(f Finding) []string { return []string{f.Summary} }),
 		Evidence:     attributed(func(f Finding) []string { return f.Evidence }),
 		Consequences: attributed(func(f Finding) []string { return f.Consequences }),
 		Prevent:      plain(func(f Finding) []string { return f.Prevent }),
+		Advice:       plain(func(f Finding) []string { return []string{f.Advice} }),
+		Next:         plain(func(f Finding) []string { return f.Next }),
 	}
-	if g.Severity == diagnose.Info {
-		g.Advice = plain(func(f Finding) []string { return []string{f.Advice} })
-		g.Next = plain(func(f Finding) []string { return f.Next })
-	}
-	return g
 }
 
 // steps takes a finding's commands whole or not at all, since a later one may depend on an earlier one.

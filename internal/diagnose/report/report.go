@@ -21,6 +21,7 @@ type Finding struct {
 	Advice       string
 	Next         []string
 	Prevent      []string
+	OfCluster    bool
 }
 
 // Findings spells out each finding's way out, with commands that reach other hosts as remote does.
@@ -31,7 +32,7 @@ func Findings(findings []diagnose.Finding, remote shell.Remote) []Finding {
 			ID: f.ID, Severity: f.Severity, Source: f.Source, Summary: f.Summary,
 			Evidence:     append([]string{}, f.Evidence...),
 			Consequences: f.Consequences, Risk: f.Risk, Prevent: f.Prevent,
-			Advice: steps.Text, Next: remote.FormatAll(steps.Commands),
+			Advice: steps.Text, Next: remote.FormatAll(steps.Commands), OfCluster: f.OfCluster,
 		}
 	})
 }

@@ -18,10 +18,18 @@ const maxNames = 7
 
 // outlookWords follow the names of one source, or of several. several is empty where it is the same.
 var outlookWords = map[diagnose.Outlook]struct{ one, several string }{
-	diagnose.Running:       {"is running", "are running"},
-	diagnose.JobUnfinished: {"is half-way through a repair or restore", "are half-way through a repair or restore"},
-	diagnose.DiskFailing:   {"is on a failing disk", "are on failing disks"},
-	diagnose.DiskStopsIt:   {"is on a failing disk, and will not start", "are on failing disks, and will not start"},
+	diagnose.Running:           {"is running", "are running"},
+	diagnose.Unread:            {one: "could not be read"},
+	diagnose.Vacant:            {"has lost its data dir", "have lost their data dirs"},
+	diagnose.Serving:           {"is serving", "are serving"},
+	diagnose.ServingBadly:      {"is serving data that differs from its peers'", "are serving data that differs from their peers'"},
+	diagnose.ServingUnderAlarm: {"has a quorum, but refuses writes", "have a quorum, but refuse writes"},
+	diagnose.NoQuorum:          {"is running without a quorum", "are running without a quorum"},
+	diagnose.NotServing:        {"is running, but serves no client", "are running, but serve no client"},
+	diagnose.Stopped:           {"has sound files, and is not running", "have sound files, and are not running"},
+	diagnose.JobUnfinished:     {"is half-way through a repair, restore or replacement", "are half-way through a repair, restore or replacement"},
+	diagnose.DiskFailing:       {"is on a failing disk", "are on failing disks"},
+	diagnose.DiskStopsIt:       {"is on a failing disk, and will not start", "are on failing disks, and will not start"},
 	diagnose.ServerFilesDiffer: {
 		"does not match its server's own files, so k3s or rke2 will not start",
 		"do not match their servers' own files, so k3s or rke2 will not start",

@@ -96,7 +96,23 @@ type Record struct {
 	AtRisk bool `json:"at_risk,omitempty"`
 	// HiddenFromUndo is set once a later job has been undone, so that repeating that undo does not reach this one.
 	HiddenFromUndo bool `json:"shadowed,omitempty"`
+	// Join is set for a job of replace. Its replacement is an empty member folder, and Member is the one that leaves, or 0.
+	Join *Join `json:"join,omitempty"`
 }
+
+// Join is what replace needs to carry on once the member's own files are gone. How far it has come is read from the cluster.
+type Join struct {
+	Cluster etcd.ID `json:"cluster"`
+	// Member is the new one, without its ID. Its Learner is set if it is to stay one.
+	Member etcd.Member `json:"member"`
+	// Peers are the client URLs of the other members.
+	Peers []string `json:"peers"`
+	// Complete is set once the new member has been promoted and checked.
+	Complete bool `json:"complete,omitempty"`
+}
+
+// Joining reports whether the job is a replacement that has yet to be completed or undone.
+func (r Record) Joining() bool { return r.Join != nil && !r.Join.Complete && !r.Reversing() }
 
 // Unfinished reports whether the job stopped half-way, in either direction.
 func (r Record) Unfinished() bool { return r.Phase != Done && r.Phase != Undone }

@@ -5,6 +5,7 @@ package distro
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -105,8 +106,12 @@ func (s Search) Token(n *Node) Token {
 const RootVariable = "ETCD_RESCUE_ROOT"
 
 // Discover looks at this machine, or at a disk mounted on root.
-func Discover(root string) Search {
-	f := &finder{root: filepath.Clean(cmp.Or(root, os.Getenv(RootVariable), "/"))}
+func Discover(root string) Search { return discover(root, nil).Search }
+
+// discover takes the files in edited to hold what it says.
+func discover(root string, edited map[string]string) *finder {
+	f := &finder{asked: root, root: filepath.Clean(cmp.Or(root, os.Getenv(RootVariable), "/")), contents: map[string]string{}}
+	maps.Copy(f.contents, edited)
 	f.live = root == "" || f.root == "/"
 	if info, err := os.Stat(f.root); err != nil || !info.IsDir() {
 		f.Problems = append(f.Problems, f.root+" is not a folder.")
@@ -123,7 +128,7 @@ func Discover(root string) Search {
 	f.kOps()
 	f.addPods(loose)
 	f.fallbacks()
-	return f.Search
+	return f
 }
 
 // At returns the node whose data dir this is, or nil.

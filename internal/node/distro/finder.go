@@ -19,8 +19,11 @@ import (
 // finder looks at the files under one root.
 type finder struct {
 	Search
-	root string
-	live bool
+	// asked is the root as it was given.
+	asked, root string
+	live        bool
+	// contents holds each file that has been read, by the path that this process opens.
+	contents map[string]string
 }
 
 // path maps a path on the node to one that this process can open. Absolute links stay inside the root.
@@ -79,8 +82,14 @@ func (f *finder) denied(dir string, err error) {
 }
 
 func (f *finder) read(onNode string) (string, bool) {
-	content, err := textfile.Read(f.path(onNode))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	path := f.path(onNode)
+	if content, known := f.contents[path]; known {
+		return content, true
+	}
+	content, err := textfile.Read(path)
+	if err == nil {
+		f.contents[path] = content
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		f.problem(onNode, err)
 	}
 	return content, err == nil

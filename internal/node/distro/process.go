@@ -36,7 +36,7 @@ func OfProcess(pid int) (Process, bool) {
 	flags := settings(env, args[1:])
 	isEtcd := filepath.Base(args[0]) == "etcd" || ParseFlags(args)["listen-client-urls"] != ""
 	if file := flags["config-file"]; isEtcd && file != "" {
-		flags, isEtcd = (&finder{root: "/"}).configFile(open(file))
+		flags, isEtcd = (&finder{root: "/", contents: map[string]string{}}).configFile(open(file))
 	}
 	if !isEtcd {
 		return Process{}, false

@@ -119,7 +119,10 @@ func (s *Status) fill(ctx context.Context, a Asking) error {
 	brief, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	client, err := s.Door.Open(brief, a.Login)
-	if err != nil {
+	if isForVoters(err) { // a learner lets nobody log in
+		s.Learner, s.NeedsAuth = true, true
+		return nil
+	} else if err != nil {
 		return err
 	}
 	defer client.Close()
@@ -140,6 +143,10 @@ func (s *Status) fill(ctx context.Context, a Asking) error {
 		s.fillHash(ctx, client, a.HashAt)
 	}
 	return nil
+}
+
+func isForVoters(err error) bool {
+	return err != nil && rpctypes.ErrorDesc(err) == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner)
 }
 
 // isDenied reports whether an error is auth's, and notes that.
@@ -163,6 +170,7 @@ func (s *Status) fillStatus(ctx context.Context, client *clientv3.Client) error 
 	s.Cluster, s.Member, s.Leader = etcd.ID(answer.Header.ClusterId), etcd.ID(answer.Header.MemberId), etcd.ID(answer.Leader)
 	s.Term, s.Commit, s.Applied = answer.RaftTerm, etcd.Index(answer.RaftIndex), etcd.Index(answer.RaftAppliedIndex)
 	s.Revision, s.Learner, s.Quota, s.Alarms = etcd.Revision(answer.Header.Revision), answer.IsLearner, answer.DbSizeQuota, nil
+	s.DBSize = answer.DbSize
 	s.Version, _ = etcd.ParseVersion(answer.Version) // one that does not parse stays unknown
 	for _, text := range answer.Errors {
 		if alarm := alarmText.FindStringSubmatch(text); alarm != nil {
@@ -180,11 +188,11 @@ func (s *Status) readThroughQuorum(ctx context.Context, client *clientv3.Client)
 	defer cancel()
 	for ctx.Err() == nil {
 		_, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true})
-		switch desc := rpctypes.ErrorDesc(err); {
-		case err == nil, s.isDenied(err), desc == rpctypes.ErrorDesc(rpctypes.ErrGRPCCorrupt):
+		switch {
+		case err == nil, s.isDenied(err), errors.Is(rpctypes.Error(err), rpctypes.ErrCorrupt):
 			s.Quorum = true
 			return
-		case desc == rpctypes.ErrorDesc(rpctypes.ErrGRPCNotSupportedForLearner):
+		case isForVoters(err):
 			s.Learner = true
 			return
 		}

@@ -27,6 +27,7 @@ type Status struct {
 	Commit   etcd.Index    `json:"commit"`
 	Applied  etcd.Index    `json:"applied"`
 	Revision etcd.Revision `json:"revision"`
+	DBSize   int64         `json:"db_size"`
 	// Quota is --quota-backend-bytes, or 0 if it is not known.
 	Quota   int64         `json:"quota"`
 	Members []etcd.Member `json:"members,omitempty"`

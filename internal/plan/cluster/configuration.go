@@ -116,7 +116,7 @@ func (p *planner) settingsToChange(t Target, was, member etcd.Member) (settings 
 	}
 	if !SameURLs(was.PeerURLs, member.PeerURLs) {
 		set("initial-advertise-peer-urls", strings.Join(member.PeerURLs, ","))
-		set("listen-peer-urls", strings.Join(xslices.Map(member.PeerURLs, listenURL), ","))
+		set("listen-peer-urls", strings.Join(xslices.Map(member.PeerURLs, ListenURL), ","))
 	}
 	if settings != nil {
 		set("initial-cluster", InitialCluster(p.Cluster.Membership.Members))
@@ -130,8 +130,8 @@ func (p *planner) settingsToChange(t Target, was, member etcd.Member) (settings 
 	return settings
 }
 
-// listenURL is where etcd must listen to be reached at a URL. It cannot listen on a name.
-func listenURL(peer string) string {
+// ListenURL is where etcd must listen to be reached at a URL. It cannot listen on a name.
+func ListenURL(peer string) string {
 	u, err := url.Parse(peer)
 	if err != nil || !strings.HasPrefix(u.Scheme, "http") {
 		return peer

@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"net/url"
 	"slices"
 	"strings"
 
@@ -196,7 +195,7 @@ func (p *planner) nameByTargets(members []etcd.Member) (placed map[etcd.ID]bool)
 			at = slices.IndexFunc(members, func(m etcd.Member) bool { return m.ID == own.ID })
 		}
 		if at < 0 {
-			at = slices.IndexFunc(members, func(m etcd.Member) bool { return m.Clashes(own) || m.Name == "" && hostIs(m, own.Name) })
+			at = slices.IndexFunc(members, func(m etcd.Member) bool { return m.Clashes(own) || m.Name == "" && m.IsOn(own.Name) })
 		}
 		if at >= 0 {
 			placed[members[at].ID] = true
@@ -211,14 +210,6 @@ func (p *planner) nameByTargets(members []etcd.Member) (placed map[etcd.ID]bool)
 		members[left].Name, placed[members[left].ID] = spareNames[0], true
 	}
 	return placed
-}
-
-// hostIs reports whether a member's peer URL is on the host of that name, in whatever domain.
-func hostIs(m etcd.Member, name string) bool {
-	return name != "" && slices.ContainsFunc(m.PeerURLs, func(peer string) bool {
-		u, err := url.Parse(peer)
-		return err == nil && (u.Hostname() == name || strings.HasPrefix(u.Hostname(), name+"."))
-	})
 }
 
 func peerURLsOf(members []etcd.Member) string {

@@ -1,0 +1,72 @@
+package diagnose
+
+import (
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+)
+
+// needsNewCluster reports whether mending the members one by one would leave no quorum.
+func (r *roster) needsNewCluster() bool {
+	if r.serves() || len(r.members.Members) == 0 {
+		return false
+	}
+	canVote, unseen := r.voters(able...), len(r.unseen())
+	// A probe that does not ignore NOSPACE kills each member before the alarm can be cleared.
+	full := r.alarmed && etcd.HasAlarm(r.anchor.Alarms, etcd.NoSpace) && unseen == 0 && len(r.members.Members) > 1
+	if canVote+unseen < r.quorum() || full && canVote-r.voters(repairable) < r.quorum() {
+		return true
+	}
+	// The members that were not given are taken to be well, until those that were have tried in vain to reach them.
+	untried := func(s *seat) bool {
+		return s.prerequisites != nil || s.standing != stuck && !s.Log.Shows(EndlessElections)
+	}
+	return canVote > 0 && canVote < r.quorum() && !slices.ContainsFunc(r.those(able...), untried)
+}
+
+// newCluster adds the restore of the whole cluster, and returns what that puts at risk.
+func (w *wayBuilder) newCluster() (risk string) {
+	r := w.roster
+	c, places := r.anchor, r.those(append(able, lost)...)
+	started := etcd.Membership{Members: slices.DeleteFunc(slices.Clone(r.members.Members), func(m etcd.Member) bool {
+		return c.neverStarted(m) && !slices.ContainsFunc(places, func(s *seat) bool { return s.member.ID == m.ID })
+	})}
+	restore := advice.NewCluster{Sources: sourcesOf(places), Cluster: started, Flags: c.flags()}
+	restore.OthersGone = len(r.those(unreachable)) > 0 || r.voters(able...)+len(r.unseen()) >= r.quorum() || len(r.unseen()) == 0
+	for _, other := range c.Cases {
+		if other.Usable() && other.Store() == c.Store() && !other.isPlace() {
+			restore.Sources = append(restore.Sources, other.Source)
+		}
+	}
+	running := slices.DeleteFunc(slices.Clone(places), func(s *seat) bool { return s.Holder == nil && !s.Supervised() })
+	proof := c.Survey.ProofFor(c.Source)
+	if at := slices.IndexFunc(places, func(s *seat) bool { return s.Proof != nil }); proof == nil && at >= 0 {
+		proof = places[at].Proof
+	}
+	switch anyHeld := slices.ContainsFunc(places, func(s *seat) bool { return s.Holder != nil }); {
+	case anyHeld, proof == nil && r.voters(able...) > 0:
+		risk = "Writes that only the other members hold are lost with them. The plan says what the result lacks."
+	case proof == nil:
+		restore.From, risk = c.backup(), "The data cannot be rebuilt from these files."
+	default:
+		losses := slices.Concat(proof.Losses, proof.ClusterLosses)
+		if !restore.OthersGone { // the command reads the other members' logs too
+			losses = slices.DeleteFunc(losses, func(l verdict.Loss) bool { return l.Kind() == verdict.QuorumLoss })
+		}
+		risk = riskOf(proof, plan.LossesOf(losses))
+		restore.Apply = len(losses) == 0 && proof.Conflict == nil && !plan.AlarmUnexplained(proof, false)
+	}
+	managed := !slices.ContainsFunc(places, func(s *seat) bool { return !advice.Manageable(s.Source) })
+	restore.Apply = restore.Apply && !w.byHand
+	if stop := (advice.Stop{Members: sourcesOf(running)}); restore.Apply && !managed && len(running) > 0 {
+		if restore.Apply = !stop.ByHand(); restore.Apply { // otherwise its plan says what to stop
+			w.add(stop, false)
+		}
+	}
+	w.add(restore, false)
+	w.unchecked = false // it checks the cluster that it starts, or says how to start it
+	return risk
+}

@@ -1,0 +1,73 @@
+package replace
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+)
+
+// Claimed is the name and the URLs that a place's node, or failing that its files, give its member. Any may be empty.
+func Claimed(place *facts.Source) etcd.Member {
+	own, _ := place.Self()
+	// A member that has been removed is still listed in its older raft snapshots, and in the entry that added it.
+	for _, snap := range slices.Backward(place.Snaps) {
+		if old, listed := snap.Membership.Find(place.ID()); listed && own.ID == 0 {
+			own = old
+		}
+	}
+	for _, era := range slices.Backward(place.Eras) {
+		if old, listed := era.Membership.Find(place.ID()); listed && own.ID == 0 {
+			own = old
+		}
+	}
+	if node := place.Node; node != nil {
+		own = overlay(own, etcd.Member{Name: node.Name, PeerURLs: node.PeerURLs, ClientURLs: node.ClientURLs})
+	}
+	return own
+}
+
+// overlay returns a member with whatever name and URLs another sets. A value that depends on a variable sets nothing.
+func overlay(m, over etcd.Member) etcd.Member {
+	usable := func(values ...string) bool {
+		joined := strings.Join(values, "")
+		return joined != "" && !strings.Contains(joined, "$")
+	}
+	if usable(over.Name) {
+		m.Name = over.Name
+	}
+	if usable(over.PeerURLs...) {
+		m.PeerURLs = over.PeerURLs
+	}
+	if usable(over.ClientURLs...) {
+		m.ClientURLs = over.ClientURLs
+	}
+	return m
+}
+
+// Seat finds the member of a cluster that belongs in a place, by the strongest clue that fits any. asked is the name and
+// the URLs that the operator has given, if any. A place that says nothing of its member is known by its own name.
+func Seat(place *facts.Source, members etcd.Membership, asked etcd.Member) (etcd.Member, bool) {
+	claimed := overlay(Claimed(place), asked)
+	address, _ := remote.Parse(place.Name) // one that does not parse names no host
+	host := address.Login[strings.LastIndexByte(address.Login, '@')+1:]
+	anonymous := claimed.Name == "" && claimed.PeerURLs == nil
+	for _, fits := range []func(etcd.Member) bool{
+		func(m etcd.Member) bool { return m.ID == place.ID() },
+		etcd.Member{PeerURLs: claimed.PeerURLs}.Clashes,
+		func(m etcd.Member) bool { return m.Name != "" && m.Name == claimed.Name },
+		func(m etcd.Member) bool { return anonymous && host != "" && (m.Name == host || m.IsOn(host)) },
+		func(m etcd.Member) bool {
+			return anonymous && m.Name == strings.TrimSuffix(path.Base(cmp.Or(place.Dir, address.Path)), ".etcd")
+		},
+	} {
+		if at := slices.IndexFunc(members.Members, fits); at >= 0 {
+			return members.Members[at], true
+		}
+	}
+	return etcd.Member{}, false
+}

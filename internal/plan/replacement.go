@@ -1,0 +1,68 @@
+package plan
+
+import (
+	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+)
+
+// This file has the losses and the obstacles that only a replacement meets.
+
+// OnlyCopy is a place whose data the running cluster lacks. The result is that cluster.
+type OnlyCopy struct {
+	Place                    string
+	Sign                     NewerSign
+	Revision, ResultRevision etcd.Revision
+	Index, ResultIndex       etcd.Index
+}
+
+// Holds says what shows it.
+func (c OnlyCopy) Holds() string {
+	switch c.Sign {
+	case HigherRevision:
+		return fmt.Sprintf("holds revision %d, and the running cluster has reached only %d", c.Revision, c.ResultRevision)
+	case LaterWrites:
+		return fmt.Sprintf("has a log that ends at entry %d and is later than the running cluster's, which ends at %d", c.Index, c.ResultIndex)
+	default:
+		return "holds data from another history than the running cluster's"
+	}
+}
+
+// Loss implements LossCause.
+func (c OnlyCopy) Loss() Loss {
+	return lossf(verdict.NewerLoss, "%s %s. Its files are kept until cleanup. If that data is the right one, restore from it instead",
+		c.Place, c.Holds())
+}
+
+// OtherWay is a job that cannot be done as asked. Instead takes the place of the plan, and may be empty.
+type OtherWay struct {
+	Code    errs.Code
+	Reason  string
+	Instead []shell.Command
+}
+
+func (o OtherWay) explain() (Blocker, []shell.Command) {
+	return Blocker{Code: o.Code, Reason: o.Reason, Instead: true}, o.Instead
+}
+
+// VotersDown are other voters that keep a cluster from taking a new member.
+type VotersDown struct{ Members []string }
+
+func (o VotersDown) explain() (Blocker, []shell.Command) {
+	return Blocker{Code: errs.Quorum, Reason: "etcd would take no new member while these are down: " + prose.List(o.Members, 7) +
+		". Start them. One that must be replaced too can be taken out first, with replace --remove-only on its data dir"}, nil
+}
+
+// NotStarted is a new member that the operator has yet to start.
+type NotStarted struct {
+	Target string
+	Start  []shell.Command
+}
+
+func (o NotStarted) explain() (Blocker, []shell.Command) {
+	return Blocker{Code: errs.Supervisor, Reason: "etcd has not been started on " + o.Target}, o.Start
+}

@@ -1,0 +1,148 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+)
+
+// Roll is the sources of a command that goes on past any that is out of reach, as in an incident one often is.
+type Roll []*Named
+
+// Named is one source of a Roll.
+type Named struct {
+	Name string
+	// Site is nil if its host could not be reached.
+	Site *Site
+	// Err says why it could not be reached or read. Facts then has only that, and what a vacant place's host says.
+	Err   error
+	Facts *facts.Source
+}
+
+// Reach is Locate for a Roll. It fails only for a name that is wrong, or if no host can be reached.
+func (s *Session) Reach(ctx context.Context, names []string) (roll Roll, _ error) {
+	if len(names) == 0 {
+		names = []string{""}
+	}
+	for _, name := range names {
+		n := &Named{Name: name}
+		found, err := s.Locate(ctx, name)
+		switch {
+		case err != nil && (errs.From(err).Kind == errs.Usage || ctx.Err() != nil):
+			return nil, err
+		case err != nil:
+			n.Err = err
+		default:
+			n.Name, n.Site = found[0].Name, found[0]
+		}
+		if !slices.ContainsFunc(roll, func(other *Named) bool { return other.Name == n.Name }) {
+			roll = append(roll, n)
+		}
+	}
+	if roll.Sites() == nil {
+		return nil, roll.FirstError()
+	}
+	return roll, nil
+}
+
+// Sites lists those that were reached.
+func (roll Roll) Sites() (sites []*Site) {
+	for _, n := range roll {
+		if n.Site != nil {
+			sites = append(sites, n.Site)
+		}
+	}
+	return sites
+}
+
+// Examined lists those that were read, with their Facts.
+func (roll Roll) Examined() (sites []*Site, members []*facts.Source) {
+	for _, n := range roll {
+		if n.Err == nil {
+			sites, members = append(sites, n.Site), append(members, n.Facts)
+		}
+	}
+	return sites, members
+}
+
+// FirstError is that of the first source that could not be reached or read, or nil.
+func (roll Roll) FirstError() error {
+	for _, n := range roll {
+		if n.Err != nil {
+			return n.Err
+		}
+	}
+	return nil
+}
+
+// ExamineRoll gathers the Facts of each source. It fails only if none can be read.
+func (s *Session) ExamineRoll(ctx context.Context, roll Roll, check Check) error {
+	if _, err := s.GivenKeyring(); err != nil {
+		return err
+	}
+	check = check.forJoining(roll.Sites())
+	_, _ = Each(roll, func(n *Named) (remote.None, error) { // each has its own error
+		if n.Site != nil {
+			n.Facts, n.Err = s.Examine(ctx, n.Site, check)
+		}
+		if n.Err != nil {
+			n.Facts = Unread(ctx, n.Name, n.Site, n.Err)
+		}
+		return false, nil
+	})
+	sites, members := roll.Examined()
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case len(sites) == 0:
+		return roll.FirstError()
+	}
+	return askForHashes(ctx, sites, members)
+}
+
+// Unread stands for a source that could not be opened. site is nil if its host could not be reached.
+func Unread(ctx context.Context, name string, site *Site, cause error) *facts.Source {
+	m := &facts.Source{Header: source.Header{Name: name, Kind: source.Unread}, Unread: &facts.Unread{Why: cause.Error()}}
+	if site == nil {
+		return m
+	}
+	if place, err := vacantOp.Call(ctx, site.Host, site.Location); err == nil && place.Dir != "" {
+		m.Dir, m.WALDir, m.HostFacts, m.Unread.Vacant = place.Dir, place.WALDir, place.HostFacts, true
+	}
+	return m
+}
+
+type vacantPlace struct {
+	// Dir is empty if the place is not vacant.
+	Dir, WALDir string
+	facts.HostFacts
+}
+
+// vacantOp describes a path at which there is nothing, or a folder with no member that is empty or is set up as a data dir.
+var vacantOp = remote.Define("vacant", func(ctx context.Context, _ *remote.Session, w Location) (vacantPlace, error) {
+	dir, walDir, search := w.Resolve()
+	if _, err := os.Lstat(dir + "/member"); !errors.Is(err, fs.ErrNotExist) && !isFence(dir) {
+		return vacantPlace{}, nil
+	}
+	names, _ := fileio.Names(dir) // a folder that is not there holds nothing
+	isForeign := func(name string) bool { return name != "lost+found" && name != "etcd-rescue" && name != "member" }
+	if search.At(dir) == nil && slices.ContainsFunc(names, isForeign) {
+		return vacantPlace{}, nil
+	}
+	host, err := ProbeHost(ctx, nil, dir, search)
+	return vacantPlace{dir, walDir, host}, err
+})
+
+func isFence(dir string) bool {
+	target := jobfile.Target{Dir: dir}
+	return target.IsFence(target.MemberPath()) && fileio.IsDir(target.JobsFolder())
+}

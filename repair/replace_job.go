@@ -1,0 +1,207 @@
+package repair
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/peers"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/health"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+)
+
+// run draws the plan, and with Apply carries it out. Each step looks at the journal or the cluster to see whether it has
+// been done, so a later run carries on wherever this one ends.
+func (j *replacement) run(ctx context.Context, reviewed *plan.Reviewed) error {
+	if err := j.makePlan(ctx); err != nil || !j.Apply || j.plan.Status == plan.Unchanged {
+		return err
+	}
+	if err := reviewed.CheckPlan(j.plan); err != nil {
+		return err
+	}
+	if err := j.plan.Refusal(); err != nil {
+		return err
+	}
+	if j.begun == nil {
+		if err := j.begin(ctx); err != nil {
+			return err
+		}
+	}
+	if err := j.carryOn(ctx); err != nil {
+		failure := errs.From(err)
+		failure.Kind = errs.Failed
+		return failure.Because("The old files are kept, and the other members have their quorum. " +
+			"Once the cause is mended, the same command carries on.").Try(j.again())
+	}
+	return nil
+}
+
+// again is the command that finishes the job.
+func (j *replacement) again() shell.Command {
+	command := shell.Rescue("replace", j.target.Name)
+	for _, peer := range j.Peers {
+		command = command.With("--peer", peer)
+	}
+	if j.Access.WALDir != "" {
+		command = command.With("--wal-dir", j.Access.WALDir)
+	}
+	if j.ManageServices {
+		command = command.With("--manage-services")
+	}
+	return command.With("--apply")
+}
+
+// begin stops the member and fences it. Up to here a failure leaves the cluster as it was.
+func (j *replacement) begin(ctx context.Context) error {
+	if err := j.stop(ctx); err != nil {
+		return errs.From(err).Because("The cluster has not been changed. etcd may be left stopped on " + j.target.Name + ".")
+	}
+	old := j.decision.Old.ID
+	job := apply.Job{Command: j.plan.Command, Request: j.plan.Command, KeepIn: j.KeepOriginalsIn, Owner: j.Owner, Session: j.session}
+	return j.target.BeginJoin(ctx, job, old, jobfile.Join{Cluster: j.cluster.ID, Member: j.decision.New, Peers: j.cluster.Endpoints(old)})
+}
+
+func (j *replacement) stop(ctx context.Context) error {
+	if j.ManageServices {
+		// An API server that has served another history has a cache of it.
+		if err := j.target.StopForJoin(ctx, j.Wait, len(j.decision.Losses) > 0); err != nil {
+			return err
+		}
+	}
+	return j.targets().Refresh(ctx, j.KeepOriginalsIn, true)
+}
+
+func (j *replacement) carryOn(ctx context.Context) error {
+	p, name := j.plan, j.target.Name
+	if !j.installed() {
+		if err := j.takeOut(ctx); err != nil {
+			return err
+		}
+	}
+	if j.RemoveOnly {
+		p.Status, p.Summary = plan.Done, "Took the member in "+name+" out of its cluster. etcd cannot start there until it is replaced."
+		p.Next = []shell.Command{j.again()}
+		return nil
+	}
+	added, err := j.announce(ctx)
+	if err != nil {
+		return err
+	}
+	j.recordPlace(added)
+	if !j.ManageServices && !j.installed() {
+		p.Status = plan.Done
+		p.Summary = fmt.Sprintf("%s is ready to join as member %s. Start etcd there, and run replace again to finish.", name, added.ID)
+		p.Next = append(j.startCommands(), j.again())
+		return nil
+	}
+	agreement, err := j.join(ctx, added)
+	if err != nil {
+		return err
+	}
+	p.Status, p.Started, p.Summary = plan.Done, true, fmt.Sprintf("Replaced %s: %s.", name, serves(added, agreement.Hash))
+	if len(j.cluster.Alarms) > 0 {
+		p.Notef("the %s alarm is still raised. diagnose, given every member, says how to clear it", j.cluster.Alarms[0].Type)
+	}
+	return j.target.Joined(ctx)
+}
+
+// takeOut sets the old member's files aside, and removes it from the cluster.
+func (j *replacement) takeOut(ctx context.Context) error {
+	if j.begun != nil { // something may have started etcd since, if only to die on the fence
+		if err := j.stop(ctx); err != nil {
+			return err
+		}
+	}
+	j.session.CloseSources()
+	if err := j.target.SetAside(ctx); err != nil || j.decision.Old.ID == 0 {
+		return err
+	}
+	progress.Note(ctx, "Removing member "+j.decision.Old.Label()+".")
+	return j.cluster.Remove(ctx, j.decision.Old.ID, j.Wait)
+}
+
+// announce adds the new member to the cluster, and readies the place for it to start.
+func (j *replacement) announce(ctx context.Context) (etcd.Member, error) {
+	if !j.installed() {
+		progress.Note(ctx, "Adding "+j.decision.New.Name+".")
+	}
+	added, err := j.cluster.Add(ctx, j.decision.New, j.decision.AsVoter, j.Wait)
+	added.Name = j.decision.New.Name
+	if err == nil && j.hasSettings() && j.place.ID() != added.ID { // once it has a log, etcd ignores those settings
+		err = j.target.SetToJoin(ctx, j.initialCluster())
+	}
+	if err == nil && j.place.ID() != added.ID {
+		err = j.target.LiftFence(ctx)
+	}
+	if err != nil {
+		return added, err
+	}
+	return added, j.targets().Refresh(ctx, j.KeepOriginalsIn, false)
+}
+
+func (j *replacement) recordPlace(added etcd.Member) {
+	job, _ := j.target.LastJoin()
+	j.plan.Places = []plan.Place{{
+		Place: j.target.Name, Name: added.Name, MemberID: added.ID, PeerURLs: added.PeerURLs, Free: j.target.State.Disk.Free, Kept: job.Kept,
+	}}
+	j.plan.ClusterID = j.cluster.ID
+}
+
+// join starts the new member if that is ours to do, promotes it once it has caught up, and holds its hash to the others'.
+func (j *replacement) join(ctx context.Context, added etcd.Member) (agreement peers.Agreement, err error) {
+	if j.ManageServices {
+		if err := j.targets().StartEtcd(ctx); err != nil {
+			return agreement, err
+		}
+	}
+	progress.Note(ctx, "Waiting for "+added.Name+" to copy the data.")
+	ask := j.askPlace(ctx, added.ID)
+	if err := j.await(ctx, func() (string, error) { status, err := ask(0); return status.Problem(), err }); err != nil {
+		return agreement, err
+	}
+	if !j.decision.New.Learner {
+		if err := j.cluster.Promote(ctx, added.ID, j.Wait); err != nil {
+			return agreement, err
+		}
+	}
+	err = j.await(ctx, func() (_ string, err error) {
+		agreement, err = j.cluster.Compare(ctx, added.ID, ask)
+		return agreement.Problem, err
+	})
+	switch {
+	case err != nil:
+		return agreement, err
+	case !agreement.Equal:
+		return agreement, errs.New("%s has joined, and its hash differs from another member's", j.target.Name).
+			Because("It has copied the leader's data, so the other members differ among themselves.").
+			Try(shell.Rescue("diagnose").With(slices.Concat([]string{j.target.Name}, j.Peers)...))
+	case j.ManageServices:
+		return agreement, j.target.ReviveAPIServer(ctx, j.Wait)
+	}
+	return agreement, nil
+}
+
+func (j *replacement) await(ctx context.Context, check func() (string, error)) error {
+	problem, err := service.Await(ctx, j.Wait, check)
+	if err == nil && problem != "" {
+		return errs.New("after %s, the new member in %s has not joined: %s", j.Wait, j.target.Name, problem).
+			Because("etcd's own log on that host says more. A large db may need a longer --wait.")
+	}
+	return err
+}
+
+// serves says that a member is well. hash is nil if it gives none.
+func serves(m etcd.Member, hash *health.Hash) string {
+	text := fmt.Sprintf("%s serves as member %s", m.Name, m.ID)
+	if hash == nil {
+		return text + ", though it gives no hash to compare"
+	}
+	return fmt.Sprintf("%s, and has the same hash as the others, %d at revision %d", text, hash.Value, hash.Revision)
+}

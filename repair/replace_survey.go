@@ -1,0 +1,188 @@
+package repair
+
+import (
+	"context"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/peers"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/health"
+	"github.com/etcdrescue/etcd-rescue/internal/node/reconfig"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// replacement is one replace on its way from the options to the cluster.
+type replacement struct {
+	ReplaceOptions
+	session *session.Session
+	plan    *plan.Plan
+
+	target *apply.Target
+	// place is what the target holds, and peerFacts what the named peers' dirs do.
+	place     *facts.Source
+	peerFacts []*facts.Source
+	peerSites []*session.Site
+	cluster   *peers.Peers
+	// unreached says why no member could even be asked.
+	unreached []string
+
+	decision replace.Decision
+	// begun is the journal's record of an earlier run that this one carries on, or nil.
+	begun *jobfile.Record
+}
+
+func (j *replacement) login() health.Login { return health.Login{User: j.User, Password: j.Password} }
+
+func (j *replacement) targets() apply.Targets { return apply.Targets{j.target} }
+
+// survey looks at the place and at the named peers. With Apply it locks the place too.
+func (j *replacement) survey(ctx context.Context, place string) error {
+	sites, err := j.session.Connect(ctx, place)
+	if err != nil {
+		return err
+	}
+	targets, err := apply.Survey(ctx, sites, j.KeepOriginalsIn, j.Apply)
+	if err != nil {
+		return err
+	}
+	if j.target = targets[0]; !j.target.State.Store().HasRaft() {
+		return errs.Usagef("%s is kine's database, which has no peers to copy from. Use repair", j.target.Name)
+	}
+	// What an attempt has left that never touched the member is cleared away. Any other job must be finished first.
+	if _, isJoin := j.target.LastJoin(); !isJoin && targets.HalfDone() {
+		job := apply.Job{Command: j.plan.Command, KeepIn: j.KeepOriginalsIn}
+		if _, err := targets.Resume(ctx, j.plan, job, j.Apply, nil); err != nil {
+			return err
+		}
+	}
+	if err := j.examinePlace(ctx); err != nil {
+		return err
+	}
+	return j.examinePeers(ctx)
+}
+
+func (j *replacement) examinePlace(ctx context.Context) (err error) {
+	site := j.target.Site
+	if j.place, err = j.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Ask: true}); err == nil {
+		return nil
+	}
+	if j.place = session.Unread(ctx, site.Name, site, err); !j.place.Unread.Vacant {
+		return err
+	}
+	return nil
+}
+
+// examinePeers goes on past one that is out of reach, since the others may do.
+func (j *replacement) examinePeers(ctx context.Context) error {
+	if len(j.Peers) == 0 {
+		return nil
+	}
+	roll, err := j.session.Reach(ctx, j.Peers)
+	if err != nil {
+		return err
+	}
+	apply.LimitWALDir(apply.WALIsThere, roll.Sites()...)
+	if err := j.session.ExamineRoll(ctx, roll, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}}); err != nil {
+		return err
+	}
+	for _, n := range roll {
+		if n.Err != nil {
+			j.unreached = append(j.unreached, n.Err.Error())
+		}
+	}
+	j.peerSites, j.peerFacts = roll.Examined()
+	return nil
+}
+
+// findCluster asks the members how they are. A named peer that is just starting is waited for.
+func (j *replacement) findCluster(ctx context.Context) error {
+	if j.Apply {
+		if err := j.session.AwaitSettled(ctx, j.peerSites, j.Wait); err != nil {
+			return err
+		}
+	}
+	seeds, err := j.namedContacts(ctx)
+	if err == nil && len(j.Peers) == 0 {
+		seeds, err = j.contactsInPlace(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	j.cluster = peers.New(seeds)
+	if err := j.cluster.Look(ctx); err != nil {
+		return err
+	}
+	if denied, err := j.cluster.NeedLogin(ctx); err != nil || !denied {
+		return err
+	}
+	return errs.New("the cluster has auth on, and only a user with the root role may change its members").
+		Because("Export ETCDCTL_USER=root:PASSWORD, and run this again.", "Nothing was changed.")
+}
+
+func (j *replacement) namedContacts(ctx context.Context) (contacts []reconfig.Contact, _ error) {
+	for i, site := range j.peerSites {
+		status, err := health.AskOn(ctx, site.Host, j.peerFacts[i].Query())
+		switch {
+		case err != nil:
+			return nil, err
+		case status.Door.URL == "" || status.Silence == health.Stranger:
+			j.unreached = append(j.unreached, "no etcd that can be asked is running on "+site.Name)
+		default:
+			contacts = append(contacts, reconfig.Contact{Host: site.Host, Door: status.Door, Login: j.login()})
+		}
+	}
+	return contacts, nil
+}
+
+// contactsInPlace are the peers that the place itself lists. A copy of a data dir lists them too, so they are dialled only
+// from a host that is shown to be the member's own.
+func (j *replacement) contactsInPlace(ctx context.Context) (contacts []reconfig.Contact, _ error) {
+	place, door, members := j.place, health.Door{}, j.place.Membership.Members
+	if place.Node != nil {
+		door.TLS = place.Node.TLS
+	}
+	if place.Live.Answered() {
+		door.TLS, members = place.Live.Door.TLS, slices.Concat(place.Live.Members, members)
+	}
+	var urls []string
+	if job, isJoin := j.target.LastJoin(); isJoin {
+		urls = slices.Clone(job.Join.Peers)
+	} else if place.Holder == nil && (place.Node == nil || !place.Node.Live) {
+		seat, _ := replace.Seat(place, place.Membership, etcd.Member{Name: j.Name, PeerURLs: j.PeerURLs})
+		own, err := service.HasAddress(ctx, j.target.Host, slices.Concat(seat.PeerURLs, replace.Claimed(place).PeerURLs))
+		if err != nil || !own {
+			j.unreached = append(j.unreached, "nothing shows "+place.Name+" to be on its member's own host, so no address in it is dialled")
+			return nil, err
+		}
+	}
+	for _, m := range members {
+		if m.ID != place.ID() {
+			urls = append(urls, m.ClientURLs...)
+		}
+	}
+	if len(urls) == 0 {
+		j.unreached = append(j.unreached, place.Name+" does not say where any other member is")
+	}
+	for _, door.URL = range slices.Compact(slices.Sorted(slices.Values(urls))) {
+		contacts = append(contacts, reconfig.Contact{Host: j.target.Host, Door: door, Login: j.login()})
+	}
+	return contacts, nil
+}
+
+// askPlace asks the etcd that runs on the place, which must be this member.
+func (j *replacement) askPlace(ctx context.Context, id etcd.ID) func(etcd.Revision) (health.Status, error) {
+	return func(hashAt etcd.Revision) (health.Status, error) {
+		query := health.Query{DataDir: j.target.State.Dir, Node: j.target.State.Node, Member: id}
+		query.HashAt, query.Login = hashAt, j.login()
+		return health.AskOn(ctx, j.target.Host, query)
+	}
+}

@@ -247,7 +247,7 @@ func TestReplaceCarriesOnAfterAKill(t *testing.T) {
 	}
 	m3.Flags = []string{"--initial-cluster-state=existing"}
 	m3.Launch()
-	m3.AwaitOpenDB()
+	m3.AwaitLog("ready to serve client requests")
 	h.tool.with(faultVariable+"=kill 1 promote").expect(-1, "replace", "m3", "--apply")
 	done := decode[repair.Plan](h.tool.ok("replace", "m3", "--apply", "-o", "json"))
 	h.requireVoters()

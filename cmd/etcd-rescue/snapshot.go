@@ -39,7 +39,9 @@ func ignoreGlobalFlags(flags *pflag.FlagSet) {
 		ignored.Bool(name, false, "")
 	}
 	ignored.StringP("discovery-srv", "d", "", "")
-	ignored.VisitAll(func(f *pflag.Flag) { f.Hidden, f.Usage = true, "accepted for etcdutl's or etcdctl's sake, and not needed" })
+	ignored.VisitAll(func(f *pflag.Flag) {
+		f.Hidden, f.Usage = true, "accepted for etcdutl's or etcdctl's sake, and not needed"
+	})
 	flags.AddFlagSet(ignored)
 }
 

@@ -85,7 +85,7 @@ func TestAllKubeadmRenewsAsPrinted(t *testing.T) {
 	c, root := expiredPeers(t)
 	found := decode[inspect.Report](in(t, root).with(distro.RootVariable+"="+root).run("diagnose", "-o", "json"))
 	// With no kubeconfig, kubeadm calls no cluster.
-	renew := finding(t, found, "certificate-expired").Next[0] + " --kubeconfig " + root + "/none"
+	renew := renewal(t, found) + " --kubeconfig " + root + "/none"
 	runShell(t, root, "PATH="+filepath.Dir(fixtures.Program(t, "kubeadm"))+" "+renew)
 	awaitQuorum(t, c.Members...) // without a restart
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/repair"
@@ -86,6 +87,12 @@ func expiredPeers(t *testing.T) (c *fixtures.Cluster, root string) {
 	return c, root
 }
 
+// renewal is the first link of the way out.
+func renewal(t *testing.T, r inspect.Report) string {
+	first, _, _ := strings.Cut(finding(t, r, "certificate-expired").Next[0], " &&\n")
+	return first
+}
+
 func TestExpiredCertificate(t *testing.T) {
 	t.Parallel()
 	c, root := expiredPeers(t)
@@ -93,7 +100,7 @@ func TestExpiredCertificate(t *testing.T) {
 	m, tool := c.Members[0], in(t, root).with(distro.RootVariable+"="+root)
 	renew := "kubeadm certs renew etcd-peer --cert-dir " + root + "/etc/kubernetes/pki"
 	for _, args := range [][]string{nil, {"--log", m.LogFile()}, {tool.bundleTo(t.TempDir(), "--log", m.LogFile())}} {
-		same(t, "the first command", finding(t, tool.diagnose("certificate-expired", args...), "certificate-expired").Next[0], renew)
+		same(t, "the first command", renewal(t, tool.diagnose("certificate-expired", args...)), renew)
 	}
 	// Away from its node, only the log tells.
 	in(t, root).diagnose("tls-rejected", m.Dir, "--log", m.LogFile())

@@ -130,3 +130,15 @@ func TestWhatALogMakesOfSoundFiles(t *testing.T) {
 		}
 	}
 }
+
+// etcd 3.5 cuts a segment of garbage down to nothing, and then dies for want of its own ID.
+func TestAnEmptiedLogExplainsItsFatalLine(t *testing.T) {
+	member := dataDir(1, 3)
+	member.WAL = nil
+	log := readLog(t, "panic: cannot use none as id\n")
+	cases := Cases(&facts.Survey{Members: sources(member)}, Options{Logs: []Log{log}})
+	all := TieLog(Run(cases), cases, log)
+	if len(all) != 1 || all[0].ID != "wal-missing" || !strings.Contains(fmt.Sprint(all[0].Evidence), log.Fatal) {
+		t.Errorf("got %+v", all)
+	}
+}

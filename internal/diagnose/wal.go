@@ -72,7 +72,8 @@ var walRules = []Rule{{
 	},
 }, {
 	ID: "wal-missing", Kills: walChecks, Explains: []string{"db-ahead-of-log", "wal-torn-tail", "snap-file-lost"},
-	Doc: "The db has data but there is no log. etcd takes the dir for a new member, and then never completes a write.",
+	Doc:  "The db has data but there is no log. etcd takes the dir for a new member, and then never completes a write.",
+	Logs: []string{"cannot use none as id"},
 	Fix: "If the WAL is in another folder, give `--wal-dir`. Otherwise `repair` builds a log around the db of a lone member; " +
 		"writes that were only in the old log are lost.",
 	Run: func(c *Case) *Problem {

@@ -73,6 +73,7 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	}
 	p := plan.New("export")
 	p.Add(best.Decisions)
+	p.GivenUp = best.Choice.GivenUp()
 	if !selection.Chosen() {
 		p.Steps = append(p.Steps, plan.BumpPastLosses(p.Losses, best.Image.Revision(), best.Sources)...)
 	}

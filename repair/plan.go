@@ -27,6 +27,8 @@ type Plan struct {
 	Data *Data `json:"data"`
 	// Losses is acknowledged data that the result lacks, or cannot be shown to hold. Any loss needs AcceptDataLoss.
 	Losses []Loss `json:"losses"`
+	// GivenUp is what a chosen point or a dropped prefix leaves out. It needs no consent.
+	GivenUp GivenUp `json:"given_up"`
 	// Assumptions are what the result rests on, besides what is proven. They need no consent.
 	Assumptions []Assumption `json:"assumptions"`
 	// Outlook sums up AtRisk. It is empty unless the result was checked, which it is if it holds Kubernetes' objects and
@@ -160,6 +162,13 @@ type Census = plan.Census
 //	Text  a sentence for people
 //	Keys  the keys concerned, where they are known
 type Loss = plan.Loss
+
+// GivenUp is what the operator has chosen to leave out of a restore or an export. Its fields are:
+//
+//	Revisions  the number of revisions after the chosen point
+//	Keys       the keys that were created, changed or deleted after that point, and those under a dropped prefix
+//	Text       a sentence for people, or empty if nothing was chosen
+type GivenUp = plan.GivenUp
 
 // LossKind sorts losses. It is a string. Later releases may add kinds.
 type LossKind = verdict.LossKind

@@ -61,6 +61,9 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 		}
 	}
 	p.Add(d.Decisions)
+	if p.GivenUp, err = j.givenUp(ctx, best, in.Targets); err != nil {
+		return nil, err
+	}
 	if d.work, err = apply.Prepare(p.Steps, apply.Materials{Result: best.Result}, j.targets); err != nil {
 		return nil, err
 	}
@@ -130,6 +133,30 @@ func (j *restoreJob) examineTargets(ctx context.Context, in *cluster.Input) erro
 		in.Targets[i].Old, in.Targets[i].Accounted = olds[i], inSavedPlan || slices.Contains(j.sources, t.Site)
 	}
 	return ctx.Err()
+}
+
+// givenUp also looks at the target that has come furthest, since a chosen point gives up what that holds, source or not.
+func (j *restoreJob) givenUp(ctx context.Context, best *session.BestState, targets []cluster.Target) (_ plan.GivenUp, err error) {
+	if j.carried {
+		return j.saved.GivenUp, nil
+	}
+	choice, furthest := best.Choice, -1
+	if choice.Latest == nil {
+		return choice.GivenUp(), nil
+	}
+	top := choice.Latest.Revision()
+	for i, t := range targets {
+		if t.Old != nil && !t.Accounted && t.Old.Proof != nil && max(t.Old.Proof.Revision, t.Old.TopRevision()) > top {
+			furthest, top = i, max(t.Old.Proof.Revision, t.Old.TopRevision())
+		}
+	}
+	if furthest >= 0 {
+		site, old := j.targets[furthest].Site, targets[furthest].Old
+		if choice.Latest, err = j.session.Further(ctx, choice.Latest, []*session.Site{site}, []*facts.Source{old}, ""); err != nil {
+			return plan.GivenUp{}, err
+		}
+	}
+	return choice.GivenUp(), nil
 }
 
 // describe records the result. A carried snapshot knows nothing of the log that it came from, so the saved plan's losses

@@ -84,7 +84,7 @@ func TestAllKubeadmControlPlaneIsRestoredInOneCommand(t *testing.T) {
 	began := time.Now()
 	done := s.tool.ok(s.onAll("restore", "--manage-services", "--apply", "--at-revision", fmt.Sprint(deleted.Header.Revision-1))...)
 	t.Log("the restore took", time.Since(began))
-	done.says("has a leader, and every member has hash", "Data lost: none")
+	done.says("has a leader, and every member has hash", "Data lost: only what is given up", fmt.Sprintf("the deletion of %d keys", deleted.Deleted))
 	for _, h := range s.Hosts {
 		same(t, "whether the API server on "+h.Name+" was waited for", strings.Contains(h.Log(), "apiserver: answered"), true)
 	}

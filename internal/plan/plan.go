@@ -58,6 +58,7 @@ type Plan struct {
 	Decisions
 	// Data is nil for undo and cleanup.
 	Data        *Data
+	GivenUp     GivenUp
 	Assumptions []Assumption
 	Risks       Risks
 	Places      []Place

@@ -18,6 +18,7 @@ type Report struct {
 	Summary       string       `json:"summary"`
 	Data          *Data        `json:"data"`
 	Losses        []Loss       `json:"losses"`
+	GivenUp       GivenUp      `json:"given_up"`
 	Assumptions   []Assumption `json:"assumptions"`
 	Outlook       string       `json:"outlook,omitempty"`
 	AtRisk        []Risk       `json:"at_risk"`
@@ -28,7 +29,7 @@ type Report struct {
 	Notes         []string     `json:"notes"`
 	Blockers      []Blocker    `json:"blockers"`
 	Next          []string     `json:"next"`
-	Back []string `json:"back,omitempty"`
+	Back          []string     `json:"back,omitempty"`
 	Started       bool         `json:"started,omitempty"`
 	Token         string       `json:"token,omitempty"`
 	ClusterID     etcd.ID      `json:"cluster_id,omitempty"`
@@ -69,15 +70,17 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		SchemaVersion: jsonout.SchemaVersion, Command: p.Command, Status: p.Status, Summary: p.headline(),
 		Data:        p.Data,
 		Losses:      RenderLosses(p.Losses),
+		GivenUp:     p.GivenUp,
 		Assumptions: append([]Assumption{}, p.Assumptions...),
 		Steps:       xslices.Map(p.Steps, step.Step.String),
 		Places:      append([]Place{}, p.Places...),
 		Notes:       append([]string{}, p.Notes...),
 		Blockers:    blockers,
 		Next:        via.FormatAll(p.Next),
-		Back: via.FormatAll(p.Back),
+		Back:        via.FormatAll(p.Back),
 		Started:     p.Started, Token: p.Token, ClusterID: p.ClusterID,
 	}
+	report.GivenUp.Keys = append([]string{}, p.GivenUp.Keys...)
 	p.Risks.render(report, via)
 	return report
 }

@@ -22,6 +22,8 @@ type BestState struct {
 	Sources []*facts.Source
 	// Decisions has what a snapshot or a new cluster would lose if it were made of the state, and the steps that edit it.
 	Decisions plan.Decisions
+	// Choice is what the selection leaves out. It holds only until those steps are taken.
+	Choice plan.Choice
 }
 
 // State is the state as the planner takes it.
@@ -98,6 +100,12 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 		plan.CopyLosses(sources, result.RestsOn, proof.Index), plan.LossesOf(proof.Losses), plan.LossesOf(proof.ClusterLosses))
 	best.Decisions.Notes = plan.DiskNotes(sources...)
 	best.checkBareDB(ctx, sel)
-	best.Decisions.Steps, err = cluster.Edits(best.State(), sel)
+	if best.Decisions.Steps, err = cluster.Edits(best.State(), sel); err != nil {
+		return nil, err
+	}
+	best.Choice = plan.Choice{Kept: best.Image, Prefixes: sel.DropPrefixes}
+	if sel.Chosen() {
+		best.Choice.Latest, err = s.Further(ctx, best.Image, sites, sources, trust)
+	}
 	return best, err
 }

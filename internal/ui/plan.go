@@ -61,12 +61,15 @@ func (p *Page) planData(pl *repair.Plan) {
 		return l.Kind != repair.LossUnproven && l.Kind != repair.LossTooFewLogs
 	})
 	switch {
+	case len(losses) == 0 && pl.GivenUp.Text != "":
+		losses = []string{"only what is given up by choice."}
 	case len(losses) == 0:
 		losses = []string{"none"}
 	case mayBeWhole:
 		losses = slices.Insert(losses, 0, "possibly, since the sources cannot rule it out:")
 	}
 	p.List("Data lost: ", losses)
+	p.planGivenUp(pl.GivenUp)
 	if d := pl.Data; d != nil {
 		p.Prose("Data kept: ", fmt.Sprintf("%s at revision %d, in a db of %s, with hash %d.",
 			prose.Count(d.Keys, "key"), d.Revision, prose.Size(d.Size), d.Hash))
@@ -74,6 +77,21 @@ func (p *Page) planData(pl *repair.Plan) {
 		p.List("Assumed:   ", xslices.Map(pl.Assumptions, func(a repair.Assumption) string { return a.Text + "." }))
 		p.Prose("Source:    ", briefly(pl, d.Source+", since "+d.Why+"."))
 	}
+}
+
+func (p *Page) planGivenUp(given repair.GivenUp) {
+	const shown = 5
+	if given.Text == "" {
+		return
+	}
+	text := given.Text + "."
+	if len(given.Keys) > 0 {
+		text += " That concerns " + prose.List(given.Keys, shown) + "."
+	}
+	if len(given.Keys) > shown {
+		text += " -o json lists each."
+	}
+	p.Prose("Given up:  ", text)
 }
 
 // briefly shortens the names of a plan's places in a sentence, since the summary has given them in full.

@@ -1,0 +1,100 @@
+package plan
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// GivenUp is what the operator has chosen to leave out of a result. It needs no consent.
+type GivenUp struct {
+	// Revisions counts those after the chosen point.
+	Revisions etcd.Revision `json:"revisions"`
+	// Keys are those that the result does not hold as they last were, in order.
+	Keys []string `json:"keys"`
+	// Text is empty unless a point or a prefix was chosen.
+	Text string `json:"text,omitempty"`
+}
+
+// MarshalJSON adds the keys' exact bytes if any is not UTF-8, as for a Loss.
+func (g GivenUp) MarshalJSON() ([]byte, error) {
+	type plain GivenUp
+	return json.Marshal(struct {
+		plain
+		ExactKeys [][]byte `json:"keys_base64,omitempty"`
+	}{plain(g), jsonout.AllExact(g.Keys)})
+}
+
+// Choice is a selection, with the states that it is measured on. They share one pool.
+type Choice struct {
+	// Kept is the state at the chosen point, before any prefix is dropped.
+	Kept *mvcc.Image
+	// Latest is the furthest that any source or target has come. It is nil unless a point was chosen.
+	Latest   *mvcc.Image
+	Prefixes []string
+}
+
+// GivenUp sets the two states against each other.
+func (c Choice) GivenUp() (out GivenUp) {
+	keys := map[mvcc.KeyID]bool{}
+	var parts []string
+	if c.Latest != nil {
+		out.Revisions = max(c.Latest.Revision()-c.Kept.Revision(), 0)
+		parts = append(parts, c.afterPoint(keys))
+	}
+	for _, prefix := range c.Prefixes {
+		rows := c.Kept.Select(c.Kept.Live(c.Kept.Revision()), mvcc.Match{Key: []byte(prefix), Prefix: true})
+		for _, row := range rows {
+			keys[row.Key] = true
+		}
+		parts = append(parts, fmt.Sprintf("%s under %s", prose.Count(len(rows), "key"), prefix))
+	}
+	for key := range keys {
+		out.Keys = append(out.Keys, string(c.Kept.Pool.Key(key)))
+	}
+	slices.Sort(out.Keys)
+	out.Text = strings.Join(parts, "; and ")
+	return out
+}
+
+// afterPoint describes what has happened since the point, and adds the keys that differ for it.
+func (c Choice) afterPoint(keys map[mvcc.KeyID]bool) string {
+	point, last := c.Kept.Revision(), c.Latest.Revision()
+	if last <= point {
+		return fmt.Sprintf("no write to a key, since none is known after revision %d", point)
+	}
+	kept := map[mvcc.KeyID]mvcc.RevKey{}
+	for _, row := range c.Kept.Live(point) {
+		kept[row.Key] = row.RevKey()
+	}
+	var created, changed int
+	for _, row := range c.Latest.Live(last) {
+		switch was, existed := kept[row.Key]; {
+		case !existed:
+			created, keys[row.Key] = created+1, true
+		case was != row.RevKey():
+			changed, keys[row.Key] = changed+1, true
+		}
+		delete(kept, row.Key)
+	}
+	for key := range kept {
+		keys[key] = true
+	}
+	var effects []string
+	for i, n := range []int{created, changed, len(kept)} {
+		if n > 0 {
+			effects = append(effects, [...]string{"the creation of ", "the changes to ", "the deletion of "}[i]+prose.Count(n, "key"))
+		}
+	}
+	text := fmt.Sprintf("everything after revision %d, up to revision %d", point, last)
+	if effects == nil {
+		return text
+	}
+	return text + ", which undoes " + prose.List(effects, len(effects))
+}

@@ -50,6 +50,8 @@ func (e *etcdRepair) decide(r *rebuilt) (plan.Decisions, error) {
 	e.version = in.Forecast.Version
 	decision := member.Decide(in)
 	switch {
+	case decision.Refusal == member.BreaksPromise && slices.Contains(identityRules, decision.Forbidden.Rule):
+		return plan.Decisions{}, refuseIdentity(in, decision)
 	case decision.Refusal != member.Allowed:
 		return plan.Decisions{}, refuse(in, decision)
 	case !decision.Needed():

@@ -111,6 +111,7 @@ func Decide(in Input) Decision {
 		p.settleNewWAL()
 	}
 	p.requireEqualToPeers()
+	p.keepIdentity()
 	p.Refusal = p.refusal()
 	return p.Decision
 }

@@ -24,7 +24,7 @@ type change func(*Input)
 
 func members(n int) (m etcd.Membership) {
 	for id := range etcd.ID(n) {
-		m.Members = append(m.Members, etcd.Member{ID: id + 1, Name: "m" + (id + 1).String()})
+		m.Members = append(m.Members, etcd.Member{ID: id + 1, Name: "m" + (id + 1).String(), PeerURLs: []string{"http://m" + (id + 1).String()}})
 	}
 	return m
 }

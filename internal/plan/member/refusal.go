@@ -70,6 +70,9 @@ const (
 	TailUnreadable
 	// UnequalToPeers: the result has Loss.
 	UnequalToPeers
+	// OtherMembers and PeerURLUnknown keep even a lone member from keeping its identity.
+	OtherMembers
+	PeerURLUnknown
 )
 
 // Forbidden says why no repair of this member alone is safe. Its Rule says which other fields are set.
@@ -105,6 +108,10 @@ func (f *Forbidden) String() string {
 			" A db's own list can be wrong." + askPeer
 	case TailUnreadable:
 		return fmt.Sprintf("entries after %d, which it may have acknowledged to its peers, cannot all be read", f.Index)
+	case OtherMembers:
+		return "the data that it would get is that of a cluster whose members do not include it"
+	case PeerURLUnknown:
+		return "no source shows its peer URL, which a new raft snapshot needs"
 	default:
 		return "its data cannot be shown to equal its peers': " + f.Loss.Loss().Text
 	}
@@ -153,4 +160,32 @@ func (p *planner) requireEqualToPeers() {
 	case lossy && !p.Lone && p.Forbidden == nil:
 		p.Forbidden = &Forbidden{Rule: UnequalToPeers, Loss: p.Losses[0]}
 	}
+}
+
+// keepIdentity forbids a result in which the member would not be itself.
+func (p *planner) keepIdentity() {
+	switch {
+	case !p.hasResult:
+	case p.resultLacksSelf():
+		p.Forbidden = &Forbidden{Rule: OtherMembers}
+	case p.Forbidden == nil && p.WAL.NeedsNewWAL() && !p.newMembers.HasPeerURLs():
+		p.Forbidden = &Forbidden{Rule: PeerURLUnknown}
+	}
+}
+
+// resultLacksSelf reports whether the member would have to keep its identity among members that do not include it. Where
+// the repair is forbidden anyway, that matters only for a lone member, which has no peers to be replaced from.
+func (p *planner) resultLacksSelf() bool {
+	self, known := p.member.Self()
+	members := p.newMembers
+	switch {
+	case !known:
+		return false
+	case p.Forbidden != nil && p.in.Trusted && p.member.SingleMember():
+		members = p.proof.Members
+	case p.Forbidden != nil, !p.WAL.NeedsNewWAL():
+		return false
+	}
+	_, found := members.Find(self.ID)
+	return len(members.Members) > 0 && !found
 }

@@ -111,19 +111,19 @@ func (m *mirror) followDB(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	suspect := map[int64]bool{}
+	heats := map[int64]bolt.Heat{}
 	for _, off := range changed {
-		suspect[off] = true
+		heats[off] = bolt.Hot
 	}
 	for range maxAttempts {
-		if caught, err := m.catchUp(ctx, suspect); caught || err != nil {
+		if caught, err := m.catchUp(ctx, heats); caught || err != nil {
 			return err
 		}
 	}
 	return tooBusy(m.from.Name())
 }
 
-func (m *mirror) catchUp(ctx context.Context, suspect map[int64]bool) (bool, error) {
+func (m *mirror) catchUp(ctx context.Context, heats map[int64]bolt.Heat) (bool, error) {
 	db, err := m.openDB()
 	if err != nil || len(db.Commits()) == 0 {
 		return false, err
@@ -131,11 +131,16 @@ func (m *mirror) catchUp(ctx context.Context, suspect map[int64]bool) (bool, err
 	if _, err := m.update(ctx, 0, 2*int64(db.PageSize)); err != nil {
 		return false, err
 	}
-	err = db.Descend(db.Commits()[0], func(off, length int64) (bool, error) {
+	err = db.Descend(db.Commits()[0], func(off, length int64) (bolt.Heat, error) {
 		changed, err := m.update(ctx, off, off+length)
-		isNew := len(changed) > 0 || suspect[off]
-		delete(suspect, off)
-		return isNew, err
+		heat := heats[off]
+		if heat == bolt.Hot {
+			heats[off] = bolt.Warm
+		}
+		for _, block := range changed { // they stay hot, since they may belong to a commit that has cut in
+			heats[block], heat = bolt.Hot, bolt.Hot
+		}
+		return heat, err
 	})
 	if err != nil {
 		return false, err

@@ -1,11 +1,25 @@
 package bolt
 
-// Descend shows enter the pages of a commit from the top down, as ranges of the file, and goes below a branch only if
-// enter returns true. A commit rewrites every page above one that it changes, so that finds all that is new.
+import "slices"
+
+// Heat is how lately a page has been seen to change.
+type Heat int
+
+// The heats.
+const (
+	Cold Heat = iota
+	// Warm has changed at some time, and Hot since the pages below it were last looked at.
+	Warm
+	Hot
+)
+
+// Descend shows enter the pages of a commit from the top down, as ranges of the file, and goes below those that are Hot.
+// A commit rewrites every page above one that it changes, so that finds what is new.
 //
-// It always goes on to each bucket and to a branch's last child, since those are rewritten so often that a parent can
-// come back to its old place with its old bytes. A page that does not decode is shown, and has nothing below it.
-func (f *File) Descend(m Meta, enter func(offset, length int64) (bool, error)) error {
+// A page that is rewritten twice can come back to its old place, under a parent with its old bytes. So the pages that etcd
+// rewrites all the time are always shown: those right below a bucket's root, the last below each branch, and the branches
+// below a Warm one. A page that does not decode is shown, and has nothing below it.
+func (f *File) Descend(m Meta, enter func(offset, length int64) (Heat, error)) error {
 	d := descent{window: window{file: f}, limit: m.HighWater, enter: enter, seen: map[PageID]bool{}}
 	if m.Freelist < min(m.HighWater, f.Pages()) {
 		page, err := d.pages(m.Freelist, 1, 1)
@@ -17,42 +31,46 @@ func (f *File) Descend(m Meta, enter func(offset, length int64) (bool, error)) e
 			return err
 		}
 	}
-	return d.visit(m.Root, 0)
+	_, err := d.visit(m.Root, 0, true)
+	return err
 }
 
 type descent struct {
 	window
 	limit PageID
-	enter func(offset, length int64) (bool, error)
+	enter func(offset, length int64) (Heat, error)
 	seen  map[PageID]bool
 }
 
-func (d *descent) visit(id PageID, depth int) error {
+// visit reports whether the page is a branch. top is set for the root of a bucket.
+func (d *descent) visit(id PageID, depth int, top bool) (branch bool, err error) {
 	if d.seen[id] || depth > maxDepth || id >= d.file.Pages() {
-		return nil
+		return false, nil
 	}
 	d.seen[id] = true
 	var n node
 	fault, err := d.load(&n, id, d.limit, 1)
 	if err != nil {
-		return err
+		return false, err
 	}
-	all, err := d.enter(d.file.offset(id), d.file.offset(PageID(n.pages)))
+	heat, err := d.enter(d.file.offset(id), d.file.offset(PageID(n.pages)))
 	if err != nil || fault != "" {
-		return err
+		return false, err
 	}
 	var below []PageID
-	for i, item := range n.items {
+	for _, item := range n.items {
 		if b, ok := item.Bucket(); ok && b.root != 0 {
 			below = append(below, b.root)
-		} else if !n.leaf && (all || i == len(n.items)-1) {
+		} else if !n.leaf {
 			below = append(below, item.child)
 		}
 	}
-	for _, child := range below {
-		if err := d.visit(child, depth+1); err != nil {
-			return err
+	all := heat == Hot || top || n.leaf
+	for _, child := range slices.Backward(below) {
+		branchBelow, err := d.visit(child, depth+1, n.leaf)
+		if all = all || branchBelow && heat == Warm; err != nil || !all {
+			return true, err
 		}
 	}
-	return nil
+	return !n.leaf, nil
 }

@@ -1,9 +1,9 @@
 package main
 
 import (
-	"time"
 	"errors"
 	"strconv"
+	"time"
 
 	"github.com/spf13/pflag"
 

@@ -1,8 +1,8 @@
 package plan
 
 import (
-	"slices"
 	"fmt"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"

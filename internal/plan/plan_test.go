@@ -52,7 +52,11 @@ func TestCommandsReachOtherHostsAsTheOperatorDoes(t *testing.T) {
 	if got := slices.Concat(report.Blockers[0].Commands, report.Blockers[1].Commands); !slices.Equal(got, want) {
 		t.Errorf("the blockers have %q", got)
 	}
-	if got := via.FormatAll(errs.From(p.Refusal()).Next); !slices.Equal(got, want) {
+	if got := via.FormatAll(errs.From(p.Refusal()).Next); !slices.Equal(got, want[1:]) {
+		t.Errorf("the refusal, which no stop would lift, has %q", got)
+	}
+	p.Obstacles = p.Obstacles[:1]
+	if got := via.FormatAll(errs.From(p.Refusal()).Next); !slices.Equal(got, want[:1]) {
 		t.Errorf("the refusal has %q", got)
 	}
 	if !slices.Equal(report.Next, []string{"ssh -F c cp1 'sudo systemctl start etcd'"}) {

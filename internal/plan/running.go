@@ -43,7 +43,7 @@ type SourceInUse struct {
 	Source, Why string
 	// MayServe is set for an etcd that a cluster may need for its quorum. Stop is empty then.
 	MayServe bool
-	Stop           []shell.Command
+	Stop     []shell.Command
 }
 
 func (o SourceInUse) String() string { return fmt.Sprintf("%s is in use: %s", o.Source, o.Why) }

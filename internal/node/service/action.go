@@ -1,10 +1,10 @@
 package service
 
 import (
-	"slices"
 	"context"
 	"fmt"
 	"os/exec"
+	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"

@@ -14,11 +14,13 @@ import (
 
 // apiServerProcess finds the node's API server, which outlives its manifest for a while.
 func apiServerProcess(n *distro.Node) (process, bool) {
-	if want := n.APIServer.EtcdServers; want != "" {
-		for _, p := range processes() {
-			if p.program() == "kube-apiserver" && distro.ParseFlags(p.args)["etcd-servers"] == want {
-				return p, true
-			}
+	for _, p := range processes() {
+		if p.program() != "kube-apiserver" {
+			continue
+		}
+		// k0s builds the flags itself, and runs one API server.
+		if want := n.APIServer.EtcdServers; n.Distro == distro.K0s || want != "" && distro.ParseFlags(p.args)["etcd-servers"] == want {
+			return p, true
 		}
 	}
 	return process{}, false
@@ -26,12 +28,15 @@ func apiServerProcess(n *distro.Node) (process, bool) {
 
 // HasAPIServer reports whether the tool can tell when the API server of a node answers. n may be nil.
 func HasAPIServer(n *distro.Node) bool {
-	return n != nil && (n.APIServer.EtcdServers != "" || n.Distro == distro.K3s || n.Distro == distro.RKE2)
+	return n != nil && (n.APIServer.EtcdServers != "" || n.Distro == distro.K0s || notifies(n))
 }
+
+// notifies reports whether the node tells systemd that it is ready once its API server is.
+func notifies(n *distro.Node) bool { return n.Distro == distro.K3s || n.Distro == distro.RKE2 }
 
 // apiServerSilence says why the node's API server does not answer, or returns "".
 func apiServerSilence(ctx context.Context, n *distro.Node) string {
-	if n.APIServer.EtcdServers == "" { // k3s and rke2 tell systemd that they are ready once their API server is
+	if notifies(n) {
 		if state := (systemdUnit{n.Etcd.Unit}).WouldStart(ctx).State; state != "active" {
 			return fmt.Sprintf("the systemd unit %s is %s", n.Etcd.Unit, cmp.Or(state, "not running"))
 		}

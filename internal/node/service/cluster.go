@@ -119,6 +119,9 @@ func (c Cluster) SilentAPIServer(ctx context.Context) (string, error) {
 // RunningAPIServer says where an API server is still running, or returns "".
 func (c Cluster) RunningAPIServer(ctx context.Context) (string, error) {
 	for _, m := range c {
+		if !m.has(distro.APIServerPart) {
+			continue
+		}
 		pid, err := apiServerOp.Call(ctx, m.Host, m.Node)
 		if err != nil {
 			return "", err

@@ -247,3 +247,50 @@ func TestAwait(t *testing.T) {
 		})
 	}
 }
+
+func TestRKE2ScriptIsToldOfACustomDataDir(t *testing.T) {
+	bin := t.TempDir()
+	write(t, bin+"/systemctl", "#!/bin/sh\n")
+	write(t, bin+"/rke2-killall.sh", "#!/bin/sh\necho \"$RKE2_DATA_DIR\" > "+bin+"/seen\n")
+	t.Setenv("PATH", bin+":"+os.Getenv("PATH"))
+	for dataDir, want := range map[string]string{
+		"/var/lib/rancher/rke2/server/db/etcd": "", "/data/my rke2/server/db/etcd": "/data/my rke2", "/data/server/db/state.db": "/data",
+	} {
+		n := &distro.Node{Distro: distro.RKE2, Live: true, DataDir: dataDir, Etcd: distro.Service{Unit: "rke2-server"}}
+		must(t, service.Cluster{{Host: remote.Local(), Node: n}}.Stop(t.Context(), distro.EtcdPart))
+		ran := read(t, bin+"/seen")
+		must(t, os.Remove(bin+"/seen"))
+		must(t, exec.Command("sh", "-c", service.StopCommands(n)[1].String()).Run())
+		if typed := read(t, bin+"/seen"); ran != want+"\n" || typed != ran {
+			t.Errorf("%s: the script was told %q by the tool, and %q by the printed command", dataDir, ran, typed)
+		}
+		if note := service.Collateral(n); !strings.Contains(note, "kills every pod") {
+			t.Errorf("the plan would say %q", note)
+		}
+	}
+}
+
+func TestUnitThatWouldNotObey(t *testing.T) {
+	bin := t.TempDir()
+	t.Setenv("PATH", bin)
+	m := service.Member{Host: remote.Local(), Node: &distro.Node{Distro: distro.Systemd, Live: true, Etcd: distro.Service{Unit: "etcd"}}}
+	for _, c := range []struct {
+		state, properties string
+		running           bool
+		want              string
+	}{
+		{"active", "LoadState=loaded CanStart=yes CanStop=yes", true, ""},
+		{"failed", "LoadState=loaded CanStart=yes CanStop=yes", false, ""},
+		{"inactive", "LoadState=masked CanStart=no CanStop=yes", false, "LoadState=masked"},
+		{"active", "LoadState=loaded CanStart=yes CanStop=no", true, "CanStop=no"},
+		{"inactive", "LoadState=loaded CanStart=yes CanStop=yes", true, "something else has started"},
+		{"", "", false, "does not answer"},
+	} {
+		write(t, bin+"/systemctl", "#!/bin/sh\ncase $1 in show) echo "+c.properties+";; *) printf '"+c.state+"'; exit 3;; esac\n")
+		got, err := m.Unable(t.Context(), distro.EtcdPart, c.running)
+		must(t, err)
+		if !strings.Contains(got.Why, c.want) || (got.Why == "") != (c.want == "") {
+			t.Errorf("%+v: got %q", c, got.Why)
+		}
+	}
+}

@@ -22,7 +22,9 @@ type Inability struct {
 	Mend []shell.Command
 }
 
-func unable(format string, args ...any) Inability { return Inability{Why: fmt.Sprintf(format, args...)} }
+func unable(format string, args ...any) Inability {
+	return Inability{Why: fmt.Sprintf(format, args...)}
+}
 
 func (unsupervised) Unable(context.Context, bool) Inability { return Inability{} }
 

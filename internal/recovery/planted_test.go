@@ -159,6 +159,9 @@ var plantedFaults = []planted{
 		im.MarkCompacted(1)
 	})},
 	{name: "a lease is made up", sources: "m2", breaks: check.NothingOverruled, build: building(func(im *mvcc.Image) { im.Grant(7, 60) })},
+	{name: "a lease is made up after an election", sources: "elected", breaks: check.NothingOverruled, build: building(func(im *mvcc.Image) {
+		im.Grant(7, 60)
+	})},
 }
 
 func TestTheCheckerAloneStopsEachPlantedFault(t *testing.T) {
@@ -233,6 +236,11 @@ func specimens(t *testing.T) (root string) {
 	fixtures.AppendToLog(t, at("tail"), func(state *raftpb.HardState) []*raftpb.Entry {
 		state.Commit = new(state.GetCommit() - 3)
 		return nil
+	})
+	withDB("elected", latest)
+	fixtures.AppendToLog(t, at("elected"), func(state *raftpb.HardState) []*raftpb.Entry {
+		state.Term, state.Commit = new(state.GetTerm()+1), new(state.GetCommit()+1)
+		return []*raftpb.Entry{{Term: state.Term, Index: state.Commit}}
 	})
 	fixtures.SetConsistentIndex(t, withDB("low", latest), fixtures.ConsistentIndex(t, latest)-10)
 	fixtures.SetConsistentIndex(t, withDB("high", earlier), fixtures.ConsistentIndex(t, latest)-3)

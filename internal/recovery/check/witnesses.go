@@ -22,12 +22,21 @@ func (t trial) nothingOverruled() error {
 			return NothingOverruled.fails("%s differs in %s", d, t.describe(slices.Concat(ours, theirs)[0]))
 		}
 		// Before 3.5 a db's small buckets can be ahead of its index.
-		level := d.Whole() && d.Index() == t.Result.End.Index && d.Revision() == t.Image.Revision() && d.ClusterVersion().AtLeast(5, 0)
+		level := d.Whole() && t.hasApplied(d) && d.Revision() == t.Image.Revision() && d.ClusterVersion().AtLeast(5, 0)
 		if parts := mvcc.DifferingParts(t.Image.BucketDigests(), d.BucketDigests()); level && len(parts) > 0 && !t.excused(d, nil) {
 			return NothingOverruled.fails("%s differs in its %s", d, parts[0])
 		}
 	}
 	return nil
+}
+
+// hasApplied reports whether a db is at the result's index, or lacks only entries that change nothing, such as a new leader's.
+func (t trial) hasApplied(d db) bool {
+	if d.Index() >= t.Result.End.Index {
+		return d.Index() == t.Result.End.Index
+	}
+	rest := t.log.Between(d.Index(), t.Result.End.Index)
+	return etcd.Index(len(rest)) == t.Result.End.Index-d.Index() && !slices.ContainsFunc(rest, func(e wal.Entry) bool { return !e.Op.Inert() })
 }
 
 // contradictions returns the rows of the result, and of a db, that cannot both be of one history.

@@ -30,6 +30,7 @@ func TestLogNamesTheEtcdThatIsToStart(t *testing.T) {
 	for _, args := range [][]string{{"m1", "--log", m.LogFile()}, {tool.bundleTo(t.TempDir(), "m1", "--log", m.LogFile())}} {
 		same(t, "the verdict", tool.diagnose("v2-content", args...).Verdict, "m1 will not start.")
 	}
+	in(t, fixtures.Incident(t, "stale-db").Dir).expect(exitFound, "diagnose", "m1", "--etcd-version", "3.7.1").says("repair m1 --etcd-version 3.7.1 --apply")
 }
 
 func TestLogShowsAMemberOfAnotherCluster(t *testing.T) {

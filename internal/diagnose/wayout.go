@@ -3,10 +3,10 @@ package diagnose
 import (
 	"cmp"
 
-	"github.com/etcdrescue/etcd-rescue/internal/plan"
-
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/member"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -37,21 +37,29 @@ func (c *Case) mend(f Problem) *Problem {
 		f.WayOut = c.replacement()
 	case r.Refusal == member.AlarmUnexplained:
 		f.Risk = "Data may be wrong: the CORRUPT alarm is raised, and these sources do not show why."
-		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: append(c.flags(), "--trust", c.Name), Review: advice.ReviewTrust}
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: append(c.repairFlags(), "--trust", c.Name), Review: advice.ReviewTrust}
 	case r.Refusal == member.OverQuota:
-		flags := append(c.flags(), "--quota-backend-bytes", "NEW_QUOTA")
+		flags := append(c.repairFlags(), "--quota-backend-bytes", "NEW_QUOTA")
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: flags, Review: advice.ReviewQuota}
 	case len(r.Losses) > 0:
 		if with == nil && c.backup() != anyBackup {
 			with = []string{c.backup()}
 		}
-		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Review: advice.ReviewLoss}
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.repairFlags(), Review: advice.ReviewLoss}
 	case c.Unreadable != nil:
-		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags(), Review: advice.ReviewDisk}
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.repairFlags(), Review: advice.ReviewDisk}
 	default:
-		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.flags()}
+		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.repairFlags()}
 	}
 	return &f
+}
+
+// repairFlags makes repair plan for the same etcd as the diagnosis, which may have its version from a flag or from a log.
+func (c *Case) repairFlags() []string {
+	if c.Boot.Version.Known() && c.Boot.Version != forecast.DefaultVersion(c.Source) {
+		return append(c.flags(), "--etcd-version", c.Boot.Version.String())
+	}
+	return c.flags()
 }
 
 // decideRepair returns what repair would decide, the proof that this rests on, and the other sources that repair must be given

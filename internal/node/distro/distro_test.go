@@ -165,7 +165,9 @@ func TestDiscover(t *testing.T) {
 			client URLs https://10.0.0.7:2379
 			quota 8.0 GiB
 			encryption config /etc/kubernetes/static-pod-resources/kube-apiserver-pod-10/secrets/encryption-config/encryption-config
-			stop /usr/local/bin/disable-etcd.sh
+			stop mkdir -p /home/core/assets/manifests-stopped; ` +
+			`sh -c 'test -e /etc/kubernetes/manifests/etcd-pod.yaml || exit 0; mv /etc/kubernetes/manifests/etcd-pod.yaml /home/core/assets/manifests-stopped/etcd-pod.yaml'; ` +
+			`timeout 300 sh -c 'until ids=$(crictl ps -q --label io.kubernetes.container.name=etcd) && test -z "$ids"; do sleep 2; done'
 			start mv /home/core/assets/manifests-stopped/etcd-pod.yaml /etc/kubernetes/manifests/etcd-pod.yaml
 			owns its membership`},
 		"Debian's unit, with a drop-in and an env file": {files{

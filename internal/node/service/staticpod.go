@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
@@ -87,12 +88,14 @@ func (p staticPod) WouldStart(ctx context.Context) Reason {
 	return Reason{}
 }
 
-// openShiftPod is a static pod that is stopped by OpenShift's own script.
-type openShiftPod struct{ staticPod }
-
-func (openShiftPod) Stop() []Action { return []Action{command("/usr/local/bin/disable-etcd.sh")} }
-
-func (p openShiftPod) Start() []Action {
-	from := cmp.Or(p.movedTo, filepath.Join(distro.OpenShiftParked, "etcd-pod.yaml"))
-	return []Action{command("mv", from, p.manifest)}
+// openShiftPod is a static pod that is parked where OpenShift's own scripts look for it.
+type openShiftPod struct {
+	staticPod
+	own distro.OpenShiftPod
 }
+
+func (p openShiftPod) Stop() []Action  { return xslices.Map(p.own.Stop(), typed) }
+func (p openShiftPod) Start() []Action { return []Action{typed(p.own.Start())} }
+
+// typed runs one command line as the operator would.
+func typed(c shell.Command) Action { return Action{c, command("sh", "-c", c.Line).Run} }

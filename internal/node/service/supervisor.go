@@ -43,7 +43,7 @@ func supervisorOf(n *distro.Node, s distro.Service) Supervisor {
 	case hasUnit:
 		return unit
 	case hasPod && n.Distro == distro.OpenShift:
-		return openShiftPod{pod}
+		return openShiftPod{pod, n.OpenShiftPod()}
 	case hasPod:
 		return pod
 	}

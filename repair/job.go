@@ -1,7 +1,6 @@
 package repair
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -201,7 +200,7 @@ func (j *repairJob) redraw(ctx context.Context, reviewed *plan.Reviewed, stopped
 		return errs.Refusef(errs.InputChanged, "the repair of %s now changes its history, and the API server was left running", j.sites[0].Name).
 			Because("Nothing was changed. Make a new plan.")
 	}
-	if err := cmp.Or(reviewed.CheckPlan(j.plan), j.plan.Refusal()); err != nil {
+	if err := reviewed.Permit(j.plan); err != nil {
 		return err
 	}
 	return j.install(ctx, work, job)

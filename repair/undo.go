@@ -100,7 +100,10 @@ func undo(
 	if err := outage.Plan(ctx, p, scope); err != nil || !opts.Apply {
 		return p, inputs, err
 	}
-	if err := cmp.Or(reviewed.Check(inputs, p), p.Refusal()); err != nil {
+	if err := reviewed.Check(inputs, p); err != nil {
+		return p, inputs, err
+	}
+	if err := p.Refusal(); err != nil {
 		return p, inputs, err
 	}
 	if !opts.ManageServices {
@@ -114,7 +117,7 @@ func undo(
 			return nil, err
 		}
 		p.RequireConsent(opts.AcceptDataLoss)
-		if err := cmp.Or(reviewed.CheckPlan(p), p.Refusal()); err != nil {
+		if err := reviewed.Permit(p); err != nil {
 			return p, err
 		}
 		return p, putBack(ctx, p, all)

@@ -252,7 +252,7 @@ func (j *restoreJob) redraw(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(j.reviewed.CheckPlan(j.plan), j.plan.Refusal()); err != nil {
+	if err := j.reviewed.Permit(j.plan); err != nil {
 		return err
 	}
 	return j.install(ctx, d)

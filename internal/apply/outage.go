@@ -218,7 +218,8 @@ func (o Outage) look(ctx context.Context, scope Scope) (s status, err error) {
 // restart starts the API servers even if an etcd does not start, since the others may have a quorum.
 func (s status) restart(ctx context.Context) error {
 	etcdErr := s.started[distro.EtcdPart].Start(ctx, distro.EtcdPart)
-	return cmp.Or(etcdErr, s.started[distro.APIServerPart].Start(ctx, distro.APIServerPart))
+	apiServerErr := s.started[distro.APIServerPart].Start(ctx, distro.APIServerPart)
+	return cmp.Or(etcdErr, apiServerErr)
 }
 
 // giveUp starts again what was running before, unless the job has left some member fenced or replaced. What the

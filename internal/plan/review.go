@@ -128,6 +128,14 @@ func (r *Reviewed) CheckPlan(p *Plan) error {
 	return refusal.Because("Nothing was written. Make a new plan.")
 }
 
+// Permit is CheckPlan, and then refuses a plan that has obstacles.
+func (r *Reviewed) Permit(p *Plan) error {
+	if err := r.CheckPlan(p); err != nil {
+		return err
+	}
+	return p.Refusal()
+}
+
 // Approval is what the operator adds to a plan that they have reviewed. repair.Approval has the same fields.
 type Approval struct {
 	AcceptDataLoss    bool

@@ -38,7 +38,7 @@ var runnerOp = remote.Define("runner", func(ctx context.Context, _ *remote.Sessi
 	}
 	s, err := source.OpenMember(member, walDir)
 	if err != nil {
-		return found, nil //nolint:nilerr // examining the site says what is wrong with it
+		return found, nil // examining the site says what is wrong with it
 	}
 	defer s.Close()
 	found.Kind, found.Holder, found.Node = s.Kind, s.Holder(), search.At(dir)

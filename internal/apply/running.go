@@ -48,7 +48,7 @@ func (o Outage) AwaitExit(ctx context.Context) error {
 	if stuck, err := leaving.Unmanageable(ctx, distro.EtcdPart); err != nil || stuck != nil {
 		return err
 	}
-	if err := leaving.awaitStop(ctx, o.limit(), distro.EtcdPart); err != nil {
+	if err := leaving.awaitStop(ctx, o.limit(), distro.EtcdPart, nil); err != nil {
 		return err
 	}
 	return o.Targets.Refresh(ctx, o.KeepIn, true)

@@ -59,9 +59,15 @@ func (t *Target) manageable() error {
 	return nil
 }
 
-// Start starts one part on every target. It does not wait for it.
+// Start starts one part on every target. It does not wait for it to serve.
 func (ts Targets) Start(ctx context.Context, part distro.Part) error {
-	return ts.services().Start(ctx, part)
+	if err := ts.services().Start(ctx, part); err != nil {
+		return err
+	}
+	if err := ts.services().Hasten(ctx, part); ctx.Err() == nil { // an interrupted job must still start its other parts
+		return err
+	}
+	return nil
 }
 
 // Started lists the targets on which a part is set to run.
@@ -93,15 +99,22 @@ func (ts Targets) stop(ctx context.Context, limit time.Duration, parts ...distro
 		if err := ts.services().Stop(ctx, part); err != nil {
 			return err
 		}
-		if err := ts.awaitStop(ctx, limit, part); err != nil {
+		if err := ts.awaitStop(ctx, limit, part, ts.services().Insist(part)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (ts Targets) awaitStop(ctx context.Context, limit time.Duration, part distro.Part) error {
-	problem, err := service.Await(ctx, limit, func() (string, error) { return ts.stillRunning(context.WithoutCancel(ctx), part) })
+// awaitStop calls insist, unless that is nil, each time that it finds the part still running.
+func (ts Targets) awaitStop(ctx context.Context, limit time.Duration, part distro.Part, insist func(context.Context) error) error {
+	problem, err := service.Await(ctx, limit, func() (string, error) {
+		problem, err := ts.stillRunning(context.WithoutCancel(ctx), part)
+		if err == nil && problem != "" && insist != nil {
+			err = insist(context.WithoutCancel(ctx))
+		}
+		return problem, err
+	})
 	if err == nil && problem != "" {
 		err = errs.Refusef(errs.InUse, "after %s, %s", limit, problem)
 	}

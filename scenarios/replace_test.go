@@ -254,6 +254,19 @@ func TestReplaceCarriesOnAfterAKill(t *testing.T) {
 	same(t, "the kept files", fixtures.Tree(t, done.Places[0].Kept+"/snap"), original)
 }
 
+func TestUndoOfAHalfDoneReplace(t *testing.T) {
+	t.Parallel()
+	h := serving(t, fixtures.V36, 3)
+	m3 := h.Members[2]
+	m3.Stop()
+	original := fixtures.Tree(t, m3.Dir+"/member")
+	h.tool.ok("replace", "m3", "--apply").says("is ready to join")
+	h.tool.ok("undo", "m3", "--apply").says("can never rejoin")
+	same(t, "the files", fixtures.Tree(t, m3.Dir+"/member"), original)
+	h.replace(m3, "--peer", "m1")
+	h.requireVoters()
+}
+
 func TestALearnerStaysOne(t *testing.T) {
 	t.Parallel()
 	h := serving(t, fixtures.V36, 1)

@@ -191,6 +191,10 @@ func (u *undoPlanner) add(ctx context.Context, t *Target, j JobState, id string)
 	} else if lack.Need > 0 {
 		u.plan.Obstacles = append(u.plan.Obstacles, plan.NoRoom{Folder: lack.Folder, Use: plan.ForReturn, Space: lack.Space, Need: lack.Need})
 	}
+	if j.Join != nil {
+		u.plan.Notef("undo puts back the files of %s, and neither the cluster's membership nor etcd's settings. "+
+			"A member that has been removed can never rejoin; replace puts a new one there", t.Name)
+	}
 	u.jobs[t], u.active = j, append(u.active, t)
 	u.plan.Steps = append(u.plan.Steps, undo)
 	u.plan.Places = append(u.plan.Places, plan.Place{Place: t.Name, MemberID: j.Member, Free: t.State.Disk.Free})

@@ -1,5 +1,5 @@
-// Package repair mends one etcd member in place, writes a cluster's best state as a snapshot, and reverses either a
-// repair or a restore. Nothing changes unless Apply is set; without it, each function returns the plan,
+// Package repair mends one etcd member in place or replaces it, writes a cluster's best state as a snapshot, and reverses
+// a repair or a restore. Nothing changes unless Apply is set; without it, each function returns the plan,
 // and Plan.Apply carries out the one that was reviewed.
 //
 // Every error is an *inspect.Error. To follow long work, pass a context from inspect.WithProgress.

@@ -20,7 +20,7 @@ var runbookScenes = map[string]func(*testing.T, *runbook){
 	"will-not-start.md": followWillNotStart, "quorum-lost.md": followQuorumLost, "nospace.md": followNoSpace, "diverged.md": followDiverged,
 	"deleted.md": followDeleted, "kubeadm.md": followKubeadm, "systemd.md": followSystemd, "k3s-rke2.md": followK3s,
 	"openshift.md": followOpenShift, "backups.md": followBackups, "kine.md": followKine, "bundle.md": followBundle,
-	"data-dir-gone.md": followDataDirGone,
+	"data-dir-gone.md": followDataDirGone, "one-member.md": followOneMember,
 }
 
 // TestAllRunbooks follows each runbook, and fails if that leaves any of its commands out.
@@ -170,6 +170,17 @@ func followKubeadm(t *testing.T, page *runbook) {
 
 	d.set("BACKUP=backup.db").follow("From a backup")
 	s.Judge(atBackup)
+}
+
+func followOneMember(t *testing.T, page *runbook) {
+	s, ledger := sshControlPlane(t)
+	d, old := page.sit(s), s.clusterID()
+	s.rot(2, ledger, "rotten-value")
+	d.follow("Safe check")
+	d.follow("Fix")
+	d.follow("Undo")
+	s.Judge(ledger.Acknowledged())
+	same(t, "the cluster", s.clusterID(), old)
 }
 
 func followSystemd(t *testing.T, page *runbook) {

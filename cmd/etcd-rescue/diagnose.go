@@ -16,7 +16,7 @@ func (a *app) diagnose() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "diagnose [SOURCE...]", Short: "Say whether etcd will start, what is wrong, and what to do next",
 		Long: "Reads every page of the db and every record of the WAL, and changes nothing. Several members are\n" +
-			"judged together, and backups are verified. Exits 3 if it finds a warning or an error.",
+			"judged together, one that runs is asked how it is, and backups are verified.\nExits 3 if it finds a warning or an error.",
 		Example: "  etcd-rescue diagnose\n" +
 			"  etcd-rescue diagnose /var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd\n  etcd-rescue diagnose backup.db.gz",
 		RunE: func(cmd *cobra.Command, args []string) error {

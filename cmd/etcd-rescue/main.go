@@ -86,8 +86,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	return exitCodes[errs.From(err).Kind]
 }
 
-const rootHelp = `etcd-rescue opens the data dirs of stopped etcd members, says what is wrong, mends what can be
-mended, and restores whole clusters. Start with diagnose: it prints the command to run next.
+const rootHelp = `etcd-rescue opens the data dirs of stopped etcd members, asks those that run, and says what is wrong.
+It mends or replaces one member, and restores whole clusters. Stop nothing yet, and start with diagnose:
+it prints the commands to run next.
 
 A SOURCE is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar
 or zip of a data dir, WAL segments by themselves, or ssh://[user@]host[:port]/path. A PLACE is a

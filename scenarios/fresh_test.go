@@ -182,7 +182,9 @@ func TestLiveDataThatFillsTheQuota(t *testing.T) {
 	fill(t, c.Start(), func(int) string { return "/registry/events/default/refused" })
 	c.Stop()
 	tool := in(t, rootOf(c))
-	tool.expect(exitFound, "diagnose", "m1").says("Live data alone seems to", "The quota is not known", "--drop-prefix /registry/events/")
+	if o := tool.expect(exitFound, "diagnose", "m1").says("/registry/events/ holds", "--quota-backend-bytes tells"); o.has("--drop-prefix") {
+		t.Errorf("it offers to drop keys, though the quota is not known: %s", o)
+	}
 	tool.expect(exitFound, "diagnose", "m1", "--quota-backend-bytes=3000000").says("Live data alone fills", "--drop-prefix /registry/events/")
 	tool.refuses("repair", "m1", "--apply", "--quota-backend-bytes=3000000").says("/registry/events/ holds")
 	tool.expect(exitUsage, "restore", "m1", "--drop-prefix", "/registry/event/").says("matches no key")

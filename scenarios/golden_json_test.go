@@ -82,7 +82,7 @@ func abridge(value any) any {
 	return value
 }
 
-func document(t *testing.T, content string) (value any) {
+func document(t testing.TB, content string) (value any) {
 	in := json.NewDecoder(strings.NewReader(content))
 	in.UseNumber()
 	fixtures.Must(t, in.Decode(&value))
@@ -171,19 +171,34 @@ func TestGoldenJSON(t *testing.T) {
 			for _, step := range steps {
 				name, args, _ := strings.Cut(step, ": ")
 				name, typesOnly := strings.CutSuffix(name, "~")
-				o := in(t, dir).run(strings.Fields(args + " -o json")...)
-				if o.stdout == "" {
-					t.Fatal(o)
-				}
-				content := strings.ReplaceAll(o.stdout, dir, goldenDir)
-				short, err := json.MarshalIndent(abridge(document(t, content)), "", "  ")
-				fixtures.Must(t, err)
-				golden.Promise(t, "json/"+name+".json", string(short)+"\n", func(old string) {
-					if broken := kept(name, document(t, old), document(t, content), !typesOnly); broken != "" {
-						t.Error(broken)
-					}
-				})
+				in(t, dir).promiseJSON(name, typesOnly, strings.Fields(args)...)
 			}
 		})
 	}
+}
+
+// replace has no recorded incident, since it needs a cluster that runs.
+func TestGoldenJSONOfAHalfAliveCluster(t *testing.T) {
+	t.Parallel()
+	h := serving(t, fixtures.V36, 3)
+	h.loseLog(h.Members[2])
+	h.tool.promiseJSON("diagnose-live", true, "diagnose", "m1", "m3", "gone")
+	h.tool.promiseJSON("replace", true, "replace", "m3", "--apply")
+}
+
+// promiseJSON holds what a command prints to the golden file of that name.
+func (c tool) promiseJSON(name string, typesOnly bool, args ...string) {
+	t := c.t
+	o := c.run(append(args, "-o", "json")...)
+	if o.stdout == "" {
+		t.Fatal(o)
+	}
+	content := strings.ReplaceAll(o.stdout, c.dir, goldenDir)
+	short, err := json.MarshalIndent(abridge(document(t, content)), "", "  ")
+	fixtures.Must(t, err)
+	golden.Promise(t, "json/"+name+".json", string(short)+"\n", func(old string) {
+		if broken := kept(name, document(t, old), document(t, content), !typesOnly); broken != "" {
+			t.Error(broken)
+		}
+	})
 }

@@ -3,6 +3,7 @@ package drill
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"net/url"
 	"path/filepath"
@@ -29,10 +30,21 @@ type cluster []*member
 
 func loopback(port int) url.URL { return url.URL{Scheme: "http", Host: fmt.Sprint("127.0.0.1:", port)} }
 
+// reservePort listens below the ports that the kernel gives to outgoing connections. One of those could take a member's
+// port while the member is stopped.
+func reservePort(ctx context.Context) (l net.Listener, err error) {
+	for range 100 {
+		if l, err = new(net.ListenConfig).Listen(ctx, "tcp", loopback(14000+rand.IntN(5000)).Host); err == nil {
+			break
+		}
+	}
+	return l, err
+}
+
 func newCluster(ctx context.Context, dir string) (cluster, error) {
 	var c cluster
 	for _, name := range []string{"m1", "m2", "m3"} {
-		l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+		l, err := reservePort(ctx)
 		if err != nil {
 			return nil, err
 		}

@@ -98,7 +98,7 @@ func TestKineInUseIsNeverChanged(t *testing.T) {
 	_, err := db.Exec(updateRows("/registry/health"))
 	fixtures.Must(t, err)
 	// Reading the files here would drop this process's locks on them, so the tree is not compared.
-	v.expect(exitFound, "diagnose", kineBefore).says("db-locked", fmt.Sprint("process ", os.Getpid()))
+	v.ok("diagnose", kineBefore).says("INFO db-locked", fmt.Sprint("process ", os.Getpid()))
 	v.expect(exitRefused, "repair", kineBefore, "--apply").says("is in use")
 }
 

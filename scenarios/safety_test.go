@@ -94,7 +94,7 @@ func TestOneMemberOfThreeNeverForgets(t *testing.T) {
 	sound, tool := c.Members[0].Dir, in(t, rootOf(c))
 	frames := fixtures.Frames(t, fixtures.LastSegment(t, sound))
 	end := frames[len(frames)-1].End
-	for name, damage := range map[string]func(dir string){
+	for _, damage := range map[string]func(dir string){
 		"no log": func(dir string) { fixtures.Remove(t, fixtures.Segments(t, dir)...) },
 		"lost tail": func(dir string) {
 			fixtures.Overwrite(t, fixtures.LastSegment(t, dir), frames[len(frames)-30].Offset, make([]byte, 64<<10))
@@ -103,12 +103,8 @@ func TestOneMemberOfThreeNeverForgets(t *testing.T) {
 	} {
 		dir := fixtures.Copy(t, sound)
 		damage(dir)
-		id := *tool.diagnose("", sound).Members[0].MemberID
-		if name == "no log" {
-			id = "MEMBER_ID"
-		}
 		in(t, filepath.Dir(dir)).refuses("repair", dir, "--with", c.Members[1].Dir, "--apply", "--accept-data-loss").
-			says("whatever the flags", "member remove "+id)
+			says("whatever the flags", "etcd-rescue replace "+dir)
 	}
 	// Damage to entries that it has applied costs it nothing that it has promised.
 	fixtures.FlipBit(t, fixtures.LastSegment(t, sound), frames[len(frames)/2].End-16, 0)

@@ -52,7 +52,8 @@ func (p process) contained() bool {
 }
 
 type signalRequest struct {
-	request
+	Node   *distro.Node
+	Part   distro.Part
 	Signal syscall.Signal
 }
 
@@ -89,7 +90,7 @@ func (c Cluster) Insist(part distro.Part) func(context.Context) error {
 		signal := signals[0]
 		due, signals = time.Now().Add(podGrace), signals[1:]
 		for _, m := range c {
-			sent, err := signalOp.Call(ctx, m.Host, signalRequest{request{Node: m.Node, Part: part}, signal})
+			sent, err := signalOp.Call(ctx, m.Host, signalRequest{m.Node, part, signal})
 			if err != nil {
 				return err
 			}

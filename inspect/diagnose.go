@@ -20,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -42,6 +43,8 @@ type Options struct {
 	TokenFile string
 	// Wait is how long to wait first, for each member that is set to run to serve, and for each other to have stopped.
 	Wait time.Duration
+	// User and Password log in to members that run with auth on, so that their hashes can be compared.
+	User, Password string
 }
 
 // Report is a diagnosis.
@@ -105,7 +108,7 @@ func diagnoseSources(ctx context.Context, sources []string, opts Options) (*Repo
 	if err := s.AwaitSettled(ctx, named.Sites(), opts.Wait); err != nil {
 		return nil, err
 	}
-	survey, err := takeSurvey(ctx, s, named, opts.Deep, token)
+	survey, err := takeSurvey(ctx, s, named, opts.Deep, token, health.Login{User: opts.User, Password: opts.Password})
 	if err != nil {
 		return nil, err
 	}
@@ -159,8 +162,8 @@ func readLog(path string) (diagnose.Log, error) {
 }
 
 // takeSurvey gathers the Facts of each source, and judges them together unless all are backups.
-func takeSurvey(ctx context.Context, s *session.Session, named session.Roll, deep bool, token distro.Token) (*facts.Survey, error) {
-	check := session.Check{ReadOptions: source.Whole, Kubernetes: true, Token: token, Ask: true}
+func takeSurvey(ctx context.Context, s *session.Session, named session.Roll, deep bool, token distro.Token, login health.Login) (*facts.Survey, error) {
+	check := session.Check{ReadOptions: source.Whole, Kubernetes: true, Token: token, Ask: true, Login: login}
 	if deep {
 		check.Verify = session.VerifyAlways
 	}

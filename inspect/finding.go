@@ -32,6 +32,8 @@ type Finding struct {
 	// OfCluster is set if Advice and Next are the one way out for the whole cluster. Every finding that it deals with has
 	// the same, so run it once.
 	OfCluster bool `json:"of_cluster,omitempty"`
+	// Optional holds the commands of a finding that is no part of the way out, in place of Next. Advice says when to run them.
+	Optional []string `json:"optional,omitempty"`
 }
 
 // Severity is how much a finding matters. It is a string.

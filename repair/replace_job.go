@@ -162,7 +162,7 @@ func (j *replacement) join(ctx context.Context, added etcd.Member) (agreement pe
 		}
 	}
 	progress.Note(ctx, "Waiting for "+added.Name+" to copy the data.")
-	ask := j.askPlace(ctx, added.ID)
+	ask := j.restartingOnce(ctx, j.askPlace(ctx, added.ID))
 	if err := j.await(ctx, func() (string, error) { status, err := ask(0); return status.Problem(), err }); err != nil {
 		return agreement, err
 	}
@@ -186,6 +186,22 @@ func (j *replacement) join(ctx context.Context, added etcd.Member) (agreement pe
 		return agreement, j.target.ReviveAPIServer(ctx, j.Wait)
 	}
 	return agreement, nil
+}
+
+// restartingOnce restarts a new member that answers that it needs it. The others have had their quorum without it.
+func (j *replacement) restartingOnce(ctx context.Context, ask func(etcd.Revision) (health.Status, error)) func(etcd.Revision) (health.Status, error) {
+	restarted := !j.ManageServices
+	return func(hashAt etcd.Revision) (health.Status, error) {
+		status, err := ask(hashAt)
+		if err != nil || !status.RejectsTokens || restarted {
+			return status, err
+		}
+		restarted = true
+		if err := j.targets().StopEtcd(ctx, j.Wait); err != nil {
+			return status, err
+		}
+		return status, j.targets().StartEtcd(ctx)
+	}
 }
 
 func (j *replacement) await(ctx context.Context, check func() (string, error)) error {

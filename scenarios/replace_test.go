@@ -195,7 +195,7 @@ func TestReplaceKeepsTheOnlyCopyOfTheData(t *testing.T) {
 	}
 	h.Members[0].Served()
 	r := h.tool.diagnose("other-history", "m1", "m2", "m3")
-	same(t, "the way out", fmt.Sprint(r.Findings[0].Next), "[etcd-rescue inspect m3]")
+	same(t, "the way out", fmt.Sprint(r.Findings[0].Next), "[etcd-rescue inspect m3 etcd-rescue restore m1 m2 m3 --from SOURCE]")
 	h.tool.expect(exitRefused, "replace", "m3", "--apply").says("is later than the running cluster's", "--accept-data-loss")
 }
 

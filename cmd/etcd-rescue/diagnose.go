@@ -22,6 +22,7 @@ func (a *app) diagnose() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			a.verdictFirst()
 			opts.Access = a.access
+			opts.User, opts.Password = etcdctlLogin()
 			if html != "" {
 				if err := scratch.CheckOutput(html, 0); err != nil {
 					return err

@@ -29,6 +29,15 @@ func chooseWayOut(cases []*Case, findings []Finding) {
 	}
 }
 
+// markOptional leaves one thing to do. Whoever ran every finding's commands would otherwise follow the way out with a
+// restore for a mere warning, or turn auth off.
+func markOptional(findings []Finding) {
+	chosen := slices.ContainsFunc(findings, func(f Finding) bool { return f.OfCluster })
+	for i, f := range findings {
+		findings[i].Optional = !f.OfCluster && (chosen || !f.Serious())
+	}
+}
+
 // wayOut takes the least invasive way that leads somewhere. risk is set if the way puts other things at risk than the
 // findings say.
 func (r *roster) wayOut() (way advice.WayOut, risk string) {
@@ -43,6 +52,9 @@ func (r *roster) wayOut() (way advice.WayOut, risk string) {
 	}
 	if !w.bringUp() && w.examineStuck() {
 		return w.finish(), ""
+	}
+	if r.dispute != nil {
+		return w.settleDispute(), ""
 	}
 	risk = w.replaceLost()
 	if r.alarmed && len(w.parts) == 0 {
@@ -121,6 +133,18 @@ func (w *wayBuilder) bringUp() bool {
 	start := advice.Start{Members: sourcesOf(down), Stopped: stop.Members}
 	w.add(start, start.ByHand())
 	return true
+}
+
+// settleDispute waits for the word of any member that is being brought up. None is replaced meanwhile, since it would
+// copy the leader, and then vote for it.
+func (w *wayBuilder) settleDispute() advice.WayOut {
+	if len(w.parts) > 0 {
+		w.unchecked = true
+		return w.finish()
+	}
+	way := *w.dispute
+	way.AllHeard = len(w.unseen()) == 0 && len(w.those(unasked, unreachable)) == 0
+	return way
 }
 
 // examineStuck stops the members that run without serving, so that their files can be judged, and reports whether it has

@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -21,13 +22,19 @@ func serves(m *facts.Source) {
 	running(m)
 	m.Live = &health.Status{
 		Door: health.Door{URL: "http://" + m.Name}, Etcdctl: "etcdctl", Quorum: true, Cluster: m.WAL.Cluster, Member: m.ID(), Leader: 1,
-		Version: m.Version, Term: 2, Commit: 200, Revision: 60, Members: m.Membership.Members, Alarms: m.Alarms,
+		Version: m.Version, Term: 2, Commit: 200, Revision: 60, Earlier: 58, Members: m.Membership.Members, Alarms: m.Alarms,
 		Hash: &health.Hash{Revision: 60, Value: 77},
 	}
 }
 
 func servesOtherData(m *facts.Source) { serves(m); m.Live.Hash.Value = 78 }
 func leaderless(m *facts.Source)      { running(m); m.Live = &health.Status{Silence: health.NotReady} }
+
+// behind gives no hash, and trails what its peers had reached before it was asked.
+func behind(m *facts.Source) { serves(m); m.Live.Hash, m.Live.Revision, m.Live.Earlier = nil, 50, 48 }
+
+// aheadOfItsLog has a db that claims more entries than are committed.
+func aheadOfItsLog(m *facts.Source) { serves(m); m.Live.Commit = m.DB.Index - 1 }
 
 func unreadable(vacant bool) change {
 	return func(m *facts.Source) {
@@ -48,7 +55,7 @@ func crashLoops(m *facts.Source) {
 
 // states spells a member with a letter. A capital one is running.
 var states = map[rune][]change{
-	'S': {serves}, 'D': {servesOtherData}, 'L': {leaderless}, 'U': {running},
+	'S': {serves}, 'D': {servesOtherData}, 'L': {leaderless}, 'U': {running}, 'B': {behind}, 'A': {aheadOfItsLog},
 	'N': {alarm(etcd.NoSpace), serves}, 'C': {alarm(etcd.Corrupt), serves},
 	's': nil, 'r': {staleDB}, 'c': {staleDB, crashLoops}, 'l': {lostTail}, 'n': {staleDB, alarm(etcd.NoSpace)},
 	'v': {unreadable(true)}, 'x': {unreadable(false)},
@@ -103,6 +110,12 @@ func TestTheLeastInvasiveWayOut(t *testing.T) {
 		"SSL": "stop m3" + check,
 		"SDs": "start m3" + check,
 		"SD-": "repair m1\nrepair m2",
+		"SDr": "repair m3" + managed + check,
+		"SDl": "restore m1 m2 m3 --trust SOURCE",
+		"SSB": "replace m3 --peer m1 --peer m2" + managed,
+		"SSA": "replace m3 --peer m1 --peer m2" + managed,
+		"A":   "stop m1 && diagnose m1 --wait 1m",
+		"L":   "stop m1 && diagnose m1 --wait 1m",
 		"SLl": "",
 		"sll": "restore m1 m2 m3 --manage-services",
 		"nnn": "restore m1 m2 m3 --manage-services",
@@ -117,6 +130,18 @@ func TestTheLeastInvasiveWayOut(t *testing.T) {
 		if got := script(wayOutOf(t, cluster, underSystemd)); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", cluster, got, want)
 		}
+	}
+}
+
+func TestOnlyTheWayOutIsToBeRun(t *testing.T) {
+	authOn := func(m *facts.Source) { m.DB.AuthEnabled = true }
+	found := Run(Cases(&facts.Survey{Members: []*facts.Source{dataDir(1, 1, underSystemd, authOn)}}, Options{}))
+	got := map[string]bool{}
+	for _, f := range found {
+		got[f.ID] = f.Optional
+	}
+	if want := map[string]bool{"auth-lockout": true, "member-stopped": false}; !maps.Equal(got, want) {
+		t.Errorf("the optional ones are %v, and should be %v", got, want)
 	}
 }
 

@@ -1,10 +1,14 @@
 package diagnose
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
 // flags repeats what the tool must be told again to open this source.
@@ -44,8 +48,20 @@ func (c *Case) stop() []shell.Command {
 // anyBackup is a placeholder for the operator to fill in.
 const anyBackup = "BACKUP"
 
-// backup names the first backup that discovery has found on this source's host.
+// givenBackup is the latest whole backup among the sources, or nil.
+func (c *Case) givenBackup() *Case {
+	given := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Kind != source.Backup || !other.Usable() })
+	if len(given) == 0 {
+		return nil
+	}
+	return slices.MaxFunc(given, func(a, b *Case) int { return cmp.Compare(a.TopRevision(), b.TopRevision()) })
+}
+
+// backup names the latest backup among the sources, or else the first that discovery has found on this source's host.
 func (c *Case) backup() string {
+	if given := c.givenBackup(); given != nil {
+		return given.Name
+	}
 	if c.Node != nil && len(c.Node.Backups) > 0 {
 		return c.near(c.Node.Backups[0])
 	}

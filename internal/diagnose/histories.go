@@ -190,6 +190,6 @@ func (c *Case) apartFromRunningCluster() *Problem {
 			c.WAL.End.Index, c.WAL.End.Term, live.Commit, live.Term)},
 		Risk: "It may hold the only copy of the cluster's data. Do not start it, and do not remove it.",
 		WayOut: advice.Do("Look at what it holds. If that is the data that you want, restore every member from it. If not, replace it.",
-			c.command("inspect")),
+			c.command("inspect"), c.restoreWith("--from", "SOURCE")),
 	}
 }

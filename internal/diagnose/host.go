@@ -119,8 +119,9 @@ var hostRules = []Rule{{
 	},
 }, {
 	ID: "empty-restart", Live: true,
-	Doc: "The member is far younger than a member folder set aside near it: etcd may have started empty.",
-	Fix: "Restore from the older folder. Do not defragment or write first.",
+	Doc: "The member is far younger than a member folder set aside near it, or is serving and far younger than a backup " +
+		"that was given: etcd may have started empty.",
+	Fix: "Restore from the older folder or the backup. Do not defragment or write first.",
 	Run: func(c *Case) *Problem {
 		for _, old := range c.Siblings {
 			blank := c.DB.Blank() && old.Revision > 1
@@ -136,6 +137,21 @@ var hostRules = []Rule{{
 				}
 			}
 		}
-		return nil
+		return emptyBesideBackup(c)
 	},
 }}
+
+// emptyBesideBackup holds a member that serves to a backup. The engine does that for one that is stopped.
+func emptyBesideBackup(c *Case) *Problem {
+	backup := c.givenBackup()
+	if backup == nil || !c.Live.Serves() || c.WAL == nil || !c.WAL.BornEmpty || backup.TopRevision() <= 2*c.answer().Revision {
+		return nil
+	}
+	return &Problem{
+		Severity: Warning,
+		Summary:  "etcd seems to have started empty here; the backup holds much more.",
+		Evidence: []string{fmt.Sprintf("%s is at revision %d, and the member at %d", backup.Name, backup.TopRevision(), c.answer().Revision)},
+		Risk:     "A restore gives up what was written since the empty start.",
+		WayOut:   advice.Do("If the backup is this cluster's, read the plan that restores it.", c.restoreWith("--from", backup.Name)),
+	}
+}

@@ -45,6 +45,10 @@ var liveRules = []Rule{{
 		if member, seated := c.seatIn(c.membership()); seated && c.Unread.Vacant {
 			f.Summary, f.WayOut = "The data dir of member "+member.Label()+" is gone. Check that its disk is mounted.", c.replacement()
 			f.Risk = "Nothing is lost while the other members have a quorum."
+		} else if places := c.emptiedPlaces(); slices.Contains(places, c.Name) && c.givenBackup() != nil {
+			f.Summary, f.Risk = "The data dir is gone. Check that its disk is mounted.", "Whatever was written after the backup is lost."
+			f.WayOut = advice.Do("If no member has its data any more, read the plan that restores the backup.",
+				shell.Rescue("restore").With(places...).With("--from", c.backup()))
 		}
 		return f
 	},
@@ -65,17 +69,18 @@ var liveRules = []Rule{{
 	},
 }, {
 	ID: "member-not-serving", Live: true, Fallback: true,
-	Doc:  "etcd is running and serves no client, though its cluster has a quorum.",
+	Doc:  "etcd is running and serves no client, though its cluster has a quorum or it is the only member.",
 	Logs: []string{"failed to publish local member"},
 	Fix:  "Stop it, so that its files can be judged. It is safe to stop only while the others have a quorum without it.",
 	Run: func(c *Case) *Problem {
-		if !c.Live.Stuck() || len(c.runningCluster().Serving) == 0 {
+		if !c.Live.Stuck() || len(c.runningCluster().Serving) == 0 && !c.SingleMember() {
 			return nil
 		}
-		return &Problem{
-			Severity: Error, Summary: "etcd is running, and serves no client.", Evidence: []string{c.Live.Problem()},
-			Risk: "Nothing is lost while the other members have a quorum.",
+		f := &Problem{Severity: Error, Summary: "etcd is running, and serves no client.", Evidence: []string{c.Live.Problem()}}
+		if !c.SingleMember() {
+			f.Risk = "Nothing is lost while the other members have a quorum."
 		}
+		return f
 	},
 }, {
 	ID: "member-stopped", Fallback: true,
@@ -101,6 +106,14 @@ var liveRules = []Rule{{
 		return f
 	},
 }}
+
+// emptiedPlaces names the sources that etcd is set to run on and that hold nothing, if no source is a data dir.
+func (c *Case) emptiedPlaces() []string {
+	if len(c.dataDirs()) > 0 {
+		return nil
+	}
+	return Names(slices.DeleteFunc(slices.Clone(c.Cases), func(p *Case) bool { return p.Unread == nil || !p.Unread.Vacant || p.Node == nil }))
+}
 
 // answer is what the running member has said. Where auth has kept something back, its files stand in.
 func (c *Case) answer() health.Status {
@@ -154,7 +167,7 @@ func (c *Case) describeAnswer() (lines []string) {
 	case s.Hash != nil:
 		lines = append(lines, fmt.Sprintf("its hash at revision %d is %d", s.Hash.Revision, s.Hash.Value))
 	case s.NeedsAuth:
-		lines = append(lines, "auth keeps its hash from us, so it is not compared with its peers")
+		lines = append(lines, "auth keeps its hash from us, so it is not compared with its peers; export ETCDCTL_USER=root:PASSWORD")
 	}
 	return lines
 }
@@ -167,9 +180,16 @@ func (c *Case) hashedAlike(other *Case) bool {
 
 // differsLive reports whether two members that serve are shown to hold different data.
 func (c *Case) differsLive(other *Case) bool {
+	return c.hashedAlike(other) && c.Live.Hash.Value != other.Live.Hash.Value || c.differsInRevision(other)
+}
+
+// differsInRevision needs no hash, which 3.2 does not give, and nor does a member that has compacted past a laggard.
+// After a read through the quorum, a sound member has reached every revision that any member had before it.
+func (c *Case) differsInRevision(other *Case) bool {
+	trails := func(a, b *health.Status) bool { return a.Quorum && a.Earlier != 0 && a.Revision < b.Earlier }
 	a, b := c.Live, other.Live
 	atOneIndex := a.Idle && b.Idle && a.Applied == b.Applied
-	return c.hashedAlike(other) && a.Hash.Value != b.Hash.Value || atOneIndex && a.Revision != b.Revision
+	return atOneIndex && a.Revision != b.Revision || trails(a, b) || trails(b, a)
 }
 
 // liveDivergence holds a member that serves against its peers' answers. Only a quorum of voters that agree decides.
@@ -180,28 +200,45 @@ func liveDivergence(c *Case) *Problem {
 	}
 	peers := slices.DeleteFunc(c.cluster(), func(p *Case) bool { return !p.Live.Serves() || p.Live.Learner || !cluster.Serves(p.ID()) })
 	differing := slices.DeleteFunc(slices.Clone(peers), func(p *Case) bool { return !c.differsLive(p) })
+	byRevision := slices.ContainsFunc(differing, c.differsInRevision)
 	hasQuorum := func(one *Case) bool {
-		agreeing := slices.DeleteFunc(slices.Clone(peers), func(p *Case) bool { return !one.hashedAlike(p) || one.differsLive(p) })
+		agreeing := slices.DeleteFunc(slices.Clone(peers), func(p *Case) bool { return !byRevision && !one.hashedAlike(p) || one.differsLive(p) })
 		return len(agreeing) >= etcd.Quorum(len(cluster.Membership.ConfState().Voters))
 	}
 	if len(differing) == 0 || hasQuorum(c) {
 		return nil
 	}
 	f := &Problem{Severity: Error, Evidence: xslices.Map(append([]*Case{c}, differing...), (*Case).describeState)}
-	undecided := func(other *Case) bool { return other.Holder == nil && other.Boot.Serves() }
-	switch {
-	case slices.ContainsFunc(differing, hasQuorum):
+	if slices.ContainsFunc(differing, hasQuorum) {
 		f.Summary = "This member's data has diverged: it serves something else than a quorum of its peers."
 		f.Risk, f.WayOut = "Its peers hold the cluster's data. A client that reaches this member reads wrong data.", c.replacement()
 		return f
-	case slices.ContainsFunc(c.cluster(), undecided):
-		f.WayOut = advice.Start{}
-	default:
-		f.WayOut = advice.Do("Diagnose all the members together, so that a quorum decides. Failing that, the plan of a repair "+
-			"holds a member against its own log.", xslices.Map(peers, func(p *Case) shell.Command { return p.command("repair") })...)
+	}
+	f.WayOut = advice.Dispute{
+		Repairs: xslices.Map(peers, func(p *Case) shell.Command { return p.command("repair") }), Restore: c.restoreWith(),
 	}
 	f.Summary, f.Risk = "The running members serve different data, and no quorum agrees.", "Whichever is wrong serves wrong data."
 	return f
+}
+
+// skipsEntries finds a running member whose db claims entries that its cluster has yet to commit. It answers reads, and
+// passes over every write up to that index. The db was read before the member was asked, so a sound one is never ahead.
+func skipsEntries(c *Case) *Problem {
+	if !c.Live.Serves() || c.Live.Learner || c.Live.Commit == 0 || !c.DB.IndexKnown() || c.DB.Index <= c.Live.Commit {
+		return nil
+	}
+	stop := advice.Stop{Members: sourceList(c), Why: "It takes no write, so stop it, and its files can then be judged."}
+	lone := advice.Sequence{stop}
+	if !stop.ByHand() {
+		lone = append(lone, advice.Check{Sources: []string{c.Name}, Flags: c.flags()})
+	}
+	return &Problem{
+		Severity:     Error,
+		Summary:      "The db is ahead of the log that etcd is running on.",
+		Evidence:     []string{fmt.Sprintf("the db's consistent index is %d, and etcd has committed up to entry %d", c.DB.Index, c.Live.Commit)},
+		Consequences: []string{"etcd answers reads, and skips every write until its log reaches that index"},
+		WayOut:       c.replacementOr(lone),
+	}
 }
 
 func (c *Case) describeState() string {

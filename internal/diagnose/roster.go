@@ -49,6 +49,8 @@ type roster struct {
 	seats   []*seat
 	// halt is the first thing that only the operator can do or decide, or nil.
 	halt advice.WayOut
+	// dispute is set if the members that serve differ, and no quorum of them agrees.
+	dispute *advice.Dispute
 	// alarmed is set if an alarm must be cleared.
 	alarmed bool
 }
@@ -97,7 +99,9 @@ func newRoster(cases []*Case, findings []Finding) *roster {
 		r.seats = append(r.seats, s)
 	}
 	for _, f := range findings {
-		if s := r.seatOf(f); s != nil && asksOfCluster(f) {
+		if way, disputed := f.WayOut.(advice.Comparison); disputed {
+			r.takeDispute(way)
+		} else if s := r.seatOf(f); s != nil && asksOfCluster(f) {
 			r.take(s, f)
 		}
 	}
@@ -144,6 +148,8 @@ func asksOfCluster(f Finding) bool {
 func (r *roster) take(s *seat, f Finding) {
 	switch way := f.WayOut.(type) {
 	case nil, advice.Start:
+	case advice.Dispute:
+		r.dispute = &way
 	case advice.Disarm:
 		r.alarmed = true
 	case advice.Prerequisite:
@@ -152,6 +158,7 @@ func (r *roster) take(s *seat, f Finding) {
 		s.standing = lost
 	case advice.Repair:
 		if way.Review != advice.NoReview {
+			way.ManageServices = advice.Manageable(s.Source)
 			r.haltAt(way)
 		} else if s.standing == startable {
 			s.standing, s.repair = repairable, way
@@ -160,6 +167,16 @@ func (r *roster) take(s *seat, f Finding) {
 		if s.standing != unreachable { // the others may well do without it
 			r.haltAt(way)
 		}
+	}
+}
+
+// takeDispute records that the files disagree, whichever party the finding is filed under. The engine has not heard
+// the members that run. Their hashes decide, once the others have joined them.
+func (r *roster) takeDispute(way advice.Comparison) {
+	if !slices.ContainsFunc(r.seats, func(s *seat) bool { return s.Holder != nil }) {
+		r.haltAt(way)
+	} else if !r.serves() {
+		r.dispute = &advice.Dispute{Restore: r.anchor.restoreWith()}
 	}
 }
 

@@ -48,6 +48,8 @@ type Finding struct {
 	// Need is the rule's own way out. If OfCluster is set, WayOut is the one for the whole cluster, which meets that need.
 	Need      advice.WayOut
 	OfCluster bool
+	// Optional is set if WayOut is only on offer: the finding needs no action, or the cluster's way out comes first.
+	Optional bool
 }
 
 // Serious reports whether the finding is more than information.
@@ -95,6 +97,7 @@ func Run(cases []*Case) []Finding {
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.rank(), b.rank()) })
 	chooseWayOut(cases, findings)
+	markOptional(findings)
 	return findings
 }
 

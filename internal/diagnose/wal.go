@@ -120,8 +120,7 @@ var walRules = []Rule{{
 			Summary:  "The files of this member come from different histories.",
 			Evidence: evidence,
 			Risk:     "Whichever history is dropped loses its writes. Keep a copy of the whole dir.",
-			WayOut: c.replacementOr(advice.Do("Restore from the one source that you trust: a backup, or this db as it is.",
-				c.restoreWith("--from", c.backup()), c.restoreWith("--trust", c.Name))),
+			WayOut:   c.replacementOr(c.restoreFromTrusted()),
 		}
 	},
 }, {
@@ -152,11 +151,14 @@ var walRules = []Rule{{
 		return c.mend(f)
 	},
 }, {
-	ID: "db-ahead-of-log", Kills: walChecks, Explains: []string{"wal-torn-tail", "commit-out-of-range", "snap-file-lost"},
+	ID: "db-ahead-of-log", Live: true, Kills: walChecks, Explains: []string{"wal-torn-tail", "commit-out-of-range", "snap-file-lost"},
 	Doc:  "The db has applied entries that the log no longer holds. etcd does not check this at start.",
 	Logs: []string{"request timed out", "failed to publish local member"},
 	Fix:  "`repair` builds a log around the db of a lone member. Writes after the db's last may be lost.",
 	Run: func(c *Case) *Problem {
+		if c.Holder != nil {
+			return skipsEntries(c)
+		}
 		if !c.WAL.HasRecords() || !c.DB.IndexKnown() || c.DB.Index <= c.WAL.End.Index {
 			return nil
 		}

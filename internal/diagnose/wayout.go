@@ -26,8 +26,7 @@ func (c *Case) mend(f Problem) *Problem {
 		f.WayOut = advice.Do("This is not a data dir that etcd could start on, so it cannot be repaired in place. "+
 			"Write its best state as a snapshot.", shell.Rescue("export", c.Name, "--to", "rescued.db"))
 	case proof != nil && proof.Conflict != nil:
-		f.WayOut = c.replacementOr(advice.Do("repair refuses these files as they are. Restore from the one source that you trust.",
-			c.restoreWith("--from", c.backup())))
+		f.WayOut = c.replacementOr(c.restoreFromTrusted())
 	case r.Forbidden != nil:
 		f.Risk = "This member cannot be mended alone: " + r.Forbidden.String() + ". Its peers hold the cluster's data."
 		f.WayOut = c.replacementOr(advice.NewCluster{Sources: sourceList(c), Cluster: r.Membership, Flags: c.flags()})
@@ -98,6 +97,15 @@ func (c *Case) otherSources() (names []string) {
 		}
 	}
 	return names
+}
+
+// restoreFromTrusted is for files that contradict each other. It gives one command, since the two ways exclude each other.
+func (c *Case) restoreFromTrusted() advice.WayOut {
+	const text = "repair refuses these files as they are. Restore from the one source that you trust: "
+	if c.backup() == anyBackup {
+		return advice.Do(text+"this db as it is, or a backup, with --from in place of --trust.", c.restoreWith("--trust", c.Name))
+	}
+	return advice.Do(text+"the backup, or this db as it is, with --trust "+c.Name+" in place of --from.", c.restoreWith("--from", c.backup()))
 }
 
 // replacement says that this member's files cannot be used.

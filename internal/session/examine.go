@@ -39,6 +39,8 @@ type Check struct {
 	Token distro.Token
 	// Ask also asks an etcd that runs on the source how it is, unless the session is offline.
 	Ask bool
+	// Login is used where auth would otherwise keep a member's hash from us.
+	Login health.Login
 }
 
 func (c Check) verifies(m *facts.Source) bool {

@@ -15,7 +15,17 @@ import (
 
 // askForHashes asks the members that serve once more, for their hashes at a revision that all of their cluster have reached.
 // That makes their answers later than any file that was read.
-func askForHashes(ctx context.Context, sites []*Site, members []*facts.Source) error {
+func askForHashes(ctx context.Context, sites []*Site, members []*facts.Source, login health.Login) error {
+	// From 3.6, auth keeps even the revision back.
+	guarded := slices.DeleteFunc(slices.Clone(members), func(m *facts.Source) bool {
+		return login.User == "" || !m.Live.Serves() || !m.Live.NeedsAuth || m.Live.Learner
+	})
+	err := askAgain(ctx, sites, members, func(m *facts.Source) (health.Asking, bool) {
+		return health.Asking{Login: login}, slices.Contains(guarded, m)
+	})
+	if err != nil {
+		return err
+	}
 	reached := map[etcd.ID]etcd.Revision{}
 	for _, m := range members {
 		if m.Live.Serves() && !m.Live.Learner {
@@ -24,19 +34,36 @@ func askForHashes(ctx context.Context, sites []*Site, members []*facts.Source) e
 			}
 		}
 	}
+	return askAgain(ctx, sites, members, func(m *facts.Source) (asking health.Asking, wanted bool) {
+		if !m.Live.Serves() {
+			return asking, false
+		}
+		if asking.HashAt = reached[m.Live.Cluster]; slices.Contains(guarded, m) {
+			asking.Login = login
+		}
+		return asking, true
+	})
+}
+
+// askAgain puts a further question to some members. The last answer stands where that fails.
+func askAgain(ctx context.Context, sites []*Site, members []*facts.Source, question func(*facts.Source) (health.Asking, bool)) error {
 	_, err := Each(sites, func(site *Site) (remote.None, error) {
 		m := members[slices.Index(sites, site)]
-		if !m.Live.Serves() {
+		asking, wanted := question(m)
+		if !wanted {
 			return false, nil
 		}
 		query := m.Query()
-		query.HashAt = reached[m.Live.Cluster]
+		query.Asking = asking
 		again, err := health.AskOn(ctx, site.Host, query)
 		if err == nil && again.Serves() {
 			again.Idle = again.Applied != 0 && again.Applied == m.Live.Applied && again.Revision == m.Live.Revision
+			if asking.HashAt != 0 {
+				again.Earlier = m.Live.Revision
+			}
 			m.Live = &again
 		}
-		return false, ctx.Err() // the first answer stands if the second fails
+		return false, ctx.Err()
 	})
 	return err
 }

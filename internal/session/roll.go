@@ -106,7 +106,7 @@ func (s *Session) ExamineRoll(ctx context.Context, roll Roll, check Check) error
 	case len(sites) == 0:
 		return roll.FirstError()
 	}
-	return askForHashes(ctx, sites, members)
+	return askForHashes(ctx, sites, members, check.Login)
 }
 
 // Unread stands for a source that could not be opened. site is nil if its host could not be reached.

@@ -129,7 +129,7 @@ func newGroup(alike []Finding, names Names) Group {
 		Consequences: attributed(func(f Finding) []string { return f.Consequences }),
 		Prevent:      plain(func(f Finding) []string { return f.Prevent }),
 		Advice:       plain(func(f Finding) []string { return []string{f.Advice} }),
-		Next:         plain(func(f Finding) []string { return f.Next }),
+		Next:         plain(func(f Finding) []string { return slices.Concat(f.Next, f.Optional) }),
 	}
 }
 

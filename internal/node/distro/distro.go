@@ -135,8 +135,9 @@ func discover(root string, edited map[string]string) *finder {
 func (s Search) At(dir string) *Node { return cmp.Or(nodeAt(s.Nodes, dir), nodeAt(s.vacant, dir)) }
 
 func nodeAt(nodes []Node, dir string) *Node {
+	absolute, _ := filepath.Abs(dir) // a dir that is gone is known only by its name
 	for i, n := range nodes {
-		if n.DataDir == dir || fileio.SameFile(n.DataDir, dir) {
+		if n.DataDir == dir || dir != "" && n.DataDir == absolute || fileio.SameFile(n.DataDir, dir) {
 			return &nodes[i]
 		}
 	}

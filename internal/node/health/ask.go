@@ -10,12 +10,14 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -186,8 +188,16 @@ func (s *Status) fillStatus(ctx context.Context, client *clientv3.Client) error 
 func (s *Status) readThroughQuorum(ctx context.Context, client *clientv3.Client) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	// The client repeats a request whose token is refused, and in the end reports only a timeout.
+	var rejected atomic.Bool
+	eachAttempt := grpc.OnFinish(func(err error) {
+		if err != nil && rpctypes.ErrorDesc(err) == rpctypes.ErrorDesc(rpctypes.ErrGRPCInvalidAuthToken) {
+			rejected.Store(true)
+		}
+	})
+	defer func() { s.RejectsTokens = rejected.Load() && !s.Quorum }()
 	for ctx.Err() == nil {
-		_, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true})
+		_, err := pb.NewKVClient(client.ActiveConnection()).Range(ctx, &pb.RangeRequest{Key: []byte("health"), CountOnly: true}, eachAttempt)
 		switch {
 		case err == nil, s.isDenied(err), errors.Is(rpctypes.Error(err), rpctypes.ErrCorrupt):
 			s.Quorum = true

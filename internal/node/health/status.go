@@ -1,5 +1,5 @@
 // Package health asks running members how they are, each from its own host and with its own TLS files. It only reads:
-// no question that it puts makes a raft entry.
+// no question that it puts makes a raft entry, though logging in does.
 package health
 
 import "github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -18,6 +18,9 @@ type Status struct {
 	Learner bool `json:"learner,omitempty"`
 	// NeedsAuth is set when auth keeps some of the rest from us.
 	NeedsAuth bool `json:"needs_auth,omitempty"`
+	// RejectsTokens is set if it refuses the token that it has just given us. Older releases of 3.4 do that until they are
+	// restarted, if they have learnt from a leader's snapshot that auth is on.
+	RejectsTokens bool `json:"rejects_tokens,omitempty"`
 
 	Cluster  etcd.ID       `json:"cluster"`
 	Member   etcd.ID       `json:"member"`
@@ -35,6 +38,8 @@ type Status struct {
 	Hash    *Hash         `json:"hash,omitempty"`
 	// Idle is set if it applied nothing between two questions, so that Applied and Revision belong together.
 	Idle bool `json:"idle,omitempty"`
+	// Earlier is its revision just before it was asked for its hash, or 0. Every member had given that before any was asked again.
+	Earlier etcd.Revision `json:"earlier,omitempty"`
 }
 
 // Hash is a member's hash of its keys from Compacted to Revision.
@@ -82,6 +87,8 @@ func (s *Status) Problem() string {
 		return ""
 	case s == nil:
 		return "it was not asked"
+	case s.RejectsTokens:
+		return "it rejects its own auth tokens, and must be restarted"
 	case s.Answered() && s.Leader == 0:
 		return "it has no leader"
 	case s.Answered():

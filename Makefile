@@ -21,7 +21,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign record-lives recovery record-recovery bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign operator record-lives recovery record-recovery bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -76,6 +76,14 @@ campaign:
 	cd fixtures/campaign && go test -timeout 0 -tags all -count 1 -v -parallel $$((2 * $$(nproc))) -run '^TestCampaign$$' \
 		-cache '$(abspath $(LIVES_DIR))' -lives $(or $(LIVES),40) -seed $(SEED) -cases $(CASES) -case $(or $(CASE),0) \
 		-program '$(abspath $(PROGRAM))' -other '$(abspath $(OTHER))'
+
+# An operator types whatever diagnose prints, on every recorded incident and on CASES cases from the campaign's lives.
+# CASE picks some as `go test -run` does, and prints all that was typed. See docs/testing.md.
+operator: CASES = 200
+operator:
+	cd fixtures/campaign && go test -timeout 0 -tags all -count 1 -v -parallel $$((3 * $$(nproc))) -run '^TestOperator$$/$(if $(CASE),^($(CASE))$$)' \
+		-cache '$(abspath $(LIVES_DIR))' -lives $(or $(LIVES),40) -seed $(SEED) -cases $(CASES) -program '$(abspath $(PROGRAM))' \
+		-transcript=$(if $(CASE),true,false)
 
 # Packs some cached lives for the short campaign, without real etcd's verdicts on earlier results.
 record-lives:

@@ -162,7 +162,9 @@ func readLog(path string) (diagnose.Log, error) {
 }
 
 // takeSurvey gathers the Facts of each source, and judges them together unless all are backups.
-func takeSurvey(ctx context.Context, s *session.Session, named session.Roll, deep bool, token distro.Token, login health.Login) (*facts.Survey, error) {
+func takeSurvey(
+	ctx context.Context, s *session.Session, named session.Roll, deep bool, token distro.Token, login health.Login,
+) (*facts.Survey, error) {
 	check := session.Check{ReadOptions: source.Whole, Kubernetes: true, Token: token, Ask: true, Login: login}
 	if deep {
 		check.Verify = session.VerifyAlways

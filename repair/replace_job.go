@@ -188,8 +188,11 @@ func (j *replacement) join(ctx context.Context, added etcd.Member) (agreement pe
 	return agreement, nil
 }
 
+// question asks one member how it is, and for its hash at a revision unless that is 0.
+type question = func(hashAt etcd.Revision) (health.Status, error)
+
 // restartingOnce restarts a new member that answers that it needs it. The others have had their quorum without it.
-func (j *replacement) restartingOnce(ctx context.Context, ask func(etcd.Revision) (health.Status, error)) func(etcd.Revision) (health.Status, error) {
+func (j *replacement) restartingOnce(ctx context.Context, ask question) question {
 	restarted := !j.ManageServices
 	return func(hashAt etcd.Revision) (health.Status, error) {
 		status, err := ask(hashAt)

@@ -331,7 +331,7 @@ func TestBundleOfADiscoveredNode(t *testing.T) {
 	tool.diagnose("db-behind-snapshot peer-url-changed", out+"/b")
 
 	hidden := tool.bundleTo(out, "--hide-addresses")
-	_, address, _ := strings.Cut(finding(t, tool.diagnose("db-behind-snapshot peer-url-changed", hidden), "peer-url-changed").Next[0], "https")
+	_, address, _ := strings.Cut(finding(t, tool.diagnose("db-behind-snapshot peer-url-changed", hidden), "peer-url-changed").Optional[0], "https")
 	machine, _ := os.Hostname()
 	for file, content := range bundleFiles(t, hidden) {
 		for _, place := range []string{"10.9.8.7", "secret-host", t.Name(), `"` + machine + `"`, `"m1"`} {

@@ -117,12 +117,13 @@ func (c *Case) dispute(joint *recovery.Proof) *Problem {
 	if len(parties) == 0 || c != parties[len(parties)-1] {
 		return nil
 	}
+	read := slices.DeleteFunc(slices.Clone(c.Cases), func(other *Case) bool { return other.Unread != nil })
 	return &Problem{
 		Severity: Error,
 		Summary:  "The sources disagree, and nothing proves which is right.",
 		Evidence: append([]string{joint.Conflict.String()}, describeKeys(c.jointVerdict())...),
 		Risk:     "Whichever is wrong serves wrong data.",
-		WayOut:   advice.Comparison{Sources: Names(c.Cases)},
+		WayOut:   advice.Comparison{Sources: Names(read)},
 	}
 }
 

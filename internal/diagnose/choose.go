@@ -34,7 +34,7 @@ func chooseWayOut(cases []*Case, findings []Finding) {
 func markOptional(findings []Finding) {
 	chosen := slices.ContainsFunc(findings, func(f Finding) bool { return f.OfCluster })
 	for i, f := range findings {
-		findings[i].Optional = !f.OfCluster && (chosen || !f.Serious())
+		findings[i].Optional = chosen && !f.OfCluster
 	}
 }
 

@@ -42,7 +42,9 @@ var clusterRules = []Rule{{
 		default:
 			return nil
 		}
-		if c.Boot.Starts() {
+		if c.Live.Serves() {
+			f.Consequences = []string{"it runs as a cluster of its own, and its clients read and write that one"}
+		} else if c.Boot.Starts() {
 			f.Consequences = []string{
 				"etcd starts, and exits when a peer tells it: the member has been permanently removed from the cluster",
 			}

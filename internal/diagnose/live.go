@@ -202,7 +202,13 @@ func liveDivergence(c *Case) *Problem {
 	differing := slices.DeleteFunc(slices.Clone(peers), func(p *Case) bool { return !c.differsLive(p) })
 	byRevision := slices.ContainsFunc(differing, c.differsInRevision)
 	hasQuorum := func(one *Case) bool {
-		agreeing := slices.DeleteFunc(slices.Clone(peers), func(p *Case) bool { return !byRevision && !one.hashedAlike(p) || one.differsLive(p) })
+		agreeing := map[etcd.ID]bool{} // one member may have been given under two names
+		for _, p := range peers {
+			// A member whose replacement is unchecked has only copied the leader.
+			if (byRevision || one.hashedAlike(p)) && !one.differsLive(p) && !p.LastJob().Joining {
+				agreeing[p.ID()] = true
+			}
+		}
 		return len(agreeing) >= etcd.Quorum(len(cluster.Membership.ConfState().Voters))
 	}
 	if len(differing) == 0 || hasQuorum(c) {

@@ -135,7 +135,7 @@ func runningOutlook(c *Case, found findingsOn) Outlook {
 		return NotServing
 	case !c.Live.Serves():
 		return Running
-	case found.has(Error, "member-divergence", "other-history", "cluster-id-mismatch"):
+	case found.has(Error, "member-divergence", "other-history", "cluster-id-mismatch", "member-removed", "db-ahead-of-log"):
 		return ServingBadly
 	case len(c.alarms()) > 0:
 		return ServingUnderAlarm

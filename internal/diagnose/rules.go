@@ -48,7 +48,7 @@ type Finding struct {
 	// Need is the rule's own way out. If OfCluster is set, WayOut is the one for the whole cluster, which meets that need.
 	Need      advice.WayOut
 	OfCluster bool
-	// Optional is set if WayOut is only on offer: the finding needs no action, or the cluster's way out comes first.
+	// Optional is set if WayOut is only on offer, since the cluster's way out comes first.
 	Optional bool
 }
 

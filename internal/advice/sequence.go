@@ -10,12 +10,18 @@ import (
 // Sequence is a way out of several parts. Its commands make one chain, so that none runs after another has failed.
 type Sequence []WayOut
 
+// commandsFirst comes before a part that is left to the operator, since all the text is printed above the commands.
+const commandsFirst = "First run the commands below."
+
 // Spell implements WayOut.
 func (s Sequence) Spell() Steps {
 	var texts []string
 	var commands []shell.Command
 	for _, part := range s {
 		steps := part.Spell()
+		if steps.Text != "" && steps.Commands == nil && commands != nil && !slices.Contains(texts, commandsFirst) {
+			texts = append(texts, commandsFirst)
+		}
 		if steps.Text != "" && !slices.Contains(texts, steps.Text) {
 			texts = append(texts, steps.Text)
 		}

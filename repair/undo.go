@@ -97,7 +97,11 @@ func undo(
 		return p, inputs, nothingToUndo(ctx, p, all, outage, opts.Apply)
 	}
 	p.RequireConsent(opts.AcceptDataLoss)
-	if err := outage.Plan(ctx, p, scope); err != nil || !opts.Apply {
+	err = outage.Plan(ctx, p, scope)
+	if !opts.ManageServices {
+		p.Next = targets.AfterUndo(p)
+	}
+	if err != nil || !opts.Apply {
 		return p, inputs, err
 	}
 	if err := reviewed.Check(inputs, p); err != nil {
@@ -107,9 +111,7 @@ func undo(
 		return p, inputs, err
 	}
 	if !opts.ManageServices {
-		err := putBack(ctx, p, all)
-		p.Next = targets.StartCommands()
-		return p, inputs, err
+		return p, inputs, putBack(ctx, p, all)
 	}
 	done, err := outage.Run(ctx, scope, func() (*plan.Plan, error) {
 		p, _, err := all.PlanUndo(ctx, opts.Job)

@@ -215,6 +215,15 @@ func (ts Targets) halfDone(err error, state string) error {
 		Try(UndoCommand(ts.Names()))
 }
 
+// settle is the command that deals with a job which stopped half-way. A replace is finished, since its member may be out
+// of the cluster already.
+func (j JobState) settle() shell.Command {
+	if j.Join != nil && !j.Reversing() {
+		return shell.Rescue("replace").With(j.Places...)
+	}
+	return UndoCommand(j.Places)
+}
+
 // UndoCommand reverses the last job in these targets.
 func UndoCommand(targets []string) shell.Command {
 	return shell.Rescue("undo").With(targets...).With("--apply")

@@ -17,7 +17,7 @@ func (ts Targets) PlanCleanup() (*plan.Plan, error) {
 	p := plan.New("cleanup")
 	if open, found := ts.unfinished(); found {
 		return p, errs.Refusef(errs.OtherJob, "a %s stopped half-way, and the files that it keeps may be the only whole copy", open.Command).
-			Because("Run it again to finish it, or reverse it:").Try(UndoCommand(open.Places))
+			Because("Run it again to finish it, or reverse it with undo.").Try(open.settle())
 	}
 	for _, t := range ts {
 		if t.last().Joining() {

@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -150,7 +151,7 @@ func (r *restart) awaitEtcd(ctx context.Context) (verdict string, serves bool, e
 }
 
 // choose learns from the files who the targets are. It leaves out an original that etcd would die on, where it could
-// destroy evidence, and a target with no member, where it would found an empty cluster.
+// destroy evidence, a target with no member, where it would found an empty cluster, and a member that replace may have removed.
 func (r *restart) choose(ctx context.Context) error {
 	if r.Start == step.StartCluster {
 		return nil
@@ -167,8 +168,12 @@ func (r *restart) choose(ctx context.Context) error {
 	var voters []etcd.ID
 	var unfit []string
 	for _, t := range r.Targets {
+		if job := t.last(); job.Join != nil && job.Phase == jobfile.Undone {
+			r.plan.Next = append(r.plan.Next, shell.Rescue("replace", t.Name, plan.ManageServices))
+			continue
+		}
 		if !t.State.HasMember {
-			r.plan.Notef("%s holds no member now, so etcd is left stopped there: it would start an empty cluster", t.Name)
+			r.plan.Notef(holdsNoMember, t.Name)
 			continue
 		}
 		m, err := r.Session.Examine(ctx, t.Site, check)

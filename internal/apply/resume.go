@@ -67,8 +67,8 @@ func (ts Targets) Resume(ctx context.Context, p *plan.Plan, job Job, apply bool,
 	undoBegun := has(JobState.Reversing) && has(func(j JobState) bool { return j.Installed })
 	if touched && (!same || undoBegun) {
 		return Earlier{}, errs.Refusef(errs.OtherJob, "a %s of %s, or its undo, stopped half-way", open.Command, prose.List(open.Places, 7)).
-			Because("Run that command again, exactly as before, to finish it. Or reverse it first:").
-			Try(UndoCommand(open.Places))
+			Because("Run that command again, exactly as before, to finish it. Or reverse it first, with undo.").
+			Try(open.settle())
 	}
 	var earlier Earlier
 	if same {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -61,6 +62,9 @@ func (o Outage) PlanUndo(ctx context.Context, id string) (*plan.Plan, Scope, err
 // scope takes the API servers down with a whole cluster, whose history goes back, and leaves them up for a part of one.
 func (u *undoPlanner) scope(ctx context.Context) (Scope, error) {
 	t, s := u.active[0], u.outage.Session
+	if u.jobs[t].Join != nil {
+		return Scope{}, nil
+	}
 	if u.jobs[t].Command != "repair" {
 		return Scope{Rewrites: true}, nil
 	}
@@ -87,6 +91,28 @@ func (u *undoPlanner) absent(cluster etcd.Membership) (absent []string) {
 	}
 	return absent
 }
+
+// AfterUndo lists the commands that follow a plan of PlanUndo. None starts etcd where it would found an empty cluster, or on
+// a member that may have been removed.
+func (ts Targets) AfterUndo(p *plan.Plan) []shell.Command {
+	var replacements []shell.Command
+	startable := slices.Clone(ts)
+	for _, s := range p.Steps {
+		undo, ok := s.(step.UndoJob)
+		switch {
+		case ok && undo.Command == "replace" && undo.How != step.RemoveStaged:
+			replacements = append(replacements, shell.Rescue("replace", undo.Target))
+		case ok && undo.How == step.TakeOutMember:
+			p.Notef(holdsNoMember, undo.Target)
+		default:
+			continue
+		}
+		startable = slices.DeleteFunc(startable, func(t *Target) bool { return t.Name == undo.Target })
+	}
+	return append(startable.StartCommands(), replacements...)
+}
+
+const holdsNoMember = "%s is left with no member, so etcd is left stopped there: it would start an empty cluster"
 
 // Undoing is the outage of those targets whose member a plan of PlanUndo changes.
 func (o Outage) Undoing(p *plan.Plan) Outage {
@@ -193,7 +219,7 @@ func (u *undoPlanner) add(ctx context.Context, t *Target, j JobState, id string)
 	}
 	if j.Join != nil {
 		u.plan.Notef("undo puts back the files of %s, and neither the cluster's membership nor etcd's settings. "+
-			"A member that has been removed can never rejoin; replace puts a new one there", t.Name)
+			"A member that has been removed can never rejoin, so etcd is left stopped; replace puts a new one there", t.Name)
 	}
 	u.jobs[t], u.active = j, append(u.active, t)
 	u.plan.Steps = append(u.plan.Steps, undo)

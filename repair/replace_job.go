@@ -3,7 +3,7 @@ package repair
 import (
 	"context"
 	"fmt"
-	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/peers"
@@ -37,8 +37,7 @@ func (j *replacement) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	if err := j.carryOn(ctx); err != nil {
 		failure := errs.From(err)
 		failure.Kind = errs.Failed
-		return failure.Because("The old files are kept, and the other members have their quorum. " +
-			"Once the cause is mended, the same command carries on.").Try(j.again())
+		return failure.Because("The old files are kept. Once the cause is mended, the same command carries on.").Try(j.again())
 	}
 	return nil
 }
@@ -58,12 +57,47 @@ func (j *replacement) again() shell.Command {
 	return command.With("--apply")
 }
 
+func (j *replacement) diagnosis() shell.Command {
+	return shell.Rescue("diagnose", j.target.Name).With(j.Peers...)
+}
+
+// settleTime allows for an election, or for a compaction to reach every member.
+const settleTime = 15 * time.Second
+
+// requireQuorum looks again once a member that served has stopped, since another may have been stopped at the same time.
+// If the quorum has gone, it starts the member again.
+func (j *replacement) requireQuorum(ctx context.Context) error {
+	problem, err := service.Await(ctx, settleTime, func() (string, error) {
+		if err := j.cluster.Look(ctx); err != nil || j.cluster.KeepsQuorumWithout(j.decision.Old.ID) {
+			return "", err
+		}
+		return "the other members lost their quorum as " + j.target.Name + " stopped", nil
+	})
+	if err == nil && problem == "" {
+		return nil
+	}
+	cause := errs.Refusef(errs.Quorum, "%s", problem).Because("Replace one member at a time.")
+	if err != nil {
+		cause = errs.From(err)
+	}
+	if err := j.targets().StartEtcd(context.WithoutCancel(ctx)); err != nil {
+		return cause.Because("etcd could not be started again: " + err.Error() + ". Start it by hand:").Try(j.targets().StartCommands()...)
+	}
+	return cause.Because("etcd has been started again, and nothing was changed.")
+}
+
 // begin stops the member and fences it. Up to here a failure leaves the cluster as it was.
 func (j *replacement) begin(ctx context.Context) error {
+	old := j.decision.Old.ID
+	served := j.cluster.Serves(old)
 	if err := j.stop(ctx); err != nil {
 		return errs.From(err).Because("The cluster has not been changed. etcd may be left stopped on " + j.target.Name + ".")
 	}
-	old := j.decision.Old.ID
+	if served && j.ManageServices {
+		if err := j.requireQuorum(ctx); err != nil {
+			return err
+		}
+	}
 	job := apply.Job{Command: j.plan.Command, Request: j.plan.Command, KeepIn: j.KeepOriginalsIn, Owner: j.Owner, Session: j.session}
 	return j.target.BeginJoin(ctx, job, old, jobfile.Join{Cluster: j.cluster.ID, Member: j.decision.New, Peers: j.cluster.Endpoints(old)})
 }
@@ -181,7 +215,7 @@ func (j *replacement) join(ctx context.Context, added etcd.Member) (agreement pe
 	case !agreement.Equal:
 		return agreement, errs.New("%s has joined, and its hash differs from another member's", j.target.Name).
 			Because("It has copied the leader's data, so the other members differ among themselves.").
-			Try(shell.Rescue("diagnose").With(slices.Concat([]string{j.target.Name}, j.Peers)...))
+			Try(j.diagnosis())
 	case j.ManageServices:
 		return agreement, j.target.ReviveAPIServer(ctx, j.Wait)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/apply/peers"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -48,6 +49,9 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 	}
 	in := replace.Input{Place: j.place, Cluster: j.cluster.Cluster, RemoveOnly: j.RemoveOnly}
 	in.Asked = etcd.Member{Name: j.Name, PeerURLs: j.PeerURLs}
+	if in.Local, err = j.membersOfHost(ctx); err != nil {
+		return err
+	}
 	if j.begun != nil {
 		j.decision, err = replace.Resume(in, j.begun.Member, j.begun.Join.Member)
 	} else {
@@ -61,6 +65,9 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 		j.blockOnQuorum("the other members would have no quorum without this one")
 		return nil
 	}
+	if differ, err := j.peersDiffer(ctx); differ || err != nil {
+		return err
+	}
 	if len(d.InTheWay) > 0 {
 		p.Obstacles = append(p.Obstacles, plan.VotersDown{Members: xslices.Map(d.InTheWay, etcd.Member.Label)})
 	}
@@ -70,6 +77,26 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 		return err
 	}
 	return j.listSteps(ctx)
+}
+
+// peersDiffer blocks the plan if the new member might copy wrong data. A learner gives no hash, so that would otherwise show
+// only once it had a vote.
+func (j *replacement) peersDiffer(ctx context.Context) (bool, error) {
+	if j.RemoveOnly || j.installed() {
+		return false, nil
+	}
+	var agreement peers.Agreement
+	problem, err := service.Await(ctx, settleTime, func() (_ string, err error) {
+		if agreement, err = j.cluster.CompareLeader(ctx, j.decision.Old.ID); err == nil && agreement.Problem != "" {
+			err = j.cluster.Look(ctx) // a compaction may have passed that revision
+		}
+		return agreement.Problem, err
+	})
+	if err != nil || agreement.Equal {
+		return false, err
+	}
+	j.plan.Obstacles = append(j.plan.Obstacles, plan.PeersDiffer{Unknown: problem, Diagnose: j.diagnosis()})
+	return true, nil
 }
 
 // recogniseEarlierRun takes up a job that is under way, and reports whether the last one has left nothing to do.
@@ -87,7 +114,7 @@ func (j *replacement) recogniseEarlierRun(ctx context.Context) (done bool, err e
 			j.target.Name, job.Join.Cluster, j.cluster.ID).Because("Reverse that first:").Try(apply.UndoCommand(j.targets().Names()))
 	case job.Unfinished(), job.Joining() && listed && ownFiles && job.Join.Cluster == j.cluster.ID:
 		j.begun = &job.Record
-	case job.Join.Complete && listed && j.place.ID() == added.ID && j.place.Live.Serves():
+	case job.Join.Complete && !j.RemoveOnly && listed && j.place.ID() == added.ID && j.place.Live.Serves():
 		agreement, err := j.cluster.Compare(ctx, added.ID, j.askPlace(ctx, added.ID))
 		if done = agreement.Equal; done {
 			j.plan.Status = plan.Unchanged

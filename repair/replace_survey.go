@@ -178,6 +178,22 @@ func (j *replacement) contactsInPlace(ctx context.Context) (contacts []reconfig.
 	return contacts, nil
 }
 
+// membersOfHost lists the members that do not serve, and whose peer address the place's host has.
+func (j *replacement) membersOfHost(ctx context.Context) (local []etcd.ID, _ error) {
+	for _, m := range j.cluster.Membership.Members {
+		if j.cluster.Serves(m.ID) {
+			continue
+		}
+		own, err := service.HasAddress(ctx, j.target.Host, m.PeerURLs)
+		if err != nil {
+			return nil, err
+		} else if own {
+			local = append(local, m.ID)
+		}
+	}
+	return local, nil
+}
+
 // askPlace asks the etcd that runs on the place, which must be this member.
 func (j *replacement) askPlace(ctx context.Context, id etcd.ID) func(etcd.Revision) (health.Status, error) {
 	return func(hashAt etcd.Revision) (health.Status, error) {

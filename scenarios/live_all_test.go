@@ -52,6 +52,39 @@ func TestAllFirstKubeadmNodeIsReplacedAsPrinted(t *testing.T) {
 	s.tool.ok(s.onAll("diagnose")...)
 }
 
+func TestAllReplaceGivesWayIfAnotherMemberStopsMeanwhile(t *testing.T) {
+	t.Parallel()
+	s, ledger := sshControlPlane(t)
+	before := fixtures.Tree(t, s.Hosts[2].Path(fixtures.Manifests))
+	command := s.args("replace", "ssh://cp3", "--peer", "ssh://cp1", "--manage-services", "--apply")
+	o := s.tool.pauseAt("1 call:stop", s.Hosts[1].PowerOff, command...)
+	same(t, "the exit code of "+o.String(), o.exit, exitRefused)
+	o.says("lost their quorum", "started again")
+	same(t, "the manifests", fixtures.Tree(t, s.Hosts[2].Path(fixtures.Manifests)), before)
+	s.Hosts[0].Served()
+	s.Boot().Judge(ledger.Acknowledged())
+}
+
+func TestAllUndoStartsNoRemovedMemberAndNoEmptyOne(t *testing.T) {
+	t.Parallel()
+	s, ledger := sshControlPlane(t)
+	replace := s.args("replace", "ssh://cp3", "--peer", "ssh://cp1", "--manage-services", "--apply")
+	s.tool.ok(append(replace, "--remove-only")...)
+	s.tool.expect(exitRefused, s.args("cleanup", "ssh://cp3", "--apply")...).says("etcd-rescue replace ssh://cp3")
+	starts := strings.Count(s.Hosts[2].Log(), "supervisor: starting")
+	s.tool.ok(s.args("undo", "ssh://cp3", "--manage-services", "--apply")...).says("left stopped", "etcd-rescue replace ssh://cp3")
+	same(t, "the starts on cp3", strings.Count(s.Hosts[2].Log(), "supervisor: starting"), starts)
+
+	fixtures.Must(t, os.RemoveAll(s.dirs[2]))
+	s.tool.ok(s.args("restore", "ssh://cp3", "--from", fixtures.Incident(t, "backups").Path("good.db"),
+		"--initial-cluster", "cp3="+s.Hosts[2].PeerURL, "--apply")...)
+	if o := s.tool.ok(s.args("undo", "ssh://cp3", "--apply")...).says("would start an empty cluster"); o.has("mv ") {
+		t.Errorf("it offers to start etcd on nothing: %s", o)
+	}
+	s.tool.ok(replace...)
+	s.Judge(ledger.Acknowledged())
+}
+
 func TestAllOthersAreJudgedWithAHostDown(t *testing.T) {
 	t.Parallel()
 	s, _ := sshControlPlane(t)

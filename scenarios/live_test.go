@@ -76,20 +76,25 @@ func TestOfflineAsksNobody(t *testing.T) {
 	}
 }
 
+// rot changes a value in one member's db. That member goes on serving.
+func (h halfAlive) rot(m *fixtures.Member) {
+	fixtures.Must(h.t, h.Ledger.Put(h.t.Context(), h.Client(), "/key", "a value to rot", 0))
+	h.CatchUp(m)
+	m.Stop()
+	content, err := os.ReadFile(fixtures.DB(m.Dir))
+	fixtures.Must(h.t, err)
+	fixtures.Must(h.t, os.WriteFile(fixtures.DB(m.Dir), bytes.ReplaceAll(content, []byte("a value to rot"), []byte("a value to r0t")), 0o600))
+	m.Launch()
+	m.Served()
+}
+
 func TestARunningMemberThatServesWrongData(t *testing.T) {
 	t.Parallel()
 	h := serving(t, fixtures.V36, 3)
 	m2 := h.Members[1]
-	fixtures.Must(t, h.Ledger.Put(t.Context(), h.Client(), "/key", "a value to rot", 0))
-	h.CatchUp(m2)
-	m2.Stop()
-	content, err := os.ReadFile(fixtures.DB(m2.Dir))
-	fixtures.Must(t, err)
-	fixtures.Must(t, os.WriteFile(fixtures.DB(m2.Dir), bytes.ReplaceAll(content, []byte("a value to rot"), []byte("a value to r0t")), 0o600))
-	m2.Launch()
-	m2.Served()
+	h.rot(m2)
 
-	two := h.tool.diagnose("member-divergence", "m1", "m2")
+	two := h.tool.diagnose("member-divergence", "m1", "m2", m2.Dir+"/member")
 	if next := fmt.Sprint(two.Findings[0].Next); strings.Contains(next, "--apply") || strings.Contains(next, "kill") {
 		t.Errorf("it acts with no quorum to say who is wrong: %s", next)
 	}
@@ -101,6 +106,30 @@ func TestARunningMemberThatServesWrongData(t *testing.T) {
 	m2.Stop()
 	h.replace(m2, "--peer", "m1")
 	h.requireVoters()
+}
+
+func TestAWrongLeaderIsNotCopied(t *testing.T) {
+	t.Parallel()
+	for size, refused := range map[int]bool{3: true, 5: false} {
+		t.Run(fmt.Sprint(size, " members"), func(t *testing.T) {
+			t.Parallel()
+			h := serving(t, fixtures.V36, size)
+			right, wrong, broken := h.Members[0], h.Members[1], h.Members[2]
+			h.rot(wrong)
+			h.MoveLeader(wrong)
+			h.loseLog(broken)
+			h.tool.expect(exitRefused, "replace", "m3", "--peer", "m1", "--apply").says("would copy the leader", "etcd-rescue diagnose m3 m1")
+			h.MoveLeader(right)
+			if refused { // one against one proves nothing
+				h.tool.expect(exitRefused, "replace", "m3", "--peer", "m1", "--apply").says("would copy the leader")
+				return
+			}
+			h.replace(broken, "--peer", "m1")
+			wrong.Stop()
+			h.replace(wrong, "--peer", "m1")
+			h.requireVoters()
+		})
+	}
 }
 
 // fill writes as a client until etcd raises NOSPACE. With few keys, that is all history.

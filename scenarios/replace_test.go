@@ -101,6 +101,7 @@ func TestReplaceWhileTheOthersServe(t *testing.T) {
 
 			id := m3.Status().Header.MemberId
 			h.tool.ok("replace", "m3", "--apply").says("has already been replaced")
+			h.tool.ok("replace", "m3", "--remove-only").says(fmt.Sprintf("Remove member m3 %x", id))
 			h.tool.diagnose("", "m1", "m2", "m3")
 			m3.Stop()
 			h.tool.expect(exitRefused, "undo", "m3", "--apply", "--accept-data-loss").says("must never forget")
@@ -121,6 +122,9 @@ func TestReplaceRefusals(t *testing.T) {
 	h.tool.expect(exitUsage, "replace", "m3", "--offline")
 
 	m3.Stop()
+	h.tool.expect(exitUsage, "replace", "mistyped", "--peer", "m1", "--apply").says("nothing says which member", "--name")
+	fixtures.Must(t, os.Mkdir(filepath.Join(h.tool.dir, "emptied"), 0o700))
+	h.tool.ok("replace", "emptied", "--peer", "m1").says("Remove member m3")
 	h.tool.expect(exitRefused, "replace", "m2", "--apply").says("no quorum without this one")
 	if plan := h.tool.ok("replace", "m2"); plan.has("kill") || plan.has("To go ahead") {
 		t.Errorf("it offers to stop a member that the quorum needs: %s", plan)
@@ -261,7 +265,7 @@ func TestUndoOfAHalfDoneReplace(t *testing.T) {
 	m3.Stop()
 	original := fixtures.Tree(t, m3.Dir+"/member")
 	h.tool.ok("replace", "m3", "--apply").says("is ready to join")
-	h.tool.ok("undo", "m3", "--apply").says("can never rejoin")
+	h.tool.ok("undo", "m3", "--apply").says("can never rejoin", "etcd-rescue replace m3")
 	same(t, "the files", fixtures.Tree(t, m3.Dir+"/member"), original)
 	h.replace(m3, "--peer", "m1")
 	h.requireVoters()

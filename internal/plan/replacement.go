@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -55,6 +56,19 @@ type VotersDown struct{ Members []string }
 func (o VotersDown) explain() (Blocker, []shell.Command) {
 	return Blocker{Code: errs.Quorum, Reason: "etcd would take no new member while these are down: " + prose.List(o.Members, 7) +
 		". Start them. One that must be replaced too can be taken out first, with replace --remove-only on its data dir"}, nil
+}
+
+// PeersDiffer is a cluster whose leader is not shown to hold the right data. Diagnose takes the place of the plan.
+type PeersDiffer struct {
+	// Unknown says why the hashes could not be compared, and is empty if they differ.
+	Unknown  string
+	Diagnose shell.Command
+}
+
+func (o PeersDiffer) explain() (Blocker, []shell.Command) {
+	reason := cmp.Or(o.Unknown, "the other members serve different data, and no quorum of them agrees with the leader") +
+		". A new member would copy the leader, right or wrong. Diagnose all the members together"
+	return Blocker{Code: errs.Quorum, Reason: reason, Instead: true}, []shell.Command{o.Diagnose}
 }
 
 // NotStarted is a new member that the operator has yet to start.

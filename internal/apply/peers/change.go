@@ -3,14 +3,12 @@ package peers
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/reconfig"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 )
@@ -76,41 +74,4 @@ func (p *Peers) change(ctx context.Context, change reconfig.Change, limit time.D
 		return errs.New("after %s, etcd has still not taken the request to %s the member: %s", limit, change.Verb, problem)
 	}
 	return err
-}
-
-// Agreement is how a member's hash stands to those of the other voters.
-type Agreement struct {
-	// Problem says why they could not be compared. Hash is nil then, and also for a learner and for etcd 3.2, which give none.
-	Problem string
-	Hash    *health.Hash
-	Equal   bool
-}
-
-// Compare holds one member's hash against those of the other voters that serve. ask asks that member.
-func (p *Peers) Compare(ctx context.Context, id etcd.ID, ask func(hashAt etcd.Revision) (health.Status, error)) (Agreement, error) {
-	own, err := ask(0)
-	if err != nil || !own.Serves() {
-		return Agreement{Problem: own.Problem()}, err
-	}
-	if err := p.Look(ctx); err != nil {
-		return Agreement{}, err
-	}
-	switch listed, _ := p.Membership.Find(id); {
-	case listed.Learner || !p.Version.AtLeast(3, 0):
-		return Agreement{Equal: true}, nil
-	case own.Learner:
-		return Agreement{Problem: "it has not yet seen its promotion"}, nil
-	}
-	at := min(own.Revision, p.Revision)
-	if own, err = ask(at); err != nil {
-		return Agreement{}, err
-	}
-	others, err := askAll(ctx, p.voters(id), at)
-	incomparable := func(s health.Status) bool {
-		return s.Hash == nil || own.Hash == nil || s.Hash.Revision != own.Hash.Revision || s.Hash.Compacted != own.Hash.Compacted
-	}
-	if err != nil || len(others) == 0 || slices.ContainsFunc(others, incomparable) {
-		return Agreement{Problem: fmt.Sprintf("not every member gives its hash at revision %d", at)}, err
-	}
-	return Agreement{Hash: own.Hash, Equal: !slices.ContainsFunc(others, func(s health.Status) bool { return *s.Hash != *own.Hash })}, nil
 }

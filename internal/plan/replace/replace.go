@@ -21,7 +21,9 @@ type Input struct {
 	Place   *facts.Source
 	Cluster Cluster
 	// Asked is the name and the peer URLs that the operator has given, if any.
-	Asked      etcd.Member
+	Asked etcd.Member
+	// Local lists the members that do not serve, and whose peer address the place's host has.
+	Local      []etcd.ID
 	RemoveOnly bool
 }
 
@@ -88,7 +90,9 @@ func identify(in Input) (old, fresh etcd.Member, err error) {
 			place.Node.Origin, cluster.InitialCluster([]etcd.Member{configured}))
 	}
 	old, listed := Seat(place, c.Membership, in.Asked)
-	if _, down := c.otherVoters(0); !listed && claimed.PeerURLs == nil && claimed.Name == "" && len(down) == 1 {
+	// A folder that is not there is more likely a mistyped name than the data dir of a member that happens to be down.
+	emptied := !listed && claimed.PeerURLs == nil && claimed.Name == "" && place.Owner.Mode.IsDir()
+	if _, down := c.otherVoters(0); emptied && len(down) == 1 && slices.Contains(in.Local, down[0].ID) {
 		old = down[0]
 	}
 	// A member's own files may be out of date. Its node, and then the operator, know better than the cluster.

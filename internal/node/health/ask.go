@@ -214,13 +214,16 @@ func (s *Status) readThroughQuorum(ctx context.Context, client *clientv3.Client)
 func (s *Status) fillHash(ctx context.Context, client *clientv3.Client, at etcd.Revision) {
 	ctx, cancel := context.WithTimeout(ctx, hashPatience)
 	defer cancel()
-	hash, err := client.HashKV(ctx, s.Door.URL, int64(at))
-	if errors.Is(rpctypes.Error(err), rpctypes.ErrCompacted) && at == s.Revision {
-		// A restored member's revision is its compact revision, which early patches of 3.5 hash only as "the current one".
-		// server/mvcc/kvstore.go refuses it in 3.5.4, and not in 3.5.16.
-		if hash, err = client.HashKV(ctx, s.Door.URL, 0); err == nil {
-			at = etcd.Revision(hash.Header.Revision)
-		}
+	// The current revision is asked for as 0. If it is also the compact revision, early patches of 3.5 would otherwise refuse
+	// it, and later releases would give the hash that they took while compacting, which a member that has restarted lacks
+	// (HashByRev in server/storage/mvcc/hash.go).
+	var hash *clientv3.HashKVResponse
+	var err error
+	if at == s.Revision {
+		hash, err = client.HashKV(ctx, s.Door.URL, 0)
+	}
+	if err == nil && (hash == nil || etcd.Revision(hash.Header.Revision) != at) {
+		hash, err = client.HashKV(ctx, s.Door.URL, int64(at))
 	}
 	if !s.isDenied(err) && err == nil {
 		s.Hash = &Hash{Revision: at, Compacted: etcd.Revision(hash.CompactRevision), Value: hash.Hash}

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
@@ -102,10 +103,15 @@ func (j *replacement) begin(ctx context.Context) error {
 	return j.target.BeginJoin(ctx, job, old, jobfile.Join{Cluster: j.cluster.ID, Member: j.decision.New, Peers: j.cluster.Endpoints(old)})
 }
 
+// stopsAPIServer reports whether one may have served another history, and have a cache of it.
+func (j *replacement) stopsAPIServer() bool {
+	node := j.target.State.Node
+	return len(j.decision.Losses) > 0 && node != nil && node.APIServer != distro.Service{}
+}
+
 func (j *replacement) stop(ctx context.Context) error {
 	if j.ManageServices {
-		// An API server that has served another history has a cache of it.
-		if err := j.target.StopForJoin(ctx, j.Wait, len(j.decision.Losses) > 0); err != nil {
+		if err := j.target.StopForJoin(ctx, j.Wait, j.stopsAPIServer()); err != nil {
 			return err
 		}
 	}

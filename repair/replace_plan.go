@@ -47,7 +47,7 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 	if done, err := j.recogniseEarlierRun(ctx); done || err != nil {
 		return err
 	}
-	in := replace.Input{Place: j.place, Cluster: j.cluster.Cluster, RemoveOnly: j.RemoveOnly}
+	in := replace.Input{Place: j.place, Cluster: j.cluster.Cluster, Peers: j.peerFacts, RemoveOnly: j.RemoveOnly}
 	in.Asked = etcd.Member{Name: j.Name, PeerURLs: j.PeerURLs}
 	if in.Local, err = j.membersOfHost(ctx); err != nil {
 		return err
@@ -173,7 +173,7 @@ func (j *replacement) listSteps(ctx context.Context) error {
 		}
 	}
 	_, added := j.cluster.At(d.New.PeerURLs)
-	add(step.StopMember{Place: j.target.Name}, j.ManageServices && !j.installed())
+	add(step.StopMember{Place: j.target.Name, APIServer: j.stopsAPIServer()}, j.ManageServices && !j.installed())
 	add(step.SetAside{HasFiles: j.target.State.HasMember}, j.begun == nil)
 	add(step.RemoveMember{Member: d.Old, Cluster: j.cluster.ID}, d.Old.ID != 0)
 	switch {
@@ -196,6 +196,9 @@ func (j *replacement) listSteps(ctx context.Context) error {
 	add(step.Join{ByHand: !j.ManageServices && !j.installed(), Promote: !d.New.Learner && !d.AsVoter}, true)
 	if j.begun == nil && j.cluster.Serves(d.Old.ID) {
 		p.Notef("%s is serving. Until the new member votes, the cluster has one voter fewer to spare", d.Old.Label())
+	}
+	if note := service.StandIn(j.target.State.Node); note != "" && j.ManageServices && !j.Apply {
+		p.Notef("%s", note)
 	}
 	if d.New.Learner {
 		p.Notef("%s was a learner, and stays one", d.New.Name)

@@ -91,7 +91,7 @@ func (j *replacement) examinePeers(ctx context.Context) error {
 		return err
 	}
 	apply.LimitWALDir(apply.WALIsThere, roll.Sites()...)
-	if err := j.session.ExamineRoll(ctx, roll, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}}); err != nil {
+	if err := j.session.ExamineRoll(ctx, roll, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads, WholeLog: true}}); err != nil {
 		return err
 	}
 	for _, n := range roll {
@@ -100,7 +100,7 @@ func (j *replacement) examinePeers(ctx context.Context) error {
 		}
 	}
 	j.peerSites, j.peerFacts = roll.Examined()
-	return nil
+	return session.HoldToRunning(ctx, []*facts.Source{j.place}, j.peerSites, j.peerFacts)
 }
 
 // findCluster asks the members how they are. A named peer that is just starting is waited for.

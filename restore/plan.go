@@ -68,7 +68,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 		return nil, err
 	}
 	j.describe(best)
-	j.outage.NoteRunning(p, best.Proof.Revision)
+	j.outage.NoteRunning(p, best.Proof.Revision+p.GivenUp.Revisions)
 	j.checkTargets(d)
 	if err := j.targets.PlanOwners(ctx, p, j.Owner); err != nil {
 		return nil, err

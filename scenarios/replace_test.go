@@ -201,6 +201,66 @@ func TestReplaceKeepsTheOnlyCopyOfTheData(t *testing.T) {
 	r := h.tool.diagnose("other-history", "m1", "m2", "m3")
 	same(t, "the way out", fmt.Sprint(r.Findings[0].Next), "[etcd-rescue inspect m3 etcd-rescue restore m1 m2 m3 --from SOURCE]")
 	h.tool.expect(exitRefused, "replace", "m3", "--apply").says("is later than the running cluster's", "--accept-data-loss")
+
+	// The empty cluster overtakes the old one in term, index and revision.
+	for range 3 {
+		h.MoveLeader(h.Members[0])
+		h.MoveLeader(h.Members[1])
+	}
+	for range 200 {
+		fixtures.Must(t, h.Members[0].TakesWrite(time.Minute))
+	}
+	h.tool.expect(exitFound, "diagnose", "m1", "m2", "m3").says("other-history", "committed another entry", "Do not start it")
+	h.tool.expect(exitRefused, "replace", "m3", "--peer", "m1", "--apply").says("another history", "--accept-data-loss")
+}
+
+func TestReplaceKeepsWritesThatAForcedMemberLacks(t *testing.T) {
+	t.Parallel()
+	h := serving(t, fixtures.V36, 3)
+	m2 := h.Members[1]
+	h.CatchUp(m2)
+	m2.Stop()
+	h.Write(10)
+	h.Stop()
+	m2.Flags = []string{"--force-new-cluster"}
+	m2.Launch()
+	for range 50 {
+		fixtures.Must(t, m2.TakesWrite(time.Minute))
+	}
+	r := h.tool.diagnose("other-history", "m1", "m2", "m3")
+	if next := fmt.Sprint(r.Findings[0].Next); strings.Contains(next, "--apply") {
+		t.Errorf("it acts without consent: %s", next)
+	}
+	h.tool.expect(exitRefused, "replace", "m1", "--peer", "m2", "--apply").says("another history", "--accept-data-loss")
+}
+
+// The members that made the compaction have its hash in a cache, and the new one has not.
+func TestReplaceInAClusterCompactedAtItsRevision(t *testing.T) {
+	t.Parallel()
+	h := serving(t, fixtures.V35, 3)
+	fixtures.Must(t, h.Ledger.Put(t.Context(), h.Client(), "/last", "write", 0))
+	fixtures.Must(t, h.Ledger.Compact(t.Context(), h.Client(), h.Ledger.Revision))
+	h.loseLog(h.Members[2])
+	h.replace(h.Members[2], "--peer", "m1").says("has the same hash")
+	h.tool.diagnose("", "m1", "m2", "m3")
+	h.requireVoters()
+}
+
+func TestAnOldHostDoesNotDisplaceItsSuccessor(t *testing.T) {
+	t.Parallel()
+	h := serving(t, fixtures.V36, 3)
+	m3 := h.Members[2]
+	m3.Stop()
+	m3.Dir, m3.PeerURL = filepath.Join(h.tool.dir, "new"), fixtures.FreeURL(t)
+	move := []string{"replace", "new", "--peer", "m1", "--name", "m3", "--initial-advertise-peer-urls", m3.PeerURL, "--apply"}
+	h.startAsPrinted(m3, decode[repair.Plan](h.tool.ok(append(move, "-o", "json")...)))
+	h.tool.ok(move...).says("Replaced new")
+	h.requireVoters()
+
+	m3.Stop()
+	f := finding(t, h.tool.diagnose("member-removed", "m1", "m2", "m3"), "member-removed")
+	same(t, "the severity and the commands", fmt.Sprint(f.Severity, f.Next), "warning[]")
+	h.tool.expect(exitUsage, "replace", "m3", "--peer", "m1", "--apply").says("is now at "+m3.PeerURL, "--name m3")
 }
 
 func TestALoneSurvivorIsRestoredAndGrowsAgain(t *testing.T) {

@@ -130,8 +130,14 @@ func (o Outage) quorumAtStake(ctx context.Context, scope Scope) (obstacles []pla
 
 func (o Outage) noteCollateral(p *plan.Plan) {
 	for _, t := range o.Targets {
-		if note := service.Collateral(t.State.Node); note != "" && !slices.Contains(p.Notes, note) {
-			p.Notes = append(p.Notes, note)
+		notes := []string{service.Collateral(t.State.Node)}
+		if o.Managed {
+			notes = append(notes, service.StandIn(t.State.Node))
+		}
+		for _, note := range notes {
+			if note != "" && !slices.Contains(p.Notes, note) {
+				p.Notes = append(p.Notes, note)
+			}
 		}
 	}
 }

@@ -47,6 +47,9 @@ func (r *roster) wayOut() (way advice.WayOut, risk string) {
 	w := &wayBuilder{roster: r}
 	w.prerequisites()
 	if r.needsNewCluster() {
+		if w.undoReplacements() {
+			return w.finish(), ""
+		}
 		risk = w.newCluster()
 		return w.finish(), risk
 	}

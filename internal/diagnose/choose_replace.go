@@ -54,7 +54,7 @@ func (w *wayBuilder) replace(s *seat, removeOnly bool) (risk string) {
 		way.Flags = append(way.Flags, "--name", s.member.Name)
 	}
 	way.NeedsLogin = slices.ContainsFunc(w.seats, func(p *seat) bool { return p.DB != nil && p.DB.AuthEnabled })
-	if losses := replace.Losses(s.Source, w.expected()); len(losses) > 0 {
+	if losses := replace.Losses(s.Source, w.expected(), peers); len(losses) > 0 {
 		risk = riskOf(nil, losses)
 	}
 	// With nothing else in sight, a removed member may be the last copy.

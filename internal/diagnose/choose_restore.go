@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -25,6 +26,22 @@ func (r *roster) needsNewCluster() bool {
 		return s.prerequisites != nil || s.standing != stuck && !s.Log.Shows(EndlessElections)
 	}
 	return canVote > 0 && canVote < r.quorum() && !slices.ContainsFunc(r.those(able...), untried)
+}
+
+// undoReplacements puts back the files that a replace has set aside and cannot go on from, for want of a quorum. They may
+// bring that quorum back, and restore would refuse their places as they are.
+func (w *wayBuilder) undoReplacements() (found bool) {
+	for _, s := range w.seats {
+		if job := s.LastJob(); job.Joining && job.Unfinished {
+			undo := shell.Rescue("undo", s.Name)
+			if advice.Manageable(s.Source) {
+				undo = undo.With("--manage-services")
+			}
+			w.add(advice.Do("A replace cannot be finished without a quorum, so put the old files back first.", undo.With("--apply")), false)
+			found = true
+		}
+	}
+	return found
 }
 
 // newCluster adds the restore of the whole cluster, and returns what that puts at risk.

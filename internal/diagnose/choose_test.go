@@ -36,6 +36,10 @@ func behind(m *facts.Source) { serves(m); m.Live.Hash, m.Live.Revision, m.Live.E
 // aheadOfItsLog has a db that claims more entries than are committed.
 func aheadOfItsLog(m *facts.Source) { serves(m); m.Live.Commit = m.DB.Index - 1 }
 
+func fencedByReplace(m *facts.Source) {
+	m.Jobs = []facts.Job{{Command: "replace", Places: []string{m.Name}, Unfinished: true, Joining: true}}
+}
+
 func unreadable(vacant bool) change {
 	return func(m *facts.Source) {
 		*m = facts.Source{Header: source.Header{Name: m.Name, Kind: source.Unread}, Unread: &facts.Unread{Vacant: vacant}, HostFacts: m.HostFacts}
@@ -58,7 +62,7 @@ var states = map[rune][]change{
 	'S': {serves}, 'D': {servesOtherData}, 'L': {leaderless}, 'U': {running}, 'B': {behind}, 'A': {aheadOfItsLog},
 	'N': {alarm(etcd.NoSpace), serves}, 'C': {alarm(etcd.Corrupt), serves},
 	's': nil, 'r': {staleDB}, 'c': {staleDB, crashLoops}, 'l': {lostTail}, 'n': {staleDB, alarm(etcd.NoSpace)},
-	'v': {unreadable(true)}, 'x': {unreadable(false)},
+	'f': {fencedByReplace}, 'v': {unreadable(true)}, 'x': {unreadable(false)},
 }
 
 // wayOutOf diagnoses a cluster with a letter for each member, where "-" is one that is not given.
@@ -117,6 +121,7 @@ func TestTheLeastInvasiveWayOut(t *testing.T) {
 		"A":   "stop m1 && diagnose m1 --wait 1m",
 		"L":   "stop m1 && diagnose m1 --wait 1m",
 		"SLl": "",
+		"Lff": "undo m2" + managed + " && undo m3" + managed + check,
 		"sll": "restore m1 m2 m3 --manage-services",
 		"nnn": "restore m1 m2 m3 --manage-services",
 		"L--": "restore m1 --initial-cluster m1=http://cp1 --manage-services",

@@ -22,37 +22,6 @@ func (c *Case) differsOnlyIn(part string) bool {
 }
 
 var clusterRules = []Rule{{
-	ID: "member-removed", Kills: []forecast.Check{forecast.Removed}, Live: true,
-	Doc:  "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
-	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed"},
-	Fix:  "`replace` has it join as a new member. If it is the last copy, `restore` makes a cluster of it.",
-	Run: func(c *Case) *Problem {
-		f := &Problem{
-			Severity: Error,
-			Summary:  "This member has been removed from the cluster, and must rejoin as a new one.",
-			Risk:     "Nothing is lost while the other members have a quorum. Keep this dir until it has rejoined.",
-		}
-		at := slices.IndexFunc(c.cluster(), func(other *Case) bool { return slices.Contains(other.Membership.Removed, c.ID()) })
-		live := c.runningCluster()
-		switch _, listed := live.Membership.Find(c.ID()); {
-		case at >= 0:
-			f.Evidence = []string{fmt.Sprintf("%s lists %s among the removed members", c.cluster()[at].Name, c.ID())}
-		case live.ID != 0 && c.ID() != 0 && !listed:
-			f.Evidence = []string{fmt.Sprintf("the running cluster does not list %s", c.ID())}
-		default:
-			return nil
-		}
-		if c.Live.Serves() {
-			f.Consequences = []string{"it runs as a cluster of its own, and its clients read and write that one"}
-		} else if c.Boot.Starts() {
-			f.Consequences = []string{
-				"etcd starts, and exits when a peer tells it: the member has been permanently removed from the cluster",
-			}
-		}
-		f.WayOut = c.replacement()
-		return f
-	},
-}, {
 	ID: "cluster-id-mismatch", Live: true,
 	Doc: "The data dirs given belong to different clusters, as after restores with different tokens or a start with " +
 		"`--initial-cluster-state=new`.",
@@ -104,6 +73,42 @@ var clusterRules = []Rule{{
 		"or it was emptied and has founded the cluster anew under its old flags. It is found when several sources are given.",
 	Fix: "Do not start it beside the others. Replace it, or `restore` every member from the source with the data.",
 	Run: otherHistory,
+}, {
+	ID: "member-removed", Kills: []forecast.Check{forecast.Removed}, Live: true,
+	Doc:  "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
+	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed"},
+	Fix:  "`replace` has it join as a new member. If it is the last copy, `restore` makes a cluster of it.",
+	Run: func(c *Case) *Problem {
+		f := &Problem{
+			Severity: Error,
+			Summary:  "This member has been removed from the cluster, and must rejoin as a new one.",
+			Risk:     "Nothing is lost while the other members have a quorum. Keep this dir until it has rejoined.",
+		}
+		at := slices.IndexFunc(c.cluster(), func(other *Case) bool { return slices.Contains(other.Membership.Removed, c.ID()) })
+		live := c.runningCluster()
+		switch _, listed := live.Membership.Find(c.ID()); {
+		case at >= 0:
+			f.Evidence = []string{fmt.Sprintf("%s lists %s among the removed members", c.cluster()[at].Name, c.ID())}
+		case live.ID != 0 && c.ID() != 0 && !listed:
+			f.Evidence = []string{fmt.Sprintf("the running cluster does not list %s", c.ID())}
+		default:
+			return nil
+		}
+		if c.Live.Serves() {
+			f.Consequences = []string{"it runs as a cluster of its own, and its clients read and write that one"}
+		} else if c.Boot.Starts() {
+			f.Consequences = []string{
+				"etcd starts, and exits when a peer tells it: the member has been permanently removed from the cluster",
+			}
+		}
+		f.WayOut = c.replacement()
+		if successor, retired := replace.Successor(c.Source, c.membership()); retired {
+			f.Severity, f.Risk = Warning, "Nothing is lost."
+			f.Summary = "This member has been removed, and " + successor.Name + " is now at " + strings.Join(successor.PeerURLs, ",") + "."
+			f.WayOut = advice.Do("Keep etcd stopped on " + c.Name + ", and leave it out from now on.")
+		}
+		return f
+	},
 }, {
 	ID:   "auth-divergence",
 	Doc:  "This member's users, roles or auth revision differ from the cluster's, so it refuses writes that the others apply.",

@@ -7,6 +7,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -181,16 +184,34 @@ func (c *Case) apartFromRunningCluster() *Problem {
 			WayOut:   c.replacement(),
 		}
 	}
-	if live.ID == 0 || c.Holder != nil || !live.IsBehind(c.WAL) {
+	if live.ID == 0 || c.Holder != nil {
 		return nil
 	}
-	return &Problem{
+	f := &Problem{
 		Severity: Error,
-		Summary:  "This member's log is later than that of the cluster that is serving, which may have been founded anew or rolled back.",
-		Evidence: []string{fmt.Sprintf("its log ends at entry %d of term %d, and the running cluster is at entry %d of term %d",
-			c.WAL.End.Index, c.WAL.End.Term, live.Commit, live.Term)},
-		Risk: "It may hold the only copy of the cluster's data. Do not start it, and do not remove it.",
+		Risk:     "It may hold the only copy of some of the cluster's data. Do not start it, and do not remove it.",
 		WayOut: advice.Do("Look at what it holds. If that is the data that you want, restore every member from it. If not, replace it.",
 			c.command("inspect"), c.restoreWith("--from", "SOURCE")),
 	}
+	serving := slices.DeleteFunc(xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source }),
+		func(m *facts.Source) bool { return !m.Live.Serves() })
+	switch peer := replace.WrittenPastRemoval(c.Source, serving); {
+	case live.IsBehind(c.WAL):
+		f.Summary = "This member's log is later than that of the cluster that is serving, which may have been founded anew or rolled back."
+		f.Evidence = []string{fmt.Sprintf("its log ends at entry %d of term %d, and the running cluster is at entry %d of term %d",
+			c.WAL.End.Index, c.WAL.End.Term, live.Commit, live.Term)}
+	case peer != nil:
+		f.Summary = "This member's log has writes that the cluster that is serving lacks, as after --force-new-cluster on a member that lagged."
+		f.Evidence = []string{fmt.Sprintf("its last write is entry %d, and in the log of %s it had been removed by then", c.WAL.LastWrite, peer.Name)}
+	case c.WAL != nil && c.WAL.Contradicted:
+		f.Summary = "This member holds another history than the cluster that is serving. One of the two was founded anew under the old IDs."
+		f.Evidence = []string{fmt.Sprintf("it has committed a write at entry %d, where a running member has committed another entry", c.WAL.Settled.Index)}
+		f.Consequences = []string{"started beside the others, it passes for a member that lags, and its data is overwritten"}
+		if c.SingleMember() && len(live.Membership.Members) > 1 { // so it is the one that was emptied
+			f.Risk, f.WayOut = "What clients wrote to it alone goes no further. Do not start it.", c.replacement()
+		}
+	default:
+		return nil
+	}
+	return f
 }

@@ -94,7 +94,7 @@ var hostRules = []Rule{{
 			f.WayOut = advice.Do("Free space elsewhere on the disk. Never delete .wal files.", move...)
 		case debris == nil:
 			return nil
-		default:
+		case nearlyFull:
 			f.WayOut = advice.Run(move...)
 		}
 		return f

@@ -90,7 +90,7 @@ var liveRules = []Rule{{
 	Run: func(c *Case) *Problem {
 		f := &Problem{Severity: Warning, Summary: "etcd is not running on this member.", WayOut: advice.Start{}}
 		switch {
-		case c.Dir == "":
+		case c.Dir == "" || c.Kind == source.DataDir && !c.isPlace():
 			return nil
 		case c.Supervised():
 			f.Summary, f.Evidence = "etcd is set to run on this member, and is not running.", []string{c.Supervisor.String()}

@@ -55,10 +55,12 @@ type roster struct {
 	alarmed bool
 }
 
-// isPlace reports whether the source is, or may be, a data dir that etcd runs on. An archive is not.
+// isPlace reports whether the source is, or may be, a data dir that etcd runs on. An archive is not, and nor is the
+// dir of a member that has moved to another host.
 func (c *Case) isPlace() bool {
 	if c.Kind != source.Unread {
-		return c.Kind == source.DataDir && c.Dir != ""
+		_, retired := replace.Successor(c.Source, c.membership())
+		return c.Kind == source.DataDir && c.Dir != "" && !retired
 	}
 	_, seated := c.seatIn(c.membership())
 	return seated || slices.ContainsFunc(c.Jobs, func(j facts.Job) bool { return j.Joining })

@@ -105,7 +105,9 @@ func (m *Source) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL,
 	reader := log.Reader()
 	for _, e := range log.Entries {
 		if e.Op.Writes() {
-			w.LastWrite = e.Index
+			if w.LastWrite = e.Index; e.Index <= log.State.Commit {
+				w.Settled = MarkOf(e)
+			}
 		}
 		if e.Index > applied {
 			passed := false

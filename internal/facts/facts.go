@@ -260,9 +260,22 @@ type WAL struct {
 	V2Syncs etcd.Span `json:"v2_syncs"`
 	// LastWrite is the last entry that can make a revision.
 	LastWrite etcd.Index `json:"last_write"`
+	// Settled is the last such entry that is committed. Every other log of the cluster that reaches it has the same one.
+	Settled Mark `json:"settled,omitzero"`
+	// Contradicted is set if a member that serves, with the same cluster ID, has committed another entry there.
+	Contradicted bool `json:"contradicted,omitempty"`
 	// HistoricTxns counts transactions that write and also read at a fixed revision. Only a deep check counts them.
 	HistoricTxns int `json:"historic_txns,omitempty"`
 }
+
+// Mark identifies one entry, by its position and its payload's checksum.
+type Mark struct {
+	wal.Position
+	Sum uint32 `json:"sum"`
+}
+
+// MarkOf identifies an entry.
+func MarkOf(e wal.Entry) Mark { return Mark{wal.Position{Term: e.Term, Index: e.Index}, e.Sum} }
 
 // VersionChange is an entry that sets the cluster version.
 type VersionChange struct {

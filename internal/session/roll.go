@@ -106,6 +106,9 @@ func (s *Session) ExamineRoll(ctx context.Context, roll Roll, check Check) error
 	case len(sites) == 0:
 		return roll.FirstError()
 	}
+	if err := HoldToRunning(ctx, members, sites, members); err != nil {
+		return err
+	}
 	return askForHashes(ctx, sites, members, check.Login)
 }
 

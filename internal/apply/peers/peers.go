@@ -59,7 +59,9 @@ func askAll(ctx context.Context, contacts []reconfig.Contact, hashAt etcd.Revisi
 // Problems says, for each member that was asked and does not serve, why that is.
 func (p *Peers) Problems() (problems []string) {
 	for _, s := range p.answers {
-		if s.Answered() && !s.Serves() {
+		if s.Serves() && s.Learner && p.ID == 0 {
+			problems = append(problems, s.Door.URL+": it is a learner, which does not list the members")
+		} else if s.Answered() && !s.Serves() {
 			problems = append(problems, s.Door.URL+": "+s.Problem())
 		} else if !s.Serves() {
 			problems = append(problems, s.Problem())

@@ -144,7 +144,7 @@ var classes = map[string]class{
 
 // isChecksum classifies every field of type uint32. One that is missing here is keyed as a checksum, and fails a test.
 var isChecksum = map[string]bool{
-	"facts.Sample.Sum": true, "recovery.Proof.Parts": true, "health.Hash.Value": true,
+	"facts.Sample.Sum": true, "facts.Mark.Sum": true, "recovery.Proof.Parts": true, "health.Hash.Value": true,
 	"sqlite.Shape.Pages": false, "sqlite.Shape.Present": false, "sqlite.Shape.Free": false, "sqlite.Damage.Page": false,
 }
 

@@ -31,6 +31,14 @@ func podOf(n *distro.Node, part distro.Part) (staticPod, bool) {
 	return pod, isPod && n.Root == ""
 }
 
+// StandIn says what the tool does for a node's kubelet that does not obey, or returns "". n may be nil.
+func StandIn(n *distro.Node) string {
+	if _, isPod := podOf(n, distro.EtcdPart); !isPod {
+		return ""
+	}
+	return fmt.Sprintf("if a kubelet has not obeyed after %s, its pod is ended, or the kubelet is restarted. Other pods keep running", kubeletPatience)
+}
+
 // podProcess finds the program of a static pod. One outside a container is someone else's.
 func podProcess(n *distro.Node, part distro.Part) (process, bool) {
 	if part == distro.APIServerPart {

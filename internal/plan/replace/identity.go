@@ -71,3 +71,10 @@ func Seat(place *facts.Source, members etcd.Membership, asked etcd.Member) (etcd
 	}
 	return etcd.Member{}, false
 }
+
+// Successor returns the member that has taken the name of the one in a place, at another address.
+func Successor(place *facts.Source, members etcd.Membership) (etcd.Member, bool) {
+	m, seated := Seat(place, members, etcd.Member{})
+	own := Claimed(place)
+	return m, seated && place.ID() != 0 && m.ID != place.ID() && own.PeerURLs != nil && !own.Clashes(m)
+}

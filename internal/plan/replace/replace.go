@@ -20,6 +20,8 @@ type Input struct {
 	// Place is what the data dir holds, which may be nothing.
 	Place   *facts.Source
 	Cluster Cluster
+	// Peers are the files of those of its members that were named.
+	Peers []*facts.Source
 	// Asked is the name and the peer URLs that the operator has given, if any.
 	Asked etcd.Member
 	// Local lists the members that do not serve, and whose peer address the place's host has.
@@ -47,7 +49,7 @@ func Decide(in Input) (d Decision, err error) {
 	if d.Old, d.New, err = identify(in); err != nil {
 		return d, err
 	}
-	d.Losses = Losses(in.Place, in.Cluster)
+	d.Losses = Losses(in.Place, in.Cluster, in.Peers)
 	return d.checkQuorum(in)
 }
 
@@ -89,6 +91,10 @@ func identify(in Input) (old, fresh etcd.Member, err error) {
 		return old, fresh, errs.Usagef("%s starts etcd as %s, which --name and --initial-advertise-peer-urls contradict",
 			place.Node.Origin, cluster.InitialCluster([]etcd.Member{configured}))
 	}
+	if successor, retired := Successor(place, c.Membership); retired && in.Asked.Name == "" {
+		return old, fresh, errs.Usagef("%s holds an old %s, and that member is now at %s", place.Name, successor.Name, strings.Join(successor.PeerURLs, ",")).
+			Because("To remove that one and put a new member here, give --name " + successor.Name + ".")
+	}
 	old, listed := Seat(place, c.Membership, in.Asked)
 	// A folder that is not there is more likely a mistyped name than the data dir of a member that happens to be down.
 	emptied := !listed && claimed.PeerURLs == nil && claimed.Name == "" && place.Owner.Mode.IsDir()
@@ -117,7 +123,7 @@ func identify(in Input) (old, fresh etcd.Member, err error) {
 
 // Losses is what a place holds that a cluster lacks, or is not shown to hold. The cluster that serves is not always the
 // right one: two wiped members can found a new one under the old IDs.
-func Losses(place *facts.Source, c Cluster) []plan.LossCause {
+func Losses(place *facts.Source, c Cluster, peers []*facts.Source) []plan.LossCause {
 	w, revision := place.WAL, place.TopRevision()
 	if place.Proof != nil && place.Proof.Refusal() == nil && len(place.Proof.Losses) == 0 {
 		revision = place.Proof.Revision // its db may have applied some writes twice
@@ -127,12 +133,34 @@ func Losses(place *facts.Source, c Cluster) []plan.LossCause {
 	switch {
 	case !holdsData || follows:
 		return nil
-	case w.HasRecords() && w.Cluster != 0 && w.Cluster != c.ID, place.Live.Serves():
+	case w.HasRecords() && (w.Cluster != 0 && w.Cluster != c.ID || w.Contradicted), place.Live.Serves(), WrittenPastRemoval(place, peers) != nil:
 		return []plan.LossCause{plan.OnlyCopy{Place: place.Name, Sign: plan.OtherHistory}}
 	case c.IsBehind(w):
 		return []plan.LossCause{plan.OnlyCopy{Place: place.Name, Sign: plan.LaterWrites, Index: w.End.Index, ResultIndex: c.Commit}}
 	case revision > c.Revision:
 		return []plan.LossCause{plan.OnlyCopy{Place: place.Name, Sign: plan.HigherRevision, Revision: revision, ResultRevision: c.Revision}}
+	}
+	return nil
+}
+
+// WrittenPastRemoval returns a peer in whose log the place's member had been removed by the index of the place's last write, or
+// nil. --force-new-cluster leaves that: it puts the removal where the other members may hold acknowledged writes.
+func WrittenPastRemoval(place *facts.Source, peers []*facts.Source) *facts.Source {
+	if !place.WAL.HasRecords() {
+		return nil
+	}
+	lists := func(m *facts.Source) (listed, known bool) {
+		members, known := m.Eras.At(place.WAL.LastWrite)
+		_, listed = members.Find(place.ID())
+		return listed, known
+	}
+	if listed, _ := lists(place); !listed {
+		return nil
+	}
+	for _, peer := range peers {
+		if listed, known := lists(peer); known && !listed && peer.WAL.HasRecords() && peer.WAL.Cluster == place.WAL.Cluster {
+			return peer
+		}
 	}
 	return nil
 }

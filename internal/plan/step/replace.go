@@ -9,9 +9,16 @@ import (
 )
 
 // StopMember stops etcd in one place.
-type StopMember struct{ Place string }
+type StopMember struct {
+	Place string
+	// APIServer is set if the one beside it is stopped too.
+	APIServer bool
+}
 
 func (s StopMember) String() string {
+	if s.APIServer {
+		return "Stop etcd on " + s.Place + ", and its API server, which has cached another history. The other members keep the quorum."
+	}
 	return "Stop etcd on " + s.Place + ". The other members keep the quorum."
 }
 
@@ -32,7 +39,8 @@ type RemoveMember struct {
 }
 
 func (s RemoveMember) String() string {
-	return fmt.Sprintf("Remove member %s from cluster %s.", strings.TrimSpace(s.Member.Name+" "+s.Member.ID.String()), s.Cluster)
+	return fmt.Sprintf("Remove member %s, at %s, from cluster %s.",
+		strings.TrimSpace(s.Member.Name+" "+s.Member.ID.String()), strings.Join(s.Member.PeerURLs, ","), s.Cluster)
 }
 
 // AddMember announces a new member to the running cluster.

@@ -40,6 +40,13 @@ func fencedByReplace(m *facts.Source) {
 	m.Jobs = []facts.Job{{Command: "replace", Places: []string{m.Name}, Unfinished: true, Joining: true}}
 }
 
+// listsNoPeer has a db that lacks the first member, under an etcd that believes the db.
+func listsNoPeer(m *facts.Source) {
+	m.Version = etcd.OnDisk("3.6.0")
+	m.Eras = etcd.Eras{{Span: etcd.Span{First: 1, Last: m.WAL.End.Index}, Membership: m.Membership}}
+	m.DB.ClusterVersion, m.DB.Membership = m.Version, etcd.Membership{Members: m.Membership.Members[1:]}
+}
+
 func unreadable(vacant bool) change {
 	return func(m *facts.Source) {
 		*m = facts.Source{Header: source.Header{Name: m.Name, Kind: source.Unread}, Unread: &facts.Unread{Vacant: vacant}, HostFacts: m.HostFacts}
@@ -62,7 +69,7 @@ var states = map[rune][]change{
 	'S': {serves}, 'D': {servesOtherData}, 'L': {leaderless}, 'U': {running}, 'B': {behind}, 'A': {aheadOfItsLog},
 	'N': {alarm(etcd.NoSpace), serves}, 'C': {alarm(etcd.Corrupt), serves},
 	's': nil, 'r': {staleDB}, 'c': {staleDB, crashLoops}, 'l': {lostTail}, 'n': {staleDB, alarm(etcd.NoSpace)},
-	'f': {fencedByReplace}, 'v': {unreadable(true)}, 'x': {unreadable(false)},
+	'm': {listsNoPeer}, 'f': {fencedByReplace}, 'v': {unreadable(true)}, 'x': {unreadable(false)},
 }
 
 // wayOutOf diagnoses a cluster with a letter for each member, where "-" is one that is not given.
@@ -121,6 +128,7 @@ func TestTheLeastInvasiveWayOut(t *testing.T) {
 		"A":   "stop m1 && diagnose m1 --wait 1m",
 		"L":   "stop m1 && diagnose m1 --wait 1m",
 		"SLl": "",
+		"SSm": "replace m3 --peer m1 --peer m2" + managed,
 		"Lff": "undo m2" + managed + " && undo m3" + managed + check,
 		"sll": "restore m1 m2 m3 --manage-services",
 		"nnn": "restore m1 m2 m3 --manage-services",
@@ -182,8 +190,8 @@ func TestNoWayOutCostsAQuorum(t *testing.T) {
 			case words[0] == "restore":
 				t.Errorf("%s: %s", cluster, command)
 			default:
-				letter := string(cluster[words[1][1]-'1'])
-				if strings.Contains("SDLU", letter) && certain-strings.Count("SD", letter) < 2 {
+				letter := rune(cluster[words[1][1]-'1'])
+				if strings.ContainsRune("SDLU", letter) && certain-strings.Count("SD", string(letter)) < 2 {
 					t.Errorf("%s: %s", cluster, command)
 				}
 			}

@@ -98,6 +98,14 @@ func (c *Case) bucketFinding(summary string, evidence []string, curedBy string) 
 	return &Problem{Severity: Warning, Summary: summary, Evidence: evidence, Risk: noKeyAtStake, WayOut: advice.Do(text, c.restoreWith())}
 }
 
+// disabledBy makes an error of a bucketFinding. A cluster that serves is not restored for the sake of one member.
+func (c *Case) disabledBy(f *Problem, consequence string) {
+	f.Severity, f.Consequences = Error, []string{consequence}
+	if len(c.runningCluster().Serving) > 0 {
+		f.WayOut = c.replacement()
+	}
+}
+
 func withURLs(m etcd.Member) string {
 	return fmt.Sprintf("%s (%s)", m.Label(), strings.Join(m.PeerURLs, ","))
 }
@@ -146,7 +154,7 @@ func staleLearnerFlags(c *Case) *Problem {
 	}
 	f := c.bucketFinding("The db marks voting members as learners.", evidence, "3.5.24")
 	if ownFlag && c.Boot.Version.AtLeast(7, 0) && c.Boot.Starts() {
-		f.Severity, f.Consequences = Error, []string{"etcd takes itself for a learner, and refuses its clients"}
+		c.disabledBy(f, "etcd takes itself for a learner, and refuses its clients")
 	}
 	return f
 }
@@ -176,7 +184,7 @@ func staleMemberList(c *Case) *Problem {
 	}
 	f := c.bucketFinding("The db lacks a member that raft knows, or has its old peer URL.", evidence, "")
 	if c.believesDB() {
-		f.Severity, f.Consequences = Error, []string{"etcd takes its peers from the db, and so does not find that member"}
+		c.disabledBy(f, "etcd takes its peers from the db, and so does not find that member")
 	}
 	return f
 }

@@ -69,7 +69,7 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 		return err
 	}
 	if len(d.InTheWay) > 0 {
-		p.Obstacles = append(p.Obstacles, plan.VotersDown{Members: xslices.Map(d.InTheWay, etcd.Member.Label)})
+		p.Obstacles = append(p.Obstacles, plan.VotersDown{Members: xslices.Map(d.InTheWay, etcd.Member.Label), Diagnose: j.diagnosis()})
 	}
 	p.Losses = d.Losses
 	p.RequireConsent(j.AcceptDataLoss)

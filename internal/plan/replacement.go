@@ -51,11 +51,15 @@ func (o OtherWay) explain() (Blocker, []shell.Command) {
 }
 
 // VotersDown are other voters that keep a cluster from taking a new member.
-type VotersDown struct{ Members []string }
+type VotersDown struct {
+	Members  []string
+	Diagnose shell.Command
+}
 
 func (o VotersDown) explain() (Blocker, []shell.Command) {
-	return Blocker{Code: errs.Quorum, Reason: "etcd would take no new member while these are down: " + prose.List(o.Members, 7) +
-		". Start them. One that must be replaced too can be taken out first, with replace --remove-only on its data dir"}, nil
+	reason := "etcd would take no new member while these are down: " + prose.List(o.Members, 7) +
+		". Start them. One that must be replaced too can be taken out first, with replace --remove-only on its data dir"
+	return Blocker{Code: errs.Quorum, Reason: reason, Instead: true}, []shell.Command{o.Diagnose}
 }
 
 // PeersDiffer is a cluster whose leader is not shown to hold the right data. Diagnose takes the place of the plan.

@@ -73,7 +73,7 @@ var settledOp = remote.Define("settled", func(ctx context.Context, _ *remote.Ses
 	dir, walDir, search := w.Resolve()
 	s, err := source.OpenMember(dir+"/member", walDir)
 	if err != nil {
-		return true, nil //nolint:nilerr // there is no member to wait for, and the diagnosis says why
+		return true, nil // there is no member to wait for, and the diagnosis says why
 	}
 	defer s.Close()
 	if s.Holder() == nil {

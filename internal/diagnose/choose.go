@@ -29,9 +29,9 @@ func chooseWayOut(cases []*Case, findings []Finding) {
 	}
 }
 
-// markOptional leaves one thing to do. Whoever ran every finding's commands would otherwise follow the way out with a
+// MarkOptional leaves one thing to do. Whoever ran every finding's commands would otherwise follow the way out with a
 // restore for a mere warning, or turn auth off.
-func markOptional(findings []Finding) {
+func MarkOptional(findings []Finding) {
 	chosen := slices.ContainsFunc(findings, func(f Finding) bool { return f.OfCluster })
 	for i, f := range findings {
 		findings[i].Optional = chosen && !f.OfCluster

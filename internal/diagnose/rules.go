@@ -97,7 +97,7 @@ func Run(cases []*Case) []Finding {
 	}
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(a.rank(), b.rank()) })
 	chooseWayOut(cases, findings)
-	markOptional(findings)
+	MarkOptional(findings)
 	return findings
 }
 

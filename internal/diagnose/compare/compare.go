@@ -216,6 +216,7 @@ func Findings(cases []*diagnose.Case, proof *recovery.Proof) []diagnose.Finding 
 				shell.Rescue("diagnose").With(diagnose.Names(cases)...))
 		}
 	}
+	diagnose.MarkOptional(findings) // those that had the way out may be gone
 	if proof == nil || proof.Conflict == nil {
 		return findings
 	}

@@ -47,7 +47,11 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 	if done, err := j.recogniseEarlierRun(ctx); done || err != nil {
 		return err
 	}
-	in := replace.Input{Place: j.place, Cluster: j.cluster.Cluster, Peers: j.peerFacts, RemoveOnly: j.RemoveOnly}
+	differs, err := j.placeDiffers(ctx)
+	if err != nil {
+		return err
+	}
+	in := replace.Input{Place: j.place, Differs: differs, Cluster: j.cluster.Cluster, Peers: j.peerFacts, RemoveOnly: j.RemoveOnly}
 	in.Asked = etcd.Member{Name: j.Name, PeerURLs: j.PeerURLs}
 	if in.Local, err = j.membersOfHost(ctx); err != nil {
 		return err

@@ -100,7 +100,8 @@ func (j *replacement) examinePeers(ctx context.Context) error {
 		}
 	}
 	j.peerSites, j.peerFacts = roll.Examined()
-	return session.HoldToRunning(ctx, []*facts.Source{j.place}, j.peerSites, j.peerFacts)
+	sites, members := append([]*session.Site{j.target.Site}, j.peerSites...), append([]*facts.Source{j.place}, j.peerFacts...)
+	return j.session.HoldToRunning(ctx, sites, members, j.login())
 }
 
 // findCluster asks the members how they are. A named peer that is just starting is waited for.
@@ -176,6 +177,15 @@ func (j *replacement) contactsInPlace(ctx context.Context) (contacts []reconfig.
 		contacts = append(contacts, reconfig.Contact{Host: j.target.Host, Door: door, Login: j.login()})
 	}
 	return contacts, nil
+}
+
+// placeDiffers reports whether the place's member serves, with another hash than the other voters.
+func (j *replacement) placeDiffers(ctx context.Context) (bool, error) {
+	if id := j.place.ID(); j.begun == nil && j.place.Holder != nil && j.cluster.Serves(id) {
+		agreement, err := j.cluster.Compare(ctx, id, j.askPlace(ctx, id))
+		return agreement.Hash != nil && !agreement.Equal, err
+	}
+	return false, nil
 }
 
 // membersOfHost lists the members that do not serve, and whose peer address the place's host has.

@@ -402,7 +402,7 @@ func TestEmptyRestartAndRegressedRevision(t *testing.T) {
 	fixtures.Must(t, c.Write(200).Ledger.DeletePrefix(t.Context(), c.Client(), "/app/"))
 	c.Stop()
 	dir, tool := c.Members[0].Dir, in(t, rootOf(c))
-	same(t, "the advice", finding(t, tool.diagnose("", "m1"), "accidental-delete").Optional[0],
+	same(t, "the advice", finding(t, tool.diagnose("", "m1"), "accidental-delete").Next[0],
 		fmt.Sprint("etcd-rescue restore m1 --at-revision ", c.Ledger.Revision-1))
 	fixtures.Must(t, os.Rename(dir, dir+"-old-1"))
 	same(t, "keys after an empty start", len(c.Start().Members[0].Served()), 0)

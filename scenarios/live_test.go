@@ -67,7 +67,7 @@ func TestOfflineAsksNobody(t *testing.T) {
 	t.Parallel()
 	h := serving(t, fixtures.V36, 1)
 	before := calls(t, h.Members[0])
-	h.tool.run("diagnose", "m1", "--offline").says("--offline")
+	h.tool.ok("diagnose", "m1", "--offline").says("m1 is running.")
 	h.tool.bundleTo(t.TempDir(), "m1", "--offline")
 	same(t, "the calls to etcd", calls(t, h.Members[0]), before)
 	h.tool.diagnose("", "m1")
@@ -129,6 +129,30 @@ func TestAWrongLeaderIsNotCopied(t *testing.T) {
 			h.replace(wrong, "--peer", "m1")
 			h.requireVoters()
 		})
+	}
+}
+
+func TestACopyOfAWrongLeaderIsNoWitness(t *testing.T) {
+	t.Parallel()
+	h := serving(t, fixtures.V36, 3, "--snapshot-count=10", "--snapshot-catchup-entries=5")
+	wrong, copied, right := h.Members[0], h.Members[1], h.Members[2]
+	h.rot(wrong)
+	copied.Stop()
+	h.MoveLeader(wrong)
+	h.Write(60)
+	copied.Launch()
+	copied.AwaitLog("applied snapshot")
+	h.Write(5).CatchUp(copied)
+	h.CatchUp(right)
+	for _, stopped := range []bool{false, true} {
+		if stopped {
+			right.Stop()
+			fixtures.LoseLastEntries(t, right.Dir, 3)
+		}
+		if o := h.tool.expect(exitFound, "diagnose", "m1", "m2", "m3").says("may be the one that is right"); o.has("--apply") {
+			t.Errorf("it acts on the word of a copy: %s", o)
+		}
+		h.tool.expect(exitRefused, "replace", "m3", "--peer", "m1", "--peer", "m2", "--apply").says("db was copied to m2", "--accept-data-loss")
 	}
 }
 

@@ -54,7 +54,8 @@ func (w *wayBuilder) replace(s *seat, removeOnly bool) (risk string) {
 		way.Flags = append(way.Flags, "--name", s.member.Name)
 	}
 	way.NeedsLogin = slices.ContainsFunc(w.seats, func(p *seat) bool { return p.DB != nil && p.DB.AuthEnabled })
-	if losses := replace.Losses(s.Source, w.expected(), peers); len(losses) > 0 {
+	differs := s.Live.Serves() && slices.ContainsFunc(w.those(serving), func(p *seat) bool { return s.differsLive(p.Case) })
+	if losses := replace.Losses(replace.Input{Place: s.Source, Differs: differs, Cluster: w.expected(), Peers: peers}); len(losses) > 0 {
 		risk = riskOf(nil, losses)
 	}
 	// With nothing else in sight, a removed member may be the last copy.

@@ -151,6 +151,9 @@ type DB struct {
 	mvcc.Condition
 	// AtOdds is set when the db is not what the end of its log suggests. That is a reason to replay, and no verdict.
 	AtOdds bool `json:"at_odds_with_log,omitempty"`
+	// Contradicted is set if a member that runs gives another hash at this db's revision. That is asked only where
+	// the quorum of the running members rests on a copy.
+	Contradicted bool `json:"contradicted,omitempty"`
 	// Downgrading is set from `etcdctl downgrade enable` until all members run the older version.
 	Downgrading bool `json:"downgrading,omitempty"`
 
@@ -303,6 +306,11 @@ func (w *WAL) Through(index etcd.Index) EntryCounts {
 		}
 	}
 	return total
+}
+
+// TookSnapshot reports whether the log shows that the member's db came from a leader, as it joined or to catch up.
+func (w *WAL) TookSnapshot() bool {
+	return w != nil && slices.ContainsFunc(w.Jumps, func(j wal.Jump) bool { return j.After != 0 || w.Segments[0].Seq == 0 })
 }
 
 // HasRecords reports whether the log holds anything that says whose it is.

@@ -39,6 +39,18 @@ func (c OnlyCopy) Loss() Loss {
 		c.Place, c.Holds())
 }
 
+// OutvotedByCopies is a place whose keys differ from those of a quorum, in which some members have only copied another.
+type OutvotedByCopies struct {
+	Place  string
+	Copies []string
+}
+
+// Loss implements LossCause.
+func (c OutvotedByCopies) Loss() Loss {
+	return lossf(verdict.UnprovenLoss, "%s holds other keys than the members that serve, and may be the one that is right, since a leader's "+
+		"db was copied to %s. With etcd stopped, compare lists the keys. Its files are kept until cleanup", c.Place, prose.List(c.Copies, 7))
+}
+
 // OtherWay is a job that cannot be done as asked. Instead takes the place of the plan, and may be empty.
 type OtherWay struct {
 	Code    errs.Code

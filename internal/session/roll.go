@@ -106,7 +106,7 @@ func (s *Session) ExamineRoll(ctx context.Context, roll Roll, check Check) error
 	case len(sites) == 0:
 		return roll.FirstError()
 	}
-	if err := HoldToRunning(ctx, members, sites, members); err != nil {
+	if err := s.HoldToRunning(ctx, sites, members, check.Login); err != nil {
 		return err
 	}
 	return askForHashes(ctx, sites, members, check.Login)

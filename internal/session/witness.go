@@ -6,60 +6,99 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// HoldToRunning looks for each stopped member's last committed write in the logs of the members that run, and records where
-// one has another entry. A cluster that was founded anew has the old IDs, and would overwrite such a member as one that lags.
-// members holds the Facts of each site.
-func HoldToRunning(ctx context.Context, stopped []*facts.Source, sites []*Site, members []*facts.Source) error {
-	for i, running := range members {
-		if running.Holder == nil || !running.WAL.HasRecords() {
-			continue
+// witness is a member, and where it is.
+type witness struct {
+	*facts.Source
+	site *Site
+}
+
+// HoldToRunning records, in the Facts of each stopped member, where the running members of its cluster contradict it. The
+// engine cannot, since it reads no running member. members holds the Facts of each site.
+func (s *Session) HoldToRunning(ctx context.Context, sites []*Site, members []*facts.Source, login health.Login) error {
+	var stopped, running []witness
+	for i, m := range members {
+		switch {
+		case !m.WAL.HasRecords():
+		case m.Holder == nil:
+			stopped = append(stopped, witness{m, sites[i]})
+		default:
+			running = append(running, witness{m, sites[i]})
 		}
-		var logs []*facts.WAL
-		request := marksRequest{Where: sites[i].Location}
-		for _, m := range stopped {
-			if w := m.WAL; m.Holder == nil && w.HasRecords() && w.Settled.Index != 0 && w.Cluster == running.WAL.Cluster {
-				logs, request.At = append(logs, w), append(request.At, w.Settled.Index)
-			}
-		}
-		if logs == nil {
-			continue
-		}
-		marks, _ := marksOp.Call(ctx, sites[i].Host, request) // a log that cannot be read just now contradicts nothing
-		for _, w := range logs {
-			differs := func(m facts.Mark) bool { return m.Index == w.Settled.Index && m != w.Settled }
-			w.Contradicted = w.Contradicted || slices.ContainsFunc(marks, differs)
+	}
+	for _, m := range stopped {
+		peers := slices.DeleteFunc(slices.Clone(running), func(peer witness) bool { return peer.WAL.Cluster != m.WAL.Cluster })
+		m.WAL.Contradicted = m.WAL.Settled.Index != 0 && slices.ContainsFunc(peers, func(peer witness) bool { return peer.hasOtherEntry(ctx, m.WAL.Settled) })
+		if !s.Offline && m.DB.Sound() && slices.ContainsFunc(peers, func(peer witness) bool { return peer.WAL.TookSnapshot() }) {
+			m.DB.Contradicted = m.hasOtherHash(ctx, peers, login)
 		}
 	}
 	return ctx.Err()
 }
 
-type marksRequest struct {
-	Where Location
-	At    []etcd.Index
+// hasOtherEntry reports whether the member has committed another entry at that index. A cluster that was founded anew has
+// the old IDs, and would overwrite an old member as one that lags.
+func (w witness) hasOtherEntry(ctx context.Context, mark facts.Mark) bool {
+	own, _ := markOp.Call(ctx, w.site.Host, markRequest{w.site.Location, mark.Index}) // a log that cannot be read contradicts nothing
+	return own.Index == mark.Index && own != mark
 }
 
-// marksOp identifies those of some entries that a member's log holds, and knows to be committed.
-var marksOp = remote.Define("marks", func(ctx context.Context, _ *remote.Session, r marksRequest) (marks []facts.Mark, _ error) {
-	s, _, err := r.Where.Open(ctx)
+// hasOtherHash reports whether some peer gives another hash than the member's db, of the same revisions.
+func (w witness) hasOtherHash(ctx context.Context, peers []witness, login health.Login) bool {
+	own, err := hashOp.Call(ctx, w.site.Host, w.site.Location)
+	return err == nil && slices.ContainsFunc(peers, func(peer witness) bool {
+		query := peer.Query()
+		if query.HashAt = own.Revision; peer.DB != nil && peer.DB.AuthEnabled {
+			query.Login = login
+		}
+		answer, _ := health.AskOn(ctx, peer.site.Host, query) // nor does a member that gives no hash
+		return answer.Hash != nil && answer.Hash.Compacted == own.Compacted && answer.Hash.Value != own.Value
+	})
+}
+
+type markRequest struct {
+	Where Location
+	At    etcd.Index
+}
+
+// markOp identifies an entry, if the log holds it and knows it to be committed.
+var markOp = remote.Define("mark", func(ctx context.Context, _ *remote.Session, r markRequest) (mark facts.Mark, err error) {
+	err = withContents(ctx, r.Where, source.ReadOptions{Depth: mvcc.Heads, WholeLog: true}, func(c *source.Contents) error {
+		if c.Log != nil && r.At <= c.Log.State.Commit {
+			e, _ := c.Log.At(r.At)
+			mark = facts.MarkOf(e)
+		}
+		return nil
+	})
+	return mark, err
+})
+
+// hashOp gives the hash that etcd would, of a db as it is.
+var hashOp = remote.Define("db-hash", func(ctx context.Context, _ *remote.Session, w Location) (hash health.Hash, err error) {
+	err = withContents(ctx, w, source.ReadOptions{Depth: mvcc.Everything, DBOnly: true}, func(c *source.Contents) error {
+		own, err := c.DB.HashKV(0)
+		hash = health.Hash{Revision: own.HashRevision, Compacted: own.CompactRevision, Value: own.Hash}
+		return err
+	})
+	return hash, err
+})
+
+func withContents(ctx context.Context, w Location, opts source.ReadOptions, use func(*source.Contents) error) error {
+	s, _, err := w.Open(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer s.Close()
-	pool := mvcc.NewPool(r.Where.Scratch)
+	pool := mvcc.NewPool(w.Scratch)
 	defer pool.Close()
-	c, err := s.Read(ctx, pool, source.ReadOptions{Depth: mvcc.Heads, WholeLog: true})
-	if err != nil || c.Log == nil {
-		return nil, err
+	c, err := s.Read(ctx, pool, opts)
+	if err != nil {
+		return err
 	}
-	for _, index := range r.At {
-		if e, held := c.Log.At(index); held && index <= c.Log.State.Commit {
-			marks = append(marks, facts.MarkOf(e))
-		}
-	}
-	return marks, nil
-})
+	return use(c)
+}

@@ -18,7 +18,9 @@ import (
 // Input is all that a replacement depends on. Decide changes none of it.
 type Input struct {
 	// Place is what the data dir holds, which may be nothing.
-	Place   *facts.Source
+	Place *facts.Source
+	// Differs is set if its member serves, with another hash than the others.
+	Differs bool
 	Cluster Cluster
 	// Peers are the files of those of its members that were named.
 	Peers []*facts.Source
@@ -49,7 +51,7 @@ func Decide(in Input) (d Decision, err error) {
 	if d.Old, d.New, err = identify(in); err != nil {
 		return d, err
 	}
-	d.Losses = Losses(in.Place, in.Cluster, in.Peers)
+	d.Losses = Losses(in)
 	return d.checkQuorum(in)
 }
 
@@ -119,50 +121,6 @@ func identify(in Input) (old, fresh etcd.Member, err error) {
 				"--initial-advertise-peer-urls too.")
 	}
 	return old, fresh, nil
-}
-
-// Losses is what a place holds that a cluster lacks, or is not shown to hold. The cluster that serves is not always the
-// right one: two wiped members can found a new one under the old IDs.
-func Losses(place *facts.Source, c Cluster, peers []*facts.Source) []plan.LossCause {
-	w, revision := place.WAL, place.TopRevision()
-	if place.Proof != nil && place.Proof.Refusal() == nil && len(place.Proof.Losses) == 0 {
-		revision = place.Proof.Revision // its db may have applied some writes twice
-	}
-	holdsData := revision > 1 || w != nil && w.LastWrite > 0
-	follows := place.Live.Serves() && c.Serves(place.ID())
-	switch {
-	case !holdsData || follows:
-		return nil
-	case w.HasRecords() && (w.Cluster != 0 && w.Cluster != c.ID || w.Contradicted), place.Live.Serves(), WrittenPastRemoval(place, peers) != nil:
-		return []plan.LossCause{plan.OnlyCopy{Place: place.Name, Sign: plan.OtherHistory}}
-	case c.IsBehind(w):
-		return []plan.LossCause{plan.OnlyCopy{Place: place.Name, Sign: plan.LaterWrites, Index: w.End.Index, ResultIndex: c.Commit}}
-	case revision > c.Revision:
-		return []plan.LossCause{plan.OnlyCopy{Place: place.Name, Sign: plan.HigherRevision, Revision: revision, ResultRevision: c.Revision}}
-	}
-	return nil
-}
-
-// WrittenPastRemoval returns a peer in whose log the place's member had been removed by the index of the place's last write, or
-// nil. --force-new-cluster leaves that: it puts the removal where the other members may hold acknowledged writes.
-func WrittenPastRemoval(place *facts.Source, peers []*facts.Source) *facts.Source {
-	if !place.WAL.HasRecords() {
-		return nil
-	}
-	lists := func(m *facts.Source) (listed, known bool) {
-		members, known := m.Eras.At(place.WAL.LastWrite)
-		_, listed = members.Find(place.ID())
-		return listed, known
-	}
-	if listed, _ := lists(place); !listed {
-		return nil
-	}
-	for _, peer := range peers {
-		if listed, known := lists(peer); known && !listed && peer.WAL.HasRecords() && peer.WAL.Cluster == place.WAL.Cluster {
-			return peer
-		}
-	}
-	return nil
 }
 
 // InitialCluster is the value of --initial-cluster with which the new member joins.

@@ -22,7 +22,7 @@ func TestKinePastIsNotTakenFromAWrongTable(t *testing.T) {
 		exit   int
 		says   string
 	}{
-		"sound":               {func(*kineScene) {}, exitOK, "Data lost: none"},
+		"sound":               {func(*kineScene) {}, exitOK, "Data lost: only what is given up"},
 		"a vanished row":      {func(s *kineScene) { s.drop(oldKey, 0) }, exitFailed, "cannot be reached"},
 		"a missing tombstone": {func(s *kineScene) { s.drop("/b", 3) }, exitFailed, "cannot be reached"},
 		"a rotten value": {func(s *kineScene) {

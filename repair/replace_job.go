@@ -24,10 +24,7 @@ func (j *replacement) run(ctx context.Context, reviewed *plan.Reviewed) error {
 	if err := j.makePlan(ctx); err != nil || !j.Apply || j.plan.Status == plan.Unchanged {
 		return err
 	}
-	if err := reviewed.CheckPlan(j.plan); err != nil {
-		return err
-	}
-	if err := j.plan.Refusal(); err != nil {
+	if err := reviewed.Permit(j.plan); err != nil {
 		return err
 	}
 	if j.begun == nil {

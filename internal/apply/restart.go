@@ -25,9 +25,13 @@ func (o Outage) holdBack(p *plan.Plan) bool {
 	if !p.Risks.Irreversible() {
 		return false
 	}
+	o.leaveStopped(p)
+	return true
+}
+
+func (o Outage) leaveStopped(p *plan.Plan) {
 	p.Notef("the services are left stopped, since the cluster would delete what is at risk")
 	p.Next = o.Targets.StartCommands()
-	return true
 }
 
 // Resume completes the plan of a job that an earlier run has settled, and with apply starts what that run has left stopped.
@@ -42,8 +46,8 @@ func (o Outage) Resume(ctx context.Context, p *plan.Plan, earlier Earlier, apply
 		p.Next = o.Targets.restartCommands(Scope{Rewrites: o.Start == step.StartCluster})
 		return nil
 	case earlier.AtRisk:
-		p.Notef("the services are left stopped, since the cluster would delete what is at risk")
-		p.Next, p.Back = o.Targets.StartCommands(), []shell.Command{o.undo().With("--apply")}
+		o.leaveStopped(p)
+		p.Back = []shell.Command{o.undo().With("--apply")}
 		return nil
 	case !apply, p.Status == plan.Unchanged:
 		return nil

@@ -157,7 +157,7 @@ func (w *wayBuilder) examineStuck() bool {
 	switch {
 	case len(members) == 0 || len(w.parts) > 0:
 		return false
-	case w.voters(unasked) > 0 || w.serves() && w.voters(serving) < w.quorum():
+	case w.voters(unasked) > 0 || w.serves() && w.voters(serving) < w.members.Quorum():
 		w.add(advice.Do("Leave every member running: the quorum may depend on the one that serves no client. "+
 			"Give diagnose the data dirs of all the members, and that member's log with --log."), true)
 	default:

@@ -18,14 +18,14 @@ func (r *roster) needsNewCluster() bool {
 	canVote, unseen := r.voters(able...), len(r.unseen())
 	// A probe that does not ignore NOSPACE kills each member before the alarm can be cleared.
 	full := r.alarmed && etcd.HasAlarm(r.anchor.Alarms, etcd.NoSpace) && unseen == 0 && len(r.members.Members) > 1
-	if canVote+unseen < r.quorum() || full && canVote-r.voters(repairable) < r.quorum() {
+	if canVote+unseen < r.members.Quorum() || full && canVote-r.voters(repairable) < r.members.Quorum() {
 		return true
 	}
 	// The members that were not given are taken to be well, until those that were have tried in vain to reach them.
 	untried := func(s *seat) bool {
 		return s.prerequisites != nil || s.standing != stuck && !s.Log.Shows(EndlessElections)
 	}
-	return canVote > 0 && canVote < r.quorum() && !slices.ContainsFunc(r.those(able...), untried)
+	return canVote > 0 && canVote < r.members.Quorum() && !slices.ContainsFunc(r.those(able...), untried)
 }
 
 // undoReplacements puts back the files that a replace has set aside and cannot go on from, for want of a quorum. They may
@@ -52,7 +52,7 @@ func (w *wayBuilder) newCluster() (risk string) {
 		return c.neverStarted(m) && !slices.ContainsFunc(places, func(s *seat) bool { return s.member.ID == m.ID })
 	})}
 	restore := advice.NewCluster{Sources: sourcesOf(places), Cluster: started, Flags: c.flags()}
-	restore.OthersGone = len(r.those(unreachable)) > 0 || r.voters(able...)+len(r.unseen()) >= r.quorum() || len(r.unseen()) == 0
+	restore.OthersGone = len(r.those(unreachable)) > 0 || r.voters(able...)+len(r.unseen()) >= r.members.Quorum() || len(r.unseen()) == 0
 	for _, other := range c.Cases {
 		if other.Usable() && other.Store() == c.Store() && !other.isPlace() {
 			restore.Sources = append(restore.Sources, other.Source)

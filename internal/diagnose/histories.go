@@ -7,7 +7,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
@@ -193,8 +192,7 @@ func (c *Case) apartFromRunningCluster() *Problem {
 		WayOut: advice.Do("Look at what it holds. If that is the data that you want, restore every member from it. If not, replace it.",
 			c.command("inspect"), c.restoreWith("--from", "SOURCE")),
 	}
-	serving := slices.DeleteFunc(xslices.Map(c.cluster(), func(other *Case) *facts.Source { return other.Source }),
-		func(m *facts.Source) bool { return !m.Live.Serves() })
+	serving := slices.DeleteFunc(c.clusterSources(), func(m *facts.Source) bool { return !m.Live.Serves() })
 	switch peer := replace.WrittenPastRemoval(c.Source, serving); {
 	case live.IsBehind(c.WAL):
 		f.Summary = "This member's log is later than that of the cluster that is serving, which may have been founded anew or rolled back."

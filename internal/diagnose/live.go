@@ -173,14 +173,11 @@ func (c *Case) describeAnswer() (lines []string) {
 }
 
 // hashedAlike reports whether two members have given hashes of the same revisions, which can be compared.
-func (c *Case) hashedAlike(other *Case) bool {
-	a, b := c.Live.Hash, other.Live.Hash
-	return a != nil && b != nil && a.Revision == b.Revision && a.Compacted == b.Compacted
-}
+func (c *Case) hashedAlike(other *Case) bool { return c.Live.Hash.Comparable(other.Live.Hash) }
 
 // differsLive reports whether two members that serve are shown to hold different data.
 func (c *Case) differsLive(other *Case) bool {
-	return c.hashedAlike(other) && c.Live.Hash.Value != other.Live.Hash.Value || c.differsInRevision(other)
+	return c.Live.Hash.Contradicts(other.Live.Hash) || c.differsInRevision(other)
 }
 
 // differsInRevision needs no hash, which 3.2 does not give, and nor does a member that has compacted past a laggard.
@@ -209,7 +206,7 @@ func liveDivergence(c *Case) *Problem {
 				agreeing[p.ID()] = true
 			}
 		}
-		return len(agreeing) >= etcd.Quorum(len(cluster.Membership.ConfState().Voters))
+		return len(agreeing) >= cluster.Membership.Quorum()
 	}
 	if len(differing) == 0 || hasQuorum(c) {
 		return nil

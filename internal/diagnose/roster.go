@@ -215,7 +215,5 @@ func (r *roster) unseen() []etcd.Member {
 	})
 }
 
-func (r *roster) quorum() int { return etcd.Quorum(len(r.members.ConfState().Voters)) }
-
 // serves reports whether the cluster is shown to have its quorum.
 func (r *roster) serves() bool { return len(r.live.Serving) > 0 }

@@ -25,7 +25,7 @@ var settingsRules = []Rule{{
 		if c.Node == nil || !c.Boot.Version.AtLeast(4, 0) {
 			return nil
 		}
-		both := slices.DeleteFunc(slices.Clone(c.Node.Variables), func(v distro.Variable) bool { return !v.Shadowed })
+		both := c.Node.Shadowed()
 		if len(both) == 0 {
 			return nil
 		}

@@ -143,6 +143,9 @@ func (m Membership) ConfState() ConfState {
 	return cs
 }
 
+// Quorum is how many of the voters make a majority.
+func (m Membership) Quorum() int { return Quorum(len(m.ConfState().Voters)) }
+
 // OtherVoters lists the voters besides one.
 func (m Membership) OtherVoters(id ID) []Member {
 	return slices.DeleteFunc(slices.Clone(m.Members), func(other Member) bool { return other.Learner || other.ID == id })

@@ -92,10 +92,7 @@ func QuorumWithout(target string, own *health.Status, members []etcd.Member, pee
 	case len(own.Members) > 0:
 		members = own.Members
 	}
-	for _, m := range members {
-		if m.Learner || m.ID == own.Member {
-			continue
-		}
+	for _, m := range (etcd.Membership{Members: members}).OtherVoters(own.Member) {
 		o.Peers = append(o.Peers, m.Label())
 		for _, peer := range peers {
 			if peer.Serves() && peer.Member == m.ID && peer.Cluster == own.Cluster {

@@ -57,7 +57,7 @@ func (w witness) hasOtherHash(ctx context.Context, peers []witness, login health
 			query.Login = login
 		}
 		answer, _ := health.AskOn(ctx, peer.site.Host, query) // nor does a member that gives no hash
-		return answer.Hash != nil && answer.Hash.Compacted == own.Compacted && answer.Hash.Value != own.Value
+		return own.Contradicts(answer.Hash)
 	})
 }
 

@@ -81,23 +81,21 @@ func (p *Peers) reachedBy(except etcd.ID) etcd.Revision {
 	if len(revisions) == 0 {
 		return 0
 	}
-	return revisions[max(0, len(revisions)-p.quorum())]
+	return revisions[max(0, len(revisions)-p.Membership.Quorum())]
 }
-
-func (p *Peers) quorum() int { return etcd.Quorum(len(p.Membership.ConfState().Voters)) }
 
 // weigh holds one answer against those of some voters, all for the hash at one revision.
 func (p *Peers) weigh(own health.Status, voters []health.Status, at etcd.Revision) Agreement {
 	compared, alike := 0, 0
 	for _, s := range voters {
-		if s.Hash != nil && own.Hash != nil && s.Hash.Revision == own.Hash.Revision && s.Hash.Compacted == own.Hash.Compacted {
+		if s.Hash.Comparable(own.Hash) {
 			if compared++; s.Hash.Value == own.Hash.Value {
 				alike++
 			}
 		}
 	}
 	switch {
-	case alike > 0 && alike >= min(len(voters), p.quorum()):
+	case alike > 0 && alike >= min(len(voters), p.Membership.Quorum()):
 		return Agreement{Hash: own.Hash, Equal: true}
 	case compared == alike:
 		return Agreement{Problem: fmt.Sprintf("not every member gives its hash at revision %d", at)}

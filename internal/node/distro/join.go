@@ -80,13 +80,8 @@ func (f *finder) differsOnlyIn(after *finder, dataDir, name, value string) bool 
 		if was.DataDir == own.DataDir {
 			want[name] = value
 		}
-		return maps.Equal(want, is.Flags) && was.Etcd == is.Etcd && shadowed(is) <= shadowed(was)
+		return maps.Equal(want, is.Flags) && was.Etcd == is.Etcd && len(is.Shadowed()) <= len(was.Shadowed())
 	})
-}
-
-// shadowed counts the settings that are given both as a flag and as a variable, on which etcd dies.
-func shadowed(n Node) int {
-	return len(slices.DeleteFunc(slices.Clone(n.Variables), func(v Variable) bool { return !v.Shadowed }))
 }
 
 // mention matches a setting with its value, outside a comment. Its groups are the name and the value. Between them may be

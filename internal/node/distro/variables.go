@@ -23,6 +23,11 @@ type Variable struct {
 // Name is the variable's own.
 func (v Variable) Name() string { return variableOf(v.Flag) }
 
+// Shadowed lists the settings that the node gives both as a flag and as a variable. From 3.4, etcd dies on those.
+func (n *Node) Shadowed() []Variable {
+	return slices.DeleteFunc(slices.Clone(n.Variables), func(v Variable) bool { return !v.Shadowed })
+}
+
 func variableOf(flag string) string {
 	return "ETCD_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }

@@ -61,7 +61,7 @@ func (d Door) tlsConfig() (*tls.Config, error) {
 	return transport.TLSInfo{TrustedCAFile: d.TLS.CA, CertFile: d.TLS.Cert, KeyFile: d.TLS.Key, ServerName: d.ServerName}.ClientConfig()
 }
 
-// Open connects. Logging in makes a raft entry, so whoever only reads gives no login.
+// Open connects. Logging in makes a raft entry, so a login is given only where auth leaves no other way.
 func (d Door) Open(ctx context.Context, login Login) (*clientv3.Client, error) {
 	config, err := d.tlsConfig()
 	if err != nil {

@@ -49,6 +49,14 @@ type Hash struct {
 	Value     uint32        `json:"value"`
 }
 
+// Comparable reports whether two hashes are of the same revisions. Either may be nil.
+func (h *Hash) Comparable(other *Hash) bool {
+	return h != nil && other != nil && h.Revision == other.Revision && h.Compacted == other.Compacted
+}
+
+// Contradicts reports whether two hashes are of the same revisions, and differ. Either may be nil.
+func (h *Hash) Contradicts(other *Hash) bool { return h.Comparable(other) && h.Value != other.Value }
+
 // Silence is why a member gave no answer.
 type Silence string
 

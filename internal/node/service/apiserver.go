@@ -32,7 +32,7 @@ func HasAPIServer(n *distro.Node) bool {
 }
 
 // notifies reports whether the node tells systemd that it is ready once its API server is.
-func notifies(n *distro.Node) bool { return n.Distro == distro.K3s || n.Distro == distro.RKE2 }
+func notifies(n *distro.Node) bool { return n.IsRancher() }
 
 // apiServerSilence says why the node's API server does not answer, or returns "".
 func apiServerSilence(ctx context.Context, n *distro.Node) string {

@@ -91,7 +91,7 @@ func (c Cluster) otherVoters(id etcd.ID) (up, down []etcd.Member) {
 // KeepsQuorumWithout reports whether the voters that serve are a majority without one member.
 func (c Cluster) KeepsQuorumWithout(id etcd.ID) bool {
 	up, _ := c.otherVoters(id)
-	return len(up) >= etcd.Quorum(len(c.Membership.ConfState().Voters))
+	return len(up) >= c.Membership.Quorum()
 }
 
 // addsWhileOneIsDown reports whether etcd takes a new member without being connected to every voter (mayAddMember in

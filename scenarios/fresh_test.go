@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/storage/wal"
@@ -96,10 +97,20 @@ func TestFreshProbeCrashloop(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V354, 3, 11, smallQuota, "--snapshot-count=10").Start().Write(100)
 	want := fill(t, c, func(int) string { return "/hot" })
-	for range 60 {
-		_, err := c.Client().AlarmList(t.Context())
-		fixtures.Must(t, err)
+	probe := func(times int) (alarms *clientv3.AlarmResponse) {
+		for range times {
+			var err error
+			alarms, err = c.Client().AlarmList(t.Context())
+			fixtures.Must(t, err)
+		}
+		return alarms
 	}
+	// Each write that a full member refuses raises its alarm again, which changes nothing either.
+	raised := probe(30).Alarms[0]
+	_, err := etcdserverpb.NewMaintenanceClient(c.Client().ActiveConnection()).Alarm(t.Context(),
+		&etcdserverpb.AlarmRequest{Action: etcdserverpb.AlarmRequest_ACTIVATE, MemberID: raised.MemberID, Alarm: raised.Alarm})
+	fixtures.Must(t, err)
+	probe(30)
 	c.Kill()
 	same(t, "etcd starts", fixtures.Try(t, fixtures.V35, c.Members[0].Dir).Starts, false)
 	tool := in(t, rootOf(c))

@@ -130,7 +130,9 @@ func (m *Source) ofLog(c *source.Contents, applied, versionAt etcd.Index) (*WAL,
 			case e.Op == wal.OpConfChange:
 				w.ConfChanges = append(w.ConfChanges, wal.DecodeConfChange(e.Index, payload))
 			case e.Op == wal.OpAlarm && e.Index > applied:
-				m.applyAlarm(wal.DecodeRequest(payload))
+				if !m.applyAlarm(wal.DecodeRequest(payload)) {
+					w.Unapplied[len(w.Unapplied)-1].Effective--
+				}
 			case e.Op == wal.OpClusterVersion:
 				version := etcd.OnDisk(wal.DecodeClusterVersion(payload))
 				w.Versions = append(w.Versions, VersionChange{e.Index, version})
@@ -156,13 +158,16 @@ func snapshotIndices(records []wal.SnapshotRecord, snaps []Snap) (indices []etcd
 	return indices
 }
 
-// applyAlarm takes in an AlarmRequest{1 action, 2 memberID, 3 alarm}.
-func (m *Source) applyAlarm(r wal.Request) {
+// applyAlarm takes in an AlarmRequest{1 action, 2 memberID, 3 alarm}, and reports whether it changes the alarms. A full
+// member raises its alarm again for each write that it refuses.
+func (m *Source) applyAlarm(r wal.Request) (changed bool) {
 	alarm := etcd.Alarm{Member: etcd.ID(protoscan.Uint(r.Body, 2)), Type: etcd.AlarmName(protoscan.Uint(r.Body, 3))}
+	was := slices.Contains(m.Alarms, alarm)
 	m.Alarms = slices.DeleteFunc(m.Alarms, func(a etcd.Alarm) bool { return a == alarm })
 	if r.Raises() && alarm.Type != "" {
 		m.Alarms = append(m.Alarms, alarm)
 	}
+	return was != slices.Contains(m.Alarms, alarm)
 }
 
 func (w *WAL) count(e wal.Entry, newSpan bool) {

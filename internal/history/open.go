@@ -38,46 +38,72 @@ type origin struct {
 func Read(ctx context.Context, names []string, opts Options, use func(*Timeline) error) error {
 	s := session.Open(opts.Access)
 	defer s.Close()
+	f, err := openFiles(ctx, s, names, opts)
+	if err != nil {
+		return err
+	}
+	t, err := f.timeline(ctx)
+	if err != nil {
+		return err
+	}
+	return use(t)
+}
+
+// files is some sources of one cluster, read and still open.
+type files struct {
+	origin
+	session  *session.Session
+	sites    []*session.Site
+	contents []*source.Contents
+	// ring has the keys that were given or discovered, and is nil if there are none.
+	ring  *kube.Keyring
+	trust string
+}
+
+func openFiles(ctx context.Context, s *session.Session, names []string, opts Options) (_ *files, err error) {
 	if len(names) == 0 {
 		names = []string{""}
 	}
-	sites, err := s.Connect(ctx, slices.Concat(names, opts.With)...)
-	if err != nil {
-		return err
+	f := &files{origin: origin{opts: opts}, session: s, ring: &kube.Keyring{}}
+	if f.sites, err = s.Connect(ctx, slices.Concat(names, opts.With)...); err != nil {
+		return nil, err
 	}
-	trust, err := session.Trusted(opts.Trust, sites)
-	if err != nil {
-		return err
+	if f.trust, err = session.Trusted(opts.Trust, f.sites); err != nil {
+		return nil, err
 	}
-	members, err := session.Each(sites, func(site *session.Site) (*facts.Source, error) {
+	f.members, err = session.Each(f.sites, func(site *session.Site) (*facts.Source, error) {
 		return s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever})
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	ring, contents := &kube.Keyring{}, make([]*source.Contents, len(sites))
-	for i, site := range sites {
-		if contents[i], err = s.Contents(ctx, site, members[i]); err != nil {
-			return err
+	f.contents = make([]*source.Contents, len(f.sites))
+	for i, site := range f.sites {
+		if f.contents[i], err = s.Contents(ctx, site, f.members[i]); err != nil {
+			return nil, err
 		}
-		if holder := members[i].Holder; holder != nil {
+		if holder := f.members[i].Holder; holder != nil {
 			progress.Note(ctx, fmt.Sprintf("%s is running (%s), so its files may change as they are read.", site.Name, holder))
 		}
-		if own, err := s.Keyring(ctx, site, members[i].Node); err != nil {
-			return err
+		if own, err := s.Keyring(ctx, site, f.members[i].Node); err != nil {
+			return nil, err
 		} else if own != nil {
-			ring.Keys = append(ring.Keys, own.Keys...)
+			f.ring.Keys = append(f.ring.Keys, own.Keys...)
 		}
 	}
-	if len(ring.Keys) == 0 && opts.Access.EncryptionConfig == "" {
-		ring = nil
+	if len(f.ring.Keys) == 0 && opts.Access.EncryptionConfig == "" {
+		f.ring = nil
 	}
-	t, err := builders[contents[0].Store()](ctx, s.Pool, contents, ring, scope{trust, opts.Attempts})
+	return f, nil
+}
+
+func (f *files) timeline(ctx context.Context) (*Timeline, error) {
+	t, err := builders[f.contents[0].Store()](ctx, f.session.Pool, f.contents, f.ring, scope{f.trust, f.opts.Attempts})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	t.origin = origin{opts, members}
-	return use(t)
+	t.origin = f.origin
+	return t, nil
 }
 
 // Sources names the sources.

@@ -1,0 +1,96 @@
+// Package clock tells when revisions were written. etcd records no time, so it goes by the timestamps that the API
+// server put into the objects as it stored them. docs/time.md gives the reasoning.
+package clock
+
+import (
+	"sort"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+)
+
+// lag is how many seconds after its stamp a write may commit: one since stamps are cut to whole seconds, and one for the
+// way from the API server into the store.
+const lag = 2
+
+// Clock bounds the time of every revision. Both bounds rise with the revision.
+type Clock struct {
+	// floors are revisions that were written at or after a time, and ceilings those that were written before one.
+	floors, ceilings []anchor
+	// Skew says how far the stamps disagree.
+	Skew Skew
+}
+
+type anchor struct {
+	revision etcd.Revision
+	second   int64
+}
+
+func (a anchor) time() time.Time { return time.Unix(a.second, 0).UTC() }
+
+// Skew is the disagreement among stamps, which shows where a write bears an earlier time than one before it.
+type Skew struct {
+	// Ignored counts the stamps that the other writers outvote.
+	Ignored int
+	// Unsettled is the largest disagreement that no vote settles. The bounds allow for either side being right.
+	Unsettled time.Duration
+}
+
+// Span is when a revision was written: at or after After, and before Before. An end that nothing shows is zero.
+type Span struct{ After, Before time.Time }
+
+// Empty reports whether the data has no clock.
+func (c *Clock) Empty() bool { return len(c.floors)+len(c.ceilings) == 0 }
+
+// Of bounds the time at which a revision was written.
+func (c *Clock) Of(rev etcd.Revision) (s Span) {
+	if n := sort.Search(len(c.floors), func(i int) bool { return c.floors[i].revision > rev }); n > 0 {
+		s.After = c.floors[n-1].time()
+	}
+	if at := sort.Search(len(c.ceilings), func(i int) bool { return c.ceilings[i].revision >= rev }); at < len(c.ceilings) {
+		s.Before = c.ceilings[at].time()
+	}
+	return s
+}
+
+// Through returns the last revision that is shown to have been written by a time, or 0.
+func (c *Clock) Through(t time.Time) etcd.Revision {
+	if n := sort.Search(len(c.ceilings), func(i int) bool { return c.ceilings[i].time().After(t) }); n > 0 {
+		return c.ceilings[n-1].revision
+	}
+	return 0
+}
+
+// Beyond returns the first revision that is shown to have been written after a time, or 0.
+func (c *Clock) Beyond(t time.Time) etcd.Revision {
+	if at := sort.Search(len(c.floors), func(i int) bool { return c.floors[i].time().After(t) }); at < len(c.floors) {
+		return c.floors[at].revision
+	}
+	return 0
+}
+
+// build makes a clock of stamps in revision order. A stamp that is later than one which follows it gives no floor, and one
+// that is earlier than one before it gives no ceiling. So where two clocks disagree, each bound is the wider one.
+func build(stamps []stamp) *Clock {
+	c, all := &Clock{}, len(stamps)
+	stamps = dropOutvoted(stamps)
+	c.Skew.Ignored = all - len(stamps)
+	disputes := disputesOf(stamps)
+	fast := habitual(stamps, func(i int) bool { return disputes[i].ahead.voices > 0 })
+	slow := habitual(stamps, func(i int) bool { return disputes[i].behind.voices > 0 })
+	var highest int64
+	for i, s := range stamps {
+		d := disputes[i]
+		highest = max(highest, s.second)
+		if d.behind.voices > 0 {
+			c.Skew.Unsettled = max(c.Skew.Unsettled, time.Duration(highest-s.second)*time.Second)
+		}
+		if d.ahead.voices == 0 && (!fast[s.voice] || slow[s.voice]) && (c.floors == nil || s.second > c.floors[len(c.floors)-1].second) {
+			c.floors = append(c.floors, anchor{s.revision, s.second})
+		}
+		if s.fresh && d.behind.voices == 0 && (!slow[s.voice] || fast[s.voice]) {
+			c.ceilings = append(c.ceilings, anchor{s.revision, highest + lag})
+		}
+	}
+	return c
+}

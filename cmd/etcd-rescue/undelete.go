@@ -6,7 +6,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
@@ -21,21 +20,13 @@ func (a *app) undelete() *cobra.Command {
 		Short: "Write deleted objects as manifests that kubectl can apply",
 		Long: "Writes the last good version of each deleted object, and plain keys as input for etcdctl txn. It changes\n" +
 			"no source and no cluster. The files hold Secrets in the clear, and have mode 0600. Exits 1 if something\n" +
-			"that was asked for has no manifest.",
+			"that was asked for has no manifest. For a backup from before the deletion, use extract.",
 		Example: "  etcd-rescue undelete /var/lib/etcd --namespace shop --to undeleted\n  kubectl apply -f undeleted",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			given := 0
-			for _, set := range []bool{r.Namespace != "", len(r.Keys) > 0, cmd.Flags().Changed("prefix")} {
-				if set {
-					given++
-				}
-			}
 			switch {
-			case given != 1:
+			case countTrue(r.Namespace != "", len(r.Keys) > 0, cmd.Flags().Changed("prefix")) != 1:
 				return errs.Usagef("give one of --namespace, --key and --prefix").
 					Try(shell.Rescue(append([]string{"deletions"}, args...)...))
-			case r.Dir == "":
-				return errs.Usagef("--to takes the name of a folder")
 			case r.Since < 0 || r.Until < 0 || r.Until != 0 && r.Until < r.Since:
 				return errs.Usagef("--since and --until take revisions, the earlier one first")
 			}
@@ -44,15 +35,14 @@ func (a *app) undelete() *cobra.Command {
 			}
 			opts.Access, opts.Attempts = session.Options(a.access), true
 			return history.Read(cmd.Context(), args, opts, func(t *history.Timeline) error {
-				result, err := undelete.Run(t, r)
+				result, err := undelete.Run(t, r, a.remote())
 				if err != nil {
 					return err
 				}
-				if err := printResult(a, result, func(p *ui.Page) { ui.Undelete(p, result) }); err != nil || len(result.Failed) == 0 {
+				if err := printResult(a, result, func(p *ui.Page) { ui.Undelete(p, result) }); err != nil {
 					return err
 				}
-				return errs.New("%s could not be written as a manifest, such as %s: %s",
-					prose.Count(len(result.Failed), "key"), result.Failed[0].Key, result.Failed[0].Why)
+				return result.Err()
 			})
 		},
 	}
@@ -62,7 +52,22 @@ func (a *app) undelete() *cobra.Command {
 	cmd.Flags().StringVar(&r.Prefix, "prefix", "", "every deleted key that starts with this")
 	sinceFlag(cmd, (*int64)(&r.Since))
 	cmd.Flags().Int64Var((*int64)(&r.Until), "until", 0, "only deletions at or before this `revision`")
-	cmd.Flags().StringVar(&r.Dir, "to", "", "the `folder` to write, which must be new or empty")
-	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	manifestFlags(cmd, &r.Output)
 	return cmd
+}
+
+func manifestFlags(cmd *cobra.Command, out *undelete.Output) {
+	cmd.Flags().StringVar(&out.Dir, "to", "", "the `folder` to write, which must be new or empty")
+	cmd.Flags().BoolVar(&out.KeepClusterIP, "keep-cluster-ip", false, "have each Service ask for the cluster IP that it had")
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+}
+
+// countTrue counts the flags that were given.
+func countTrue(given ...bool) (n int) {
+	for _, set := range given {
+		if set {
+			n++
+		}
+	}
+	return n
 }

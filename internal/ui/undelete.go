@@ -10,11 +10,24 @@ import (
 
 // Undelete prints what undelete has written, and what it has not.
 func Undelete(p *Page, r *undelete.Result) {
-	verdict := fmt.Sprintf("Wrote %s to %s. Nothing has been applied.", prose.Count(len(r.Written), "key"), r.Dir)
+	p.Prose("", wrote(r, ""))
+	if r.Extract != "" {
+		p.Commands("These are only the keys that the sources show as deleted. For those that still exist in them:", []string{r.Extract})
+	}
+	p.manifests(r)
+	p.Commands("Next: read the files, which hold any secrets in the clear, and then:", r.Next)
+}
+
+// wrote is the verdict on some files. from says where their contents are from, and may be empty.
+func wrote(r *undelete.Result, from string) string {
+	verdict := fmt.Sprintf("Wrote %s%s to %s. Nothing has been applied.", prose.Count(len(r.Written), "key"), from, r.Dir)
 	if len(r.Failed) > 0 {
 		verdict += fmt.Sprintf(" It is incomplete: %s could not be recovered.", prose.Count(len(r.Failed), "key"))
 	}
-	p.Prose("", verdict)
+	return verdict
+}
+
+func (p *Page) manifests(r *undelete.Result) {
 	p.List("", r.Notes)
 	printReasons(p, "Not recovered", r.Failed, func(item undelete.Item) []string { return []string{item.Why} })
 	printReasons(p, "Check before you apply", r.Written, func(item undelete.Item) []string { return item.Warnings })
@@ -32,7 +45,6 @@ func Undelete(p *Page, r *undelete.Result) {
 		}
 		p.Gap()
 	}
-	p.Commands("Next: read the files, which hold any secrets in the clear, and then:", r.Next)
 }
 
 // printReasons prints each reason once, with the keys that it is given for.

@@ -19,7 +19,11 @@ func (j *job) clean(c *candidate) {
 	case o.Is("Deployment"):
 		meta.Map("annotations").Drop("deployment.kubernetes.io/revision")
 	case o.Is("Service") && spec.Text("clusterIP") != "None" && spec.Text("clusterIP") != "":
-		c.warnf("it gets a new cluster IP, since %s may have been given out again", spec.Text("clusterIP"))
+		if j.KeepClusterIP {
+			c.warnf("it asks for its old cluster IP, and the API server refuses it if that has been given out again")
+			break
+		}
+		c.warnf("it gets a new cluster IP, since %s may have been given out again; --keep-cluster-ip keeps it", spec.Text("clusterIP"))
 		spec.Drop("clusterIP", "clusterIPs")
 	case o.Is("Pod"):
 		spec.Drop("nodeName", "priority", "preemptionPolicy", "overhead", "ephemeralContainers")
@@ -30,14 +34,21 @@ func (j *job) clean(c *candidate) {
 		}
 	case o.Is("Secret") && f.Text("type") == "kubernetes.io/service-account-token":
 		account := j.t.KeyOf("serviceaccounts", o.Namespace, o.Annotations["kubernetes.io/service-account.name"])
-		if j.t.Gone(account) != nil || j.recreated(account, o.Annotations[accountUID]) {
+		if j.live {
+			c.warnf("its token would die with its service account, so it is left for Kubernetes to issue")
+		} else if j.t.Gone(account) != nil || j.recreated(account, o.Annotations[accountUID]) {
 			c.warnf("its token died with its service account, so Kubernetes issues a new one")
-			meta.Map("annotations").Drop(accountUID)
-			f.Drop("data")
+		} else {
+			break
 		}
+		meta.Map("annotations").Drop(accountUID)
+		f.Drop("data")
 	case o.Is("PersistentVolumeClaim"):
 		j.rebind(c)
 	case o.Is("PersistentVolume"):
+		if j.live && spec.Text("claimRef", "uid") != "" {
+			j.warnOfRelease(c)
+		}
 		release(spec)
 	}
 	for _, name := range []string{"annotations", "labels"} {
@@ -47,7 +58,10 @@ func (j *job) clean(c *candidate) {
 	}
 }
 
-const accountUID = "kubernetes.io/service-account.uid"
+const (
+	accountUID    = "kubernetes.io/service-account.uid"
+	bindCompleted = "pv.kubernetes.io/bind-completed"
+)
 
 // recreated reports whether the live object at a key has another UID.
 func (j *job) recreated(key, uid string) bool {
@@ -83,6 +97,8 @@ func (j *job) cleanOwners(c *candidate) {
 	var kept []kube.Reference
 	for _, ref := range c.object.OwnerReferences {
 		switch owner := j.liveOwner(ref); {
+		case j.live:
+			c.warnf("its reference to its owner, a %s, is removed, since an owner that is created again has another UID", ref.Kind)
 		case owner == nil:
 			c.warnf("its reference to its owner, %s %s, is removed, since no live object has that UID", ref.Kind, ref.Name)
 		case owner.Identity().Mismatch(ref, c.object.Namespace) != "":
@@ -104,10 +120,24 @@ func release(spec kube.Fields) {
 	spec.Map("claimRef").Set("resourceVersion", "")
 }
 
+// warnOfRelease is for a volume that was bound in the sources. Its claim may still be there, or both may have gone.
+func (j *job) warnOfRelease(volume *candidate) {
+	claim := volume.fields.Map("spec", "claimRef")
+	if j.t.KeyOf("persistentvolumeclaims", claim.Text("namespace"), claim.Text("name")) != "" {
+		volume.claim = kube.Path{Namespace: claim.Text("namespace"), Name: claim.Text("name")}
+		volume.warnf("its manifest frees it for a new claim of the same name; if the old claim still exists, that is Lost until " +
+			"the kubectl annotate command has run")
+	}
+	if policy := volume.fields.Text("spec", "persistentVolumeReclaimPolicy"); policy != "Retain" {
+		volume.warnf("its reclaim policy is %s, so if its claim has been deleted, the DATA IS MOST LIKELY GONE; "+
+			"for a new, empty volume, remove this file, and volumeName from the claim's", policy)
+	}
+}
+
 // rebind lets a claim find the volume that it had, and adds that volume to the manifests if it needs a change.
 func (j *job) rebind(c *candidate) {
 	spec, annotations := c.fields.Map("spec"), c.fields.Map("metadata", "annotations")
-	annotations.Drop("pv.kubernetes.io/bind-completed", "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node",
+	annotations.Drop(bindCompleted, "pv.kubernetes.io/bound-by-controller", "volume.kubernetes.io/selected-node",
 		"volume.kubernetes.io/storage-provisioner", "volume.beta.kubernetes.io/storage-provisioner")
 	name := spec.Text("volumeName")
 	if name == "" {
@@ -115,6 +145,9 @@ func (j *job) rebind(c *candidate) {
 	}
 	key := j.t.KeyOf("persistentvolumes", "", name)
 	version, gone := j.t.Live(key), j.t.Gone(key)
+	if j.live {
+		gone = nil // a volume that is terminating has yet to lose its data
+	}
 	if gone != nil && gone.Deleted {
 		if life := j.t.Life(gone); len(life) > 0 {
 			version = life[len(life)-1]
@@ -134,7 +167,7 @@ func (j *job) rebind(c *candidate) {
 			"the claim asks for a new, empty volume", name, policy)
 	case claim != nil && (claim.Text("name") != c.object.Name || claim.Text("namespace") != c.object.Namespace):
 		c.warnf("its volume, %s, now belongs to the claim %s/%s; this one stays Pending", name, claim.Text("namespace"), claim.Text("name"))
-	case gone != nil:
+	case gone != nil, j.live:
 		j.choose(key, gone)
 	case claim.Text("uid") != "" && j.chosen[key] == nil:
 		volume.Revision = jsonout.If(version.Revision != 0, version.Revision)

@@ -11,7 +11,7 @@ import (
 const remade = "Kubernetes creates it again by itself"
 
 var remadeResources = []string{
-	"leases", "masterleases", "peerserverleases", "ranges", "ipaddresses", "volumeattachments", "csinodes", "csistoragecapacities",
+	"leases", "ipaddresses", "volumeattachments", "csinodes", "csistoragecapacities",
 }
 
 // transient says why no object of a resource is worth bringing back, or is empty.
@@ -19,7 +19,7 @@ func transient(p kube.Path) string {
 	switch {
 	case p.Is("events"):
 		return "events are a record of the past"
-	case slices.ContainsFunc(remadeResources, p.Is),
+	case p.IsInternal(), slices.ContainsFunc(remadeResources, p.Is),
 		p.Is("configmaps") && (p.Name == "kube-root-ca.crt" || p.Name == "openshift-service-ca.crt"):
 		return remade
 	}
@@ -35,6 +35,9 @@ func (j *job) needless(c *candidate) string {
 	if why := transient(c.path); why != "" {
 		return why
 	}
+	if j.live && (kube.IsBookkeeping(c.Key) || c.fields != nil && isStock(c.object)) {
+		return remade
+	}
 	if c.version.Lease != 0 && !j.t.HasLease(c.version.Lease) {
 		return j.leaseFate()
 	}
@@ -42,11 +45,6 @@ func (j *job) needless(c *candidate) string {
 		return ""
 	}
 	o, f := c.object, c.fields
-	if ref := metav1.GetControllerOfNoCopy(o); ref != nil && slices.ContainsFunc(generated, o.Is) {
-		if owner := j.liveOwner(*ref); owner == nil || owner.Identity().Mismatch(*ref, o.Namespace) == "" {
-			return "its controller, a " + ref.Kind + ", creates what it needs"
-		}
-	}
 	finished := func(condition kube.Fields) bool {
 		return condition.Text("status") == "True" && (condition.Text("type") == "Complete" || condition.Text("type") == "Failed")
 	}
@@ -54,10 +52,47 @@ func (j *job) needless(c *candidate) string {
 	case o.Is("Job") && slices.ContainsFunc(f.Map("status").Items("conditions"), finished),
 		o.Is("Pod") && (phase == "Succeeded" || phase == "Failed"):
 		return "it had finished, and would run again"
+	case j.needlessKind(c) != "":
+		return j.needlessKind(c)
 	case isStockAccount(o, f), o.AutoRegistered(), o.Is("Endpoints") && j.hasSelector(o):
 		return remade
 	}
 	return ""
+}
+
+// needlessKind gives the reason that holds for most objects of a kind, and so gives way when that kind is asked for.
+func (j *job) needlessKind(c *candidate) string {
+	if why := transient(kube.Path{Group: c.path.Group, Resource: c.path.Resource}); why != "" || c.fields == nil {
+		return why
+	}
+	o := c.object
+	if ref := metav1.GetControllerOfNoCopy(o); ref != nil && slices.ContainsFunc(generated, o.Is) {
+		if owner := j.liveOwner(*ref); owner == nil || owner.Identity().Mismatch(*ref, o.Namespace) == "" {
+			return "its controller, a " + ref.Kind + ", creates what it needs"
+		}
+	}
+	if j.live && (o.Is("Node") || o.Is("CertificateSigningRequest")) {
+		return "the machine or the client that it stands for has to create it"
+	}
+	return ""
+}
+
+// stockObjects describe one API server, which makes its own.
+var stockObjects = []string{
+	"Service default/kubernetes", "Endpoints default/kubernetes", "EndpointSlice default/kubernetes", "ServiceCIDR kubernetes",
+	"ConfigMap kube-system/extension-apiserver-authentication", "ConfigMap kube-system/kube-apiserver-legacy-service-account-token-tracking",
+	"PriorityClass system-cluster-critical", "PriorityClass system-node-critical",
+}
+
+// isStock reports whether every API server creates the object, and nobody is known to have added to it.
+func isStock(o *kube.Object) bool {
+	if o.Labels["kubernetes.io/bootstrapping"] == "rbac-defaults" {
+		authors := slices.DeleteFunc(slices.Clone(o.ManagedFields), func(m metav1.ManagedFieldsEntry) bool {
+			return m.Manager == "clusterrole-aggregation-controller"
+		})
+		return len(authors) == 1 && o.Annotations["rbac.authorization.kubernetes.io/autoupdate"] == "true"
+	}
+	return o.Is(o.Kind) && (slices.Contains(stockObjects, o.String()) || o.Annotations["apf.kubernetes.io/autoupdate-spec"] == "true")
 }
 
 // isStockAccount reports whether an object is a namespace's default service account, as Kubernetes made it.

@@ -4,15 +4,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
 func (j *job) choose(key string, end *history.Change) *candidate {
 	if j.chosen[key] == nil {
-		c := &candidate{Item: Item{Key: key, ExactKey: jsonout.Exact(key)}, end: end}
-		c.path, _ = kube.ParseKey(key)
+		c := newCandidate(key)
+		c.end = end
 		if j.t.Unsettled(key) {
 			c.warnf("the sources cannot show whether it exists now, so look in the cluster first")
 		}
@@ -22,7 +21,7 @@ func (j *job) choose(key string, end *history.Change) *candidate {
 }
 
 // deletion returns the last deletion of a key among the revisions asked for, or nil. It may not be over.
-func (j *job) deletion(key string) *history.Change {
+func (j undeletion) deletion(key string) *history.Change {
 	for _, c := range slices.Backward(j.t.Changes(key)) {
 		inRange := c.Since(j.Since) && (j.Until == 0 || !c.Since(j.Until+1))
 		if inRange && (c.Deleted || c == j.t.Gone(key)) {
@@ -34,7 +33,7 @@ func (j *job) deletion(key string) *history.Change {
 
 // consider chooses a key that is gone. Applying an old version over a live object would undo its changes, so that takes
 // asking for it by name.
-func (j *job) consider(key string, end *history.Change) {
+func (j undeletion) consider(key string, end *history.Change) {
 	if j.t.Gone(key) != nil {
 		j.choose(key, end)
 	} else if j.chosen[key] == nil {
@@ -50,7 +49,7 @@ func (j *job) asLastSeen(key, state string) string {
 	return state
 }
 
-func (j *job) selectKeys() error {
+func (j undeletion) selectKeys() error {
 	switch {
 	case j.Namespace != "":
 		j.selectNamespace(j.Namespace)
@@ -72,7 +71,7 @@ func (j *job) selectKeys() error {
 	return nil
 }
 
-func (j *job) selectKey(key string) {
+func (j undeletion) selectKey(key string) {
 	end := j.deletion(key)
 	switch {
 	case end == nil && j.t.Gone(key) != nil:
@@ -106,7 +105,7 @@ func (j *job) selectKey(key string) {
 }
 
 // selectNamespace takes what went with a namespace, or if that was never deleted, all that has gone from it.
-func (j *job) selectNamespace(name string) {
+func (j undeletion) selectNamespace(name string) {
 	// began is the first sign of the namespace's deletion. inUse is its version before that, if some may be missing between.
 	var began, inUse *history.Change
 	key := j.t.KeyOf("namespaces", "", name)
@@ -138,8 +137,7 @@ func (j *job) selectNamespace(name string) {
 
 // addNamespaceAndDefinition adds an object's namespace and definition, if those are gone too.
 func (j *job) addNamespaceAndDefinition(c *candidate) {
-	namespace, definition := j.t.KeyOf("namespaces", "", c.object.Namespace), j.t.KeyOf("customresourcedefinitions", "", c.path.Type())
-	for _, key := range []string{namespace, definition} {
+	for _, key := range containers(j.t, c.Key) {
 		if end := j.t.Gone(key); end != nil {
 			j.choose(key, end)
 		}

@@ -1,5 +1,5 @@
-// Package undelete turns deleted keys into files that bring them back: manifests for kubectl, and transactions for
-// etcdctl. It changes no source and no cluster.
+// Package undelete turns deleted keys, or the live keys of an earlier state, into files that bring them back: manifests
+// for kubectl, and transactions for etcdctl. It changes no source and no cluster.
 package undelete
 
 import (
@@ -11,6 +11,8 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -23,7 +25,22 @@ type Request struct {
 	Prefix    string
 	// Since and Until limit it to the deletions between two revisions. Each may be 0.
 	Since, Until etcd.Revision
-	Dir          string
+	Output
+}
+
+// Output says where the files go, and how they are written.
+type Output struct {
+	Dir string
+	// KeepClusterIP has each Service ask for the cluster IP that it had.
+	KeepClusterIP bool
+}
+
+func (o Output) flags() []string {
+	flags := []string{"--to", o.Dir}
+	if o.KeepClusterIP {
+		flags = append(flags, "--keep-cluster-ip")
+	}
+	return flags
 }
 
 // Result says what was written, and what was not.
@@ -36,6 +53,16 @@ type Result struct {
 	Failed  []Item   `json:"failed"`
 	Notes   []string `json:"notes,omitempty"`
 	Next    []string `json:"next"`
+	// Extract is the command that writes the keys which match and have not been deleted, if undelete has met any.
+	Extract string `json:"extract,omitempty"`
+}
+
+// Err is the error for a result that lacks a manifest which was asked for, or nil.
+func (r *Result) Err() error {
+	if len(r.Failed) == 0 {
+		return nil
+	}
+	return errs.New("%s could not be written as a manifest, such as %s: %s", prose.Count(len(r.Failed), "key"), r.Failed[0].Key, r.Failed[0].Why)
 }
 
 // Item is one key.
@@ -59,49 +86,81 @@ type candidate struct {
 	named  bool
 	object *kube.Object
 	fields kube.Fields
+	// claim is set for a volume whose manifest frees it from a claim that may still exist.
+	claim kube.Path
 }
 
 func (c *candidate) warnf(format string, args ...any) {
 	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
 }
 
+func newCandidate(key string) *candidate {
+	c := &candidate{Item: Item{Key: key, ExactKey: jsonout.Exact(key)}}
+	c.path, _ = kube.ParseKey(key)
+	return c
+}
+
+func (c *candidate) take(version *history.Change) {
+	c.version, c.Revision = version, jsonout.If(version.Revision != 0, version.Revision)
+}
+
+// job turns chosen keys into files.
 type job struct {
-	Request
+	Output
 	t      *history.Timeline
 	result *Result
+	// live is set if the keys are live in the timeline, which then shows nothing of the cluster that they will be applied to.
+	live bool
+	// byKind is set if the keys were asked for by their kind.
+	byKind bool
 	chosen map[string]*candidate
 	// queue holds the chosen keys that have yet to be looked at. That can choose more.
 	queue            []*candidate
 	manifests, plain []*candidate
 	// stored holds the objects that can go back only as the bytes that etcd held.
 	stored []*candidate
+	// needed holds the objects that are to be created only if the cluster lacks them.
+	needed []*candidate
 }
 
-// Run writes the files.
-func Run(t *history.Timeline, r Request) (*Result, error) {
-	j := &job{Request: r, t: t, chosen: map[string]*candidate{}}
-	j.result = &Result{
+func newJob(t *history.Timeline, out Output) *job {
+	return &job{Output: out, t: t, chosen: map[string]*candidate{}, result: &Result{
 		SchemaVersion: jsonout.SchemaVersion,
-		Dir:           r.Dir,
+		Dir:           out.Dir,
 		Written:       []Item{},
 		LeftOut:       []Item{},
 		Failed:        []Item{},
 		Notes:         slices.Clone(t.Notes),
 		Next:          []string{},
+	}}
+}
+
+// undeletion is a job on deleted keys.
+type undeletion struct {
+	*job
+	Request
+}
+
+// Run writes the files.
+func Run(t *history.Timeline, r Request, remote shell.Remote) (*Result, error) {
+	extract, allLive := r.stillLive(t)
+	if allLive && t.OnlyBackups() && r.Since == 0 && r.Until == 0 {
+		return nil, r.tooEarly(t, *extract)
 	}
+	j := undeletion{newJob(t, r.Output), r}
 	if err := j.selectKeys(); err != nil {
 		return nil, err
 	}
-	for len(j.queue) > 0 {
-		next := j.queue[0]
-		j.queue = j.queue[1:]
-		j.prepare(next)
-	}
-	if err := t.Err(); err != nil {
+	if err := j.prepareAll(); err != nil {
 		return nil, err
 	}
-	if len(j.manifests)+len(j.plain)+len(j.stored) == 0 {
-		return nil, j.nothing()
+	if j.empty() {
+		return nil, j.nothing(extract)
+	}
+	if extract != nil && r.Since == 0 && r.Until == 0 {
+		r.Dir = strings.TrimRight(r.Dir, "/") + "-live" // this run fills the folder
+		extract, _ = r.stillLive(t)
+		j.result.Extract = remote.Format(*extract)
 	}
 	if err := j.write(); err != nil {
 		return nil, err
@@ -109,13 +168,34 @@ func Run(t *history.Timeline, r Request) (*Result, error) {
 	return j.result, nil
 }
 
-func (j *job) nothing() error {
+func (j *job) prepareAll() error {
+	for len(j.queue) > 0 {
+		next := j.queue[0]
+		j.queue = j.queue[1:]
+		j.prepare(next)
+	}
+	return j.t.Err()
+}
+
+func (j *job) empty() bool { return len(j.manifests)+len(j.plain)+len(j.stored) == 0 }
+
+// explain adds to an error why the first few keys have no file.
+func (j *job) explain(failure *errs.Error) *errs.Error {
+	items := slices.Concat(j.result.Failed, j.result.LeftOut)
+	for _, item := range items[:min(len(items), 10)] {
+		failure.Because(item.Key + ": " + item.Why)
+	}
+	return failure
+}
+
+func (j undeletion) nothing(extract *shell.Command) error {
 	failure := errs.New("there is nothing to bring back: the sources hold no deleted key that matches")
-	if items := slices.Concat(j.result.Failed, j.result.LeftOut); len(items) > 0 {
-		failure = errs.New("there is nothing to bring back")
-		for _, item := range items[:min(len(items), 10)] {
-			failure.Because(item.Key + ": " + item.Why)
-		}
+	if len(j.result.Failed)+len(j.result.LeftOut) > 0 {
+		failure = j.explain(errs.New("there is nothing to bring back"))
+	}
+	if extract != nil {
+		failure.Because("Keys that match still exist in these sources. If those are from before the deletion, extract writes them.").
+			Try(*extract)
 	}
 	return failure.Because("If the db has been compacted and the log purged since, add a backup from before the deletion as " +
 		"another source.").Try(j.t.Command("deletions"))
@@ -162,8 +242,7 @@ func (j *job) pickVersion(c *candidate) {
 	if at < 0 {
 		at = len(life) - 1
 	}
-	c.version = life[at]
-	c.Revision = jsonout.If(c.version.Revision != 0, c.version.Revision)
+	c.take(life[at])
 	next := append(slices.Clip(life), c.end)[at+1]
 	switch {
 	case next != c.version && !next.Deleted && !sound(next):
@@ -179,9 +258,20 @@ func (j *job) pickVersion(c *candidate) {
 	}
 }
 
+func (j *job) decode(c *candidate) (err error) {
+	if c.object, err = j.t.Open(c.version); err == nil {
+		c.fields, err = c.object.Fields()
+	}
+	return err
+}
+
 // prepare decides what becomes of a key.
 func (j *job) prepare(c *candidate) {
-	j.pickVersion(c)
+	if j.live {
+		c.take(j.t.Live(c.Key))
+	} else {
+		j.pickVersion(c)
+	}
 	if c.version == nil {
 		switch why := transient(c.path); {
 		case why != "" && !c.named:
@@ -193,17 +283,20 @@ func (j *job) prepare(c *candidate) {
 		}
 		return
 	}
-	var err error
-	if c.object, err = j.t.Open(c.version); err == nil {
-		c.fields, err = c.object.Fields()
-	}
+	err := j.decode(c)
 	if why := j.needless(c); why != "" && !c.named {
-		j.leaveOut(c.Key, why)
-		return
+		if !j.byKind || why != j.needlessKind(c) || c.path.IsInternal() {
+			j.leaveOut(c.Key, why)
+			return
+		}
+		c.warnf("it is written only because its kind was asked for: %s", why)
 	}
 	_, locked := errors.AsType[*kube.Locked](err)
 	switch {
 	case errors.Is(err, kube.ErrNotObject):
+		if j.live && c.version.Lease != 0 {
+			c.warnf("it keeps its lease, so etcd takes its file only while that lease exists")
+		}
 		j.plain = append(j.plain, c)
 	case err != nil && !locked:
 		j.failed(c, err.Error())
@@ -215,7 +308,9 @@ func (j *job) prepare(c *candidate) {
 		if partial := c.object.Partial(); partial != "" {
 			c.warnf("%s", partial)
 		}
-		j.addNamespaceAndDefinition(c)
+		if !j.live {
+			j.addNamespaceAndDefinition(c)
+		}
 		j.clean(c)
 		j.manifests = append(j.manifests, c)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,6 +20,8 @@ import (
 func CheckDir(dir string) error {
 	entries, err := os.ReadDir(dir)
 	switch {
+	case dir == "":
+		return errs.Usagef("--to takes the name of a folder")
 	case errors.Is(err, fs.ErrNotExist):
 		return nil
 	case err != nil:
@@ -81,32 +84,74 @@ func (j *job) load(stem string) string {
 	return fmt.Sprintf(`for f in %s-*.txn; do etcdctl txn --interactive=false < "$f"; done`, shell.Quote(filepath.Join(j.Dir, stem)))
 }
 
+// ifMissing ends the names of files that kubectl passes over in a folder.
+const ifMissing = ".if-missing"
+
 func (j *job) writeManifests(save saver) error {
-	var definitions []string
-	for i, c := range ordered(j.manifests) {
+	// kubectl reads a folder in name order.
+	digits := max(3, len(strconv.Itoa(len(j.manifests))))
+	write := func(c *candidate, n int, ending string) error {
 		data, err := c.fields.YAML()
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.Key, err)
 		}
-		// kubectl reads a folder in name order.
-		name := fmt.Sprintf("%0*d-%s.yaml", max(3, len(strconv.Itoa(len(j.manifests)))), i+1, fileName(c.object.String()))
-		if c.File, err = save(name, data); err != nil {
+		c.File, err = save(fmt.Sprintf("%0*d-%s%s", digits, n+1, fileName(c.object.String()), ending), data)
+		return err
+	}
+	j.needed, j.manifests = ordered(j.needed), ordered(j.manifests)
+	for n, c := range j.needed {
+		if err := write(c, n, ifMissing); err != nil {
+			return err
+		}
+	}
+	for n, c := range j.manifests {
+		if err := write(c, n, ".yaml"); err != nil {
 			return err
 		}
 		j.result.Written = append(j.result.Written, c.Item)
-		if c.path.IsDefinition() {
-			definitions = append(definitions, "-f", c.File)
-		}
-	}
-	if files := shell.Join(definitions...); files != "" {
-		// kubectl looks up every kind before it applies anything, and its wait fails on a definition with no conditions yet.
-		j.result.Next = append(j.result.Next, "kubectl apply "+files,
-			"for try in 1 2 3 4 5; do kubectl wait --for=condition=Established "+files+" && break; sleep 1; done")
 	}
 	if len(j.manifests) > 0 {
-		j.result.Next = append(j.result.Next, shell.Join("kubectl", "apply", "-f", j.Dir))
+		j.result.Next = append(j.result.Next, j.applyCommands()...)
 	}
 	return nil
+}
+
+// definitionFlags names the files of the definitions to kubectl.
+func definitionFlags(manifests []*candidate) string {
+	var flags []string
+	for _, c := range manifests {
+		if c.path.IsDefinition() {
+			flags = append(flags, "-f", c.File)
+		}
+	}
+	return shell.Join(flags...)
+}
+
+func (j *job) applyCommands() (commands []string) {
+	if len(j.needed) > 0 {
+		commands = append(commands, fmt.Sprintf(`for f in %s/*%s; do kubectl get -f "$f" >/dev/null 2>&1 || kubectl create -f "$f"; done`,
+			shell.Quote(filepath.Clean(j.Dir)), ifMissing))
+	}
+	// kubectl looks up every kind before it applies anything, and its wait fails on a definition with no conditions yet.
+	if files := definitionFlags(j.manifests); files != "" {
+		commands = append(commands, "kubectl apply "+files)
+	}
+	if files := definitionFlags(slices.Concat(j.needed, j.manifests)); files != "" {
+		commands = append(commands, "for try in 1 2 3 4 5; do kubectl wait --for=condition=Established "+files+" && break; sleep 1; done")
+	}
+	commands = append(commands, shell.Join("kubectl", "apply", "-f", j.Dir))
+	// Without this annotation, the volume controller binds a claim again, be it Lost or Bound.
+	claims := map[string][]string{}
+	for _, c := range j.manifests {
+		if c.claim.Name != "" {
+			claims[c.claim.Namespace] = append(claims[c.claim.Namespace], "pvc/"+c.claim.Name)
+		}
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(claims)) {
+		words := slices.Concat([]string{"kubectl", "annotate", "--namespace=" + namespace}, claims[namespace], []string{bindCompleted + "-"})
+		commands = append(commands, shell.Join(words...))
+	}
+	return commands
 }
 
 func fileName(name string) string {
@@ -161,3 +206,6 @@ func (j *job) writeTxns(save saver, stem string, keys []*candidate, items *[]Ite
 	}
 	return nil
 }
+
+// IsManifest reports whether the item's file is for kubectl, and not for etcdctl.
+func (i Item) IsManifest() bool { return filepath.Ext(i.File) == ".yaml" }

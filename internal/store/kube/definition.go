@@ -1,6 +1,9 @@
 package kube
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // upgradeDefinition turns a CustomResourceDefinition from v1beta1, in which every API server stores it and which none
 // since 1.22 serves, into v1.
@@ -50,6 +53,8 @@ type Definition struct {
 	Name, Group, Kind, Plural string
 	Namespaced                bool
 	Listed, Served            []string
+	// Aliases are the other names that kubectl takes for the resource, in lower case.
+	Aliases []string
 }
 
 // Definition reads the object as a CustomResourceDefinition.
@@ -57,6 +62,13 @@ func (o *Object) Definition() (Definition, error) {
 	f, err := o.Fields()
 	d := Definition{Name: o.Name, Group: f.Text("spec", "group"), Kind: f.Text("spec", "names", "kind")}
 	d.Plural, d.Namespaced = f.Text("spec", "names", "plural"), f.Text("spec", "scope") != "Cluster"
+	d.Aliases = []string{strings.ToLower(d.Kind), f.Text("spec", "names", "singular")}
+	short, _ := f.Map("spec", "names")["shortNames"].([]any)
+	for _, name := range short {
+		if name, ok := name.(string); ok {
+			d.Aliases = append(d.Aliases, name)
+		}
+	}
 	for _, version := range f.Map("spec").Items("versions") {
 		d.Listed = append(d.Listed, version.Text("name"))
 		if version["served"] == true {

@@ -74,6 +74,11 @@ func (p Path) IsAPIService() bool {
 	return p.Group == "apiregistration.k8s.io" && p.Resource == "apiservices"
 }
 
+// IsInternal reports whether the path is that of a record which API servers keep for each other, and do not serve.
+func (p Path) IsInternal() bool {
+	return p.Is("masterleases") || p.Is("peerserverleases") || p.Is("ranges")
+}
+
 // Type is the resource with its group, if the key has one.
 func (p Path) Type() string { return strings.TrimSuffix(p.Resource+"."+p.Group, ".") }
 
@@ -84,6 +89,8 @@ var shortNames = map[string]string{
 	"pdb": "poddisruptionbudgets", "po": "pods", "pv": "persistentvolumes", "pvc": "persistentvolumeclaims", "quota": "resourcequotas",
 	"rc": "replicationcontrollers", "rs": "replicasets", "sa": "serviceaccounts", "sc": "storageclasses",
 	"sts": "statefulsets", "svc": "services",
+	"crds": "customresourcedefinitions", "csr": "certificatesigningrequests", "ev": "events", "ip": "ipaddresses", "pc": "priorityclasses",
+	"psp": "podsecuritypolicies", "vac": "volumeattributesclasses",
 }
 
 // ParseName reads kind/namespace/name, or kind/name for an object outside namespaces. The kind may be singular, plural
@@ -107,9 +114,11 @@ func (p Path) Names(key string) bool {
 		return false
 	}
 	at, ok := ParseKey(key)
-	if !ok || at.Name != p.Name || at.Namespace != p.Namespace {
-		return false
-	}
+	return ok && at.Name == p.Name && at.Namespace == p.Namespace && p.namesType(at)
+}
+
+// namesType reports whether a kind and group, as they were typed, stand for the resource of a key.
+func (p Path) namesType(at Path) bool {
 	// The keys of Kubernetes' and OpenShift's own resources leave the group out.
 	implied := at.Group == "" && (isBuiltIn(p.Group) || strings.HasSuffix(p.Group, ".openshift.io"))
 	if p.Group != "" && p.Group != at.Group && !implied {

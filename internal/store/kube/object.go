@@ -157,6 +157,15 @@ func (o *Object) AutoRegistered() bool {
 // Terminating reports whether the object's deletion has begun.
 func (o *Object) Terminating() bool { return o.DeletionTimestamp != nil }
 
+// DeletionBegan is when the deletion of a terminating object was asked for. Its timestamp is the end of the grace period.
+func (o *Object) DeletionBegan() time.Time {
+	began := o.DeletionTimestamp.UTC()
+	if o.DeletionGracePeriodSeconds != nil {
+		return began.Add(-time.Duration(*o.DeletionGracePeriodSeconds) * time.Second)
+	}
+	return began
+}
+
 // String names the object for people.
 func (o *Object) String() string {
 	if o.Namespace == "" {
@@ -178,10 +187,8 @@ func (o *Object) Stamp() time.Time {
 			raise(managed.Time.Time)
 		}
 	}
-	if o.Terminating() && o.DeletionGracePeriodSeconds != nil {
-		raise(o.DeletionTimestamp.Add(-time.Duration(*o.DeletionGracePeriodSeconds) * time.Second))
-	} else if o.Terminating() {
-		raise(o.DeletionTimestamp.Time)
+	if o.Terminating() {
+		raise(o.DeletionBegan())
 	}
 	if o.Is("Lease") {
 		fields, _ := o.Fields() // one that does not decode has no time to give

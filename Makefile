@@ -48,7 +48,7 @@ race:
 test-all:
 	@command -v micromamba >/dev/null || { echo "make test-all needs micromamba, to install etcd 3.2 to 3.4 and Kubernetes from conda-forge" >&2; exit 1; }
 	@test -x /usr/sbin/sshd && command -v ssh ip >/dev/null || { echo "make test-all needs the packages openssh-server, openssh-client and iproute2" >&2; exit 1; }
-	@hash chromium dpkg rpm 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg and rpm" >&2; exit 1; }
+	@hash chromium dpkg rpm age lz4 promtool 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg, rpm, age and lz4, and promtool from prometheus" >&2; exit 1; }
 	go test -timeout 30m -tags all -run '^TestAll' -skip '$(KILLS)' ./...
 
 # Rescues etcd on hosts with real systemd, kubelet and kubeadm. CASE picks tests as `go test -run` does, and HOLD=1 keeps

@@ -30,6 +30,11 @@ type Access struct {
 	EncryptionConfig string
 	// Offline keeps a running member from being asked how it is.
 	Offline bool
+	// S3Endpoint is the URL of the server for s3:// sources, S3Region the bucket's region, and S3CA a PEM file with the
+	// server's private CA. What they leave open, and the keys, come from the AWS_* variables and profile.
+	S3Endpoint string
+	S3Region   string
+	S3CA       string
 }
 
 // format writes a command so that it reaches other hosts as this caller does. It gives "" for nil.

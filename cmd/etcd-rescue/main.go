@@ -123,16 +123,7 @@ func (a *app) root() *cobra.Command {
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.format, "output", "o", "text", "text or json")
 	flags.StringVarP(&a.format, "write-out", "w", "text", "the same as --output")
-	flags.StringVar(&a.access.WALDir, "wal-dir", "", "a separate WAL `folder`; {name} stands for each data dir's own name")
-	flags.StringVar(&a.access.ScratchDir, "scratch-dir", "", "the `folder` for temporary files (default $TMPDIR or /var/tmp)")
-	flags.StringVar(&a.access.Root, "root", "", "find etcd on the disk mounted on this `folder`")
-	flags.StringVar(&a.access.SSHCommand, "ssh-command", "", "the `command` to use in place of ssh")
-	flags.BoolVar(&a.access.Sudo, "sudo", false, "run through sudo on other hosts")
-	flags.StringArrayVar(&a.access.RemoteBinaries, "remote-binary", nil,
-		"a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
-	flags.StringVar(&a.access.EncryptionConfig, "encryption-config", "",
-		"the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
-	flags.BoolVar(&a.access.Offline, "offline", false, "do not ask a running member how it is")
+	accessFlags(flags, &a.access)
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare())
 	root.AddCommand(a.repair(), a.replace(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())

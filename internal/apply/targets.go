@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -44,6 +45,12 @@ type Targets []*Target
 
 // Survey asks each site's host about it. With lock, no other job can start there until the session ends.
 func Survey(ctx context.Context, sites []*session.Site, keepIn string, lock bool) (Targets, error) {
+	for _, site := range sites {
+		if scheme.IsBucket(site.Name) {
+			return nil, errs.Usagef("%s is in a bucket, which is only ever read, so it cannot be a data dir to change", site.Name).
+				Because("It can be the source of a restore (--from) or an export, or help a repair (--with).")
+		}
+	}
 	ts := Targets(xslices.Map(sites, func(site *session.Site) *Target { return &Target{Site: site} }))
 	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
 		return nil, err

@@ -77,7 +77,7 @@ func (a Address) On(path string) string {
 
 // Absolute returns a name that means the same from any working folder.
 func Absolute(name string) string {
-	if full, err := filepath.Abs(name); err == nil && name != "" && !IsAddress(name) {
+	if full, err := filepath.Abs(name); err == nil && name != "" && !IsAddress(name) && !scheme.IsBucket(name) {
 		return full
 	}
 	return name

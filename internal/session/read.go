@@ -11,6 +11,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
@@ -20,6 +21,9 @@ import (
 
 // Resolve returns the data dir that the path names, its separate WAL folder, and what discovery finds on the host.
 func (w Location) Resolve() (dir, walDir string, search distro.Search) {
+	if scheme.IsBucket(w.Path) {
+		return w.Path, "", distro.Discover(w.Root)
+	}
 	dir, search = source.DataDirOf(w.Path), distro.Discover(w.Root)
 	walDir = strings.ReplaceAll(w.WALDir, "{name}", filepath.Base(dir))
 	if node := search.At(dir); node != nil {
@@ -36,6 +40,13 @@ func (w Location) Open(ctx context.Context) (*source.Source, distro.Search, erro
 	dir, walDir, search := w.Resolve()
 	if still := stillOf(w); still != nil {
 		return still.Open(), search, nil
+	}
+	if scheme.IsBucket(w.Path) {
+		s, err := w.session.openObject(ctx, w.Path, source.Options{Scratch: w.Scratch})
+		if err == nil {
+			s.Name = w.Label
+		}
+		return s, search, err
 	}
 	jobs, _ := jobfile.List(dir) // ProbeHost reports a journal that cannot be read
 	if n := len(jobs); n > 0 && jobs[n-1].Unfinished() && !jobs[n-1].InPlace() {

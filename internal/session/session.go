@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
@@ -21,23 +22,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
-
-// Options says how to reach sources and targets. inspect.Access has the same fields, and documents them.
-type Options struct {
-	WALDir           string
-	ScratchDir       string
-	Root             string
-	SSHCommand       string
-	Sudo             bool
-	RemoteBinaries   []string
-	EncryptionConfig string
-	Offline          bool
-}
-
-// Remote is what printed commands need of the options.
-func (o Options) Remote() shell.Remote {
-	return shell.Remote{SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries}
-}
 
 // Session holds one command's connections, open files and scratch space.
 type Session struct {
@@ -51,6 +35,8 @@ type Session struct {
 	ring  *kube.Keyring
 	// held are the sites that HoldStill has copied.
 	held []*Site
+
+	buckets buckets
 }
 
 // Open starts a session.
@@ -60,6 +46,7 @@ func Open(opts Options) *Session {
 		Pool:    mvcc.NewPool(scratch.Dir(opts.ScratchDir)),
 		hosts:   map[string]*remote.Host{},
 		read:    map[string]*source.Contents{},
+		buckets: buckets{objects: map[string]*object{}},
 	}
 }
 
@@ -81,6 +68,7 @@ func (s *Session) CloseSources() {
 // Close ends the session.
 func (s *Session) Close() {
 	s.CloseSources()
+	s.dropObjects()
 	s.Pool.Close()
 	badsector.Forget()
 	var wait sync.WaitGroup
@@ -109,6 +97,9 @@ type Location struct {
 	NewWAL bool
 	// Still names the copy on its host that is read in its place, if there is one.
 	Still string
+
+	// session reaches buckets. It is nil on other hosts, since only exported fields are sent there.
+	session *Session
 }
 
 // Connect is Locate for a command that needs the data itself, and so has no use for a bundle.
@@ -136,6 +127,12 @@ func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) 
 		if name != "-" { // opening that says that standard input is no source
 			name = shell.NoFlag(name)
 		}
+		if scheme.IsBucket(name) {
+			var err error
+			if name, err = s.locateInBucket(ctx, name); err != nil {
+				return nil, err
+			}
+		}
 		a, err := remote.Parse(name)
 		if err != nil {
 			return nil, err
@@ -144,7 +141,7 @@ func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) 
 		if err != nil {
 			return nil, err
 		}
-		site := &Site{Name: name, Host: h, Location: Location{Path: a.Path, WALDir: s.WALDir, Root: s.Root}}
+		site := &Site{Name: name, Host: h, Location: Location{Path: a.Path, WALDir: s.WALDir, Root: s.Root, session: s}}
 		if !h.IsRemote() {
 			site.Scratch = s.Scratch()
 		}

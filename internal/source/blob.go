@@ -4,6 +4,8 @@ import (
 	"io"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
@@ -45,3 +47,21 @@ type diskBlob struct {
 func (b diskBlob) ReadAt(p []byte, off int64) (int, error) { return b.sectors.ReadAt(p, off) }
 
 func (b diskBlob) Unreadable() badsector.Ranges { return b.sectors.Unreadable() }
+
+// copyBlob is a scratch copy of a file that is kept elsewhere.
+type copyBlob struct {
+	localBlob
+	version string
+}
+
+func (b copyBlob) Version() string { return b.version }
+
+// CopyBlob makes a Blob of a scratch copy, with the stat and the version of the original. The blob and the file are
+// closed apart, and the space is freed when both are.
+func CopyBlob(file *os.File, stat fileio.Stat, version string) (Blob, error) {
+	fd, err := unix.FcntlInt(file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("dup", err)
+	}
+	return copyBlob{localBlob{os.NewFile(uintptr(fd), file.Name()), stat}, version}, nil
+}

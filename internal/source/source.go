@@ -126,8 +126,18 @@ func (s *Source) unpack(ctx context.Context, f *File, inner string, opts Options
 	return (&unpacker{ctx: ctx, source: s, scratch: opts.Scratch, inner: inner}).open(f)
 }
 
+// NotASourceError means that a file's own content keeps it from being a source. No other error says that.
+type NotASourceError struct {
+	// Why is a clause, such as "it is an empty file".
+	Name, Why string
+}
+
+func (e *NotASourceError) Error() string {
+	return e.Name + " is not an etcd data dir or backup: " + e.Why
+}
+
 func (s *Source) notASource(why string, args ...any) *errs.Error {
-	return errs.New("%s is not an etcd data dir or backup: %s", s.Name, fmt.Sprintf(why, args...))
+	return errs.New("%w", &NotASourceError{s.Name, fmt.Sprintf(why, args...)})
 }
 
 func (s *Source) sort() {

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
 )
 
@@ -106,8 +107,8 @@ func (u *unpacker) copySparse(to *os.File, r io.Reader, see func(data []byte, of
 			err = failpoint.Do("write", "scratch", func() error { _, err := to.WriteAt(buf[:n], size); return err })
 		}
 		if err != nil {
-			return size, errs.New("cannot unpack %s into %s: %w", u.source.Name, u.scratch.Path(), err).
-				Because("Name a folder with more room with --scratch-dir.")
+			return size, &scratch.Error{Err: errs.New("cannot unpack %s into %s: %w", u.source.Name, u.scratch.Path(), err).
+				Because("Name a folder with more room with --scratch-dir.")}
 		}
 		see(buf[:n], size)
 		size += int64(n)

@@ -7,5 +7,12 @@ import "strings"
 // SSH starts the address of a path that is reached through ssh.
 const SSH = "ssh://"
 
-// IsAddress reports whether a name is on another host. Any other name is a path, whatever it holds.
+// IsAddress reports whether a name is on another host. A name that is neither there nor in a bucket is a path, whatever it
+// holds.
 func IsAddress(name string) bool { return strings.HasPrefix(name, SSH) }
+
+// S3 starts the address of an object, or a folder of objects, in a bucket.
+const S3 = "s3://"
+
+// IsBucket reports whether a name is in a bucket. This machine reads those itself.
+func IsBucket(name string) bool { return strings.HasPrefix(name, S3) }

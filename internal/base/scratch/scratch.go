@@ -29,14 +29,21 @@ func (d Dir) Path() string {
 
 const advice = "Name a folder on another disk with --scratch-dir."
 
+// Error is a failure for want of scratch space. It says nothing about the source that was being read.
+type Error struct{ Err error }
+
+func (e *Error) Error() string { return e.Err.Error() }
+
+func (e *Error) Unwrap() error { return e.Err }
+
 // File makes an empty file that vanishes when it is closed.
 func (d Dir) File() (*os.File, error) {
 	if err := failpoint.Check("scratch", d.Path()); err != nil {
-		return nil, err
+		return nil, &Error{err}
 	}
 	f, err := os.CreateTemp(d.Path(), "etcd-rescue-")
 	if err != nil {
-		return nil, errs.New("cannot make a scratch file: %w", err).Because(advice)
+		return nil, &Error{errs.New("cannot make a scratch file: %w", err).Because(advice)}
 	}
 	if err := os.Remove(f.Name()); err != nil {
 		f.Close()
@@ -65,7 +72,7 @@ func (d Dir) Need(bytes int64) error {
 	if err != nil || space.Free >= bytes {
 		return err
 	}
-	return space.Lacks(d.Path(), bytes).Because(advice)
+	return &Error{space.Lacks(d.Path(), bytes).Because(advice)}
 }
 
 // Space describes a filesystem.

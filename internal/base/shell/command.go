@@ -64,13 +64,17 @@ func (c Command) With(args ...string) Command { return Rescue(slices.Concat(c.Ar
 // String is the command for an operator who needs no flags to reach other hosts.
 func (c Command) String() string { return Remote{}.Format(c) }
 
-// Remote is how the operator reaches other hosts.
+// Remote is how the operator reaches other hosts and buckets.
 type Remote struct {
 	// SSH is the client's command line, or empty for ssh.
 	SSH      string
 	Sudo     bool
 	Binaries []string
+	Bucket   Bucket
 }
+
+// Bucket holds the values of the flags that say how to reach a bucket. None of them is a secret.
+type Bucket struct{ Endpoint, Region, CA string }
 
 // FormatAll is Format for a list. The result is never nil.
 func (r Remote) FormatAll(commands []Command) []string { return xslices.Map(commands, r.Format) }
@@ -117,30 +121,37 @@ func (c Command) chain(prefix string) string {
 	return prefix + strings.Join(append([]string{c.Line}, c.Then...), " && "+prefix)
 }
 
-// flagsFor returns the flags that a command of this tool still needs to reach the hosts that it names.
+// flagsFor returns the flags that a command of this tool still needs to reach what it names.
 func (r Remote) flagsFor(args []string) (flags []string) {
-	has := func(flag string) bool {
-		return slices.ContainsFunc(args, func(arg string) bool { return arg == flag || strings.HasPrefix(arg, flag+"=") })
+	lacks := func(flag string) bool {
+		return !slices.ContainsFunc(args, func(arg string) bool { return arg == flag || strings.HasPrefix(arg, flag+"=") })
 	}
-	// The hosts of apply are named in its plan file.
-	if !slices.ContainsFunc(args, namesHost) && !slices.Contains(args, "apply") {
-		return nil
-	}
-	if r.SSH != "" && !has("--ssh-command") {
-		flags = append(flags, "--ssh-command", r.SSH)
-	}
-	if r.Sudo && !has("--sudo") {
-		flags = append(flags, "--sudo")
-	}
-	if !has("--remote-binary") {
-		for _, binary := range r.Binaries {
-			flags = append(flags, "--remote-binary", binary)
+	add := func(flag string, values ...string) {
+		for _, value := range values {
+			if value != "" && lacks(flag) {
+				flags = append(flags, flag, value)
+			}
 		}
+	}
+	if names(args, scheme.IsAddress) {
+		add("--ssh-command", r.SSH)
+		if r.Sudo && lacks("--sudo") {
+			flags = append(flags, "--sudo")
+		}
+		add("--remote-binary", r.Binaries...)
+	}
+	if names(args, scheme.IsBucket) {
+		add("--s3-endpoint", r.Bucket.Endpoint)
+		add("--s3-region", r.Bucket.Region)
+		add("--s3-ca", r.Bucket.CA)
 	}
 	return flags
 }
 
-// namesHost reports whether an argument is an address, alone or as the value of NAME=PLACE or --flag=SOURCE.
-func namesHost(arg string) bool {
-	return slices.ContainsFunc(strings.Split(arg, "="), scheme.IsAddress)
+// names reports whether a command has an address of some kind, alone or as the value of NAME=PLACE or --flag=SOURCE.
+// Those of apply are in its plan file, so it may have any.
+func names(args []string, isOfKind func(string) bool) bool {
+	return slices.ContainsFunc(args, func(arg string) bool {
+		return arg == "apply" || slices.ContainsFunc(strings.Split(arg, "="), isOfKind)
+	})
 }

@@ -1,0 +1,24 @@
+package main
+
+import (
+	"github.com/spf13/pflag"
+
+	"github.com/etcdrescue/etcd-rescue/inspect"
+)
+
+// accessFlags declares the flags, common to all commands, that say how to reach sources and places.
+func accessFlags(flags *pflag.FlagSet, a *inspect.Access) {
+	flags.StringVar(&a.WALDir, "wal-dir", "", "a separate WAL `folder`; {name} stands for each data dir's own name")
+	flags.StringVar(&a.ScratchDir, "scratch-dir", "", "the `folder` for temporary files (default $TMPDIR or /var/tmp)")
+	flags.StringVar(&a.Root, "root", "", "find etcd on the disk mounted on this `folder`")
+	flags.StringVar(&a.SSHCommand, "ssh-command", "", "the `command` to use in place of ssh")
+	flags.BoolVar(&a.Sudo, "sudo", false, "run through sudo on other hosts")
+	flags.StringArrayVar(&a.RemoteBinaries, "remote-binary", nil,
+		"a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
+	flags.StringVar(&a.EncryptionConfig, "encryption-config", "",
+		"the EncryptionConfiguration `file` that decrypts Kubernetes values (default: the API server's, if found)")
+	flags.BoolVar(&a.Offline, "offline", false, "do not ask a running member how it is")
+	flags.StringVar(&a.S3Endpoint, "s3-endpoint", "", "the `URL` of the server for s3:// sources (default $AWS_ENDPOINT_URL, or Amazon's)")
+	flags.StringVar(&a.S3Region, "s3-region", "", "the bucket's `region` (default $AWS_REGION, or the one that the server asks for)")
+	flags.StringVar(&a.S3CA, "s3-ca", "", "a PEM `file` with the private CA of the S3 server (default $AWS_CA_BUNDLE)")
+}

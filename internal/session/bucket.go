@@ -1,0 +1,219 @@
+package session
+
+import (
+	"context"
+	"io"
+	"os"
+	"path"
+	"strings"
+	"sync"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/source/bucket"
+)
+
+// buckets is a session's client, and the objects that it has asked about. Only the operator's machine reaches a bucket.
+type buckets struct {
+	mu      sync.Mutex
+	client  *bucket.Client
+	objects map[string]*object
+}
+
+// object is what a session knows of one address. It stands for the same bytes for as long as the session lasts.
+type object struct {
+	mu    sync.Mutex
+	asked bool
+	// head is nil if there is no object at the address, and copy until it has been downloaded.
+	head *bucket.Head
+	copy *os.File
+}
+
+func (s *Session) bucketClient(_ context.Context) (*bucket.Client, error) {
+	s.buckets.mu.Lock()
+	defer s.buckets.mu.Unlock()
+	if s.buckets.client != nil {
+		return s.buckets.client, nil
+	}
+	settings, err := bucket.Settings{Endpoint: s.S3Endpoint, Region: s.S3Region}, error(nil)
+	if s.S3CA != "" {
+		settings.CA, err = bucket.ReadCA(s.S3CA)
+	}
+	if err == nil {
+		settings, err = settings.WithEnvironment()
+	}
+	if err == nil {
+		s.buckets.client, err = bucket.New(settings)
+	}
+	return s.buckets.client, err
+}
+
+// locateInBucket checks an s3:// address and the settings for it, and returns the address in full.
+func (s *Session) locateInBucket(ctx context.Context, address string) (string, error) {
+	_, _, err := s.reach(ctx, address)
+	return address, err
+}
+
+func (s *Session) reach(ctx context.Context, address string) (*bucket.Client, bucket.Address, error) {
+	a, err := bucket.Parse(address)
+	if err != nil {
+		return nil, a, err
+	}
+	client, err := s.bucketClient(ctx)
+	return client, a, err
+}
+
+// listBucket returns every object in the folder that an address names, or else those whose keys start as it does.
+func (s *Session) listBucket(ctx context.Context, address string) ([]bucket.Object, error) {
+	client, a, err := s.reach(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	return client.List(ctx, a)
+}
+
+// isObject reports whether an address names one object, or with #INNER a part of one.
+func (s *Session) isObject(ctx context.Context, address string) (bool, error) {
+	o, _, err := s.findObject(ctx, address)
+	return o != nil, err
+}
+
+// headObject says what the server knows of an object, without downloading it.
+func (s *Session) headObject(ctx context.Context, address string) (bucket.Head, error) {
+	o, _, err := s.findObject(ctx, address)
+	switch {
+	case err != nil:
+		return bucket.Head{}, err
+	case o == nil:
+		return bucket.Head{}, bucket.Absent(address)
+	}
+	return *o.head, nil
+}
+
+// findObject returns nil if there is no such object. An address that is no key as a whole may be OBJECT#INNER.
+func (s *Session) findObject(ctx context.Context, address string) (o *object, inner string, err error) {
+	o, err = s.objectAt(ctx, address)
+	// Without the right to list, a key that is not there is denied.
+	if at := strings.LastIndexByte(address, '#'); at > 0 && o == nil && (err == nil || bucket.Is(err, bucket.Denied)) {
+		o, err = s.objectAt(ctx, address[:at])
+		inner = address[at+1:]
+	}
+	return o, inner, err
+}
+
+func (s *Session) objectAt(ctx context.Context, address string) (*object, error) {
+	client, a, err := s.reach(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	o := s.buckets.entry(address)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.asked {
+		o.head, err = client.Find(ctx, a)
+		o.asked = err == nil
+	}
+	if o.head == nil {
+		return nil, err
+	}
+	return o, nil
+}
+
+func (b *buckets) entry(address string) *object {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.objects[address] == nil {
+		b.objects[address] = &object{}
+	}
+	return b.objects[address]
+}
+
+// openObject opens an object as a source. It is downloaded the first time.
+func (s *Session) openObject(ctx context.Context, address string, opts source.Options) (*source.Source, error) {
+	o, inner, err := s.findObject(ctx, address)
+	if err != nil {
+		return nil, err
+	}
+	if o == nil {
+		if _, err := s.listBucket(ctx, address); err != nil { // a HEAD does not tell a missing bucket from a missing key
+			return nil, err
+		}
+		return nil, bucket.Absent(address)
+	}
+	blob, err := s.fetch(ctx, o)
+	if err != nil {
+		return nil, err
+	}
+	return source.OpenBlob(ctx, address, blob, inner, opts)
+}
+
+func (s *Session) fetch(ctx context.Context, o *object) (_ source.Blob, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.copy == nil {
+		if o.copy, err = s.download(ctx, o.head.Object); err != nil {
+			return nil, err
+		}
+	}
+	stat := fileio.Stat{Name: path.Base(o.head.Key), Size: o.head.Size, Mode: 0o600, ModTime: o.head.ModTime}
+	return source.CopyBlob(o.copy, stat, o.head.ETag)
+}
+
+func (s *Session) download(ctx context.Context, o bucket.Object) (*os.File, error) {
+	client, err := s.bucketClient(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.Scratch().Need(o.Size); err != nil {
+		return nil, err
+	}
+	file, err := s.Scratch().File()
+	if err != nil {
+		return nil, err
+	}
+	add, done := progress.Start(ctx, "downloading "+path.Base(o.Key), o.Size)
+	defer done()
+	if err := client.Download(ctx, o, scratchWriter{file, s.Scratch(), o.Address, add}); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+// scratchWriter takes a download, and advances its progress.
+type scratchWriter struct {
+	file    io.Writer
+	dir     scratch.Dir
+	address string
+	add     func(int64)
+}
+
+func (w scratchWriter) Write(p []byte) (n int, err error) {
+	if err := failpoint.Do("write", "scratch", func() error { n, err = w.file.Write(p); return err }); err != nil {
+		return n, &scratch.Error{Err: errs.New("cannot download %s into %s: %w", w.address, w.dir.Path(), err).
+			Because("Name a folder with more room with --scratch-dir.")}
+	}
+	w.add(int64(n))
+	return n, nil
+}
+
+// dropObject frees the scratch copy of an object, once the sources that were opened on it are closed too.
+func (s *Session) dropObject(address string) {
+	o := s.buckets.entry(address)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.copy != nil {
+		o.copy.Close()
+		o.copy = nil
+	}
+}
+
+func (s *Session) dropObjects() {
+	for address := range s.buckets.objects {
+		s.dropObject(address)
+	}
+}

@@ -1,0 +1,26 @@
+package session
+
+import "github.com/etcdrescue/etcd-rescue/internal/base/shell"
+
+// Options says how to reach sources and targets. inspect.Access has the same fields, and documents them.
+type Options struct {
+	WALDir           string
+	ScratchDir       string
+	Root             string
+	SSHCommand       string
+	Sudo             bool
+	RemoteBinaries   []string
+	EncryptionConfig string
+	Offline          bool
+	S3Endpoint       string
+	S3Region         string
+	S3CA             string
+}
+
+// Remote is what printed commands need of the options.
+func (o Options) Remote() shell.Remote {
+	return shell.Remote{
+		SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries,
+		Bucket: shell.Bucket{Endpoint: o.S3Endpoint, Region: o.S3Region, CA: o.S3CA},
+	}
+}

@@ -3,6 +3,7 @@ package repair
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
@@ -28,6 +29,8 @@ type Selection struct {
 	DropPrefixes []string `json:"drop_prefixes,omitempty"`
 	// DisableAuth turns auth off, and keeps the users and roles.
 	DisableAuth bool `json:"disable_auth,omitempty"`
+	// AtTime takes the place of AtRevision. It keeps the writes that Kubernetes' timestamps show to have been made by then.
+	AtTime time.Time `json:"at_time,omitzero"`
 }
 
 // Chosen reports whether the selection is of a point in the past.
@@ -73,6 +76,7 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	}
 	p := plan.New("export")
 	p.Add(best.Decisions)
+	p.AtTime = best.AtTime
 	p.GivenUp = best.Choice.GivenUp()
 	if !selection.Chosen() {
 		p.Steps = append(p.Steps, plan.BumpPastLosses(p.Losses, best.Image.Revision(), best.Sources)...)

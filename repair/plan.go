@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 )
 
 // Plan is what a function of this package, or of package restore, would do or has done. Its JSON is what the command
@@ -25,6 +26,8 @@ type Plan struct {
 	Summary string `json:"summary"`
 	// Data describes the keys that result. It is nil for undo and cleanup, and if they were not read.
 	Data *Data `json:"data"`
+	// AtTime says which revision stands for Selection.AtTime, and how sure that is. It is nil if no time was given.
+	AtTime *TimePoint `json:"at_time,omitempty"`
 	// Losses is acknowledged data that the result lacks, or cannot be shown to hold. Any loss needs AcceptDataLoss.
 	Losses []Loss `json:"losses"`
 	// GivenUp is what a chosen point or a dropped prefix leaves out. It needs no consent.
@@ -143,6 +146,18 @@ const (
 //	Salvage   what came of salvaging a damaged db, or nil
 //	Census    how sure each key is, if the state was rebuilt key by key, or nil
 type Data = plan.Data
+
+// TimePoint is the state that stands for a time. String says it in sentences. Its fields are:
+//
+//	Time                the time that was asked for, in UTC; the state has no later write
+//	Revision            the revision that was chosen, before any bump
+//	CompleteUntil       the time before which the state lacks no write, or nil if nothing shows it
+//	UncertaintySeconds  how long before Time that is, or nil
+//	Limit               why the state is no later: "next-write", "unstamped", "gap" or "end"
+//	Resumes             the first time after a gap for which there is a state, or nil
+//	IgnoredStamps       the number of timestamps that most writers contradict
+//	SkewSeconds         how far the remaining clocks disagree
+type TimePoint = clock.Point
 
 // Census says how sure each key is, in a state that was rebuilt key by key. Its fields are:
 //

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -77,7 +78,8 @@ func (j *restoreJob) run(ctx context.Context) (*plan.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	j.job.Token = earlier.Token
+	j.AtTime = cmp.Or(earlier.AtTime, j.AtTime)
+	j.job.Token, j.job.AtTime = earlier.Token, j.AtTime
 	if earlier.Settled {
 		if err := j.checkNames(ctx); err != nil {
 			return nil, err
@@ -167,6 +169,11 @@ func (j *restoreJob) otherSources() []*session.Site {
 func (j *restoreJob) signature() string {
 	o := j.absolute()
 	o.Places, o.Consent, o.OldMembersStopped = nil, repair.Consent{}, false
+	if o.AtTimeText != "" {
+		o.AtTime = time.Time{}
+		return plan.Signature([]string{plan.Signature(o), o.AtTimeText})
+	}
+	o.AtTime = o.AtTime.UTC()
 	return plan.Signature(o)
 }
 

@@ -54,6 +54,9 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 	p.Summary = fmt.Sprintf("Restore %s as a new cluster of %s.",
 		prose.List(j.targets.Names(), 7), prose.Count(len(d.Cluster.Membership.Members), "member"))
 	p.Token, p.ClusterID = d.Cluster.Token, d.Cluster.ID
+	if p.AtTime = best.AtTime; j.saved != nil {
+		p.AtTime = j.saved.AtTime
+	}
 	p.Add(best.Decisions)
 	for _, t := range in.Targets {
 		if !slices.Contains(best.Sources, t.Old) {

@@ -35,7 +35,10 @@ type Options struct {
 	Access inspect.Access `json:"-"`
 	repair.Consent
 	repair.Selection
-	Places []Place `json:"places"`
+	// AtTimeText is AtTime as it was typed, such as "90m ago", if it was. A run that was cut short is then known by those
+	// words, and is finished at the time that they meant when it began.
+	AtTimeText string  `json:"-"`
+	Places     []Place `json:"places"`
 	// From names the sources. Without it, the places are the sources.
 	From []string `json:"from,omitempty"`
 	// InitialCluster is as for etcd: name=peer URL, comma-separated. It defaults to the membership in the data.
@@ -77,6 +80,7 @@ func restore(ctx context.Context, opts Options, from basis) (*repair.Plan, error
 	if p != nil && !j.live {
 		from.reviewed, from.token = from.reviewed.OrReview(p, j.targets.Inputs()), cmp.Or(from.token, p.Token)
 		from.beingSaved = from.beingSaved || opts.SavePlan != ""
+		opts.AtTime = j.AtTime
 		bind(report, opts, from)
 	}
 	return (*repair.Plan)(report), inspect.Explain(err, opts.Access)

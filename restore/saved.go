@@ -88,6 +88,9 @@ func (j *restoreJob) save(ctx context.Context, d *drawn) error {
 	}
 	o := j.absolute()
 	o.Token, o.BumpRevision = d.Cluster.Token, &d.Bump
+	if point := j.plan.AtTime; point != nil {
+		o.AtTime, o.AtRevision = time.Time{}, int64(point.Revision)
+	}
 	o.InitialCluster, o.PeerURLs = cluster.InitialCluster(d.Cluster.Membership.Members), nil
 	for i, member := range d.Members {
 		o.Places[i].Name = member.Name

@@ -20,6 +20,6 @@ func (a *app) export() *cobra.Command {
 	cmd.Flags().StringVar(&to, "to", "", "the `file` to write, which must not exist")
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	lossFlag(cmd.Flags(), &opts.AcceptDataLoss)
-	selectionFlags(cmd.Flags(), &opts.Selection)
+	selectionFlags(cmd, &opts.Selection)
 	return cmd
 }

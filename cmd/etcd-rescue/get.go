@@ -7,6 +7,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/ui/show"
 )
 
@@ -21,6 +22,9 @@ func (a *app) get() *cobra.Command {
 			if err := a.checkRaw(r.Raw); err != nil {
 				return err
 			}
+			if !r.AtTime.IsZero() && (cmd.Flags().Changed("rev") || !r.Replay) {
+				return errs.Usagef("--at-time goes with neither --rev nor --replay=false")
+			}
 			r.Match.Key = []byte(args[len(args)-1])
 			return a.view(cmd, first(args[:len(args)-1]), r)
 		},
@@ -30,6 +34,7 @@ func (a *app) get() *cobra.Command {
 	secretsFlag(cmd, &r.Secrets)
 	cmd.Flags().IntVar(&r.Limit, "limit", 0, "stop after this many keys")
 	revisionFlag(cmd, r)
+	timeFlag(cmd, &r.AtTime, "at-time", "the `time` to read at: "+when.Forms)
 	replayFlag(cmd, r, true)
 	return cmd
 }

@@ -5,9 +5,11 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
@@ -56,10 +58,12 @@ func sourceFlags(flags *pflag.FlagSet, trust *string, skipHashCheck *bool) {
 	flags.BoolVar(skipHashCheck, "skip-hash-check", false, "accept a backup whose checksum is absent or wrong")
 }
 
-func selectionFlags(flags *pflag.FlagSet, s *repair.Selection) {
+func selectionFlags(cmd *cobra.Command, s *repair.Selection) {
+	flags := cmd.Flags()
 	sourceFlags(flags, &s.Trust, &s.SkipHashCheck)
 	flags.Var(positive[int64]{&s.AtRevision}, "at-revision", "the last `revision` to keep")
 	flags.Var(positive[uint64]{&s.AtIndex}, "at-index", "the last raft `index` to keep")
+	timeFlag(cmd, &s.AtTime, "at-time", "keep the writes made by this `time`: "+when.Forms)
 	flags.StringArrayVar(&s.DropPrefixes, "drop-prefix", nil, "leave out every key under this `prefix` (repeatable)")
 	flags.BoolVar(&s.DisableAuth, "disable-auth", false, "turn auth off, for when the root password is lost")
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/restore"
 )
@@ -76,7 +77,8 @@ data. The token is new and random unless given, and the revision is bumped so th
 again. The original files are kept for undo.`,
 		Example: `  etcd-rescue restore m1 m2 m3 --apply
   etcd-rescue restore ssh://cp1/var/lib/etcd ssh://cp2/var/lib/etcd ssh://cp3/var/lib/etcd --manage-services
-  etcd-rescue restore /var/lib/etcd --from backup.db --from /var/lib/etcd --at-revision 1253`,
+  etcd-rescue restore /var/lib/etcd --from backup.db --from /var/lib/etcd --at-revision 1253
+  etcd-rescue restore /var/lib/etcd --from backup.db --from /var/lib/etcd --at-time 14:04`,
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if !opts.Apply {
 				a.verdictFirst()
@@ -96,6 +98,9 @@ again. The original files are kept for undo.`,
 			if err != nil {
 				return err
 			}
+			if opts.AtTimeText = cmd.Flag("at-time").Value.String(); opts.AtTimeText != "" {
+				a.args = withValue(a.args, "--at-time", when.Flag(opts.AtTime))
+			}
 			p, err := restore.Cluster(cmd.Context(), opts)
 			return a.showPlan(p, err, opts.SavePlan)
 		},
@@ -107,7 +112,7 @@ again. The original files are kept for undo.`,
 	e.add(flags, &opts.InitialCluster, &opts.Token, &opts.PeerURLs, "auto")
 	waitFlags(flags, &opts.OldMembersStopped, &opts.Wait)
 	swapFlags(flags, &opts.Consent, &opts.KeepOriginalsIn, &opts.SavePlan)
-	selectionFlags(flags, &opts.Selection)
+	selectionFlags(cmd, &opts.Selection)
 	ownerFlag(flags, &opts.Owner)
 	quotaFlag(flags, &opts.QuotaBackendBytes)
 	return cmd

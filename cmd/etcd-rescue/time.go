@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -13,18 +15,19 @@ import (
 
 // timeFlag adds a flag that takes a TIME.
 func timeFlag(cmd *cobra.Command, value *time.Time, name, usage string) {
-	cmd.Flags().Var(timeValue{cmd, value}, name, usage)
+	cmd.Flags().Var(&timeValue{cmd: cmd, value: value}, name, usage)
 }
 
 type timeValue struct {
 	cmd   *cobra.Command
 	value *time.Time
+	typed string
 }
 
-func (timeValue) String() string { return "" }
-func (timeValue) Type() string   { return "time" }
+func (v *timeValue) String() string { return v.typed }
+func (*timeValue) Type() string     { return "time" }
 
-func (v timeValue) Set(text string) error {
+func (v *timeValue) Set(text string) error {
 	m, err := when.Parse(text, time.Now())
 	if err != nil {
 		return err
@@ -32,17 +35,30 @@ func (v timeValue) Set(text string) error {
 	if note := m.Note(); note != "" {
 		fmt.Fprintln(v.cmd.ErrOrStderr(), note)
 	}
-	*v.value = m.Time
+	*v.value, v.typed = m.Time, text
 	return nil
+}
+
+// withValue gives a flag another value in a copy of a command's arguments, so that "90m ago" does not move on.
+func withValue(args []string, flag, value string) []string {
+	args = slices.Clone(args)
+	for i := 0; i < len(args) && args[i] != "--"; i++ {
+		if args[i] == flag && i+1 < len(args) {
+			args[i+1] = value
+		} else if strings.HasPrefix(args[i], flag+"=") {
+			args[i] = flag + "=" + value
+		}
+	}
+	return args
 }
 
 // boundFlag adds a flag that takes a revision or a TIME, and sets the one that it is given.
 func boundFlag(cmd *cobra.Command, revision *int64, at *time.Time, name, usage string) {
-	cmd.Flags().Var(boundValue{timeValue{cmd, at}, revision}, name, usage)
+	cmd.Flags().Var(boundValue{&timeValue{cmd: cmd, value: at}, revision}, name, usage)
 }
 
 type boundValue struct {
-	timeValue
+	*timeValue
 	revision *int64
 }
 

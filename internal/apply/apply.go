@@ -33,6 +33,8 @@ type Job struct {
 	// Request and Sources tell whether a later command is the same one, on the same inputs.
 	Request, Sources string
 	Token, KeepIn    string
+	// AtTime is the time that the state was chosen by, if it was.
+	AtTime time.Time
 	// Owner is --owner: USER[:GROUP], for new files where neither the old ones nor the service says whose they are.
 	Owner string
 	// Stopped says that the caller has stopped the services, and has yet to start them.
@@ -68,7 +70,8 @@ func (ts Targets) newRecord(job Job) jobfile.Record {
 	now := time.Now().UTC()
 	return jobfile.Record{
 		ID: now.Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: now,
-		Request: job.Request, Sources: job.Sources, Token: job.Token, Stopped: job.Stopped, Places: xslices.Map(ts.Names(), remote.Absolute),
+		Request: job.Request, Sources: job.Sources, Token: job.Token, AtTime: job.AtTime,
+		Stopped: job.Stopped, Places: xslices.Map(ts.Names(), remote.Absolute),
 		Revision: job.expect.Hash.HashRevision, SalvagedAlone: job.salvagedAlone, AtRisk: job.AtRisk,
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -18,6 +19,8 @@ type Earlier struct {
 	Settled bool
 	// Token is the one that the earlier run chose, to be used again.
 	Token string
+	// AtTime is the time that its --at-time stood for, likewise.
+	AtTime time.Time
 	// AtRisk means that the cluster would delete objects if it were started on the result.
 	AtRisk bool
 }
@@ -72,7 +75,7 @@ func (ts Targets) Resume(ctx context.Context, p *plan.Plan, job Job, apply bool,
 	}
 	var earlier Earlier
 	if same {
-		earlier = Earlier{Token: open.Token, AtRisk: open.AtRisk}
+		earlier = Earlier{Token: open.Token, AtTime: open.AtTime, AtRisk: open.AtRisk}
 	}
 	// A job can only be finished if every target has its new member staged and checked.
 	allSealed := len(jobs) == len(ts) && !has(func(j JobState) bool { return j.After == "" })

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -57,7 +58,9 @@ type Plan struct {
 	Summary string
 	Decisions
 	// Data is nil for undo and cleanup.
-	Data        *Data
+	Data *Data
+	// AtTime is nil unless the state was chosen by time.
+	AtTime      *clock.Point
 	GivenUp     GivenUp
 	Assumptions []Assumption
 	Risks       Risks

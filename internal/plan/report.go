@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 )
 
 // Report is a Plan in words. repair.Plan has the same fields, and documents them.
@@ -17,6 +18,7 @@ type Report struct {
 	Status        Status       `json:"status"`
 	Summary       string       `json:"summary"`
 	Data          *Data        `json:"data"`
+	AtTime        *clock.Point `json:"at_time,omitempty"`
 	Losses        []Loss       `json:"losses"`
 	GivenUp       GivenUp      `json:"given_up"`
 	Assumptions   []Assumption `json:"assumptions"`
@@ -69,6 +71,7 @@ func (p *Plan) Render(via shell.Remote) *Report {
 	report := &Report{
 		SchemaVersion: jsonout.SchemaVersion, Command: p.Command, Status: p.Status, Summary: p.headline(),
 		Data:        p.Data,
+		AtTime:      p.AtTime,
 		Losses:      RenderLosses(p.Losses),
 		GivenUp:     p.GivenUp,
 		Assumptions: append([]Assumption{}, p.Assumptions...),

@@ -72,6 +72,9 @@ type Result struct {
 	HistoricTxns int
 	// Kine is set if the sources are kine's.
 	Kine *Kine
+
+	// certain is the last index at which a run can be asked to stop.
+	certain etcd.Index
 }
 
 // Fork is the first entry at which two logs differ.
@@ -243,7 +246,7 @@ func (r *run) result(im *mvcc.Image, census *verdict.Census, wanted verdict.Repa
 	p.ByKey = census != nil
 	return &Result{
 		Image: im, Log: r.log, Proof: p, Census: census, RestsOn: r.restsOn(wanted.Derivation),
-		Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns(),
+		Replays: r.replays(), HistoricTxns: r.bench.HistoricTxns(), certain: d.Certain,
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 )
 
 // BestState is the best state of some sources.
@@ -24,6 +25,8 @@ type BestState struct {
 	Decisions plan.Decisions
 	// Choice is what the selection leaves out. It holds only until those steps are taken.
 	Choice plan.Choice
+	// AtTime is set if the state was chosen by time.
+	AtTime *clock.Point
 }
 
 // State is the state as the planner takes it.
@@ -84,6 +87,14 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 		return nil, err
 	}
 	at := verdict.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex)}
+	var atTime *clock.Point
+	if !sel.AtTime.IsZero() {
+		point, err := s.PointAt(ctx, sites, sources, trust, sel.AtTime)
+		if err != nil {
+			return nil, err
+		}
+		atTime, at.Revision = &point, point.Revision
+	}
 	result, err := s.Rebuild(ctx, sites, sources, recovery.Options{Deep: true, Trust: trust, At: at})
 	if err != nil {
 		return nil, err
@@ -95,7 +106,7 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 	if plan.AlarmUnexplained(proof, trust != "") {
 		return nil, plan.RefuseAlarm()
 	}
-	best := &BestState{Result: result, Sources: sources}
+	best := &BestState{Result: result, Sources: sources, AtTime: atTime}
 	best.Decisions.Losses = slices.Concat(
 		plan.CopyLosses(sources, result.RestsOn, proof.Index), plan.LossesOf(proof.Losses), plan.LossesOf(proof.ClusterLosses))
 	best.Decisions.Notes = plan.DiskNotes(sources...)

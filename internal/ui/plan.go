@@ -68,6 +68,9 @@ func (p *Page) planData(pl *repair.Plan) {
 	case mayBeWhole:
 		losses = slices.Insert(losses, 0, "possibly, since the sources cannot rule it out:")
 	}
+	if pl.AtTime != nil {
+		p.Prose("Time:      ", pl.AtTime.String())
+	}
 	p.List("Data lost: ", losses)
 	p.planGivenUp(pl.GivenUp)
 	if d := pl.Data; d != nil {

@@ -61,6 +61,8 @@ type Record struct {
 	Sources string   `json:"sources,omitempty"`
 	Places  []string `json:"places"`
 	Token   string   `json:"token,omitempty"`
+	// AtTime is the time that the replacement's state was chosen by, if it was.
+	AtTime time.Time `json:"at_time,omitzero"`
 	// Member is who the replacement is. Commit and Last are those of the original's log.
 	Member etcd.ID    `json:"member"`
 	Commit etcd.Index `json:"commit"`

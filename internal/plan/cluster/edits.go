@@ -3,10 +3,12 @@ package cluster
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -24,10 +26,11 @@ type Selection struct {
 	SkipHashCheck bool
 	DropPrefixes  []string
 	DisableAuth   bool
+	AtTime        time.Time
 }
 
 // Chosen reports whether the operator has picked a point in the past.
-func (s Selection) Chosen() bool { return s.AtRevision != 0 || s.AtIndex != 0 }
+func (s Selection) Chosen() bool { return s.AtRevision != 0 || s.AtIndex != 0 || !s.AtTime.IsZero() }
 
 // flags are those of the command line that make this selection.
 func (s Selection) flags() (flags []string) {
@@ -39,6 +42,7 @@ func (s Selection) flags() (flags []string) {
 	add(s.Trust != "", "--trust", s.Trust)
 	add(s.AtRevision != 0, "--at-revision", strconv.FormatInt(s.AtRevision, 10))
 	add(s.AtIndex != 0, "--at-index", strconv.FormatUint(s.AtIndex, 10))
+	add(!s.AtTime.IsZero(), "--at-time", when.Flag(s.AtTime))
 	add(s.SkipHashCheck, "--skip-hash-check")
 	add(s.DisableAuth, "--disable-auth")
 	for _, prefix := range s.DropPrefixes {
@@ -52,6 +56,8 @@ func (s Selection) Validate() error {
 	switch {
 	case s.AtRevision != 0 && s.AtIndex != 0:
 		return errs.Usagef("give --at-revision or --at-index, not both")
+	case !s.AtTime.IsZero() && (s.AtRevision != 0 || s.AtIndex != 0):
+		return errs.Usagef("give only one of --at-time, --at-revision and --at-index")
 	case s.AtRevision < 0:
 		return errs.Usagef("--at-revision must be 1 or more")
 	case slices.Contains(s.DropPrefixes, ""):

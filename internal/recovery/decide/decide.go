@@ -17,6 +17,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
@@ -43,6 +44,8 @@ type Decision struct {
 	// Chosen is the candidate that the result is on. Exact lists all that are accepted as states of the history.
 	Chosen evidence.CandidateID
 	Exact  []evidence.CandidateID
+	// Certain is the last entry of the result that no later leader can have replaced.
+	Certain etcd.Index
 }
 
 // decider holds the steps' conclusions. Each is made once, and later steps only read it.
@@ -80,6 +83,9 @@ func Decide(e evidence.Evidence, p Policy) Decision {
 		out = d.conclude()
 		if out.Want != nil {
 			return Decision{Want: out.Want}
+		}
+		if out.Certain = out.End.Index; len(d.fewLogs()) > 0 {
+			out.Certain = min(out.Certain, d.committed())
 		}
 	}
 	if d.conflict != nil {

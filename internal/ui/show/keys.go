@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
@@ -33,11 +34,12 @@ type keysHead struct {
 	header
 	Revision etcd.Revision `json:"revision"`
 	Count    int           `json:"count"`
+	AtTime   *clock.Point  `json:"at_time,omitempty"`
 }
 
 // selected finds the keys asked for, and returns a function that yields them in key order.
 func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func(keyValue)) error, error) {
-	im, err := stores[v.source.Store()].state(v, ctx)
+	im, atTime, err := v.state(ctx)
 	if err != nil {
 		return keysHead{}, nil, err
 	}
@@ -51,7 +53,7 @@ func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func
 		rows = slices.DeleteFunc(slices.Clone(live), func(row mvcc.Row) bool { return !name.Names(string(im.Pool.Key(row.Key))) })
 	}
 	rows = im.Sorted(rows)
-	return keysHead{v.header(), revision, len(rows)}, func(emit func(keyValue)) (err error) {
+	return keysHead{v.header(), revision, len(rows), atTime}, func(emit func(keyValue)) (err error) {
 		for _, row := range rows[:min(len(rows), cmp.Or(v.Limit, math.MaxInt))] {
 			key := string(im.Pool.Key(row.Key))
 			kv := keyValue{key, jsonout.Exact(key), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, kube.Shown{}}

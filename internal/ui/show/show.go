@@ -5,6 +5,7 @@ package show
 import (
 	"context"
 	"io"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
@@ -70,6 +71,8 @@ type Request struct {
 	Match  mvcc.Match
 	// Revision is the one to read at, or 0 for the last.
 	Revision etcd.Revision
+	// AtTime takes the place of Revision, unless it is zero.
+	AtTime time.Time
 	// Replay first applies what the WAL holds beyond the db.
 	Replay  bool
 	Indices etcd.Span
@@ -181,6 +184,8 @@ func (v *viewer) soundDB(ctx context.Context, checksum bool) (*source.DBFile, er
 	return c.DB, nil
 }
 
+const badChecksum = "Warning: the backup's checksum does not match, so some value in it is wrong."
+
 // etcdState is what etcd would serve: the db, with the rest of the log applied if Replay is set.
 func (v *viewer) etcdState(ctx context.Context) (*mvcc.Image, error) {
 	if !v.Replay {
@@ -205,7 +210,7 @@ func (v *viewer) etcdState(ctx context.Context) (*mvcc.Image, error) {
 	if damaged {
 		v.notes = append(v.notes, "The db is missing or damaged, so this was rebuilt from "+result.Proof.Base.String()+" and the log.")
 	} else if c.DB.Checksum == source.BadChecksum {
-		v.notes = append(v.notes, "Warning: the backup's checksum does not match, so some value in it is wrong.")
+		v.notes = append(v.notes, badChecksum)
 	}
 	for _, loss := range result.Proof.Losses {
 		if v.Kind == HashKV && loss.Kind() != verdict.TailLoss {

@@ -19,6 +19,8 @@ type Clock struct {
 	floors, ceilings []anchor
 	// Skew says how far the stamps disagree.
 	Skew Skew
+	// locked is set if some value could not be decrypted.
+	locked bool
 }
 
 type anchor struct {

@@ -1,6 +1,7 @@
 package clock
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -8,7 +9,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
-	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // stamp is what one write says of its own time.
@@ -28,14 +28,16 @@ type voice struct {
 	client bool
 }
 
-// Times holds the timestamps of one version of an object, in seconds. Those that it lacks are 0.
-type Times struct {
+// times holds the timestamps of one version of an object, in seconds. Those that it lacks are 0.
+type times struct {
 	created, deleted int64
 	managed          []managed
 	// renewed is a Lease's renewTime, in microseconds.
 	renewed int64
 	// lease is the key of a Lease, and kind the kind of any object.
 	lease, kind string
+	// locked is set if the value could not be decrypted.
+	locked bool
 }
 
 type managed struct {
@@ -43,13 +45,14 @@ type managed struct {
 	second                          int64
 }
 
-// TimesOf reads the timestamps of a stored value. It finds none in what is not an object, or cannot be decrypted.
-func TimesOf(ring *kube.Keyring, key, value []byte) Times {
+// timesOf reads the timestamps of a stored value. It finds none in what is not an object, or cannot be decrypted.
+func timesOf(ring *kube.Keyring, key, value []byte) times {
 	o, err := ring.Open(key, value)
 	if err != nil {
-		return Times{}
+		_, locked := errors.AsType[*kube.Locked](err)
+		return times{locked: locked}
 	}
-	t := Times{kind: o.Kind, created: max(o.CreationTimestamp.Unix(), 0)}
+	t := times{kind: o.Kind, created: max(o.CreationTimestamp.Unix(), 0)}
 	if o.Terminating() && o.DeletionGracePeriodSeconds != nil { // deletionTimestamp is the end of the grace period
 		t.deleted = max(o.DeletionTimestamp.Unix()-*o.DeletionGracePeriodSeconds, 0)
 	} else if o.Is("Namespace") && o.Terminating() {
@@ -71,7 +74,7 @@ func TimesOf(ring *kube.Keyring, key, value []byte) Times {
 }
 
 // newest returns the latest entry of managedFields that is not among some others.
-func (t Times) newest(except []managed) (latest managed) {
+func (t times) newest(except []managed) (latest managed) {
 	for _, m := range t.managed {
 		if m.second > latest.second && !slices.Contains(except, m) {
 			latest = m
@@ -80,7 +83,7 @@ func (t Times) newest(except []managed) (latest managed) {
 	return latest
 }
 
-func (t Times) voiceOf(manager string) voice {
+func (t times) voiceOf(manager string) voice {
 	switch {
 	case t.lease != "":
 		return voice{name: t.lease}
@@ -91,7 +94,7 @@ func (t Times) voiceOf(manager string) voice {
 }
 
 // stampOf picks the stamp of a write, given the version that it replaced if that is known. Its second is 0 if there is none.
-func (t Times) stampOf(created bool, before *Times) stamp {
+func (t times) stampOf(created bool, before *times) stamp {
 	last := t.newest(nil)
 	renewal := t.renewed != 0 && (before == nil || before.renewed != t.renewed)
 	switch {
@@ -105,54 +108,12 @@ func (t Times) stampOf(created bool, before *Times) stamp {
 		return stamp{second: t.deleted, voice: t.voiceOf(last.manager), fresh: true}
 	}
 	changed := t.newest(before.managed)
+	renamed := func(old managed) bool { return old.second == changed.second && !slices.Contains(t.managed, old) }
+	if slices.ContainsFunc(before.managed, renamed) { // as kubectl does on a move to server-side apply
+		return stamp{}
+	}
 	if changed.second == 0 && renewal && len(t.managed) == 1 { // within the same second as the last one
 		changed = last
 	}
 	return stamp{second: changed.second, voice: t.voiceOf(changed.manager), fresh: true}
-}
-
-// Write is a put.
-type Write struct {
-	Revision etcd.Revision
-	Key      mvcc.KeyID
-	// Created is set if it made the key, and Follows if it replaced the last Write of that key which the Log was given.
-	Created, Follows bool
-}
-
-// Log gathers the stamps of writes, which it must be given in order.
-type Log struct {
-	last   map[mvcc.KeyID]Times
-	stamps []stamp
-	// managed is set once an object has shown that the API server stamps updates too, as it has since Kubernetes 1.18.
-	managed bool
-}
-
-// Add takes the next write.
-func (l *Log) Add(w Write, t Times) {
-	if l.last == nil {
-		l.last = map[mvcc.KeyID]Times{}
-	}
-	var before *Times
-	if last := l.last[w.Key]; w.Follows && last.kind != "" {
-		before = &last
-	}
-	l.last[w.Key], l.managed = t, l.managed || t.managed != nil
-	if s := t.stampOf(w.Created, before); s.second != 0 {
-		s.revision = w.Revision
-		l.stamps = append(l.stamps, s)
-	}
-}
-
-// Clock weighs the stamps. Where the API server stamps updates, one client's own clock is not listened to at all.
-func (l *Log) Clock() *Clock {
-	clients := map[voice]bool{}
-	for _, s := range l.stamps {
-		if s.voice.client {
-			clients[s.voice] = true
-		}
-	}
-	if l.managed && len(clients) == 1 {
-		return build(slices.DeleteFunc(slices.Clone(l.stamps), func(s stamp) bool { return s.voice.client }))
-	}
-	return build(l.stamps)
 }

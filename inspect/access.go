@@ -35,6 +35,8 @@ type Access struct {
 	S3Endpoint string
 	S3Region   string
 	S3CA       string
+	// AgeIdentities are files, on this machine, with the private keys that open age files. They are sent to no other host.
+	AgeIdentities []string
 }
 
 // format writes a command so that it reaches other hosts as this caller does. It gives "" for nil.

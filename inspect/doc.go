@@ -1,7 +1,7 @@
 // Package inspect reads the data dirs and backups of stopped etcd members and says what is wrong with them. It never
 // changes a source, and works on a read-only mount. A member that is running is asked how it is, unless [Access] says Offline.
 //
-// A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd or zip), a tar or zip of a data
+// A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd, LZ4, zip or age), a tar or zip of a data
 // dir, WAL segments by themselves, kine's state.db, a support bundle, or ssh://[user@]host[:port]/path.
 // With no source, a function finds this node's etcd.
 //

@@ -21,4 +21,5 @@ func accessFlags(flags *pflag.FlagSet, a *inspect.Access) {
 	flags.StringVar(&a.S3Endpoint, "s3-endpoint", "", "the `URL` of the server for s3:// sources (default $AWS_ENDPOINT_URL, or Amazon's)")
 	flags.StringVar(&a.S3Region, "s3-region", "", "the bucket's `region` (default $AWS_REGION, or the one that the server asks for)")
 	flags.StringVar(&a.S3CA, "s3-ca", "", "a PEM `file` with the private CA of the S3 server (default $AWS_CA_BUNDLE)")
+	flags.StringArrayVar(&a.AgeIdentities, "age-identity", nil, "a `file` with a private key that opens age files (repeatable)")
 }

@@ -65,7 +65,7 @@ func (d Dialer) Dial(ctx context.Context, a Address) (*Host, error) {
 	if err := d.startAgent(ctx, name, binaries, r, stream); err != nil {
 		return nil, explain(name, stream, err)
 	}
-	c := &connection{name: name, link: newLink(r, stream), hangUp: stream.Hangup}
+	c := &connection{name: name, link: newLink(r, stream), hangUp: stream.Hangup, answers: map[string]func([]byte) ([]byte, error){}}
 	go c.link.keepAlive(aliveEvery)
 	return &Host{remote: c}, nil
 }

@@ -15,7 +15,7 @@ import (
 )
 
 // A call is one frame with Op set, then any data frames, then an end frame. The answer is any data frames, then an end
-// frame with the result or the error.
+// frame with the result or the error. A frame with Op set among those is a Question, to which the caller sends an end frame.
 type frame struct {
 	Op   string
 	Data []byte
@@ -88,6 +88,8 @@ type connection struct {
 	// hangUp is that of the Stream.
 	hangUp func() string
 	broken error
+	// answers go by the name of the Question.
+	answers map[string]func([]byte) ([]byte, error)
 }
 
 func (c *connection) close() {
@@ -142,7 +144,12 @@ func (c *connection) exchange(op string, request []byte, in io.Reader, out io.Wr
 		if f.End {
 			return f, failpoint.Check("answer:"+op, c.name)
 		}
-		if _, err := out.Write(f.Data); err != nil {
+		if f.Op != "" {
+			err = c.reply(f)
+		} else {
+			_, err = out.Write(f.Data)
+		}
+		if err != nil {
 			return f, err
 		}
 	}
@@ -214,6 +221,7 @@ func answer(ctx context.Context, l *link, frames <-chan frame) error {
 		reply := frame{End: true}
 		err := fmt.Errorf("this copy of etcd-rescue has no operation %q", call.Op)
 		if run := registry[call.Op]; run != nil {
+			ctx := context.WithValue(ctx, callerKey{}, &caller{link: l, input: input})
 			reply.Data, err = run(ctx, &Session{input, buffered, &held}, call.Data)
 		}
 		if err != nil {

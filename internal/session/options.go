@@ -15,12 +15,13 @@ type Options struct {
 	S3Endpoint       string
 	S3Region         string
 	S3CA             string
+	AgeIdentities    []string
 }
 
 // Remote is what printed commands need of the options.
 func (o Options) Remote() shell.Remote {
 	return shell.Remote{
-		SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries,
+		SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries, AgeIdentities: o.AgeIdentities,
 		Bucket: shell.Bucket{Endpoint: o.S3Endpoint, Region: o.S3Region, CA: o.S3CA},
 	}
 }

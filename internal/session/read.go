@@ -42,7 +42,7 @@ func (w Location) Open(ctx context.Context) (*source.Source, distro.Search, erro
 		return still.Open(), search, nil
 	}
 	if scheme.IsBucket(w.Path) {
-		s, err := w.session.openObject(ctx, w.Path, source.Options{Scratch: w.Scratch})
+		s, err := w.session.openObject(ctx, w.Path, w.sourceOptions(ctx, ""))
 		if err == nil {
 			s.Name = w.Label
 		}
@@ -58,11 +58,15 @@ func (w Location) Open(ctx context.Context) (*source.Source, distro.Search, erro
 			return s, search, err
 		}
 	}
-	s, err := source.Open(ctx, w.Path, source.Options{WALDir: w.presentWAL(filepath.Join(dir, "member"), walDir), Scratch: w.Scratch})
+	s, err := source.Open(ctx, w.Path, w.sourceOptions(ctx, w.presentWAL(filepath.Join(dir, "member"), walDir)))
 	if err == nil {
 		s.Name = w.Label
 	}
 	return s, search, err
+}
+
+func (w Location) sourceOptions(ctx context.Context, walDir string) source.Options {
+	return source.Options{WALDir: walDir, Scratch: w.Scratch, Unlock: w.unlock(ctx)}
 }
 
 // presentWAL is walDir, or "" if a restore has yet to move the member's log there.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
@@ -115,7 +116,7 @@ func (s *Session) ExamineRoll(ctx context.Context, roll Roll, check Check) error
 // Unread stands for a source that could not be opened. site is nil if its host could not be reached.
 func Unread(ctx context.Context, name string, site *Site, cause error) *facts.Source {
 	m := &facts.Source{Header: source.Header{Name: name, Kind: source.Unread}, Unread: &facts.Unread{Why: cause.Error()}}
-	if site == nil {
+	if site == nil || scheme.IsBucket(site.Path) {
 		return m
 	}
 	if place, err := vacantOp.Call(ctx, site.Host, site.Location); err == nil && place.Dir != "" {

@@ -19,6 +19,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -36,17 +37,19 @@ type Session struct {
 	// held are the sites that HoldStill has copied.
 	held []*Site
 
-	buckets buckets
+	buckets    buckets
+	identities func() (archive.Identities, error)
 }
 
 // Open starts a session.
 func Open(opts Options) *Session {
 	return &Session{
-		Options: opts,
-		Pool:    mvcc.NewPool(scratch.Dir(opts.ScratchDir)),
-		hosts:   map[string]*remote.Host{},
-		read:    map[string]*source.Contents{},
-		buckets: buckets{objects: map[string]*object{}},
+		Options:    opts,
+		Pool:       mvcc.NewPool(scratch.Dir(opts.ScratchDir)),
+		hosts:      map[string]*remote.Host{},
+		read:       map[string]*source.Contents{},
+		buckets:    buckets{objects: map[string]*object{}},
+		identities: sync.OnceValues(func() (archive.Identities, error) { return readIdentities(opts.AgeIdentities) }),
 	}
 }
 
@@ -98,7 +101,7 @@ type Location struct {
 	// Still names the copy on its host that is read in its place, if there is one.
 	Still string
 
-	// session reaches buckets. It is nil on other hosts, since only exported fields are sent there.
+	// session reaches buckets and has the age identities. It is nil on other hosts, since only exported fields are sent there.
 	session *Session
 }
 
@@ -170,10 +173,15 @@ func (s *Session) dial(ctx context.Context, name string, a remote.Address) (*rem
 	if err != nil {
 		return nil, errs.Usagef("--ssh-command: %w", err)
 	}
+	identities, err := s.identities()
+	if err != nil {
+		return nil, err
+	}
 	dialer := remote.Dialer{Transport: remote.SSH{Command: command, Sudo: s.Sudo}, Binaries: s.RemoteBinaries}
 	h, err := dialer.Dial(ctx, a)
 	if err == nil {
 		s.hosts[name] = h
+		fileKeyQuestion.AnswerWith(h, identities.Unlock)
 	}
 	return h, err
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
 )
 
 // DBName is the name of the db within a data dir or a backup.
@@ -26,6 +27,8 @@ const DBName = "snap/db"
 type Options struct {
 	WALDir  string
 	Scratch scratch.Dir
+	// Unlock opens age files. Without it they give an *archive.LockedError.
+	Unlock archive.Unlock
 }
 
 // Header is what is known of a source before its files are read.
@@ -123,7 +126,7 @@ func locate(name string) (path, inner string, info fs.FileInfo, err error) {
 }
 
 func (s *Source) unpack(ctx context.Context, f *File, inner string, opts Options) error {
-	return (&unpacker{ctx: ctx, source: s, scratch: opts.Scratch, inner: inner}).open(f)
+	return (&unpacker{ctx: ctx, source: s, scratch: opts.Scratch, unlock: opts.Unlock, inner: inner}).open(f)
 }
 
 // NotASourceError means that a file's own content keeps it from being a source. No other error says that.

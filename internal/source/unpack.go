@@ -30,6 +30,7 @@ type unpacker struct {
 	ctx     context.Context //nolint:containedctx // it lives for one call
 	source  *Source
 	scratch scratch.Dir
+	unlock  archive.Unlock
 	// inner is the part after # in the name, and picked is set once it has named something.
 	inner  string
 	picked bool
@@ -109,7 +110,7 @@ func (u *unpacker) unwrap(f *watched, wrapper *archive.Wrapper) (files []*File, 
 	if wrapper.Plain() {
 		u.tar = f.File
 	}
-	layers, err := wrapper.Walk(archive.Input{ReaderAt: f, Stat: f.Stat, Progress: add}, func(e archive.Entry) (err error) {
+	layers, err := wrapper.Walk(archive.Input{ReaderAt: f, Stat: f.Stat, Progress: add, Unlock: u.unlock}, func(e archive.Entry) (err error) {
 		e = resolveHardLink(e, files)
 		u.noteLink(e.Stat)
 		files, err = u.keep(files, e.Stat, e.Content, e.Sole)
@@ -126,6 +127,9 @@ func (u *unpacker) unwrap(f *watched, wrapper *archive.Wrapper) (files []*File, 
 	}
 	if unreadable, ok := errors.AsType[*archive.UnreadableError](err); ok {
 		return files, u.source.notASource("%s", unreadable.Why)
+	}
+	if locked, ok := errors.AsType[*archive.LockedError](err); ok {
+		locked.Name = u.source.Name
 	}
 	return files, err
 }

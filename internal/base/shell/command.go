@@ -71,6 +71,8 @@ type Remote struct {
 	Sudo     bool
 	Binaries []string
 	Bucket   Bucket
+	// AgeIdentities are the names of files.
+	AgeIdentities []string
 }
 
 // Bucket holds the values of the flags that say how to reach a bucket. None of them is a secret.
@@ -145,8 +147,14 @@ func (r Remote) flagsFor(args []string) (flags []string) {
 		add("--s3-region", r.Bucket.Region)
 		add("--s3-ca", r.Bucket.CA)
 	}
+	if len(args) > 0 && !slices.Contains(opensNoBackup, args[0]) {
+		add("--age-identity", r.AgeIdentities...)
+	}
 	return flags
 }
+
+// opensNoBackup lists the commands that read only data dirs or disks.
+var opensNoBackup = []string{"undo", "cleanup", "replace", "carve"}
 
 // names reports whether a command has an address of some kind, alone or as the value of NAME=PLACE or --flag=SOURCE.
 // Those of apply are in its plan file, so it may have any.

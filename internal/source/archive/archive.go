@@ -1,5 +1,5 @@
-// Package archive undoes the archives and compression that backups come in. It knows nothing of what they hold, and
-// writes nothing: it hands each file inside to its caller as a stream.
+// Package archive undoes the archives, compression and encryption that backups come in. It knows nothing of what they
+// hold, and writes nothing: it hands each file inside to its caller as a stream.
 package archive
 
 import (
@@ -13,7 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 )
 
-// Wrapper is one kind of archive or compression. It has either decode or walk.
+// Wrapper is one kind of archive or compression. It has one of decode, decrypt and walk.
 type Wrapper struct {
 	// Name is how output and JSON call it.
 	Name string
@@ -21,6 +21,8 @@ type Wrapper struct {
 	magic []magic
 	// decode opens the one stream that it wraps.
 	decode func(io.Reader) (io.ReadCloser, error)
+	// decrypt is decode for a stream that needs a key.
+	decrypt func(Input) (io.ReadCloser, error)
 	// walk visits each of the files that it holds.
 	walk func(Input, Visitor) error
 }
@@ -67,6 +69,8 @@ type Input struct {
 	fileio.Stat
 	// Progress is told of the bytes that are read from a stream.
 	Progress func(int64)
+	// Unlock may be nil.
+	Unlock Unlock
 }
 
 func (in Input) stream() io.Reader {
@@ -108,7 +112,7 @@ func (w *Wrapper) Walk(in Input, visit Visitor) (layers []string, err error) {
 	if w.walk != nil {
 		return layers, w.walk(in, visit)
 	}
-	decoded, err := w.decode(in.stream())
+	decoded, err := w.open(in)
 	if err != nil {
 		return layers, w.damaged("header", err)
 	}
@@ -124,10 +128,23 @@ func (w *Wrapper) Walk(in Input, visit Visitor) (layers []string, err error) {
 	return layers, visit(Entry{Stat: fileio.Stat{Name: in.Name, Mode: in.Mode, ModTime: in.ModTime}, Content: content, Sole: true})
 }
 
+func (w *Wrapper) open(in Input) (io.ReadCloser, error) {
+	if w.decrypt != nil {
+		return w.decrypt(in)
+	}
+	return w.decode(in.stream())
+}
+
 // damaged describes a decoder's error, unless the decoder has done so itself.
 func (w *Wrapper) damaged(part string, err error) error {
 	if own, ok := errors.AsType[*UnreadableError](err); ok {
 		return own
+	}
+	if locked, ok := errors.AsType[*LockedError](err); ok {
+		return locked
+	}
+	if failed, ok := errors.AsType[failedUnlock](err); ok {
+		return failed.error
 	}
 	return unreadable("its %s %s is damaged: %v", w.Name, part, err)
 }

@@ -4,8 +4,10 @@ import (
 	"errors"
 	"io"
 
+	"filippo.io/age/armor"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+	"github.com/pierrec/lz4/v4"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 )
@@ -16,6 +18,9 @@ var wrappers = []*Wrapper{
 	{Name: "gzip", magic: []magic{{0, "\x1f\x8b"}}, decode: decodeGzip},
 	// pzstd starts with a skippable frame.
 	{Name: "zstd", magic: []magic{{0, "\x28\xb5\x2f\xfd"}, {0, "P*M\x18"}}, decode: decodeZstd},
+	// The second is the legacy format of lz4 -l.
+	{Name: "lz4", magic: []magic{{0, "\x04\x22\x4d\x18"}, {0, "\x02\x21\x4c\x18"}}, decode: decodeLZ4},
+	{Name: "age", magic: []magic{{0, ageMagic}, {0, armor.Header}}, decrypt: decryptAge},
 	{Name: "zip", magic: []magic{{0, "PK\x03\x04"}}, walk: walkZip},
 	{Name: tarName, magic: []magic{{257, "ustar"}}, walk: walkTar},
 }
@@ -27,6 +32,8 @@ var unsupported = []*Wrapper{
 }
 
 func decodeGzip(r io.Reader) (io.ReadCloser, error) { return gzip.NewReader(r) }
+
+func decodeLZ4(r io.Reader) (io.ReadCloser, error) { return io.NopCloser(lz4.NewReader(r)), nil }
 
 // maxZstdWindow bounds the memory that a stream can ask for. It is that of zstd --long=28.
 const maxZstdWindow = 1 << 28

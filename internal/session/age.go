@@ -1,0 +1,43 @@
+package session
+
+import (
+	"context"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
+)
+
+// readIdentities reads the files of --age-identity. A session does so once, since they may be pipes.
+func readIdentities(files []string) (ids archive.Identities, _ error) {
+	for _, file := range files {
+		if strings.Contains(strings.ToUpper(file), "AGE-SECRET-KEY-") && !strings.ContainsAny(file, "/.") || strings.Contains(file, "PRIVATE KEY") {
+			return ids, errs.Usagef("--age-identity takes the name of a file, and was given a private key").
+				Because(`To keep a key off the disk, give it as <(echo "$KEY").`)
+		}
+		text, err := textfile.ReadPipe(file)
+		if err == nil {
+			err = ids.Add(text)
+		}
+		if err != nil {
+			return ids, errs.New("--age-identity %s: %w", file, err)
+		}
+	}
+	return ids, nil
+}
+
+// fileKeyQuestion lets another host open an age file. It gets the key of that one file, and never an identity.
+var fileKeyQuestion = remote.Question[[]byte, archive.FileKey]{Name: "the key of an age file"}
+
+// unlock opens age files on the location's host.
+func (w Location) unlock(ctx context.Context) archive.Unlock {
+	return func(header []byte) (archive.FileKey, error) {
+		if w.session == nil {
+			return fileKeyQuestion.Ask(ctx, header)
+		}
+		ids, err := w.session.identities()
+		return ids.Unlock(header), err
+	}
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -21,6 +20,10 @@ type DeletionsOptions struct {
 	Prefix string
 	// Since keeps only the deletions that came, or may have come, at or after this revision.
 	Since int64
+	// Until keeps only those at or before this revision, unless it is 0.
+	Until int64
+	// SinceTime and UntilTime keep only those that came, or may have come, between two times. Each may be zero.
+	SinceTime, UntilTime time.Time
 }
 
 // DeletionReport says what was deleted, when, and why as far as the data shows.
@@ -83,8 +86,8 @@ type Cascade struct {
 	Restore  string `json:"restore,omitempty"`
 }
 
-// TimeRange is when something happened. etcd records no time, so it rests on the clocks of the clients that wrote just
-// before and after. Either end is nil if nothing nearby has a timestamp.
+// TimeRange is when something happened. etcd records no time, so it rests on the timestamps of the Kubernetes objects
+// that were written before and after. Either end is nil if there is none.
 type TimeRange struct {
 	After  *time.Time `json:"after"`
 	Before *time.Time `json:"before"`
@@ -118,13 +121,14 @@ const (
 
 // Deletions lists the deletions that the sources still show, grouped into cascades. The sources must be of one cluster.
 func Deletions(ctx context.Context, sources []string, opts DeletionsOptions) (*DeletionReport, error) {
-	if opts.Since < 0 {
-		return nil, Explain(errs.Usagef("--since cannot be negative"), opts.Access)
+	asked := history.Range{Since: etcd.Revision(opts.Since), Until: etcd.Revision(opts.Until), SinceTime: opts.SinceTime, UntilTime: opts.UntilTime}
+	if err := asked.Validate(); err != nil {
+		return nil, Explain(err, opts.Access)
 	}
 	var r *DeletionReport
 	timeline := HistoryOptions{Access: opts.Access, With: opts.With, Trust: opts.Trust}.timeline()
 	err := history.Read(ctx, sources, timeline, func(t *history.Timeline) error {
-		found, err := t.Deletions(opts.Prefix, etcd.Revision(opts.Since))
+		found, err := t.Deletions(opts.Prefix, asked)
 		if err != nil {
 			return err
 		}

@@ -47,7 +47,7 @@ func FuzzMember(f *testing.F) {
 			_, _ = inspect.Diagnose(t.Context(), []string{dir}, inspect.Options{Deep: true})
 			_, _ = repair.Member(t.Context(), dir, repair.Options{})
 			_ = history.Read(t.Context(), []string{dir}, history.Options{}, func(past *history.Timeline) error {
-				_, err := past.Deletions("", 0)
+				_, err := past.Deletions("", history.Range{})
 				return err
 			})
 			if _, err := repair.Export(t.Context(), []string{dir}, out, repair.ExportOptions{AcceptDataLoss: true}); err == nil {

@@ -23,12 +23,12 @@ func (a *app) undelete() *cobra.Command {
 			"that was asked for has no manifest. For a backup from before the deletion, use extract.",
 		Example: "  etcd-rescue undelete /var/lib/etcd --namespace shop --to undeleted\n  kubectl apply -f undeleted",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			switch {
-			case countTrue(r.Namespace != "", len(r.Keys) > 0, cmd.Flags().Changed("prefix")) != 1:
+			if countTrue(r.Namespace != "", len(r.Keys) > 0, cmd.Flags().Changed("prefix")) != 1 {
 				return errs.Usagef("give one of --namespace, --key and --prefix").
 					Try(shell.Rescue(append([]string{"deletions"}, args...)...))
-			case r.Since < 0 || r.Until < 0 || r.Until != 0 && r.Until < r.Since:
-				return errs.Usagef("--since and --until take revisions, the earlier one first")
+			}
+			if err := r.Validate(); err != nil {
+				return err
 			}
 			if err := undelete.CheckDir(r.Dir); err != nil {
 				return err
@@ -50,8 +50,7 @@ func (a *app) undelete() *cobra.Command {
 	cmd.Flags().StringVarP(&r.Namespace, "namespace", "n", "", "a namespace, with what was deleted from it")
 	cmd.Flags().StringArrayVar(&r.Keys, "key", nil, "a `key` or kind/namespace/name, with what it owned (repeatable)")
 	cmd.Flags().StringVar(&r.Prefix, "prefix", "", "every deleted key that starts with this")
-	sinceFlag(cmd, (*int64)(&r.Since))
-	cmd.Flags().Int64Var((*int64)(&r.Until), "until", 0, "only deletions at or before this `revision`")
+	rangeFlags(cmd, (*int64)(&r.Since), (*int64)(&r.Until), &r.SinceTime, &r.UntilTime)
 	manifestFlags(cmd, &r.Output)
 	return cmd
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 
@@ -40,7 +39,7 @@ func newBuilder(pool *mvcc.Pool, ring *kube.Keyring, log *wal.Log) *builder {
 		Timeline: &Timeline{
 			pool: pool, ring: ring, log: log, reader: log.Reader(),
 			byKey: map[mvcc.KeyID][]*Change{}, undecided: map[mvcc.KeyID]int{}, lastPut: map[mvcc.KeyID]etcd.Index{},
-			objects: map[*Change]opened{}, stamps: map[*Change]time.Time{},
+			objects: map[*Change]opened{},
 		},
 		byPlace: map[mvcc.RevKey]*Change{}, attempts: map[mvcc.KeyID][]*Change{}, marks: map[etcd.Index]solve.Mark{},
 	}
@@ -182,6 +181,7 @@ func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *recovery
 		b.takeRows(db.Rows, w, believe)
 		if whole {
 			b.complete = append(b.complete, span{db.Compacted(), db.Revision()})
+			b.dbs = append(b.dbs, wholeDB{span{db.Compacted(), db.Revision()}, db.Rows})
 			b.marks[db.Index()] = exactly(db.Revision())
 		} else if _, marked := b.marks[db.Index()]; believe && !marked && db.Index() > 0 {
 			b.marks[db.Index()] = solve.Mark{Bounds: solve.Bounds{Lo: db.Revision(), Hi: solve.Unbounded}} // its last rows may be among the lost

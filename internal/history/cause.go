@@ -330,7 +330,7 @@ func (t *Timeline) recreated(key string, moment *Change) (*kube.Object, string) 
 	} else if was != nil {
 		old = "UID " + string(was.UID)
 	}
-	then, since := t.bracket(moment, moment).After, t.bracket(death, death).Before
+	then, since := t.bracket(moment).After, t.bracket(death).Before
 	if then != nil && since != nil && then.Sub(*since) > lately {
 		return nil, ""
 	}

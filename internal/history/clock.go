@@ -1,74 +1,122 @@
 package history
 
 import (
+	"cmp"
+	"context"
+	"slices"
 	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Bracket is when something happened. It is an estimate: etcd records no time, so it rests on the clocks of the clients
-// that wrote just before and after. Either end is nil if nothing nearby has a timestamp.
+// Bracket is when something happened. It is an estimate: etcd records no time, so it rests on the timestamps of the objects
+// that were written before and after. Either end is nil if there is none.
 type Bracket struct {
 	After    *time.Time
 	Before   *time.Time
 	Estimate bool
 }
 
-// nearby is how many changes on each side are searched for a timestamp.
-const nearby = 200
-
-// bracket estimates when the changes from first to end happened.
-func (t *Timeline) bracket(first, end *Change) Bracket {
-	b := Bracket{Estimate: true}
-	start := first
-	if life := t.Life(first); first.Deleted && !first.PositionKnown() && len(life) > 0 {
-		start = last(life)
-	}
-	past, _ := split(t.changes, start)
-	for _, c := range past[max(0, len(past)-nearby):] {
-		if at := t.stamp(c); !at.IsZero() && (b.After == nil || at.After(*b.After)) {
-			b.After = new(at.Truncate(time.Second))
-		}
-	}
-	_, future := split(t.changes, end)
-	for _, c := range future[:min(len(future), nearby)] {
-		// Most stamps are in whole seconds. A client whose clock is behind the lower bound says nothing.
-		if at := t.writtenAt(c); !at.IsZero() && (b.After == nil || !at.Before(*b.After)) {
-			b.Before = new(at.Truncate(time.Second).Add(time.Second))
-			break
-		}
-	}
-	return b
+// wholeDB is the rows of a db or table that is sound. It shows which keys there were from one revision to another.
+type wholeDB struct {
+	span
+	rows []mvcc.Row
 }
 
-// stamp is the latest time that a version records, or zero. Neighbouring brackets ask for the same ones.
-func (t *Timeline) stamp(c *Change) time.Time {
-	at, ok := t.stamps[c]
-	if ok {
-		return at
-	}
-	if o := t.Object(c); o != nil {
-		at = o.Stamp()
-		t.stamps[c] = at
-	}
-	return at
+// tick is a change's place among all, from 1. The timeline's clock counts in ticks, since some changes have no known revision.
+type tick = etcd.Revision
+
+// tickThrough is the tick of the last change up to a revision.
+func (t *Timeline) tickThrough(rev etcd.Revision) tick {
+	past, _ := split(t.changes, &Change{at: rev})
+	return tick(len(past))
 }
 
-// writtenAt is when a version was written, if it says so itself. A stamp that it carries over from an earlier one does not.
-func (t *Timeline) writtenAt(c *Change) time.Time {
-	o := t.Object(c)
-	if o == nil {
-		return time.Time{}
+// clock reads the timestamps, the first time that it is called.
+func (t *Timeline) clock() *clock.Clock {
+	if t.stamps != nil {
+		return t.stamps
 	}
-	if c.created || o.Is("Lease") {
-		return t.stamp(c)
+	var writes []clock.Write
+	lastPut := map[mvcc.KeyID]*Change{}
+	for i, c := range t.changes {
+		if c.Deleted || c.Unproven {
+			continue
+		}
+		before := cmp.Or(lastPut[c.key], &Change{})
+		w := clock.Write{
+			Revision: tick(i + 1), Key: c.key, Row: c.row, Created: c.created, Wanted: c.Index != 0 || within(t.complete, c.Revision),
+			Follows: clock.Follows(before.row, c.row) || c.replaces != 0 && c.replaces == before.Revision,
+		}
+		if c.row == nil {
+			w.Value = func() []byte { return t.Value(c) }
+		}
+		writes, lastPut[c.key] = append(writes, w), c
 	}
-	past, _ := split(t.byKey[c.key], &Change{at: c.at - 1})
-	before := last(past)
-	if t.Object(before) == nil {
-		return time.Time{}
+	clock.WantLast(writes, tick(len(t.changes)))
+	for _, s := range t.complete {
+		clock.WantLast(writes, t.tickThrough(s.through))
 	}
-	nothingBetween := within(t.complete, c.Revision) || c.replaces != 0 && c.replaces == before.Revision
-	if nothingBetween && t.stamp(c).After(t.stamp(before)) {
-		return t.stamp(c)
+	var err error
+	t.stamps, err = clock.Read(context.Background(), t.pool, t.ring, writes)
+	t.err = cmp.Or(t.err, err)
+	return t.stamps
+}
+
+// bracket estimates when a change happened.
+func (t *Timeline) bracket(c *Change) Bracket {
+	first, end := t.ticksOf(c)
+	after, before := t.clock().Of(first).After, t.clock().Of(end).Before
+	return Bracket{After: jsonout.If(!after.IsZero(), after), Before: jsonout.If(!before.IsZero(), before), Estimate: true}
+}
+
+// ticksOf returns a tick that is not after a change, and one that is not before it.
+func (t *Timeline) ticksOf(c *Change) (first, end tick) {
+	if !c.PositionKnown() {
+		seen, gone := t.lastSeen(cmp.Or(last(t.Life(c)), &Change{}), c.at)
+		return t.tickThrough(seen), t.tickThrough(gone-1) + 1
 	}
-	return time.Time{}
+	at, _ := slices.BinarySearchFunc(t.changes, c, (*Change).compare)
+	at += slices.Index(t.changes[at:], c)
+	if c.Revision != 0 {
+		return tick(at + 1), tick(at + 1)
+	}
+	// It is listed at the first revision that it can have, so only the log shows what came after it.
+	end = tick(len(t.changes) + 1)
+	if later := slices.IndexFunc(t.changes[at:], func(other *Change) bool { return other.Index > c.Index }); later >= 0 {
+		end = tick(at + later + 1)
+	}
+	return tick(at + 1), end
+}
+
+// lastSeen narrows a delete that nothing records to after the last db that holds the version it ended, and no later than
+// the first that lacks it. gone is the revision by which it is already known to have happened.
+func (t *Timeline) lastSeen(version *Change, gone etcd.Revision) (seen, _ etcd.Revision) {
+	seen = version.at
+	if version.row == nil {
+		return seen, gone
+	}
+	for _, db := range t.dbs {
+		if mvcc.Holds(db.rows, version.row.RevKey()) {
+			seen = max(seen, db.through)
+		}
+	}
+	// A delete within a stretch whose changes are all known would have been recorded.
+	for grown := true; grown; {
+		grown = false
+		for _, s := range t.complete {
+			if s.after <= seen && seen < s.through && s.through < gone {
+				seen, grown = s.through, true
+			}
+		}
+	}
+	for _, db := range t.dbs {
+		if db.after > seen {
+			gone = min(gone, db.after)
+		}
+	}
+	return seen, gone
 }

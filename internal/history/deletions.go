@@ -71,12 +71,16 @@ type Deletions struct {
 	Notes []string
 }
 
-// Deletions explains the deletes of keys with a prefix, from a revision on.
-func (t *Timeline) Deletions(prefix string, since etcd.Revision) (*Deletions, error) {
+// Deletions explains the deletes of keys with a prefix, within a range.
+func (t *Timeline) Deletions(prefix string, asked Range) (*Deletions, error) {
+	rangeNotes, err := t.CheckRange(asked)
+	if err != nil {
+		return nil, err
+	}
 	r := &Deletions{Reach: t.reach()}
 	byRoot, roots := map[cascadeID]*Cascade{}, map[*Change]*Change{}
 	for _, end := range t.changes {
-		if !end.Deleted || !end.Since(since) || !strings.HasPrefix(t.Key(end), prefix) {
+		if !end.Deleted || !strings.HasPrefix(t.Key(end), prefix) || !t.InRange(end, asked) {
 			continue
 		}
 		e := t.explain(end)
@@ -113,7 +117,7 @@ func (t *Timeline) Deletions(prefix string, since etcd.Revision) (*Deletions, er
 			undecided += n
 		}
 	}
-	r.Notes = slices.Concat(t.Notes, undecidedNote(undecided))
+	r.Notes = slices.Concat(rangeNotes, t.Notes, undecidedNote(undecided))
 	return r, t.err
 }
 
@@ -185,7 +189,7 @@ func (t *Timeline) describe(c *Cascade) {
 		c.Cause, c.Evidence, c.Index, c.Request = root.Cause, root.Evidence, root.Index, t.describeRequest(c.root)
 	}
 	c.FirstRevision, c.LastRevision = jsonout.If(began.Revision != 0, began.Revision), jsonout.If(end.Revision != 0, end.Revision)
-	c.Time = t.bracket(began, began)
+	c.Time = t.bracket(began)
 	var recoverable []string
 	for _, d := range c.Deletions {
 		// A key that came back and went again belongs to the later cascade.

@@ -269,7 +269,7 @@ func TestCausesOfPlainKeys(t *testing.T) {
 	c.Stop()
 	for _, source := range []string{c.Members[0].Dir, backup} {
 		fixtures.Must(t, Read(t.Context(), []string{source}, Options{}, func(tl *Timeline) error {
-			r, err := tl.Deletions("", 0)
+			r, err := tl.Deletions("", Range{})
 			if err != nil {
 				return err
 			}

@@ -9,11 +9,11 @@ import (
 	"errors"
 	"slices"
 	"sort"
-	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -106,6 +106,7 @@ type Timeline struct {
 	byKey   map[mvcc.KeyID][]*Change
 	// complete holds the revisions of which every change is known, along with the state that it met.
 	complete []span
+	dbs      []wholeDB
 	// undecided counts each key's writes in the log that cannot be shown to have happened, or not to have.
 	undecided map[mvcc.KeyID]int
 	// lastPut holds each key's last put in the log that was not replayed, and is not shown to have failed.
@@ -115,7 +116,7 @@ type Timeline struct {
 
 	byName  map[string][]mvcc.KeyID
 	objects map[*Change]opened
-	stamps  map[*Change]time.Time
+	stamps  *clock.Clock
 	// err is the first failure to read a file, which every answer is checked for.
 	err error
 }

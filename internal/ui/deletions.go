@@ -6,6 +6,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 )
@@ -117,17 +118,14 @@ func keysByCause(deletions []inspect.Deletion, own inspect.Cause) []string {
 }
 
 func describeTime(t inspect.TimeRange) string {
-	const (
-		layout   = "2006-01-02 15:04:05 UTC"
-		estimate = " (an estimate, from nearby objects)"
-	)
+	const estimate = " (an estimate, from nearby objects)"
 	switch {
 	case t.After != nil && t.Before != nil:
-		return "between " + t.After.Format(layout) + " and " + t.Before.Format(layout) + estimate
+		return "between " + when.UTC(*t.After) + " and " + when.UTC(*t.Before) + estimate
 	case t.After != nil:
-		return "after " + t.After.Format(layout) + estimate
+		return "after " + when.UTC(*t.After) + estimate
 	case t.Before != nil:
-		return "before " + t.Before.Format(layout) + estimate
+		return "before " + when.UTC(*t.Before) + estimate
 	}
 	return "unknown: etcd records no time, and no nearby value has one"
 }

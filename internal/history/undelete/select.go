@@ -23,8 +23,7 @@ func (j *job) choose(key string, end *history.Change) *candidate {
 // deletion returns the last deletion of a key among the revisions asked for, or nil. It may not be over.
 func (j undeletion) deletion(key string) *history.Change {
 	for _, c := range slices.Backward(j.t.Changes(key)) {
-		inRange := c.Since(j.Since) && (j.Until == 0 || !c.Since(j.Until+1))
-		if inRange && (c.Deleted || c == j.t.Gone(key)) {
+		if (c.Deleted || c == j.t.Gone(key)) && j.t.InRange(c, j.Range) {
 			return c
 		}
 	}
@@ -127,7 +126,7 @@ func (j undeletion) selectNamespace(name string) {
 		path, _ := kube.ParseKey(key)
 		switch end := j.deletion(key); {
 		case end == nil:
-		case j.Since != 0 || !earlier(end):
+		case j.HasStart() || !earlier(end):
 			j.consider(key, end)
 		case transient(path) == "" && j.t.Gone(key) != nil:
 			j.leaveOut(key, "it was deleted before its namespace was; --since 1 includes it")

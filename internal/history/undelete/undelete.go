@@ -23,8 +23,8 @@ type Request struct {
 	Namespace string
 	Keys      []string
 	Prefix    string
-	// Since and Until limit it to the deletions between two revisions. Each may be 0.
-	Since, Until etcd.Revision
+	// Range limits it to the deletions between two revisions or times.
+	history.Range
 	Output
 }
 
@@ -143,11 +143,16 @@ type undeletion struct {
 
 // Run writes the files.
 func Run(t *history.Timeline, r Request, remote shell.Remote) (*Result, error) {
+	rangeNotes, err := t.CheckRange(r.Range)
+	if err != nil {
+		return nil, err
+	}
 	extract, allLive := r.stillLive(t)
-	if allLive && t.OnlyBackups() && r.Since == 0 && r.Until == 0 {
+	if allLive && t.OnlyBackups() && r.Open() {
 		return nil, r.tooEarly(t, *extract)
 	}
 	j := undeletion{newJob(t, r.Output), r}
+	j.result.Notes = append(rangeNotes, j.result.Notes...)
 	if err := j.selectKeys(); err != nil {
 		return nil, err
 	}
@@ -157,7 +162,7 @@ func Run(t *history.Timeline, r Request, remote shell.Remote) (*Result, error) {
 	if j.empty() {
 		return nil, j.nothing(extract)
 	}
-	if extract != nil && r.Since == 0 && r.Until == 0 {
+	if extract != nil && r.Open() {
 		r.Dir = strings.TrimRight(r.Dir, "/") + "-live" // this run fills the folder
 		extract, _ = r.stillLive(t)
 		j.result.Extract = remote.Format(*extract)

@@ -2,10 +2,13 @@ package clock
 
 import (
 	"errors"
+	"hash/maphash"
 	"slices"
 	"time"
 
 	coordination "k8s.io/api/coordination/v1"
+	core "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -18,6 +21,8 @@ type stamp struct {
 	voice    voice
 	// fresh is set if the stamp was taken for this write. Otherwise the write may have come any time later.
 	fresh bool
+	// repeated is set for an edit that has left the time as it was, and so should be of the same second as the one before.
+	repeated bool
 }
 
 // voice stands for one clock. No object names the API server that stored it, but a client keeps to one, so a voice is a
@@ -34,6 +39,8 @@ type times struct {
 	managed          []managed
 	// renewed is a Lease's renewTime, in microseconds.
 	renewed int64
+	// content is set for a ConfigMap or a Secret whose every edit is stamped.
+	content content
 	// lease is the key of a Lease, and kind the kind of any object.
 	lease, kind string
 	// locked is set if the value could not be decrypted.
@@ -45,6 +52,46 @@ type managed struct {
 	second                          int64
 }
 
+// content sums up the entries of an object's data.
+type content struct {
+	entries int
+	sum     uint64
+}
+
+var seed = maphash.MakeSeed()
+
+func addEntries[V string | []byte](c *content, entries map[string]V) {
+	for name, value := range entries {
+		c.entries++
+		c.sum += maphash.Comparable(seed, [2]string{name, string(value)})
+	}
+}
+
+// contentOf is empty for an object that server-side apply has touched, which before Kubernetes 1.25 left the time as it was.
+func contentOf(o *kube.Object) (c content) {
+	var config core.ConfigMap
+	var secret core.Secret
+	switch {
+	case slices.ContainsFunc(o.ManagedFields, func(m metav1.ManagedFieldsEntry) bool { return m.Operation != metav1.ManagedFieldsOperationUpdate }):
+		return c
+	case o.Is("ConfigMap") && o.Into(&config) == nil:
+		addEntries(&c, config.Data)
+		addEntries(&c, config.BinaryData)
+	case o.Is("Secret") && o.Into(&secret) == nil:
+		addEntries(&c, secret.Data)
+	default:
+		return c
+	}
+	addEntries(&c, o.Labels)
+	addEntries(&c, o.Annotations)
+	return c
+}
+
+// edits reports whether an entry was added or changed. The API server stamps that, but not a removal.
+func (c content) edits(before content) bool {
+	return c.entries >= before.entries && c.entries > 0 && c.sum != before.sum
+}
+
 // timesOf reads the timestamps of a stored value. It finds none in what is not an object, or cannot be decrypted.
 func timesOf(ring *kube.Keyring, key, value []byte) times {
 	o, err := ring.Open(key, value)
@@ -52,7 +99,7 @@ func timesOf(ring *kube.Keyring, key, value []byte) times {
 		_, locked := errors.AsType[*kube.Locked](err)
 		return times{locked: locked}
 	}
-	t := times{kind: o.Kind, created: max(o.CreationTimestamp.Unix(), 0)}
+	t := times{kind: o.Kind, content: contentOf(o), created: max(o.CreationTimestamp.Unix(), 0)}
 	if o.Terminating() && o.DeletionGracePeriodSeconds != nil { // deletionTimestamp is the end of the grace period
 		t.deleted = max(o.DeletionTimestamp.Unix()-*o.DeletionGracePeriodSeconds, 0)
 	} else if o.Is("Namespace") && o.Terminating() {
@@ -112,8 +159,8 @@ func (t times) stampOf(created bool, before *times) stamp {
 	if slices.ContainsFunc(before.managed, renamed) { // as kubectl does on a move to server-side apply
 		return stamp{}
 	}
-	if changed.second == 0 && renewal && len(t.managed) == 1 { // within the same second as the last one
-		changed = last
+	if changed.second == 0 && (renewal && len(t.managed) == 1 || t.content.edits(before.content)) {
+		return stamp{second: last.second, voice: t.voiceOf(last.manager), fresh: true, repeated: true}
 	}
 	return stamp{second: changed.second, voice: t.voiceOf(changed.manager), fresh: true}
 }

@@ -87,7 +87,9 @@ func dropOutvoted(stamps []stamp) []stamp {
 	wrong := habitual(stamps, outvoted)
 	var kept []stamp
 	for i, s := range stamps {
-		if !outvoted(i) && !wrong[s.voice] {
+		// A webhook or a storage migration can change an object behind the field manager's back.
+		stale := s.repeated && disputes[i].behind.voices > 0
+		if !outvoted(i) && !wrong[s.voice] && !stale {
 			kept = append(kept, s)
 		}
 	}

@@ -37,6 +37,9 @@ type Comparison struct {
 	Findings               []Finding    `json:"findings"`
 	// Caveats is as in Report.
 	Caveats []string `json:"caveats,omitempty"`
+	// Diff is the shell command that says what changed between the earliest and the latest of the sources that are right. It
+	// is empty unless those are at different revisions.
+	Diff string `json:"diff,omitempty"`
 }
 
 // Standing is how one source came out.
@@ -114,7 +117,7 @@ func compareSources(ctx context.Context, sources []string, access Access) (*Comp
 	if err != nil {
 		return nil, err
 	}
-	return newComparison(sources, members, joint, nil, s.Remote())
+	return newComparison(sources, members, joint, nil, s.Remote(), true)
 }
 
 func tooFewToCompare(name string) error {
@@ -136,8 +139,9 @@ func join(ctx context.Context, s *session.Session, sites []*session.Site, member
 }
 
 // newComparison does the rest. unlinked names the sources of which it is known only that nothing contradicts them.
+// hasData is false for the sources of a bundle.
 func newComparison(
-	sources []string, members []*facts.Source, joint bundle.Joint, unlinked []string, remote shell.Remote,
+	sources []string, members []*facts.Source, joint bundle.Joint, unlinked []string, remote shell.Remote, hasData bool,
 ) (*Comparison, error) {
 	proof := joint.Proof
 	if proof != nil && joint.Levelled != nil {
@@ -167,6 +171,9 @@ func newComparison(
 		FirstDivergentEntry:    jsonout.If(r.First.Entry != "", r.First.Entry),
 		Differences:            xslices.Map(r.Differences, newDifference),
 		Findings:               publicFindings(report.Findings(findings, remote)),
+	}
+	if lag := r.Lag; lag != nil && hasData {
+		c.Diff = remote.Format(shell.Rescue("diff", lag.Earliest, lag.Latest))
 	}
 	for i, s := range r.Standings {
 		c.Sources = append(c.Sources, Standing{

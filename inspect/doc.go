@@ -6,7 +6,8 @@
 // With no source, a function finds this node's etcd.
 //
 // [Diagnose] says whether etcd will start and what to do next, and [Compare] says which members have diverged. [History]
-// and [Deletions] look into the past. [MakeBundle] writes a redacted archive for support.
+// and [Deletions] look into the past, and [Diff] says what changed between two states. [MakeBundle] writes a redacted
+// archive for support.
 //
 // Every error is an [*Error], which says whether a safety rule refused the job and what to run next. [WithProgress]
 // follows long work, and cancelling the context stops it.

@@ -142,7 +142,7 @@ func compareBundles(ctx context.Context, sites []*session.Site, via shell.Remote
 			unaudited.Kubernetes = nil // compare does not audit objects
 			return &unaudited
 		})
-		if c, err = newComparison(siteNames(sites), members, b.Joint, b.Unlinked, via); err != nil {
+		if c, err = newComparison(siteNames(sites), members, b.Joint, b.Unlinked, via, false); err != nil {
 			return errs.From(err).Because(b.Manifest.Caveats...)
 		}
 		c.Caveats = b.Manifest.Caveats

@@ -77,7 +77,7 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	p := plan.New("export")
 	p.Add(best.Decisions)
 	p.AtTime = best.AtTime
-	p.GivenUp = best.Choice.GivenUp()
+	p.GivenUp = best.Choice.GivenUp(ctx)
 	if !selection.Chosen() {
 		p.Steps = append(p.Steps, plan.BumpPastLosses(p.Losses, best.Image.Revision(), best.Sources)...)
 	}

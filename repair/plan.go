@@ -180,9 +180,11 @@ type Loss = plan.Loss
 
 // GivenUp is what the operator has chosen to leave out of a restore or an export. Its fields are:
 //
-//	Revisions  the number of revisions after the chosen point
-//	Keys       the keys that were created, changed or deleted after that point, and those under a dropped prefix
-//	Text       a sentence for people, or empty if nothing was chosen
+//	Revisions   the number of revisions after the chosen point
+//	Keys        the keys that were created, changed or deleted after that point, and those under a dropped prefix
+//	Text        a sentence for people, or empty if nothing was chosen
+//	Summary     what has happened since that point, as [inspect.ChangeGroup]s
+//	Heartbeats  the number of keys that Summary leaves out, since they differ only in heartbeats
 type GivenUp = plan.GivenUp
 
 // LossKind sorts losses. It is a string. Later releases may add kinds.

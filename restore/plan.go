@@ -145,7 +145,7 @@ func (j *restoreJob) givenUp(ctx context.Context, best *session.BestState, targe
 	}
 	choice, furthest := best.Choice, -1
 	if choice.Latest == nil {
-		return choice.GivenUp(), nil
+		return choice.GivenUp(ctx), nil
 	}
 	top := choice.Latest.Revision()
 	for i, t := range targets {
@@ -159,7 +159,7 @@ func (j *restoreJob) givenUp(ctx context.Context, best *session.BestState, targe
 			return plan.GivenUp{}, err
 		}
 	}
-	return choice.GivenUp(), nil
+	return choice.GivenUp(ctx), nil
 }
 
 // describe records the result. A carried snapshot knows nothing of the log that it came from, so the saved plan's losses

@@ -19,7 +19,7 @@ const goldenDir = "/DIR"
 // varying names the fields whose type is promised and whose value is not: prose, and what depends on the machine, the
 // clock, chance or how tightly a db is packed.
 var varying = strings.Fields(`verdict summary evidence consequences risk advice prevent next steps notes why claim text reason reach request
-	commands warnings note grounds first_divergent_entry undelete restore caveats left_out
+	commands warnings note grounds first_divergent_entry undelete extract restore caveats left_out
 	bytes_needed bytes_free db_size packed_size size_after_compaction kept_in`)
 
 // kept returns how the document now breaks the promise of old, or "". It may have more fields, more items in a list,
@@ -159,6 +159,8 @@ var goldenScenes = map[string][]string{
 		"history: history m1 namespace/shop-kllxzn",
 		"deletions: deletions m1",
 		"undelete: undelete m1 --namespace shop-kllxzn --encryption-config encryption.yaml --to undeleted",
+		"diff: diff m1 --from-revision 247 --encryption-config encryption.yaml",
+		"extract: extract m1 --at-revision 247 --kind ConfigMap,Service --encryption-config encryption.yaml --to extracted",
 	},
 }
 

@@ -26,7 +26,7 @@ func (a *app) extract() *cobra.Command {
 			"in the clear, and have mode 0600. Exits 1 if something that was asked for has no manifest, or if a\n" +
 			"namespace that was asked for is half deleted at that point.",
 		Example: "  etcd-rescue extract backup.db --namespace shop --to shop\n" +
-			"  etcd-rescue extract /var/lib/etcd --at-revision 4711 --namespace shop --kind cm,secret --to settings\n" +
+			"  etcd-rescue extract /var/lib/etcd --at-time 14:00 --namespace shop --kind cm,secret --to settings\n" +
 			"  kubectl apply -f shop",
 		RunE: func(cmd *cobra.Command, args []string) error {
 			switch {
@@ -34,8 +34,8 @@ func (a *app) extract() *cobra.Command {
 				return errs.Usagef("give one of --namespace, --kind, --key, --prefix and --all; only the first two combine")
 			case slices.Contains(slices.Concat(sel.Namespaces, sel.Kinds, sel.Keys), "") || cmd.Flags().Changed("prefix") && sel.Prefix == "":
 				return errs.Usagef("an empty namespace, kind, key or prefix names nothing; is a shell variable not set?")
-			case countTrue(opts.At.Revision != 0, opts.At.Index != 0) > 1:
-				return errs.Usagef("give only one of --at-revision and --at-index")
+			case countTrue(opts.At.Revision != 0, opts.At.Index != 0, !opts.At.Time.IsZero()) > 1:
+				return errs.Usagef("give only one of --at-revision, --at-index and --at-time")
 			}
 			if err := undelete.CheckDir(out.Dir); err != nil {
 				return err
@@ -65,6 +65,7 @@ func (a *app) extract() *cobra.Command {
 	flags.BoolVar(&all, "all", false, "every live key")
 	flags.Var(positive[int64]{(*int64)(&opts.At.Revision)}, "at-revision", "take the state at this `revision`")
 	flags.Var(positive[uint64]{(*uint64)(&opts.At.Index)}, "at-index", "take the state at this raft `index`")
+	timeFlag(cmd, &opts.At.Time, "at-time", "take the last state that has no write from after this `time`")
 	damagedFlag(flags, &opts.SkipHashCheck)
 	manifestFlags(cmd, &out)
 	return cmd

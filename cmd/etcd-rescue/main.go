@@ -127,7 +127,7 @@ func (a *app) root() *cobra.Command {
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare())
 	root.AddCommand(a.repair(), a.replace(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())
-	root.AddCommand(a.history(), a.deletions(), a.undelete(), a.extract(), a.carve())
+	root.AddCommand(a.history(), a.deletions(), a.diff(), a.undelete(), a.extract(), a.carve())
 	root.AddCommand(a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())
 	return root
 }

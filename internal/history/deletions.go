@@ -222,7 +222,7 @@ func (c *Cascade) oneCause() bool {
 
 func (t *Timeline) summarise(c *Cascade) string {
 	if c.oneCause() && c.Cause != OwnerDeleted {
-		folder := commonPrefix(xslices.Map(c.Deletions, func(d *Deletion) string { return d.Key }))
+		folder := CommonPrefix(xslices.Map(c.Deletions, func(d *Deletion) string { return d.Key }))
 		return prose.Count(c.Keys, "key") + " under " + cmp.Or(folder, "several prefixes")
 	}
 	summary := t.Key(c.root)
@@ -254,7 +254,7 @@ func (t *Timeline) selection(c *Cascade, began, end *Change, recoverable []strin
 	case path.IsDefinition() && slices.Contains(recoverable, root):
 		flags = []string{"--key", root} // which brings its objects, and what they owned
 	case len(recoverable) > maxKeyFlags:
-		flags = []string{"--prefix", commonPrefix(recoverable), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at)}
+		flags = []string{"--prefix", CommonPrefix(recoverable), "--since", fmt.Sprint(began.at), "--until", fmt.Sprint(end.at)}
 	case slices.Contains(recoverable, root) && !c.oneCause():
 		flags = []string{"--key", root} // which brings what it owned
 	default:
@@ -268,8 +268,8 @@ func (t *Timeline) selection(c *Cascade, began, end *Change, recoverable []strin
 // maxKeyFlags is how many keys a command names one by one.
 const maxKeyFlags = 4
 
-// commonPrefix is the folder that holds all the keys.
-func commonPrefix(keys []string) string {
+// CommonPrefix is the folder that holds all the keys.
+func CommonPrefix(keys []string) string {
 	low, high := slices.Min(keys), slices.Max(keys)
 	n := 0
 	for n < len(low) && low[n] == high[n] {

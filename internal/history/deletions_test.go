@@ -12,7 +12,7 @@ func TestCommonPrefixIsAWholeFolder(t *testing.T) {
 		"/a/":         {"/a/b", "/a/b/c"},
 		"":            {"a", "/a"},
 	} {
-		if got := commonPrefix(keys); got != want {
+		if got := CommonPrefix(keys); got != want {
 			t.Errorf("%q: got %q, want %q", keys, got, want)
 		}
 	}

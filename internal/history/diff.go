@@ -7,12 +7,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/aymanbagabas/go-udiff/lcs"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/delta"
 )
 
 // diff lists what differs between two versions: by field for objects and JSON, by line for text. With hide, it names
@@ -25,30 +23,25 @@ func diff(old, now kube.Shown, hide bool) []string {
 		return diffFields(flatten(a), flatten(b), hide)
 	case bytes.Equal(old.Value, now.Value):
 		return nil
-	case hide || anyObject || !isText(old.Value) || !isText(now.Value):
+	case hide || anyObject || !delta.IsText(old.Value) || !delta.IsText(now.Value):
 		return []string{
 			fmt.Sprintf("~ %s, was %s; the contents cannot be compared",
 				prose.Size(int64(len(now.Value))), prose.Size(int64(len(old.Value)))),
 		}
 	}
-	return diffLines(strings.Split(string(old.Value), "\n"), strings.Split(string(now.Value), "\n"))
+	return delta.LineEdits(string(old.Value), string(now.Value))
 }
-
-func isText(value []byte) bool { return utf8.Valid(value) && !bytes.Contains(value, []byte{0}) }
 
 func fieldsOf(s kube.Shown) kube.Fields {
 	if s.Object != nil {
 		s.Object.Map("metadata").Drop("managedFields", "resourceVersion")
 		return s.Object
 	}
-	if !json.Valid(s.Value) {
-		return nil
-	}
-	f, _ := kube.ParseFields(s.Value) // nil for JSON that is not an object
-	return f
+	return delta.JSONObject(s.Value)
 }
 
-// flatten gives each leaf under its path, as JSON.
+// flatten gives each leaf under its path, as JSON. These paths are in the JSON that history has always printed, so they go
+// by position where package delta goes by name.
 func flatten(f kube.Fields) map[string]string {
 	leaves := map[string]string{}
 	var walk func(path string, value any)
@@ -80,7 +73,7 @@ func diffFields(a, b map[string]string, hide bool) []string {
 			continue
 		}
 		wasShown, isShown := was, is
-		if hide && (!strings.HasPrefix(path, "metadata.") || strings.HasPrefix(path, "metadata.annotations")) {
+		if hide && delta.MayBeSecret(path) {
 			wasShown, isShown = kube.Hidden, kube.Hidden
 		}
 		switch {
@@ -90,19 +83,6 @@ func diffFields(a, b map[string]string, hide bool) []string {
 			lines = append(lines, "- "+path+": "+wasShown)
 		default:
 			lines = append(lines, "~ "+path+": "+wasShown+" -> "+isShown)
-		}
-	}
-	return lines
-}
-
-// diffLines gives the lines that were removed and added, edit by edit, and none that the two versions share.
-func diffLines(old, now []string) (lines []string) {
-	for _, edit := range lcs.DiffLines(old, now) {
-		for _, line := range old[edit.Start:edit.End] {
-			lines = append(lines, "- "+line)
-		}
-		for _, line := range now[edit.ReplStart:edit.ReplEnd] {
-			lines = append(lines, "+ "+line)
 		}
 	}
 	return lines

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -14,13 +15,15 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Point is the last revision or index that a State holds. The zero value is the end of the sources.
+// Point is the last revision, index or time that a State holds. At most one is set, and with none it is the end of the sources.
 type Point struct {
 	Revision etcd.Revision
 	Index    etcd.Index
+	Time     time.Time
 }
 
 // StateOptions says which state to read.
@@ -36,6 +39,8 @@ type State struct {
 	Image *mvcc.Image
 	// Ring is nil if no keys were given or discovered.
 	Ring *kube.Keyring
+	// AtTime is set if the state was chosen by time.
+	AtTime *clock.Point
 	// Warnings says why the state may be wrong or incomplete, and Notes what else there is to know.
 	Warnings, Notes []string
 
@@ -54,6 +59,13 @@ func ReadState(ctx context.Context, s *session.Session, names []string, opts Sta
 		return nil, err
 	}
 	at := verdict.Point{Revision: opts.At.Revision, Index: opts.At.Index}
+	if !opts.At.Time.IsZero() {
+		point, err := s.PointAt(ctx, f.sites, f.members, f.trust, opts.At.Time)
+		if err != nil {
+			return nil, err
+		}
+		state.AtTime, at.Revision = &point, point.Revision
+	}
 	result, err := recovery.Run(ctx, s.Pool, f.contents, recovery.Options{Deep: true, Trust: f.trust, At: at, Ring: f.ring})
 	if err != nil {
 		return nil, err
@@ -140,6 +152,9 @@ func (o origin) OnlyBackups() bool {
 	}
 	return true
 }
+
+// AnyKey is the test that every key passes.
+func AnyKey(string) bool { return true }
 
 // Definitions reads the CustomResourceDefinitions that are live at the end, as far as they can be read.
 func (t *Timeline) Definitions() (all []kube.Definition) {

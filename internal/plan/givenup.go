@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/delta"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -20,6 +23,9 @@ type GivenUp struct {
 	Keys []string `json:"keys"`
 	// Text is empty unless a point or a prefix was chosen.
 	Text string `json:"text,omitempty"`
+	// Summary counts what has happened since the point, as diff does. Heartbeats counts the keys that it leaves out.
+	Summary    []delta.Group `json:"summary,omitempty"`
+	Heartbeats int           `json:"heartbeats,omitempty"`
 }
 
 // MarshalJSON adds the keys' exact bytes if any is not UTF-8, as for a Loss.
@@ -38,15 +44,25 @@ type Choice struct {
 	// Latest is the furthest that any source or target has come. It is nil unless a point was chosen.
 	Latest   *mvcc.Image
 	Prefixes []string
+	// Ring opens their values, and may be nil.
+	Ring *kube.Keyring
 }
 
 // GivenUp sets the two states against each other.
-func (c Choice) GivenUp() (out GivenUp) {
+func (c Choice) GivenUp(ctx context.Context) (out GivenUp) {
 	keys := map[mvcc.KeyID]bool{}
 	var parts []string
 	if c.Latest != nil {
 		out.Revisions = max(c.Latest.Revision()-c.Kept.Revision(), 0)
 		parts = append(parts, c.afterPoint(keys))
+	}
+	if out.Revisions > 0 {
+		// A failing disk under the later rows is a reason to go back, and must not stand in the way of that.
+		if found, err := delta.Compare(ctx, c.Kept, c.Latest, delta.Options{Ring: c.Ring}); err == nil {
+			out.Summary, out.Heartbeats = found.Summary, found.Heartbeats
+		} else {
+			parts = append(parts, "that cannot be summed up by kind: "+err.Error())
+		}
 	}
 	for _, prefix := range c.Prefixes {
 		rows := c.Kept.Select(c.Kept.Live(c.Kept.Revision()), mvcc.Match{Key: []byte(prefix), Prefix: true})

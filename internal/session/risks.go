@@ -36,12 +36,17 @@ func (s *Session) AssessRisks(ctx context.Context, p *plan.Plan, result *mvcc.Im
 }
 
 // Outlook says what Kubernetes will do with a result. Values are decrypted with the keys of the first home that has any.
-func (s *Session) Outlook(ctx context.Context, result *mvcc.Image, homes []Home) (_ *atrisk.Outlook, err error) {
-	var ring *kube.Keyring
-	for i := 0; ring == nil && i < len(homes); i++ {
-		if ring, err = s.Keyring(ctx, homes[i].Site, homes[i].Node); err != nil {
-			return nil, err
-		}
+func (s *Session) Outlook(ctx context.Context, result *mvcc.Image, homes []Home) (*atrisk.Outlook, error) {
+	ring, err := s.firstKeyring(ctx, homes)
+	if err != nil {
+		return nil, err
 	}
 	return atrisk.Assess(ctx, result, ring)
+}
+
+func (s *Session) firstKeyring(ctx context.Context, homes []Home) (ring *kube.Keyring, err error) {
+	for i := 0; ring == nil && err == nil && i < len(homes); i++ {
+		ring, err = s.Keyring(ctx, homes[i].Site, homes[i].Node)
+	}
+	return ring, err
 }

@@ -40,6 +40,10 @@ func Comparison(p *Page, c *inspect.Comparison) {
 		p.Linef("  %s", *c.FirstDivergentEntry)
 	}
 	p.differences(c.Differences, names)
+	if c.Diff != "" {
+		p.Gap()
+		p.Commands("To see what changed between the earliest and the latest:", []string{c.Diff})
+	}
 	p.findings(d)
 }
 

@@ -3,9 +3,9 @@ package ui
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
 )
@@ -15,13 +15,14 @@ func Extraction(p *Page, e *undelete.Extraction) {
 	p.Prose("", wrote(&e.Result, fmt.Sprintf(" of %s, as of revision %d,", prose.List(e.Sources, 3), e.Revision)))
 	p.List("WARNING: ", e.Warnings)
 	p.terminating(e)
+	if e.AtTime != nil {
+		p.Prose("Time: ", e.AtTime.String())
+	}
 	p.endVerdict()
 	p.manifests(&e.Result)
-	if len(e.HalfDeleted) > 0 {
-		p.Commands("Next: extract the whole of it, from before the deletion began:", slices.DeleteFunc([]string{e.Earlier}, isEmpty))
-		if e.Earlier != "" {
-			return
-		}
+	if len(e.HalfDeleted) > 0 && e.Earlier != "" {
+		p.Commands("Next: extract the whole of it, from before the deletion began:", []string{e.Earlier})
+		return
 	}
 	if len(e.IfMissing) > 0 {
 		keys := xslices.Map(e.IfMissing, func(item undelete.Item) string { return item.Key })
@@ -37,8 +38,6 @@ func Extraction(p *Page, e *undelete.Extraction) {
 	p.Commands(heading+"Then:", e.Next)
 }
 
-func isEmpty(s string) bool { return s == "" }
-
 func (p *Page) terminating(e *undelete.Extraction) {
 	if len(e.Terminating) == 0 {
 		return
@@ -50,7 +49,7 @@ func (p *Page) terminating(e *undelete.Extraction) {
 	}
 	if e.Earlier == "" {
 		since := slices.MinFunc(e.Terminating, func(a, b undelete.Terminating) int { return a.Since.Compare(b.Since) }).Since
-		text += " The sources do not reach back to before that. Use a backup from before " + since.Format(time.RFC3339) + "."
+		text += " The sources do not reach back to before that. Use a backup from before " + when.UTC(since) + "."
 	}
 	p.Prose("WARNING: ", text)
 	if e.Earlier != "" && len(e.HalfDeleted) == 0 {

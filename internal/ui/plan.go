@@ -31,6 +31,7 @@ func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 	}
 	p.planRisks(pl)
 	p.endVerdict()
+	p.planUndone(pl.GivenUp)
 	p.planCensus(pl)
 	if planned && len(pl.Steps) > 0 {
 		p.Gap()
@@ -95,6 +96,22 @@ func (p *Page) planGivenUp(given repair.GivenUp) {
 		text += " -o json lists each."
 	}
 	p.Prose("Given up:  ", text)
+}
+
+// planUndone prints diff's summary of what going back undoes.
+func (p *Page) planUndone(given repair.GivenUp) {
+	const shown = 20
+	if len(given.Summary) == 0 {
+		return
+	}
+	p.Gap()
+	p.Linef("What has happened since that point, and is undone:")
+	if p.changeSummary(given.Summary, shown) {
+		p.Linef("-o json lists each.")
+	}
+	if given.Heartbeats > 0 {
+		p.Linef("That leaves out %s with nothing but heartbeats.", prose.Count(given.Heartbeats, "key"))
+	}
 }
 
 // briefly shortens the names of a plan's places in a sentence, since the summary has given them in full.

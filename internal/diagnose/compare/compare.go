@@ -47,6 +47,39 @@ type Result struct {
 	Best        string
 	First       Divergence
 	Differences []Difference
+	// Lag is set if the sources that are right are at different revisions. Their keys then differ, and none is wrong for it.
+	Lag *Lag
+}
+
+// Lag is the earliest and the latest of some sources.
+type Lag struct {
+	Earliest, Latest string
+	From, To         etcd.Revision
+}
+
+// lag goes by the state that each source would serve, with its log applied.
+func (r Result) lag(cases []*diagnose.Case) *Lag {
+	var lag Lag
+	right := r.In(Agrees, Unconfirmed)
+	for _, c := range cases {
+		rev := c.TopRevision()
+		if c.Proof != nil {
+			rev = max(rev, c.Proof.Revision)
+		}
+		if rev == 0 || !slices.Contains(right, c.Name) {
+			continue
+		}
+		if lag.From == 0 || rev < lag.From {
+			lag.Earliest, lag.From = c.Name, rev
+		}
+		if rev > lag.To {
+			lag.Latest, lag.To = c.Name, rev
+		}
+	}
+	if lag.From == lag.To {
+		return nil
+	}
+	return &lag
 }
 
 // Standing is how one source came out.
@@ -95,6 +128,7 @@ func Run(in Input) Result {
 		r.Differences = append(r.Differences, r.difference(key, wrongOn[key]))
 	}
 	r.markUnconfirmed(in)
+	r.Lag = r.lag(in.Cases)
 	if fork := in.Fork; fork.Index != 0 && (r.First.Index == 0 || fork.Index < r.First.Index) {
 		r.First.Index, r.First.Entry = fork.Index, fork.Entry
 	}

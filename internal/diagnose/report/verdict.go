@@ -117,6 +117,10 @@ func ComparisonVerdict(r compare.Result, proof *recovery.Proof) string {
 		say("No log leads from %s to the others: the rows that they share agree, and the rest cannot be compared.",
 			prose.List(names, maxNames))
 	}
+	if lag := r.Lag; lag != nil {
+		say("The sources are at different revisions, %s at %d and %s at %d, so their keys may differ; diff shows how.",
+			lag.Earliest, lag.From, lag.Latest, lag.To)
+	}
 	if names := r.In(compare.NotCompared, verdict.Damaged); len(names) > 0 {
 		say("The keys of %s could not be compared.", prose.List(names, maxNames))
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 )
 
 // Extraction says what Extract has written, and what it has not.
@@ -22,6 +23,8 @@ type Extraction struct {
 	Sources []string `json:"sources"`
 	// Revision is that of the state that was read.
 	Revision etcd.Revision `json:"revision"`
+	// AtTime is set if that was chosen by time.
+	AtTime *clock.Point `json:"at_time,omitempty"`
 	// IfMissing has the namespaces and definitions that the objects need, and that were not selected. kubectl passes over
 	// their files when it is given the folder, so that those which still exist are not set back.
 	IfMissing []Item `json:"if_missing"`
@@ -90,7 +93,7 @@ func Extract(ctx context.Context, state *history.State, s Selection, out Output,
 			Because("--key writes an object that would be left out.")
 	}
 	e := &Extraction{
-		Sources: state.Sources(), Revision: state.Image.Revision(), Warnings: append([]string{}, state.Warnings...),
+		Sources: state.Sources(), Revision: state.Image.Revision(), AtTime: state.AtTime, Warnings: append([]string{}, state.Warnings...),
 		IfMissing: []Item{}, Terminating: []Terminating{}, HalfDeleted: []string{},
 	}
 	x.addNeeded()
@@ -182,6 +185,9 @@ func (x extraction) again(rev etcd.Revision, dir string) shell.Command {
 func (x extraction) noMatch(ctx context.Context, m match) error {
 	rev := x.state.Image.Revision()
 	failure := errs.New("there is no %s in %s at revision %d", m.lacks, prose.List(x.state.Sources(), 3), rev).Because(x.state.Warnings...)
+	if at := x.state.AtTime; at != nil {
+		failure.Because(at.String())
+	}
 	x.offer(failure, x.t, m)
 	name := first(m.lacking.Keys)
 	if m.lacking.Namespace != "" {

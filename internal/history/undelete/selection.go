@@ -63,11 +63,9 @@ func (s Selection) match(t *history.Timeline) (m match, err error) {
 	if len(s.Keys) > 0 {
 		return m, nil
 	}
-	all := t.Keys(func(string) bool { return true })
-	for _, name := range s.Namespaces {
-		if !slices.ContainsFunc(all, func(key string) bool { p, _ := kube.ParseKey(key); return p.Home() == name }) {
-			return match{lacks: "namespace " + name, lacking: Request{Namespace: name}}, nil
-		}
+	all := t.Keys(history.AnyKey)
+	if name := first(s.Absent(all)); name != "" {
+		return match{lacks: "namespace " + name, lacking: Request{Namespace: name}}, nil
 	}
 	fits, idle, err := s.Filter(all, t.Definitions)
 	if err != nil {
@@ -170,7 +168,7 @@ func containers(t *history.Timeline, key string) []string {
 func (s Selection) offer(failure *errs.Error, t *history.Timeline, m match) {
 	namespaces, kinds, folders := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	var namesakes []string
-	for _, key := range t.Keys(func(string) bool { return true }) {
+	for _, key := range t.Keys(history.AnyKey) {
 		p, isObject := kube.ParseKey(key)
 		if isObject && (len(s.Namespaces) == 0 || slices.Contains(s.Namespaces, p.Namespace)) {
 			kinds[p.Kind()] = true

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/aes"
 	"crypto/cipher"
 	"encoding/base64"
@@ -23,6 +24,14 @@ type Keyring struct {
 	Keys []Key
 	// Elsewhere is a prefix whose values another API server encrypts, with a config of its own, or "".
 	Elsewhere string
+}
+
+// With returns a keyring that has the keys of both. It is nil if both are.
+func (r *Keyring) With(other *Keyring) *Keyring {
+	if r == nil || other == nil {
+		return cmp.Or(r, other)
+	}
+	return &Keyring{Keys: slices.Concat(r.Keys, other.Keys), Elsewhere: cmp.Or(r.Elsewhere, other.Elsewhere)}
 }
 
 // Key is one provider's key. A KMS provider has no Secret.

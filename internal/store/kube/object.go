@@ -197,3 +197,16 @@ func (o *Object) Stamp() time.Time {
 	}
 	return latest.UTC()
 }
+
+// SameBody reports whether two objects hold the same bytes apart from their metadata. It serves where Fields is partial.
+func (o *Object) SameBody(other *Object) bool {
+	return o.Format == other.Format && bytes.Equal(o.afterMetadata(), other.afterMetadata())
+}
+
+// afterMetadata relies on the API server's writing the fields of a message in order.
+func (o *Object) afterMetadata() []byte {
+	if m := protoscan.Read(o.body); o.Format == Protobuf && m.Next() && m.Field == 1 {
+		return o.body[len(o.body)-m.Rest():]
+	}
+	return o.body
+}

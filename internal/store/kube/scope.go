@@ -60,6 +60,16 @@ func (s Scope) Filter(keys []string, definitions func() []Definition) (fits func
 	}, unmatched, nil
 }
 
+// Absent returns those of the namespaces that none of the keys is in.
+func (s Scope) Absent(keys []string) (absent []string) {
+	for _, name := range s.Namespaces {
+		if !slices.ContainsFunc(keys, func(key string) bool { p, _ := ParseKey(key); return p.Home() == name }) {
+			absent = append(absent, name)
+		}
+	}
+	return absent
+}
+
 // leadingVersion is the middle of kubectl's RESOURCE.VERSION.GROUP.
 var leadingVersion = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?(\.|$)`)
 
@@ -106,6 +116,9 @@ func (p Path) Kind() string {
 	}
 	return p.Type()
 }
+
+// IsBuiltInResource reports whether a Path.Type is one of Kubernetes' own.
+func IsBuiltInResource(resource string) bool { return builtInKinds()[resource] != "" }
 
 // IsBookkeeping reports whether a key is one that the API server or kine rewrites for its own ends, and holds no object.
 func IsBookkeeping(key string) bool {

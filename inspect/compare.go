@@ -3,6 +3,7 @@ package inspect
 import (
 	"context"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/compare"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 
@@ -101,6 +102,9 @@ func compareSources(ctx context.Context, sources []string, access Access) (*Comp
 	s := session.Open(session.Options(access))
 	defer s.Close()
 	sites, err := s.Locate(ctx, sources...)
+	if err == nil && !anyBundle(sites) {
+		sites, err = s.TakeBackups(ctx, sites, backups.Need{AllowBare: true})
+	}
 	switch {
 	case err != nil:
 		return nil, err

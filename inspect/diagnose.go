@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -45,6 +46,8 @@ type Options struct {
 	Wait time.Duration
 	// User and Password log in to members that run with auth on, so that their hashes can be compared.
 	User, Password string
+	// ListBackups checks every backup in a folder among the sources, so that Report.WriteHTML can show what can be restored.
+	ListBackups bool
 }
 
 // Report is a diagnosis.
@@ -59,15 +62,17 @@ type Report struct {
 	// Caveats says what a bundle lacks, or holds besides, that bears on the findings.
 	Caveats []string `json:"caveats,omitempty"`
 
-	cases []*diagnose.Case
+	cases   []*diagnose.Case
+	listing *backups.Listing
 	// origin says what was diagnosed, for a page that is passed on.
 	origin string
 }
 
 // WriteHTML writes the diagnosis as one page that needs no network.
 func (r *Report) WriteHTML(w io.Writer) error {
-	findings := xslices.Map(r.Findings, func(f Finding) report.Finding { return report.Finding(f) })
-	page := html.Diagnosis{Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: findings}
+	page := html.Diagnosis{
+		Verdict: r.Verdict, Caveats: r.Caveats, Origin: r.origin, Cases: r.cases, Findings: reportFindings(r.Findings), Backups: r.listing,
+	}
 	return Explain(html.Write(w, page), Access{})
 }
 
@@ -105,6 +110,10 @@ func diagnoseSources(ctx context.Context, sources []string, opts Options) (*Repo
 	if err != nil {
 		return nil, errs.New("--token-file: %w", err)
 	}
+	typed := named.Sites()
+	if named, err = s.TakeNewest(ctx, named); err != nil {
+		return nil, err
+	}
 	if err := s.AwaitSettled(ctx, named.Sites(), opts.Wait); err != nil {
 		return nil, err
 	}
@@ -116,7 +125,20 @@ func diagnoseSources(ctx context.Context, sources []string, opts Options) (*Repo
 		sites, members := named.Examined()
 		given.Logs = collect.LogsInTrouble(ctx, sites, members)
 	}
+	caveats, err := offerBackup(ctx, s, named, survey)
+	if err != nil {
+		return nil, err
+	}
 	r := newReport(survey, given, s.Remote())
+	r.Members, r.Caveats = r.Members[:len(named)], caveats
+	if opts.ListBackups && slices.ContainsFunc(named.Sites(), func(site *session.Site) bool { return site.Pick != nil }) {
+		readable := slices.DeleteFunc(typed, func(site *session.Site) bool {
+			return slices.ContainsFunc(named, func(n *session.Named) bool { return n.Name == site.Name && n.Err != nil })
+		})
+		if r.listing, err = s.ListBackups(ctx, readable); err != nil {
+			return nil, err
+		}
+	}
 	r.origin = "This page is not redacted: it may name keys, objects and users. To send a diagnosis, use etcd-rescue bundle."
 	return r, nil
 }
@@ -180,6 +202,33 @@ func takeSurvey(
 	joint, err := join(ctx, s, sites, members)
 	survey.Joint = joint.Proof
 	return survey, err
+}
+
+// offerBackup adds a backup from the members' hosts to a survey that has a gap, so that the way out draws on it. It
+// returns what the operator must know of that.
+func offerBackup(ctx context.Context, s *session.Session, named session.Roll, survey *facts.Survey) (caveats []string, _ error) {
+	if !session.WantsBackup(survey) {
+		return nil, nil
+	}
+	sites, members := named.Examined()
+	site := s.DiscoverBackup(ctx, sites, members)
+	if site == nil {
+		return nil, ctx.Err()
+	}
+	backup, err := s.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways})
+	if err != nil {
+		return nil, ctx.Err()
+	}
+	joint, err := join(ctx, s, append(sites, site), append(members, backup))
+	if err != nil || joint.Proof == nil || joint.Proof.Conflict != nil {
+		return []string{"The backup " + site.Name + " was found, and does not fit these sources."}, ctx.Err()
+	}
+	survey.Members, survey.Joint = append(survey.Members, backup), joint.Proof
+	effect := "It closes the gap, so the commands below draw on it."
+	if len(joint.Proof.Losses) > 0 {
+		effect = "The commands below draw on it, though it does not close the gap."
+	}
+	return []string{"The backup " + site.Name + " was found. " + effect}, nil
 }
 
 func anyRunnable(members []*facts.Source) bool {

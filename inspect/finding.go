@@ -53,6 +53,10 @@ func publicFindings(findings []report.Finding) []Finding {
 	return xslices.Map(findings, func(f report.Finding) Finding { return Finding(f) })
 }
 
+func reportFindings(findings []Finding) []report.Finding {
+	return xslices.Map(findings, func(f Finding) report.Finding { return report.Finding(f) })
+}
+
 func healthy(findings []Finding) bool {
 	return !slices.ContainsFunc(findings, func(f Finding) bool { return f.Severity != SeverityInfo })
 }

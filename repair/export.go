@@ -66,7 +66,7 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	}
 	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
-	sites, err := s.Connect(ctx, sources...)
+	sites, err := s.ConnectSources(ctx, session.NeedOf(selection), sources...)
 	if err != nil {
 		return nil, err
 	}
@@ -76,6 +76,7 @@ func export(ctx context.Context, sources []string, to string, opts ExportOptions
 	}
 	p := plan.New("export")
 	p.Add(best.Decisions)
+	p.Backups = plan.TakenOf(best.Sources)
 	p.AtTime = best.AtTime
 	p.GivenUp = best.Choice.GivenUp(ctx)
 	if !selection.Chosen() {

@@ -16,8 +16,8 @@ func refuseIdentity(in member.Input, d member.Decision) error {
 	m := in.Member
 	restore := shell.Rescue("restore", m.Name)
 	if d.Forbidden.Rule == member.PeerURLUnknown {
-		for _, source := range in.Sources {
-			restore = restore.With("--from", source.Name)
+		for _, name := range facts.Arguments(in.Sources) {
+			restore = restore.With("--from", name)
 		}
 		return errs.Refusef(errs.DamagedSource, "%s cannot be repaired in place: %s", m.Name, d.Forbidden).
 			Because("Add a backup with --with, or restore it under etcd's --name and --initial-advertise-peer-urls.", "Nothing was changed.").

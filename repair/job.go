@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -81,6 +82,9 @@ func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob
 		return nil, err
 	}
 	if err := targets.CheckOwner(ctx, r.Owner); err != nil {
+		return nil, err
+	}
+	if sites, err = s.TakeBackups(ctx, sites, backups.Need{AllowBare: true}); err != nil {
 		return nil, err
 	}
 	state := targets[0].State
@@ -251,6 +255,7 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 	decisions.Notes = append(plan.DiskNotes(result.sources...), decisions.Notes...)
 	j.plan = plan.New("repair")
 	p, name := j.plan, j.sites[0].Name
+	p.Backups = plan.TakenOf(result.sources)
 	for _, peer := range j.peers {
 		decisions.Notef("%s is running, so it is only asked whether it serves. To draw on its data, name a backup of it", peer.Site.Name)
 	}
@@ -357,5 +362,7 @@ func (j *repairJob) save(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return planfile.File[request]{Report: j.plan.Render(j.session.Remote()), Request: j.request, Inputs: inputs}.Save(j.SavePlan)
+	r := j.request
+	r.With, r.Trust = session.Pinned(r.With, j.sites), session.PinnedTrust(r.Trust, j.sites)
+	return planfile.File[request]{Report: j.plan.Render(j.session.Remote()), Request: r, Inputs: inputs}.Save(j.SavePlan)
 }

@@ -28,6 +28,8 @@ type Plan struct {
 	Data *Data `json:"data"`
 	// AtTime says which revision stands for Selection.AtTime, and how sure that is. It is nil if no time was given.
 	AtTime *TimePoint `json:"at_time,omitempty"`
+	// Backups says which were taken from folders and buckets.
+	Backups []TakenBackup `json:"backups,omitempty"`
 	// Losses is acknowledged data that the result lacks, or cannot be shown to hold. Any loss needs AcceptDataLoss.
 	Losses []Loss `json:"losses"`
 	// GivenUp is what a chosen point or a dropped prefix leaves out. It needs no consent.
@@ -118,6 +120,13 @@ func (p *Plan) Weigh(accepted bool) {
 		p.Blockers = append(p.Blockers, plan.ConsentBlocker())
 	}
 }
+
+// TakenBackup is a backup that was taken from a folder or a bucket. Its fields are:
+//
+//	Source      the backup
+//	Folder      as it was named
+//	PassedOver  the newer ones that cannot be used, each with its Source, its Status and Why
+type TakenBackup = plan.Taken
 
 // Status says whether a plan has been carried out. It is a string.
 type Status = plan.Status

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
@@ -178,7 +179,7 @@ func checkEmpty(t *apply.Target) error {
 }
 
 func readBackup(ctx context.Context, s *session.Session, file string, opts SnapshotOptions) (*facts.Source, *mvcc.Image, error) {
-	sites, err := s.Connect(ctx, file)
+	sites, err := s.ConnectSources(ctx, backups.Need{AllowBare: opts.SkipHashCheck}, file)
 	if err != nil {
 		return nil, nil, err
 	}

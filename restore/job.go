@@ -146,7 +146,9 @@ func (j *restoreJob) connectSources(ctx context.Context) (err error) {
 		}
 	}
 	apply.LimitWALDir(apply.WALGoesThere, j.otherSources()...)
-	return nil
+	places := xslices.Map(j.targets, func(t *apply.Target) *session.Site { return t.Site })
+	j.sources, err = j.session.TakeBackups(ctx, j.sources, session.NeedOf(cluster.Selection(j.Selection)), places...)
+	return err
 }
 
 func sameDir(a, b string) bool {

@@ -58,6 +58,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 		p.AtTime = j.saved.AtTime
 	}
 	p.Add(best.Decisions)
+	p.Backups = plan.TakenOf(best.Sources)
 	for _, t := range in.Targets {
 		if !slices.Contains(best.Sources, t.Old) {
 			p.Notes = append(p.Notes, plan.DiskNotes(t.Old)...)

@@ -21,6 +21,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
 
@@ -88,6 +89,7 @@ func (j *restoreJob) save(ctx context.Context, d *drawn) error {
 	}
 	o := j.absolute()
 	o.Token, o.BumpRevision = d.Cluster.Token, &d.Bump
+	o.From, o.Trust = session.Pinned(o.From, j.sources), session.PinnedTrust(o.Trust, j.sources)
 	if point := j.plan.AtTime; point != nil {
 		o.AtTime, o.AtRevision = time.Time{}, int64(point.Revision)
 	}

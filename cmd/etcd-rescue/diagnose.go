@@ -1,18 +1,15 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
-	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 func (a *app) diagnose() *cobra.Command {
 	var opts inspect.Options
-	var html string
+	var html htmlFile
 	cmd := &cobra.Command{
 		Use: "diagnose [SOURCE...]", Short: "Say whether etcd will start, what is wrong, and what to do next",
 		Long: "Reads every page of the db and every record of the WAL, and changes nothing. Several members are\n" +
@@ -23,19 +20,16 @@ func (a *app) diagnose() *cobra.Command {
 			a.verdictFirst()
 			opts.Access = a.access
 			opts.User, opts.Password = etcdctlLogin()
-			if html != "" {
-				if err := scratch.CheckOutput(html, 0); err != nil {
-					return err
-				}
+			opts.ListBackups = html != ""
+			if err := html.check(); err != nil {
+				return err
 			}
 			r, err := inspect.Diagnose(cmd.Context(), args, opts)
 			if err != nil {
 				return err
 			}
-			if html != "" {
-				if err := scratch.Output(html, func(f *os.File) error { return r.WriteHTML(f) }); err != nil {
-					return err
-				}
+			if err := html.write(r.WriteHTML); err != nil {
+				return err
 			}
 			if err := printResult(a, r, func(p *ui.Page) { ui.Diagnosis(p, r) }); err != nil || r.Healthy() {
 				return err
@@ -48,7 +42,7 @@ func (a *app) diagnose() *cobra.Command {
 	cmd.Flags().BoolVar(&opts.Deep, "deep", false, "also check every row of the db against the log")
 	cmd.Flags().StringVar(&opts.LogFile, "log", "", "an etcd log `file`, whose fatal line is tied to a finding")
 	cmd.Flags().DurationVar(&opts.Wait, "wait", 0, "first wait this long for members that are starting or stopping")
-	cmd.Flags().StringVar(&html, "html", "", "also write the diagnosis as one web page to this `file`, which must not exist")
+	html.flag(cmd)
 	cmd.Flags().StringVar(&opts.TokenFile, "token-file", "", "a `file` with the k3s or rke2 token to check (default: the server's own)")
 	return cmd
 }

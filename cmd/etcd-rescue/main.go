@@ -109,6 +109,9 @@ func (a *app) root() *cobra.Command {
 			if cmd.Annotations[etcdutlFormats] != "" {
 				formats = append(formats, "table", "fields")
 			}
+			if cmd.Annotations[prometheusFormat] != "" {
+				formats = append(formats, prometheusFormat)
+			}
 			if !slices.Contains(formats, a.format) {
 				return errs.Usagef("-o takes text or json, not %q", a.format)
 			}
@@ -125,7 +128,7 @@ func (a *app) root() *cobra.Command {
 	flags.StringVarP(&a.format, "write-out", "w", "text", "the same as --output")
 	accessFlags(flags, &a.access)
 	cobra.EnableCommandSorting = false
-	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare())
+	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.backups())
 	root.AddCommand(a.repair(), a.replace(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())
 	root.AddCommand(a.history(), a.deletions(), a.diff(), a.undelete(), a.extract(), a.carve())
 	root.AddCommand(a.bundle(), a.snapshot(), a.drill(), a.version(root), a.manual(), a.agent())

@@ -61,7 +61,7 @@ func (n NewCluster) seats() (seats []seat, absent []etcd.Member) {
 func (n NewCluster) Spell() Steps {
 	seats, absent := n.seats()
 	sources := slices.DeleteFunc(slices.Clone(n.Sources), func(m *facts.Source) bool { return m.Unread != nil })
-	from := xslices.Map(sources, func(m *facts.Source) string { return m.Name })
+	from := facts.Arguments(sources)
 	if n.From != "" {
 		from = append(from, n.From)
 	}

@@ -50,6 +50,7 @@ func Survey(ctx context.Context, sites []*session.Site, keepIn string, lock bool
 			return nil, errs.Usagef("%s is in a bucket, which is only ever read, so it cannot be a data dir to change", site.Name).
 				Because("It can be the source of a restore (--from) or an export, or help a repair (--with).")
 		}
+		site.IsPlace = true
 	}
 	ts := Targets(xslices.Map(sites, func(site *session.Site) *Target { return &Target{Site: site} }))
 	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {

@@ -7,11 +7,12 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
-var backups = []source.Kind{source.Backup}
+var backupKinds = []source.Kind{source.Backup}
 
 func (c *Case) salvageBackup(f Problem) *Problem {
 	f.WayOut = advice.Do("Use another backup. If this is the only copy, salvage what it still holds.",
@@ -45,7 +46,7 @@ var backupRules = []Rule{{
 		return c.salvageBackup(f)
 	},
 }, {
-	ID: "backup-checksum", Kinds: backups, Explains: []string{"backup-already-corrupt"},
+	ID: "backup-checksum", Kinds: backupKinds, Explains: []string{"backup-already-corrupt"},
 	Doc:  "The SHA-256 at the end of the backup does not match: it has changed since it was saved.",
 	Logs: []string{"expected sha256"},
 	Fix:  "Copy it again, or use another.",
@@ -61,7 +62,7 @@ var backupRules = []Rule{{
 		})
 	},
 }, {
-	ID: "backup-already-corrupt", Kinds: backups, Explains: []string{"backup-unchecked"},
+	ID: "backup-already-corrupt", Kinds: backupKinds, Explains: []string{"backup-unchecked"},
 	Doc:  "The db inside the backup is damaged. A good checksum proves only that the copy is faithful.",
 	Logs: []string{"snapshot file integrity check failed"},
 	Fix:  "Use an earlier backup, and diagnose the member that this one came from.",
@@ -89,7 +90,7 @@ var backupRules = []Rule{{
 		})
 	},
 }, {
-	ID: "backup-unchecked", Kinds: backups,
+	ID: "backup-unchecked", Kinds: backupKinds,
 	Doc: "The file is a db that was copied out of a data dir. It has no checksum, and lacks the writes that were only in the WAL.",
 	Fix: "Prefer the whole data dir. To restore this file, add `--skip-hash-check`.",
 	Run: func(c *Case) *Problem {
@@ -104,7 +105,22 @@ var backupRules = []Rule{{
 		}
 	},
 }, {
-	ID: "backup-wrapped", Kinds: backups,
+	ID: "backup-passed-over", Kinds: []source.Kind{source.Backup, source.DataDir, source.Kine},
+	Doc: "The source is a folder of backups, and its newest are damaged, empty or of another cluster, so an older one was taken.",
+	Fix: "Find out why the backups fail. `backups` lists them all.",
+	Run: func(c *Case) *Problem {
+		if c.Pick == nil || len(c.Pick.Unsound) == 0 {
+			return nil
+		}
+		return &Problem{
+			Severity: Warning,
+			Summary:  "This is not the newest backup in its folder: the later ones cannot be used.",
+			Evidence: some(xslices.Map(c.Pick.Unsound, func(u facts.Unsound) string { return u.Source + " is " + u.Status + ": " + u.Why })),
+			WayOut:   advice.Do("This lists them all.", shell.Rescue("backups", c.Pick.Folder)),
+		}
+	},
+}, {
+	ID: "backup-wrapped", Kinds: backupKinds,
 	Doc:  "The backup is compressed or in an archive. This tool reads it as it is; etcdutl does not.",
 	Logs: []string{"Decompressing etcd snapshot file"},
 	Fix:  "`export` writes it as a plain snapshot.",

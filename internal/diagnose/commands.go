@@ -2,10 +2,12 @@ package diagnose
 
 import (
 	"cmp"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -58,14 +60,24 @@ func (c *Case) givenBackup() *Case {
 }
 
 // backup names the latest backup among the sources, or else the first that discovery has found on this source's host.
+// Where that is one of several, it names their folder, so that a command takes a sound one.
 func (c *Case) backup() string {
 	if given := c.givenBackup(); given != nil {
-		return given.Name
+		return given.Argument()
 	}
-	if c.Node != nil && len(c.Node.Backups) > 0 {
-		return c.near(c.Node.Backups[0])
+	if c.Node == nil || len(c.Node.Backups) == 0 {
+		return anyBackup
 	}
-	return anyBackup
+	first, folder := c.Node.Backups[0], filepath.Dir(c.Node.Backups[0])
+	beside := func(other string) bool { return filepath.Dir(other) == folder }
+	if !c.isSibling(first) && slices.ContainsFunc(c.Node.Backups[1:], beside) {
+		return c.near(folder)
+	}
+	return c.near(first)
+}
+
+func (c *Case) isSibling(path string) bool {
+	return slices.ContainsFunc(c.Siblings, func(old facts.Sibling) bool { return old.Path == path })
 }
 
 // near is the address of another path on this source's host.

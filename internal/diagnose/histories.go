@@ -135,8 +135,8 @@ func otherHistory(c *Case) *Problem {
 	switch c.era() {
 	case verdict.StartedEmpty:
 		var from []string
-		for _, name := range names {
-			from = append(from, "--from", name)
+		for _, other := range current {
+			from = append(from, "--from", other.Argument())
 		}
 		return &Problem{
 			Severity: Error,

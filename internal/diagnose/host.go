@@ -152,6 +152,6 @@ func emptyBesideBackup(c *Case) *Problem {
 		Summary:  "etcd seems to have started empty here; the backup holds much more.",
 		Evidence: []string{fmt.Sprintf("%s is at revision %d, and the member at %d", backup.Name, backup.TopRevision(), c.answer().Revision)},
 		Risk:     "A restore gives up what was written since the empty start.",
-		WayOut:   advice.Do("If the backup is this cluster's, read the plan that restores it.", c.restoreWith("--from", backup.Name)),
+		WayOut:   advice.Do("If the backup is this cluster's, read the plan that restores it.", c.restoreWith("--from", backup.Argument())),
 	}
 }

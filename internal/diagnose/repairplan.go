@@ -38,7 +38,7 @@ func (c *Case) PlanRepair() (RepairPlan, bool) {
 	}
 	in := member.Input{Member: c.Source, Proof: r.Proof, Forecast: c.Boot, Quota: c.Quota}
 	for _, other := range c.Cases {
-		if other == c || slices.Contains(r.With, other.Name) {
+		if other == c || slices.Contains(r.With, other.Argument()) {
 			in.Sources = append(in.Sources, other.Source)
 		}
 	}

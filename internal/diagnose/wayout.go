@@ -41,7 +41,8 @@ func (c *Case) mend(f Problem) *Problem {
 		flags := append(c.repairFlags(), "--quota-backend-bytes", "NEW_QUOTA")
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: flags, Review: advice.ReviewQuota}
 	case len(r.Losses) > 0:
-		if with == nil && c.backup() != anyBackup {
+		// A discovered backup that fits is among the sources already.
+		if with == nil && c.backup() != anyBackup && (c.givenBackup() != nil || c.isSibling(c.Node.Backups[0])) {
 			with = []string{c.backup()}
 		}
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: c.repairFlags(), Review: advice.ReviewLoss}
@@ -93,7 +94,7 @@ func (c *Case) ownFilesSuffice(alone member.Decision) bool {
 func (c *Case) otherSources() (names []string) {
 	for _, other := range c.Cases {
 		if other != c && other.Usable() && other.Store() == c.Store() {
-			names = append(names, other.Name)
+			names = append(names, other.Argument())
 		}
 	}
 	return names

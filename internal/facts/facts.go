@@ -30,6 +30,8 @@ type Source struct {
 	Files []fileio.Stat `json:"files"`
 	// Unread is set for that kind of source. It has no other field but its name, and HostFacts if it is vacant.
 	Unread *Unread `json:"unread,omitempty"`
+	// Pick is set for a backup that was taken from a folder.
+	Pick *Pick `json:"pick,omitempty"`
 	// Unreadable is what the disk did not return, of the bytes that were asked for.
 	Unreadable []source.Unreadable `json:"unreadable,omitempty"`
 	// DB and WAL are nil when the source has none.

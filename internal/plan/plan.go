@@ -61,6 +61,7 @@ type Plan struct {
 	Data *Data
 	// AtTime is nil unless the state was chosen by time.
 	AtTime      *clock.Point
+	Backups     []Taken
 	GivenUp     GivenUp
 	Assumptions []Assumption
 	Risks       Risks

@@ -19,6 +19,7 @@ type Report struct {
 	Summary       string       `json:"summary"`
 	Data          *Data        `json:"data"`
 	AtTime        *clock.Point `json:"at_time,omitempty"`
+	Backups       []Taken      `json:"backups,omitempty"`
 	Losses        []Loss       `json:"losses"`
 	GivenUp       GivenUp      `json:"given_up"`
 	Assumptions   []Assumption `json:"assumptions"`
@@ -72,6 +73,7 @@ func (p *Plan) Render(via shell.Remote) *Report {
 		SchemaVersion: jsonout.SchemaVersion, Command: p.Command, Status: p.Status, Summary: p.headline(),
 		Data:        p.Data,
 		AtTime:      p.AtTime,
+		Backups:     p.Backups,
 		Losses:      RenderLosses(p.Losses),
 		GivenUp:     p.GivenUp,
 		Assumptions: append([]Assumption{}, p.Assumptions...),

@@ -12,6 +12,24 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
+// Taken is a backup that was taken from a folder.
+type Taken struct {
+	Source string `json:"source"`
+	Folder string `json:"folder"`
+	// PassedOver has the newer ones that cannot be used, the newest first.
+	PassedOver []facts.Unsound `json:"passed_over"`
+}
+
+// TakenOf lists the sources that were taken from folders.
+func TakenOf(sources []*facts.Source) (taken []Taken) {
+	for _, m := range sources {
+		if m.Pick != nil {
+			taken = append(taken, Taken{m.Name, m.Pick.Folder, append([]facts.Unsound{}, m.Pick.Unsound...)})
+		}
+	}
+	return taken
+}
+
 // CopyLosses is what using damaged copies loses. A backup costs nothing if the result is built on other sources, and
 // reaches as far. restsOn names those that it is built on, and reach is its last entry.
 func CopyLosses(sources []*facts.Source, restsOn []string, reach etcd.Index) (losses []LossCause) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -71,6 +72,12 @@ func CheckSources(sources []*facts.Source, trust string, skipHashCheck bool) err
 		return nil
 	}
 	return plan.RefuseLateBackup(sources)
+}
+
+// NeedOf is what a selection wants of a folder of backups.
+func NeedOf(sel cluster.Selection) backups.Need {
+	at := backups.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex), Time: sel.AtTime}
+	return backups.Need{At: at, AllowBare: sel.SkipHashCheck}
 }
 
 // BuildBest examines the sources, rebuilds their best state, and plans the selection's edits without making them.

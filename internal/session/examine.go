@@ -60,7 +60,7 @@ func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.
 		return nil, err
 	}
 	check.Ask = check.Ask && !s.Offline
-	request := examineRequest{site.Location, check, ring}
+	request := examineRequest{site.Location, check, ring, site.Pick}
 	if site.Host.IsRemote() {
 		return examineOp.Call(ctx, site.Host, request)
 	}
@@ -88,6 +88,7 @@ type examineRequest struct {
 	Where Location
 	Check Check
 	Ring  *kube.Keyring
+	Pick  *facts.Pick
 }
 
 var examineOp = remote.Define("examine", func(ctx context.Context, _ *remote.Session, r examineRequest) (*facts.Source, error) {
@@ -129,6 +130,7 @@ func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.C
 	if err != nil {
 		return nil, err
 	}
+	m.Pick = r.Pick
 	if m.HostFacts, err = ProbeHost(ctx, c.Source, c.Dir, search); err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ func Trusted(trust string, sites []*Site) (string, error) {
 		return "", nil
 	}
 	for _, site := range sites {
-		if site.Name == trust || remote.Absolute(site.Name) == remote.Absolute(trust) {
+		if site.Name == trust || remote.Absolute(site.Name) == PinnedTrust(remote.Absolute(trust), sites) {
 			return site.Name, nil
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
@@ -53,6 +54,39 @@ func (s *Session) Reach(ctx context.Context, names []string) (roll Roll, _ error
 		return nil, roll.FirstError()
 	}
 	return roll, nil
+}
+
+// TakeNewest replaces each folder of backups with its newest sound one. A folder that has none is then out of reach.
+func (s *Session) TakeNewest(ctx context.Context, roll Roll) (Roll, error) {
+	var members []*Site
+	folders := map[*Named]*folder{}
+	for _, n := range roll {
+		if n.Site == nil {
+			continue
+		}
+		if folders[n], n.Err = s.openFolder(ctx, n.Site); n.Err != nil {
+			n.Site = nil
+		} else if folders[n] == nil {
+			members = append(members, n.Site)
+		}
+	}
+	for _, n := range roll {
+		if folders[n] == nil {
+			continue
+		}
+		taken, err := s.takeFrom(ctx, folders[n], backups.Need{AllowBare: true}, members, false)
+		if n.Site, n.Err = nil, err; err == nil {
+			n.Name, n.Site = taken[0].Name, taken[0]
+		}
+	}
+	// The backup that is taken may have been named too.
+	roll = slices.DeleteFunc(slices.Clone(roll), func(n *Named) bool {
+		return folders[n] != nil && slices.ContainsFunc(members, func(site *Site) bool { return site.Name == n.Name })
+	})
+	if roll.Sites() == nil {
+		return nil, roll.FirstError()
+	}
+	return roll, ctx.Err()
 }
 
 // Sites lists those that were reached.

@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -88,6 +89,10 @@ type Site struct {
 	Host *remote.Host
 	// IsBundle is set for a support bundle, which only Bundle can read.
 	IsBundle bool
+	// IsPlace is set for a data dir that the command may write. Whatever lies in it, it is no folder of backups.
+	IsPlace bool
+	// Pick is set for a backup that was taken from a folder.
+	Pick *facts.Pick
 	Location
 }
 

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"io/fs"
 	"maps"
 	"path"
@@ -55,8 +54,10 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	loose := u.takeLoose(others)
 	names := u.candidates(members, others, loose)
 	switch {
+	case len(names) == 0 && u.source.Cut != "":
+		return nil, u.source.notASource("%s", u.source.Cut)
 	case len(names) == 0:
-		return nil, u.source.notASource("%s", cmp.Or(u.source.Cut, "the archive holds no db, snapshot or WAL"))
+		return nil, errs.New("%w", &NotASourceError{Name: u.source.Name, Why: "the archive holds no db, snapshot or WAL", OtherFiles: true})
 	case len(names) > 1:
 		archive := u.archiveName()
 		full := xslices.Map(names, func(name string) string { return archive + "#" + name })

@@ -133,6 +133,8 @@ func (s *Source) unpack(ctx context.Context, f *File, inner string, opts Options
 type NotASourceError struct {
 	// Why is a clause, such as "it is an empty file".
 	Name, Why string
+	// Damaged is set if its wrapping is cut short or damaged, and OtherFiles if it is a whole archive of other things.
+	Damaged, OtherFiles bool
 }
 
 func (e *NotASourceError) Error() string {
@@ -140,7 +142,7 @@ func (e *NotASourceError) Error() string {
 }
 
 func (s *Source) notASource(why string, args ...any) *errs.Error {
-	return errs.New("%w", &NotASourceError{s.Name, fmt.Sprintf(why, args...)})
+	return errs.New("%w", &NotASourceError{Name: s.Name, Why: fmt.Sprintf(why, args...), Damaged: s.Cut != ""})
 }
 
 func (s *Source) sort() {

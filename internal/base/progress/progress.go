@@ -34,6 +34,20 @@ func Note(ctx context.Context, line string) {
 	}
 }
 
+// NotesOnly returns a context under which tasks show no bar, for the parts of a task that has one.
+func NotesOnly(ctx context.Context) context.Context {
+	if d, ok := ctx.Value(key{}).(Display); ok {
+		return With(ctx, notesOnly{d})
+	}
+	return ctx
+}
+
+type notesOnly struct{ Display }
+
+func (notesOnly) Start(string, int64) (add func(int64), done func()) {
+	return func(int64) {}, func() {}
+}
+
 type reader struct {
 	io.Reader
 	add func(int64)

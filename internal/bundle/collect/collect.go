@@ -59,6 +59,9 @@ func Gather(ctx context.Context, s *session.Session, names []string, opts Option
 			return nil, site.LacksData()
 		}
 	}
+	if roll, err = s.TakeNewest(ctx, roll); err != nil {
+		return nil, err
+	}
 	check := session.Check{ReadOptions: source.Whole, Verify: session.VerifyAlways, Kubernetes: true, Ask: true}
 	if err := s.ExamineRoll(ctx, roll, check); err != nil {
 		return nil, err

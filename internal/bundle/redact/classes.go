@@ -129,6 +129,7 @@ var classes = map[string]class{
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 
+	"facts.Pick.Folder": sourceName, "facts.Unsound.Source": sourceName, "facts.Unsound.Status": own, "facts.Unsound.Why": (*Redactor).Failure,
 	"facts.Unread.Why": (*Redactor).Failure, "facts.Hog.Prefix": (*Redactor).folder, "facts.Hog.Newest": keyName, "facts.Hog.Writers": objectName,
 	"health.Status.Silence": own, "health.Status.Detail": (*Redactor).Failure, "health.Status.Etcdctl": hostPath,
 	"health.Door.URL": (*Redactor).url, "health.Door.ServerName": (*Redactor).Host,

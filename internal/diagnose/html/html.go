@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose"
@@ -24,6 +25,8 @@ type Diagnosis struct {
 	Origin   string
 	Cases    []*diagnose.Case
 	Findings []report.Finding
+	// Backups is nil unless backups were listed.
+	Backups *backups.Listing
 }
 
 //go:embed page.html
@@ -43,12 +46,14 @@ func Write(w io.Writer, d Diagnosis) error {
 		Axis   *axis
 		Spaces []space
 		Plans  []report.RepairPlan
+		Shelf  *shelf
 	}{
 		Diagnosis: d,
 		Digest:    report.NewDigest(d.Findings, report.BriefNames(diagnose.Names(d.Cases))),
 		Worst:     worst(d.Findings),
 		Axis:      newAxis(d.Cases, d.Findings),
 		Spaces:    spaces(d.Cases),
+		Shelf:     newShelf(d.Backups),
 		Plans:     report.RepairPlans(d.Cases),
 	}
 	return pageTemplate().Execute(w, page)

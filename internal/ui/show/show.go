@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 
@@ -142,6 +143,10 @@ func Show(ctx context.Context, opts session.Options, name string, r Request, w i
 	}
 	if sites[0].IsBundle {
 		return showBundle(ctx, sites[0], r, w)
+	}
+	need := backups.Need{At: backups.Point{Revision: r.Revision, Time: r.AtTime}, Later: backups.OrNext, AllowBare: true}
+	if sites, err = s.TakeBackups(ctx, sites, need); err != nil {
+		return err
 	}
 	r.Where, r.Ring = sites[0].Location, ring
 	notes, err := showOp.Stream(ctx, sites[0].Host, r, nil, w)

@@ -1,0 +1,80 @@
+package backups
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+)
+
+// Describe gives a backup's time, revision and keys.
+func (b *Backup) Describe() string {
+	at, clock := b.Time()
+	by := map[Clock]string{FromName: " by its name", FromFile: " by its file's time"}[clock]
+	return fmt.Sprintf("%s%s, revision %d, %s", when.UTC(at.Truncate(time.Second)), by, b.Revision, prose.Count(b.Keys, "key"))
+}
+
+// Notes says what was taken from a folder, and what was passed over and why.
+func (c Choice) Notes(folder string) (notes []string) {
+	first, last := c.Taken[0], c.Taken[len(c.Taken)-1]
+	if len(c.Taken) > 2 {
+		notes = append(notes, fmt.Sprintf("Taking %d backups from %s: from %s (%s) to %s (%s).",
+			len(c.Taken), folder, first.Path, first.Describe(), last.Path, last.Describe()))
+	} else {
+		for _, b := range c.Taken {
+			notes = append(notes, fmt.Sprintf("Taking %s: %s.", b.Source, b.Describe()))
+		}
+	}
+	for rest := c.PassedOver; len(rest) > 0; {
+		alike := slices.IndexFunc(rest, func(p Passed) bool { return p.Why != rest[0].Why })
+		if alike < 0 {
+			alike = len(rest)
+		}
+		names := xslices.Map(rest[:alike], func(p Passed) string { return p.Path })
+		notes, rest = append(notes, fmt.Sprintf("  Passed over %s: %s.", prose.List(names, 4), rest[0].Why)), rest[alike:]
+	}
+	if c.Strange {
+		notes = append(notes, "  Warning: no sound backup there is of the members' cluster.")
+	}
+	if c.Larger != nil {
+		notes = append(notes, fmt.Sprintf("  Warning: it is much smaller than %s (%s).", c.Larger.Path, c.Larger.Describe()))
+	}
+	return notes
+}
+
+func (s *survey) noneSound() error {
+	const shown = 8
+	var reasons []string
+	for _, e := range s.sequence() {
+		if b := s.outcome(e); b != nil {
+			reasons = append(reasons, fmt.Sprintf("  %s: %s.", b.Path, b.Why))
+		}
+	}
+	if reasons == nil {
+		return errs.New("%s holds no backup of etcd or kine", s.Name)
+	}
+	failure := errs.New("%s holds no sound backup", s.Name).Because(reasons[:min(len(reasons), shown)]...)
+	if len(reasons) > shown {
+		failure.Because(fmt.Sprintf("  And %d more.", len(reasons)-shown))
+	}
+	return failure.Because("To salvage a damaged one, give its own name to diagnose.").Try(shell.Rescue("backups", s.Name))
+}
+
+// noClock offers the backups on either side of a time that the data cannot place.
+func (c *chooser) noClock() error {
+	failure := errs.New("the data in %s has no clock: etcd records no time, and no key here holds a Kubernetes timestamp", c.Name).
+		Because("Only the backups themselves have times. These are the nearest to " + when.UTC(c.need.At.Time) + ":")
+	before, later := c.divide()
+	if before != nil {
+		failure.Because(fmt.Sprintf("  before  %s: %s", before.Source, before.Describe()))
+	}
+	if len(later) > 0 {
+		failure.Because(fmt.Sprintf("  after   %s: %s", later[0].Source, later[0].Describe()))
+	}
+	return failure.Because("Name one of them in place of the folder and the time, or give its revision.").Try(shell.Rescue("backups", c.Name))
+}

@@ -1,0 +1,275 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"syscall"
+
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery"
+	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
+)
+
+// folderReader reads the backups of some folders for package backups, each on its own host.
+type folderReader struct {
+	ctx     context.Context //nolint:containedctx // it lives for one call
+	session *Session
+	need    backups.Need
+	members []*Site
+	folders []*folder
+	// sites has one for each entry, by its source.
+	sites map[string]*Site
+	// known has the entries that have been read ahead.
+	known map[string]*backups.Backup
+	// downloaded lists the sound objects that are in scratch space, the last one read last.
+	downloaded []string
+}
+
+func (s *Session) newFolderReader(ctx context.Context, need backups.Need, members []*Site, folders ...*folder) *folderReader {
+	r := &folderReader{ctx: ctx, session: s, need: need, members: members, folders: folders, sites: map[string]*Site{}}
+	for _, f := range folders {
+		for _, e := range f.entries {
+			r.sites[e.Source] = f.site(e)
+		}
+	}
+	return r
+}
+
+// keptDownloads is how many sound objects stay in scratch space while a choice is made. One that is taken after it has
+// been dropped is downloaded again.
+const keptDownloads = 4
+
+// Read implements backups.Reader.
+func (r *folderReader) Read(e backups.Entry) (*backups.Backup, error) {
+	if b, done := r.known[e.Source]; done {
+		return b, nil
+	}
+	b, err := r.session.readBackup(r.ctx, r.sites[e.Source], e)
+	if b == nil || b.Status != backups.Sound {
+		r.session.dropObject(e.Source)
+	} else if r.downloaded = append(r.downloaded, e.Source); len(r.downloaded) > keptDownloads && r.need.Later != backups.AllLater {
+		r.session.dropObject(r.downloaded[len(r.downloaded)-1-keptDownloads])
+	}
+	return b, err
+}
+
+// keep returns the sites of the backups that are taken, and frees the copies of the others.
+func (r *folderReader) keep(choice backups.Choice) (sites []*Site) {
+	pick := pickOf(r.folders[0].Name, choice)
+	for _, b := range choice.Taken {
+		site := r.sites[b.Source]
+		site.Pick, pick = pick, &facts.Pick{Folder: pick.Folder}
+		sites = append(sites, site)
+	}
+	for _, address := range r.downloaded {
+		if !slices.Contains(sites, r.sites[address]) {
+			r.session.dropObject(address)
+		}
+	}
+	return sites
+}
+
+// Glance implements backups.Reader.
+func (r *folderReader) Glance(e backups.Entry) (g backups.Glance, err error) {
+	switch site := r.sites[e.Source]; {
+	case e.Size == 0:
+	case scheme.IsBucket(e.Source):
+		head, err := r.session.headObject(r.ctx, e.Source)
+		return backups.Glance{UID: head.ClusterID}, err
+	default:
+		g.Revision, err = glanceOp.Call(r.ctx, site.Host, site.Path)
+	}
+	return g, err
+}
+
+var glanceOp = remote.Define("glance", func(ctx context.Context, _ *remote.Session, path string) (etcd.Revision, error) {
+	if !source.StartsAsStore(path) {
+		return 0, nil
+	}
+	return revisionAt(ctx, path), nil
+})
+
+// Joins implements backups.Reader. A conflict that does not make the backup a stranger is for the command to report.
+func (r *folderReader) Joins(b *backups.Backup) (bool, error) {
+	own, done := r.session.aside()
+	defer done()
+	sites, sources := own.examineUsable(r.ctx, append(slices.Clone(r.members), r.sites[b.Source]))
+	if !slices.ContainsFunc(sources, func(m *facts.Source) bool { return m.WAL.HasRecords() }) {
+		return true, r.ctx.Err()
+	}
+	result, err := own.Judge(r.ctx, sites, sources)
+	if result == nil {
+		return true, err
+	}
+	if c := result.Proof.Conflict; c != nil {
+		strange := slices.Contains([]verdict.Dispute{verdict.Misfit, verdict.Strangers, verdict.TwoStores}, c.Dispute)
+		return !strange || c.A.Source != b.Source && c.B.Source != b.Source, nil
+	}
+	v, _ := result.Proof.Verdict(b.Source, source.DBName)
+	return v.State != verdict.Foreign || v.Era == verdict.BeforeRestore, nil
+}
+
+// aside returns a session for reading sites of this one, whose rows and copies are let go of when it is done.
+func (s *Session) aside() (own *Session, done func()) {
+	own = Open(s.Options)
+	own.ring, _ = s.GivenKeyring() // reading a backup has reported that error
+	return own, func() {
+		own.CloseSources()
+		own.Pool.Close()
+	}
+}
+
+// examineUsable leaves out the sites that cannot be read or are in use. The command itself reports those.
+func (s *Session) examineUsable(ctx context.Context, sites []*Site) (usable []*Site, sources []*facts.Source) {
+	for _, site := range sites {
+		if m, err := s.Examine(ctx, site, Check{ReadOptions: source.Whole, Verify: VerifyNever}); err == nil && m.Usable() {
+			usable, sources = append(usable, site), append(sources, m)
+		}
+	}
+	return usable, sources
+}
+
+// Lacks implements backups.Reader.
+func (r *folderReader) Lacks(b *backups.Backup) (string, error) {
+	own, done := r.session.aside()
+	defer done()
+	site := r.sites[b.Source]
+	m, err := own.Examine(r.ctx, site, Check{ReadOptions: source.ReadOptions{Depth: mvcc.Everything, SkipChecksum: true}, Verify: VerifyNever})
+	if err != nil {
+		return "", err
+	}
+	c, err := own.Contents(r.ctx, site, m)
+	if err != nil {
+		return "", err
+	}
+	im, err := examination{facts: m, contents: c, pool: own.Pool}.served(r.ctx)
+	if err != nil {
+		return "", err
+	}
+	ring, err := r.session.Keyring(r.ctx, site, m.Node)
+	if err != nil {
+		return "", err
+	}
+	return r.need.Lacks(im, ring), nil
+}
+
+type readRequest struct {
+	Where Location
+	Entry backups.Entry
+	Ring  *kube.Keyring
+	// Member asks only for the lineage.
+	Member bool
+}
+
+func (s *Session) readBackup(ctx context.Context, site *Site, e backups.Entry) (*backups.Backup, error) {
+	switch {
+	case e.Size == 0 && e.NamedAsBackup():
+		return &backups.Backup{Entry: e, Status: backups.Empty, Why: "it is an empty file"}, nil
+	case e.Size == 0:
+		return nil, nil
+	}
+	ring, err := s.GivenKeyring()
+	if err != nil {
+		return nil, err
+	}
+	return readBackupOp.Call(ctx, site.Host, readRequest{Where: site.Location, Entry: e, Ring: ring})
+}
+
+// lineages says whose data each site holds. One that is empty or cannot be read says nothing.
+func (s *Session) lineages(ctx context.Context, sites []*Site) (all []backups.Lineage) {
+	ring, _ := s.GivenKeyring() // reading a backup reports that error
+	read, _ := Each(sites, func(site *Site) (*backups.Backup, error) {
+		return readBackupOp.Call(ctx, site.Host, readRequest{Where: site.Location, Ring: ring, Member: true})
+	})
+	for _, b := range read {
+		if b != nil && b.Status != backups.Empty {
+			all = append(all, b.Lineage)
+		}
+	}
+	return all
+}
+
+var readBackupOp = remote.Define("read-backup", func(ctx context.Context, _ *remote.Session, r readRequest) (*backups.Backup, error) {
+	b, err := r.run(ctx)
+	unfit, isUnfit := errors.AsType[*source.NotASourceError](err)
+	switch {
+	case err == nil || r.Member:
+		return b, err
+	case errors.Is(err, fs.ErrNotExist): // a rotation has just removed it
+		return nil, nil
+	case isUnfit && unfit.Damaged:
+		return &backups.Backup{Entry: r.Entry, Status: backups.Damaged, Flaw: backups.Cut, Why: unfit.Why}, nil
+	case isUnfit && (unfit.OtherFiles || !r.Entry.NamedAsBackup()):
+		return nil, nil
+	case isUnfit:
+		return &backups.Backup{Entry: r.Entry, Status: backups.Unreadable, Why: unfit.Why}, nil
+	case errors.Is(err, syscall.EIO) || errs.From(err).Code == errs.Unsupported:
+		return &backups.Backup{Entry: r.Entry, Status: backups.Unreadable, Why: err.Error()}, nil
+	}
+	return nil, err
+})
+
+func (r readRequest) run(ctx context.Context) (*backups.Backup, error) {
+	pool := mvcc.NewPool(r.Where.Scratch)
+	defer pool.Close()
+	s, _, err := r.Where.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	if s.Kind == source.Loose && !r.Member {
+		return nil, nil
+	}
+	c, err := s.Read(ctx, pool, source.ReadOptions{Depth: mvcc.Everything, SkipChecksum: r.Member})
+	if err != nil {
+		return nil, err
+	}
+	m, err := facts.Of(c, mvcc.Heads) // which leaves out the space that keys take
+	if err != nil {
+		return nil, err
+	}
+	b := &backups.Backup{Entry: r.Entry, Index: m.DB.IndexOrZero(), KeysKnown: m.RowsReadable()}
+	im := mvcc.Empty(pool)
+	if e := (examination{facts: m, contents: c, pool: pool}); c.DB != nil && (r.Member || m.Troubled()) {
+		im = c.DB.Image
+	} else if c.DB != nil {
+		if im, err = e.served(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if _, known := m.StoreRevision(); known {
+		b.Revision, b.First = im.Revision(), max(im.Compacted(), 1)
+	}
+	if err := b.Count(im, r.Ring); err != nil {
+		return nil, err
+	}
+	b.Assess(m)
+	if b.Status == backups.Sound && !r.Member {
+		b.LastTime, _ = clock.Latest(im, r.Ring)
+		b.FirstTime = clock.Around(im, r.Ring, b.First).Before
+	}
+	return b, nil
+}
+
+// served is the state that a server would serve from the source's files.
+func (e examination) served(ctx context.Context) (*mvcc.Image, error) {
+	if !e.logHasLaterWrites() {
+		return e.contents.DB.Image, nil
+	}
+	result, err := e.rebuild(ctx, recovery.Options{})
+	if err != nil {
+		return nil, err
+	}
+	return result.Image, result.Refusal()
+}

@@ -1,0 +1,117 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+)
+
+// Limits on a folder of backups. The depth allows for CLUSTER/YEAR/MONTH/DAY/FILE.
+const (
+	maxTreeDepth = 5
+	maxTreeNames = 100_000
+)
+
+// Tree is what lies in and below a folder that is no source by itself.
+type Tree struct {
+	// Files are named by their paths within the folder. A file with several names is listed once.
+	Files []fileio.Stat
+	// Stores counts the data dirs and the folders of WAL segments, which are not looked into.
+	Stores int
+	// Closed is the error for a folder below that could not be listed, or nil.
+	Closed error
+
+	names int
+	links []fileio.Stat
+	seen  []fs.FileInfo
+}
+
+// IsPlainFolder reports whether a path is a folder that is not, and has not been, a source of its own.
+func IsPlainFolder(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, "member"))
+	wasDataDir := !errors.Is(err, fs.ErrNotExist) || fileio.IsDir(jobfile.Target{Dir: dir}.JobsFolder())
+	return fileio.IsDir(dir) && !wasDataDir && !holdsStore(dir) && !isMember(filepath.Join(dir, ".."))
+}
+
+func holdsStore(dir string) bool {
+	return isMember(dir) || isMember(filepath.Join(dir, "member")) || kineAt(dir) != "" || HoldsSegments(dir)
+}
+
+// ReadTree lists a folder. It leaves out hidden names.
+func ReadTree(ctx context.Context, dir string) (*Tree, error) {
+	t := &Tree{}
+	if err := t.add(ctx, dir, "", 1); err != nil {
+		return nil, err
+	}
+	for _, link := range t.links { // such as latest.db
+		target, err := os.Stat(filepath.Join(dir, link.Name))
+		if err == nil && !slices.ContainsFunc(t.seen, func(file fs.FileInfo) bool { return os.SameFile(file, target) }) {
+			t.Files, t.seen = append(t.Files, link), append(t.seen, target)
+		}
+	}
+	return t, nil
+}
+
+func (t *Tree) add(ctx context.Context, root, within string, depth int) error {
+	names, err := fileio.Names(filepath.Join(root, within))
+	if t.names += len(names); t.names > maxTreeNames {
+		return errs.New("%s holds more than %d files, which is too many for a folder of backups", root, maxTreeNames)
+	}
+	if err != nil && depth > 1 {
+		t.Closed, err = err, nil
+	}
+	for _, name := range names {
+		if err = ctx.Err(); err != nil {
+			break
+		}
+		if strings.HasPrefix(name, ".") || name == "lost+found" {
+			continue
+		}
+		if err = t.addName(ctx, root, path.Join(within, name), depth); err != nil {
+			break
+		}
+	}
+	return err
+}
+
+func (t *Tree) addName(ctx context.Context, root, name string, depth int) error {
+	full := filepath.Join(root, name)
+	own, err := os.Lstat(full)
+	info, missing := os.Stat(full)
+	switch {
+	case errors.Is(missing, fs.ErrPermission):
+		t.Closed = missing
+	case err != nil || missing != nil: // a rotation has just removed it, or it is a link to one that was
+	case info.Mode().IsRegular() && !own.Mode().IsRegular():
+		t.links = append(t.links, fileio.StatOf(name, info))
+	case info.Mode().IsRegular():
+		t.Files, t.seen = append(t.Files, fileio.StatOf(name, info)), append(t.seen, info)
+	case !own.IsDir():
+	case holdsStore(full) && kineAt(full) == "": // dated folders of state.db are backups
+		t.Stores++
+	case depth < maxTreeDepth:
+		return t.add(ctx, root, name, depth+1)
+	}
+	return nil
+}
+
+// StartsAsStore reports whether a file begins as a db or kine's database does.
+func StartsAsStore(file string) bool {
+	f, err := openFile(file, "")
+	if err != nil || !f.regular() {
+		return false
+	}
+	defer f.close()
+	head := make([]byte, min(f.Size, sniffSize))
+	_, err = f.blob.ReadAt(head, 0)
+	return err == nil && sniff(head).isStore()
+}

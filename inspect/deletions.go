@@ -127,6 +127,7 @@ func Deletions(ctx context.Context, sources []string, opts DeletionsOptions) (*D
 	}
 	var r *DeletionReport
 	timeline := HistoryOptions{Access: opts.Access, With: opts.With, Trust: opts.Trust}.timeline()
+	timeline.Range = asked
 	err := history.Read(ctx, sources, timeline, func(t *history.Timeline) error {
 		found, err := t.Deletions(opts.Prefix, asked)
 		if err != nil {

@@ -41,7 +41,7 @@ func (a *app) extract() *cobra.Command {
 				return err
 			}
 			a.verdictFirst()
-			opts.Access = session.Options(a.access)
+			opts.Access, opts.Lacks = session.Options(a.access), sel.Unserved
 			s := session.Open(opts.Access)
 			defer s.Close()
 			state, err := history.ReadState(cmd.Context(), s, args, opts)

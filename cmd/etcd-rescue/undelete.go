@@ -33,7 +33,10 @@ func (a *app) undelete() *cobra.Command {
 			if err := undelete.CheckDir(r.Dir); err != nil {
 				return err
 			}
-			opts.Access, opts.Attempts = session.Options(a.access), true
+			opts.Access, opts.Attempts, opts.Range = session.Options(a.access), true, r.Range
+			if !cmd.Flags().Changed("prefix") { // a key under a prefix may have gone at any time
+				opts.Lacks = r.Unserved
+			}
 			return history.Read(cmd.Context(), args, opts, func(t *history.Timeline) error {
 				result, err := undelete.Run(t, r, a.remote())
 				if err != nil {

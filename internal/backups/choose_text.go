@@ -2,6 +2,7 @@ package backups
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"time"
 
@@ -10,6 +11,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
 
 // Describe gives a backup's time, revision and keys.
@@ -77,4 +80,15 @@ func (c *chooser) noClock() error {
 		failure.Because(fmt.Sprintf("  after   %s: %s", later[0].Source, later[0].Describe()))
 	}
 	return failure.Because("Name one of them in place of the folder and the time, or give its revision.").Try(shell.Rescue("backups", c.Name))
+}
+
+// TimesOf gives the times of the backups among some sources whose data has no clock, a line each.
+func TimesOf(sources []*facts.Source) (lines []string) {
+	for _, m := range sources {
+		if m.Kind == source.Backup && m.StoreKeys() != nil {
+			b := Backup{Entry: Entry{Path: path.Base(m.Name), Modified: m.Files[0].ModTime}, Revision: m.DB.Revision, Keys: m.StoreKeys().Keys}
+			lines = append(lines, fmt.Sprintf("The backup %s is of %s.", m.Name, b.Describe()))
+		}
+	}
+	return lines
 }

@@ -24,7 +24,7 @@ func reachOf(sound []*Backup) (reach []Span) {
 	for _, b := range sound {
 		span := Span{First: b.First, Last: b.Revision, FirstTime: b.FirstTime, Lineage: b.Lineage}
 		span.LastTime, _ = b.Time()
-		if span.First == span.Last {
+		if span.First == span.Last && span.FirstTime.IsZero() {
 			span.FirstTime = span.LastTime
 		}
 		reach = Extend(reach, span)
@@ -34,6 +34,9 @@ func reachOf(sound []*Backup) (reach []Span) {
 
 // Extend adds a span that ends no earlier than those of other eras, and merges it with any of its own that it touches.
 func Extend(reach []Span, span Span) []Span {
+	if !span.LastTime.IsZero() && span.FirstTime.After(span.LastTime) { // it is shorter than the clock is exact
+		span.LastTime = span.FirstTime
+	}
 	era := len(reach)
 	for era > 0 && reach[era-1].Lineage.sameEra(span.Lineage) && (span.ByLog || reach[era-1].Last <= span.Last) {
 		era--

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
@@ -14,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Options says how to read sources.
@@ -25,6 +27,19 @@ type Options struct {
 	Trust string
 	// Attempts adds the last puts of deleted keys even where they cannot be shown to have been applied.
 	Attempts bool
+	// Range and Lacks say which backups of a folder are needed: those from the start of the range on, or else the newest
+	// of which Lacks has nothing to say. With neither, a timeline takes them all.
+	Range Range
+	Lacks func(*mvcc.Image, *kube.Keyring) string
+}
+
+// need is what a timeline wants of a folder. It always has the newest backup, which shows what has come back since.
+func (o Options) need() backups.Need {
+	if o.Lacks != nil && o.Range.Open() {
+		return backups.Need{Lacks: o.Lacks, Later: backups.NewestToo, AllowBare: true}
+	}
+	start := backups.Point{Revision: max(o.Range.Since-1, 0), Time: o.Range.SinceTime}
+	return backups.Need{At: start, Later: backups.AllLater, AllowBare: true}
 }
 
 // origin is what it takes to write a command about the same sources.
@@ -38,7 +53,7 @@ type origin struct {
 func Read(ctx context.Context, names []string, opts Options, use func(*Timeline) error) error {
 	s := session.Open(opts.Access)
 	defer s.Close()
-	f, err := openFiles(ctx, s, names, opts)
+	f, err := openFiles(ctx, s, names, opts, opts.need())
 	if err != nil {
 		return err
 	}
@@ -60,12 +75,12 @@ type files struct {
 	trust string
 }
 
-func openFiles(ctx context.Context, s *session.Session, names []string, opts Options) (_ *files, err error) {
+func openFiles(ctx context.Context, s *session.Session, names []string, opts Options, need backups.Need) (_ *files, err error) {
 	if len(names) == 0 {
 		names = []string{""}
 	}
 	f := &files{origin: origin{opts: opts}, session: s, ring: &kube.Keyring{}}
-	if f.sites, err = s.Connect(ctx, slices.Concat(names, opts.With)...); err != nil {
+	if f.sites, err = s.ConnectSources(ctx, need, slices.Concat(names, opts.With)...); err != nil {
 		return nil, err
 	}
 	if f.trust, err = session.Trusted(opts.Trust, f.sites); err != nil {
@@ -131,7 +146,7 @@ func (o origin) Command(name string, args ...string) shell.Command {
 	if config := o.opts.Access.EncryptionConfig; config != "" {
 		args = slices.Concat(args, []string{"--encryption-config", config})
 	}
-	return shell.Rescue(slices.Concat([]string{name}, o.Sources(), args, o.flags())...)
+	return shell.Rescue(slices.Concat([]string{name}, facts.Arguments(o.members), args, o.flags())...)
 }
 
 // rewind is the command that takes the whole cluster back to a revision.
@@ -142,11 +157,11 @@ func (o origin) rewind(rev etcd.Revision) shell.Command {
 		places, _ = advice.Places(o.members, o.members[dir].Membership)
 	}
 	if places == nil {
-		return shell.Rescue(slices.Concat([]string{"export"}, o.Sources(), []string{"--to", "rescued.db"}, at)...)
+		return shell.Rescue(slices.Concat([]string{"export"}, facts.Arguments(o.members), []string{"--to", "rescued.db"}, at)...)
 	}
 	var from []string
-	if slices.ContainsFunc(o.Sources(), func(name string) bool { return !slices.Contains(places, name) }) {
-		for _, name := range o.Sources() {
+	if slices.ContainsFunc(facts.Arguments(o.members), func(name string) bool { return !slices.Contains(places, name) }) {
+		for _, name := range facts.Arguments(o.members) {
 			from = append(from, "--from", name)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -50,7 +51,11 @@ type State struct {
 
 // ReadState rebuilds one state. With no names, it reads this node's etcd.
 func ReadState(ctx context.Context, s *session.Session, names []string, opts StateOptions) (*State, error) {
-	f, err := openFiles(ctx, s, names, opts.Options)
+	need := backups.Need{At: backups.Point(opts.At), AllowBare: true}
+	if opts.At == (Point{}) {
+		need.Lacks = opts.Lacks
+	}
+	f, err := openFiles(ctx, s, names, opts.Options, need)
 	if err != nil {
 		return nil, err
 	}
@@ -117,7 +122,7 @@ func (s *State) Command(name string, rev etcd.Revision, args ...string) shell.Co
 func (s *State) Pin() etcd.Revision {
 	pin := s.asked.At != Point{}
 	for _, m := range s.files.members {
-		pin = pin || m.Holder != nil
+		pin = pin || m.Holder != nil || m.Pick != nil
 	}
 	if !pin {
 		return 0

@@ -41,6 +41,8 @@ func (s *Session) TakeBackups(ctx context.Context, sites []*Site, need backups.N
 	replaces := len(members) == 0
 	if replaces {
 		members = places
+	} else if need.Later == backups.NextIfNeeded { // the state is then the members' last, whatever a backup holds
+		need.Lacks = nil
 	}
 	for _, site := range sites {
 		at := slices.IndexFunc(folders, func(f *folder) bool { return f.Site == site })

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -257,7 +258,7 @@ func (r readRequest) run(ctx context.Context) (*backups.Backup, error) {
 	b.Assess(m)
 	if b.Status == backups.Sound && !r.Member {
 		b.LastTime, _ = clock.Latest(im, r.Ring)
-		b.FirstTime = clock.Around(im, r.Ring, b.First).Before
+		b.FirstTime = cmp.Or(clock.Around(im, r.Ring, b.First).Before, b.LastTime)
 	}
 	return b, nil
 }

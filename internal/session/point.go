@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -85,5 +86,11 @@ func (s *Session) PointAt(ctx context.Context, sites []*Site, sources []*facts.S
 	if err != nil {
 		return clock.Point{}, err
 	}
-	return t.At(at)
+	point, err := t.At(at)
+	if _, none := errors.AsType[*clock.NoClockError](err); none {
+		failure := errs.From(err)
+		failure.Details = append(backups.TimesOf(sources), failure.Details...)
+		return point, failure
+	}
+	return point, err
 }

@@ -2,6 +2,7 @@ package backups
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 	"sort"
@@ -58,9 +59,11 @@ func (c *chooser) run() (out Choice, err error) {
 		return out, c.noneSound()
 	case !c.need.At.Time.IsZero() && !slices.ContainsFunc(out.Taken, func(b *Backup) bool { return !b.LastTime.IsZero() }):
 		return out, c.noClock()
+	case c.Alone && c.need.Later <= OrNext && !slices.ContainsFunc(out.Taken, c.need.At.mayBeIn):
+		return out, c.betweenBackups()
 	}
 	newest := out.Taken[len(out.Taken)-1]
-	if c.Replaces && c.byMembers {
+	if c.Alone && c.byMembers {
 		if err := c.refuseEmptied(newest); err != nil {
 			return out, err
 		}
@@ -153,8 +156,8 @@ func (c *chooser) search() {
 	} else {
 		c.bisect()
 	}
-	if !c.named && len(c.placed) > 1 && c.glance(c.placed[len(c.placed)/2]).Revision == 0 {
-		c.sound(c.placed[len(c.placed)/2]) // to see which way the order runs
+	if !c.named {
+		c.readEnds()
 	}
 	doubted := c.orderContradicted()
 	var unsure []Entry
@@ -202,6 +205,18 @@ func (c *chooser) bisect() {
 			low = next + 1
 		} else {
 			high = middle
+		}
+	}
+}
+
+// readEnds reads the first and the last sound backup, which show which way the order runs. Where a glance gives an
+// entry's revision, that does as well.
+func (c *chooser) readEnds() {
+	for _, entries := range []iter.Seq2[int, Entry]{slices.All(c.placed), slices.Backward(c.placed)} {
+		for _, e := range entries {
+			if !c.isRead(e) && c.glance(e).Revision != 0 || c.sound(e) != nil {
+				break
+			}
 		}
 	}
 }

@@ -70,16 +70,30 @@ func (s *survey) noneSound() error {
 
 // noClock offers the backups on either side of a time that the data cannot place.
 func (c *chooser) noClock() error {
-	failure := errs.New("the data in %s has no clock: etcd records no time, and no key here holds a Kubernetes timestamp", c.Name).
-		Because("Only the backups themselves have times. These are the nearest to " + when.UTC(c.need.At.Time) + ":")
+	return errs.New("the data in %s has no clock: etcd records no time, and no key here holds a Kubernetes timestamp", c.Name).
+		Because("Only the backups themselves have times. These are the nearest to " + when.UTC(c.need.At.Time) + ":").Because(c.nearest()...).
+		Because("Name one of them in place of the folder and the time, or give its revision.").Try(shell.Rescue("backups", c.Name))
+}
+
+func (c *chooser) betweenBackups() error {
+	return errs.New("revision %d cannot be reached from the backups in %s", c.need.At.Revision, c.Name).
+		Because("These are the nearest:").Because(c.nearest()...).
+		Because("A point between two backups, or after the last, needs a member's data dir as a source too.").Try(shell.Rescue("backups", c.Name))
+}
+
+// nearest describes the backups on either side of the point.
+func (c *chooser) nearest() (lines []string) {
+	add := func(side string, b *Backup) {
+		lines = append(lines, fmt.Sprintf("  %-6s  %s: %s, with the history from revision %d", side, b.Source, b.Describe(), b.First))
+	}
 	before, later := c.divide()
 	if before != nil {
-		failure.Because(fmt.Sprintf("  before  %s: %s", before.Source, before.Describe()))
+		add("before", before)
 	}
 	if len(later) > 0 {
-		failure.Because(fmt.Sprintf("  after   %s: %s", later[0].Source, later[0].Describe()))
+		add("after", later[0])
 	}
-	return failure.Because("Name one of them in place of the folder and the time, or give its revision.").Try(shell.Rescue("backups", c.Name))
+	return lines
 }
 
 // TimesOf gives the times of the backups among some sources whose data has no clock, a line each.

@@ -13,9 +13,9 @@ type Folder struct {
 	Entries []Entry
 	// Members are the other sources of the command, or else the places that it will write. They say which cluster is meant.
 	Members []Lineage
-	// Replaces is set if they are those places.
-	Replaces bool
-	Reader   Reader
+	// Alone is set if there are no other sources.
+	Alone  bool
+	Reader Reader
 }
 
 // Reader opens the entries of a folder. Its methods fail only for a fault that is not the backup's, such as a lost

@@ -53,6 +53,11 @@ func (p Point) precedes(b *Backup) bool {
 	return p.Revision != 0 && b.Revision > p.Revision || p.Index != 0 && b.Index > p.Index || !p.Time.IsZero() && at.Add(stampLag).After(p.Time)
 }
 
+// mayBeIn reports whether a backup alone may have the state at the point. A time can always be met by an earlier state.
+func (p Point) mayBeIn(b *Backup) bool {
+	return p.Revision == 0 || b.First <= p.Revision && p.Revision <= b.Revision
+}
+
 // heldBy reports whether a backup from after the point still has the history back to it, or to within slack.
 func (p Point) heldBy(b *Backup, slack time.Duration) bool {
 	return p.Revision != 0 && b.First <= p.Revision || !p.Time.IsZero() && !b.FirstTime.After(p.Time.Add(slack))

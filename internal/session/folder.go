@@ -38,8 +38,7 @@ func (s *Session) TakeBackups(ctx context.Context, sites []*Site, need backups.N
 	if err != nil || len(folders) == 0 {
 		return sites, err
 	}
-	replaces := len(members) == 0
-	if replaces {
+	if len(members) == 0 {
 		members = places
 	} else if need.Later == backups.NextIfNeeded { // the state is then the members' last, whatever a backup holds
 		need.Lacks = nil
@@ -50,7 +49,7 @@ func (s *Session) TakeBackups(ctx context.Context, sites []*Site, need backups.N
 			taken = append(taken, site)
 			continue
 		}
-		chosen, err := s.takeFrom(ctx, folders[at], need, members, replaces)
+		chosen, err := s.takeFrom(ctx, folders[at], need, members, len(sites) == 1)
 		if err != nil {
 			return nil, err
 		}
@@ -64,10 +63,10 @@ func (s *Session) TakeBackups(ctx context.Context, sites []*Site, need backups.N
 }
 
 // takeFrom chooses from one folder, and says what it has taken and passed over.
-func (s *Session) takeFrom(ctx context.Context, f *folder, need backups.Need, members []*Site, replaces bool) ([]*Site, error) {
+func (s *Session) takeFrom(ctx context.Context, f *folder, need backups.Need, members []*Site, alone bool) ([]*Site, error) {
 	reader := s.newFolderReader(ctx, need, members, f)
 	choice, err := backups.Choose(backups.Folder{
-		Name: f.Name, Entries: f.entries, Members: s.lineages(ctx, members), Replaces: replaces, Reader: reader,
+		Name: f.Name, Entries: f.entries, Members: s.lineages(ctx, members), Alone: alone, Reader: reader,
 	}, need)
 	if err != nil {
 		return nil, err

@@ -215,7 +215,7 @@ var readBackupOp = remote.Define("read-backup", func(ctx context.Context, _ *rem
 		return nil, nil
 	case isUnfit:
 		return &backups.Backup{Entry: r.Entry, Status: backups.Unreadable, Why: unfit.Why}, nil
-	case errors.Is(err, syscall.EIO) || errs.From(err).Code == errs.Unsupported:
+	case errors.Is(err, syscall.EIO) || errors.Is(err, source.ErrSeveral) || errs.From(err).Code == errs.Unsupported:
 		return &backups.Backup{Entry: r.Entry, Status: backups.Unreadable, Why: err.Error()}, nil
 	}
 	return nil, err

@@ -1,6 +1,7 @@
 package source
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"path"
@@ -13,6 +14,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 )
+
+// ErrSeveral is in the error for an archive of which one part must be named.
+var ErrSeveral = errors.New("several sources")
 
 // entryName is the same for every spelling of a name in an archive.
 func entryName(name string) string { return path.Clean("/" + name)[1:] }
@@ -61,7 +65,7 @@ func (u *unpacker) choose(files *[]*File) (*File, error) {
 	case len(names) > 1:
 		archive := u.archiveName()
 		full := xslices.Map(names, func(name string) string { return archive + "#" + name })
-		return nil, errs.New("%s holds several sources: %s", archive, prose.Safe(prose.List(names, 8))).
+		return nil, errs.New("%s holds %w: %s", archive, ErrSeveral, prose.Safe(prose.List(names, 8))).
 			Because("Name the ones you mean after a #.").
 			Try(shell.Rescue(append([]string{"diagnose"}, full...)...))
 	case u.links[names[0]] != "":

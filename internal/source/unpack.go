@@ -126,7 +126,7 @@ func (u *unpacker) unwrap(f *watched, wrapper *archive.Wrapper) (files []*File, 
 		return files, nil
 	}
 	if unreadable, ok := errors.AsType[*archive.UnreadableError](err); ok {
-		return files, u.source.notASource("%s", unreadable.Why)
+		return files, errs.New("%w", &NotASourceError{Name: u.source.Name, Why: unreadable.Why, Damaged: unreadable.Damaged})
 	}
 	if locked, ok := errors.AsType[*archive.LockedError](err); ok {
 		locked.Name = u.source.Name

@@ -71,7 +71,7 @@ func decryptAge(in Input) (io.ReadCloser, error) {
 	var read bytes.Buffer
 	header, err := age.ExtractHeader(io.TeeReader(io.LimitReader(r, maxAgeHeader), &read))
 	if err != nil {
-		return nil, unreadable("its age header is cut short or damaged")
+		return nil, spoilt("its age header is cut short or damaged")
 	}
 	unlock := in.Unlock
 	if unlock == nil {
@@ -84,7 +84,7 @@ func decryptAge(in Input) (io.ReadCloser, error) {
 	case key.Lock != 0:
 		return nil, &LockedError{in.Name, key.Lock}
 	case key.Damage != "":
-		return nil, unreadable("its age header is damaged: %s", key.Damage)
+		return nil, spoilt("its age header is damaged: %s", key.Damage)
 	}
 	plain, err := age.Decrypt(io.MultiReader(&read, r), age.NewInjectedFileKeyIdentity(key.Key))
 	return io.NopCloser(plain), err

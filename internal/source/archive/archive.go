@@ -92,12 +92,20 @@ type Entry struct {
 type Visitor func(Entry) error
 
 // UnreadableError means that the wrapper cannot be undone. Why is a clause about the file, such as "it has a password".
-type UnreadableError struct{ Why string }
+type UnreadableError struct {
+	Why string
+	// Damaged is set if it could once be undone.
+	Damaged bool
+}
 
 func (e *UnreadableError) Error() string { return e.Why }
 
 func unreadable(format string, args ...any) error {
-	return &UnreadableError{fmt.Sprintf(format, args...)}
+	return &UnreadableError{Why: fmt.Sprintf(format, args...)}
+}
+
+func spoilt(format string, args ...any) error {
+	return &UnreadableError{Why: fmt.Sprintf(format, args...), Damaged: true}
 }
 
 // CutError means that the archive is cut short or damaged after the entries that were visited. Those can be used.
@@ -146,5 +154,5 @@ func (w *Wrapper) damaged(part string, err error) error {
 	if failed, ok := errors.AsType[failedUnlock](err); ok {
 		return failed.error
 	}
-	return unreadable("its %s %s is damaged: %v", w.Name, part, err)
+	return spoilt("its %s %s is damaged: %v", w.Name, part, err)
 }

@@ -22,7 +22,7 @@ func walkZip(in Input, visit Visitor) error {
 	case errors.Is(err, errRation):
 		return unreadable("its list of entries is larger than %s", prose.Size(maxZipIndex))
 	case err != nil && !errors.Is(err, zip.ErrInsecurePath): // no name is ever used as a path
-		return unreadable("it is a zip that is cut short or damaged: %v", err)
+		return spoilt("it is a zip that is cut short or damaged: %v", err)
 	}
 	for _, f := range archive.File {
 		if err := visitZipEntry(f, visit); err != nil {

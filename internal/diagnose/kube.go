@@ -66,13 +66,24 @@ var kubeRules = []Rule{{
 	ID: "k8s-encryption-key", Kinds: everyKind,
 	Doc: "The encryption config, given with `--encryption-config` or discovered, lacks the key of some values or has another key " +
 		"under its name. Without a config nothing is checked, and for KMS only the provider's name is. " +
-		"A config discovered on OpenShift is not held to `/openshift.io`, which other API servers encrypt.",
+		"A config discovered on OpenShift is not held to `/openshift.io`, which other API servers encrypt. " +
+		"It is `info` for a backup or a copy of which its host's config opens nothing, since that may be another cluster's.",
 	Logs: []string{"unable to transform key", "invalid padding on input", "no matching prefix found"},
 	Fix:  "Put the old key back in the config. Without it the values are lost.",
 	Run: onObjects(func(c *Case, h *kube.Health) *Problem {
 		evidence, total := describeTallies(h.Locked)
 		if total == 0 {
 			return nil
+		}
+		if h.Guessed {
+			return &Problem{
+				Severity: Info,
+				Summary: "Its " + prose.Count(total, "encrypted value") + " went unchecked: the encryption config of its host opens none, " +
+					"so that may be another cluster's, or have newer keys.",
+				Evidence: evidence,
+				WayOut: advice.Do("Before you restore it, find the config that was in use when it was taken, and test that.",
+					c.command("diagnose").With("--encryption-config", "OLD_CONFIG")),
+			}
 		}
 		return &Problem{
 			Severity:     Warning,

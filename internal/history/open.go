@@ -79,7 +79,7 @@ func openFiles(ctx context.Context, s *session.Session, names []string, opts Opt
 	if len(names) == 0 {
 		names = []string{""}
 	}
-	f := &files{origin: origin{opts: opts}, session: s, ring: &kube.Keyring{}}
+	f := &files{origin: origin{opts: opts}, session: s}
 	if f.sites, err = s.ConnectSources(ctx, need, slices.Concat(names, opts.With)...); err != nil {
 		return nil, err
 	}
@@ -100,14 +100,9 @@ func openFiles(ctx context.Context, s *session.Session, names []string, opts Opt
 		if holder := f.members[i].Holder; holder != nil {
 			progress.Note(ctx, fmt.Sprintf("%s is running (%s), so its files may change as they are read.", site.Name, holder))
 		}
-		if own, err := s.Keyring(ctx, site, f.members[i].Node); err != nil {
-			return nil, err
-		} else if own != nil {
-			f.ring.Keys = append(f.ring.Keys, own.Keys...)
-		}
 	}
-	if len(f.ring.Keys) == 0 && opts.Access.EncryptionConfig == "" {
-		f.ring = nil
+	if f.ring, err = s.KeyringOfAll(ctx, session.Homes(f.sites, f.members)); err != nil {
+		return nil, err
 	}
 	return f, nil
 }

@@ -123,7 +123,7 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 	}
 	best.Choice = plan.Choice{Kept: best.Image, Prefixes: sel.DropPrefixes}
 	if sel.Chosen() {
-		if best.Choice.Ring, err = s.firstKeyring(ctx, Homes(sites, sources)); err != nil {
+		if best.Choice.Ring, err = s.KeyringOfAll(ctx, Homes(sites, sources)); err != nil {
 			return nil, err
 		}
 		best.Choice.Latest, err = s.Further(ctx, best.Image, sites, sources, trust)

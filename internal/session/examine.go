@@ -134,7 +134,7 @@ func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.C
 	if m.HostFacts, err = ProbeHost(ctx, c.Source, c.Dir, search); err != nil {
 		return nil, err
 	}
-	if m.Hog, err = findHog(ctx, m, c, r.Ring); err != nil && m.Holder == nil {
+	if m.Hog, err = findHog(ctx, r.Where, m, c, r.Ring); err != nil && m.Holder == nil {
 		return nil, err
 	}
 	if m.Holder != nil {
@@ -152,7 +152,7 @@ func (r examineRequest) gather(ctx context.Context, pool *mvcc.Pool, c *source.C
 	if !r.Check.Kubernetes {
 		return m, nil
 	}
-	if err := e.auditKubernetes(ctx, KeyringOf(ctx, r.Ring, m.Node)); err != nil {
+	if err := e.auditKubernetes(ctx, r.Where.Keyring(ctx, r.Ring, c.Source, m.Node)); err != nil {
 		return nil, err
 	}
 	return m, e.examineServer(ctx, r.Where.Path, cmp.Or(r.Check.Token, search.Token(m.Node)))

@@ -158,7 +158,7 @@ func (r *folderReader) Lacks(b *backups.Backup) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	ring, err := r.session.Keyring(r.ctx, site, m.Node)
+	ring, err := own.Keyring(r.ctx, site, m.Node)
 	if err != nil {
 		return "", err
 	}

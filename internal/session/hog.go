@@ -21,7 +21,7 @@ import (
 const hogSample = 1000
 
 // findHog names what fills a db that is under a NOSPACE alarm, and who writes it. It returns nil for any other source.
-func findHog(ctx context.Context, m *facts.Source, c *source.Contents, given *kube.Keyring) (*facts.Hog, error) {
+func findHog(ctx context.Context, w Location, m *facts.Source, c *source.Contents, given *kube.Keyring) (*facts.Hog, error) {
 	keys := m.StoreKeys()
 	if !etcd.HasAlarm(m.Alarms, etcd.NoSpace) || keys == nil || len(keys.Space) == 0 || !m.RowsReadable() {
 		return nil, nil
@@ -30,7 +30,7 @@ func findHog(ctx context.Context, m *facts.Source, c *source.Contents, given *ku
 	rows := slices.DeleteFunc(slices.Clone(im.Live(im.Revision())), func(row mvcc.Row) bool {
 		return string(facts.Prefix(im.Pool.Key(row.Key), 0)) != hog.Prefix
 	})
-	writes, ring := map[string]int{}, KeyringOf(ctx, given, m.Node)
+	writes, ring := map[string]int{}, w.Keyring(ctx, given, c.Source, m.Node)
 	for _, row := range rows[max(0, len(rows)-hogSample):] {
 		value, err := im.Pool.Value(row)
 		if err != nil {

@@ -44,11 +44,9 @@ func (s *Session) run(ctx context.Context, sites []*Site, members []*facts.Sourc
 	if err != nil {
 		return nil, err
 	}
-	for i, m := range members {
-		if m.Store().UsesKeyring() && opts.Ring == nil {
-			if opts.Ring, err = s.Keyring(ctx, sites[i], m.Node); err != nil {
-				return nil, err
-			}
+	if opts.Ring == nil && slices.ContainsFunc(members, func(m *facts.Source) bool { return m.Store().UsesKeyring() }) {
+		if opts.Ring, err = s.KeyringOfAll(ctx, Homes(sites, members)); err != nil {
+			return nil, err
 		}
 	}
 	return recovery.Run(ctx, s.Pool, contents, opts)

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
@@ -39,11 +40,26 @@ func (s *Session) GivenKeyring() (*kube.Keyring, error) {
 	return s.ring, nil
 }
 
-// KeyringOf returns the given keys, or else those of the API server that was discovered beside the source, on this
-// host. A discovered file that cannot be read does not stop the job.
-func KeyringOf(ctx context.Context, given *kube.Keyring, node *distro.Node) *kube.Keyring {
-	if given != nil || node == nil || node.EncryptionConfig == "" {
+// Keyring returns the given keys, or else those that are found for an open source on this host. node is the one that runs
+// on it, and is nil for a backup or a copy. A file that is found and cannot be read does not stop the job.
+func (w Location) Keyring(ctx context.Context, given *kube.Keyring, s *source.Source, node *distro.Node) *kube.Keyring {
+	if given != nil {
 		return given
+	}
+	return savedKeys(ctx, s.Saved, s.Name).With(w.keysOnHost(ctx, node))
+}
+
+func (w Location) keysOnHost(ctx context.Context, node *distro.Node) *kube.Keyring {
+	if node == nil {
+		return w.keysNearby(ctx)
+	}
+	return nodeKeys(ctx, node)
+}
+
+// nodeKeys returns the keys of the API server that was discovered beside a node, or nil.
+func nodeKeys(ctx context.Context, node *distro.Node) *kube.Keyring {
+	if node.EncryptionConfig == "" {
+		return nil
 	}
 	ring, err := readKeyring(node.EncryptionConfig)
 	if err != nil {
@@ -55,21 +71,41 @@ func KeyringOf(ctx context.Context, given *kube.Keyring, node *distro.Node) *kub
 	return ring
 }
 
-var keyringOp = remote.Define("keyring", func(ctx context.Context, _ *remote.Session, node distro.Node) ([]kube.Key, error) {
-	if ring := KeyringOf(ctx, nil, &node); ring != nil {
-		return ring.Keys, nil
+type keyringRequest struct {
+	Where Location
+	Node  *distro.Node
+}
+
+var keyringOp = remote.Define("keyring", func(ctx context.Context, _ *remote.Session, r keyringRequest) (*kube.Keyring, error) {
+	if ring := r.Where.keysOnHost(ctx, r.Node); ring != nil && len(ring.Keys) > 0 {
+		return ring, nil
 	}
 	return nil, nil
 })
 
-// Keyring returns the given keys, or else fetches those that were discovered on a site. It returns nil if there are none.
+// Keyring returns the given keys, or else fetches those that are found for a site. It returns nil if there are none.
 func (s *Session) Keyring(ctx context.Context, site *Site, node *distro.Node) (*kube.Keyring, error) {
-	if ring, err := s.GivenKeyring(); ring != nil || err != nil || node == nil {
+	if ring, err := s.GivenKeyring(); ring != nil || err != nil {
 		return ring, err
 	}
-	keys, err := keyringOp.Call(ctx, site.Host, *node)
-	if len(keys) == 0 {
-		return nil, err
+	s.mu.Lock()
+	c := s.read[site.Name]
+	s.mu.Unlock()
+	ring, err := keyringOp.Call(ctx, site.Host, keyringRequest{site.Location, node})
+	if c != nil {
+		ring = savedKeys(ctx, c.Saved, site.Name).With(ring)
 	}
-	return &kube.Keyring{Keys: keys, Elsewhere: node.EncryptedElsewhere()}, err
+	return ring, err
+}
+
+// KeyringOfAll is Keyring for several sites.
+func (s *Session) KeyringOfAll(ctx context.Context, homes []Home) (all *kube.Keyring, _ error) {
+	for _, home := range homes {
+		ring, err := s.Keyring(ctx, home.Site, home.Node)
+		if err != nil {
+			return nil, err
+		}
+		all = all.With(ring)
+	}
+	return all, nil
 }

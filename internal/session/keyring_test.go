@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 )
 
@@ -25,7 +26,7 @@ func TestOpenShiftsOtherAPIServersHaveKeysOfTheirOwn(t *testing.T) {
 		key    string
 		locked int
 	}{{nil, route, 0}, {nil, secret, 1}, {given, route, 1}} {
-		audit := kube.NewAudit(KeyringOf(t.Context(), c.given, &distro.Node{Distro: distro.OpenShift, EncryptionConfig: config}))
+		audit := kube.NewAudit(Location{}.Keyring(t.Context(), c.given, &source.Source{}, &distro.Node{Distro: distro.OpenShift, EncryptionConfig: config}))
 		audit.Live(audit.Decode([]byte(c.key), []byte("k8s:enc:aescbc:v1:2:sealed")))
 		if got := audit.Health().Locked; len(got) != c.locked {
 			t.Errorf("%s, with a config given: %t: %+v", c.key, c.given != nil, got)

@@ -27,16 +27,14 @@ type Timetable struct {
 // Timetable runs the engine over examined sources, and reads the timestamps of all that they hold or can replay.
 func (s *Session) Timetable(ctx context.Context, sites []*Site, sources []*facts.Source, trust string) (_ *Timetable, err error) {
 	contents := make([]*source.Contents, len(sites))
-	var ring *kube.Keyring
 	for i, site := range sites {
 		if contents[i], err = s.Contents(ctx, site, sources[i]); err != nil {
 			return nil, err
 		}
-		if ring == nil {
-			if ring, err = s.Keyring(ctx, site, sources[i].Node); err != nil {
-				return nil, err
-			}
-		}
+	}
+	ring, err := s.KeyringOfAll(ctx, Homes(sites, sources))
+	if err != nil {
+		return nil, err
 	}
 	return TimetableOf(ctx, s.Pool, contents, ring, trust)
 }

@@ -6,7 +6,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
-	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube/atrisk"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -35,18 +34,11 @@ func (s *Session) AssessRisks(ctx context.Context, p *plan.Plan, result *mvcc.Im
 	return err
 }
 
-// Outlook says what Kubernetes will do with a result. Values are decrypted with the keys of the first home that has any.
+// Outlook says what Kubernetes will do with a result. Values are decrypted with the keys of all the homes.
 func (s *Session) Outlook(ctx context.Context, result *mvcc.Image, homes []Home) (*atrisk.Outlook, error) {
-	ring, err := s.firstKeyring(ctx, homes)
+	ring, err := s.KeyringOfAll(ctx, homes)
 	if err != nil {
 		return nil, err
 	}
 	return atrisk.Assess(ctx, result, ring)
-}
-
-func (s *Session) firstKeyring(ctx context.Context, homes []Home) (ring *kube.Keyring, err error) {
-	for i := 0; ring == nil && err == nil && i < len(homes); i++ {
-		ring, err = s.Keyring(ctx, homes[i].Site, homes[i].Node)
-	}
-	return ring, err
 }

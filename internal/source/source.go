@@ -51,6 +51,8 @@ type Source struct {
 	Header
 	// Files holds the files and folders in name order.
 	Files []*File
+	// Saved is the encryption config that came in the same archive.
+	Saved SavedConfig
 
 	// lostInArchive is what was unreadable in the archive that the files came from.
 	lostInArchive badsector.Ranges

@@ -23,7 +23,7 @@ func (u *unpacker) keep(files []*File, stat fileio.Stat, r io.Reader, always boo
 	if u.entries > maxEntries || len(files) >= maxKept {
 		return files, u.source.notASource("it has more than %d entries, or more than %d of etcd's files", maxEntries, maxKept)
 	}
-	if !stat.Mode.IsRegular() {
+	if !stat.Mode.IsRegular() || !always && u.source.Saved.take(stat, r) {
 		return files, nil
 	}
 	if u.buffered == nil {

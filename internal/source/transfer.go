@@ -43,20 +43,23 @@ func (s *Source) Send(w io.Writer) error {
 			return err
 		}
 	}
-	return errors.Join(sendUnreadable(archive, s.Unreadable()), archive.Close(), z.Close())
+	return errors.Join(sendJSON(archive, savedEntry, s.Saved), sendJSON(archive, unreadableEntry, s.Unreadable()), archive.Close(), z.Close())
 }
 
-// unreadableEntry lists the ranges that were sent as filler. It comes last, since sending may find more. No file of a
-// source has such a name.
-const unreadableEntry = "unreadable/ranges"
+// No file of a source has the name of one of these entries.
+const (
+	savedEntry = "saved/config"
+	// unreadableEntry lists the ranges that were sent as filler. It comes last, since sending may find more.
+	unreadableEntry = "unreadable/ranges"
+)
 
-func sendUnreadable(archive *tar.Writer, all []Unreadable) error {
-	list, err := json.Marshal(all)
+func sendJSON[T any](archive *tar.Writer, name string, value T) error {
+	data, err := json.Marshal(value)
 	if err == nil {
-		err = archive.WriteHeader(&tar.Header{Name: unreadableEntry, Size: int64(len(list))})
+		err = archive.WriteHeader(&tar.Header{Name: name, Size: int64(len(data))})
 	}
 	if err == nil {
-		_, err = archive.Write(list)
+		_, err = archive.Write(data)
 	}
 	return err
 }
@@ -75,6 +78,8 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 		var h *tar.Header
 		switch h, err = archive.Next(); {
 		case err != nil:
+		case h.Name == savedEntry:
+			err = json.NewDecoder(archive).Decode(&s.Saved)
 		case h.Name == unreadableEntry:
 			err = json.NewDecoder(archive).Decode(&unreadable)
 		default:

@@ -96,6 +96,7 @@ func (u *unpacker) descend(f *File, depth int) error {
 	if next == nil {
 		return err
 	}
+	u.takeCompanion(next, files)
 	if u.formats[next] == kineFormat {
 		return u.source.takeKine(next, &files)
 	}

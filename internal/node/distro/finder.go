@@ -156,6 +156,7 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 // addVacant notes where an installed distribution would keep its data.
 func (f *finder) addVacant(n Node) {
 	n.Origin, n.DataDir, n.Live, n.Root = f.path(n.Origin), f.path(n.DataDir), f.live, strings.TrimSuffix(f.root, "/")
+	n.EncryptionConfig = f.path(n.EncryptionConfig)
 	f.vacant = append(f.vacant, n)
 }
 

@@ -219,11 +219,7 @@ func (f *finder) addPod(p foundPod) {
 		if name := exportedName.FindStringSubmatch(p.script); name != nil {
 			n.Name = name[1]
 		}
-		configs := f.glob("/etc/kubernetes/static-pod-resources/kube-apiserver-pod-*/secrets/encryption-config/encryption-config")
-		if len(configs) > 0 {
-			// The newest revision has the highest number, and so the longest or last name.
-			n.EncryptionConfig = slices.MaxFunc(configs, func(a, b string) int { return cmp.Or(len(a)-len(b), strings.Compare(a, b)) })
-		}
+		n.EncryptionConfig = cmp.Or(f.openShiftEncryptionConfig(), n.EncryptionConfig)
 		if strings.Contains(p.flags["name"], "$") {
 			delete(p.flags, "name")
 		}

@@ -49,10 +49,12 @@ type Audit struct {
 	// OnOrphan, if set, takes the references to owners of which the store has no trace. They are then no fault of Health's.
 	OnOrphan func(Orphan)
 
-	ring       *Keyring
-	health     Health
-	locked     tallies
-	sealed     int
+	ring   *Keyring
+	health Health
+	locked tallies
+	sealed int
+	// opened is set once a value has been decrypted.
+	opened     bool
 	byClass    map[class]*census
 	classes    []*census
 	candidates []candidate
@@ -107,9 +109,10 @@ func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
 // DecodedKey is what an audit needs of one live key. It holds no part of the value.
 type DecodedKey struct {
 	// key is empty if it is not an object's.
-	key string
-	at  place
-	err error
+	key       string
+	at        place
+	err       error
+	decrypted bool
 	head
 	definition *Definition
 }
@@ -127,6 +130,7 @@ func (a *Audit) Decode(key, stored []byte) DecodedKey {
 		s.err = err
 		return s
 	}
+	s.decrypted = seal != ""
 	if !p.IsDefinition() {
 		if h, skimmed := skim(plain); skimmed {
 			s.head = h
@@ -166,12 +170,13 @@ func (a *Audit) Live(s DecodedKey) {
 		a.sealed++
 		if locked.Unlisted {
 			a.locked.add(Problem{Kind: KeyNotListed, Seal: parseSeal(locked.Seal)}, key, 1)
-		} else if locked.Why == WrongKey {
+		} else if locked.Why == WrongKey || locked.Why == WrongGuess {
 			a.locked.add(Problem{Kind: KeyDoesNotOpen, Seal: parseSeal(locked.Seal)}, key, 1)
 		}
 		return
 	}
 	a.health.Objects++
+	a.opened = a.opened || s.decrypted
 	of := class{s.APIVersion, s.Kind, s.Namespace}
 	c := a.byClass[of]
 	if c == nil {

@@ -20,6 +20,8 @@ type Health struct {
 	Collectable BadObjects `json:"collectable"`
 	// Locked counts the values that the encryption config fails on.
 	Locked []Tally `json:"locked,omitempty"`
+	// Guessed says that the config was only found on the same host, and opens nothing, so it may be another cluster's.
+	Guessed bool `json:"config_guessed,omitempty"`
 	// Unlisted counts custom objects stored in a version that their definition has dropped.
 	Unlisted []Tally `json:"unlisted_versions,omitempty"`
 }
@@ -132,6 +134,7 @@ func (a *Audit) Health() *Health {
 		}
 	}
 	a.health.Locked, a.health.Unlisted = a.locked.sorted(), unlisted.sorted()
+	a.health.Guessed = len(a.health.Locked) > 0 && a.ring.Guessed && !a.opened
 	return &a.health
 }
 

@@ -24,20 +24,32 @@ type Keyring struct {
 	Keys []Key
 	// Elsewhere is a prefix whose values another API server encrypts, with a config of its own, or "".
 	Elsewhere string
+	// Guessed is set for keys that were only found on the same host as a backup, which may be another cluster's.
+	Guessed bool
 }
 
-// With returns a keyring that has the keys of both. It is nil if both are.
+// With returns a keyring with the keys of both. Either may be nil.
 func (r *Keyring) With(other *Keyring) *Keyring {
-	if r == nil || other == nil {
+	if r == nil || other == nil || r == other {
 		return cmp.Or(r, other)
 	}
-	return &Keyring{Keys: slices.Concat(r.Keys, other.Keys), Elsewhere: cmp.Or(r.Elsewhere, other.Elsewhere)}
+	both := &Keyring{slices.Clone(r.Keys), cmp.Or(r.Elsewhere, other.Elsewhere), r.Guessed && other.Guessed}
+	for _, key := range other.Keys {
+		if !slices.ContainsFunc(r.Keys, key.equal) {
+			both.Keys = append(both.Keys, key)
+		}
+	}
+	return both
 }
 
 // Key is one provider's key. A KMS provider has no Secret.
 type Key struct {
 	Provider, Name string
 	Secret         []byte
+}
+
+func (k Key) equal(other Key) bool {
+	return k.Provider == other.Provider && k.Name == other.Name && bytes.Equal(k.Secret, other.Secret)
 }
 
 const kms = "kms"
@@ -131,6 +143,7 @@ const (
 	NoConfig   Lock = "give --encryption-config FILE to read it"
 	MissingKey Lock = "the encryption config has no key of that name"
 	WrongKey   Lock = "the key of that name in the encryption config does not open it"
+	WrongGuess Lock = "the encryption config of its host does not open it; give --encryption-config FILE to read it"
 	NeedsKMS   Lock = "only the KMS plugin can unwrap its key, so it is unreadable offline"
 )
 
@@ -167,6 +180,9 @@ func (r *Keyring) decrypt(etcdKey, stored []byte) (plain []byte, seal string, er
 			if plain, ok := ciphers[provider].open(key.Secret, sealed, etcdKey); ok {
 				return plain, locked.Seal, nil
 			}
+		}
+		if r.Guessed {
+			locked.Why = WrongGuess
 		}
 	}
 	if provider == kms {

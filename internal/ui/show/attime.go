@@ -21,7 +21,7 @@ func (v *viewer) state(ctx context.Context) (*mvcc.Image, *clock.Point, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	contents, ring := []*source.Contents{c}, session.KeyringOf(ctx, v.Ring, v.search.At(v.source.Dir))
+	contents, ring := []*source.Contents{c}, v.Where.Keyring(ctx, v.Ring, v.source, v.search.At(v.source.Dir))
 	timetable, err := session.TimetableOf(ctx, v.pool, contents, ring, "")
 	if err != nil {
 		return nil, nil, err

@@ -12,7 +12,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
-	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -103,7 +102,7 @@ func (v *viewer) get(ctx context.Context) error {
 		})
 		return cmp.Or(err, failed)
 	}
-	ring := session.KeyringOf(ctx, v.Ring, v.search.At(v.source.Dir))
+	ring := v.Where.Keyring(ctx, v.Ring, v.source, v.search.At(v.source.Dir))
 	decoded := func(emit func(keyValue)) error {
 		return each(func(kv keyValue) {
 			kv.Shown = ring.Show([]byte(kv.Key), kv.Value, kv.ModRevision, v.Secrets)

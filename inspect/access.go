@@ -35,6 +35,11 @@ type Access struct {
 	S3Endpoint string
 	S3Region   string
 	S3CA       string
+	// S3From takes the settings that those leave open from a k3s or rke2 cluster. It is "k3s" or "rke2" for this node's, a
+	// config file of either, or a source that holds the Secret, which S3Secret names if there are several. A bare s3://
+	// then stands for the cluster's own bucket and folder.
+	S3From   string
+	S3Secret string
 	// AgeIdentities are files, on this machine, with the private keys that open age files. They are sent to no other host.
 	AgeIdentities []string
 }

@@ -21,5 +21,8 @@ func accessFlags(flags *pflag.FlagSet, a *inspect.Access) {
 	flags.StringVar(&a.S3Endpoint, "s3-endpoint", "", "the `URL` of the server for s3:// sources (default $AWS_ENDPOINT_URL, or Amazon's)")
 	flags.StringVar(&a.S3Region, "s3-region", "", "the bucket's `region` (default $AWS_REGION, or the one that the server asks for)")
 	flags.StringVar(&a.S3CA, "s3-ca", "", "a PEM `file` with the private CA of the S3 server (default $AWS_CA_BUNDLE)")
+	flags.StringVar(&a.S3From, "s3-from", "",
+		"take the S3 settings, and the folder for a bare s3://, from k3s, rke2, the config file of either, or the Secret in a `source`")
+	flags.StringVar(&a.S3Secret, "s3-secret", "", "the `name` of that Secret, if there are several")
 	flags.StringArrayVar(&a.AgeIdentities, "age-identity", nil, "a `file` with a private key that opens age files (repeatable)")
 }

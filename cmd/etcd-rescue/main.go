@@ -118,9 +118,11 @@ func (a *app) root() *cobra.Command {
 			if err := cmd.ValidateRequiredFlags(); err != nil {
 				return err
 			}
-			err := noEmptyNames(cmd, args)
-			a.started = err == nil
-			return err
+			if err := noEmptyNames(cmd, args); err != nil {
+				return err
+			}
+			a.started = true
+			return session.Options(a.access).Check()
 		},
 	}
 	flags := root.PersistentFlags()
@@ -164,7 +166,7 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("the argument %q names nothing%s", arg, hint)
 		}
 	}
-	names := []string{"from", "with", "peer", "root", "cluster", "save-plan", "job", "owner"}
+	names := []string{"from", "with", "peer", "root", "cluster", "save-plan", "job", "owner", "s3-endpoint", "s3-from", "age-identity"}
 	if cmd.Annotations[etcdutlFormats] == "" { // etcdutl gives an empty one a meaning
 		names = append(names, "data-dir")
 	}

@@ -2,7 +2,8 @@ package session
 
 import (
 	"context"
-	"strings"
+	"regexp"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
@@ -10,13 +11,19 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
 )
 
+func checkIdentityNames(files []string) error {
+	if slices.ContainsFunc(files, privateKey.MatchString) {
+		return errs.Usagef("--age-identity takes the name of a file, and was given a private key").
+			Because(`To keep a key off the disk, give it as <(echo "$KEY").`)
+	}
+	return nil
+}
+
+var privateKey = regexp.MustCompile(`AGE-SECRET-KEY-(PQ-)?1\w{20}|PRIVATE KEY-----`)
+
 // readIdentities reads the files of --age-identity. A session does so once, since they may be pipes.
 func readIdentities(files []string) (ids archive.Identities, _ error) {
 	for _, file := range files {
-		if strings.Contains(strings.ToUpper(file), "AGE-SECRET-KEY-") && !strings.ContainsAny(file, "/.") || strings.Contains(file, "PRIVATE KEY") {
-			return ids, errs.Usagef("--age-identity takes the name of a file, and was given a private key").
-				Because(`To keep a key off the disk, give it as <(echo "$KEY").`)
-		}
 		text, err := textfile.ReadPipe(file)
 		if err == nil {
 			err = ids.Add(text)

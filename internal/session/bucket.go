@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/source/bucket"
@@ -19,8 +20,13 @@ import (
 
 // buckets is a session's client, and the objects that it has asked about. Only the operator's machine reaches a bucket.
 type buckets struct {
+	setUp  sync.Once
+	client *bucket.Client
+	// folder is the one that the settings of --s3-from name, and failure says why there is no client.
+	folder  bucket.Address
+	failure error
+
 	mu      sync.Mutex
-	client  *bucket.Client
 	objects map[string]*object
 }
 
@@ -33,47 +39,28 @@ type object struct {
 	copy *os.File
 }
 
-func (s *Session) bucketClient(_ context.Context) (*bucket.Client, error) {
-	s.buckets.mu.Lock()
-	defer s.buckets.mu.Unlock()
-	if s.buckets.client != nil {
-		return s.buckets.client, nil
-	}
-	settings, err := bucket.Settings{Endpoint: s.S3Endpoint, Region: s.S3Region}, error(nil)
-	if s.S3CA != "" {
-		settings.CA, err = bucket.ReadCA(s.S3CA)
-	}
-	if err == nil {
-		settings, err = settings.WithEnvironment()
-	}
-	if err == nil {
-		s.buckets.client, err = bucket.New(settings)
-	}
-	return s.buckets.client, err
-}
-
-// locateInBucket checks an s3:// address and the settings for it, and returns the address in full.
+// locateInBucket checks an s3:// address, and makes the client that the rest of this file uses. With --s3-from, a bare
+// s3:// stands for the cluster's own folder, whose address it returns.
 func (s *Session) locateInBucket(ctx context.Context, address string) (string, error) {
-	_, _, err := s.reach(ctx, address)
-	return address, err
-}
-
-func (s *Session) reach(ctx context.Context, address string) (*bucket.Client, bucket.Address, error) {
-	a, err := bucket.Parse(address)
-	if err != nil {
-		return nil, a, err
+	b, isOwn := &s.buckets, address == scheme.S3 && s.S3From != ""
+	if _, err := bucket.Parse(address); err != nil && !isOwn {
+		return "", err
 	}
-	client, err := s.bucketClient(ctx)
-	return client, a, err
+	b.setUp.Do(func() { b.client, b.folder, b.failure = s.newBucketClient(ctx) })
+	if b.failure != nil || !isOwn {
+		return address, b.failure
+	}
+	_, err := bucket.Parse(b.folder.String())
+	return b.folder.String(), err
 }
 
 // listBucket returns every object in the folder that an address names, or else those whose keys start as it does.
 func (s *Session) listBucket(ctx context.Context, address string) ([]bucket.Object, error) {
-	client, a, err := s.reach(ctx, address)
+	a, err := bucket.Parse(address)
 	if err != nil {
 		return nil, err
 	}
-	return client.List(ctx, a)
+	return s.buckets.client.List(ctx, a)
 }
 
 // isObject reports whether an address names one object, or with #INNER a part of one.
@@ -106,7 +93,7 @@ func (s *Session) findObject(ctx context.Context, address string) (o *object, in
 }
 
 func (s *Session) objectAt(ctx context.Context, address string) (*object, error) {
-	client, a, err := s.reach(ctx, address)
+	a, err := bucket.Parse(address)
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +101,7 @@ func (s *Session) objectAt(ctx context.Context, address string) (*object, error)
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if !o.asked {
-		o.head, err = client.Find(ctx, a)
+		o.head, err = s.buckets.client.Find(ctx, a)
 		o.asked = err == nil
 	}
 	if o.head == nil {
@@ -164,10 +151,6 @@ func (s *Session) fetch(ctx context.Context, o *object) (_ source.Blob, err erro
 }
 
 func (s *Session) download(ctx context.Context, o bucket.Object) (*os.File, error) {
-	client, err := s.bucketClient(ctx)
-	if err != nil {
-		return nil, err
-	}
 	if err := s.Scratch().Need(o.Size); err != nil {
 		return nil, err
 	}
@@ -177,7 +160,7 @@ func (s *Session) download(ctx context.Context, o bucket.Object) (*os.File, erro
 	}
 	add, done := progress.Start(ctx, "downloading "+path.Base(o.Key), o.Size)
 	defer done()
-	if err := client.Download(ctx, o, scratchWriter{file, s.Scratch(), o.Address, add}); err != nil {
+	if err := s.buckets.client.Download(ctx, o, scratchWriter{file, s.Scratch(), o.Address, add}); err != nil {
 		file.Close()
 		return nil, err
 	}

@@ -26,6 +26,8 @@ func TestAllObjectsInASession(t *testing.T) {
 	server.PutBytes("s3://backups/etcd-old/notes", []byte("notes"))
 	s, ctx := Open(Options{}), t.Context()
 	defer s.Close()
+	_, err := s.Locate(ctx, "s3://backups")
+	fixtures.Must(t, err)
 
 	for prefix, want := range map[string][]string{
 		"etcd": {key, "etcd/deep/empty"}, "etcd/": {key, "etcd/deep/empty"}, "etcd/a b": {key}, "etcd-o": {"etcd-old/notes"}, "etcd-o/": {},

@@ -1,6 +1,10 @@
 package session
 
-import "github.com/etcdrescue/etcd-rescue/internal/base/shell"
+import (
+	"cmp"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+)
 
 // Options says how to reach sources and targets. inspect.Access has the same fields, and documents them.
 type Options struct {
@@ -15,13 +19,22 @@ type Options struct {
 	S3Endpoint       string
 	S3Region         string
 	S3CA             string
+	S3From           string
+	S3Secret         string
 	AgeIdentities    []string
 }
 
+// Check rejects options that are wrong whatever the command. Above all, none may hold a secret, since commands that are
+// printed repeat them.
+func (o Options) Check() error { return cmp.Or(o.checkS3(), checkIdentityNames(o.AgeIdentities)) }
+
 // Remote is what printed commands need of the options.
 func (o Options) Remote() shell.Remote {
+	if o.Check() != nil {
+		return shell.Remote{}
+	}
 	return shell.Remote{
 		SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries, AgeIdentities: o.AgeIdentities,
-		Bucket: shell.Bucket{Endpoint: o.S3Endpoint, Region: o.S3Region, CA: o.S3CA},
+		Bucket: shell.Bucket{Endpoint: o.S3Endpoint, Region: o.S3Region, CA: o.S3CA, From: o.S3From, Secret: o.S3Secret},
 	}
 }

@@ -178,6 +178,9 @@ func (s *Session) dial(ctx context.Context, name string, a remote.Address) (*rem
 	if err != nil {
 		return nil, errs.Usagef("--ssh-command: %w", err)
 	}
+	if err := s.Check(); err != nil {
+		return nil, err
+	}
 	identities, err := s.identities()
 	if err != nil {
 		return nil, err

@@ -76,7 +76,7 @@ type Remote struct {
 }
 
 // Bucket holds the values of the flags that say how to reach a bucket. None of them is a secret.
-type Bucket struct{ Endpoint, Region, CA string }
+type Bucket struct{ Endpoint, Region, CA, From, Secret string }
 
 // FormatAll is Format for a list. The result is never nil.
 func (r Remote) FormatAll(commands []Command) []string { return xslices.Map(commands, r.Format) }
@@ -135,17 +135,20 @@ func (r Remote) flagsFor(args []string) (flags []string) {
 			}
 		}
 	}
-	if names(args, scheme.IsAddress) {
+	inBucket := names(args, scheme.IsBucket)
+	if names(args, scheme.IsAddress) || inBucket && scheme.IsAddress(r.Bucket.From) {
 		add("--ssh-command", r.SSH)
 		if r.Sudo && lacks("--sudo") {
 			flags = append(flags, "--sudo")
 		}
 		add("--remote-binary", r.Binaries...)
 	}
-	if names(args, scheme.IsBucket) {
+	if inBucket {
 		add("--s3-endpoint", r.Bucket.Endpoint)
 		add("--s3-region", r.Bucket.Region)
 		add("--s3-ca", r.Bucket.CA)
+		add("--s3-from", r.Bucket.From)
+		add("--s3-secret", r.Bucket.Secret)
 	}
 	if len(args) > 0 && !slices.Contains(opensNoBackup, args[0]) {
 		add("--age-identity", r.AgeIdentities...)

@@ -108,8 +108,8 @@ const RootVariable = "ETCD_RESCUE_ROOT"
 // Discover looks at this machine, or at a disk mounted on root.
 func Discover(root string) Search { return discover(root, nil).Search }
 
-// discover takes the files in edited to hold what it says.
-func discover(root string, edited map[string]string) *finder {
+// newFinder takes the files in edited to hold what it says.
+func newFinder(root string, edited map[string]string) *finder {
 	f := &finder{asked: root, root: filepath.Clean(cmp.Or(root, os.Getenv(RootVariable), "/")), contents: map[string]string{}}
 	maps.Copy(f.contents, edited)
 	f.live = root == "" || f.root == "/"
@@ -119,6 +119,11 @@ func discover(root string, edited map[string]string) *finder {
 	if full, err := filepath.Abs(f.root); err == nil {
 		f.root = full // the paths found are compared with absolute ones
 	}
+	return f
+}
+
+func discover(root string, edited map[string]string) *finder {
+	f := newFinder(root, edited)
 	// The first file to name a data dir describes it, so a manifest that is only lying around comes last.
 	pods, loose := f.staticPods()
 	f.addPods(pods)

@@ -212,7 +212,7 @@ func (f *finder) addPod(p foundPod) {
 	f.apiServerPod(&n, filepath.Dir(p.home))
 	switch {
 	case strings.HasPrefix(p.home, rke2Manifests):
-		n.Distro, n.Etcd.Unit, n.APIServer = RKE2, "rke2-server", Service{} // one service runs both
+		n.Distro, n.Etcd.Unit, n.APIServer = RKE2, rke2Unit, Service{} // one service runs both
 	case p.Metadata.Namespace == "openshift-etcd":
 		n.Distro, n.DataDir = OpenShift, p.toHost("/var/lib/etcd")
 		n.Name = f.hostname()

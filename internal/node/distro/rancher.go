@@ -25,7 +25,10 @@ type rancherServer struct {
 	// nodeIP and forceNew are what its settings say of etcd's next start.
 	nodeIP   string
 	forceNew bool
+	s3       S3Options
 }
+
+const rke2Unit = "rke2-server"
 
 func (s rancherServer) etcdDir() string { return filepath.Join(s.dir, "db", "etcd") }
 
@@ -35,7 +38,7 @@ func (f *finder) rancher() {
 	for _, unit := range f.k3sUnits() {
 		f.addRancher(f.rancherSettings(K3s, unit))
 	}
-	f.addRancher(f.rancherSettings(RKE2, "rke2-server"))
+	f.addRancher(f.rancherSettings(RKE2, rke2Unit))
 }
 
 // k3sUnits lists the units that run a k3s server. Its install.sh names one k3s-NAME when INSTALL_K3S_NAME is set.
@@ -124,7 +127,9 @@ var forcesNew = regexp.MustCompile(`(^|,)-*force-new-cluster(=true)?(,|$)`)
 func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 	name := string(distro)
 	merged, tokenOrigin := Flags{}, ""
+	var s3 S3Options
 	take := func(flags Flags, origin string) {
+		s3.take(flags, origin)
 		for short, long := range map[string]string{"d": "data-dir", "t": "token", "s": "server", "i": "node-ip"} {
 			if value := cmp.Or(flags[long], flags[short]); value != "" {
 				merged[long] = value
@@ -145,6 +150,7 @@ func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 		"token": u.env[prefix+"TOKEN"], "token-file": u.env[prefix+"TOKEN_FILE"],
 		"data-dir": u.env[prefix+"DATA_DIR"], "server": u.env[prefix+"URL"],
 	}, u.file)
+	take(s3Variables(u.env), u.file)
 	config := cmp.Or(args["config"], args["c"], u.env[prefix+"CONFIG_FILE"], "/etc/rancher/"+name+"/config.yaml")
 	for _, file := range f.rancherConfigs(config) {
 		flags, _ := f.configFile(file)
@@ -152,7 +158,7 @@ func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 	}
 	take(args, u.file)
 
-	s := rancherServer{distro: distro, unit: unit, installed: installed}
+	s := rancherServer{distro: distro, unit: unit, installed: installed, s3: s3}
 	s.dir = filepath.Join(cmp.Or(merged["data-dir"], "/var/lib/rancher/"+name), "server")
 	s.nodeIP, _, _ = strings.Cut(merged["node-ip"], ",")
 	s.forceNew = forcesNew.MatchString(merged["etcd-arg"] + "," + merged["etcd-arg+"])

@@ -135,6 +135,8 @@ func TestAllKubernetes(t *testing.T) {
 	same(t, "the definition", l.field("crd widgets.shop.example.com", ".spec"), definition)
 	same(t, "the custom object", l.field("widget gear", ".spec.teeth"), "12")
 	same(t, "the pods", l.pods("web"), 3)
+
+	l.extractsANamespace(l.diffsEdits())
 }
 
 // decodesAsServed holds every object in a backup equal to what the API server returns for that revision.

@@ -251,6 +251,8 @@ func TestNoControlCodeReachesTheTerminal(t *testing.T) {
 		{"history", "m1", key},
 		{"deletions", "m1"},
 		{"undelete", "m1", "--prefix", "/", "--to", "out"},
+		{"diff", "m1", "--from-revision", "2"},
+		{"extract", "m1", "--all", "--at-revision", "2", "--to", "live"},
 	} {
 		if o := in(t, rootOf(c)).ok(args...).says(`\x1b`); strings.ContainsAny(o.stdout+o.stderr, "\x1b\a\u009b") {
 			t.Errorf("a control code in %q", o.stdout+o.stderr)

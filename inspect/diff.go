@@ -128,11 +128,17 @@ func diff(ctx context.Context, from, to DiffSide, opts DiffOptions) (*DiffReport
 		return nil, err
 	}
 	r.Summary, r.Changes, r.Heartbeats, r.Unrelated = found.Summary, found.Changes, found.Heartbeats, found.Unrelated
-	var removed []string
+	var removed, unreadable []string
 	for _, c := range r.Changes {
+		if c.Unreadable != "" {
+			unreadable = append(unreadable, c.Key+": "+c.Unreadable)
+		}
 		if c.Change == KeyRemoved {
 			removed = append(removed, c.Key)
 		}
+	}
+	if unreadable != nil {
+		r.Warnings = append(r.Warnings, prose.Count(len(unreadable), "key")+" could not be compared in full, such as "+unreadable[0]+".")
 	}
 	r.Extract = s.Remote().FormatAll(undelete.WaysBack(old, removed))
 	return r, nil

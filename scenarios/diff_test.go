@@ -179,6 +179,8 @@ func TestExtractWritesWhatUndeleteDoes(t *testing.T) {
 	tool.ok("extract", "before.db", "--kind", "rs", "--to", "f").says("only because its kind was asked for")
 	tool.expect(exitFailed, "extract", "before.db", "-n", shop, "--to", "g").says("incomplete", "--encryption-config")
 	tool.expect(exitFailed, "extract", "before.db", "--kind", "Gizmo", "--to", "h").says("no object of the kind Gizmo", "LimitRange")
+	tool.expect(exitFailed, "extract", "m1", "-n", shop, "--kind", "pvc", "--at-revision", "252", "--to", "h").
+		says("HALF DELETED", "--at-revision "+beforeShop)
 	tool.refuses("extract", "before.db", "--all", "--to", "d").says("not empty")
 	for _, flags := range [][]string{{}, {"--all", "-n", shop}, {"-n", ""}, {"--prefix", ""}, {"--all", "--at-index=3", "--at-revision=3"}} {
 		tool.expect(exitUsage, append([]string{"extract", "m1", "--to", "h"}, flags...)...)

@@ -126,6 +126,7 @@ func TestKeysThatAreNotUTF8SurviveJSON(t *testing.T) {
 	for args, key := range map[string]string{
 		"get m1 /a --prefix": kept, "inspect keys m1": kept, "inspect wal m1": gone, "inspect space m1": "/a\xff/",
 		"history m1 " + gone: gone, "deletions m1": gone, "undelete m1 --prefix /a --to out": gone,
+		"diff m1 --from-revision 3": gone, "extract m1 --all --to live": kept,
 	} {
 		in(t, rootOf(c)).ok(strings.Fields(args+" -o json")...).says(`_base64":`, `"`+base64.StdEncoding.EncodeToString([]byte(key))+`"`)
 	}

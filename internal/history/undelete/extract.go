@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -129,34 +130,51 @@ func (x extraction) addNeeded() {
 	}
 }
 
-func (x extraction) findTerminating(ctx context.Context, e *Extraction) error {
-	var past *history.Timeline
-	var earliest etcd.Revision
+// terminating returns the keys that are terminating and bear on the selection. A namespace does so even if it has already lost
+// every object of the kinds that were asked for.
+func (x extraction) terminating() (keys []string) {
+	if len(x.Kinds) > 0 {
+		keys = x.t.Keys(func(key string) bool {
+			p, _ := kube.ParseKey(key)
+			return p.Is("namespaces") && (len(x.Namespaces) == 0 || slices.Contains(x.Namespaces, p.Name)) && x.t.Gone(key) != nil
+		})
+	}
 	for _, c := range ordered(slices.Concat(x.needed, x.manifests)) {
 		if !c.object.Terminating() {
 			continue
 		}
-		if past == nil {
-			var err error
-			if past, err = x.state.Past(ctx); err != nil {
-				return err
-			}
-		}
-		before := beforeDeletion(past, c.Key, c.version.Revision)
-		e.Terminating = append(e.Terminating, Terminating{c.Key, c.object.DeletionBegan(), jsonout.If(before != 0, before)})
 		c.warnf("it was already being deleted")
-		if c.path.Is("namespaces") && slices.Contains(x.Namespaces, c.path.Name) {
-			e.HalfDeleted = append(e.HalfDeleted, c.path.Name)
-			if before == 0 {
-				earliest = -1 // no point that can be reached has the namespace whole
-			}
-		}
-		if before != 0 && (earliest == 0 || before < earliest) {
-			earliest = before
+		if !c.path.Is("namespaces") || !slices.Contains(keys, c.Key) {
+			keys = append(keys, c.Key)
 		}
 	}
-	if earliest > 0 {
-		e.Earlier = x.remote.Format(x.again(earliest, strings.TrimRight(x.Dir, "/")+"-earlier"))
+	return keys
+}
+
+func (x extraction) findTerminating(ctx context.Context, e *Extraction) error {
+	keys := x.terminating()
+	if len(keys) == 0 {
+		return nil
+	}
+	past, err := x.state.Past(ctx)
+	if err != nil {
+		return err
+	}
+	var points []etcd.Revision
+	reached := true
+	for _, key := range keys {
+		version := x.t.Live(key)
+		before := beforeDeletion(past, key, version.Revision)
+		e.Terminating = append(e.Terminating, Terminating{key, x.t.Object(version).DeletionBegan(), jsonout.If(before != 0, before)})
+		if p, _ := kube.ParseKey(key); p.Is("namespaces") && slices.Contains(x.Namespaces, p.Name) {
+			e.HalfDeleted, reached = append(e.HalfDeleted, p.Name), reached && before != 0
+		}
+		if before != 0 {
+			points = append(points, before)
+		}
+	}
+	if reached && points != nil {
+		e.Earlier = x.remote.Format(x.again(slices.Min(points), strings.TrimRight(x.Dir, "/")+"-earlier"))
 	}
 	return nil
 }
@@ -181,6 +199,21 @@ func (x extraction) again(rev etcd.Revision, dir string) shell.Command {
 	return x.state.Command("extract", rev, slices.Concat(x.Flags(), Output{dir, x.KeepClusterIP}.flags())...)
 }
 
+// blameTerminating adds the namespaces that may have lost the objects which were not found.
+func (x extraction) blameTerminating(ctx context.Context, failure *errs.Error) error {
+	var e Extraction
+	if err := x.findTerminating(ctx, &e); err != nil {
+		return err
+	}
+	for _, t := range e.Terminating {
+		failure.Because(t.Key + " is HALF DELETED at that point. It has been terminating since " + when.UTC(t.Since) + ".")
+	}
+	if e.Earlier != "" {
+		failure.Try(shell.Line(e.Earlier))
+	}
+	return failure
+}
+
 // noMatch says what the state holds instead, and how to get at something that was deleted before it.
 func (x extraction) noMatch(ctx context.Context, m match) error {
 	rev := x.state.Image.Revision()
@@ -193,7 +226,7 @@ func (x extraction) noMatch(ctx context.Context, m match) error {
 	if m.lacking.Namespace != "" {
 		name = "namespaces/" + m.lacking.Namespace
 	} else if name == "" {
-		return failure
+		return x.blameTerminating(ctx, failure)
 	}
 	past, err := x.state.Past(ctx)
 	if err != nil {

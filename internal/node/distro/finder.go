@@ -31,11 +31,16 @@ func (f *finder) path(onNode string) string {
 	if onNode == "" || f.root == "/" {
 		return onNode
 	}
-	done, rest := "/", strings.Split(onNode, "/")
+	return filepath.Join(f.root, followLinks(onNode, func(step string) (string, error) { return os.Readlink(filepath.Join(f.root, step)) }))
+}
+
+// followLinks resolves a path in some other tree than this process's, whose links readLink reads.
+func followLinks(path string, readLink func(string) (string, error)) string {
+	done, rest := "/", strings.Split(path, "/")
 	for links := 0; len(rest) > 0; {
 		next := filepath.Join(done, rest[0])
 		rest = rest[1:]
-		target, err := os.Readlink(filepath.Join(f.root, next))
+		target, err := readLink(next)
 		if err != nil || links > 40 {
 			done = next
 			continue
@@ -46,7 +51,7 @@ func (f *finder) path(onNode string) string {
 		}
 		rest = append(strings.Split(target, "/"), rest...)
 	}
-	return filepath.Join(f.root, done)
+	return done
 }
 
 // glob lists the paths on the node whose last part fits a pattern.
@@ -103,7 +108,7 @@ func (f *finder) problem(onNode string, err error) {
 
 func (f *finder) look(onNode string) { f.Looked = append(f.Looked, f.path(onNode)) }
 
-// add completes a node from etcd's settings. toHost maps a path as etcd sees it to one on the node.
+// add lists a node, given etcd's settings. toHost maps a path as etcd sees it to one on the node.
 func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	// With a config file, etcd ignores every other flag and variable (server/etcdmain/config.go).
 	if file := flags["config-file"]; file != "" {
@@ -118,6 +123,18 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 		f.problem(n.Origin, err)
 		return
 	}
+	if strings.Contains(flags["data-dir"]+flags["wal-dir"], "$") {
+		f.problem(n.Origin, errLateVariable)
+		return
+	}
+	f.complete(&n, flags, toHost)
+	f.record(n)
+}
+
+var errLateVariable = errors.New("its data dir or WAL dir depends on a variable that is set only when etcd starts")
+
+// complete fills in all that follows from the flags that count.
+func (f *finder) complete(n *Node, flags Flags, toHost func(string) string) {
 	local := func(names ...string) string {
 		for _, name := range names {
 			if flags[name] != "" {
@@ -132,10 +149,6 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	n.Origin, n.Flags, n.Live, n.Root = f.path(n.Origin), flags, f.live, strings.TrimSuffix(f.root, "/")
 	n.Name = cmp.Or(flags["name"], n.Name)
 	n.DataDir = filepath.Clean(cmp.Or(local("data-dir"), f.path(n.DataDir), f.path(toHost(cmp.Or(n.Name, "default")+".etcd"))))
-	if strings.Contains(flags["data-dir"]+flags["wal-dir"], "$") {
-		f.Problems = append(f.Problems, n.Origin+": its data dir or WAL dir depends on a variable that is set only when etcd starts")
-		return
-	}
 	n.WALDir, n.PeerURLs, n.ClientURLs = local("wal-dir"), list("initial-advertise-peer-urls"), list("advertise-client-urls")
 	if quota := flags["quota-backend-bytes"]; quota != "" {
 		var err error
@@ -148,9 +161,8 @@ func (f *finder) add(n Node, flags Flags, toHost func(string) string) {
 	n.TLS = flags.clientTLS(func(path string) string { return f.path(toHost(path)) })
 	n.EncryptionConfig = f.path(cmp.Or(n.EncryptionConfig, f.first(encryptionConfigs)))
 	n.Backups = f.backups(n.DataDir)
-	n.Certificates = f.certificates(n, local)
-	f.completeUser(&n)
-	f.record(n)
+	n.Certificates = f.certificates(*n, local)
+	f.completeUser(n)
 }
 
 // addVacant notes where an installed distribution would keep its data.

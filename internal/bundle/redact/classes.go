@@ -129,6 +129,9 @@ var classes = map[string]class{
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 
+	"bitnami.Settings.Recovery": own, "bitnami.Settings.Snapshots": hostPath,
+	"bitnami.Settings.Namespace": objectName, "bitnami.Settings.StatefulSet": objectName,
+
 	"facts.Pick.Folder": sourceName, "facts.Unsound.Source": sourceName, "facts.Unsound.Status": own, "facts.Unsound.Why": (*Redactor).Failure,
 	"facts.Unread.Why": (*Redactor).Failure, "facts.Hog.Prefix": (*Redactor).folder, "facts.Hog.Newest": keyName, "facts.Hog.Writers": objectName,
 	"health.Status.Silence": own, "health.Status.Detail": (*Redactor).Failure, "health.Status.Etcdctl": hostPath,

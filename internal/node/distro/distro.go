@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/node/bitnami"
 )
 
 // Name is a distribution.
@@ -74,6 +75,8 @@ type Node struct {
 	// User is nil if the node's files do not say who etcd runs as, and Certificates if it uses none.
 	User         *User         `json:"user,omitempty"`
 	Certificates *Certificates `json:"certificates,omitempty"`
+	// Bitnami is set if that image's start script runs before etcd.
+	Bitnami *bitnami.Settings `json:"bitnami,omitempty"`
 	// Live is set when the files are those of the running system, not of a mounted disk.
 	Live bool `json:"live"`
 }

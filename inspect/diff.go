@@ -157,8 +157,9 @@ func checkSides(from, to DiffSide, opts DiffOptions) error {
 		return errs.Usagef("an empty namespace or kind names nothing; is a shell variable not set?")
 	case from.Source == to.Source && !from.chosen():
 		return errs.Usagef("diff needs two states: give a second source, or --from-revision or --from-time").
-			Because("For example:", "  "+diffOf.With("--from-time", "30m ago").String(),
-				"  "+diffOf.With("--from-revision", "4700", "--to-revision", "4800").String(), "  etcd-rescue diff last-night.db /var/lib/etcd")
+			Because("For example:", "  "+opts.Access.format(new(diffOf.With("--from-time", "30m ago"))),
+				"  "+opts.Access.format(new(diffOf.With("--from-revision", "4700", "--to-revision", "4800"))),
+				"  etcd-rescue diff last-night.db /var/lib/etcd")
 	case len(opts.With) > 0 && !from.chosen() && !to.chosen():
 		return errs.Usagef("--with helps to reach a revision or a time, and none is given")
 	}

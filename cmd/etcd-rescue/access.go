@@ -4,6 +4,9 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // accessFlags declares the flags, common to all commands, that say how to reach sources and places.
@@ -25,4 +28,14 @@ func accessFlags(flags *pflag.FlagSet, a *inspect.Access) {
 		"take the S3 settings, and the folder for a bare s3://, from k3s, rke2, the config file of either, or the Secret in a `source`")
 	flags.StringVar(&a.S3Secret, "s3-secret", "", "the `name` of that Secret, if there are several")
 	flags.StringArrayVar(&a.AgeIdentities, "age-identity", nil, "a `file` with a private key that opens age files (repeatable)")
+}
+
+// checkAccess also rejects a bucket where a flag names something to be written, which would make a local folder named s3:.
+func checkAccess(flags *pflag.FlagSet, a inspect.Access) error {
+	for _, name := range []string{"to", "save-plan", "keep-originals-in", "wal-dir", "scratch-dir"} {
+		if f := flags.Lookup(name); f != nil && scheme.IsBucket(f.Value.String()) {
+			return errs.Usagef("--%s takes a path, and a bucket is only ever read", name)
+		}
+	}
+	return session.Options(a).Check()
 }

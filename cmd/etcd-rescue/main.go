@@ -122,7 +122,7 @@ func (a *app) root() *cobra.Command {
 				return err
 			}
 			a.started = true
-			return session.Options(a.access).Check()
+			return checkAccess(cmd.Flags(), a.access)
 		},
 	}
 	flags := root.PersistentFlags()

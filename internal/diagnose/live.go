@@ -8,6 +8,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -42,7 +43,9 @@ var liveRules = []Rule{{
 		f := &Problem{Severity: Error, Summary: "This source could not be read.", Evidence: []string{c.Unread.Why}}
 		f.WayOut = advice.Do("Check the name, the host and the disk of " + c.Name + ". If a member is gone for good and the others serve, " +
 			"`etcd-rescue replace` puts a new one on any host.")
-		if member, seated := c.seatIn(c.membership()); seated && c.Unread.Vacant {
+		if scheme.IsBucket(c.Name) {
+			f.WayOut = advice.Do("Check the address, the endpoint and the keys. That a bucket is out of reach says nothing about its backups.")
+		} else if member, seated := c.seatIn(c.membership()); seated && c.Unread.Vacant {
 			f.Summary, f.WayOut = "The data dir of member "+member.Label()+" is gone. Check that its disk is mounted.", c.replacement()
 			f.Risk = "Nothing is lost while the other members have a quorum."
 		} else if places := c.emptiedPlaces(); slices.Contains(places, c.Name) && c.givenBackup() != nil {

@@ -76,7 +76,7 @@ func (s *Session) headObject(ctx context.Context, address string) (bucket.Head, 
 	case err != nil:
 		return bucket.Head{}, err
 	case o == nil:
-		return bucket.Head{}, bucket.Absent(address)
+		return bucket.Head{}, s.buckets.client.Absent(address)
 	}
 	return *o.head, nil
 }
@@ -129,7 +129,7 @@ func (s *Session) openObject(ctx context.Context, address string, opts source.Op
 		if _, err := s.listBucket(ctx, address); err != nil { // a HEAD does not tell a missing bucket from a missing key
 			return nil, err
 		}
-		return nil, bucket.Absent(address)
+		return nil, s.buckets.client.Absent(address)
 	}
 	blob, err := s.fetch(ctx, o)
 	if err != nil {

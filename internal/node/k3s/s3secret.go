@@ -56,7 +56,8 @@ func (st Store) S3OfSecret(name string) (S3, error) {
 			Because("k3s and rke2 keep the encryption config in server/cred/encryption-config.json.")
 	case len(names) == 0:
 		return S3{}, errs.New("found no Secret kube-system/%s with %s in %s", cmp.Or(name, "*"), distro.S3Bucket, st.Name).
-			Because("If damage has taken it, another server's data dir or any local snapshot may have it. Give that to --s3-from.")
+			Because("If damage has taken it, another server's data dir or any local snapshot may have it. Give that to --s3-from.",
+				"If the settings are in the config file instead, give --s3-from k3s or --s3-from rke2.")
 	}
 	options := found[names[0]]
 	s3 := s3Of(options, "the Secret kube-system/"+prose.Safe(names[0])+" of "+st.Name)

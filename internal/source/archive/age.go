@@ -52,7 +52,7 @@ func (e *LockedError) Unwrap() error {
 		return errs.New("%s is encrypted with age, under a passphrase", e.Name).
 			Because("This tool asks for no passphrase. Decrypt the file first, with `age -d -o PLAIN FILE`.")
 	}
-	return errs.New("%s is encrypted with age, and no identity was given", e.Name).
+	return errs.New("%s is encrypted with age, and no --age-identity was given", e.Name).
 		Because("Give the file that holds its private key with --age-identity FILE.")
 }
 

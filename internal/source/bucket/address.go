@@ -20,7 +20,7 @@ func Parse(name string) (Address, error) {
 	var a Address
 	a.Bucket, a.Key, _ = strings.Cut(strings.TrimPrefix(name, scheme.S3), "/")
 	switch {
-	case HoldsLogin(name):
+	case holdsLogin(name):
 		return Address{}, errs.Usagef("an s3:// address takes no keys; %s", form).Because(giveKeys)
 	case a.Bucket == "":
 		return Address{}, errs.Usagef("%s names no bucket; %s", name, form).
@@ -32,8 +32,8 @@ func Parse(name string) (Address, error) {
 	return a, nil
 }
 
-// HoldsLogin reports whether a name is an s3:// address with keys before an @, which must not be repeated anywhere.
-func HoldsLogin(name string) bool {
+// holdsLogin reports whether a name is an s3:// address with keys before an @, which must not be repeated anywhere.
+func holdsLogin(name string) bool {
 	rest, isBucket := strings.CutPrefix(name, scheme.S3)
 	first, _, _ := strings.Cut(rest, "/")
 	// A secret key may hold a slash.

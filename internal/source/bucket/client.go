@@ -138,7 +138,7 @@ func (c *Client) Head(ctx context.Context, a Address) (head Head, err error) {
 		return head, err
 	}
 	// The reply to a HEAD has no body to say why. That to a listing has.
-	if _, why := c.list(ctx, a.folder(), 1); why != nil && !Is(why, Denied) {
+	if _, why := c.list(ctx, a.folder(), 1); why != nil && (!Is(why, Denied) || Is(err, Rejected)) {
 		return head, why
 	} else if c.region(a.Bucket) != region {
 		return c.Head(ctx, a)

@@ -58,8 +58,8 @@ func Is(err error, fault Fault) bool {
 }
 
 // Absent is the error for an address at which there is no object.
-func Absent(address string) *Error {
-	return &Error{NoObject, errs.New("%s does not exist", address)}
+func (c *Client) Absent(address string) *Error {
+	return &Error{NoObject, errs.New("%s does not exist", address).Because("The server at " + c.Endpoint() + " has no such object or folder.")}
 }
 
 // diagnosis is a fault, a clause that says it, and advice.
@@ -84,7 +84,10 @@ func (c *Client) explain(verb string, a Address, err error) *Error {
 	return &Error{d.fault, failure}
 }
 
-var replaced = diagnosis{Changed, errChanged.Error(), "Nothing of it was used. Run the command again."}
+var (
+	replaced = diagnosis{Changed, errChanged.Error(), "Nothing of it was used. Run the command again."}
+	notS3    = diagnosis{Misdirected, errNotS3.Error(), "Is that the port of a web console?"}
+)
 
 func diagnoseNetwork(err error) diagnosis {
 	if request, ok := errors.AsType[*url.Error](err); ok {
@@ -105,15 +108,10 @@ func diagnoseNetwork(err error) diagnosis {
 		return diagnosis{Misdirected, "the server does not speak TLS", "If it serves plain HTTP, start the endpoint with http://."}
 	case lookup != nil && lookup.IsNotFound:
 		return diagnosis{Misdirected, "no host is named " + lookup.Name, ""}
-	case notXML(err):
-		return diagnosis{Misdirected, "its reply is not that of an S3 server", "Is that the port of a web console?"}
+	case errors.Is(err, errNotS3):
+		return notS3
 	}
 	return diagnosis{Unreachable, err.Error(), "The request was tried several times. That says nothing about the backups there."}
-}
-
-// notXML recognises a web page in place of a listing. Package xml has no type for a root of the wrong name.
-func notXML(err error) bool {
-	return strings.Contains(err.Error(), "XML syntax error") && !strings.Contains(err.Error(), "unexpected EOF")
 }
 
 var (
@@ -149,7 +147,7 @@ func (c *Client) diagnoseReply(a Address, reply minio.ErrorResponse) diagnosis {
 	case status >= 500 && status != http.StatusNotImplemented, slices.Contains(busyStatuses, status), reply.Code == "RequestTimeout":
 		return diagnosis{Unreachable, "the server keeps answering " + answer, "That says nothing about the backups there. Try again later."}
 	case status == 0: // the library could not make sense of a reply that succeeded
-		return diagnosis{Misdirected, "its reply is not that of an S3 server", "Is that the port of a web console?"}
+		return notS3
 	case status == http.StatusBadRequest && c.endpoint.Scheme == "http" && strings.Contains(reply.Message, "HTTPS"):
 		return diagnosis{Misdirected, "the server speaks only TLS", "Start the endpoint with https://."}
 	}

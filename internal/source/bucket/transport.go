@@ -1,10 +1,12 @@
 package bucket
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"net/netip"
@@ -71,7 +73,30 @@ func (r readOnly) RoundTrip(request *http.Request) (*http.Response, error) {
 	if request.Method != http.MethodGet && request.Method != http.MethodHead {
 		return nil, errors.New("only GET and HEAD are sent to a bucket")
 	}
-	return r.RoundTripper.RoundTrip(request)
+	reply, err := r.RoundTripper.RoundTrip(request)
+	if err == nil && reply.StatusCode == http.StatusOK && request.URL.Query().Has("list-type") {
+		return checkListing(reply)
+	}
+	return reply, err
+}
+
+var errNotS3 = errors.New("its reply is not that of an S3 server")
+
+// checkListing turns away a web page, which the library would take for an empty listing.
+func checkListing(reply *http.Response) (*http.Response, error) {
+	start, err := io.ReadAll(io.LimitReader(reply.Body, 1024))
+	if err == nil && !bytes.Contains(start, []byte("ListBucket")) && !bytes.Contains(start, []byte("ListObjects")) {
+		err = errNotS3
+	}
+	if err != nil {
+		reply.Body.Close()
+		return nil, err
+	}
+	reply.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(bytes.NewReader(start), reply.Body), reply.Body}
+	return reply, nil
 }
 
 var errMetadata = errors.New("a cloud's metadata address, which this tool never dials")

@@ -140,6 +140,7 @@ func followDeleted(t *testing.T, page *runbook) {
 		t.Fatalf("the namespace holds:\n%s", objects)
 	}
 	k.Stop()
+	followFromBackups(t, page)
 
 	d = page.systemd(t, "accidental-delete").set("REVISION=1253")
 	before := d.members()
@@ -236,7 +237,10 @@ func followBackups(t *testing.T, page *runbook) {
 			t.Errorf("%s: %s", name, o)
 		}
 		fixtures.Must(t, os.Chtimes(copied, time.Time{}, time.Now().Add(-26*time.Hour)))
-		d.sh(run).says("no backup from the last 25 hours", "failed")
+		if says == "" {
+			d.sh(run).says("backup-stale", "failed")
+			d.set("BACKUPS=" + filepath.Dir(copied)).follow("Metrics").says("etcd_rescue_backups_healthy")
+		}
 	}
 	d.sh("systemctl start etcd")
 	d.Hosts[0].Served()

@@ -241,7 +241,7 @@ func (r Result) beyondTheLogs(cases []*diagnose.Case) (names []string) {
 // these same sources would go in a circle, so it becomes advice to choose between them.
 func Findings(cases []*diagnose.Case, proof *recovery.Proof) []diagnose.Finding {
 	findings := slices.DeleteFunc(diagnose.Run(cases), func(f diagnose.Finding) bool {
-		return f.ID == "member-stopped" || !f.Serious() && f.ID != "db-locked"
+		return f.ID == "member-stopped" || f.ID == "backup-passed-over" || !f.Serious() && f.ID != "db-locked"
 	})
 	for i, f := range findings {
 		if f.ID == "db-locked" { // it is no fault, but the comparison is incomplete

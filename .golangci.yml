@@ -8,44 +8,47 @@ linters:
       # Imports point down the tree in docs/architecture.md. Each rule names a folder, and bars it to all that are below it.
       rules:
         ui:
-          files: ["${config-path}/{restore,repair,inspect}/**", "${config-path}/internal/{drill,apply,history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/{restore,repair,inspect}/**", "${config-path}/internal/{drill,apply,history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/ui, desc: it is higher in the tree}]
         drill:
-          files: ["${config-path}/{restore,repair,inspect}/**", "${config-path}/internal/{apply,history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/{restore,repair,inspect}/**", "${config-path}/internal/{apply,history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/drill, desc: it is higher in the tree}]
         restore:
-          files: ["${config-path}/{repair,inspect}/**", "${config-path}/internal/{apply,history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/{repair,inspect}/**", "${config-path}/internal/{apply,history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/restore, desc: it is higher in the tree}]
         repair:
-          files: ["${config-path}/inspect/**", "${config-path}/internal/{apply,history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/inspect/**", "${config-path}/internal/{apply,history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/repair, desc: it is higher in the tree}]
         apply:
-          files: ["${config-path}/inspect/**", "${config-path}/internal/{history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/inspect/**", "${config-path}/internal/{history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/apply, desc: it is higher in the tree}]
         inspect:
-          files: ["${config-path}/internal/{history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/inspect, desc: it is higher in the tree}]
         carve:
-          files: ["${config-path}/internal/{history,bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{history,bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/carve, desc: it is higher in the tree}]
         history:
-          files: ["${config-path}/internal/{bundle,diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{bundle,diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/history, desc: it is higher in the tree}]
         bundle:
-          files: ["${config-path}/internal/{diagnose,session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{diagnose,session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/bundle, desc: it is higher in the tree}]
         diagnose:
-          files: ["${config-path}/internal/{session,advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{session,advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/diagnose, desc: it is higher in the tree}]
         session:
-          files: ["${config-path}/internal/{advice,plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{advice,plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/session, desc: it is higher in the tree}]
         advice:
-          files: ["${config-path}/internal/{plan,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{plan,backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/advice, desc: it is higher in the tree}]
         plan:
-          files: ["${config-path}/internal/{facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          files: ["${config-path}/internal/{backups,facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/plan, desc: it is higher in the tree}]
+        backups:
+          files: ["${config-path}/internal/{facts,recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
+          deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/backups, desc: it is higher in the tree}]
         facts:
           files: ["${config-path}/internal/{recovery,node,source,remote,store,format,etcd,base}/**", "!$test"]
           deny: [{pkg: github.com/etcdrescue/etcd-rescue/internal/facts, desc: it is higher in the tree}]

@@ -24,7 +24,7 @@ type Reader interface {
 	// Read checks a whole file. It returns nil for one that is no backup.
 	Read(Entry) (*Backup, error)
 	Glance(Entry) (Glance, error)
-	// Joins reports whether the members' logs allow that a backup is theirs.
+	// Joins reports whether the engine would join a backup with the members' logs.
 	Joins(*Backup) (bool, error)
 	// Lacks applies Need.Lacks to a backup.
 	Lacks(*Backup) (string, error)
@@ -116,7 +116,9 @@ func (s *survey) outcome(e Entry) *Backup {
 	}
 	foreign := *b
 	foreign.Status, foreign.Why = Foreign, "it is of another cluster than most of the backups"
-	if s.byMembers {
+	if s.byMembers && b.Status != "" && s.cluster.kinship(b.Lineage) == alike {
+		foreign.Why = "it is of another cluster or history: its members are the same, and its data does not fit their log"
+	} else if s.byMembers {
 		foreign.Why = "it is of another cluster than the members"
 	}
 	return &foreign

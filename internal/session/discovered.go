@@ -87,7 +87,7 @@ func (s *Session) foldersNear(ctx context.Context, site *Site, m *facts.Source) 
 		if slices.ContainsFunc(m.Siblings, func(old facts.Sibling) bool { return old.Path == path }) {
 			continue
 		}
-		if file, _ := s.asFolder(ctx, at(path)); file != nil && (filepath.Dir(path) == filepath.Dir(m.Dir) || !open(filepath.Dir(path))) {
+		if file, _ := s.asFolder(ctx, at(path), false); file != nil && (filepath.Dir(path) == filepath.Dir(m.Dir) || !open(filepath.Dir(path))) {
 			folders = append(folders, file)
 		}
 	}

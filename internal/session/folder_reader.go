@@ -101,7 +101,7 @@ var glanceOp = remote.Define("glance", func(ctx context.Context, _ *remote.Sessi
 	return revisionAt(ctx, path), nil
 })
 
-// Joins implements backups.Reader. A conflict that does not make the backup a stranger is for the command to report.
+// Joins implements backups.Reader. A conflict within one history is for the command to report.
 func (r *folderReader) Joins(b *backups.Backup) (bool, error) {
 	own, done := r.session.aside()
 	defer done()
@@ -114,7 +114,7 @@ func (r *folderReader) Joins(b *backups.Backup) (bool, error) {
 		return true, err
 	}
 	if c := result.Proof.Conflict; c != nil {
-		strange := slices.Contains([]verdict.Dispute{verdict.Misfit, verdict.Strangers, verdict.TwoStores}, c.Dispute)
+		strange := slices.Contains([]verdict.Dispute{verdict.Misfit, verdict.Strangers, verdict.NoLink, verdict.TwoStores}, c.Dispute)
 		return !strange || c.A.Source != b.Source && c.B.Source != b.Source, nil
 	}
 	v, _ := result.Proof.Verdict(b.Source, source.DBName)

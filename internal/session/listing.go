@@ -29,7 +29,7 @@ func (s *Session) ListBackups(ctx context.Context, sites []*Site) (*backups.List
 	}
 	var members []*Site
 	for _, site := range others {
-		if file, err := s.asFolder(ctx, site); err != nil {
+		if file, err := s.asFolder(ctx, site, len(sites) == 1); err != nil {
 			return nil, err
 		} else if file != nil {
 			folders = append(folders, file)
@@ -65,8 +65,9 @@ func (s *Session) ListBackups(ctx context.Context, sites []*Site) (*backups.List
 	return out, s.extendReach(ctx, out, reader, all.Members)
 }
 
-// asFolder makes a folder of one file, or of a folder that holds nothing yet. It returns nil for a member.
-func (s *Session) asFolder(ctx context.Context, site *Site) (*folder, error) {
+// asFolder makes a folder of one file, or of a folder that holds nothing yet. It returns nil for a member. A file that
+// is named alone is meant as a backup, whatever it is called.
+func (s *Session) asFolder(ctx context.Context, site *Site, alone bool) (*folder, error) {
 	file, err := fileInfo{}, error(nil)
 	if scheme.IsBucket(site.Path) {
 		if isObject, err := s.isObject(ctx, site.Path); err != nil || !isObject {
@@ -83,7 +84,7 @@ func (s *Session) asFolder(ctx context.Context, site *Site) (*folder, error) {
 	f, e := &folder{Site: site}, backups.Entry{Source: site.Name, Path: path.Base(site.Path), Size: file.Size, Modified: file.ModTime, Given: true}
 	switch {
 	case file.IsFolder:
-	case backups.MayBeBackup(e.Path) || file.IsStore:
+	case backups.MayBeBackup(e.Path) || alone:
 		f.entries = []backups.Entry{e}
 	default: // a shell's * has named it
 		f.sideFiles = []string{site.Name}
@@ -95,7 +96,7 @@ type fileInfo struct {
 	Size    int64
 	ModTime time.Time
 	// IsMember is set for whatever a server runs on, and for a path that only opening it can explain.
-	IsMember, IsFolder, IsStore bool
+	IsMember, IsFolder bool
 }
 
 var fileInfoOp = remote.Define("file-info", func(ctx context.Context, _ *remote.Session, w Location) (fileInfo, error) {
@@ -108,7 +109,7 @@ var fileInfoOp = remote.Define("file-info", func(ctx context.Context, _ *remote.
 		tree, err := source.ReadTree(ctx, w.Path)
 		return fileInfo{IsFolder: true, IsMember: err == nil && tree.Stores > 0}, err
 	}
-	return fileInfo{Size: info.Size(), ModTime: info.ModTime(), IsMember: !info.Mode().IsRegular(), IsStore: source.StartsAsStore(w.Path)}, nil
+	return fileInfo{Size: info.Size(), ModTime: info.ModTime(), IsMember: !info.Mode().IsRegular()}, nil
 })
 
 // readAhead reads all the entries, one on each core, under one progress bar.

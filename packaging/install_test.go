@@ -68,7 +68,7 @@ func TestAllInstall(t *testing.T) {
 	dist := "make -C clone dist TRIMPATH= PLATFORMS=linux/" + runtime.GOARCH
 	sh(t, dir, "make -C clone build; install -D clone/bin/etcd-rescue built/etcd-rescue; "+dist+"; mv clone/dist first")
 	sh(t, dir, "umask 077; find clone/docs -type f -exec chmod 600 {} + -exec touch {} +; TZ=Asia/Tokyo "+dist+"; diff first/SHA256SUMS clone/dist/SHA256SUMS; rm -rf clone")
-	says(t, sh(t, dir, "cd first; sha256sum -c SHA256SUMS"), ".deb: OK", ".rpm: OK", ".tar.gz: OK")
+	says(t, sh(t, dir, "cd first; sha256sum -c SHA256SUMS"), ".deb: OK", ".rpm: OK", ".tar.gz: OK", ".oci.tar: OK")
 
 	t.Run("clone", func(t *testing.T) { works(t, "built/etcd-rescue") })
 	t.Run("deb", func(t *testing.T) {
@@ -89,6 +89,7 @@ func TestAllInstall(t *testing.T) {
 			"man1/etcd-rescue.1.gz", "zsh/site-functions/_etcd-rescue", "bash-completion/completions/etcd-rescue", "docs/safety.md")
 		says(t, sh(t, dir, "rpm/usr/bin/etcd-rescue version"), commit)
 	})
+	t.Run("image", func(t *testing.T) { checkImage(t, dir) })
 	t.Run("tar", func(t *testing.T) {
 		says(t, sh(t, dir, "tar -xvf first/*.tar.gz; cmp packaged etcd-rescue_1.2.3_linux_*/etcd-rescue; etcd-rescue_1.2.3_linux_*/etcd-rescue version"), "man/etcd-rescue.1.gz", commit)
 	})

@@ -21,7 +21,7 @@ BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
 
-.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign operator record-lives recovery record-recovery bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign operator record-lives recovery record-recovery times record-times bench lint docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -103,6 +103,15 @@ recovery:
 record-recovery:
 	tar -C '$(LIVES_DIR)/kubernetes/life-$(SEED)' --sparse --exclude '*.tmp' -I 'zstd -19 --long=25' \
 		-cf fixtures/kubelife/testdata/life.tar.zst .
+
+# A real API server writes a life afresh, and a recorder judges the states that are chosen for random times. See docs/time.md.
+times:
+	rm -rf '$(LIVES_DIR)/timed' && mkdir -p '$(LIVES_DIR)/timed'
+	go test -timeout 30m -tags all -count 1 -v -run '^TestTimesAfresh$$' ./scenarios -time-seed $(SEED) -time-keep '$(abspath $(LIVES_DIR))/timed'
+
+# Packs the life of the last `make times` for `make test`.
+record-times:
+	tar -C '$(LIVES_DIR)/timed' --sparse --exclude '*.tmp' -I 'zstd -19 --long=25' -cf fixtures/kubetime/testdata/life.tar.zst .
 
 # BENCH picks shapes and jobs as `go test -run` does: "tiny", "standard/restore", "." for all. See docs/speed.md.
 bench: build

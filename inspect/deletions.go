@@ -93,6 +93,8 @@ type TimeRange struct {
 	Before *time.Time `json:"before"`
 	// Estimate is always set.
 	Estimate bool `json:"estimate"`
+	// FromNames is set if the data has no timestamps, and the ends are the times in the names of backups.
+	FromNames bool `json:"from_backup_names,omitempty"`
 }
 
 // Cause is the likely reason for a deletion; etcd does not record who asked for one. It is a string, and later releases

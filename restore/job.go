@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
@@ -81,6 +82,9 @@ func (j *restoreJob) run(ctx context.Context) (*plan.Plan, error) {
 	j.AtTime = cmp.Or(earlier.AtTime, j.AtTime)
 	j.job.Token, j.job.AtTime = earlier.Token, j.AtTime
 	if earlier.Settled {
+		if !earlier.AtTime.IsZero() {
+			j.plan.Notef("that run chose the state of %s", when.UTC(earlier.AtTime))
+		}
 		if err := j.checkNames(ctx); err != nil {
 			return nil, err
 		}

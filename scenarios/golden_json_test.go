@@ -158,6 +158,8 @@ var goldenScenes = map[string][]string{
 		"get: get m1 namespace/kept",
 		"history: history m1 namespace/shop-kllxzn",
 		"deletions: deletions m1",
+		"export-at-time: export m1 --at-time 2026-12-25T04:25:55Z --to timed.db",
+		"get-at-time: get m1 namespace/kept --at-time 2026-12-25T04:25:55Z",
 		"undelete: undelete m1 --namespace shop-kllxzn --encryption-config encryption.yaml --to undeleted",
 		"diff: diff m1 --from-revision 247 --encryption-config encryption.yaml",
 		"extract: extract m1 --at-revision 247 --kind ConfigMap,Service --encryption-config encryption.yaml --to extracted",

@@ -128,7 +128,7 @@ func (ts Targets) recogniseDone(p *plan.Plan, job Job, sources func() (string, e
 		p.Summary = fmt.Sprintf("This %s is installed, but its services have not been seen to come up. With --apply they are started.",
 			first.Command)
 	}
-	return Earlier{Settled: true, Token: first.Token, AtRisk: first.AtRisk}, nil
+	return Earlier{Settled: true, Token: first.Token, AtTime: first.AtTime, AtRisk: first.AtRisk}, nil
 }
 
 // HalfDone reports whether some target has a job that is not finished.

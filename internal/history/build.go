@@ -181,7 +181,11 @@ func (b *builder) takeDBs(_ context.Context, c *source.Contents, proof *recovery
 		b.takeRows(db.Rows, w, believe)
 		if whole {
 			b.complete = append(b.complete, span{db.Compacted(), db.Revision()})
-			b.dbs = append(b.dbs, wholeDB{span{db.Compacted(), db.Revision()}, db.Rows})
+			held := wholeDB{span: span{db.Compacted(), db.Revision()}, rows: db.Rows}
+			if c.Kind == source.Backup {
+				held.backup = c.Name
+			}
+			b.dbs = append(b.dbs, held)
 			b.marks[db.Index()] = exactly(db.Revision())
 		} else if _, marked := b.marks[db.Index()]; believe && !marked && db.Index() > 0 {
 			b.marks[db.Index()] = solve.Mark{Bounds: solve.Bounds{Lo: db.Revision(), Hi: solve.Unbounded}} // its last rows may be among the lost

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
@@ -18,12 +19,16 @@ type Bracket struct {
 	After    *time.Time
 	Before   *time.Time
 	Estimate bool
+	// FromNames is set if there are no timestamps, and it rests on the times in the names of backups.
+	FromNames bool
 }
 
 // wholeDB is the rows of a db or table that is sound. It shows which keys there were from one revision to another.
 type wholeDB struct {
 	span
 	rows []mvcc.Row
+	// backup is its name, if it is one.
+	backup string
 }
 
 // tick is a change's place among all, from 1. The timeline's clock counts in ticks, since some changes have no known revision.
@@ -68,15 +73,39 @@ func (t *Timeline) clock() *clock.Clock {
 
 // bracket estimates when a change happened.
 func (t *Timeline) bracket(c *Change) Bracket {
+	if t.clock().Empty() {
+		return t.betweenBackups(c)
+	}
 	first, end := t.ticksOf(c)
 	after, before := t.clock().Of(first).After, t.clock().Of(end).Before
 	return Bracket{After: jsonout.If(!after.IsZero(), after), Before: jsonout.If(!before.IsZero(), before), Estimate: true}
 }
 
+// betweenBackups brackets a change by the last backup that lacks it and the first that has it.
+func (t *Timeline) betweenBackups(c *Change) Bracket {
+	b, before, by := Bracket{Estimate: true}, c.at-1, c.Revision
+	if !c.PositionKnown() {
+		before, by = t.lastSeen(c)
+	}
+	for _, db := range t.dbs {
+		switch from, to := backups.NamedTime(db.backup); {
+		case from.IsZero():
+		case db.through <= before && (b.After == nil || from.After(*b.After)):
+			b.After, b.FromNames = &from, true
+		case by != 0 && db.through >= by && (b.Before == nil || to.Before(*b.Before)):
+			b.Before, b.FromNames = &to, true
+		}
+	}
+	if b.After != nil && b.Before != nil && !b.After.Before(*b.Before) { // the names are not in the order of the data
+		return Bracket{Estimate: true}
+	}
+	return b
+}
+
 // ticksOf returns a tick that is not after a change, and one that is not before it.
 func (t *Timeline) ticksOf(c *Change) (first, end tick) {
 	if !c.PositionKnown() {
-		seen, gone := t.lastSeen(cmp.Or(last(t.Life(c)), &Change{}), c.at)
+		seen, gone := t.lastSeen(c)
 		return t.tickThrough(seen), t.tickThrough(gone-1) + 1
 	}
 	at, _ := slices.BinarySearchFunc(t.changes, c, (*Change).compare)
@@ -93,9 +122,10 @@ func (t *Timeline) ticksOf(c *Change) (first, end tick) {
 }
 
 // lastSeen narrows a delete that nothing records to after the last db that holds the version it ended, and no later than
-// the first that lacks it. gone is the revision by which it is already known to have happened.
-func (t *Timeline) lastSeen(version *Change, gone etcd.Revision) (seen, _ etcd.Revision) {
-	seen = version.at
+// the first that lacks it.
+func (t *Timeline) lastSeen(end *Change) (seen, gone etcd.Revision) {
+	version := cmp.Or(last(t.Life(end)), &Change{})
+	seen, gone = version.at, end.at
 	if version.row == nil {
 		return seen, gone
 	}

@@ -44,7 +44,7 @@ func buildKine(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents,
 		b.takeRows(t.Image.Rows, &foundAt{t.Name, InDB}, true)
 		if t.Whole() {
 			b.complete = append(b.complete, span{t.Image.Compacted(), t.Revision})
-			b.dbs = append(b.dbs, wholeDB{span{t.Image.Compacted(), t.Revision}, t.Image.Rows})
+			b.dbs = append(b.dbs, wholeDB{span: span{t.Image.Compacted(), t.Revision}, rows: t.Image.Rows})
 		} else {
 			b.Notes = append(b.Notes, "The record may be incomplete: "+t.Name+" has lost rows.")
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -53,7 +54,8 @@ func (t *Timeline) CheckRange(r Range) (notes []string, err error) {
 	// An --until that is still to come only leaves that end open.
 	err = t.clock().Check(r.SinceTime, time.Now())
 	if _, none := errors.AsType[*clock.NoClockError](err); none {
-		err = errs.From(err).Because("Give --since and --until as revisions. This gives the revision of each deletion:").Try(t.Command("deletions"))
+		err = errs.From(err).Because(backups.TimesOf(t.members)...).
+			Because("Give --since and --until as revisions. This gives the revision of each deletion:").Try(t.Command("deletions"))
 	}
 	return []string{"This takes the deletions that came, or may have come, " + text + "."}, cmp.Or(t.err, err)
 }

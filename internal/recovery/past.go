@@ -1,6 +1,8 @@
 package recovery
 
 import (
+	"slices"
+
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -11,6 +13,8 @@ import (
 type Past struct {
 	Rows        []mvcc.Row
 	First, Last etcd.Revision
+	// In is the source whose db holds them, and is nil for rows that were replayed.
+	In *source.Contents
 }
 
 // Pasts lists what the result and its sources hold of the history. It needs Options.KeepReplays.
@@ -19,7 +23,8 @@ func (r *Result) Pasts(sources []*source.Contents) (pasts []Past) {
 		if !k.Mended.PastHolds() {
 			return nil
 		}
-		return []Past{{k.Table.Image.Rows, k.Table.Image.Compacted(), k.Table.Revision}}
+		at := slices.IndexFunc(sources, func(c *source.Contents) bool { return c.Name == k.Table.Name })
+		return []Past{{k.Table.Image.Rows, k.Table.Image.Compacted(), k.Table.Revision, sources[at]}}
 	}
 	for _, c := range sources {
 		for _, db := range append([]*source.DBFile{c.DB}, c.SpareDBs...) {
@@ -31,12 +36,12 @@ func (r *Result) Pasts(sources []*source.Contents) (pasts []Past) {
 				file = db.File.Name
 			}
 			if v, _ := r.Proof.Verdict(c.Name, file); v.State.Agrees() && db.Whole() {
-				pasts = append(pasts, Past{db.Rows, db.Compacted(), db.Revision()})
+				pasts = append(pasts, Past{db.Rows, db.Compacted(), db.Revision(), c})
 			}
 		}
 	}
 	for _, replay := range r.Replays {
-		past := Past{replay.Rows, replay.From.Revision, replay.To.Revision}
+		past := Past{Rows: replay.Rows, First: replay.From.Revision, Last: replay.To.Revision}
 		for i, index := range replay.MadeBy {
 			if index > r.certain {
 				past.Last = min(past.Last, replay.Rows[i].Main-1)

@@ -16,9 +16,11 @@ func (s *Session) Further(ctx context.Context, known *mvcc.Image, sites []*Site,
 			known = im
 		}
 	}
-	if result, err := s.Rebuild(ctx, sites, sources, recovery.Options{Trust: trust}); err == nil && result.Refusal() == nil {
-		consider(result.Image)
-		return known, nil
+	for _, deep := range []bool{false, true} { // only a deep run can join a backup to the log of a member that has lost its db
+		if result, err := s.Rebuild(ctx, sites, sources, recovery.Options{Deep: deep, Trust: trust}); err == nil && result.Refusal() == nil {
+			consider(result.Image)
+			return known, nil
+		}
 	}
 	for i, site := range sites {
 		c, err := s.Contents(ctx, site, sources[i])

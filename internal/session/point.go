@@ -22,6 +22,8 @@ type Timetable struct {
 	Reach clock.Reach
 
 	sources []string
+	// inexact is set if the sources go on past Reach, in a state that is rebuilt key by key.
+	inexact bool
 }
 
 // Timetable runs the engine over examined sources, and reads the timestamps of all that they hold or can replay.
@@ -48,16 +50,43 @@ func TimetableOf(ctx context.Context, pool *mvcc.Pool, contents []*source.Conten
 	if err := result.Refusal(); err != nil {
 		return nil, err
 	}
-	t := &Timetable{}
+	t := &Timetable{inexact: result.Census != nil}
 	for _, c := range contents {
 		t.sources = append(t.sources, c.Name)
 	}
 	var rows []mvcc.Row
-	for _, past := range result.Pasts(contents) {
+	pasts := result.Pasts(contents)
+	for _, past := range pasts {
 		rows, t.Reach = mvcc.Merge(rows, past.Rows), t.Reach.With(past.First, past.Last)
 	}
-	t.Clock, err = clock.Read(ctx, pool, ring, clock.WritesOf(rows, t.Reach))
-	return t, err
+	if t.Clock, err = clock.Read(ctx, pool, ring, clock.WritesOf(rows, t.Reach)); err != nil {
+		return nil, err
+	}
+	for _, past := range pasts {
+		if past.In != nil {
+			t.Clock.Saved(past.Last, past.In.Modified())
+		} else {
+			t.Clock.Saved(past.Last, logsModified(contents))
+		}
+	}
+	return t, nil
+}
+
+// logsModified is when the last of the sources that have a log was changed, or zero if that is not known of each.
+func logsModified(contents []*source.Contents) (latest time.Time) {
+	for _, c := range contents {
+		if c.Log == nil {
+			continue
+		}
+		modified := c.Modified()
+		if modified.IsZero() {
+			return modified
+		}
+		if modified.After(latest) {
+			latest = modified
+		}
+	}
+	return latest
 }
 
 // At picks the state for a time. Its error may hold a *clock.NoClockError or a *clock.TooEarlyError.
@@ -65,7 +94,8 @@ func (t *Timetable) At(at time.Time) (clock.Point, error) {
 	deletions := shell.Rescue("deletions").With(t.sources...)
 	if len(t.Reach) == 0 {
 		return clock.Point{}, errs.New("the sources hold no exact state of the past, so none can be chosen by time").
-			Because("Add a backup from before that time, or another member's data dir.").Try(shell.Rescue("diagnose").With(t.sources...))
+			Because("Add a backup from before that time, or another member's data dir. Without one, the times and revisions of deletions " +
+				"may still show where to stop with --at-revision:").Try(deletions)
 	}
 	point, err := t.Clock.Choose(at, time.Now(), t.Reach)
 	if _, none := errors.AsType[*clock.NoClockError](err); none {
@@ -74,6 +104,9 @@ func (t *Timetable) At(at time.Time) (clock.Point, error) {
 	}
 	if _, early := errors.AsType[*clock.TooEarlyError](err); early {
 		return point, errs.From(err).Because("An earlier time needs a backup from before it.")
+	}
+	if t.inexact && (point.Limit == clock.End || point.Limit == clock.Unstamped) {
+		point.Limit = clock.Gap
 	}
 	return point, err
 }

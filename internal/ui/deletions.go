@@ -118,7 +118,10 @@ func keysByCause(deletions []inspect.Deletion, own inspect.Cause) []string {
 }
 
 func describeTime(t inspect.TimeRange) string {
-	const estimate = " (an estimate, from nearby objects)"
+	estimate := " (an estimate, from nearby objects)"
+	if t.FromNames {
+		estimate = " (an estimate, from the names of the backups)"
+	}
 	switch {
 	case t.After != nil && t.Before != nil:
 		return "between " + when.UTC(*t.After) + " and " + when.UTC(*t.Before) + estimate

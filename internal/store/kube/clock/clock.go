@@ -3,6 +3,7 @@
 package clock
 
 import (
+	"slices"
 	"sort"
 	"time"
 
@@ -55,20 +56,34 @@ func (c *Clock) Of(rev etcd.Revision) (s Span) {
 	return s
 }
 
-// Through returns the last revision that is shown to have been written by a time, or 0.
-func (c *Clock) Through(t time.Time) etcd.Revision {
+// through returns the last revision that is shown to have been written by a time, or 0.
+func (c *Clock) through(t time.Time) etcd.Revision {
 	if n := sort.Search(len(c.ceilings), func(i int) bool { return c.ceilings[i].time().After(t) }); n > 0 {
 		return c.ceilings[n-1].revision
 	}
 	return 0
 }
 
-// Beyond returns the first revision that is shown to have been written after a time, or 0.
-func (c *Clock) Beyond(t time.Time) etcd.Revision {
-	if at := sort.Search(len(c.floors), func(i int) bool { return c.floors[i].time().After(t) }); at < len(c.floors) {
-		return c.floors[at].revision
+// Saved adds that a revision was in a file which was last changed at some time. That dates the writes at the file's end that
+// have no stamp. Copying a file only makes its time later, and one that the stamps contradict is ignored.
+func (c *Clock) Saved(rev etcd.Revision, modified time.Time) {
+	known := c.Of(rev)
+	if known.After.IsZero() || modified.Before(known.After) || c.Skew.Unsettled > 0 {
+		return
 	}
-	return 0
+	at := sort.Search(len(c.ceilings), func(i int) bool { return c.ceilings[i].revision >= rev })
+	a := anchor{rev, modified.Unix() + lag}
+	if at > 0 {
+		a.second = max(a.second, c.ceilings[at-1].second)
+	}
+	if known.Before.IsZero() || a.time().Before(known.Before) {
+		c.ceilings = slices.Insert(c.ceilings, at, a)
+	}
+}
+
+// reached reports whether some revision is shown to have been written after a time.
+func (c *Clock) reached(t time.Time) bool {
+	return len(c.floors) > 0 && c.floors[len(c.floors)-1].time().After(t)
 }
 
 // build makes a clock of stamps in revision order. A stamp that is later than one which follows it gives no floor, and one
@@ -78,8 +93,8 @@ func build(stamps []stamp) *Clock {
 	stamps = dropOutvoted(stamps)
 	c.Skew.Ignored = all - len(stamps)
 	disputes := disputesOf(stamps)
-	fast := habitual(stamps, func(i int) bool { return disputes[i].ahead.voices > 0 })
-	slow := habitual(stamps, func(i int) bool { return disputes[i].behind.voices > 0 })
+	fast := suspects(stamps, func(i int) bool { return disputes[i].ahead.voices > 0 })
+	slow := suspects(stamps, func(i int) bool { return disputes[i].behind.voices > 0 })
 	var highest int64
 	for i, s := range stamps {
 		d := disputes[i]
@@ -87,10 +102,10 @@ func build(stamps []stamp) *Clock {
 		if d.behind.voices > 0 {
 			c.Skew.Unsettled = max(c.Skew.Unsettled, time.Duration(highest-s.second)*time.Second)
 		}
-		if d.ahead.voices == 0 && (!fast[s.voice] || slow[s.voice]) && (c.floors == nil || s.second > c.floors[len(c.floors)-1].second) {
+		if d.ahead.voices == 0 && (!fast[i] || slow[i]) && (c.floors == nil || s.second > c.floors[len(c.floors)-1].second) {
 			c.floors = append(c.floors, anchor{s.revision, s.second})
 		}
-		if s.fresh && d.behind.voices == 0 && (!slow[s.voice] || fast[s.voice]) {
+		if s.fresh && d.behind.voices == 0 && (!slow[i] || fast[i]) {
 			c.ceilings = append(c.ceilings, anchor{s.revision, highest + lag})
 		}
 	}

@@ -14,7 +14,7 @@ import (
 // perKey keeps one busy writer from filling a sample.
 const perKey = 16
 
-// Latest is when an image was last written, to the second and never too late. It reads only the newest few hundred rows.
+// Latest is when an image was last written, to the second and on the early side. It reads only the newest few hundred rows.
 // It is false if they have no timestamp or cannot be read.
 func Latest(im *mvcc.Image, ring *kube.Keyring) (time.Time, bool) {
 	t := Around(im, ring, im.Revision()).After

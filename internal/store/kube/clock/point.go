@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -57,9 +58,9 @@ func (p Point) String() string {
 	}
 	switch p.Limit {
 	case Unstamped:
-		text += " The writes after it have no timestamp that shows them to be earlier, so they are left out."
+		text += " That time is after the last write that has a timestamp. Nothing dates the writes that follow, so they are left out."
 	case Gap:
-		text += " That time falls in a gap that no source can rebuild, and this is the last state before the gap."
+		text += " That time falls in a gap that no source can rebuild, and this is the last state that is shown to be earlier."
 		if p.Resumes != nil {
 			text += " The next is that of " + when.UTC(*p.Resumes) + "."
 		}
@@ -109,7 +110,7 @@ func (e *TooEarlyError) Error() string {
 // has reached is past whatever now is, since a rescue system's own clock is often wrong.
 func (c *Clock) Check(t, now time.Time) error {
 	switch {
-	case t.After(now) && c.Beyond(t.Add(-lag*time.Second)) == 0:
+	case t.After(now) && !c.reached(t.Add(-lag*time.Second)):
 		return errs.Usagef("%s is in the future; this machine's clock says %s", when.UTC(t), when.UTC(now.Truncate(time.Second))).
 			Because("A time without a zone is local. For one in UTC, add Z.")
 	case c.Empty() && c.locked:
@@ -126,7 +127,7 @@ func (c *Clock) Choose(t, now time.Time, reach Reach) (Point, error) {
 		return Point{}, err
 	}
 	p := Point{
-		Time: t.UTC(), Revision: reach.floor(c.Through(t)), Limit: NextWrite,
+		Time: t.UTC(), Revision: reach.floor(c.through(t)), Limit: NextWrite,
 		IgnoredStamps: c.Skew.Ignored, SkewSeconds: int64(c.Skew.Unsettled / time.Second),
 	}
 	if p.Revision == 0 {
@@ -140,17 +141,17 @@ func (c *Clock) Choose(t, now time.Time, reach Reach) (Point, error) {
 			return p, nil
 		}
 	}
-	switch {
-	case p.Revision == reach[len(reach)-1].Last:
-		p.Limit = End
-	case !reach.Holds(p.Revision + 1):
+	at := slices.IndexFunc(reach, func(s Stretch) bool { return p.Revision <= s.Last })
+	last := reach[at].Last
+	switch pastItsStamps := !t.Before(c.Of(last).After.Add(lag * time.Second)); {
+	case at+1 < len(reach) && (p.Revision == last || pastItsStamps):
 		p.Limit = Gap
-		for _, s := range reach {
-			if at := c.Of(s.First).Before; s.First > p.Revision && p.Resumes == nil && !at.IsZero() {
-				p.Resumes = &at
-			}
+		if resumes := c.Of(reach[at+1].First).Before; !resumes.IsZero() {
+			p.Resumes = &resumes
 		}
-	case next.Before.IsZero():
+	case p.Revision == last:
+		p.Limit = End
+	case pastItsStamps:
 		p.Limit = Unstamped
 	}
 	return p, nil

@@ -128,16 +128,9 @@ func (l *ledger) add(r reading, t times) {
 	}
 }
 
-// clock weighs the stamps. Where the API server stamps updates, a lone client's own clock is not listened to at all.
 func (l *ledger) clock() *Clock {
-	clients := map[voice]bool{}
-	for _, s := range l.stamps {
-		if s.voice.client {
-			clients[s.voice] = true
-		}
-	}
-	if l.managed && len(clients) == 1 {
-		l.stamps = slices.DeleteFunc(l.stamps, func(s stamp) bool { return s.voice.client })
+	if l.managed {
+		l.stamps = dropDoubtfulClients(l.stamps)
 	}
 	c := build(l.stamps)
 	c.locked = l.locked

@@ -2,6 +2,8 @@ package clock
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 )
 
@@ -11,8 +13,8 @@ type dispute struct{ ahead, behind opposition }
 // opposition counts each voice once, so that a busy writer weighs no more than a quiet one.
 type opposition struct {
 	voices int
-	// typical is the position of the median of their stamps.
-	typical int
+	// typical is the position of the median of their stamps, and mildest that of the one that differs least.
+	typical, mildest int
 }
 
 func disputesOf(stamps []stamp) []dispute {
@@ -69,7 +71,7 @@ func (t *tally) atLeast(value int64) opposition {
 	if len(above) == 0 {
 		return opposition{}
 	}
-	return opposition{len(above), above[len(above)/2].position}
+	return opposition{len(above), above[len(above)/2].position, above[0].position}
 }
 
 // dropOutvoted leaves out the stamps that twice as many voices contradict as share their view, and a client's that the API
@@ -81,8 +83,10 @@ func dropOutvoted(stamps []stamp) []stamp {
 		return against.voices > 0 && (against.voices >= 2*allies || overruled)
 	}
 	outvoted := func(i int) bool {
-		d := disputes[i]
-		return loses(i, d.ahead, disputes[d.ahead.typical].behind.voices) || loses(i, d.behind, disputes[d.behind.typical].ahead.voices)
+		// Its allies are the voices that contradict its opponents. At either end of the history a near opponent meets few.
+		ahead, behind := disputes[i].ahead, disputes[i].behind
+		return loses(i, ahead, max(disputes[ahead.typical].behind.voices, disputes[ahead.mildest].behind.voices)) ||
+			loses(i, behind, max(disputes[behind.typical].ahead.voices, disputes[behind.mildest].ahead.voices))
 	}
 	wrong := habitual(stamps, outvoted)
 	var kept []stamp
@@ -110,4 +114,44 @@ func habitual(stamps []stamp, faulty func(position int) bool) map[voice]bool {
 		found[v] = v.client || 4*n >= total[v]
 	}
 	return found
+}
+
+// doubted is for how many of a voice's stamps, on each side of a contradicted one, the suspicion holds.
+const doubted = 32
+
+// suspects marks the stamps that are near a faulty one of their voice. A small skew shows only now and then, and a clock
+// that is ahead does not show at all in the last writes.
+func suspects(stamps []stamp, faulty func(position int) bool) []bool {
+	marked := make([]bool, len(stamps))
+	for _, order := range []iter.Seq2[int, stamp]{slices.All(stamps), slices.Backward(stamps)} {
+		left := map[voice]int{}
+		for i, s := range order {
+			if faulty(i) {
+				left[s.voice] = doubted + 1
+			}
+			if left[s.voice] > 0 {
+				marked[i] = true
+				left[s.voice]--
+			}
+		}
+	}
+	return marked
+}
+
+// dropDoubtfulClients is for a store whose API server stamps updates. A client's own clock then counts only if the server's
+// never contradicts it, and another client's that passes too is there to check it.
+func dropDoubtfulClients(stamps []stamp) []stamp {
+	if !slices.ContainsFunc(stamps, func(s stamp) bool { return s.voice.client }) {
+		return stamps
+	}
+	server := build(slices.DeleteFunc(slices.Clone(stamps), func(s stamp) bool { return s.voice.client }))
+	passes := map[voice]bool{}
+	for _, s := range stamps {
+		if ok, seen := passes[s.voice]; s.voice.client && (ok || !seen) {
+			span := server.Of(s.revision)
+			passes[s.voice] = s.second+lag > span.After.Unix() && (span.Before.IsZero() || s.second < span.Before.Unix())
+		}
+	}
+	maps.DeleteFunc(passes, func(_ voice, ok bool) bool { return !ok })
+	return slices.DeleteFunc(stamps, func(s stamp) bool { return s.voice.client && (!passes[s.voice] || len(passes) < 2) })
 }

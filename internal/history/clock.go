@@ -78,6 +78,10 @@ func (t *Timeline) bracket(c *Change) Bracket {
 	}
 	first, end := t.ticksOf(c)
 	after, before := t.clock().Of(first).After, t.clock().Of(end).Before
+	// A deletion goes on after the write that begins it, so it is given until the end of the second of the next stamp.
+	if next := t.clock().Of(end + 1).Before.Add(-time.Second); !c.Deleted && next.After(before) {
+		before = next
+	}
 	return Bracket{After: jsonout.If(!after.IsZero(), after), Before: jsonout.If(!before.IsZero(), before), Estimate: true}
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/history"
 	"github.com/etcdrescue/etcd-rescue/internal/history/undelete"
@@ -152,14 +151,9 @@ func checkSides(from, to DiffSide, opts DiffOptions) error {
 			return errs.Usagef("a state is chosen by a revision from 1 up or by a time, and not by both")
 		}
 	}
-	switch diffOf := shell.Rescue("diff").With(slices.DeleteFunc([]string{from.Source}, func(name string) bool { return name == "" })...); {
+	switch {
 	case slices.Contains(slices.Concat(opts.Namespaces, opts.Kinds), ""):
 		return errs.Usagef("an empty namespace or kind names nothing; is a shell variable not set?")
-	case from.Source == to.Source && !from.chosen():
-		return errs.Usagef("diff needs two states: give a second source, or --from-revision or --from-time").
-			Because("For example:", "  "+opts.Access.format(new(diffOf.With("--from-time", "30m ago"))),
-				"  "+opts.Access.format(new(diffOf.With("--from-revision", "4700", "--to-revision", "4800"))),
-				"  etcd-rescue diff last-night.db /var/lib/etcd")
 	case len(opts.With) > 0 && !from.chosen() && !to.chosen():
 		return errs.Usagef("--with helps to reach a revision or a time, and none is given")
 	}

@@ -169,7 +169,7 @@ func (l lab) extractsANamespace(backup string) {
 	})
 	gone := l.etcd.Backup()
 	_, loss := l.diffsAsListed(backup, gone)
-	l.tool.expect(exitFailed, "undelete", backup, "-n", "shop", withKeys, "--to", "extracted").says(loss.Extract[0][:strings.Index(loss.Extract[0], " --to")])
+	l.tool.expect(exitFailed, "undelete", backup, "-n", "shop", withKeys, "--to", "extracted").says(loss.Extract[0])
 	r := decode[undelete.Extraction](l.tool.ok(append(strings.Fields(loss.Extract[0])[1:], "--keep-cluster-ip", "-o", "json")...))
 	l.Shell(l.tool.dir, strings.Join(r.Next, "\n"), "")
 	l.awaitShop()

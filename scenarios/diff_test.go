@@ -62,23 +62,31 @@ func TestDiffEqualsWhatEtcdServes(t *testing.T) {
 	all := maps.Clone(old)
 	maps.Copy(all, now)
 	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if change := map[[2]bool]string{{true, false}: "added", {false, true}: "removed", {}: "changed"}[[2]bool{old[key] == "", now[key] == ""}]; old[key] != now[key] {
-			lines = append(lines, key+" "+change)
+		switch {
+		case old[key] == "":
+			lines = append(lines, key+" added")
+		case now[key] == "":
+			lines = append(lines, key+" removed")
+		case old[key] != now[key]:
+			lines = append(lines, key+" changed")
 		}
 	}
 	to := fmt.Sprint(c.Ledger.Revision)
 	put("/later", "x")
-	later := c.Backup()
+	later := c.Backup() // which also has etcd commit, so that its files now stay as they are
+	tool := in(t, rootOf(c))
+	same(t, "the diff of a running member", changeLines(tool.diff(backup, "m1", "--to-revision", to)), strings.Join(lines, "\n"))
 	c.Stop()
 
-	tool := in(t, rootOf(c))
 	tool.ok("restore", "restored", "--from", "m1", "--at-revision", to, "--apply")
 	for _, args := range [][]string{
 		{"m1", "--from-revision", fmt.Sprint(from), "--to-revision", to}, {backup, "m1", "--to-revision", to}, {backup, "restored"},
 	} {
 		same(t, fmt.Sprint("the diff of ", args), changeLines(tool.diff(args...)), strings.Join(lines, "\n"))
 	}
-	tool.ok("diff", later, "m1").says("No key differs")
+	for _, equal := range []string{"m1", later} {
+		tool.ok("diff", later, equal).says("No key differs")
+	}
 	tool.ok("compare", backup, later).says("different revisions", "etcd-rescue diff "+backup+" "+later)
 
 	r := tool.diff(backup, later, "--prefix", "/lost/")

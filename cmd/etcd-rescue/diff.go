@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
@@ -22,8 +23,13 @@ func (a *app) diff() *cobra.Command {
 		Example: "  etcd-rescue diff last-night.db /var/lib/etcd\n" +
 			"  etcd-rescue diff /var/lib/etcd --from-time 14:00 --to-time 14:10 --namespace shop",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if limit < 0 {
+			switch diff := shell.Rescue("diff").With(args...); {
+			case limit < 0:
 				return errs.Usagef("--limit cannot be negative")
+			case len(args) < 2 && from == inspect.DiffSide{}:
+				return errs.Usagef("diff needs two states: give a second source, or --from-revision or --from-time").Because("For example:",
+					diff.With("--from-time", "30m ago").String(), diff.With("--from-revision", "4700", "--to-revision", "4800").String(),
+					"etcd-rescue diff last-night.db /var/lib/etcd")
 			}
 			from.Source, to.Source = first(args), first(args[max(len(args)-1, 0):])
 			a.verdictFirst()

@@ -292,6 +292,7 @@ func (j *job) prepare(c *candidate) {
 	if why := j.needless(c); why != "" && !c.named {
 		if !j.byKind || why != j.needlessKind(c) || c.path.IsInternal() {
 			j.leaveOut(c.Key, why)
+			c.object, c.fields = nil, nil // these are most of a cluster's objects
 			return
 		}
 		c.warnf("it is written only because its kind was asked for: %s", why)

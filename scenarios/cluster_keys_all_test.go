@@ -112,12 +112,12 @@ func (s sealedCluster) givesItsS3Settings(t *testing.T) {
 }
 
 // opens requires the commands that show values to decrypt those of a source.
-func (c tool) opens(source string, flags ...string) {
+func (c tool) opens(source string) {
 	c.t.Helper()
 	word := base64.StdEncoding.EncodeToString([]byte("swordfish"))
-	c.ok(append([]string{"get", source, sealedSecret, "--show-secrets"}, flags...)...).says(word)
+	c.ok("get", source, sealedSecret, "--show-secrets").says(word)
 	out := c.t.TempDir() + "/out"
-	c.ok(append([]string{"extract", source, "--key", sealedSecret, "--to", out}, flags...)...)
+	c.ok("extract", source, "--key", sealedSecret, "--to", out)
 	fixtures.Must(c.t, exec.Command("grep", "-rq", word, out).Run())
 }
 

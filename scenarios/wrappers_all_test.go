@@ -51,9 +51,9 @@ func TestAllAgeAndLZ4(t *testing.T) {
 
 	for _, wrap := range []string{"lz4 < db", "age -R public db", "age -a -R public db", "age -R public db.zst"} {
 		for name, spoil := range map[string]func(path string, size int64){
-			"cut":           func(path string, size int64) { fixtures.Must(t, os.Truncate(path, size*2/3)) },
-			"cut by a byte": func(path string, size int64) { fixtures.Must(t, os.Truncate(path, size-2)) },
-			"rotten":        func(path string, size int64) { fixtures.FlipBit(t, path, size*2/3, 1) },
+			"cut":            func(path string, size int64) { fixtures.Must(t, os.Truncate(path, size*2/3)) },
+			"cut at its end": func(path string, size int64) { fixtures.Must(t, os.Truncate(path, size-2)) },
+			"rotten":         func(path string, size int64) { fixtures.FlipBit(t, path, size*2/3, 1) },
 		} {
 			runShell(t, tool.dir, wrap+" > spoilt")
 			path := filepath.Join(tool.dir, "spoilt")

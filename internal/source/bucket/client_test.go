@@ -142,7 +142,9 @@ var errFull = errors.New("the disk is full")
 func (fullDisk) Write([]byte) (int, error) { return 0, errFull }
 
 func TestAFailureToWriteIsNotTheServers(t *testing.T) {
-	endpoint := mock(t, func(w http.ResponseWriter, r *http.Request) { http.ServeContent(w, r, "", someTime, strings.NewReader("data")) })
+	endpoint := mock(t, func(w http.ResponseWriter, r *http.Request) {
+		http.ServeContent(w, r, "", someTime, strings.NewReader("data"))
+	})
 	err := newClient(t, Settings{Endpoint: endpoint}).Download(t.Context(), Object{Address: someObject.String(), Size: 4, ModTime: someTime}, fullDisk{})
 	if !errors.Is(err, errFull) || errors.As(err, new(*Error)) {
 		t.Errorf("got %v", err)

@@ -141,6 +141,8 @@ var goldenScenes = map[string][]string{
 	},
 	"backups": {
 		"diagnose-backup: diagnose cut.db",
+		"backups~: backups . --max-age 1s",
+		"export-from-folder~: export . --to from-folder.db",
 		"snapshot-status: snapshot status good.db",
 		"snapshot-restore: snapshot restore good.db --data-dir new",
 		"carve-db: carve good.db --to carved",

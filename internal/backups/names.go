@@ -23,7 +23,7 @@ type Entry struct {
 var (
 	// sideFiles lie beside backups and are none: checksums, metadata, unfinished files, SQLite's logs, and what Gardener
 	// and OpenShift keep that is not a snapshot.
-	sideFiles = regexp.MustCompile(`(?i)(^|/)(\.|lost\+found/|incr-|static_kuberesources_)|` +
+	sideFiles = regexp.MustCompile(`(?i)(^|/)(\.|lost\+found/|incr-|readme|static_kuberesources_)|` +
 		`(^|/)(sha\d*|md5|b2|check)sums?(\.\w+)?$|(-wal|-shm|-journal)$|` +
 		`\.(sha\d*|sha\d+sum|md5|md5sum|sum|sums|sig|json|ya?ml|meta|rkestate|part|partial|tmp|lock|log|txt|md|prom|html|sh|pem|crt|key)$`)
 	backupNames = regexp.MustCompile(`(?i)etcd|snap|backup|\.db\b|^db\b`)

@@ -190,7 +190,7 @@ var listFolderOp = remote.Define("list-folder", func(ctx context.Context, _ *rem
 		e := backups.Entry{Path: file.Name, Size: file.Size, Modified: file.ModTime}
 		entries = append(entries, e)
 		counts := likely <= tree.Stores && backups.MayBeBackup(e.Path) && (tree.Stores == 0 || !strings.Contains(e.Path, "/"))
-		if counts && (e.NamedAsBackup() || source.StartsAsStore(filepath.Join(w.Path, e.Path))) {
+		if counts && (e.NamedAsBackup() || source.MayHoldStore(filepath.Join(w.Path, e.Path))) {
 			likely++
 		}
 	}

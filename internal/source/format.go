@@ -47,6 +47,20 @@ func sniff(head []byte) format {
 	return unknownFormat
 }
 
+// sniffFile takes a file that cannot be read for one of no known format.
+func sniffFile(path string) format {
+	f, err := openFile(path, "")
+	if err != nil || !f.regular() {
+		return unknownFormat
+	}
+	defer f.close()
+	head := make([]byte, min(f.Size, sniffSize))
+	if _, err := f.blob.ReadAt(head, 0); err != nil {
+		return unknownFormat
+	}
+	return sniff(head)
+}
+
 // hasPages recognises a db that has lost both meta pages, by pages that carry their own numbers.
 func hasPages(f io.ReaderAt, size int64) bool {
 	const searched = 16 << 20

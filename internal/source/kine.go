@@ -38,17 +38,7 @@ func looksLikeKine(head []byte) bool {
 
 // IsKine reports whether a path is a kine database, or the fence that a repair has put in the place of one.
 func IsKine(path string) bool {
-	if fileio.IsDir(path + jobfile.KineSuffix) {
-		return true
-	}
-	f, err := openFile(path, KineName)
-	if err != nil || !f.regular() {
-		return false
-	}
-	defer f.close()
-	head := make([]byte, min(f.Size, sniffSize))
-	_, err = f.blob.ReadAt(head, 0)
-	return err == nil && sniff(head) == kineFormat
+	return fileio.IsDir(path+jobfile.KineSuffix) || sniffFile(path) == kineFormat
 }
 
 // kineAt returns the database that a path names, which may be a link to it or the folder that holds it, or else "".

@@ -105,13 +105,10 @@ func (t *Tree) addName(ctx context.Context, root, name string, depth int) error 
 }
 
 // StartsAsStore reports whether a file begins as a db or kine's database does.
-func StartsAsStore(file string) bool {
-	f, err := openFile(file, "")
-	if err != nil || !f.regular() {
-		return false
-	}
-	defer f.close()
-	head := make([]byte, min(f.Size, sniffSize))
-	_, err = f.blob.ReadAt(head, 0)
-	return err == nil && sniff(head).isStore()
+func StartsAsStore(file string) bool { return sniffFile(file).isStore() }
+
+// MayHoldStore reports whether a file begins as a store does, or as a wrapper that one may be in.
+func MayHoldStore(file string) bool {
+	kind := sniffFile(file)
+	return kind.isStore() || kind == wrappedFormat
 }

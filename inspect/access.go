@@ -20,7 +20,7 @@ type Access struct {
 	Root string
 	// SSHCommand replaces ssh. It is split into words as a shell would.
 	SSHCommand string
-	// Sudo runs the tool through sudo on other hosts.
+	// Sudo runs the tool through sudo on other hosts, and as root in helper pods.
 	Sudo bool
 	// RemoteBinaries are builds of etcd-rescue for other hosts to run, of the same version or commit as this module. An
 	// ssh:// address needs one: the calling program is never copied to a host.
@@ -42,6 +42,13 @@ type Access struct {
 	S3Secret string
 	// AgeIdentities are files, on this machine, with the private keys that open age files. They are sent to no other host.
 	AgeIdentities []string
+	// KubectlCommand replaces kubectl for k8s:// addresses. It is split into words as a shell would.
+	KubectlCommand string
+	// HelperImage is that of the helper pods which read a StatefulSet's volumes: etcd-rescue's own, of the same version or
+	// commit as this module, or any with a shell. It defaults to etcd's. All but the first need RemoteBinaries.
+	HelperImage string
+	// OperatorPaused says that whatever would scale a StatefulSet back up has been paused.
+	OperatorPaused bool
 }
 
 // format writes a command so that it reaches other hosts as this caller does. It gives "" for nil.

@@ -11,6 +11,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
@@ -72,7 +73,11 @@ type rebuilt struct {
 
 // startRepair connects to the hosts and surveys the target. With Apply it locks the target too.
 func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob, error) {
-	sites, err := s.Connect(ctx, slices.Concat([]string{r.Source}, r.With)...)
+	place, err := intendOne(ctx, s, statefulset.Intent{Command: "repair", Apply: r.Apply, Managed: r.ManageServices, Wait: r.Wait}, r.Source)
+	if err != nil {
+		return nil, err
+	}
+	sites, err := s.Connect(ctx, slices.Concat([]string{place}, r.With)...)
 	if err != nil {
 		return nil, err
 	}
@@ -96,6 +101,15 @@ func startRepair(ctx context.Context, s *session.Session, r request) (*repairJob
 		Targets: targets, Session: s, Managed: r.ManageServices, Wait: r.Wait, KeepIn: r.KeepOriginalsIn, Start: step.StartMembers,
 	}
 	return j, j.findRunners(ctx)
+}
+
+// intendOne tells the session of a command's only place, and returns its name.
+func intendOne(ctx context.Context, s *session.Session, intent statefulset.Intent, name string) (string, error) {
+	place, err := s.One(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	return place, s.Intend(ctx, intent, place)
 }
 
 // findRunners takes running peers as witnesses, and not as sources, if the member is to be stopped: they must run on.

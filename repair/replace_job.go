@@ -56,6 +56,9 @@ func (j *replacement) again() shell.Command {
 }
 
 func (j *replacement) diagnosis() shell.Command {
+	if pod := j.target.State.Node.InPod(); pod != nil {
+		return shell.Rescue("diagnose", pod.Whole())
+	}
 	return shell.Rescue("diagnose", j.target.Name).With(j.Peers...)
 }
 
@@ -173,6 +176,9 @@ func (j *replacement) announce(ctx context.Context) (etcd.Member, error) {
 	added.Name = j.decision.New.Name
 	if err == nil && j.hasSettings() && j.place.ID() != added.ID { // once it has a log, etcd ignores those settings
 		err = j.target.SetToJoin(ctx, j.initialCluster())
+	}
+	if err == nil && j.target.Pod != nil {
+		err = j.target.Seed(ctx, added.ID, j.cluster.ID)
 	}
 	if err == nil && j.place.ID() != added.ID {
 		err = j.target.LiftFence(ctx)

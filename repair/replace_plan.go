@@ -166,7 +166,7 @@ func (j *replacement) initialCluster() string {
 // hasSettings reports whether the place's node is set up to start etcd from files that can be edited.
 func (j *replacement) hasSettings() bool {
 	node := j.target.State.Node
-	return node != nil && node.Live && len(node.Flags) > 0
+	return node != nil && node.Live && len(node.Flags) > 0 && node.Pod == nil
 }
 
 func (j *replacement) listSteps(ctx context.Context) error {
@@ -197,6 +197,7 @@ func (j *replacement) listSteps(ctx context.Context) error {
 		}
 		add(step.SetToJoin{Files: files, InitialCluster: j.initialCluster()}, len(files) > 0)
 	}
+	add(step.Seed{}, j.target.Pod != nil && !j.installed())
 	add(step.Join{ByHand: !j.ManageServices && !j.installed(), Promote: !d.New.Learner && !d.AsVoter}, true)
 	if j.begun == nil && j.cluster.Serves(d.Old.ID) {
 		p.Notef("%s is serving. Until the new member votes, the cluster has one voter fewer to spare", d.Old.Label())
@@ -213,7 +214,7 @@ func (j *replacement) listSteps(ctx context.Context) error {
 // startCommands start the new member. Where nothing says how, they give all that the cluster knows of its flags.
 func (j *replacement) startCommands() []shell.Command {
 	st, m := j.target.State, j.decision.New
-	if commands := service.Revive(st.Node, st.Supervisor); len(commands) > 0 && j.hasSettings() {
+	if commands := service.Revive(st.Node, st.Supervisor); len(commands) > 0 && (j.hasSettings() || j.target.Pod != nil) {
 		return advice.On(j.target.Name, commands...)
 	}
 	words := []string{"etcd", "--name=" + m.Name, "--data-dir=" + st.Dir}
@@ -237,7 +238,7 @@ func (j *replacement) blockOnQuorum(reason string) {
 		reason += " (" + prose.List(details, 5) + ")"
 	}
 	obstacle := plan.OtherWay{Code: errs.Quorum, Reason: reason + ". Start the other members, or name one that runs with --peer"}
-	if noneAnswers := j.cluster.ID == 0 && j.unreached == nil && len(j.Peers) == 0; noneAnswers && j.place.Unread == nil && !j.place.Live.Serves() {
+	if noneAnswers := j.cluster.ID == 0 && j.unreached == nil && len(j.peers) == 0; noneAnswers && j.place.Unread == nil && !j.place.Live.Serves() {
 		restore := advice.NewCluster{Sources: []*facts.Source{j.place}, Cluster: j.place.Membership, OthersGone: true}
 		obstacle.Reason += ". If they are gone for good, restore from this one"
 		obstacle.Instead = restore.Spell().Commands

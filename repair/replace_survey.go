@@ -13,8 +13,10 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/reconfig"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
+	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -31,7 +33,9 @@ type replacement struct {
 	place     *facts.Source
 	peerFacts []*facts.Source
 	peerSites []*session.Site
-	cluster   *peers.Peers
+	// peers are the names of those.
+	peers   []string
+	cluster *peers.Peers
 	// unreached says why no member could even be asked.
 	unreached []string
 
@@ -46,6 +50,13 @@ func (j *replacement) targets() apply.Targets { return apply.Targets{j.target} }
 
 // survey looks at the place and at the named peers. With Apply it locks the place too.
 func (j *replacement) survey(ctx context.Context, place string) error {
+	place, err := intendOne(ctx, j.session, statefulset.Intent{Command: "replace", Apply: j.Apply, Managed: j.ManageServices, Wait: j.Wait}, place)
+	if err != nil {
+		return err
+	}
+	if j.peers, err = j.peerNames(ctx, place); err != nil {
+		return err
+	}
 	sites, err := j.session.Connect(ctx, place)
 	if err != nil {
 		return err
@@ -70,6 +81,26 @@ func (j *replacement) survey(ctx context.Context, place string) error {
 	return j.examinePeers(ctx)
 }
 
+// peerNames are those that were given. For a pod they default to the others of its StatefulSet.
+func (j *replacement) peerNames(ctx context.Context, place string) (names []string, _ error) {
+	a, _ := remote.Parse(place) // it has been parsed
+	if !a.InSet() {
+		return j.Peers, nil
+	}
+	given := j.Peers
+	if len(given) == 0 {
+		given = []string{a.Member(remote.EveryOrdinal).On("")}
+	}
+	for _, peer := range given {
+		members, err := j.session.Members(ctx, peer)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, slices.DeleteFunc(members, func(name string) bool { return name == a.On("") })...)
+	}
+	return names, nil
+}
+
 func (j *replacement) examinePlace(ctx context.Context) (err error) {
 	site := j.target.Site
 	if j.place, err = j.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Ask: true}); err == nil {
@@ -83,10 +114,10 @@ func (j *replacement) examinePlace(ctx context.Context) (err error) {
 
 // examinePeers goes on past one that is out of reach, since the others may do.
 func (j *replacement) examinePeers(ctx context.Context) error {
-	if len(j.Peers) == 0 {
+	if len(j.peers) == 0 {
 		return nil
 	}
-	roll, err := j.session.Reach(ctx, j.Peers)
+	roll, err := j.session.Reach(ctx, j.peers)
 	if err != nil {
 		return err
 	}
@@ -112,7 +143,7 @@ func (j *replacement) findCluster(ctx context.Context) error {
 		}
 	}
 	seeds, err := j.namedContacts(ctx)
-	if err == nil && len(j.Peers) == 0 {
+	if err == nil && len(j.peers) == 0 {
 		seeds, err = j.contactsInPlace(ctx)
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -44,7 +45,7 @@ type journalCommand func(
 func onJournals(ctx context.Context, places []string, opts UndoOptions, reviewed *plan.Reviewed, command journalCommand) (*Plan, error) {
 	s := session.Open(session.Options(opts.Access))
 	defer s.Close()
-	targets, err := surveyExisting(ctx, s, places, opts.Apply)
+	targets, err := surveyExisting(ctx, s, places, opts)
 	if err != nil {
 		return nil, inspect.Explain(err, opts.Access)
 	}
@@ -60,12 +61,15 @@ func onJournals(ctx context.Context, places []string, opts UndoOptions, reviewed
 	})
 }
 
-func surveyExisting(ctx context.Context, s *session.Session, names []string, lock bool) (apply.Targets, error) {
+func surveyExisting(ctx context.Context, s *session.Session, names []string, opts UndoOptions) (apply.Targets, error) {
+	if err := s.Intend(ctx, statefulset.Intent{Command: "undo", Apply: opts.Apply, Managed: opts.ManageServices, Wait: opts.Wait}, names...); err != nil {
+		return nil, err
+	}
 	sites, err := s.Connect(ctx, names...)
 	if err != nil {
 		return nil, err
 	}
-	targets, err := apply.Survey(ctx, sites, "", lock)
+	targets, err := apply.Survey(ctx, sites, "", opts.Apply)
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -127,6 +128,9 @@ func loopbackAlike(url string) string { return strings.Replace(url, "//localhost
 
 // emptyTarget locks a data dir that must hold nothing. It first takes back a run of the same command that was killed.
 func emptyTarget(ctx context.Context, s *session.Session, dir, command string) (apply.Targets, error) {
+	if scheme.IsK8s(dir) {
+		return nil, errs.Usagef("%s is in a StatefulSet, which only etcd-rescue restore can write to", dir)
+	}
 	sites, err := s.Connect(ctx, dir)
 	if err != nil {
 		return nil, err

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/planfile"
@@ -110,7 +111,14 @@ func (j *restoreJob) surveyTargets(ctx context.Context) error {
 	if len(j.Places) == 0 {
 		j.Places = []Place{{}}
 	}
-	sites, err := j.session.Connect(ctx, xslices.Map(j.Places, func(p Place) string { return p.Dir })...)
+	if err := j.expandPlaces(ctx); err != nil {
+		return err
+	}
+	dirs := xslices.Map(j.Places, func(p Place) string { return p.Dir })
+	if err := j.session.Intend(ctx, statefulset.Intent{Command: "restore", Apply: j.Apply, Managed: j.ManageServices, Wait: j.Wait}, dirs...); err != nil {
+		return err
+	}
+	sites, err := j.session.Connect(ctx, dirs...)
 	if err != nil {
 		return err
 	}
@@ -122,6 +130,25 @@ func (j *restoreJob) surveyTargets(ctx context.Context) error {
 	}
 	j.targets, err = apply.Survey(ctx, sites, j.KeepOriginalsIn, j.Apply)
 	return err
+}
+
+// expandPlaces puts the members of a StatefulSet where it is named as a whole.
+func (j *restoreJob) expandPlaces(ctx context.Context) error {
+	var places []Place
+	for _, place := range j.Places {
+		dirs, err := j.session.Members(ctx, place.Dir)
+		if err != nil {
+			return err
+		}
+		if len(dirs) > 1 && place.Name != "" {
+			return errs.Usagef("%s stands for %d members, so it cannot be given the name %s", place.Dir, len(dirs), place.Name)
+		}
+		for _, place.Dir = range dirs {
+			places = append(places, place)
+		}
+	}
+	j.Places = places
+	return nil
 }
 
 // connectSources finds the sources, once. Without From they are the targets that hold a member.
@@ -207,7 +234,7 @@ func (j *restoreJob) checkNames(ctx context.Context) error {
 		}
 		if self, _ := m.Self(); self.Name != "" && self.Name != want {
 			return errs.Refusef(errs.OtherJob, "an earlier run of this restore put %s in %s, not %s", self.Name, t.Name, want).
-				Because("Nothing was changed. Undo that run, then run this again:").Try(apply.UndoCommand(j.targets.Names()))
+				Because("Nothing was changed. Undo that run, then run this again:").Try(apply.UndoCommand(j.targets.Arguments()))
 		}
 	}
 	return nil

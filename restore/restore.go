@@ -22,7 +22,7 @@ type Plan = repair.Plan
 
 // Place is a data dir that is to hold a member of the new cluster.
 type Place struct {
-	// Dir is a local path or an ssh:// address. Empty stands for this node's etcd.
+	// Dir is a local path, or an ssh:// or k8s:// address. Empty stands for this node's etcd.
 	Dir string `json:"dir"`
 	// Name is the member's. It defaults to that of the member that the dir holds now.
 	Name string `json:"name,omitempty"`

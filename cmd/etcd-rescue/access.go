@@ -15,7 +15,10 @@ func accessFlags(flags *pflag.FlagSet, a *inspect.Access) {
 	flags.StringVar(&a.ScratchDir, "scratch-dir", "", "the `folder` for temporary files (default $TMPDIR or /var/tmp)")
 	flags.StringVar(&a.Root, "root", "", "find etcd on the disk mounted on this `folder`")
 	flags.StringVar(&a.SSHCommand, "ssh-command", "", "the `command` to use in place of ssh")
-	flags.BoolVar(&a.Sudo, "sudo", false, "run through sudo on other hosts")
+	flags.StringVar(&a.KubectlCommand, "kubectl-command", "", "the `command` to use in place of kubectl")
+	flags.StringVar(&a.HelperImage, "helper-image", "", "the `image` of helper pods: etcd-rescue's own, or any with a shell (default: etcd's)")
+	flags.BoolVar(&a.OperatorPaused, "operator-paused", false, "confirm that whatever would scale a StatefulSet back up is paused")
+	flags.BoolVar(&a.Sudo, "sudo", false, "run through sudo on other hosts, and as root in helper pods")
 	flags.StringArrayVar(&a.RemoteBinaries, "remote-binary", nil,
 		"a build of etcd-rescue for hosts of another architecture (`file`, repeatable)")
 	flags.StringVar(&a.EncryptionConfig, "encryption-config", "",

@@ -166,7 +166,8 @@ func noEmptyNames(cmd *cobra.Command, args []string) error {
 			return fmt.Errorf("the argument %q names nothing%s", arg, hint)
 		}
 	}
-	names := []string{"from", "with", "peer", "root", "cluster", "save-plan", "job", "owner", "s3-endpoint", "s3-from", "age-identity"}
+	names := []string{"from", "with", "peer", "root", "cluster", "save-plan", "job", "owner", "s3-endpoint", "s3-from", "age-identity",
+		"kubectl-command", "helper-image"}
 	if cmd.Annotations[etcdutlFormats] == "" { // etcdutl gives an empty one a meaning
 		names = append(names, "data-dir")
 	}

@@ -4,6 +4,8 @@ import (
 	"net"
 	"net/url"
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -36,6 +38,12 @@ func Places(given []*facts.Source, cluster etcd.Membership) (places []string, wh
 
 // LikelyPlace is where a member's data dir is if its host is laid out as another's. The member must have a PeerHost.
 func LikelyPlace(member etcd.Member, like *facts.Source) string {
+	if pod := like.Node.InPod(); pod != nil {
+		name, _, _ := strings.Cut(PeerHost(member), ".")
+		if ordinal, err := strconv.Atoi(strings.TrimPrefix(name, pod.Set+"-")); err == nil {
+			return pod.Address().Member(ordinal).On("")
+		}
+	}
 	return remote.Address{Login: PeerHost(member)}.On(remote.Absolute(like.Dir))
 }
 

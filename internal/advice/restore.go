@@ -10,6 +10,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
 // NewCluster builds a new cluster from the data of some members of the old one.
@@ -25,6 +26,8 @@ type NewCluster struct {
 	// From names a further source, and Flags holds what else restore must be told.
 	From  string
 	Flags []string
+	// Set names the StatefulSet whose pods are the places, if there is one. Its settings then say who the members are.
+	Set string
 }
 
 // seat is a given place, and the member that it is to hold.
@@ -65,6 +68,9 @@ func (n NewCluster) Spell() Steps {
 	if n.From != "" {
 		from = append(from, n.From)
 	}
+	if n.Set != "" {
+		return n.ontoSet(from)
+	}
 	if len(seats) == 0 {
 		return Do("Write the best state as a snapshot, and restore that on the cluster's hosts.",
 			shell.Rescue("export").With(from...).With("--to", "rescued.db"))
@@ -98,6 +104,20 @@ func (n NewCluster) Spell() Steps {
 		command = command.With("--apply")
 	}
 	return Do(text, command)
+}
+
+func (n NewCluster) ontoSet(from []string) Steps {
+	command := shell.Rescue("restore", n.Set)
+	if slices.ContainsFunc(from, func(name string) bool {
+		a, _ := remote.Parse(name) // one that does not parse is no member
+		return a.Member(remote.EveryOrdinal).On(a.Path) != n.Set || a.Path != ""
+	}) {
+		command = command.With(repeat("--from", from)...)
+	}
+	if command = command.With(n.Flags...).With("--manage-services"); n.Apply {
+		command = command.With("--apply")
+	}
+	return Do("Restore scales the StatefulSet to zero, builds a new cluster on every volume from the best of their data, and scales it up again.", command)
 }
 
 func survivorsText(seats []seat) string {

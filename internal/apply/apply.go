@@ -215,7 +215,7 @@ func (ts Targets) halfDone(err error, state string) error {
 	failure := errs.From(err)
 	failure.Kind = errs.Failed
 	return failure.Because(state+" The originals are kept.", "Run the same command again to finish, or reverse it:").
-		Try(UndoCommand(ts.Names()))
+		Try(UndoCommand(ts.Arguments()))
 }
 
 // settle is the command that deals with a job which stopped half-way. A replace is finished, since its member may be out

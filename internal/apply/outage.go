@@ -82,6 +82,7 @@ func (o Outage) Plan(ctx context.Context, p *plan.Plan, scope Scope) error {
 		return err
 	}
 	o.noteCollateral(p)
+	o.notePods(p)
 	manageable := o.Managed || o.Offer && !o.Session.Offline && o.Targets.Manageable() == nil
 	var first []plan.Obstacle
 	if manageable {
@@ -103,13 +104,15 @@ func (o Outage) Plan(ctx context.Context, p *plan.Plan, scope Scope) error {
 }
 
 func (o Outage) addSteps(p *plan.Plan, scope Scope) {
-	stop := step.StopEtcd
-	if scope.Rewrites {
+	stop, start := step.StopEtcd, o.Start
+	if len(o.Targets) > 0 && len(o.Targets.onHosts()) == 0 {
+		stop, start = o.podSteps()
+	} else if scope.Rewrites {
 		stop = step.StopAll
 	}
 	p.Steps = slices.Insert(p.Steps, 0, step.Step(stop))
 	if !o.holdBack(p) {
-		p.Steps = append(p.Steps, o.Start)
+		p.Steps = append(p.Steps, start)
 	}
 }
 
@@ -158,7 +161,8 @@ func (ts Targets) restartCommands(scope Scope) []shell.Command {
 
 // Unmanageable finds the supervisors that would not stop or start these parts.
 func (ts Targets) Unmanageable(ctx context.Context, parts ...distro.Part) (obstacles []plan.Obstacle, err error) {
-	for _, t := range ts {
+	obstacles = ts.podObstacles(ctx)
+	for _, t := range ts.onHosts() {
 		for _, part := range parts {
 			inability, err := t.service().Unable(ctx, part, part == distro.EtcdPart && t.State.Holder != nil)
 			if err != nil {
@@ -238,7 +242,7 @@ func (o Outage) giveUp(ctx context.Context, cause error, before status) error {
 		touched = touched || now.InPlace && now.ID != was.ID || now.ID == was.ID && now.Phase != was.Phase
 		t.State.Node = cmp.Or(t.State.Node, before.states[i].Node)
 	}
-	if touched {
+	if touched || o.hookHasRun(before) {
 		return errs.From(cause).Because("The services are still stopped. The same command carries on from here, and starts them.")
 	}
 	if err := before.restart(ctx); err != nil {

@@ -59,7 +59,7 @@ func (o Outage) Resume(ctx context.Context, p *plan.Plan, earlier Earlier, apply
 }
 
 func (o Outage) undo() shell.Command {
-	return shell.Rescue("undo").With(o.Targets.Names()...).With(plan.ManageServices)
+	return shell.Rescue("undo").With(o.Targets.Arguments()...).With(plan.ManageServices)
 }
 
 // Finish starts the services on the files that are now in place, and adds to the plan's summary how they are. It starts
@@ -96,16 +96,22 @@ type restart struct {
 	// no other member in order to serve.
 	etcds          Targets
 	whole, quorate bool
+	// alongside is set if the other targets start too, since they cannot be kept from it. They are not waited for.
+	alongside bool
 }
 
 // undoable allows for safety rule 7, by which no part of a cluster is rewound once it has run.
 func (r *restart) undoable() bool { return r.whole && r.Start != step.StartOriginals }
 
 func (r *restart) run(ctx context.Context) error {
-	if err := r.choose(ctx); err != nil || len(r.etcds) == 0 {
+	if err := r.choose(ctx); err != nil || len(r.etcds) == 0 && !r.alongside {
 		return err
 	}
-	if err := r.etcds.StartEtcd(ctx); err != nil {
+	started := r.etcds
+	if r.alongside {
+		started = r.Targets
+	}
+	if err := started.StartEtcd(ctx); err != nil || len(r.etcds) == 0 {
 		return err
 	}
 	verdict, serves, err := r.awaitEtcd(ctx)
@@ -177,7 +183,9 @@ func (r *restart) choose(ctx context.Context) error {
 			continue
 		}
 		if !t.State.HasMember {
-			r.plan.Notef(holdsNoMember, t.Name)
+			if !t.pod().Together {
+				r.plan.Notef(holdsNoMember, t.Name)
+			}
 			continue
 		}
 		m, err := r.Session.Examine(ctx, t.Site, check)
@@ -194,9 +202,9 @@ func (r *restart) choose(ctx context.Context) error {
 		return slices.ContainsFunc(r.etcds, func(t *Target) bool { return t.Member == id })
 	})
 	r.whole, r.quorate = len(absent) == 0, len(absent) == 0 || len(voters)-len(absent) >= etcd.Quorum(len(voters))
-	if unfit != nil {
+	if !r.choosePods() && unfit != nil {
 		r.plan.Notef("%s would not run on the original files of %s, so it is left stopped there", r.Targets[0].State.Program(), prose.List(unfit, 7))
-		r.plan.Next = []shell.Command{shell.Rescue("diagnose").With(r.Targets.Names()...)}
+		r.plan.Next = []shell.Command{shell.Rescue("diagnose").With(r.Targets.Arguments()...)}
 	}
 	return nil
 }
@@ -214,7 +222,7 @@ func (r *restart) notUp(cause error) error {
 	}
 	const goOn = "The logs on those hosts say more. Once the cause is mended, the same command waits again."
 	if !r.undoable() {
-		return failure.Because(goOn).Try(shell.Rescue("diagnose").With(r.Targets.Names()...))
+		return failure.Because(goOn).Try(shell.Rescue("diagnose").With(r.Targets.Arguments()...))
 	}
 	return failure.Because(goOn + " To go back to the old files instead:").Try(r.undo().With("--apply", plan.AcceptLoss))
 }

@@ -14,12 +14,14 @@ import (
 
 // Running lists the targets that etcd is using or is about to use.
 func (ts Targets) Running() (running []plan.Running) {
+	stopped := map[string]bool{} // one stop serves for a whole StatefulSet
 	for _, t := range ts {
 		why := t.State.Supervisor.String()
 		if t.State.Holder != nil {
 			why = t.State.Holder.String()
 		}
-		if why != "" {
+		if pod := t.pod(); why != "" && !stopped[pod.Whole()] {
+			stopped[pod.Whole()] = pod.Together
 			running = append(running, plan.Running{
 				Program: t.State.Program(), Target: t.Name, Why: why, Held: t.State.Holder != nil, Stop: Targets{t}.StopCommands(),
 			})
@@ -40,12 +42,12 @@ func (ts Targets) sites() []*session.Site {
 // AwaitExit gives a pod whose manifest the operator has just moved the time to stop, which the move does not wait for.
 func (o Outage) AwaitExit(ctx context.Context) error {
 	leaving := slices.DeleteFunc(slices.Clone(o.Targets), func(t *Target) bool {
-		return t.State.Holder == nil || t.State.Node == nil || t.State.Node.Etcd.Aside == ""
+		return t.pod().State != distro.PodLeaving && (t.State.Holder == nil || t.State.Node == nil || t.State.Node.Etcd.Aside == "")
 	})
 	if len(leaving) == 0 {
 		return nil
 	}
-	if stuck, err := leaving.Unmanageable(ctx, distro.EtcdPart); err != nil || stuck != nil {
+	if stuck, err := leaving.onHosts().Unmanageable(ctx, distro.EtcdPart); err != nil || stuck != nil {
 		return err
 	}
 	if err := leaving.awaitStop(ctx, o.limit(), distro.EtcdPart, nil); err != nil {

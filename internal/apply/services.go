@@ -59,8 +59,14 @@ func (t *Target) manageable() error {
 	return nil
 }
 
-// Start starts one part on every target. It does not wait for it to serve.
+// Start starts one part on every target, as it was before. It does not wait for it to serve.
 func (ts Targets) Start(ctx context.Context, part distro.Part) error {
+	if part == distro.EtcdPart {
+		if err := ts.startPods(ctx, true); err != nil {
+			return err
+		}
+	}
+	ts = ts.onHosts()
 	if err := ts.services().Start(ctx, part); err != nil {
 		return err
 	}
@@ -91,15 +97,26 @@ func (ts Targets) StopEtcd(ctx context.Context, limit time.Duration) error {
 }
 
 // StartEtcd starts etcd alone on every target. AwaitServing and AwaitHealth wait for it.
-func (ts Targets) StartEtcd(ctx context.Context) error { return ts.Start(ctx, distro.EtcdPart) }
+func (ts Targets) StartEtcd(ctx context.Context) error {
+	if err := cmp.Or(ts.startPods(ctx, false), ts.onHosts().Start(ctx, distro.EtcdPart)); err != nil {
+		return err
+	}
+	return ts.rejoinPods(ctx)
+}
 
 // stop stops each part on every target in turn, and waits until it has gone.
 func (ts Targets) stop(ctx context.Context, limit time.Duration, parts ...distro.Part) error {
 	for _, part := range parts {
-		if err := ts.services().Stop(ctx, part); err != nil {
+		if part == distro.EtcdPart {
+			if err := ts.stopPods(ctx); err != nil {
+				return err
+			}
+		}
+		onHosts := ts.onHosts().services()
+		if err := onHosts.Stop(ctx, part); err != nil {
 			return err
 		}
-		if err := ts.awaitStop(ctx, limit, part, ts.services().Insist(part)); err != nil {
+		if err := ts.awaitStop(ctx, limit, part, onHosts.Insist(part)); err != nil {
 			return err
 		}
 	}

@@ -63,6 +63,10 @@ type surveyRequest struct {
 var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Session, r surveyRequest) (st State, err error) {
 	dir, walDir, search := r.Where.Resolve()
 	st.Target, st.WALDir, st.Machine = journalAt(remote.Absolute(dir)).Target, remote.Absolute(walDir), Machine()
+	view := r.Where.View
+	if view != nil { // each helper pod has a name of its own
+		st.Machine = view.Pod.Address().On("")
+	}
 	info, err := os.Stat(st.Dir)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -108,11 +112,12 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 	// A disk that cannot be measured shows as one of size zero, which is not held against it.
 	st.WALDisk, _ = scratch.SpaceAt(cmp.Or(st.WALDir, st.Dir))
 	st.KeepDisk, _ = scratch.SpaceAt(cmp.Or(r.KeepIn, st.Dir))
-	st.AsRoot, st.Unwritable = os.Geteuid() == 0, unwritable(st, r.KeepIn)
+	st.AsRoot, st.Unwritable = os.Geteuid() == 0, unwritable(st, r.KeepIn, view != nil && view.ReadOnly)
 	return st, err
 })
 
-func unwritable(st State, keepIn string) string {
+// unwritable passes over a mount that is read-only just for the time of a plan, if onlyNow says that it is.
+func unwritable(st State, keepIn string, onlyNow bool) string {
 	member, _ := st.Current()
 	if !utf8.ValidString(st.WALDir) || !utf8.ValidString(keepIn) {
 		return "the journal cannot record a WAL folder, or a folder for the originals, whose name is not UTF-8"
@@ -121,7 +126,7 @@ func unwritable(st State, keepIn string) string {
 		for dir != "" && !fileio.IsDir(dir) && dir != filepath.Dir(dir) {
 			dir = filepath.Dir(dir)
 		}
-		if err := unix.Access(cmp.Or(dir, "/"), unix.W_OK); dir != "" && err != nil {
+		if err := unix.Access(cmp.Or(dir, "/"), unix.W_OK); dir != "" && err != nil && (!onlyNow || !errors.Is(err, unix.EROFS)) {
 			return fmt.Sprintf("%s cannot be written: %v", dir, err)
 		}
 	}

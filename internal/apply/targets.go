@@ -83,19 +83,34 @@ func checkApart(a, b *Target) error {
 // Refresh surveys the targets again.
 func (ts Targets) Refresh(ctx context.Context, keepIn string, lock bool) error {
 	if lock {
-		// One order for all, so that two commands cannot each hold a part.
-		for _, t := range slices.SortedFunc(slices.Values(ts), func(a, b *Target) int {
-			return strings.Compare(a.State.Machine+a.State.Dir, b.State.Machine+b.State.Dir)
-		}) {
-			if err := (Targets{t}).survey(ctx, surveyRequest{Lock: true, Quick: true}); err != nil {
-				return err
-			}
+		if err := ts.lock(ctx); err != nil {
+			return err
 		}
 	}
 	return ts.survey(ctx, surveyRequest{KeepIn: keepIn})
 }
 
+// lock takes the targets in one order for all, so that two commands cannot each hold a part.
+func (ts Targets) lock(ctx context.Context) error {
+	for _, t := range slices.SortedFunc(slices.Values(ts), func(a, b *Target) int {
+		return strings.Compare(a.State.Machine+a.State.Dir, b.State.Machine+b.State.Dir)
+	}) {
+		if err := (Targets{t}).survey(ctx, surveyRequest{Lock: true, Quick: true}); err != nil {
+			return err
+		}
+		if t.Pod != nil && t.State.Exists {
+			t.Pod.Locked()
+		}
+	}
+	return nil
+}
+
 func (ts Targets) survey(ctx context.Context, r surveyRequest) error {
+	if !r.Lock {
+		if err := session.RefreshPods(ctx, ts.sites()); err != nil {
+			return err
+		}
+	}
 	return ts.each(func(t *Target) (err error) {
 		request := r
 		request.Where = t.Location

@@ -127,6 +127,7 @@ func (o Outage) Undoing(p *plan.Plan) Outage {
 	if o.Managed { // an undo that was killed may have finished in some of them
 		o.Targets = slices.DeleteFunc(slices.Clone(all), func(t *Target) bool { return !slices.Contains(o.Targets, t) && !t.leftStopped() })
 	}
+	o.sparePods(all)
 	return o
 }
 
@@ -134,9 +135,11 @@ func (st State) inPlace(job int) bool {
 	return slices.ContainsFunc(st.Jobs, func(j JobState) bool { return j.Number == job && j.InPlace })
 }
 
-// leftStopped reports whether an undo has put the original back, and has yet to start the services.
+// leftStopped reports whether an undo has put the original back, and has yet to start the services, or a job has
+// scaled the target's StatefulSet down.
 func (t *Target) leftStopped() bool {
-	return slices.ContainsFunc(t.State.Jobs, func(j JobState) bool { return j.Phase == jobfile.Undone && j.Stopped })
+	return t.pod().Recorded && t.pod().Together ||
+		slices.ContainsFunc(t.State.Jobs, func(j JobState) bool { return j.Phase == jobfile.Undone && j.Stopped })
 }
 
 // finishUndo records that an undo has no services left to start, and drops the journals that only said so.

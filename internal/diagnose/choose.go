@@ -41,12 +41,13 @@ func MarkOptional(findings []Finding) {
 // wayOut takes the least invasive way that leads somewhere. risk is set if the way puts other things at risk than the
 // findings say.
 func (r *roster) wayOut() (way advice.WayOut, risk string) {
-	if r.halt != nil {
+	setIsDown := r.setIsDown()
+	if r.halt != nil && (!setIsDown || !yieldsToRestore(r.halt)) {
 		return r.halt, ""
 	}
 	w := &wayBuilder{roster: r}
 	w.prerequisites()
-	if r.needsNewCluster() {
+	if setIsDown || r.needsNewCluster() {
 		if w.undoReplacements() {
 			return w.finish(), ""
 		}
@@ -95,6 +96,9 @@ func (w *wayBuilder) finish() advice.WayOut {
 
 // check is the diagnosis of every place again.
 func (r *roster) check() advice.Check {
+	if pod := r.anchor.wholeSet(); pod != nil {
+		return advice.Check{Sources: []string{pod.Whole()}, Flags: r.anchor.flags()}
+	}
 	return advice.Check{Sources: xslices.Map(r.seats, func(s *seat) string { return s.Name }), Flags: r.anchor.flags()}
 }
 

@@ -47,7 +47,9 @@ func (w *wayBuilder) replace(s *seat, removeOnly bool) (risk string) {
 	}
 	way := advice.Replacement{Member: s.Source, Flags: s.flags(), RemoveOnly: removeOnly}
 	way.Peers = xslices.Map(peers, func(m *facts.Source) string { return m.Name })
-	if len(peers) == 0 && advice.ClientURLs(w.members.OtherVoters(s.member.ID)) == nil && !s.LastJob().Joining {
+	if s.wholeSet() != nil { // replace finds them itself
+		way.Peers = nil
+	} else if len(peers) == 0 && advice.ClientURLs(w.members.OtherVoters(s.member.ID)) == nil && !s.LastJob().Joining {
 		way.Peers = []string{s.likelyPeer()}
 	}
 	if _, seated := replace.Seat(s.Source, w.members, etcd.Member{}); !seated && s.member.Name != "" {

@@ -58,12 +58,17 @@ func (w *wayBuilder) newCluster() (risk string) {
 			restore.Sources = append(restore.Sources, other.Source)
 		}
 	}
+	if pod := c.wholeSet(); pod != nil {
+		restore.Set = pod.Whole()
+	}
 	running := slices.DeleteFunc(slices.Clone(places), func(s *seat) bool { return s.Holder == nil && !s.Supervised() })
 	proof := c.Survey.ProofFor(c.Source)
 	if at := slices.IndexFunc(places, func(s *seat) bool { return s.Proof != nil }); proof == nil && at >= 0 {
 		proof = places[at].Proof
 	}
 	switch anyHeld := slices.ContainsFunc(places, func(s *seat) bool { return s.Holder != nil }); {
+	case anyHeld && restore.Set != "":
+		risk, restore.Apply = "No key is at stake: the restore reads every volume, and is refused if its result would lack any.", true
 	case anyHeld, proof == nil && r.voters(able...) > 0:
 		risk = "Writes that only the other members hold are lost with them. The plan says what the result lacks."
 	case proof == nil:

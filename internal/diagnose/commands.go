@@ -33,7 +33,9 @@ func (c *Case) restoreWith(option ...string) shell.Command {
 		return shell.Rescue("export", c.Name, "--to", "rescued.db").With(option...)
 	}
 	places, _ := advice.Places(c.clusterSources(), c.membership())
-	if places == nil {
+	if pod := c.wholeSet(); pod != nil {
+		places = []string{pod.Whole()}
+	} else if places == nil {
 		places = []string{c.Name}
 	}
 	return shell.Rescue("restore").With(places...).With(c.flags()...).With(option...)

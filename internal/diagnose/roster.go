@@ -38,6 +38,8 @@ type seat struct {
 	member        etcd.Member
 	repair        advice.Repair
 	prerequisites []advice.Prerequisite
+	// unsound is set if etcd cannot run on its files as they are, or it has none.
+	unsound bool
 }
 
 // roster is the one cluster that a diagnosis finds a way out for.
@@ -98,6 +100,7 @@ func newRoster(cases []*Case, findings []Finding) *roster {
 	for _, c := range places {
 		s := &seat{Case: c, standing: standingOf(c)}
 		s.member, _ = c.seatIn(r.members)
+		s.unsound = s.standing == lost
 		r.seats = append(r.seats, s)
 	}
 	for _, f := range findings {
@@ -148,6 +151,10 @@ func asksOfCluster(f Finding) bool {
 
 // take records what a finding asks for.
 func (r *roster) take(s *seat, f Finding) {
+	switch f.WayOut.(type) {
+	case advice.Repair, advice.Replacement, advice.NewCluster:
+		s.unsound = s.unsound || f.Severity == Error
+	}
 	switch way := f.WayOut.(type) {
 	case nil, advice.Start:
 	case advice.Dispute:

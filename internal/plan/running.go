@@ -64,10 +64,14 @@ func (o SourceInUse) explain() (Blocker, []shell.Command) {
 type Unmanageable struct {
 	Target, Why string
 	Mend        []shell.Command
+	// Flag lifts it once Mend has been done, if one must. Failure is set if no safety rule is behind it.
+	Flag    string
+	Failure bool
 }
 
 func (o Unmanageable) explain() (Blocker, []shell.Command) {
-	return Blocker{Code: errs.Supervisor, Reason: "the services of " + o.Target + " cannot be stopped and started: " + o.Why}, o.Mend
+	reason := "the services of " + o.Target + " cannot be stopped and started: " + o.Why
+	return Blocker{Code: errs.Supervisor, Reason: reason, Flag: o.Flag, Failure: o.Failure}, o.Mend
 }
 
 // QuorumAtStake is one member of several that may be serving, and whose peers are not shown to keep the quorum without it.

@@ -12,11 +12,14 @@ import (
 // IsAddress reports whether a name is on another host, and so is no path on this one.
 func IsAddress(name string) bool { return scheme.IsAddress(name) }
 
-// Address is a local path, or ssh://[user@]host[:port]/path.
+// Address is a local path, ssh://[user@]host[:port]/path, or k8s://NAMESPACE/STATEFULSET[/ORDINAL[/path]].
 type Address struct {
-	// Login is [user@]host, and empty for this machine.
+	// Login is [user@]host, and empty unless the host is reached through ssh.
 	Login string
 	Port  string
+	// Set is the name of a StatefulSet, and is empty for any other address. Ordinal may be EveryOrdinal.
+	Namespace, Set string
+	Ordinal        int
 	// Path is literal. It is empty for a bare host, whose etcd is then discovered.
 	Path string
 }
@@ -25,6 +28,9 @@ type Address struct {
 func Parse(name string) (Address, error) {
 	if !IsAddress(name) {
 		return Address{Path: name}, nil
+	}
+	if scheme.IsK8s(name) {
+		return parsePod(name)
 	}
 	var a Address
 	rest := strings.TrimPrefix(name, scheme.SSH)
@@ -47,7 +53,16 @@ func Parse(name string) (Address, error) {
 }
 
 // IsRemote reports whether the address names another host.
-func (a Address) IsRemote() bool { return a.Login != "" }
+func (a Address) IsRemote() bool { return a.Login != "" || a.InSet() }
+
+// Machine is the name that the host or the pod has for itself, or "" for this machine.
+func (a Address) Machine() string {
+	if a.InSet() && a.Ordinal != EveryOrdinal {
+		return a.Pod()
+	}
+	_, machine := a.userAndMachine()
+	return machine
+}
 
 // userAndMachine splits the login. user keeps its "@".
 func (a Address) userAndMachine() (user, machine string) {
@@ -57,6 +72,9 @@ func (a Address) userAndMachine() (user, machine string) {
 
 // host is [user@]host[:port], as an address writes it.
 func (a Address) host() string {
+	if a.InSet() {
+		return a.inPod("")
+	}
 	user, machine := a.userAndMachine()
 	if strings.Contains(machine, ":") {
 		machine = "[" + machine + "]"
@@ -69,7 +87,10 @@ func (a Address) host() string {
 
 // On returns the address of another path on the same host.
 func (a Address) On(path string) string {
-	if !a.IsRemote() {
+	switch {
+	case a.InSet():
+		return a.inPod(path)
+	case !a.IsRemote():
 		return path
 	}
 	return scheme.SSH + a.host() + path

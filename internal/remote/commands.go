@@ -8,7 +8,9 @@ import (
 // Commands makes commands run on the address's host.
 func (a Address) Commands(commands ...shell.Command) []shell.Command {
 	return xslices.Map(commands, func(c shell.Command) shell.Command {
-		c.Login, c.Port = a.Login, a.Port
+		if c.Login, c.Port = a.Login, a.Port; a.InSet() {
+			c.Namespace, c.Pod = a.Namespace, a.Pod()
+		}
 		return c
 	})
 }

@@ -22,6 +22,8 @@ type Dialer struct {
 	Transport Transport
 	// Binaries are builds of etcd-rescue for the hosts to run. If the running program is etcd-rescue, it is tried last.
 	Binaries []string
+	// Installed names the copy of etcd-rescue that the Transport starts by itself, if it does. Nothing is sent then.
+	Installed string
 
 	// caller stands in for the running program in tests.
 	caller *program
@@ -73,6 +75,9 @@ func (d Dialer) Dial(ctx context.Context, a Address) (*Host, error) {
 // candidates lists the files that may be sent to a host. A program that only imports this module is never among them:
 // it would be run there, perhaps as root, with an argument that it knows nothing of.
 func (d Dialer) candidates() ([]string, error) {
+	if d.Installed != "" {
+		return nil, nil
+	}
 	if d.caller.isCommand {
 		self, err := os.Executable()
 		return append(slices.Clone(d.Binaries), self), err
@@ -102,6 +107,13 @@ func explain(name string, stream Stream, err error) error {
 
 // startAgent is the caller's side of bootstrap.
 func (d Dialer) startAgent(ctx context.Context, name string, binaries []string, r *bufio.Reader, w io.Writer) error {
+	if d.Installed != "" {
+		line, err := awaitLine(r, greetingPrefix)
+		if err != nil {
+			return err
+		}
+		return d.checkAgent(d.Installed, line)
+	}
 	system, err := awaitLine(r, systemPrefix)
 	if err != nil {
 		return err
@@ -151,6 +163,9 @@ func (d Dialer) checkAgent(binary, greetingLine string) error {
 
 // binariesOption is what the caller's user knows Binaries as.
 func (d Dialer) binariesOption() string {
+	if d.Installed != "" {
+		return "--helper-image"
+	}
 	if d.caller.isCommand {
 		return "--remote-binary"
 	}

@@ -68,6 +68,12 @@ func Local() *Host { return &Host{} }
 // IsRemote reports whether calls cross a connection.
 func (h *Host) IsRemote() bool { return h.remote != nil }
 
+// Reconnect makes the host's calls go over another's connection from now on. None may be under way.
+func (h *Host) Reconnect(other *Host) {
+	h.Close()
+	other.remote.answers, h.remote = h.remote.answers, other.remote
+}
+
 // Close ends the connection and releases its locks.
 func (h *Host) Close() {
 	h.close()

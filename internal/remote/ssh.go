@@ -1,14 +1,10 @@
 package remote
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 )
@@ -41,61 +37,16 @@ func (s SSH) commandLine(a Address, script string) []string {
 // Start implements Transport.
 func (s SSH) Start(_ context.Context, a Address, script string) (Stream, error) {
 	args := s.commandLine(a, script)
-	cmd := exec.Command(args[0], args[1:]...) //nolint:noctx // the connection outlives this call
-	said := &tail{}
-	cmd.Stderr, cmd.WaitDelay = said, time.Second
-	stdin, err := cmd.StdinPipe()
+	stream, err := startClient(exec.Command(args[0], args[1:]...), sshAdvice) //nolint:noctx // the connection outlives this call
 	if err != nil {
-		return nil, err
-	}
-	stdout, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
-	if err := cmd.Start(); err != nil {
 		return nil, errs.New("cannot run the SSH client: %w", err).Because("Install OpenSSH's client, or name another with --ssh-command.")
 	}
-	hangup := sync.OnceValue(func() string {
-		stdin.Close()
-		timer := time.AfterFunc(3*time.Second, func() { _ = cmd.Process.Kill() }) // it may have just exited
-		defer timer.Stop()
-		_ = cmd.Wait() // what it said tells more than its exit code
-		return said.String()
-	})
-	return sshStream{stdout, stdin, hangup}, nil
+	return stream, nil
 }
 
-type sshStream struct {
-	io.Reader
-	io.Writer
-	hangup func() string
-}
-
-func (s sshStream) Hangup() string { return s.hangup() }
-
-func (sshStream) Advice(said string) string {
+func sshAdvice(said string) string {
 	if strings.Contains(said, "sudo") {
 		return "--sudo needs sudo to work there without a password."
 	}
 	return ""
-}
-
-// tail keeps the end of what ssh says.
-type tail struct {
-	mu  sync.Mutex
-	buf []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.buf = append(t.buf, p...)
-	t.buf = t.buf[max(0, len(t.buf)-2000):]
-	return len(p), nil
-}
-
-func (t *tail) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return string(bytes.Join(bytes.Fields(t.buf), []byte(" ")))
 }

@@ -89,6 +89,7 @@ func (s *Session) AwaitSettled(ctx context.Context, sites []*Site, limit time.Du
 		return nil
 	}
 	_, err := service.Await(ctx, limit, func() (string, error) {
+		_ = RefreshPods(ctx, sites) // the last that was seen of them stands
 		settled, err := Each(sites, func(site *Site) (bool, error) { return settledOp.Call(ctx, site.Host, site.Location) })
 		if err == nil && slices.Contains(settled, false) {
 			return "a member is starting or stopping", nil

@@ -22,6 +22,9 @@ type Options struct {
 	S3From           string
 	S3Secret         string
 	AgeIdentities    []string
+	KubectlCommand   string
+	HelperImage      string
+	OperatorPaused   bool
 }
 
 // Check rejects options that are wrong whatever the command. Above all, none may hold a secret, since commands that are
@@ -35,6 +38,7 @@ func (o Options) Remote() shell.Remote {
 	}
 	return shell.Remote{
 		SSH: o.SSHCommand, Sudo: o.Sudo, Binaries: o.RemoteBinaries, AgeIdentities: o.AgeIdentities,
+		Pods:   shell.Pods{Kubectl: o.KubectlCommand, HelperImage: o.HelperImage, OperatorPaused: o.OperatorPaused},
 		Bucket: shell.Bucket{Endpoint: o.S3Endpoint, Region: o.S3Region, CA: o.S3CA, From: o.S3From, Secret: o.S3Secret},
 	}
 }

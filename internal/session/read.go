@@ -24,7 +24,11 @@ func (w Location) Resolve() (dir, walDir string, search distro.Search) {
 	if scheme.IsBucket(w.Path) {
 		return w.Path, "", distro.Discover(w.Root)
 	}
-	dir, search = source.DataDirOf(w.Path), distro.Discover(w.Root)
+	if dir = source.DataDirOf(w.Path); w.View != nil {
+		search = w.View.Search()
+	} else {
+		search = distro.Discover(w.Root)
+	}
 	walDir = strings.ReplaceAll(w.WALDir, "{name}", filepath.Base(dir))
 	if node := search.At(dir); node != nil {
 		walDir = cmp.Or(walDir, node.WALDir)

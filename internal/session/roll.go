@@ -35,7 +35,16 @@ func (s *Session) Reach(ctx context.Context, names []string) (roll Roll, _ error
 	if len(names) == 0 {
 		names = []string{""}
 	}
+	s.attach(ctx, names)
+	var members []string
 	for _, name := range names {
+		expanded, err := s.Members(ctx, name)
+		if err != nil {
+			expanded = []string{name} // locating it fails in the same way
+		}
+		members = append(members, expanded...)
+	}
+	for _, name := range members {
 		n := &Named{Name: name}
 		found, err := s.Locate(ctx, name)
 		switch {

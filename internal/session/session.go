@@ -18,6 +18,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 	"github.com/etcdrescue/etcd-rescue/internal/source/archive"
@@ -32,6 +33,7 @@ type Session struct {
 
 	mu    sync.Mutex
 	hosts map[string]*remote.Host
+	sets  map[string]openedSet
 	open  []*source.Source
 	read  map[string]*source.Contents
 	ring  *kube.Keyring
@@ -48,6 +50,7 @@ func Open(opts Options) *Session {
 		Options:    opts,
 		Pool:       mvcc.NewPool(scratch.Dir(opts.ScratchDir)),
 		hosts:      map[string]*remote.Host{},
+		sets:       map[string]openedSet{},
 		read:       map[string]*source.Contents{},
 		buckets:    buckets{objects: map[string]*object{}},
 		identities: sync.OnceValues(func() (archive.Identities, error) { return readIdentities(opts.AgeIdentities) }),
@@ -79,6 +82,11 @@ func (s *Session) Close() {
 	for _, h := range s.hosts {
 		wait.Go(h.Close)
 	}
+	for _, set := range s.sets {
+		if set.err == nil {
+			wait.Go(set.close)
+		}
+	}
 	wait.Wait()
 }
 
@@ -87,6 +95,8 @@ type Site struct {
 	// Name is the site as the operator typed it, or as discovery found it.
 	Name string
 	Host *remote.Host
+	// Pod is set for what is reached through a member of a StatefulSet.
+	Pod *statefulset.Member
 	// IsBundle is set for a support bundle, which only Bundle can read.
 	IsBundle bool
 	// IsPlace is set for a data dir that the command may write. Whatever lies in it, it is no folder of backups.
@@ -105,6 +115,8 @@ type Location struct {
 	NewWAL bool
 	// Still names the copy on its host that is read in its place, if there is one.
 	Still string
+	// View takes the place of discovery in a pod.
+	View *statefulset.View
 
 	// session reaches buckets and has the age identities. It is nil on other hosts, since only exported fields are sent there.
 	session *Session
@@ -125,54 +137,74 @@ func (s *Session) Connect(ctx context.Context, names ...string) ([]*Site, error)
 }
 
 // Locate connects to each name's host, one after the other so that SSH can ask for passwords. No name, an empty one, or
-// a bare host stands for the etcd that is found there.
+// a bare host stands for the etcd that is found there, and a StatefulSet for each of its members.
 func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) {
 	if len(names) == 0 {
 		names = []string{""}
 	}
+	s.attach(ctx, names)
 	var sites []*Site
-	for _, name := range names {
-		if name != "-" { // opening that says that standard input is no source
-			name = shell.NoFlag(name)
-		}
-		if scheme.IsBucket(name) {
-			var err error
-			if name, err = s.locateInBucket(ctx, name); err != nil {
-				return nil, err
-			}
-		}
-		a, err := remote.Parse(name)
+	for _, typed := range names {
+		members, err := s.Members(ctx, typed)
 		if err != nil {
 			return nil, err
 		}
-		h, err := s.dial(ctx, name, a)
-		if err != nil {
-			return nil, err
-		}
-		site := &Site{Name: name, Host: h, Location: Location{Path: a.Path, WALDir: s.WALDir, Root: s.Root, session: s}}
-		if !h.IsRemote() {
-			site.Scratch = s.Scratch()
-		}
-		if a.Path == "" {
-			node, err := discover(ctx, site, a)
+		for _, name := range members {
+			site, err := s.locate(ctx, name)
 			if err != nil {
 				return nil, err
 			}
-			site.Name, site.Path = a.On(node.DataDir), node.DataDir
-		} else if site.IsBundle, err = isBundleOp.Call(ctx, h, a.Path); err != nil {
-			return nil, err
-		}
-		site.Label = site.Name
-		if !slices.ContainsFunc(sites, func(other *Site) bool { return other.Name == site.Name }) {
-			sites = append(sites, site)
+			if !slices.ContainsFunc(sites, func(other *Site) bool { return other.Name == site.Name }) {
+				sites = append(sites, site)
+			}
 		}
 	}
 	return sites, nil
 }
 
+func (s *Session) locate(ctx context.Context, name string) (_ *Site, err error) {
+	if name != "-" { // opening that says that standard input is no source
+		name = shell.NoFlag(name)
+	}
+	if scheme.IsBucket(name) {
+		if name, err = s.locateInBucket(ctx, name); err != nil {
+			return nil, err
+		}
+	}
+	a, err := remote.Parse(name)
+	if err != nil {
+		return nil, err
+	}
+	if a.InSet() {
+		return s.locateInPod(ctx, name, a)
+	}
+	h, err := s.dial(ctx, name, a)
+	if err != nil {
+		return nil, err
+	}
+	site := &Site{Name: name, Host: h, Location: Location{Path: a.Path, WALDir: s.WALDir, Root: s.Root, session: s}}
+	if !h.IsRemote() {
+		site.Scratch = s.Scratch()
+	}
+	if a.Path == "" {
+		node, err := discover(ctx, site, a)
+		if err != nil {
+			return nil, err
+		}
+		site.Name, site.Path = a.On(node.DataDir), node.DataDir
+	} else if site.IsBundle, err = isBundleOp.Call(ctx, h, a.Path); err != nil {
+		return nil, err
+	}
+	site.Label = site.Name
+	return site, nil
+}
+
 func (s *Session) dial(ctx context.Context, name string, a remote.Address) (*remote.Host, error) {
 	if s.hosts[name] != nil {
 		return s.hosts[name], nil
+	}
+	if a.InSet() {
+		return nil, errs.Usagef("%s is in a pod, which only a source or a place can be", name)
 	}
 	command, err := shell.Split(s.SSHCommand)
 	if err != nil {

@@ -30,7 +30,7 @@ func absent(name string) error {
 	case name == "-":
 		failure.Because("A source cannot be read from standard input. Save it to a file first.")
 	case strings.Contains(name, "://"):
-		failure.Because("This tool reads files, and the only addresses that it takes are ssh:// and s3://. Download a backup first, or save one from a running etcd with `etcdctl snapshot save`.")
+		failure.Because("This tool reads files, and the only addresses that it takes are ssh://, k8s:// and s3://. Download a backup first, or save one from a running etcd with `etcdctl snapshot save`.")
 	case scpAddress.MatchString(name):
 		failure.Because("A path on another host is written ssh://HOST/PATH.").
 			Try(shell.Rescue("diagnose", scheme.SSH+strings.Replace(name, ":", "", 1)))

@@ -91,6 +91,14 @@ func (t *Terminal) Note(line string) {
 	fmt.Fprintln(t.out, prose.Safe(line))
 }
 
+// Announce prints a line at once, even while notes are held.
+func (t *Terminal) Announce(line string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.clear()
+	fmt.Fprintln(t.out, prose.Safe(line))
+}
+
 // HoldNotes keeps notes back, so that a verdict is the first thing on the screen. It is for commands that change nothing:
 // one that acts must say what it has found before it does.
 func (t *Terminal) HoldNotes() {

@@ -15,6 +15,15 @@ func (j *Job) StageEmpty() error {
 	return nil
 }
 
+// UnstageWAL empties the staged log, which a run that was killed may have begun to write.
+func (j *Job) UnstageWAL() error {
+	first, err := j.layout.stagedPath("wal/first")
+	if err != nil {
+		return err
+	}
+	return steps(func() error { return removeAll(filepath.Dir(first)) }, j.StageEmpty)
+}
+
 // VacateWAL takes the job's folder out of a separate WAL folder, which etcd deletes whole when it makes a first log
 // (renameWAL in server/storage/wal/wal.go). The original must have been moved out.
 func (j *Job) VacateWAL() error {

@@ -62,6 +62,8 @@ type Log struct {
 	V2 snap.Store
 	// Bootstrap adds an entry for each member before the snapshot, as a restore does.
 	Bootstrap bool
+	// Joining leaves out all but the IDs, as etcd does for a member that has yet to hear from its leader.
+	Joining bool
 	// Tail holds the entries of From that follow the snapshot.
 	Tail []wal.Entry
 	From *wal.Log
@@ -120,6 +122,9 @@ func (l Log) write(lg *zap.Logger, dir string) error {
 	}
 	defer w.Close()
 	w.SetUnsafeNoFsync() // the staged copy is what gets synced
+	if l.Joining {
+		return w.Sync()
+	}
 	state := &raftpb.HardState{Term: new(l.State.Term), Vote: new(uint64(l.State.Vote)), Commit: new(uint64(l.State.Commit))}
 	if l.Bootstrap {
 		if err := l.bootstrapEntries(w, state); err != nil {

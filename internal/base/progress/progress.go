@@ -34,6 +34,15 @@ func Note(ctx context.Context, line string) {
 	}
 }
 
+// Announce is Note for something that is done to the operator's systems, and so is never held back.
+func Announce(ctx context.Context, line string) {
+	if d, ok := ctx.Value(key{}).(interface{ Announce(string) }); ok {
+		d.Announce(line)
+	} else {
+		Note(ctx, line)
+	}
+}
+
 // NotesOnly returns a context under which tasks show no bar, for the parts of a task that has one.
 func NotesOnly(ctx context.Context) context.Context {
 	if d, ok := ctx.Value(key{}).(Display); ok {

@@ -11,16 +11,19 @@ import (
 )
 
 // Command is one line for the operator to run. It becomes text last, through Remote.Format, since the text depends on
-// how the operator reaches other hosts. Exactly one of Args, Line, Comment and Links is set.
+// how the operator reaches other hosts. Exactly one of Args, Kubectl, Line, Comment and Links is set.
 type Command struct {
 	// Args are those of etcd-rescue, which always runs on the operator's machine.
 	Args []string
-	// Line is any other program's command line, already quoted. It runs through SSH if Login is set.
+	// Kubectl holds the arguments of the operator's kubectl, which does too.
+	Kubectl []string
+	// Line is any other program's command line, already quoted. It runs through SSH if Login is set, and in a pod if Pod is.
 	Line string
 	// Then holds more such lines for the same host. Each runs only if the one before it has succeeded.
-	Then        []string
-	Login, Port string
-	Comment     string
+	Then           []string
+	Login, Port    string
+	Namespace, Pod string
+	Comment        string
 	// Links are the commands of a chain.
 	Links []Command
 	// Input is a command, maybe on another host, whose output Line reads. Its failure is not noticed, so what follows must
@@ -30,6 +33,11 @@ type Command struct {
 
 // Rescue is a command of this tool.
 func Rescue(args ...string) Command { return Command{Args: args} }
+
+// Kubectl is a command of the operator's kubectl, in a namespace.
+func Kubectl(namespace string, args ...string) Command {
+	return Command{Kubectl: slices.Concat(args, []string{"-n", namespace})}
+}
 
 // Run is a command of another program.
 func Run(words ...string) Command { return Command{Line: Join(words...)} }
@@ -70,16 +78,34 @@ type Remote struct {
 	SSH      string
 	Sudo     bool
 	Binaries []string
+	Pods     Pods
 	Bucket   Bucket
 	// AgeIdentities are the names of files.
 	AgeIdentities []string
+}
+
+// Pods holds the values of the flags that say how to reach a StatefulSet. Kubectl is a command line, or empty for kubectl.
+type Pods struct {
+	Kubectl, HelperImage string
+	OperatorPaused       bool
 }
 
 // Bucket holds the values of the flags that say how to reach a bucket. None of them is a secret.
 type Bucket struct{ Endpoint, Region, CA, From, Secret string }
 
 // FormatAll is Format for a list. The result is never nil.
-func (r Remote) FormatAll(commands []Command) []string { return xslices.Map(commands, r.Format) }
+func (r Remote) FormatAll(commands []Command) []string {
+	return xslices.Map(r.withoutRepeats(commands), r.Format)
+}
+
+// withoutRepeats leaves one of the equal commands that each member of a StatefulSet gives for them all.
+func (r Remote) withoutRepeats(commands []Command) []Command {
+	return slices.CompactFunc(slices.Clone(commands), func(a, b Command) bool { return a.isKubectl() && r.Format(a) == r.Format(b) })
+}
+
+func (c Command) isKubectl() bool {
+	return c.Kubectl != nil || slices.ContainsFunc(c.Links, Command.isKubectl)
+}
 
 // Format writes a command so that it works when pasted.
 func (r Remote) Format(c Command) string {
@@ -94,6 +120,10 @@ func (r Remote) Format(c Command) string {
 		return "# " + prose.Safe(c.Comment)
 	case c.Links != nil:
 		return r.formatChain(c.Links)
+	case c.Kubectl != nil:
+		return cmp.Or(r.Pods.Kubectl, "kubectl") + " " + Join(c.Kubectl...)
+	case c.Pod != "":
+		return r.Format(Command{Kubectl: append([]string{"exec", "-i", "-n", c.Namespace, c.Pod, "--"}, c.words()...)})
 	case c.Login == "":
 		return c.chain("")
 	}
@@ -109,6 +139,7 @@ func (r Remote) Format(c Command) string {
 
 // formatChain puts no operator on a comment, nor on the last command if only comments follow it.
 func (r Remote) formatChain(links []Command) string {
+	links = r.withoutRepeats(links)
 	lines := r.FormatAll(links)
 	for i, link := range links {
 		if link.Comment == "" && slices.ContainsFunc(links[i+1:], func(later Command) bool { return later.Comment == "" }) {
@@ -116,6 +147,15 @@ func (r Remote) formatChain(links []Command) string {
 		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+// words is the command as one program's arguments. It needs a shell, which an image may lack, only if it uses one.
+func (c Command) words() []string {
+	line := c.chain("")
+	if words, err := Split(line); err == nil && Join(words...) == line {
+		return words
+	}
+	return []string{"sh", "-c", line}
 }
 
 // chain joins a command's lines, with prefix before each.
@@ -136,8 +176,20 @@ func (r Remote) flagsFor(args []string) (flags []string) {
 		}
 	}
 	inBucket := names(args, scheme.IsBucket)
-	if names(args, scheme.IsAddress) || inBucket && scheme.IsAddress(r.Bucket.From) {
+	reaches := func(isOfKind func(string) bool) bool {
+		return names(args, isOfKind) || inBucket && isOfKind(r.Bucket.From)
+	}
+	if reaches(scheme.IsSSH) {
 		add("--ssh-command", r.SSH)
+	}
+	if reaches(scheme.IsK8s) {
+		add("--kubectl-command", r.Pods.Kubectl)
+		add("--helper-image", r.Pods.HelperImage)
+		if r.Pods.OperatorPaused && lacks(OperatorPaused) {
+			flags = append(flags, OperatorPaused)
+		}
+	}
+	if reaches(scheme.IsAddress) {
 		if r.Sudo && lacks("--sudo") {
 			flags = append(flags, "--sudo")
 		}
@@ -155,6 +207,9 @@ func (r Remote) flagsFor(args []string) (flags []string) {
 	}
 	return flags
 }
+
+// OperatorPaused is the flag with which the operator says that nothing will scale a StatefulSet back up.
+const OperatorPaused = "--operator-paused"
 
 // opensNoBackup lists the commands that read only data dirs or disks.
 var opensNoBackup = []string{"undo", "cleanup", "replace", "carve"}

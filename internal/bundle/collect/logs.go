@@ -116,6 +116,21 @@ var logOp = remote.Define("log", func(ctx context.Context, _ *remote.Session, r 
 	return log, nil
 })
 
+// podLog is findLog for a member of a StatefulSet, whose log only the API server gives.
+func podLog(ctx context.Context, site *session.Site) bundle.Log {
+	if lines := site.Pod.Log(ctx, tailLines); lines != "" {
+		return bundle.Log{Origin: site.Name, Lines: lines}
+	}
+	return bundle.Log{}
+}
+
+func readOwnLog(ctx context.Context, site *session.Site, node *distro.Node) (diagnose.Log, error) {
+	if site.Pod == nil {
+		return logOp.Call(ctx, site.Host, logRequest{node, site.Root})
+	}
+	return diagnose.ReadLog("the log of "+site.Name, strings.NewReader(podLog(ctx, site).Lines))
+}
+
 // LogsInTrouble reads the log of each member that is set to run and does not serve, where its host keeps one. It returns
 // those that show a cause.
 func LogsInTrouble(ctx context.Context, sites []*session.Site, members []*facts.Source) (logs []diagnose.Log) {
@@ -123,7 +138,7 @@ func LogsInTrouble(ctx context.Context, sites []*session.Site, members []*facts.
 		if dying := m.Holder == nil && m.Supervised(); m.Node == nil || !m.Node.Live || !dying && !m.Live.Stuck() {
 			continue
 		}
-		log, err := logOp.Call(ctx, sites[i].Host, logRequest{m.Node, sites[i].Root})
+		log, err := readOwnLog(ctx, sites[i], m.Node)
 		if m.Holder != nil { // an earlier run's death says nothing of this one
 			log.Fatal = ""
 		}

@@ -75,6 +75,9 @@ func (c *Collection) outline(ctx context.Context, s *session.Session, opts Optio
 		} else if contents, err = s.Contents(ctx, site, m); err == nil { // it has been read already
 			c.outlines[i], err = r.outline(ctx, contents)
 		}
+		if site.Pod != nil && r.LogOf != nil {
+			c.outlines[i].Log = podLog(ctx, site)
+		}
 		if err != nil {
 			c.failures = append(c.failures, failure{site.Name, "could not be outlined", err})
 		}

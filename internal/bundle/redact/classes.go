@@ -125,6 +125,8 @@ var classes = map[string]class{
 	"distro.Node.EncryptionConfig": hostPath, "distro.Node.Backups": hostPath,
 	"distro.Node.Root": hostPath, "distro.Server.Config": hostPath, "distro.Server.JoinURL": (*Redactor).url,
 	"distro.Node.ConfigFile": hostPath, "distro.Variable.Flag": flagName, "distro.Variable.File": hostPath,
+	"distro.Pod.Namespace": (*Redactor).Host, "distro.Pod.Set": (*Redactor).Host, "distro.Pod.Container": (*Redactor).Host,
+	"distro.Pod.State": own, "service.Reason.Pod": (*Redactor).Host,
 	"distro.Server.TokenFile": hostPath, "distro.Server.BackupStore": secret,
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,

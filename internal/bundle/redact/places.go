@@ -58,6 +58,10 @@ func (r *Redactor) Source(name string) string {
 	if err != nil {
 		return r.hash(name)
 	}
+	if a.InSet() {
+		a.Namespace, a.Set = r.Host(a.Namespace), r.Host(a.Set)
+		return a.On(r.path(a.Path))
+	}
 	if a.Login == "" && otherAddress.MatchString(name) {
 		return r.url(name)
 	}

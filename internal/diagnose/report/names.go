@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
@@ -45,8 +46,10 @@ func briefForms(source string) (forms []string) {
 		return []string{source}
 	}
 	prefix := ".../"
-	if a.Login != "" {
-		host := a.Login[strings.LastIndexByte(a.Login, '@')+1:]
+	if a.InSet() && a.Path == "" {
+		return []string{strings.TrimPrefix(source, scheme.K8s+a.Namespace+"/"), source}
+	}
+	if host := a.Machine(); host != "" {
 		forms, prefix = append(forms, host), host+":.../"
 	}
 	if len(source) > briefEnough {

@@ -70,6 +70,8 @@ type Node struct {
 	APIServer Service   `json:"api_server,omitzero"`
 	Rivals    []Service `json:"rivals,omitempty"`
 	Server    Server    `json:"server,omitzero"`
+	// Pod is set for a member of a StatefulSet.
+	Pod *Pod `json:"pod,omitempty"`
 	// Root is the folder under which this process sees the host's files, or "" if it sees them where they are.
 	Root string `json:"root,omitempty"`
 	// User is nil if the node's files do not say who etcd runs as, and Certificates if it uses none.

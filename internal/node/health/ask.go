@@ -58,6 +58,9 @@ func AskOn(ctx context.Context, h *remote.Host, q Query) (Status, error) {
 // Ask puts a query to a member on this host. It goes by the settings of the process that holds the db, and failing that by
 // the node's. No address in the member's own files is used.
 func Ask(ctx context.Context, q Query) Status {
+	if q.Node.InPod() != nil {
+		return askPod(ctx, q)
+	}
 	pid := holderOf(q.DataDir)
 	p, isEtcd := distro.OfProcess(pid)
 	if !isEtcd && q.Node != nil && q.Node.Live && len(q.Node.Flags) > 0 {

@@ -16,6 +16,8 @@ const (
 	ByKubelet
 	// BySystemd is a unit that is not stopped. Unit and State are set.
 	BySystemd
+	// ByStatefulSet is a pod that is there or is wanted. Pod is set.
+	ByStatefulSet
 )
 
 // Reason says why etcd may start at any moment. The zero value says that nothing would start it.
@@ -26,6 +28,7 @@ type Reason struct {
 	Program  string
 	Manifest string
 	Unit     string
+	Pod      string
 	// State is one of activeStates, or empty if systemctl did not answer.
 	State string
 	// Told is the sentence that was read from JSON. No other field is set then.
@@ -39,6 +42,8 @@ func (r Reason) String() string {
 	switch {
 	case r.Kind == ByProcess:
 		return fmt.Sprintf("process %d (%s) runs etcd on it", r.PID, r.Program)
+	case r.Kind == ByStatefulSet:
+		return "its StatefulSet runs the pod " + r.Pod
 	case r.Kind == ByKubelet:
 		return "the kubelet is running and will start " + r.Manifest
 	case r.Kind == BySystemd && r.State == "":

@@ -14,6 +14,9 @@ func KubeletStopped(n *distro.Node, why Reason) bool {
 // Revive lists what starts a node's etcd and API server from how discovery found them. Unlike StartCommands, it does not
 // take them to have been stopped by StopCommands. n may be nil.
 func Revive(n *distro.Node, why Reason) (commands []shell.Command) {
+	if n.InPod() != nil {
+		return Starts(n, distro.EtcdPart)
+	}
 	if KubeletStopped(n, why) {
 		commands = append(commands, shell.Run("systemctl", "start", "kubelet"))
 	}

@@ -30,6 +30,8 @@ func Of(n *distro.Node, part distro.Part) Supervisor {
 		return unsupervised{}
 	case n.Distro == distro.OpenShift && part == distro.APIServerPart: // its restore script stops that
 		return unsupervised{}
+	case n.Pod != nil && part == distro.EtcdPart:
+		return setPod{n.Pod}
 	}
 	return supervisorOf(n, n.Service(part))
 }
@@ -60,7 +62,7 @@ func (unsupervised) WouldStart(context.Context) Reason { return Reason{} }
 
 // Manageable reports whether this tool may stop and start a node's etcd. n may be nil.
 func Manageable(n *distro.Node) bool {
-	return Of(n, distro.EtcdPart) != Supervisor(unsupervised{}) && !n.OwnsMembership()
+	return Of(n, distro.EtcdPart) != Supervisor(unsupervised{}) && !n.OwnsMembership() && (n.Pod == nil || !n.Pod.Fleeting)
 }
 
 // StopCommands lists what an operator types to stop the API server and then etcd. n may be nil.
@@ -106,6 +108,9 @@ func commandsOf(actions []Action) []shell.Command {
 // WouldStart says why etcd may start on a data dir at any moment, and is zero if nothing shows that it will. A member
 // in a crash loop holds no lock between attempts, so this is the only sign of one. n may be nil.
 func WouldStart(ctx context.Context, n *distro.Node, dataDir string) Reason {
+	if pod := n.InPod(); pod != nil { // its processes are out of sight
+		return setPod{pod}.WouldStart(ctx)
+	}
 	for _, p := range processes() {
 		if p.startsEtcdOn(dataDir) {
 			return Reason{Kind: ByProcess, PID: p.pid, Program: p.program()}

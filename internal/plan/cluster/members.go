@@ -90,6 +90,9 @@ func (in Input) membersInFlags() (string, error) {
 // chooseMembers settles the new membership, and which member goes where.
 func (p *planner) chooseMembers() error {
 	initial, err := p.in.membersInFlags()
+	if err == nil && initial == "" {
+		initial, err = p.membersInSpec()
+	}
 	if err != nil {
 		return err
 	}
@@ -136,6 +139,7 @@ func (p *planner) assign() (free []etcd.Member, err error) {
 		}
 	}
 	for _, clue := range []func(Target, etcd.Member) bool{
+		Target.isPodOf,
 		func(t Target, m etcd.Member) bool { return m.Name == selfOf(t.Old).Name },
 		func(t Target, m etcd.Member) bool { return m.Name == t.configuredName() },
 		func(_ Target, m etcd.Member) bool { return SameURLs(m.PeerURLs, p.in.PeerURLs) },

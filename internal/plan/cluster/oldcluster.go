@@ -56,8 +56,8 @@ func (p *planner) votersWithoutTarget(old *facts.Source) (outsiders []string, vo
 	membership := cmp.Or(facts.Latest(sameCluster), old).Membership
 	ids := membership.ConfState().Voters
 	for _, id := range ids {
-		if !slices.ContainsFunc(olds, func(m *facts.Source) bool { return selfOf(m).ID == id }) {
-			member, _ := membership.Find(id)
+		member, _ := membership.Find(id)
+		if !slices.ContainsFunc(olds, func(m *facts.Source) bool { return selfOf(m).ID == id }) && !p.hasPod(member) {
 			outsiders = append(outsiders, member.Label())
 		}
 	}

@@ -54,7 +54,7 @@ func overlay(m, over etcd.Member) etcd.Member {
 func Seat(place *facts.Source, members etcd.Membership, asked etcd.Member) (etcd.Member, bool) {
 	claimed := overlay(Claimed(place), asked)
 	address, _ := remote.Parse(place.Name) // one that does not parse names no host
-	host := address.Login[strings.LastIndexByte(address.Login, '@')+1:]
+	host := address.Machine()
 	anonymous := claimed.Name == "" && claimed.PeerURLs == nil
 	for _, fits := range []func(etcd.Member) bool{
 		func(m etcd.Member) bool { return m.ID == place.ID() },

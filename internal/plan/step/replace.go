@@ -67,6 +67,13 @@ func (s SetToJoin) String() string {
 	return fmt.Sprintf("In %s, set initial-cluster-state to existing and initial-cluster to %s.", prose.List(s.Files, 5), s.InitialCluster)
 }
 
+// Seed is SetToJoin for a member whose settings are those of all the others.
+type Seed struct{}
+
+func (Seed) String() string {
+	return "Give it an empty log with its new ID, so that it joins whatever its --initial-cluster-state says."
+}
+
 // Join starts the new member, and sees it into the cluster.
 type Join struct {
 	// ByHand is set if the operator starts it.

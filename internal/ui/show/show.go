@@ -137,6 +137,9 @@ func Show(ctx context.Context, opts session.Options, name string, r Request, w i
 	if err != nil {
 		return err
 	}
+	if name, err = s.One(ctx, name); err != nil {
+		return err
+	}
 	sites, err := s.Locate(ctx, name)
 	if err != nil {
 		return err

@@ -3,10 +3,12 @@ package ui
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/diagnose/report"
@@ -48,10 +50,10 @@ func (p *Page) Plan(pl *repair.Plan, again []string, remote shell.Remote) {
 	case repair.Planned:
 		p.wayForward(pl, again, remote)
 	case repair.Done:
-		p.afterwards(pl, remote)
+		p.afterwards(pl, again, remote)
 	case repair.Unchanged:
 		if len(pl.HoldBack) > 0 {
-			p.afterwards(pl, remote)
+			p.afterwards(pl, again, remote)
 		}
 	}
 }
@@ -209,6 +211,7 @@ func (p *Page) wayForward(pl *repair.Plan, again []string, remote shell.Remote) 
 			if !slices.Contains(again, b.Flag) {
 				again = WithFlag(again, b.Flag)
 			}
+			p.byHand(pl, b)
 			continue
 		}
 		p.Prose("Blocked: ", b.Reason+".")
@@ -229,7 +232,28 @@ func (p *Page) wayForward(pl *repair.Plan, again []string, remote shell.Remote) 
 	}
 }
 
-func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
+// byHand gives the commands that go with a flag for a StatefulSet, which few operators know by heart.
+func (p *Page) byHand(pl *repair.Plan, b repair.Blocker) {
+	switch {
+	case len(b.Commands) == 0 || !slices.ContainsFunc(placeNames(pl), scheme.IsK8s):
+	case b.Flag == shell.OperatorPaused:
+		p.Commands("To pause it:", b.Commands)
+	default:
+		p.Commands("Or stop it yourself:", b.Commands)
+	}
+}
+
+// asTyped writes the members of a StatefulSet as one, if the command did.
+func asTyped(places, typed []string) []string {
+	whole := path.Dir(strings.TrimPrefix(places[0], scheme.K8s))
+	isOther := func(place string) bool { return path.Dir(strings.TrimPrefix(place, scheme.K8s)) != whole }
+	if len(typed) > 1 && typed[1] == scheme.K8s+whole && !slices.ContainsFunc(places, isOther) {
+		return typed[1:2]
+	}
+	return places
+}
+
+func (p *Page) afterwards(pl *repair.Plan, typed []string, remote shell.Remote) {
 	keptOriginals := (pl.Command == "repair" || pl.Command == "restore") && len(pl.Places) > 0
 	p.precautions(pl, true)
 	switch {
@@ -255,7 +279,7 @@ func (p *Page) afterwards(pl *repair.Plan, remote shell.Remote) {
 	if len(pl.Next) > 0 || pl.Started || len(pl.HoldBack) > 0 {
 		p.Gap()
 	}
-	places := placeNames(pl)
+	places := asTyped(placeNames(pl), typed)
 	back := pl.Back
 	if len(back) == 0 && !pl.Started {
 		back = []string{remote.Format(shell.Rescue("undo").With(places...).With("--apply"))}

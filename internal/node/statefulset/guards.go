@@ -76,7 +76,8 @@ func (s *Set) reconcilers(ctx context.Context, scales bool) (found []service.Ina
 		found = append(found, service.Inability{Why: why, Mend: pause})
 	}
 	for _, owner := range s.object.OwnerReferences {
-		add(ownerPause(namespace, owner))
+		add(fmt.Sprintf("it belongs to the %s %s, whose operator would scale it back up or change its members. "+
+			"Pause that operator, or scale its own Deployment to zero", owner.Kind, owner.Name), pauseOwner(namespace, owner)...)
 	}
 	if !scales {
 		return found
@@ -103,11 +104,11 @@ func (s *Set) reconcilers(ctx context.Context, scales bool) (found []service.Ina
 	return found
 }
 
-func ownerPause(namespace string, owner meta.OwnerReference) (why string, pause shell.Command) {
-	why = fmt.Sprintf("it belongs to the %s %s, whose operator would scale it back up or change its members. Pause that operator", owner.Kind, owner.Name)
-	if strings.HasPrefix(owner.APIVersion, "druid.gardener.cloud/") {
-		return why, shell.Kubectl(namespace, "annotate", "etcd", owner.Name,
-			"druid.gardener.cloud/suspend-etcd-spec-reconcile=true", "druid.gardener.cloud/disable-etcd-component-protection=true")
+// pauseOwner is nil for an operator whose way to pause is not known.
+func pauseOwner(namespace string, owner meta.OwnerReference) []shell.Command {
+	if !strings.HasPrefix(owner.APIVersion, "druid.gardener.cloud/") {
+		return nil
 	}
-	return why, shell.Comment("scale the operator's own Deployment to zero, if it has no other way to pause")
+	return []shell.Command{shell.Kubectl(namespace, "annotate", "etcd", owner.Name,
+		"druid.gardener.cloud/suspend-etcd-spec-reconcile=true", "druid.gardener.cloud/disable-etcd-component-protection=true")}
 }

@@ -193,7 +193,10 @@ func (j *replacement) listSteps(ctx context.Context) error {
 	if j.hasSettings() && !j.installed() {
 		files, err := j.target.FilesToJoin(ctx, j.initialCluster())
 		if err != nil {
-			p.Obstacles = append(p.Obstacles, plan.OtherWay{Code: errs.Supervisor, Reason: "etcd cannot be set to join: " + err.Error()})
+			p.Obstacles = append(p.Obstacles, plan.OtherWay{
+				Code: errs.Supervisor, Reason: "etcd cannot be set to join: " + err.Error(),
+				Instead: advice.On(j.target.Name, j.target.State.Node.Recreate()...),
+			})
 		}
 		add(step.SetToJoin{Files: files, InitialCluster: j.initialCluster()}, len(files) > 0)
 	}

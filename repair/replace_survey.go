@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/peers"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -183,7 +184,7 @@ func (j *replacement) contactsInPlace(ctx context.Context) (contacts []reconfig.
 		door.TLS = place.Node.TLS
 	}
 	if place.Live.Answered() {
-		door.TLS, members = place.Live.Door.TLS, slices.Concat(place.Live.Members, members)
+		door.TLS, door.Network, members = place.Live.Door.TLS, place.Live.Door.Network, slices.Concat(place.Live.Members, members)
 	}
 	var urls []string
 	if job, isJoin := j.target.LastJoin(); isJoin {
@@ -200,6 +201,9 @@ func (j *replacement) contactsInPlace(ctx context.Context) (contacts []reconfig.
 		if m.ID != place.ID() {
 			urls = append(urls, m.ClientURLs...)
 		}
+	}
+	if place.Node.Container().HasOwnNetwork() && door.Network == 0 { // from the host, a container's loopback leads to a stranger
+		urls = slices.DeleteFunc(urls, func(url string) bool { return advice.PeerHost(etcd.Member{PeerURLs: []string{url}}) == "" })
 	}
 	if len(urls) == 0 {
 		j.unreached = append(j.unreached, place.Name+" does not say where any other member is")

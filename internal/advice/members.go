@@ -27,7 +27,7 @@ func Places(given []*facts.Source, cluster etcd.Membership) (places []string, wh
 	for _, member := range cluster.Members {
 		switch {
 		case slices.Contains(placed, member.ID):
-		case PeerHost(member) == "" || len(dirs) == 0:
+		case len(dirs) == 0 || !hasLikelyPlace(member, dirs[0]):
 			whole = false
 		default:
 			places = append(places, LikelyPlace(member, dirs[0]))
@@ -36,7 +36,8 @@ func Places(given []*facts.Source, cluster etcd.Membership) (places []string, wh
 	return places, whole
 }
 
-// LikelyPlace is where a member's data dir is if its host is laid out as another's. The member must have a PeerHost.
+// LikelyPlace is where a member's data dir is if its host is laid out as another's. The member must have a PeerHost, or a
+// container beside the other's.
 func LikelyPlace(member etcd.Member, like *facts.Source) string {
 	if pod := like.Node.InPod(); pod != nil {
 		name, _, _ := strings.Cut(PeerHost(member), ".")
@@ -44,7 +45,15 @@ func LikelyPlace(member etcd.Member, like *facts.Source) string {
 			return pod.Address().Member(ordinal).On("")
 		}
 	}
+	if dir := fellowDir(member.Name, like); dir != "" {
+		host, _ := remote.Parse(like.Name) // it has been opened, so it parses
+		return host.On(dir)
+	}
 	return remote.Address{Login: PeerHost(member)}.On(remote.Absolute(like.Dir))
+}
+
+func hasLikelyPlace(member etcd.Member, like *facts.Source) bool {
+	return PeerHost(member) != "" || fellowDir(member.Name, like) != ""
 }
 
 // PeerHost is the host of a member's peer URL, or "" if that is this machine's loopback.

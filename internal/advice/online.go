@@ -28,16 +28,31 @@ func Etcdctl(via *facts.Source, endpoints []string, args ...string) shell.Comman
 		u.Host = net.JoinHostPort(door.ServerName, u.Port())
 		door.URL = u.String()
 	}
-	words := []string{cmp.Or(live.Etcdctl, "etcdctl"), "--endpoints=" + door.URL}
-	if via.Version.Known() && !via.Version.AtLeast(4, 0) {
-		words = append([]string{"env", "ETCDCTL_API=3"}, words...)
+	if hasOwnEtcdctl(via) {
+		door.TLS = via.Node.Docker.TLS
 	}
+	words := []string{"--endpoints=" + door.URL}
 	for _, file := range [][2]string{{"--cacert=", door.TLS.CA}, {"--cert=", door.TLS.Cert}, {"--key=", door.TLS.Key}} {
 		if door.Secure() && file[1] != "" {
 			words = append(words, file[0]+file[1])
 		}
 	}
-	return On(via.Name, shell.Run(append(words, args...)...))[0]
+	words = append(words, args...)
+	var variables []string
+	if via.Version.Known() && !via.Version.AtLeast(4, 0) {
+		variables = []string{"ETCDCTL_API=3"}
+	}
+	if hasOwnEtcdctl(via) {
+		return On(via.Name, etcdctlInContainer(via, variables, words))[0]
+	}
+	words = append([]string{cmp.Or(live.Etcdctl, "etcdctl")}, words...)
+	if variables != nil {
+		words = slices.Concat([]string{"env"}, variables, words)
+	}
+	if door.Network != 0 {
+		words = append([]string{"nsenter", fmt.Sprintf("--net=/proc/%d/ns/net", door.Network)}, words...)
+	}
+	return On(via.Name, shell.Run(words...))[0]
 }
 
 // ClientURLs lists one for each voter.
@@ -70,7 +85,7 @@ func (d Disarm) Spell() Steps {
 	if d.FreeSpace {
 		steps = Do("Compact the history, defragment one member at a time, and clear the alarm. The cluster keeps its quorum.", d.freeSpace()...)
 	}
-	if via.Live.Etcdctl == "" {
+	if via.Live.Etcdctl == "" && !hasOwnEtcdctl(via) {
 		steps.Text += " No etcdctl was found on its host, so install that first."
 	}
 	if via.Live.NeedsAuth {

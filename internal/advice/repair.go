@@ -14,6 +14,8 @@ type Repair struct {
 	Review      Review
 	// ManageServices has repair stop and start the server.
 	ManageServices bool
+	// Clients are the containers that use this etcd.
+	Clients []string
 }
 
 // Review is the reason for the operator to read a repair's plan before it is applied.
@@ -66,7 +68,7 @@ func (r Repair) Spell() Steps {
 		command = command.With("--manage-services")
 	}
 	if r.Review != NoReview {
-		return Do(reviewTexts[r.Review], command)
+		return Do(withClients(reviewTexts[r.Review], r.Clients), command)
 	}
-	return Run(command.With("--apply"))
+	return Do(withClients("", r.Clients), command.With("--apply"))
 }

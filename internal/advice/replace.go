@@ -31,11 +31,13 @@ func (r Replacement) Command() shell.Command {
 	if Manageable(r.Member) {
 		command = command.With("--manage-services")
 	}
-	if r.Apply {
+	if r.Apply && !r.needsNewContainer() {
 		command = command.With("--apply")
 	}
 	return command
 }
+
+func (r Replacement) needsNewContainer() bool { return !r.RemoveOnly && r.Member.Node.FoundsOnEmpty() }
 
 // Spell implements WayOut.
 func (r Replacement) Spell() Steps {
@@ -43,6 +45,9 @@ func (r Replacement) Spell() Steps {
 		"files, and has the new member copy its data from the others. It changes nothing unless they have a quorum."
 	if r.RemoveOnly {
 		text = ""
+	}
+	if r.needsNewContainer() {
+		text += " Its container must first be set to join a cluster, and the plan says how."
 	}
 	if r.NeedsLogin {
 		text += " " + loginText

@@ -80,7 +80,7 @@ func (n NewCluster) Spell() Steps {
 		return throughDistro(first, n.Cluster, from)
 	}
 	_, listed := n.Cluster.Find(seats[0].member.ID)
-	unnamed := func(m etcd.Member) bool { return PeerHost(m) == "" }
+	unnamed := func(m etcd.Member) bool { return !hasLikelyPlace(m, first) }
 	text, command := "Restore builds a new cluster on every member from the best of their data.", shell.Rescue("restore")
 	command = command.With(xslices.Map(seats, seat.argument)...)
 	seen := listed && len(absent) == 0
@@ -103,7 +103,7 @@ func (n NewCluster) Spell() Steps {
 	if n.Apply && seen {
 		command = command.With("--apply")
 	}
-	return Do(text, command)
+	return Do(withClients(text, first.Node.Clients()), command)
 }
 
 func (n NewCluster) ontoSet(from []string) Steps {

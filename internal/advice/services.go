@@ -16,7 +16,7 @@ import (
 
 // Manageable reports whether --manage-services would be able to stop and start a source's server.
 func Manageable(m *facts.Source) bool {
-	return service.Manageable(m.Node) && (m.Holder != nil || !service.KubeletStopped(m.Node, m.Supervisor))
+	return service.Manageable(m.Node) && !service.DockerDown(m.Node) && (m.Holder != nil || !service.KubeletStopped(m.Node, m.Supervisor))
 }
 
 func names(members []*facts.Source) string {
@@ -35,7 +35,7 @@ func stopCommands(m *facts.Source) []shell.Command {
 	if stop := service.Stops(m.Node, distro.EtcdPart); stop != nil {
 		return stop
 	}
-	if m.Holder == nil || m.Holder.PID == 0 || m.Holder.PID != m.Supervisor.PID {
+	if m.Holder == nil || m.Holder.PID == 0 || m.Holder.PID != m.Supervisor.PID || m.Node.Container() != nil {
 		return nil
 	}
 	untilUnlocked := []string{"flock", "-w", "60", path.Join(m.Dir, "member", source.DBName), "true"}

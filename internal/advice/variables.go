@@ -19,6 +19,8 @@ func Unshadow(m *facts.Source, both []distro.Variable) Prerequisite {
 	case hasAny(func(v distro.Variable) bool { return v.Differs && strings.HasSuffix(v.Flag, "-dir") }):
 		return Prerequisite{Do("The flag and the variable name different folders, and on the wrong one etcd would start empty. " +
 			"Take away the one that does not name this member's.")}
+	case n.Docker != nil:
+		return Prerequisite{Do("Take " + strings.Join(names, " and ") + " out of " + n.Docker.Definition() + ", and make the container anew, on the same volumes.")}
 	case n.Etcd.Manifest != "":
 		// A new name also reaches any $(NAME) in the pod's command.
 		edit := `s/\b(` + strings.Join(names, "|") + `)\b/UNUSED_\1/g`

@@ -136,6 +136,9 @@ func (r *restart) run(ctx context.Context) error {
 	if len(awaited) > 0 {
 		r.plan.Summary += " The API server answers on " + prose.List(awaited.Names(), 7) + "."
 	}
+	if clients := r.etcds[0].State.Node.Clients(); clients != nil && r.whole {
+		r.plan.Notef("now restart what uses this etcd: `%s`", shell.Run(append([]string{"docker", "restart"}, clients...)...))
+	}
 	if r.Start == step.StartCluster && slices.ContainsFunc(r.Targets, func(t *Target) bool { return t.State.Node.APIServer != distro.Service{} }) {
 		r.plan.Notef("restart the controller managers, schedulers and kubelets, so that none acts on a stale cache")
 	}

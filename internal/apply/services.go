@@ -42,8 +42,11 @@ func (t *Target) manageable() error {
 			Try(shell.Chain(own.Commands...))
 	case node != nil && !node.Live:
 		return errs.Usagef("--manage-services cannot start the etcd of a disk that is mounted with --root").Because("Leave the flag out.")
+	case node.Container().Disposable():
+		return errs.Refusef(errs.Supervisor, "--manage-services could not start the container of %s again", t.Name).
+			Because("Note: "+service.Collateral(node)+".", "Nothing was changed.")
 	case !service.Manageable(node):
-		return errs.Usagef("--manage-services: no static pod or systemd unit was found that runs etcd on %s", t.Name).Because(byHand)
+		return errs.Usagef("--manage-services: no static pod, container or systemd unit was found that runs etcd on %s", t.Name).Because(byHand)
 	case t.State.WALDir != "" && t.State.WALDir != node.WALDir:
 		// Such an etcd would find a db with no log, and found a cluster of its own on it.
 		return errs.Refusef(errs.Supervisor, "the WAL of %s is to go in %s, but %s does not tell etcd so",

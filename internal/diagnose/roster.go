@@ -166,6 +166,9 @@ func (r *roster) take(s *seat, f Finding) {
 	case advice.Replacement:
 		s.standing = lost
 	case advice.Repair:
+		if s.SingleMember() { // else the others serve its clients
+			way.Clients = s.Node.Clients()
+		}
 		if way.Review != advice.NoReview {
 			way.ManageServices = advice.Manageable(s.Source)
 			r.haltAt(way)

@@ -16,6 +16,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
@@ -246,7 +247,10 @@ func discover(ctx context.Context, site *Site, a remote.Address) (distro.Node, e
 	case len(search.Nodes) > 1:
 		failure := errs.Usagef("found %d etcd data dirs on %s; which do you mean?", len(search.Nodes), where)
 		for _, n := range search.Nodes {
-			failure.Because(a.On(n.DataDir) + "  (" + string(n.Distro) + ", from " + n.Origin + ")").Try(shell.Rescue("diagnose", a.On(n.DataDir)))
+			failure.Because(a.On(n.DataDir) + "  (" + n.Whence() + ")")
+			if dirs := n.WithFellows(); dirs[0] == n.DataDir {
+				failure.Try(shell.Rescue("diagnose").With(xslices.Map(dirs, a.On)...))
+			}
 		}
 		return distro.Node{}, failure
 	}

@@ -2,6 +2,7 @@ package source
 
 import (
 	"os"
+	"regexp"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
@@ -82,8 +83,21 @@ func (f *File) Prefetch(off, n int64) {
 
 // lockedBy asks find whether a process has a lock on the file.
 func (f *File) lockedBy(find func(*os.File) (pid int, locked bool)) (pid int, locked bool) {
-	if local, ok := f.blob.(diskBlob); ok {
-		return find(local.File)
+	local, ok := f.blob.(diskBlob)
+	if !ok {
+		return 0, false
 	}
-	return 0, false
+	if pid, locked = find(local.File); locked || !writableLayer.MatchString(local.File.Name()) {
+		return pid, locked
+	}
+	// A lock that a container takes on one of its own files shows only through the overlay.
+	merged, err := fileio.OpenQuietly(writableLayer.ReplaceAllString(local.File.Name(), "$1/merged/"))
+	if err != nil {
+		return 0, false
+	}
+	defer merged.Close()
+	return find(merged)
 }
+
+// writableLayer matches the folder in which Docker keeps what a container has written outside its volumes.
+var writableLayer = regexp.MustCompile(`(/overlay2/[0-9a-f]{64})/diff/`)

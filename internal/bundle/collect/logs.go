@@ -74,35 +74,50 @@ func (c *Collection) readLog(path string) error {
 	return err
 }
 
-// findLog returns the end of a node's etcd log, from the kubelet's files or the journal, or nothing.
+// findLog returns the end of a node's etcd log, from Docker's or the kubelet's files or the journal, or nothing.
 func findLog(ctx context.Context, node *distro.Node, root string) bundle.Log {
+	var log bundle.Log
+	switch d := node.Docker; {
+	case d != nil && d.Journald && node.Live:
+		return journalOf(ctx, d.Name, "CONTAINER_ID_FULL="+d.ID)
+	case d != nil && d.Log != "":
+		log = endOf(d.Log+".1", d.Log) // it may have just been rotated
+	case d == nil && (node.Etcd.Unit == "" || node.Distro == distro.RKE2):
+		log = endOf(podLogs(root)...)
+	}
+	if log.Origin != "" || node.Etcd.Unit == "" || !node.Live {
+		return log
+	}
+	return journalOf(ctx, node.Etcd.Unit, "--unit="+node.Etcd.Unit)
+}
+
+// endOf reads files that make one log, oldest first.
+func endOf(files ...string) bundle.Log {
 	var end tail
-	if node.Etcd.Unit == "" || node.Distro == distro.RKE2 {
-		files := podLogs(root)
-		for _, path := range files {
-			if f, err := fileio.OpenQuietly(path); err == nil {
-				_, _ = f.Seek(-tailBytes, io.SeekEnd) // a shorter file is read from its start
-				_, _ = io.CopyN(&end, f, tailBytes)   // what could be read is of use
-				f.Close()
-			}
-		}
-		if len(end.data) > 0 {
-			return bundle.Log{Origin: files[len(files)-1], Lines: end.String()}
+	for _, path := range files {
+		if f, err := fileio.OpenQuietly(path); err == nil {
+			_, _ = f.Seek(-tailBytes, io.SeekEnd) // a shorter file is read from its start
+			_, _ = io.CopyN(&end, f, tailBytes)   // what could be read is of use
+			f.Close()
 		}
 	}
-	if node.Etcd.Unit == "" || !node.Live {
+	if len(end.data) == 0 {
 		return bundle.Log{}
 	}
+	return bundle.Log{Origin: files[len(files)-1], Lines: end.String()}
+}
+
+func journalOf(ctx context.Context, name, match string) bundle.Log {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
-	journal := exec.CommandContext(ctx, "journalctl", "--unit="+node.Etcd.Unit, fmt.Sprint("--lines=", tailLines),
-		"--output=cat", "--no-pager", "--quiet")
+	var end tail
+	journal := exec.CommandContext(ctx, "journalctl", match, fmt.Sprint("--lines=", tailLines), "--output=cat", "--no-pager", "--quiet")
 	journal.Stdout, journal.WaitDelay = &end, time.Second
-	_ = journal.Run()
-	if len(end.data) == 0 { // as above
+	_ = journal.Run() // what could be read is of use
+	if len(end.data) == 0 {
 		return bundle.Log{}
 	}
-	return bundle.Log{Origin: "journal/" + node.Etcd.Unit, Lines: end.String()}
+	return bundle.Log{Origin: "journal/" + name, Lines: end.String()}
 }
 
 type logRequest struct {
@@ -131,16 +146,21 @@ func readOwnLog(ctx context.Context, site *session.Site, node *distro.Node) (dia
 	return diagnose.ReadLog("the log of "+site.Name, strings.NewReader(podLog(ctx, site).Lines))
 }
 
-// LogsInTrouble reads the log of each member that is set to run and does not serve, where its host keeps one. It returns
-// those that show a cause.
+// LogsInTrouble reads the log of each member that is set to run and does not serve, or whose container has ended. It
+// returns those that show a cause.
 func LogsInTrouble(ctx context.Context, sites []*session.Site, members []*facts.Source) (logs []diagnose.Log) {
 	for i, m := range members {
-		if dying := m.Holder == nil && m.Supervised(); m.Node == nil || !m.Node.Live || !dying && !m.Live.Stuck() {
+		// A container with no restart policy dies once. After a job, that is the death of the old files.
+		ended := m.Holder == nil && !m.Supervised() && m.Node.Container() != nil && len(m.Jobs) == 0
+		if dying := m.Holder == nil && m.Supervised(); !ended && (m.Node == nil || !m.Node.Live || !dying && !m.Live.Stuck()) {
 			continue
 		}
 		log, err := readOwnLog(ctx, sites[i], m.Node)
 		if m.Holder != nil { // an earlier run's death says nothing of this one
 			log.Fatal = ""
+		}
+		if ended {
+			log.Symptoms = nil
 		}
 		if err == nil && (log.Fatal != "" && !log.ServedSince || log.Symptoms != nil) {
 			log.Member = cmp.Or(log.Member, m.ID())

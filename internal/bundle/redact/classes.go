@@ -53,8 +53,10 @@ var (
 	bucket      = oneOf(mvcc.Buckets...)
 	version     = shaped(versionShape)
 	program     = oneOf("etcd", "etcdutl", "etcdctl", "etcd-rescue", "etcd-manager", "bbolt",
-		"k3s", "k3s-server", "rke2", "k0s", "kine", "sh", "bash")
+		"k3s", "k3s-server", "rke2", "k0s", "kine", "sh", "bash", "milvus", "rancher")
 )
+
+var restartPolicy = oneOf("no", "always", "unless-stopped", "on-failure")
 
 const versionShape = `v?\d{1,2}\.\d{1,3}(\.\d{1,3})?`
 
@@ -66,7 +68,7 @@ var classes = map[string]class{
 
 	"facts.Source.V2InSnap": keyName, "facts.Source.V2InLog": keyName, "facts.Source.Unbuildable": (*Redactor).Failure,
 	"service.Reason.Program": program, "service.Reason.Manifest": hostPath, "service.Reason.Unit": hostPath,
-	"service.Reason.State": oneOf("active", "activating", "reloading", "deactivating"), "facts.Sibling.Path": hostPath,
+	"service.Reason.State": oneOf("active", "activating", "reloading", "deactivating", "running", "restarting"), "facts.Sibling.Path": hostPath,
 	"facts.Job.ID": shaped(`\d{8}T\d{6}-[a-z2-7]{6}`), "facts.Job.Command": oneOf("repair", "restore", "snapshot restore", "replace"),
 	"facts.Job.Places": sourceName, "facts.Job.Kept": hostPath,
 	"facts.DB.File": fileName, "facts.DB.Checksum": own, "facts.DB.StorageVersion": version, "facts.Usage.Prefix": (*Redactor).folder,
@@ -128,6 +130,13 @@ var classes = map[string]class{
 	"distro.Pod.Namespace": (*Redactor).Host, "distro.Pod.Set": (*Redactor).Host, "distro.Pod.Container": (*Redactor).Host,
 	"distro.Pod.State": own, "service.Reason.Pod": (*Redactor).Host,
 	"distro.Server.TokenFile": hostPath, "distro.Server.BackupStore": secret,
+	"distro.Service.Container": hostPath, "distro.Service.ContainerDir": hostPath, "service.Reason.Container": hostPath,
+	"service.Reason.Policy": restartPolicy, "distro.Docker.Policy": restartPolicy, "distro.Docker.ID": shaped(`[0-9a-f]{64}`),
+	"distro.Docker.Name": hostPath, "distro.Docker.DataDir": hostPath, "distro.Docker.Embedder": own, "distro.Docker.Loses": own,
+	"distro.Docker.SwarmService": hostPath, "distro.Docker.Clients": hostPath, "distro.Docker.EtcdctlVariables": own, "distro.Docker.Log": hostPath,
+	"distro.Daemon.Unit": own, "distro.Daemon.Socket": own, "distro.Fellow.Name": (*Redactor).Host, "distro.Fellow.DataDir": hostPath,
+	"docker.Compose.Project": hostPath, "docker.Compose.Service": hostPath, "docker.Compose.Dir": hostPath,
+	"docker.Compose.Files": hostPath, "docker.Compose.EnvFiles": hostPath,
 	"distro.TLS.CA": hostPath, "distro.TLS.Cert": hostPath, "distro.TLS.Key": hostPath,
 	"distro.Service.Manifest": hostPath, "distro.Service.Aside": hostPath, "distro.Service.Unit": hostPath,
 

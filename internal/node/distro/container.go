@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/node/bitnami"
 )
 
 // Container is how a runtime starts one container, be it Docker or a kubelet. Env holds passwords, so a Container must not
@@ -104,6 +105,10 @@ func (f *finder) containerNode(c Container, run launch) (Node, error) {
 	n, files := Node{Distro: Plain, Origin: c.Origin, User: c.User, Version: c.version()}, containerFS{f, c}
 	if run.switchesUser || run.guessed && c.User != nil && c.User.UID == 0 {
 		n.User = nil
+	}
+	if c.isBitnamis() {
+		snapshots, _ := files.onHost(bitnami.SnapshotsDir)
+		n.Bitnami = bitnami.SettingsOf(bitnami.Container{Image: c.Image, Command: c.Command, Env: run.env, Snapshots: f.path(snapshots)})
 	}
 	if file := cmp.Or(flags["config-file"], files.bitnamiConfig(run)); file != "" {
 		if flags, n.ConfigFile, err = files.config(run.absolute(file)); err != nil {

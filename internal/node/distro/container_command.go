@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/node/bitnami"
 )
 
 // launch finds etcd in the container's command. A host has many containers that only mention etcd, as a backup job or a
@@ -26,12 +27,10 @@ func (c Container) launch() (launch, error) {
 	}
 	if c.isBitnamis() {
 		run.guessed = false
-		run.defaults = Flags{"data-dir": bitnamiDataDir, "listen-client-urls": "http://0.0.0.0:2379"}
+		run.defaults = Flags{"data-dir": bitnami.DataDir, "listen-client-urls": "http://0.0.0.0:2379"}
 	}
 	return run, nil
 }
-
-const bitnamiDataDir = "/bitnami/etcd/data"
 
 // isBitnamis reports whether Bitnami's entry point or start script runs, which fill in the settings that are not given.
 func (c Container) isBitnamis() bool {

@@ -118,3 +118,9 @@ func (fs containerFS) bitnamiConfig(run launch) string {
 	}
 	return ""
 }
+
+// hasProgram looks along the container's PATH.
+func (fs containerFS) hasProgram(name string) bool {
+	dirs := filepath.SplitList(cmp.Or(fs.Env["PATH"], "/usr/local/bin:/usr/bin:/bin"))
+	return slices.ContainsFunc(dirs, func(dir string) bool { return fs.has(path.Join("/", dir, name)) })
+}

@@ -31,6 +31,8 @@ const (
 	Talos     Name = "Talos"
 	KOps      Name = "kOps"
 	Systemd   Name = "systemd"
+	InDocker  Name = "Docker"
+	RKE1      Name = "RKE1"
 	// Plain is an etcd known only from a config file or its data dir.
 	Plain Name = "etcd"
 )
@@ -72,6 +74,8 @@ type Node struct {
 	Server    Server    `json:"server,omitzero"`
 	// Pod is set for a member of a StatefulSet.
 	Pod *Pod `json:"pod,omitempty"`
+	// Docker is nil unless etcd runs in one of its containers.
+	Docker *Docker `json:"docker,omitempty"`
 	// Root is the folder under which this process sees the host's files, or "" if it sees them where they are.
 	Root string `json:"root,omitempty"`
 	// User is nil if the node's files do not say who etcd runs as, and Certificates if it uses none.
@@ -136,6 +140,7 @@ func discover(root string, edited map[string]string) *finder {
 	f.units()
 	f.k0s()
 	f.kOps()
+	f.docker()
 	f.addPods(loose)
 	f.fallbacks()
 	return f
@@ -192,6 +197,14 @@ func Siblings(dataDir string) []string {
 	return out
 }
 
+// Whence tells one of a host's nodes from the others.
+func (n *Node) Whence() string {
+	if n.Docker != nil {
+		return fmt.Sprintf("%s, container %s", n.Distro, n.Docker.Name)
+	}
+	return fmt.Sprintf("%s, from %s", n.Distro, n.Origin)
+}
+
 // Describe says what was found, a line a fact.
 func (n *Node) Describe() []string {
 	lines := []string{fmt.Sprintf("Found %s (%s) in %s", n.DataDir, n.Distro, n.Origin)}
@@ -199,6 +212,9 @@ func (n *Node) Describe() []string {
 		if value != "" {
 			lines = append(lines, fmt.Sprintf("  %-18s %s", label, value))
 		}
+	}
+	if n.Docker != nil {
+		n.Docker.describe(add)
 	}
 	add("name", n.Name)
 	add("WAL dir", n.WALDir)

@@ -24,6 +24,8 @@ type finder struct {
 	live        bool
 	// contents holds each file that has been read, by the path that this process opens.
 	contents map[string]string
+	// accountFiles maps passwd and group to a container's own. It is nil for the node's.
+	accountFiles func(string) string
 }
 
 // path maps a path on the node to one that this process can open. Absolute links stay inside the root.

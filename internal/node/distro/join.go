@@ -33,6 +33,9 @@ func EditsToJoin(root, dataDir, initialCluster string) ([]Edit, error) {
 	if n.Flags["discovery-srv"] != "" { // DNS lists the members, and etcd refuses a second list
 		delete(wanted, "initial-cluster")
 	}
+	if err := n.joinByHand(wanted); err != nil {
+		return nil, err
+	}
 	edited := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(wanted)) {
 		var ok bool
@@ -75,8 +78,10 @@ func sameList(a, b string) bool {
 
 func (f *finder) differsOnlyIn(after *finder, dataDir, name, value string) bool {
 	own := f.At(dataDir)
-	return len(after.Problems) <= len(f.Problems) && slices.EqualFunc(f.Nodes, after.Nodes, func(was, is Node) bool {
-		want := maps.Clone(was.Flags)
+	before, now := slices.Concat(f.Nodes, f.vacant), slices.Concat(after.Nodes, after.vacant)
+	return len(after.Problems) <= len(f.Problems) && slices.EqualFunc(before, now, func(was, is Node) bool {
+		want := Flags{}
+		maps.Copy(want, was.Flags)
 		if was.DataDir == own.DataDir {
 			want[name] = value
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
+	"github.com/etcdrescue/etcd-rescue/internal/base/textfile"
 )
 
 // User is who the node's service runs etcd as.
@@ -42,8 +43,12 @@ func LookupOwner(root, spec string) (fileio.Owner, error) {
 
 // accounts returns the lines of passwd or group, split into at least four fields. os/user reads only this machine's.
 func (f *finder) accounts(file string) (lines [][]string) {
-	content, _ := os.ReadFile(f.path(file)) // numbers need no file
-	for line := range strings.Lines(string(content)) {
+	open := f.path
+	if f.accountFiles != nil {
+		open = f.accountFiles
+	}
+	content, _ := textfile.Read(open(file)) // numbers need no file
+	for line := range strings.Lines(content) {
 		if fields := strings.Split(strings.TrimSpace(line), ":"); len(fields) >= 4 {
 			lines = append(lines, fields)
 		}

@@ -76,6 +76,12 @@ func (n *Node) Spell(s Setting) (text, file string) {
 	if n.ConfigFile != "" {
 		return s.Flag + ": " + s.Value, n.ConfigFile
 	}
+	if n.Docker != nil { // Docker's own files are not for editing
+		plain := *n
+		plain.Docker = nil
+		text, _ = plain.Spell(s)
+		return text, n.Docker.Definition()
+	}
 	if at := slices.IndexFunc(n.Variables, func(v Variable) bool { return v.Flag == s.Flag }); at >= 0 {
 		if v := n.Variables[at]; !v.Shadowed || v.Quoted {
 			return asVariable, v.File

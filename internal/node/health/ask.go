@@ -66,10 +66,16 @@ func Ask(ctx context.Context, q Query) Status {
 	if !isEtcd && q.Node != nil && q.Node.Live && len(q.Node.Flags) > 0 {
 		p, isEtcd = distro.Process{Flags: q.Node.Flags, TLS: q.Node.TLS}, true
 	}
-	if !isEtcd || inOtherNetwork(pid) {
+	door := ownDoor(p.Flags, p.TLS)
+	switch container := q.Node.Container(); {
+	case pid == 0 && container.HasOwnNetwork(): // the host's port of that number is some other program's
+		return Status{Silence: NoProcess}
+	case !isEtcd || inOtherNetwork(pid) && container == nil:
 		return Status{Silence: NoAddress}
+	case inOtherNetwork(pid):
+		door.Network = pid
 	}
-	s := ownDoor(p.Flags, p.TLS).Ask(ctx, q.Asking)
+	s := door.Ask(ctx, q.Asking)
 	if s.Member != 0 && q.Member != 0 && s.Member != q.Member {
 		return Status{Door: s.Door, Silence: Stranger}
 	}
@@ -88,10 +94,13 @@ func holderOf(dataDir string) int {
 	return cmp.Or(s.Holder(), &source.Holder{}).PID
 }
 
+// ownNetwork is the calling thread's, since another may be in a container's for a moment.
+const ownNetwork = "/proc/thread-self/ns/net"
+
 // inOtherNetwork reports whether a process's loopback is not ours, on which some other etcd may listen.
 func inOtherNetwork(pid int) bool {
 	theirs, err := os.Readlink(fmt.Sprintf("/proc/%d/ns/net", pid))
-	ours, _ := os.Readlink("/proc/self/ns/net") // if theirs can be read, so can this
+	ours, _ := os.Readlink(ownNetwork) // if theirs can be read, so can this
 	return err == nil && theirs != ours
 }
 

@@ -22,6 +22,8 @@ type Door struct {
 	// ServerName is the name in the member's certificate, where that is not the URL's.
 	ServerName string     `json:"server_name,omitempty"`
 	TLS        distro.TLS `json:"tls"`
+	// Network is a process in the container from within which URL is dialled, or 0 for the host.
+	Network int `json:"network_of_pid,omitempty"`
 }
 
 // Login is an etcd user. The zero value is none.
@@ -74,6 +76,9 @@ func (d Door) Open(ctx context.Context, login Login) (*clientv3.Client, error) {
 	if d.ServerName != "" {
 		options = append(options, grpc.WithAuthority(d.ServerName))
 	}
+	if d.Network != 0 {
+		options = append(options, grpc.WithContextDialer(d.dial))
+	}
 	settings := clientv3.Config{Endpoints: []string{d.URL}, TLS: config, Logger: zap.NewNop(), DialOptions: options}
 	if login.User != "" {
 		settings.Username, settings.Password, settings.DialTimeout = login.User, login.Password, patience
@@ -87,13 +92,17 @@ func (d Door) knock(ctx context.Context, config *tls.Config) error {
 	if err != nil || !strings.HasPrefix(u.Scheme, "http") {
 		return err
 	}
-	dial := new(net.Dialer).DialContext
-	if config != nil {
-		dial = (&tls.Dialer{Config: config}).DialContext
-	}
-	conn, err := dial(ctx, "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme)))
+	conn, err := d.dial(ctx, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), u.Scheme)))
 	if err != nil {
 		return err
 	}
-	return conn.Close()
+	defer conn.Close()
+	if config == nil {
+		return nil
+	}
+	config = config.Clone()
+	config.ServerName = cmp.Or(config.ServerName, u.Hostname())
+	secure := tls.Client(conn, config)
+	defer secure.Close()
+	return secure.HandshakeContext(ctx)
 }

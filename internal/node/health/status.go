@@ -68,6 +68,8 @@ const (
 	NotReady Silence = "not-ready"
 	// NoAddress: nothing says where it listens, or it is in another network namespace.
 	NoAddress Silence = "no-address"
+	// NoProcess: no etcd is seen in its container, and it can be reached only from there.
+	NoProcess Silence = "no-process"
 	// Stranger: another member answers at its address.
 	Stranger Silence = "stranger"
 	// Failed is any other error, such as a certificate that is refused.
@@ -105,6 +107,8 @@ func (s *Status) Problem() string {
 		return s.Door.URL + " does not serve clients yet, as when it cannot reach enough of its peers"
 	case s.Silence == NoAddress:
 		return "nothing says how to reach it from its host"
+	case s.Silence == NoProcess:
+		return "no etcd is seen to run in its container"
 	case s.Silence == Stranger:
 		return "another member answers at " + s.Door.URL + ", so that etcd uses another data dir"
 	}

@@ -3,6 +3,8 @@ package service
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/etcdrescue/etcd-rescue/internal/node/docker"
 )
 
 // ReasonKind is what would start etcd.
@@ -18,6 +20,9 @@ const (
 	BySystemd
 	// ByStatefulSet is a pod that is there or is wanted. Pod is set.
 	ByStatefulSet
+	// ByDocker is a container that runs or is restarted. Container and Policy are set, and State, or else the Unit that
+	// would start a daemon that is down.
+	ByDocker
 )
 
 // Reason says why etcd may start at any moment. The zero value says that nothing would start it.
@@ -25,11 +30,13 @@ type Reason struct {
 	Kind ReasonKind
 	PID  int
 	// Program is the last part of the process's own name.
-	Program  string
-	Manifest string
-	Unit     string
-	Pod      string
-	// State is one of activeStates, or empty if systemctl did not answer.
+	Program   string
+	Manifest  string
+	Unit      string
+	Pod       string
+	Container string
+	Policy    docker.Policy
+	// State is a container's, or one of activeStates. It is empty if systemctl did not answer.
 	State string
 	// Told is the sentence that was read from JSON. No other field is set then.
 	Told string
@@ -46,6 +53,8 @@ func (r Reason) String() string {
 		return "its StatefulSet runs the pod " + r.Pod
 	case r.Kind == ByKubelet:
 		return "the kubelet is running and will start " + r.Manifest
+	case r.Kind == ByDocker:
+		return r.ofContainer()
 	case r.Kind == BySystemd && r.State == "":
 		return fmt.Sprintf("the systemd unit %s is in a state that systemctl does not tell", r.Unit)
 	case r.Kind == BySystemd:

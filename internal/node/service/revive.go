@@ -21,7 +21,7 @@ func Revive(n *distro.Node, why Reason) (commands []shell.Command) {
 		commands = append(commands, shell.Run("systemctl", "start", "kubelet"))
 	}
 	for _, part := range []distro.Part{distro.EtcdPart, distro.APIServerPart} {
-		if n != nil && (n.Service(part).Unit != "" || n.Service(part).Aside != "") {
+		if n != nil && (n.Service(part).Unit != "" || n.Service(part).Container != "" || n.Service(part).Aside != "") {
 			commands = append(commands, Starts(n, part)...)
 		}
 	}

@@ -28,6 +28,8 @@ func Of(n *distro.Node, part distro.Part) Supervisor {
 	switch {
 	case n == nil || !n.Live: // commands for a mounted disk would hit the wrong system
 		return unsupervised{}
+	case n.Docker.DiesWithData() && n.Etcd.Unit != "": // stopping the unit stops the container
+		return unsupervised{}
 	case n.Distro == distro.OpenShift && part == distro.APIServerPart: // its restore script stops that
 		return unsupervised{}
 	case n.Pod != nil && part == distro.EtcdPart:
@@ -40,6 +42,8 @@ func Of(n *distro.Node, part distro.Part) Supervisor {
 func supervisorOf(n *distro.Node, s distro.Service) Supervisor {
 	pod, unit := staticPod{manifest: s.Manifest, movedTo: s.Aside}, systemdUnit{name: s.Unit}
 	switch hasPod, hasUnit := s.Manifest != "", s.Unit != ""; {
+	case s.Container != "":
+		return container{s.Container, s.ContainerDir, n}
 	case hasUnit && (hasPod || n.Distro == distro.RKE2):
 		return rke2Server{unit, pod, rke2DataDir(n)}
 	case hasUnit:
@@ -62,7 +66,7 @@ func (unsupervised) WouldStart(context.Context) Reason { return Reason{} }
 
 // Manageable reports whether this tool may stop and start a node's etcd. n may be nil.
 func Manageable(n *distro.Node) bool {
-	return Of(n, distro.EtcdPart) != Supervisor(unsupervised{}) && !n.OwnsMembership() && (n.Pod == nil || !n.Pod.Fleeting)
+	return Of(n, distro.EtcdPart) != Supervisor(unsupervised{}) && !n.OwnsMembership() && (n.Pod == nil || !n.Pod.Fleeting) && !n.Docker.Disposable()
 }
 
 // StopCommands lists what an operator types to stop the API server and then etcd. n may be nil.

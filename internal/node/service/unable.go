@@ -75,6 +75,8 @@ func (s rke2Server) Unable(ctx context.Context, _ bool) Inability {
 // Collateral says what else stops when a node's etcd is stopped, or returns "". n may be nil.
 func Collateral(n *distro.Node) string {
 	switch {
+	case n.Container() != nil && n.Live:
+		return containerCollateral(n.Docker)
 	case Of(n, distro.EtcdPart) == Supervisor(unsupervised{}):
 		return ""
 	case n.Distro == distro.RKE2:

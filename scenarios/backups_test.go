@@ -35,7 +35,7 @@ const (
 var firstHour = time.Date(2024, 3, 1, 0, 0, 0, 0, time.UTC)
 
 func hourlyName(n int) string {
-	return firstHour.Add(time.Duration(n)*time.Hour).Format("etcd-20060102T150405Z.db")
+	return firstHour.Add(time.Duration(n) * time.Hour).Format("etcd-20060102T150405Z.db")
 }
 
 func (h *hourly) path(n int) string { return filepath.Join(h.tool.dir, hourlyFolder, hourlyName(n)) }

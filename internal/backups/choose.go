@@ -115,9 +115,9 @@ func (c *chooser) withLater(before *Backup, later []*Backup) []*Backup {
 	case c.need.Later == NewestToo:
 		return []*Backup{before, later[len(later)-1]}
 	case before.Revision == at.Revision:
-	case c.need.Later == OrNext && at.heldBy(later[0], 0):
+	case c.need.Later == OrNext && at.heldBy(later[0]):
 		return later[:1]
-	case c.need.Later == NextIfNeeded && at.heldBy(later[0], stampLag):
+	case c.need.Later == NextIfNeeded && (at.heldBy(later[0]) || !at.Time.IsZero()) && before.Lineage.sameEra(later[0].Lineage):
 		return []*Backup{before, later[0]}
 	}
 	return []*Backup{before}

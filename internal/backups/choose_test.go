@@ -97,9 +97,9 @@ func TestChoiceAndWhatItCosts(t *testing.T) {
 		{"emptied, and backed up since", a(45) + "bbb", nil, backups.Need{}, []int{44}, 3, 7},
 		{"rebuilt long ago", "bbb" + a(45), nil, backups.Need{}, []int{47}, 0, 2},
 		{"the member's are the fewer", "bb" + a(8), []string{"b"}, backups.Need{}, []int{1}, 8, 9},
-		{"a time", a(48), []string{"a"}, backups.Need{At: backups.Point{Time: hour(14).Add(5 * time.Minute)}}, []int{14}, 0, 2},
-		{"a time that the next one holds", a(48), []string{"a"}, backups.Need{At: backups.Point{Time: hour(15).Add(-time.Minute)}}, []int{14, 15}, 0, 2},
-		{"a time after a bad one", a(14) + "x" + a(33), []string{"a"}, backups.Need{At: backups.Point{Time: hour(14).Add(5 * time.Minute)}}, []int{13}, 1, 3},
+		{"a time", a(48), []string{"a"}, backups.Need{At: backups.Point{Time: hour(14).Add(5 * time.Minute)}}, []int{14, 15}, 0, 2},
+		{"a time that the next one holds", a(48), []string{"a"}, backups.Need{At: backups.Point{Time: hour(15).Add(-time.Minute)}, Later: backups.OrNext}, []int{15}, 0, 2},
+		{"a time after a bad one", a(14) + "x" + a(33), []string{"a"}, backups.Need{At: backups.Point{Time: hour(14).Add(5 * time.Minute)}}, []int{13, 15}, 1, 3},
 		{"a revision", a(48), []string{"a"}, backups.Need{At: backups.Point{Revision: 1550}}, []int{14}, 0, 6},
 		{"since a revision", a(6), []string{"a"}, backups.Need{At: backups.Point{Revision: 450}, Later: backups.AllLater}, []int{3, 4, 5}, 0, 4},
 	} {

@@ -25,7 +25,8 @@ type Later int
 
 // The choices.
 const (
-	// NextIfNeeded takes the next one too, if it may have the history since the point.
+	// NextIfNeeded takes the next one too, if it has the history since the point. For a time it always does, since its
+	// timestamps show where the gap between the two ends.
 	NextIfNeeded Later = iota
 	// OrNext takes the next one in its place, if that surely has the history since the point. It is for a command that
 	// reads one source.
@@ -58,7 +59,7 @@ func (p Point) mayBeIn(b *Backup) bool {
 	return p.Revision == 0 || b.First <= p.Revision && p.Revision <= b.Revision
 }
 
-// heldBy reports whether a backup from after the point still has the history back to it, or to within slack.
-func (p Point) heldBy(b *Backup, slack time.Duration) bool {
-	return p.Revision != 0 && b.First <= p.Revision || !p.Time.IsZero() && !b.FirstTime.After(p.Time.Add(slack))
+// heldBy reports whether a backup from after the point still has the history back to it.
+func (p Point) heldBy(b *Backup) bool {
+	return p.Revision != 0 && b.First <= p.Revision || !p.Time.IsZero() && !b.FirstTime.After(p.Time)
 }

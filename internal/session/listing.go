@@ -68,17 +68,8 @@ func (s *Session) ListBackups(ctx context.Context, sites []*Site) (*backups.List
 // asFolder makes a folder of one file, or of a folder that holds nothing yet. It returns nil for a member. A file that
 // is named alone is meant as a backup, whatever it is called.
 func (s *Session) asFolder(ctx context.Context, site *Site, alone bool) (*folder, error) {
-	file, err := fileInfo{}, error(nil)
-	if scheme.IsBucket(site.Path) {
-		if isObject, err := s.isObject(ctx, site.Path); err != nil || !isObject {
-			return &folder{Site: site}, err
-		}
-		head, err := s.headObject(ctx, site.Path)
-		if err != nil {
-			return nil, err
-		}
-		file.Size, file.ModTime = head.Size, head.ModTime
-	} else if file, err = fileInfoOp.Call(ctx, site.Host, site.Location); err != nil || file.IsMember {
+	file, err := s.fileInfo(ctx, site)
+	if err != nil || file.IsMember {
 		return nil, err
 	}
 	f, e := &folder{Site: site}, backups.Entry{Source: site.Name, Path: path.Base(site.Path), Size: file.Size, Modified: file.ModTime, Given: true}
@@ -99,12 +90,23 @@ type fileInfo struct {
 	IsMember, IsFolder bool
 }
 
+func (s *Session) fileInfo(ctx context.Context, site *Site) (fileInfo, error) {
+	if !scheme.IsBucket(site.Path) {
+		return fileInfoOp.Call(ctx, site.Host, site.Location)
+	}
+	if isObject, err := s.isObject(ctx, site.Path); err != nil || !isObject {
+		return fileInfo{IsFolder: true}, err
+	}
+	head, err := s.headObject(ctx, site.Path)
+	return fileInfo{Size: head.Size, ModTime: head.ModTime}, err
+}
+
 var fileInfoOp = remote.Define("file-info", func(ctx context.Context, _ *remote.Session, w Location) (fileInfo, error) {
 	dir, _, search := w.Resolve()
 	info, err := os.Stat(w.Path)
 	switch {
 	case err != nil || search.At(dir) != nil || info.Name() == source.KineName:
-		return fileInfo{IsMember: true}, nil //nolint:nilerr // see IsMember
+		return fileInfo{IsMember: true}, nil
 	case source.IsPlainFolder(w.Path):
 		tree, err := source.ReadTree(ctx, w.Path)
 		return fileInfo{IsFolder: true, IsMember: err == nil && tree.Stores > 0}, err

@@ -289,6 +289,7 @@ func (j *repairJob) makePlan(ctx context.Context) (*apply.Work, error) {
 		p.Summary = "Put what is left in " + name + "."
 	}
 	j.targets.Check(p, apply.Room{DB: p.Data.Size, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch(), ScratchNeed: scratchNeed})
+	j.targets.PlanSideFiles(p)
 	if err := j.targets.PlanOwners(ctx, p, j.Owner); err != nil {
 		return nil, err
 	}

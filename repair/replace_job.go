@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/bitnami"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
@@ -149,6 +150,12 @@ func (j *replacement) carryOn(ctx context.Context) error {
 	if len(j.cluster.Alarms) > 0 {
 		p.Notef("the %s alarm is still raised. diagnose, given every member, says how to clear it", j.cluster.Alarms[0].Type)
 	}
+	// The script runs `member update` on the ID that it finds, and on many releases of etcd that unmarks a learner.
+	if !j.decision.New.Learner {
+		if err := j.target.TellScript(ctx, bitnami.NewMember{ID: added.ID}); err != nil {
+			return err
+		}
+	}
 	return j.target.Joined(ctx)
 }
 
@@ -179,6 +186,9 @@ func (j *replacement) announce(ctx context.Context) (etcd.Member, error) {
 	}
 	if err == nil && j.target.Pod != nil {
 		err = j.target.Seed(ctx, added.ID, j.cluster.ID)
+	}
+	if err == nil && j.place.ID() != added.ID {
+		err = j.target.TellScript(ctx, bitnami.NewMember{InitialCluster: j.initialCluster()})
 	}
 	if err == nil && j.place.ID() != added.ID {
 		err = j.target.LiftFence(ctx)

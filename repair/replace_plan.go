@@ -156,6 +156,7 @@ func (j *replacement) checkPlace(ctx context.Context) error {
 	}
 	j.target.Member = j.decision.Old.ID
 	j.targets().Check(p, apply.Room{DB: j.cluster.DBSize + 2*wal.SegmentSize, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch()})
+	j.target.CheckRejoin(p, j.KeepOriginalsIn)
 	return j.targets().PlanOwners(ctx, p, j.Owner)
 }
 
@@ -163,10 +164,11 @@ func (j *replacement) initialCluster() string {
 	return replace.InitialCluster(j.cluster.Cluster, j.decision.Old.ID, j.decision.New)
 }
 
-// hasSettings reports whether the place's node is set up to start etcd from files that can be edited.
+// hasSettings reports whether the place's node is set up to start etcd from files that can be edited. Bitnami's
+// script is told through its own file.
 func (j *replacement) hasSettings() bool {
 	node := j.target.State.Node
-	return node != nil && node.Live && len(node.Flags) > 0 && node.Pod == nil
+	return node != nil && node.Live && len(node.Flags) > 0 && node.Pod == nil && !j.target.State.Custody.Volume.ShowsSettings()
 }
 
 func (j *replacement) listSteps(ctx context.Context) error {
@@ -201,6 +203,7 @@ func (j *replacement) listSteps(ctx context.Context) error {
 		add(step.SetToJoin{Files: files, InitialCluster: j.initialCluster()}, len(files) > 0)
 	}
 	add(step.Seed{}, j.target.Pod != nil && !j.installed())
+	add(step.SideFiles{}, j.target.HasScript() && !j.installed())
 	add(step.Join{ByHand: !j.ManageServices && !j.installed(), Promote: !d.New.Learner && !d.AsVoter}, true)
 	if j.begun == nil && j.cluster.Serves(d.Old.ID) {
 		p.Notef("%s is serving. Until the new member votes, the cluster has one voter fewer to spare", d.Old.Label())
@@ -219,6 +222,13 @@ func (j *replacement) startCommands() []shell.Command {
 	st, m := j.target.State, j.decision.New
 	if commands := service.Revive(st.Node, st.Supervisor); len(commands) > 0 && (j.hasSettings() || j.target.Pod != nil) {
 		return advice.On(j.target.Name, commands...)
+	}
+	if j.target.HasScript() && !j.hasSettings() {
+		if commands := service.Revive(st.Node, st.Supervisor); len(commands) > 0 && st.Custody.Volume.ShowsSettings() {
+			return advice.On(j.target.Name, commands...)
+		}
+		j.plan.Notef("if etcd is started without Bitnami's script, it needs --initial-cluster=%s and --initial-cluster-state=existing", j.initialCluster())
+		return []shell.Command{shell.Comment("Start the container or pod of " + m.Name + " as usual. Its start script is set to join.")}
 	}
 	words := []string{"etcd", "--name=" + m.Name, "--data-dir=" + st.Dir}
 	if st.WALDir != "" {

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/peers"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
@@ -79,7 +80,13 @@ func (j *replacement) survey(ctx context.Context, place string) error {
 	if err := j.examinePlace(ctx); err != nil {
 		return err
 	}
-	return j.examinePeers(ctx)
+	if err := j.examinePeers(ctx); err != nil || !targets.LayOutLike(xslices.Map(j.peerFacts, apply.KinOf)) {
+		return err
+	}
+	if err := targets.Refresh(ctx, j.KeepOriginalsIn, j.Apply); err != nil {
+		return err
+	}
+	return j.examinePlace(ctx)
 }
 
 // peerNames are those that were given. For a pod they default to the others of its StatefulSet.

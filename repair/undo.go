@@ -73,8 +73,10 @@ func surveyExisting(ctx context.Context, s *session.Session, names []string, opt
 	if err != nil {
 		return nil, err
 	}
-	// A database that a killed job has moved away still has its journal beside it.
-	if !slices.ContainsFunc(targets, func(t *apply.Target) bool { return t.State.Exists || !t.State.Store().HasRaft() }) {
+	// A database that a killed job has moved away, or a data dir that its supervisor has deleted, still has its journal beside it.
+	if !slices.ContainsFunc(targets, func(t *apply.Target) bool {
+		return t.State.Exists || len(t.State.Jobs) > 0 || !t.State.Store().HasRaft()
+	}) {
 		return nil, errs.New("%s does not exist", targets[0].Name)
 	}
 	return targets, nil

@@ -107,7 +107,7 @@ func (j *restoreJob) plannerInput() cluster.Input {
 	}
 	for i, t := range j.targets {
 		in.Targets = append(in.Targets, cluster.Target{
-			Name: t.Name, Dir: t.State.Dir, WALDir: t.State.WALDir, Member: j.Places[i].Name, Node: t.State.Node,
+			Name: t.Name, Dir: t.State.Dir, WALDir: t.State.WALDir, Member: j.Places[i].Name, Node: t.State.Node, Scripted: t.HasScript(),
 		})
 	}
 	return in
@@ -186,6 +186,7 @@ func (j *restoreJob) checkTargets(d *drawn) {
 		DB: p.Data.Size, KeepIn: j.KeepOriginalsIn, Scratch: j.session.Scratch(),
 		ScratchNeed: j.targets.ScratchFor(p.Data.Size, j.KeepOriginalsIn) + memberdir.ScratchSize + furtherWALs,
 	})
+	j.targets.PlanSideFiles(p)
 	for i, member := range d.Members {
 		p.Places[i].Name, p.Places[i].PeerURLs = member.Name, member.PeerURLs
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/bitnami"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -109,13 +110,16 @@ func (ts Targets) begin(ctx context.Context, record jobfile.Record, job Job) (er
 		r.Member, r.Commit, r.Last = t.Member, t.oldCommit, t.oldLast
 		r.WALDir, r.Before, r.KeepIn = t.State.WALDir, t.State.Fingerprint, job.KeepIn
 		r.Unreadable = t.State.Unreadable
+		if r.SideFiles = t.sideFiles(bitnami.NewMember{}); r.Join == nil {
+			r.SideFiles = t.sideFiles(bitnami.NewMember{ID: t.Member})
+		}
 		if r.Owner, _, err = t.chooseOwner(ctx, job.Owner); err != nil {
 			return err
 		}
 		if !t.Host.IsRemote() {
 			r.KeepIn = remote.Absolute(r.KeepIn)
 		}
-		if t.job, err = beginOp.Call(ctx, t.Host, beginRequest{t.State.Dir, r}); err != nil {
+		if t.job, err = beginOp.Call(ctx, t.Host, beginRequest{t.State.Dir, r, t.State.Beside}); err != nil {
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"path"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bitnamifile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
@@ -56,6 +57,7 @@ func (ts Targets) Check(p *plan.Plan, room Room) {
 			Place: t.Name, MemberID: t.Member, Needed: room.dataNeed(t) + t.walNeed, Free: st.Disk.Free, Kept: t.keptIn(room.KeepIn),
 		})
 	}
+	ts.checkCustody(p, room.KeepIn)
 	requireRoom(Machine(), scratchSpace, room.Scratch.Path(), plan.ForScratch)
 }
 
@@ -86,6 +88,8 @@ func (t *Target) keptIn(keepIn string) string {
 	layout := t.State.Target
 	if remote.Absolute(t.Name) == layout.Dir {
 		layout.Dir = path.Clean(t.Name)
+	} else if onVolume := bitnamifile.DataDir(t.Name); remote.Absolute(onVolume) == layout.Dir {
+		layout.Dir = onVolume
 	}
 	return layout.JobsFolder()
 }

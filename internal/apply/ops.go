@@ -36,6 +36,7 @@ func lock(ctx context.Context, s *remote.Session, dir string) error {
 type beginRequest struct {
 	Dir    string
 	Record jobfile.Record
+	Beside bool
 }
 
 var beginOp = remote.Define("begin", func(ctx context.Context, s *remote.Session, r beginRequest) (_ int, err error) {
@@ -56,7 +57,9 @@ var beginOp = remote.Define("begin", func(ctx context.Context, s *remote.Session
 		return 0, errs.Refusef(errs.InputChanged, "%s changed after it was read: something has made member/ in it", r.Dir)
 	}
 	r.Record.MadeDirs = made
-	j, err := journalAt(r.Dir).Begin(r.Record)
+	jn := journalAt(r.Dir)
+	jn.Target.Beside = r.Beside
+	j, err := jn.Begin(r.Record)
 	if err != nil {
 		return 0, errors.Join(err, journalAt(r.Dir).Sweep())
 	}
@@ -157,6 +160,7 @@ var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, 
 	case moveOriginal:
 		return false, j.MoveOriginal(ctx)
 	case putInPlace:
+		adoptSideFiles(j)
 		return false, j.Install()
 	case withdraw, withdrawAndKeep:
 		return false, j.Withdraw(ctx, r.Step == withdrawAndKeep)

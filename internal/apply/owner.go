@@ -20,6 +20,7 @@ const (
 	byOldFiles ownerGrounds = iota
 	byService
 	byOperator
+	byVolume
 )
 
 type ownerRequest struct{ Root, Spec string }
@@ -54,10 +55,14 @@ func (t *Target) chooseOwner(ctx context.Context, spec string) (*fileio.Owner, o
 		}
 		return &user.Owner, byService, nil
 	}
-	if asked == nil || st.HasMember && !slices.ContainsFunc(st.Files, isRoots) {
-		return nil, byOldFiles, nil
+	switch volume := t.volumeOwner(); {
+	case st.HasMember && !slices.ContainsFunc(st.Files, isRoots):
+	case asked != nil:
+		return asked, byOperator, nil
+	case volume != nil && st.AsRoot:
+		return volume, byVolume, nil
 	}
-	return asked, byOperator, nil
+	return nil, byOldFiles, nil
 }
 
 func isRoots(f fileio.Stat) bool { return f.UID == 0 }
@@ -73,6 +78,8 @@ func (ts Targets) PlanOwners(ctx context.Context, p *plan.Plan, spec string) err
 			p.Notef("the new files in %s go to %s, which its service runs etcd as", t.Name, owner)
 		case grounds == byOperator:
 			p.Notef("the new files in %s go to %s", t.Name, owner)
+		case grounds == byVolume:
+			p.Notef("the new files in %s go to %s, whose the volumes are", t.Name, owner)
 		case spec != "":
 			p.Notef("the new files in %s keep the owner of the old ones, so --owner does not apply there", t.Name)
 		}

@@ -1,26 +1,21 @@
 package apply
 
 import (
-	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 )
 
-// checkRancher adds what k3s or rke2 will do to a target's data dir when it starts. written is what the job adds to the
+// checkRancher notes the room that k3s or rke2 takes when it starts. written is what the job adds to the
 // dir's disk.
 func (t *Target) checkRancher(p *plan.Plan, room Room, written int64) {
 	st := t.State
-	if st.Tombstone {
-		p.Obstacles = append(p.Obstacles, plan.Tombstone{Target: t.Name, Lift: advice.On(t.Name, k3s.LiftTombstone(st.Dir))})
-	}
 	if !st.Node.IsRancher() || st.Store() != store.Etcd {
 		return
 	}
 	// StartEmbeddedTemporary in k3s's pkg/etcd/etcd.go copies the whole dir. Its successor in pkg/etcd/store copies the db.
 	copied := room.dataNeed(t) + t.walNeed
-	if room.KeepIn == "" {
+	if room.KeepIn == "" && !st.Beside {
 		copied += st.Size
 	}
 	note := "%s: each start of %s copies the data dir with any originals kept in it, or in later releases only the db. " +

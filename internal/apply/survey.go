@@ -13,9 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bitnamifile"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -24,11 +26,13 @@ import (
 
 // State is what a target's own host says of it.
 type State struct {
-	// Dir and WALDir are absolute.
+	// Dir and WALDir are absolute. Beside says where the next job goes.
 	jobfile.Target
 	WALDir string
 	// Exists is set if Dir does.
 	Exists, HasMember bool
+	// Bare is set for a folder that holds nothing, and that nothing shows to be a data dir.
+	Bare bool
 	// Fingerprint is that of the member in place, or "" if there is none.
 	Fingerprint string
 	Size        int64
@@ -49,8 +53,8 @@ type State struct {
 // JobState is a job and how its files stand.
 type JobState struct {
 	jobfile.Record
-	InPlace bool
-	Kept    string
+	InPlace, Beside bool
+	Kept            string
 }
 
 type surveyRequest struct {
@@ -99,6 +103,8 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 	if st.HostFacts, err = session.ProbeHost(ctx, src, st.Dir, search); err != nil {
 		return st, err
 	}
+	st.Beside = !st.Kine && (st.Custody.Keeper != "" || fileio.IsDir(jobfile.Target{Dir: st.Dir, Beside: true}.JobsFolder())) && journal.FitsBeside(st.Dir)
+	st.Bare = !st.Kine && st.Node == nil && st.Custody.Keeper == "" && !st.HasJobs() && len(bitnamifile.Contents(st.Dir)) == 0
 	if src != nil && !r.Quick {
 		if st.Fingerprint, err = src.Fingerprint(ctx); err != nil && st.Holder == nil {
 			return st, err
@@ -107,7 +113,7 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 	}
 	jobs, err := jobfile.List(st.Dir)
 	for _, j := range jobs {
-		st.Jobs = append(st.Jobs, JobState{j.Record, j.InPlace(), j.Kept()})
+		st.Jobs = append(st.Jobs, JobState{j.Record, j.InPlace(), j.Beside, j.Kept()})
 	}
 	// A disk that cannot be measured shows as one of size zero, which is not held against it.
 	st.WALDisk, _ = scratch.SpaceAt(cmp.Or(st.WALDir, st.Dir))

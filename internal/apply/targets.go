@@ -26,6 +26,7 @@ type Target struct {
 
 	incoming
 
+	kin []Kin
 	job int // the number of the job at hand, or 0
 }
 
@@ -55,6 +56,11 @@ func Survey(ctx context.Context, sites []*session.Site, keepIn string, lock bool
 	ts := Targets(xslices.Map(sites, func(site *session.Site) *Target { return &Target{Site: site} }))
 	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
 		return nil, err
+	}
+	if ts.LayOutLike(xslices.Map(ts, (*Target).asKin)) {
+		if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
+			return nil, err
+		}
 	}
 	for i, t := range ts {
 		for _, other := range ts[:i] {

@@ -55,6 +55,7 @@ func (o Outage) PlanUndo(ctx context.Context, id string) (*plan.Plan, Scope, err
 	if err := u.checkUndoIsSafe(ctx, o.Session); err != nil {
 		return p, Scope{}, err
 	}
+	u.active.checkWipes(p, o.Managed)
 	scope, err := u.scope(ctx)
 	return p, scope, err
 }
@@ -196,7 +197,9 @@ func (u *undoPlanner) add(ctx context.Context, t *Target, j JobState, id string)
 			return err
 		}
 	}
-	if j.Phase == jobfile.Done && !j.InPlace {
+	// A repaired member that has been deleted may have acknowledged more than its original holds.
+	wiped := j.Beside && !t.State.HasMember && j.Command != "repair"
+	if j.Phase == jobfile.Done && !j.InPlace && !wiped {
 		return errs.Refusef(errs.DamagedSource, "%s has no member folder, though job %s installed one", t.Name, j.ID).
 			Because("The original is whole in " + j.Kept + ". Move it to member by hand.")
 	}

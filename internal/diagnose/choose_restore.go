@@ -16,6 +16,10 @@ func (r *roster) needsNewCluster() bool {
 		return false
 	}
 	canVote, unseen := r.voters(able...), len(r.unseen())
+	// The start script adds a member again only if most of its peers serve, and those that are left may be too few.
+	if r.leftByHook() != nil && unseen == 0 && r.voters(unasked) == 0 {
+		return true
+	}
 	// A probe that does not ignore NOSPACE kills each member before the alarm can be cleared.
 	full := r.alarmed && etcd.HasAlarm(r.anchor.Alarms, etcd.NoSpace) && unseen == 0 && len(r.members.Members) > 1
 	if canVote+unseen < r.members.Quorum() || full && canVote-r.voters(repairable) < r.members.Quorum() {
@@ -51,6 +55,7 @@ func (w *wayBuilder) newCluster() (risk string) {
 	started := etcd.Membership{Members: slices.DeleteFunc(slices.Clone(r.members.Members), func(m etcd.Member) bool {
 		return c.neverStarted(m) && !slices.ContainsFunc(places, func(s *seat) bool { return s.member.ID == m.ID })
 	})}
+	started.Members = append(started.Members, r.leftByHook()...)
 	restore := advice.NewCluster{Sources: sourcesOf(places), Cluster: started, Flags: c.flags()}
 	restore.OthersGone = len(r.those(unreachable)) > 0 || r.voters(able...)+len(r.unseen()) >= r.members.Quorum() || len(r.unseen()) == 0
 	for _, other := range c.Cases {

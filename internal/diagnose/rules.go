@@ -86,7 +86,7 @@ type Rule struct {
 func All() []Rule {
 	return slices.Concat(
 		diskRules, hostRules, settingsRules, permissionRules, certificateRules, looseRules, backupRules, dbRules, walRules, brokenRules,
-		alarmRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules, containerRules, liveRules)
+		alarmRules, stateRules, clusterRules, kineRules, k3sRules, kubeRules, containerRules, liveRules, bitnamiRules)
 }
 
 // Run applies every rule to every case, and returns the findings, worst first.

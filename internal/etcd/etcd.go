@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/url"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -112,6 +113,15 @@ func (m Member) IsOn(host string) bool {
 		u, err := url.Parse(peer)
 		return err == nil && (u.Hostname() == host || strings.HasPrefix(u.Hostname(), host+"."))
 	})
+}
+
+// IsIn reports whether a data dir is named after the member, or lies on a volume that is, as the claim data-etcd-0 is.
+func (m Member) IsIn(dir string) bool {
+	name := path.Base(dir)
+	if volume := path.Base(path.Dir(dir)); name == "data" && m.Name != "" && (volume == m.Name || strings.HasSuffix(volume, "data-"+m.Name)) {
+		return true
+	}
+	return m.Name == strings.TrimSuffix(name, ".etcd")
 }
 
 // Membership is the members of a cluster, in ID order, and those it has removed.

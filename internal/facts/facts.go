@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
+	"github.com/etcdrescue/etcd-rescue/internal/node/custody"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
@@ -107,6 +108,8 @@ type HostFacts struct {
 	Siblings []Sibling   `json:"siblings,omitempty"`
 	// Tombstone is set if k3s or rke2 has left that file in the data dir.
 	Tombstone bool `json:"tombstone,omitempty"`
+	// Custody is what the supervisor does to the data dir.
+	Custody custody.Custody `json:"custody,omitzero"`
 }
 
 // Supervised reports whether something would start the server at any moment.

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/node/custody"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 )
 
@@ -110,22 +111,25 @@ type ManagedMembership struct {
 	Instead []shell.Command
 }
 
-// Tombstone is a target in which k3s or rke2 has left that file. Lift sets it aside.
-type Tombstone struct {
-	Target string
-	Lift   []shell.Command
-}
-
-func (o Tombstone) explain() (Blocker, []shell.Command) {
-	reason := fmt.Sprintf("%s holds a file named tombstone. At its next start, k3s or rke2 would move the whole data dir away, "+
-		"with the result and the kept originals. Set the file aside first", o.Target)
-	return Blocker{Code: errs.Supervisor, Reason: reason}, o.Lift
-}
-
 func (o ManagedMembership) explain() (Blocker, []shell.Command) {
 	reason := fmt.Sprintf("%s manages the membership on %s itself, and would undo a restore made behind its back. "+
 		"Export a snapshot for its own tool", o.Distro, o.Target)
 	return Blocker{Code: errs.Supervisor, Reason: reason, Instead: true}, o.Instead
+}
+
+// Wipe is some targets whose supervisor would do away with the result. Lift keeps it from that.
+type Wipe struct {
+	Targets []string
+	custody.Wipe
+	Lift []shell.Command
+}
+
+func (o Wipe) String() string {
+	return prose.List(o.Targets, 7) + ": " + o.Effect() + ". " + o.Remedy()
+}
+
+func (o Wipe) explain() (Blocker, []shell.Command) {
+	return Blocker{Code: errs.Supervisor, Reason: o.String()}, o.Lift
 }
 
 // Refusal is the error for applying a plan that has obstacles, or nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
+	"github.com/etcdrescue/etcd-rescue/internal/node/custody"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/k3s"
 	"github.com/etcdrescue/etcd-rescue/internal/node/service"
@@ -26,6 +27,9 @@ func ProbeHost(ctx context.Context, s *source.Source, dir string, search distro.
 		return out, nil
 	}
 	out.Node, out.Tombstone = search.At(dir), k3s.HasTombstone(dir)
+	if !source.IsKine(dir) {
+		out.Custody = custody.Of(dir, out.Node)
+	}
 	out.Supervisor = service.WouldStart(ctx, out.Node, dir)
 	out.Disk, _ = scratch.SpaceAt(dir) // zero stands for unknown
 	if info, err := os.Stat(dir); err == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bitnamifile"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
@@ -28,6 +29,9 @@ func (w Location) Resolve() (dir, walDir string, search distro.Search) {
 		search = w.View.Search()
 	} else {
 		search = distro.Discover(w.Root)
+	}
+	if named := filepath.Clean(w.Path); dir == bitnamifile.DataDir(named) && search.At(named) != nil { // it only looks like a volume
+		dir = named
 	}
 	walDir = strings.ReplaceAll(w.WALDir, "{name}", filepath.Base(dir))
 	if node := search.At(dir); node != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bitnamifile"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -182,7 +183,7 @@ var vacantOp = remote.Define("vacant", func(ctx context.Context, _ *remote.Sessi
 	}
 	names, _ := fileio.Names(dir) // a folder that is not there holds nothing
 	isForeign := func(name string) bool { return name != "lost+found" && name != "etcd-rescue" && name != "member" }
-	if search.At(dir) == nil && slices.ContainsFunc(names, isForeign) {
+	if search.At(dir) == nil && !bitnamifile.Read(dir).Any() && slices.ContainsFunc(names, isForeign) {
 		return vacantPlace{}, nil
 	}
 	host, err := ProbeHost(ctx, nil, dir, search)
@@ -191,5 +192,5 @@ var vacantOp = remote.Define("vacant", func(ctx context.Context, _ *remote.Sessi
 
 func isFence(dir string) bool {
 	target := jobfile.Target{Dir: dir}
-	return target.IsFence(target.MemberPath()) && fileio.IsDir(target.JobsFolder())
+	return target.IsFence(target.MemberPath()) && target.HasJobs()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/format/bitnamifile"
 )
 
 func isMember(dir string) bool {
@@ -24,12 +25,16 @@ func isWALOfMember(dir string) bool {
 	return filepath.Base(dir) == "wal" && fileio.IsDir(filepath.Join(dir, "..", "snap"))
 }
 
-// DataDirOf returns the data dir that a path names, which may be its member folder, or the kine database that it names.
+// DataDirOf returns the data dir that a path names, which may be its member folder or its volume, or the kine
+// database that it names.
 func DataDirOf(dir string) string {
 	if db := kineAt(filepath.Clean(dir)); db != "" {
 		return db
 	}
 	dir = filepath.Clean(dir)
+	if isVolume(dir) {
+		return bitnamifile.DataDir(dir)
+	}
 	if !isMember(dir) || isMember(filepath.Join(dir, "member")) {
 		return dir
 	}
@@ -119,6 +124,8 @@ func (s *Source) addFolder(name, dir string) error {
 func (s *Source) describeFolder() error {
 	names, err := fileio.Names(s.Dir)
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && fileio.IsDir(s.Name):
+		return s.notASource("it is a volume with no data dir on it")
 	case err != nil:
 		return err
 	case len(names) == 0:

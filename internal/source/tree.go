@@ -38,7 +38,7 @@ type Tree struct {
 // IsPlainFolder reports whether a path is a folder that is not, and has not been, a source of its own.
 func IsPlainFolder(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, "member"))
-	wasDataDir := !errors.Is(err, fs.ErrNotExist) || fileio.IsDir(jobfile.Target{Dir: dir}.JobsFolder())
+	wasDataDir := !errors.Is(err, fs.ErrNotExist) || jobfile.Target{Dir: dir}.HasJobs() || isVolume(dir)
 	return fileio.IsDir(dir) && !wasDataDir && !holdsStore(dir) && !isMember(filepath.Join(dir, ".."))
 }
 

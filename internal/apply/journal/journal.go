@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -115,13 +114,21 @@ func (jn Journal) Begin(r jobfile.Record) (*Job, error) {
 		func() error { return j.layout.makeFence(filepath.Join(draft, jobfile.OldName)) },
 		func() error { return j.saveIn(draft) },
 		func() error { return rename(draft, j.Home()) },
-		func() error { return syncPath(j.Folder()) },
+		func() error { return syncPath(filepath.Dir(j.JobsFolder())) },
 	)
 }
 
 // Sweep removes what a kill left of a job that was being opened or closed.
 func (jn Journal) Sweep() error {
-	jobs := jn.Target.JobsFolder()
+	for _, place := range jn.Target.Locations() {
+		if err := sweep(place.JobsFolder()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func sweep(jobs string) error {
 	for _, name := range []string{draftName, trashName} {
 		if path := filepath.Join(jobs, name); exists(path) {
 			if err := removeAll(path); err != nil {
@@ -129,7 +136,7 @@ func (jn Journal) Sweep() error {
 			}
 		}
 	}
-	_ = os.Remove(jobs) // it stays while it holds a job
+	_ = unix.Rmdir(jobs) // it stays while it holds a job
 	return nil
 }
 
@@ -167,7 +174,7 @@ func (j *Job) Remove() error {
 	}
 	// A job whose original is partly gone must not be offered to undo. One that is all in its own folder goes with one
 	// rename, so that cleanup needs no write on a full disk.
-	if j.Phase == jobfile.Done && (j.WALDir != "" || j.KeepIn != "") {
+	if j.Phase == jobfile.Done && (j.WALDir != "" || j.KeepIn != "" || len(j.sideFilesApart()) > 0) {
 		if err := j.enter(jobfile.Undone); err != nil {
 			return err
 		}
@@ -187,8 +194,13 @@ func (j *Job) Remove() error {
 	return nil
 }
 
-// removeOtherHomes removes what the job has put in a separate WAL folder and on the other disk.
+// removeOtherHomes removes what the job has put in a separate WAL folder, on the other disk, and next to side files.
 func (j *Job) removeOtherHomes() error {
+	for _, path := range j.sideFilesApart() {
+		if err := removeAll(path); err != nil {
+			return err
+		}
+	}
 	if j.WALDir != "" {
 		if err := removeAll(j.WALHome()); err != nil {
 			return err

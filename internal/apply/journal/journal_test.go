@@ -32,7 +32,8 @@ type files map[string]string
 // shape is one way in which a target's files can lie.
 type shape struct {
 	dir, walDir, keepIn string
-	kine                bool
+	kine, beside        bool
+	side                []jobfile.SideFile
 	original            files
 	// staged goes by the names within a member, and installed says where those files must end up.
 	staged, installed files
@@ -54,6 +55,15 @@ func shapes() map[string]shape {
 			staged: files{"state.db": "new db"}, installed: files{"d/state.db": "new db"},
 		},
 	}
+	sided := shape{
+		dir: "d", staged: staged, side: []jobfile.SideFile{{Path: "../log"}, {Path: "id", Content: "new id"}, {Path: "absent"}, {Path: "/far/list"}},
+		original:  files{"log": "removed", "d/id": "old id", "far/list": "waiting"},
+		installed: files{"d/id": "new id"},
+	}
+	maps.Copy(sided.original, all["etcd"].original)
+	maps.Copy(sided.installed, all["etcd"].installed)
+	all["side files"], sided.beside = sided, true
+	all["side files, beside"] = sided
 	for name, s := range maps.Clone(all) {
 		s.keepIn = "other-disk"
 		all[name+", kept elsewhere"] = s
@@ -93,8 +103,14 @@ func newScene(t *testing.T, shape shape) *scene {
 	for name, content := range s.original {
 		s.write(name, content)
 	}
-	s.journal = journal.Journal{Target: jobfile.Target{Dir: s.path(s.dir), Kine: s.kine}, Fingerprint: fingerprint}
+	s.journal = journal.Journal{Target: jobfile.Target{Dir: s.path(s.dir), Kine: s.kine, Beside: s.beside}, Fingerprint: fingerprint}
 	record := jobfile.Record{ID: "job", Command: "repair", WALDir: s.path(s.walDir), KeepIn: s.path(s.keepIn)}
+	for _, f := range s.side {
+		if filepath.IsAbs(f.Path) {
+			f.Path = s.path(f.Path)
+		}
+		record.SideFiles = append(record.SideFiles, f)
+	}
 	if len(s.original) > 0 {
 		record.Before = "old dbold log"
 	}

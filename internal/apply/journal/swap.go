@@ -11,12 +11,15 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 )
 
-// finishExchanges completes an exchange that a kill cut short.
+// finishExchanges completes an exchange that a kill cut short, and mends what a supervisor has done meanwhile.
 func (j *Job) finishExchanges() error {
 	if err := finishExchange(j.MemberPath(), j.Old()); err != nil {
 		return err
 	}
-	return finishExchange(j.MemberPath(), j.Staged())
+	if err := finishExchange(j.MemberPath(), j.Staged()); err != nil {
+		return err
+	}
+	return j.mendFence()
 }
 
 // takeOut exchanges a member that etcd could start on with the fence in slot. want is its fingerprint, if it must have one.
@@ -104,12 +107,16 @@ func (j *Job) Install() error {
 	j.Installed = true
 	return steps(
 		func() error { return j.enter(jobfile.Installing) },
-		j.admitOwner,
 		j.finishExchanges,
+		j.admitOwner,
+		j.keepSideFiles,
+		j.writeSideFiles,
 		func() error { return j.layout.moveLog(j.layout.logOf(j.Staged()), j.layout.liveLog()) },
 		func() error {
-			if !j.IsMember(j.Staged()) {
+			if j.InPlace() {
 				return nil
+			} else if !j.IsMember(j.Staged()) {
+				return fmt.Errorf("something has deleted the new member in %s, so the job can only be undone", j.Dir)
 			}
 			return exchange(j.MemberPath(), j.Staged())
 		},
@@ -179,6 +186,7 @@ func (j *Job) Withdraw(ctx context.Context, keep bool) error {
 			}
 			return j.layout.moveLog(j.layout.liveLog(), j.layout.logOf(j.Staged()))
 		},
+		j.withdrawSideFiles,
 		func() error { return j.enter(jobfile.Returning) },
 	)
 }
@@ -192,6 +200,7 @@ func (j *Job) Return(ctx context.Context) error {
 		j.finishExchanges,
 		func() error { return j.fetchOriginal(ctx) },
 		func() error { return j.layout.moveLog(j.layout.logOf(j.Old()), j.layout.liveLog()) },
+		j.returnSideFiles,
 		func() error {
 			switch {
 			case !j.IsFence(j.MemberPath()):

@@ -142,6 +142,9 @@ var classes = map[string]class{
 
 	"bitnami.Settings.Recovery": own, "bitnami.Settings.Snapshots": hostPath,
 	"bitnami.Settings.Namespace": objectName, "bitnami.Settings.StatefulSet": objectName,
+	"bitnami.Volume.RecoveryList": hostPath, "bitnamifile.Join.Name": (*Redactor).Host, "bitnamifile.Join.PeerURLs": (*Redactor).url,
+	"custody.Custody.Keeper": own, "custody.Wipe.Cause": own, "custody.Wipe.File": hostPath,
+	"custody.Wipe.Namespace": objectName, "custody.Wipe.StatefulSet": objectName,
 
 	"facts.Pick.Folder": sourceName, "facts.Unsound.Source": sourceName, "facts.Unsound.Status": own, "facts.Unsound.Why": (*Redactor).Failure,
 	"facts.Unread.Why": (*Redactor).Failure, "facts.Hog.Prefix": (*Redactor).folder, "facts.Hog.Newest": keyName, "facts.Hog.Writers": objectName,

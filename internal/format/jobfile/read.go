@@ -1,11 +1,13 @@
 package jobfile
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -22,9 +24,27 @@ func List(dir string) ([]*Job, error) {
 }
 
 // Jobs reads the target's jobs, oldest first.
-func (t Target) Jobs() ([]*Job, error) {
+func (t Target) Jobs() (jobs []*Job, _ error) {
+	for _, place := range t.Locations() {
+		found, err := place.jobsHere()
+		if err != nil {
+			return nil, err
+		}
+		jobs = append(jobs, found...)
+	}
+	slices.SortStableFunc(jobs, func(a, b *Job) int { return cmp.Compare(a.Number, b.Number) })
+	for i := 1; i < len(jobs); i++ {
+		if jobs[i-1].Number == jobs[i].Number {
+			return nil, errs.New("%s and %s are two jobs of one data dir under the same number", jobs[i-1].Home(), jobs[i].Home()).
+				Because("Rename the folder of the one that started later to the next free number.")
+		}
+	}
+	return jobs, nil
+}
+
+func (t Target) jobsHere() ([]*Job, error) {
 	names, err := fileio.Names(t.JobsFolder())
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.ENAMETOOLONG) {
 		return nil, nil
 	}
 	var jobs []*Job
@@ -33,7 +53,7 @@ func (t Target) Jobs() ([]*Job, error) {
 		if err != nil {
 			continue
 		}
-		j, err := t.Job(number)
+		j, err := t.jobHere(number)
 		if err != nil {
 			return nil, err
 		}
@@ -44,6 +64,16 @@ func (t Target) Jobs() ([]*Job, error) {
 
 // Job reads one of the target's jobs.
 func (t Target) Job(number int) (*Job, error) {
+	var j *Job
+	for _, place := range t.Locations() {
+		if j = (&Job{Record{Number: number}, place}); fileio.IsDir(j.Home()) {
+			break
+		}
+	}
+	return j.jobHere(number)
+}
+
+func (t Target) jobHere(number int) (*Job, error) {
 	j := &Job{Record{Number: number}, t}
 	path := filepath.Join(j.Home(), RecordName)
 	f, err := fileio.OpenQuietly(path)

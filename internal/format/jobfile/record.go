@@ -11,6 +11,8 @@
 // the fence or the whole replacement, and which one it is can be read from what is a file and what is a folder.
 // etcd cannot start on the fence, whereas with no member/ at all it would start an empty cluster.
 //
+// Where a supervisor may empty the data dir, the folder is etcd-rescue.NAME beside it, NAME being the data dir's.
+//
 // For kine it is the other way round: the member is the file state.db, the fence is a folder, and the jobs are in
 // state.db.etcd-rescue. The -wal and -shm follow their database while it is fenced.
 package jobfile
@@ -98,6 +100,9 @@ type Record struct {
 	AtRisk bool `json:"at_risk,omitempty"`
 	// HiddenFromUndo is set once a later job has been undone, so that repeating that undo does not reach this one.
 	HiddenFromUndo bool `json:"shadowed,omitempty"`
+	// SideFiles are the supervisor's. SideFilesKept is set once those of the original have all been set aside.
+	SideFiles     []SideFile `json:"side_files,omitempty"`
+	SideFilesKept bool       `json:"side_files_kept,omitempty"`
 	// Join is set for a job of replace. Its replacement is an empty member folder, and Member is the one that leaves, or 0.
 	Join *Join `json:"join,omitempty"`
 }
@@ -131,6 +136,8 @@ func (r Record) check() error {
 		return errors.New("its format or its ID is missing or wrong")
 	case !slices.Contains(phases, r.Phase):
 		return fmt.Errorf("%q is not a phase", r.Phase)
+	case slices.ContainsFunc(r.SideFiles, SideFile.namesNoFile):
+		return errors.New("one of its side files is no file")
 	case r.contradictsItself():
 		return errors.New("its fields contradict each other")
 	}

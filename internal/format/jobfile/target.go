@@ -4,12 +4,18 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
 
 // Target is what a job replaces the member of: etcd's data dir, or kine's database.
 type Target struct {
 	Dir  string
 	Kine bool
+	// Beside is set if the jobs are next to the data dir and not in it, since its supervisor may empty it or move it away.
+	// A data dir can have jobs in both places.
+	Beside bool
 }
 
 // jobsName is the folder that holds a data dir's jobs.
@@ -33,7 +39,7 @@ func (t Target) layout() layout {
 	if t.Kine {
 		return kineLayout{database: t.Dir}
 	}
-	return etcdLayout{dataDir: t.Dir}
+	return etcdLayout{dataDir: t.Dir, beside: t.Beside}
 }
 
 // Program is what runs on the target.
@@ -44,6 +50,34 @@ func (t Target) Folder() string { return t.layout().folder() }
 
 // JobsFolder holds the jobs.
 func (t Target) JobsFolder() string { return t.layout().jobsFolder() }
+
+// Locations lists the target once for each folder that can hold its jobs.
+func (t Target) Locations() []Target {
+	if t.Kine {
+		return []Target{t}
+	}
+	return []Target{{Dir: t.Dir}, {Dir: t.Dir, Beside: true}}
+}
+
+// HasJobs reports whether one of those folders is there.
+func (t Target) HasJobs() bool {
+	return slices.ContainsFunc(t.Locations(), func(place Target) bool { return fileio.IsDir(place.JobsFolder()) })
+}
+
+// RealDir spells a data dir so that it ends in the folder's own name, whether it was given as a link or as a dot.
+func RealDir(dir string) string {
+	dir = filepath.Clean(dir)
+	if name := filepath.Base(dir); name == "." || name == ".." {
+		dir, _ = filepath.Abs(dir) // without a working folder, nothing can be opened
+	}
+	if _, err := os.Readlink(dir); err != nil {
+		return dir
+	}
+	if target, err := filepath.EvalSymlinks(dir); err == nil {
+		return target
+	}
+	return dir
+}
 
 // MemberPath is where the program looks for its data: member/, or the database.
 func (t Target) MemberPath() string { return t.layout().member() }
@@ -65,13 +99,24 @@ func (t Target) IsFence(path string) bool {
 	return err == nil && !t.IsMember(path)
 }
 
-type etcdLayout struct{ dataDir string }
+type etcdLayout struct {
+	dataDir string
+	beside  bool
+}
 
 func (etcdLayout) program() string                { return "etcd" }
 func (l etcdLayout) folder() string               { return l.dataDir }
-func (l etcdLayout) jobsFolder() string           { return filepath.Join(l.dataDir, jobsName) }
 func (l etcdLayout) member() string               { return filepath.Join(l.dataDir, "member") }
 func (etcdLayout) isMember(info fs.FileInfo) bool { return info.IsDir() }
+
+// The name beside a data dir does not start with that dir's, since k3s prunes such folders.
+func (l etcdLayout) jobsFolder() string {
+	if !l.beside {
+		return filepath.Join(l.dataDir, jobsName)
+	}
+	dir := RealDir(l.dataDir)
+	return filepath.Join(filepath.Dir(dir), jobsName+"."+filepath.Base(dir))
+}
 
 func (etcdLayout) originalLog(_ *Job, walDir string) string { return walDir }
 

@@ -172,6 +172,7 @@ func (f *finder) rancherSettings(distro Name, unit string) rancherServer {
 	s.Server = Server{
 		Config: f.path(config), JoinURL: merged["server"], JoinURLInUnit: cmp.Or(args["server"], args["s"]) != "",
 		Port: joinPort(distro, merged), HasToken: s.token.Secret != "",
+		Restores: merged["cluster-reset"] == "true" && merged["cluster-reset-restore-path"] != "",
 	}
 	return s
 }

@@ -19,6 +19,8 @@ type Server struct {
 	// HasToken is set if the settings of k3s or rke2 give a token. TokenFile is the one that k0s's unit names.
 	HasToken  bool   `json:"has_token,omitempty"`
 	TokenFile string `json:"token_file,omitempty"`
+	// Restores is set if the settings of k3s or rke2 make its next start restore a snapshot.
+	Restores bool `json:"restores,omitempty"`
 	// BackupStore is where etcd-manager keeps this cluster's backups.
 	BackupStore string `json:"backup_store,omitempty"`
 }

@@ -36,6 +36,8 @@ type Target struct {
 	// Accounted is set if its data needs no comparing with the result: it is a source, or a saved plan has compared it
 	// and it has not changed since.
 	Accounted bool
+	// Scripted is set if Bitnami's start script runs its etcd.
+	Scripted bool
 }
 
 // Input is all that the plan for a new cluster depends on. Decide changes none of it.

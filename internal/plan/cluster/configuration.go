@@ -23,6 +23,7 @@ func (p *planner) checkConfiguration(t Target, member etcd.Member) {
 	switch {
 	case t.Node.IsRancher():
 		p.noteRancher(t, was, member)
+	case t.Scripted && was.Name == "": // nothing shows what the container's settings are, and they follow from the pod's name
 	case !t.Node.JoinsByItself():
 		p.noteSettings(t, p.settingsToChange(t, was, member))
 	case t.Node.Distro == distro.K0s && !SameURLs(was.PeerURLs, member.PeerURLs):
@@ -102,6 +103,9 @@ func (p *planner) noteRancher(t Target, was, member etcd.Member) {
 // configuredMember is the member that a target's etcd would start as today. Its configuration outranks its files.
 func (t Target) configuredMember() etcd.Member {
 	was := selfOf(t.Old)
+	if t.Old != nil && t.Old.Custody.Volume != nil {
+		was = t.Old.LastSelf()
+	}
 	was.Name = cmp.Or(t.configuredName(), was.Name)
 	if t.Node != nil && len(t.Node.PeerURLs) > 0 {
 		was.PeerURLs = t.Node.PeerURLs

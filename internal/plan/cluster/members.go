@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
@@ -144,7 +143,8 @@ func (p *planner) assign() (free []etcd.Member, err error) {
 		func(t Target, m etcd.Member) bool { return m.Name == t.configuredName() },
 		func(_ Target, m etcd.Member) bool { return SameURLs(m.PeerURLs, p.in.PeerURLs) },
 		func(t Target, m etcd.Member) bool { return t.knownMember().Clashes(m) },
-		func(t Target, m etcd.Member) bool { return m.Name == strings.TrimSuffix(path.Base(t.Dir), ".etcd") },
+		func(t Target, m etcd.Member) bool { return t.Old != nil && t.Old.LastSelf().Clashes(m) },
+		func(t Target, m etcd.Member) bool { return m.IsIn(t.Dir) },
 		func(Target, etcd.Member) bool { return len(free) == 1 && len(targets) == len(all) },
 	} {
 		for i, target := range targets {

@@ -34,6 +34,10 @@ func (p *planner) oldMembers() ([]etcd.Member, error) {
 	if !old.fromRaft {
 		old.members = p.withoutZombies(old.members)
 	}
+	for _, m := range facts.LeftByHook(p.olds(), old.members) {
+		p.Notef("%s is a member again: it had been removed, as Bitnami's stop hook does, and its volume is among the places", m.Name)
+		old.members = append(old.members, m)
+	}
 	placed := p.nameByTargets(old.members)
 	rolesKnown := old.fromRaft || !p.in.Image.ClusterVersion().AtLeast(5, 0)
 

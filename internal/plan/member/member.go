@@ -47,7 +47,9 @@ type Decision struct {
 	LeaveOut []string
 	// ClearNoSpace drops the history too. ClearCorrupt clears an alarm whose cause is mended.
 	ClearNoSpace, ClearCorrupt bool
-	Losses                     []plan.LossCause
+	// StaleSideFiles is set if the start script's files must go, as they do in any repair.
+	StaleSideFiles bool
+	Losses         []plan.LossCause
 
 	// Lone is set if the member is, for certain, the only one of its cluster.
 	Lone bool
@@ -65,7 +67,7 @@ type Decision struct {
 
 // Needed reports whether there is anything to do.
 func (d Decision) Needed() bool {
-	return d.DB != step.DBSound || d.WAL != step.WALSound || d.LeaveOut != nil || d.ClearNoSpace || d.ClearCorrupt
+	return d.DB != step.DBSound || d.WAL != step.WALSound || d.LeaveOut != nil || d.ClearNoSpace || d.ClearCorrupt || d.StaleSideFiles
 }
 
 // NeedsProof reports whether a member's files show anything whose repair depends on what a rebuild can prove.
@@ -99,6 +101,7 @@ func Decide(in Input) Decision {
 	p.findResult()
 	p.learnCluster()
 	p.DB, p.WAL, p.LeaveOut = p.dbFault(), p.walFault(), unreadableExtras(p.member)
+	p.StaleSideFiles = p.member.StaleSideFiles()
 	if p.Lone {
 		p.mendAlone()
 	} else {

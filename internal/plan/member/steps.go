@@ -32,6 +32,9 @@ func Steps(in Input, d Decision, logCluster etcd.ID) plan.Decisions {
 	if d.ClearNoSpace {
 		out.Steps = append(out.Steps, step.ClearNoSpace{Revision: in.Proof.Revision, Before: d.Space.Size, After: d.Space.Packed})
 	}
+	if v := in.Member.Custody.Volume; v.RecordsRemoval() && v.Removal.Member == in.Member.ID() {
+		out.Notef("member_removal.log names this member. If its peers confirm that it was removed, it needs replace instead")
+	}
 	if d.staysFull() {
 		out.Notef("live data alone seems to fill the quota, so NOSPACE will come back unless you raise --quota-backend-bytes: %s",
 			prose.List(plan.LargestPrefixes(d.Space.Prefixes), 3))

@@ -2,7 +2,6 @@ package replace
 
 import (
 	"cmp"
-	"path"
 	"slices"
 	"strings"
 
@@ -13,18 +12,7 @@ import (
 
 // Claimed is the name and the URLs that a place's node, or failing that its files, give its member. Any may be empty.
 func Claimed(place *facts.Source) etcd.Member {
-	own, _ := place.Self()
-	// A member that has been removed is still listed in its older raft snapshots, and in the entry that added it.
-	for _, snap := range slices.Backward(place.Snaps) {
-		if old, listed := snap.Membership.Find(place.ID()); listed && own.ID == 0 {
-			own = old
-		}
-	}
-	for _, era := range slices.Backward(place.Eras) {
-		if old, listed := era.Membership.Find(place.ID()); listed && own.ID == 0 {
-			own = old
-		}
-	}
+	own := place.LastSelf()
 	if node := place.Node; node != nil {
 		own = overlay(own, etcd.Member{Name: node.Name, PeerURLs: node.PeerURLs, ClientURLs: node.ClientURLs})
 	}
@@ -62,7 +50,7 @@ func Seat(place *facts.Source, members etcd.Membership, asked etcd.Member) (etcd
 		func(m etcd.Member) bool { return m.Name != "" && m.Name == claimed.Name },
 		func(m etcd.Member) bool { return anonymous && host != "" && (m.Name == host || m.IsOn(host)) },
 		func(m etcd.Member) bool {
-			return anonymous && m.Name == strings.TrimSuffix(path.Base(cmp.Or(place.Dir, address.Path)), ".etcd")
+			return anonymous && m.IsIn(cmp.Or(place.Dir, address.Path))
 		},
 	} {
 		if at := slices.IndexFunc(members.Members, fits); at >= 0 {

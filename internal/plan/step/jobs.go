@@ -58,3 +58,12 @@ type RemoveJob struct {
 func (s RemoveJob) String() string {
 	return fmt.Sprintf("%s: remove %s, of %s %s.", s.Target, cmp.Or(s.Kept, "the journal"), s.Command, s.ID)
 }
+
+// SideFiles deals with the files that Bitnami's scripts keep about a member. Which of them exist is settled last, since
+// the stop hook writes one.
+type SideFiles struct{}
+
+func (SideFiles) String() string {
+	return "Keep the start script's member_id, member_removal.log, new_member_envs and any .disaster_recovery with the originals, " +
+		"and write member_id anew where the script uses it."
+}

@@ -7,7 +7,7 @@ CASES ?= 2000
 SEED ?= 1
 LIVES_DIR ?= $(CACHE)/lives
 RECORDED := 1 5 6 7 9 19
-KILLS := ^TestAllRestoreSurvivesAKill
+KILLS := ^TestAllRe(store|place)SurvivesAKill
 FUZZ ?= Fuzz
 FUZZTIME ?= 5m
 

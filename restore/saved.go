@@ -67,7 +67,7 @@ func (j *restoreJob) checkInputs(ctx context.Context) error {
 func (j *restoreJob) targetsAsPlanned() (inputs []plan.Input) {
 	for i, t := range j.targets {
 		for _, planned := range j.saved.Request.Places {
-			if planned.Name == j.Places[i].Name && filepath.Clean(pathOf(planned)) == t.State.Dir {
+			if planned.Name == j.Places[i].Name && (planned.Dir == t.Name || filepath.Clean(pathOf(planned)) == t.State.Dir) {
 				inputs = append(inputs, plan.Input{Name: planned.Dir, Fingerprint: t.State.Fingerprint})
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
@@ -150,4 +152,18 @@ func (r *restart) choosePods() bool {
 		r.etcds = nil
 	}
 	return true
+}
+
+// checkKept fails if a job would write to a folder that goes with the target's helper pod.
+func (t *Target) checkKept(keepIn string) error {
+	if t.Pod == nil {
+		return nil
+	}
+	a, _ := remote.Parse(t.Name) // it has been reached
+	for _, dir := range []string{a.Path, t.WALDir, keepIn} {
+		if dir != "" && !t.Pod.Keeps(dir) {
+			return errs.Usagef("%s is on no volume of %s's own, so what was written there would be lost", dir, a.Pod())
+		}
+	}
+	return nil
 }

@@ -54,6 +54,9 @@ func Survey(ctx context.Context, sites []*session.Site, keepIn string, lock bool
 		site.IsPlace = true
 	}
 	ts := Targets(xslices.Map(sites, func(site *session.Site) *Target { return &Target{Site: site} }))
+	if err := ts.each(func(t *Target) error { return t.checkKept(keepIn) }); err != nil {
+		return nil, err
+	}
 	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
 		return nil, err
 	}

@@ -74,6 +74,8 @@ func (m *Member) tryHelper(ctx context.Context, how manner, others []core.Pod) (
 		return nil, err
 	}
 	if err := m.awaitHelper(ctx, pod.Name); err != nil {
+		// It has run nothing, and on a node that is down it would otherwise never go. Close tries again if this fails.
+		_ = m.Set.change(context.WithoutCancel(ctx), nil, "delete", "pod", pod.Name, "--ignore-not-found", "--force", "--grace-period=0")
 		return nil, err
 	}
 	dialer := remote.Dialer{Binaries: m.Set.Binaries, Transport: remote.Exec{
@@ -144,8 +146,12 @@ func unschedulable(pod *core.Pod) string {
 	return ""
 }
 
-// schedulerPatience allows for a claim that is being bound, or that another pod is giving up.
-const schedulerPatience = 15 * time.Second
+const (
+	// schedulerPatience allows for a claim that is being bound, or that another pod is giving up.
+	schedulerPatience = 15 * time.Second
+	// kubeletPatience is how long a node may take to show that it knows of a pod.
+	kubeletPatience = 40 * time.Second
+)
 
 // awaitHelper waits until a helper pod runs, and fails as soon as it is plain that it will not.
 func (m *Member) awaitHelper(ctx context.Context, name string) error {
@@ -172,12 +178,14 @@ func (m *Member) awaitHelper(ctx context.Context, name string) error {
 			return "", fail("cannot be scheduled: %s", unschedulable(&pod)).Because("Nor could the member's own pod be, as when its node is cordoned.")
 		case pod.Status.Phase == core.PodRunning && state.Waiting == nil:
 			return "", nil
+		case pod.Spec.NodeName != "" && pod.Status.StartTime == nil && pod.Status.ContainerStatuses == nil && time.Since(since) > kubeletPatience:
+			return "", fail("has not been taken up by the node %s, which may be down", pod.Spec.NodeName)
 		}
 		return cmp.Or(unschedulable(&pod), why, "it is pending"), nil
 	})
 	if err == nil && problem != "" {
 		return fail("is not running after %s: %s", m.Set.patience(), problem).Because(m.Set.warnings(ctx, name)...).
-			Because("Its node may be down, or its volume attached to another.")
+			Because("Its volume may be attached to another node.")
 	}
 	return err
 }

@@ -103,8 +103,12 @@ func (s *Set) scaleDown(ctx context.Context) error {
 func (s *Set) inOrder() bool { return s.object.Spec.PodManagementPolicy != apps.ParallelPodManagement }
 
 func (s *Set) deletePods(ctx context.Context, members []*Member) error {
-	names := xslices.Map(members, (*Member).podName)
-	return s.change(ctx, nil, slices.Concat([]string{"delete", "pod"}, names, []string{"--ignore-not-found", "--wait=false"})...)
+	return s.discard(ctx, xslices.Map(members, (*Member).podName))
+}
+
+// discard deletes pods, and does not wait for them.
+func (s *Set) discard(ctx context.Context, pods []string) error {
+	return s.change(ctx, nil, slices.Concat([]string{"delete", "pod"}, pods, []string{"--ignore-not-found", "--wait=false"})...)
 }
 
 // Start starts some of the places, or all of them if they are the whole StatefulSet. With asItWas it goes back to the count

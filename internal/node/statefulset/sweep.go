@@ -56,7 +56,7 @@ func (s *Set) sweep(ctx context.Context) ([]core.Pod, error) {
 	}
 	if left != nil {
 		progress.Announce(ctx, "Removing what an earlier run has left: "+prose.List(left, 9)+".")
-		_ = s.remove(ctx, left...) // one on a node that is down never goes, and must not hold up the rescue
+		_ = s.discard(ctx, left) // one on a node that is down never goes, and must not hold up the rescue
 	}
 	return slices.DeleteFunc(helpers, abandoned), err
 }

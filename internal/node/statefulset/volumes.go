@@ -140,3 +140,9 @@ func (m *Member) carried() []mount {
 		return !v.lasts() && v.source.Secret == nil && v.source.ConfigMap == nil && v.source.Projected == nil
 	})
 }
+
+// Keeps reports whether what is written to a folder stays with this member, and outlasts the helper pod.
+func (m *Member) Keeps(dir string) bool {
+	v := m.mountOf(dir)
+	return m.Set.hasClaimTemplate(v.Name) || v.lasts() && slices.ContainsFunc(m.dataMounts(), func(data mount) bool { return data.Name == v.Name })
+}

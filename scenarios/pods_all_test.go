@@ -1,0 +1,46 @@
+//go:build all
+
+package scenarios
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+)
+
+// TestAllRestoreSurvivesAKillInAStatefulSet kills a restore before each of its changes to the cluster, and each step of its journals.
+func TestAllRestoreSurvivesAKillInAStatefulSet(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{"kubectl:", "call:step"} {
+		s := newPodScene(t, fixtures.V36)
+		for n := 1; s.killedAt(fmt.Sprint(n, " ", kind), restoreSet); n++ {
+			s.ok(restoreSet...)
+			same(t, fmt.Sprint("the cluster after a rerun from ", kind, n), s.State(), asFound)
+			s.Judge()
+			s.ok(quickly("cleanup", wholeSet, "--apply")...)
+
+			s.killedAt(fmt.Sprint(n, " ", kind), restoreSet)
+			s.ok(quickly("undo", wholeSet, "--manage-services", "--apply", "--accept-data-loss")...)
+			same(t, fmt.Sprint("the cluster after an undo from ", kind, n), s.State(), asFound)
+			s.Judge()
+			s.ok(quickly("cleanup", wholeSet, "--apply")...)
+		}
+	}
+}
+
+// TestAllReplaceSurvivesAKillInAStatefulSet has each release join on the log that it is given.
+func TestAllReplaceSurvivesAKillInAStatefulSet(t *testing.T) {
+	t.Parallel()
+	replace := quickly("replace", wholeSet+"/0", "--manage-services", "--apply")
+	for _, version := range []string{fixtures.V33, fixtures.V34, fixtures.V35, fixtures.V36} {
+		s := newPodScene(t, version)
+		for _, step := range []string{"1 kubectl:patch", "1 answer:seed", "2 kubectl:delete", "1 kubectl:delete"} {
+			same(t, "killed at "+step, s.killedAt(step, replace), true)
+			s.ok(replace...)
+			same(t, "the cluster", s.State(), asFound)
+			s.Judge()
+			s.ok(quickly("cleanup", wholeSet+"/0", "--apply")...)
+		}
+	}
+}

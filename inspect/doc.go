@@ -2,7 +2,8 @@
 // changes a source, and works on a read-only mount. A member that is running is asked how it is, unless [Access] says Offline.
 //
 // A source is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd, LZ4, zip or age), a tar or zip
-// of a data dir, WAL segments by themselves, kine's state.db, a support bundle, ssh://[user@]host[:port]/path, or
+// of a data dir, WAL segments by themselves, kine's state.db, a support bundle, ssh://[user@]host[:port]/path,
+// k8s://NAMESPACE/STATEFULSET[/ORDINAL], or
 // s3://BUCKET/KEY. With no source, a function finds this node's etcd.
 //
 // [Diagnose] says whether etcd will start and what to do next, and [Compare] says which members have diverged. [History]

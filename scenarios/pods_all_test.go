@@ -4,6 +4,7 @@ package scenarios
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
@@ -43,4 +44,30 @@ func TestAllReplaceSurvivesAKillInAStatefulSet(t *testing.T) {
 			s.ok(quickly("cleanup", wholeSet+"/0", "--apply")...)
 		}
 	}
+}
+
+func followHelm(t *testing.T, page *runbook) {
+	s, d := newPodScene(t, fixtures.V35), &desk{sshScene: &sshScene{t: t}, page: page}
+	follow := func(blocks ...block) (o outcome) {
+		const tool = `etcd-rescue() { command etcd-rescue "$@" --helper-image ` + fixtures.OwnImage + ` || [ $? = 3 ]; }`
+		for _, b := range blocks {
+			o = s.paste("NAMESPACE=db STATEFULSET=etcd", tool, b.lines(t))
+			for line := range strings.Lines(b.sample) {
+				o.says(strings.TrimSpace(line))
+			}
+		}
+		return o
+	}
+	s.Break(1, func() { fixtures.LoseMetaPages(t, fixtures.DB(s.Members[1].Dir)) })
+	s.AwaitCrash(1)
+	follow(d.take("One pod is down")...)
+	s.Write(0, 25).Judge()
+
+	s.crash()
+	before := s.originals()
+	follow(d.take("Safe check")...).says("etcd-rescue restore " + wholeSet + " --manage-services --apply")
+	follow(d.take("Most pods are down")...)
+	s.Judge()
+	follow(d.take("Undo")...)
+	same(t, "the members after undo", s.originals(), before)
 }

@@ -68,13 +68,15 @@ func (s podScene) crash() {
 }
 
 // paste runs printed commands as the operator's shell would.
-func (s podScene) paste(commands ...string) {
+func (s podScene) paste(commands ...string) outcome {
 	s.t.Helper()
-	cmd := exec.Command("sh", "-ec", strings.Join(commands, "\n"))
+	cmd := exec.Command("bash", "-ec", strings.Join(commands, "\n"))
 	cmd.Env, cmd.Dir = slices.Concat(os.Environ(), s.env), s.dir
-	if out, err := cmd.CombinedOutput(); err != nil {
+	out, err := cmd.CombinedOutput()
+	if err != nil {
 		s.t.Fatalf("%q: %v\n%s", commands, err, out)
 	}
+	return outcome{t: s.t, args: commands, stdout: string(out)}
 }
 
 // wayOut is the one command that a diagnosis prints.

@@ -92,8 +92,9 @@ it prints the commands to run next.
 
 A SOURCE is a data dir, its member folder, a db file, a snapshot (plain, gzip, zstd, LZ4, zip or
 age), a tar or zip of a data dir, WAL segments by themselves, a folder of backups,
-ssh://[user@]host[:port]/path, or s3://BUCKET/PREFIX. A PLACE is a data dir, local or ssh://.
-With none, the tool finds this node's etcd. Nothing changes without --apply.
+ssh://[user@]host[:port]/path, k8s://NAMESPACE/STATEFULSET[/ORDINAL], or s3://BUCKET/PREFIX.
+A PLACE is a data dir, local, ssh:// or k8s://. With none, the tool finds this node's etcd.
+Nothing changes without --apply.
 
 Exit codes: 0 done or healthy, 1 failed, 2 wrong usage, 3 a problem was found,
 4 refused for safety with nothing changed, 130 interrupted.`

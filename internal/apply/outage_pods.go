@@ -6,13 +6,13 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/statefulset"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
+	"github.com/etcdrescue/etcd-rescue/internal/remote"
 )
 
 // This file has what differs for the pods of a StatefulSet. They are stopped and started from the operator's machine,

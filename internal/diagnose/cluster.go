@@ -75,9 +75,10 @@ var clusterRules = []Rule{{
 	Run: otherHistory,
 }, {
 	ID: "member-removed", Kills: []forecast.Check{forecast.Removed}, Live: true,
-	Doc:  "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
-	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed"},
-	Fix:  "`replace` has it join as a new member. If it is the last copy, `restore` makes a cluster of it.",
+	Doc: "The member has been removed from its cluster. If it was stopped at the time, only its peers' files say so.",
+	Logs: []string{"permanently removed from the cluster", "data-dir used by this member must be removed", "because it was removed",
+		"not adding self to cluster"},
+	Fix: "`replace` has it join as a new member. If it is the last copy, `restore` makes a cluster of it.",
 	Run: func(c *Case) *Problem {
 		f := &Problem{
 			Severity: Error,

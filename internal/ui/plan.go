@@ -168,7 +168,9 @@ func (p *Page) planPlaces(pl *repair.Plan) {
 	}
 	p.Gap()
 	p.Table(Columns(rows, columns...))
-	if sameOnAll && kept != "" {
+	if sameOnAll && kept != "" && scheme.IsK8s(pl.Places[0].Place) {
+		p.Linef("The originals are kept on each volume, in %s.", kept)
+	} else if sameOnAll && kept != "" {
 		p.Linef("The originals are kept in %s.", kept)
 	}
 	if pl.Token != "" && pl.Status != repair.Planned {

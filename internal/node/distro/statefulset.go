@@ -33,6 +33,8 @@ type Pod struct {
 
 	// Together is set if the command at hand stops the whole StatefulSet, and not this pod alone.
 	Together bool `json:"-"`
+	// Waiting says in a few words why etcd's container does not run, if the API server does.
+	Waiting string `json:"-"`
 	// IP is the pod's. SameNetwork is set if its loopback is that of whoever reads its files.
 	IP          string `json:"-"`
 	SameNetwork bool   `json:"-"`

@@ -18,7 +18,7 @@ const (
 	ByKubelet
 	// BySystemd is a unit that is not stopped. Unit and State are set.
 	BySystemd
-	// ByStatefulSet is a pod that is there or is wanted. Pod is set.
+	// ByStatefulSet is a pod that is there or is wanted. Pod is set, and State may be.
 	ByStatefulSet
 	// ByDocker is a container that runs or is restarted. Container and Policy are set, and State, or else the Unit that
 	// would start a daemon that is down.
@@ -49,6 +49,8 @@ func (r Reason) String() string {
 	switch {
 	case r.Kind == ByProcess:
 		return fmt.Sprintf("process %d (%s) runs etcd on it", r.PID, r.Program)
+	case r.Kind == ByStatefulSet && r.State != "":
+		return fmt.Sprintf("its StatefulSet wants the pod %s, which is %s", r.Pod, r.State)
 	case r.Kind == ByStatefulSet:
 		return "its StatefulSet runs the pod " + r.Pod
 	case r.Kind == ByKubelet:

@@ -56,7 +56,7 @@ func (p setPod) Started(context.Context) bool { return p.State == distro.PodWant
 
 func (p setPod) WouldStart(context.Context) Reason {
 	if p.State == distro.PodWanted || p.State == distro.PodLeaving {
-		return Reason{Kind: ByStatefulSet, Pod: p.Name()}
+		return Reason{Kind: ByStatefulSet, Pod: p.Name(), State: p.Waiting}
 	}
 	return Reason{}
 }

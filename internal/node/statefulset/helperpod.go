@@ -39,7 +39,7 @@ func (m *Member) helperPod(how manner) *core.Pod {
 		},
 		Spec: core.PodSpec{
 			RestartPolicy: core.RestartPolicyNever, ActiveDeadlineSeconds: new(int64(deadline.Seconds())), TerminationGracePeriodSeconds: new(int64(1)),
-			Tolerations: like.Tolerations,
+			Tolerations:        like.Tolerations,
 			ServiceAccountName: like.ServiceAccountName, AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
 			ImagePullSecrets: like.ImagePullSecrets, RuntimeClassName: like.RuntimeClassName, HostUsers: like.HostUsers,
 			HostNetwork: like.HostNetwork, DNSPolicy: like.DNSPolicy, DNSConfig: like.DNSConfig, HostAliases: like.HostAliases,

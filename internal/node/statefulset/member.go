@@ -125,6 +125,18 @@ func (m *Member) state() distro.PodState {
 	return distro.PodWanted
 }
 
+func (m *Member) waiting() string {
+	switch waiting := m.status().State.Waiting; {
+	case m.pod() == nil:
+		return "yet to be made"
+	case unschedulable(m.pod()) != "":
+		return "unschedulable"
+	case waiting != nil && waiting.Reason != "":
+		return "in " + waiting.Reason
+	}
+	return ""
+}
+
 // user is who etcd runs as, or nil if only its image says.
 func (m *Member) user() *distro.User {
 	pod, own := cmp.Or(m.spec().SecurityContext, &core.PodSecurityContext{}), cmp.Or(m.running().SecurityContext, &core.SecurityContext{})
@@ -153,7 +165,7 @@ func (m *Member) describe() {
 	policy := cmp.Or(s.object.Spec.PersistentVolumeClaimRetentionPolicy, &apps.StatefulSetPersistentVolumeClaimRetentionPolicy{})
 	m.View.Pod = distro.Pod{
 		Namespace: s.address.Namespace, Set: s.address.Set, Container: m.container.Name, Ordinal: m.ordinal,
-		Ordinals: s.ordinals, First: s.first(), Replicas: s.replicas(), State: m.state(),
+		Ordinals: s.ordinals, First: s.first(), Replicas: s.replicas(), State: m.state(), Waiting: m.waiting(),
 		Resume: s.resume(), Recorded: s.object.Annotations[distro.ReplicasAnnotation] != "",
 		DeletesClaims: policy.WhenScaled == apps.DeletePersistentVolumeClaimRetentionPolicyType,
 		StopHook:      m.hasStopHook(), Fleeting: m.fleeting() != "", Together: m.stops() && s.together(),

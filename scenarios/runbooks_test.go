@@ -20,7 +20,7 @@ var runbookScenes = map[string]func(*testing.T, *runbook){
 	"will-not-start.md": followWillNotStart, "quorum-lost.md": followQuorumLost, "nospace.md": followNoSpace, "diverged.md": followDiverged,
 	"deleted.md": followDeleted, "kubeadm.md": followKubeadm, "systemd.md": followSystemd, "k3s-rke2.md": followK3s,
 	"openshift.md": followOpenShift, "backups.md": followBackups, "kine.md": followKine, "bundle.md": followBundle,
-	"data-dir-gone.md": followDataDirGone, "one-member.md": followOneMember, "helm.md": followHelm,
+	"data-dir-gone.md": followDataDirGone, "one-member.md": followOneMember, "helm.md": followHelm, "milvus.md": followMilvus,
 }
 
 // TestAllRunbooks follows each runbook, and fails if that leaves any of its commands out.

@@ -2,6 +2,7 @@ package advice
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -56,6 +57,13 @@ func fellowDir(name string, beside *facts.Source) string {
 // KeepData is the way out for a container that Docker deletes, with its data, as soon as it stops.
 func KeepData(m *facts.Source) Prerequisite {
 	d := m.Node.Docker
-	return Prerequisite{Do(fmt.Sprintf("Do not stop container %s, or Docker. First write its data to a snapshot with `%s`, and restore that "+
-		"on a named volume.", d.Name, shell.Rescue("export", m.Name, "--to", "rescued.db")))}
+	steps := Do(fmt.Sprintf("Do not stop container %s, or Docker, until you have a copy of its data. Then restore that on a named volume.", d.Name))
+	// The data dir is one folder that the container's user can surely write.
+	if file := "saved-from-" + d.Name + ".db"; m.Live.Answered() && hasOwnEtcdctl(m) {
+		inside := path.Join(d.DataDir, file)
+		steps.Commands = append([]shell.Command{Etcdctl(m, nil, "snapshot", "save", inside)}, On(m.Name, shell.Run("docker", "cp", d.Name+":"+inside, file))...)
+	} else if m.Live.Answered() {
+		steps.Commands = []shell.Command{Etcdctl(m, nil, "snapshot", "save", file)}
+	}
+	return Prerequisite{steps}
 }

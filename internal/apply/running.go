@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
+	"github.com/etcdrescue/etcd-rescue/internal/node/service"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
@@ -19,6 +20,9 @@ func (ts Targets) Running() (running []plan.Running) {
 		why := t.State.Supervisor.String()
 		if t.State.Holder != nil {
 			why = t.State.Holder.String()
+		}
+		if why != "" && t.State.Node.Container().Disposable() { // a plain stop would do harm, or nothing
+			why += ". But " + service.Collateral(t.State.Node)
 		}
 		if pod := t.pod(); why != "" && !stopped[pod.Whole()] {
 			stopped[pod.Whole()] = pod.Together

@@ -12,7 +12,7 @@ var containerRules = []Rule{{
 	ID: "data-in-container", Live: true,
 	Doc: "The data dir is in no volume that outlives its container, so `docker rm` or `docker compose down` deletes it, with any kept " +
 		"originals. It is `info`, unless the container was started with `--rm`, which deletes the data as soon as it stops.",
-	Fix: "Run `export`, and restore the snapshot on a named volume.",
+	Fix: "Save a snapshot, and restore it on a named volume.",
 	Run: func(c *Case) *Problem {
 		d := c.Node.Container()
 		if d == nil || d.Loses == distro.Nothing {

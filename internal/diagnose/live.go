@@ -89,7 +89,9 @@ var liveRules = []Rule{{
 	ID: "member-stopped", Fallback: true,
 	Doc: "Nothing is wrong with the member's files, and etcd is not running on them. It is `info` if no member runs and nothing " +
 		"is trying to start this one, and is not reported then unless it is known how to start it.",
-	Fix: "Start it. If it keeps dying, give diagnose its log with `--log`.",
+	// These are Milvus's, whose own log is where its operators look first.
+	Logs: []string{"failed to create etcd client", "init with etcd failed", "failed to init embedded Etcd server"},
+	Fix:  "Start it. If it keeps dying, give diagnose its log with `--log`.",
 	Run: func(c *Case) *Problem {
 		f := &Problem{Severity: Warning, Summary: "etcd is not running on this member.", WayOut: advice.Start{}}
 		switch {

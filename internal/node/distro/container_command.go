@@ -82,12 +82,14 @@ func (l launch) follow(words []string) (launch, bool) {
 			return l, false
 		case wrapper.MatchString(program):
 			wrapped, l.switchesUser = true, l.switchesUser || slices.Contains([]string{"gosu", "su-exec", "setpriv", "chroot"}, program)
-		case !wrapped || otherWork.MatchString(program):
+		case !l.switchesUser && !isNumber(word) || otherWork.MatchString(program): // a wrapper's own argument is a user or a number
 			return l, false
 		}
 	}
 	return l, false
 }
+
+func isNumber(word string) bool { return strings.Trim(word, "0123456789") == "" }
 
 // serves reports whether etcd's first argument leaves it a server. A word that is no flag names one of its proxies.
 func (first Flags) serves() bool {

@@ -20,7 +20,8 @@ import (
 // dockerContainer is one container, and what is known of its etcd.
 type dockerContainer struct {
 	*docker.Container
-	store docker.Store
+	store  docker.Store
+	daemon Daemon
 	// shift is added to each user and group, where Docker remaps them.
 	shift fileio.Owner
 
@@ -33,15 +34,26 @@ func (c *dockerContainer) folder() string { return filepath.Join(c.store.Root, "
 // inUse is false for a container that has ended, and that only a person would start.
 func (c *dockerContainer) inUse() bool { return c.Active() || c.Revives() }
 
+// hasLastingData is false if the data dir is gone, or is in no volume.
+func (c *dockerContainer) hasLastingData() bool {
+	_, err := os.Stat(c.node.DataDir)
+	return err == nil && c.node.Docker.Loses != OwnFiles
+}
+
+// yieldsTo reports whether another container is the likelier one to be meant, if this one is out of use.
+func (c *dockerContainer) yieldsTo(other *dockerContainer) bool {
+	return !c.hasLastingData() && other.node.DataDir != c.node.DataDir && (other.inUse() || other.hasLastingData())
+}
+
 // docker finds the etcds in Docker's containers.
 func (f *finder) docker() {
 	others, problems := len(f.Nodes), len(f.Problems)
 	daemon, root := f.dockerd()
-	all := f.dockerContainers(root)
+	all := f.dockerContainers(root, daemon)
 	troubles := len(f.Problems)
 	var servers []*dockerContainer
 	for _, c := range all {
-		switch err := f.describeContainer(c, daemon); {
+		switch err := f.describeContainer(c); {
 		case err == nil:
 			servers = append(servers, c)
 		case !errors.Is(err, ErrNotEtcd) && (c.inUse() || others == 0):
@@ -51,7 +63,7 @@ func (f *finder) docker() {
 	slices.SortStableFunc(servers, byClaim)
 	for _, c := range servers {
 		f.relate(c, all, servers)
-		f.addContainer(c, others)
+		f.addContainer(c, others, slices.ContainsFunc(servers, func(other *dockerContainer) bool { return c.yieldsTo(other) }))
 	}
 	if others > 0 { // most hosts' Docker has nothing to do with their etcd
 		f.Problems = slices.Delete(f.Problems, problems, troubles)
@@ -61,12 +73,11 @@ func (f *finder) docker() {
 // byClaim puts first, of the containers on one data dir, the one to stop and start. Stopping it does not change the order.
 func byClaim(a, b *dockerContainer) int {
 	first := func(ofA, ofB bool) int { return strings.Compare(strconv.FormatBool(ofB), strconv.FormatBool(ofA)) }
-	return cmp.Or(first(!a.guessed, !b.guessed), first(a.node.Docker.Loses == Nothing, b.node.Docker.Loses == Nothing),
-		first(a.Active(), b.Active()), b.LastUsed().Compare(a.LastUsed()), b.Created.Compare(a.Created))
+	return cmp.Or(first(!a.guessed, !b.guessed), first(a.Active(), b.Active()), b.LastUsed().Compare(a.LastUsed()), b.Created.Compare(a.Created))
 }
 
 // dockerContainers reads those under a data root. With userns-remap, they are in a folder named after root's numbers.
-func (f *finder) dockerContainers(root string) (all []*dockerContainer) {
+func (f *finder) dockerContainers(root string, daemon Daemon) (all []*dockerContainer) {
 	if root == "" {
 		return nil
 	}
@@ -82,7 +93,7 @@ func (f *finder) dockerContainers(root string) (all []*dockerContainer) {
 			case err != nil:
 				f.problem(folder, err)
 			case !c.Removed() && c.Config.Labels["io.kubernetes.pod.name"] == "": // a kubelet's container is known by its manifest
-				all = append(all, &dockerContainer{Container: c, store: docker.Store{Root: home, Open: f.path}, shift: shift})
+				all = append(all, &dockerContainer{Container: c, store: docker.Store{Root: home, Open: f.path}, daemon: daemon, shift: shift})
 			}
 		}
 	}
@@ -105,7 +116,7 @@ func (c *dockerContainer) files(f *finder) containerFS {
 }
 
 // describeContainer fills in the container's node.
-func (f *finder) describeContainer(c *dockerContainer, daemon Daemon) error {
+func (f *finder) describeContainer(c *dockerContainer) error {
 	if !c.mentionsEtcd() {
 		return ErrNotEtcd
 	}
@@ -127,8 +138,9 @@ func (f *finder) describeContainer(c *dockerContainer, daemon Daemon) error {
 	}
 	n.Docker = &Docker{
 		ID: c.ID, Name: c.Name, DataDir: dataDir, TLS: n.Flags.clientTLS(run.absolute), Embedder: embedder,
-		Policy: c.Host.RestartPolicy.Name, Revives: c.Revives(), AutoRemove: c.Host.AutoRemove, HostNetwork: c.Host.NetworkMode == "host",
-		Compose: c.Compose(), SwarmService: c.Config.Labels["com.docker.swarm.service.name"], Daemon: daemon,
+		Policy: c.Host.RestartPolicy.Name, Revives: c.Revives(), Idle: !c.inUse(),
+		AutoRemove: c.Host.AutoRemove, HostNetwork: c.Host.NetworkMode == "host",
+		Compose: c.Compose(), SwarmService: c.Config.Labels["com.docker.swarm.service.name"], DaemonDown: c.daemon.Down(),
 		Etcdctl: files.hasProgram("etcdctl") || files.Layers == nil && embedder == "",
 	}
 	for _, name := range etcdctlVariables {
@@ -156,7 +168,7 @@ func (c *dockerContainer) mentionsEtcd() bool {
 }
 
 func (c *dockerContainer) service(f *finder) Service {
-	return Service{Container: c.Name, ContainerDir: f.path(c.folder())}
+	return Service{Container: c.Name, ContainerDir: f.path(c.folder()), Daemon: c.daemon}
 }
 
 // user is nil if the container names one, and its image's accounts cannot be read.
@@ -227,7 +239,7 @@ func (f *finder) relate(c *dockerContainer, all, servers []*dockerContainer) {
 
 // addContainer lists a container's node. The first others of the nodes are not in Docker. A container that is out of use
 // is known if its data dir is named, but is only offered where nothing better is.
-func (f *finder) addContainer(c *dockerContainer, others int) {
+func (f *finder) addContainer(c *dockerContainer, others int, yields bool) {
 	n := c.node
 	if first := f.At(n.DataDir); first != nil {
 		if c.inUse() && !c.guessed {
@@ -247,8 +259,7 @@ func (f *finder) addContainer(c *dockerContainer, others int) {
 			break
 		}
 	}
-	outdone := others > 0 || n.Docker.Loses != Nothing && len(f.Nodes) > 0
-	if _, gone := os.Stat(n.DataDir); !c.inUse() && (outdone || gone != nil && len(f.Nodes) > 0) {
+	if !c.inUse() && (others > 0 || yields) {
 		f.vacant = append(f.vacant, n)
 	} else {
 		f.Nodes = append(f.Nodes, n)

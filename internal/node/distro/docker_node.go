@@ -25,8 +25,10 @@ type Docker struct {
 
 	Policy docker.Policy `json:"restart_policy,omitempty"`
 	// Revives is set if the daemon starts the container when it starts itself.
-	Revives bool   `json:"revives,omitempty"`
-	Daemon  Daemon `json:"daemon"`
+	Revives bool `json:"revives,omitempty"`
+	// Idle is set if only a person would start it.
+	Idle       bool `json:"idle,omitempty"`
+	DaemonDown bool `json:"daemon_down,omitempty"`
 	// AutoRemove is set if Docker removes the container as soon as it stops. Loses is what goes with it, whenever it is removed.
 	AutoRemove bool    `json:"auto_remove,omitempty"`
 	Loses      Storage `json:"loses,omitempty"`
@@ -125,7 +127,7 @@ func (d *Docker) describe(add func(label, value string)) {
 	if d.Compose.Service != "" {
 		add("Compose", "service "+d.Compose.Service+" of project "+d.Compose.Project)
 	}
-	if policy := string(d.Policy); d.Revives && d.Daemon.Down() {
+	if policy := string(d.Policy); d.Revives && d.DaemonDown {
 		add("restart policy", policy+"; Docker is down, and will start the container when it comes back")
 	} else if policy != "no" {
 		add("restart policy", policy)

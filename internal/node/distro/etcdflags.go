@@ -11,7 +11,9 @@ import (
 )
 
 // formerFlags are those that the library does not define: the etcd command's own, and those of earlier releases.
-var formerFlags = []string{"config-file", "discovery", "enable-v2", "ca-file", "peer-ca-file", "proxy", "debug", "log-output", "max-snapshots"}
+var formerFlags = strings.Fields(`config-file initial-cluster-state discovery discovery-fallback enable-v2 v2-deprecation proxy
+	ca-file peer-ca-file debug log-output max-snapshots initial-corrupt-check compact-hash-check-enabled enable-lease-checkpoint
+	enable-lease-checkpoint-persist stop-grpc-service-on-defrag txn-mode-write-with-shared-buffer`)
 
 var currentFlags = sync.OnceValue(func() *flag.FlagSet {
 	flags := flag.NewFlagSet("etcd", flag.ContinueOnError)

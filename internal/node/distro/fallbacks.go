@@ -3,6 +3,7 @@ package distro
 import (
 	"errors"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -13,9 +14,13 @@ var usualConfigFiles = []string{
 	"/etc/etcd/etcd.conf.yml", "/etc/etcd/etcd.conf.yaml", "/etc/etcd/etcd.yml", "/etc/etcd/etcd.yaml", "/opt/bitnami/etcd/conf/etcd.yaml",
 }
 
-// fallbacks tries config files and the usual data dirs, when no manifest or unit says where etcd is.
+// fallbacks tries config files and the usual data dirs, when no manifest, unit or container says where etcd is.
 func (f *finder) fallbacks() {
-	if len(f.Nodes) > 0 {
+	// A container that has ended may be an old trial beside the real etcd.
+	found := func() bool {
+		return slices.ContainsFunc(f.Nodes, func(n Node) bool { return n.Docker == nil || !n.Docker.Idle })
+	}
+	if found() {
 		return
 	}
 	for _, file := range usualConfigFiles {
@@ -41,7 +46,7 @@ func (f *finder) fallbacks() {
 	}
 	f.look("/etc/etcd")
 	// A file that cannot be read may name another data dir, and what lies in the usual one may be long out of use.
-	if len(f.Nodes) > 0 || len(f.Problems) > 0 {
+	if found() || len(f.Problems) > 0 {
 		return
 	}
 	release, _ := f.read("/etc/os-release")

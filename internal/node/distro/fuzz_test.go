@@ -21,6 +21,9 @@ func FuzzDiscover(f *testing.F) {
 	for i, place := range places {
 		f.Add(uint8(i), sample(f, place.seed))
 	}
+	container := plain("a", func(c *box) { c.Command = []string{"sh", "-c", "cd /data && exec etcd --name ${HOSTNAME:-a}"} })
+	places = append(places, struct{ path, seed string }{path: container.Folder() + "/config.v2.json"})
+	f.Add(uint8(len(places)-1), container.Files(f)[places[len(places)-1].path])
 	f.Fuzz(func(t *testing.T, which uint8, content string) {
 		path := root + places[int(which)%len(places)].path
 		fixtures.WriteFile(t, path, content)

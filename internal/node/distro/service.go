@@ -8,9 +8,10 @@ type Service struct {
 	Manifest string `json:"manifest,omitempty"`
 	Aside    string `json:"moved_to,omitempty"`
 	Unit     string `json:"unit,omitempty"`
-	// Container is the name of one of Docker's, and ContainerDir the folder of its files.
+	// Container is the name of one of Docker's, ContainerDir the folder of its files, and Daemon the Docker that runs it.
 	Container    string `json:"container,omitempty"`
 	ContainerDir string `json:"container_dir,omitempty"`
+	Daemon       Daemon `json:"daemon,omitzero"`
 	// EtcdServers is that flag of an API server, by which its process is known.
 	EtcdServers string `json:"-"`
 }

@@ -22,7 +22,10 @@ func (c *Container) composeLabel(name string) string {
 }
 
 func (c *Container) composeList(name string) []string {
-	return strings.FieldsFunc(c.composeLabel(name), func(r rune) bool { return r == ',' })
+	if c.composeLabel(name) == "" {
+		return nil
+	}
+	return strings.Split(c.composeLabel(name), ",")
 }
 
 // Compose reads the container's labels.

@@ -19,6 +19,7 @@ import (
 // systemd start a daemon that is down, and with it the container.
 type container struct {
 	name, folder string
+	daemon       distro.Daemon
 	node         *distro.Node
 }
 
@@ -30,16 +31,8 @@ func (c container) own() *distro.Docker {
 	return nil
 }
 
-// daemon is taken to be up for the rival of a node that is not in Docker.
-func (c container) daemon() distro.Daemon {
-	if c.node.Docker == nil {
-		return distro.Daemon{}
-	}
-	return c.node.Docker.Daemon
-}
-
 func (c container) Stop() []Action {
-	own, daemon := c.own(), c.daemon()
+	own, daemon := c.own(), c.daemon
 	switch {
 	case own.DiesWithData() || own != nil && own.SwarmService != "":
 		return nil
@@ -56,7 +49,7 @@ func (c container) Start() (actions []Action) {
 	if c.own().Disposable() {
 		return nil
 	}
-	if daemon := c.daemon(); daemon.Down() {
+	if daemon := c.daemon; daemon.Down() {
 		actions = append(actions, command("systemctl", "start", daemon.Unit))
 	}
 	return append(actions, command("docker", "start", c.name))
@@ -74,7 +67,7 @@ func (c container) WouldStart(ctx context.Context) Reason {
 	if now.State.Restarting {
 		reason.State = containerRestarting
 	}
-	daemon := c.daemon()
+	daemon := c.daemon
 	if !daemon.Down() && now.Active() {
 		return reason
 	}
@@ -106,7 +99,7 @@ func (r Reason) ofContainer() string {
 }
 
 func (c container) Unable(ctx context.Context, running bool) Inability {
-	daemon := c.daemon()
+	daemon := c.daemon
 	if daemon.Down() && (systemdUnit{daemon.Unit}).WouldStart(ctx).State != "active" {
 		return unable("Docker is not running, and starting it would start its other containers too")
 	}
@@ -127,7 +120,11 @@ func (c container) Unable(ctx context.Context, running bool) Inability {
 	return Inability{}
 }
 
-var containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var (
+	containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	// lastingComplaint is one that a stop would meet too. An authorization plugin may forbid only the question.
+	lastingComplaint = regexp.MustCompile(`(?i)no such|connect|context`)
+)
 
 // checkClient makes sure that docker's DOCKER_HOST or context does not lead to a container of the same name elsewhere.
 func (c container) checkClient(ctx context.Context) Inability {
@@ -138,7 +135,7 @@ func (c container) checkClient(ctx context.Context) Inability {
 	inspect.Stderr, inspect.WaitDelay = &complaint, time.Second
 	out, err := inspect.Output()
 	switch id := strings.TrimSpace(string(out)); {
-	case err != nil:
+	case err != nil && (ctx.Err() != nil || lastingComplaint.MatchString(complaint.String())):
 		return unable("docker does not answer for container %s (%v): %s", c.name, err, strings.TrimSpace(complaint.String()))
 	case containerID.MatchString(id) && id != filepath.Base(c.folder):
 		return unable("docker reaches another container named %s than this host's; check DOCKER_HOST and its context", c.name)
@@ -147,7 +144,7 @@ func (c container) checkClient(ctx context.Context) Inability {
 }
 
 // DockerDown reports whether a node's container cannot be started without starting the daemon. n may be nil.
-func DockerDown(n *distro.Node) bool { return n.Container() != nil && n.Docker.Daemon.Down() }
+func DockerDown(n *distro.Node) bool { return n.Container() != nil && n.Docker.DaemonDown }
 
 // containerCollateral is Collateral for a container.
 func containerCollateral(d *distro.Docker) string {

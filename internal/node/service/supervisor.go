@@ -43,7 +43,7 @@ func supervisorOf(n *distro.Node, s distro.Service) Supervisor {
 	pod, unit := staticPod{manifest: s.Manifest, movedTo: s.Aside}, systemdUnit{name: s.Unit}
 	switch hasPod, hasUnit := s.Manifest != "", s.Unit != ""; {
 	case s.Container != "":
-		return container{s.Container, s.ContainerDir, n}
+		return container{s.Container, s.ContainerDir, s.Daemon, n}
 	case hasUnit && (hasPod || n.Distro == distro.RKE2):
 		return rke2Server{unit, pod, rke2DataDir(n)}
 	case hasUnit:

@@ -103,9 +103,19 @@ func TestBitnamiRestoreSurvivesTheStartScript(t *testing.T) {
 func TestBitnamiRestoreBringsBackWhatTheStopHookRemoved(t *testing.T) {
 	t.Parallel()
 	v := onVolumes(t, fixtures.OldGeneration, 3)
+	// etcd-2 is restarted as a pod is. After a restore it then rejoins by a raft snapshot, which lacks its name.
+	v.Kill()
+	v.run("restore", "--apply")
+	v.Start()
+	v.StopWithHook(v.Members[2])
+	v.Restart(v.Members[2])
+	v.AwaitID(v.Members[2])
+	fixtures.Remove(t, v.Members[2].Dir+"/new_member_envs")
+
 	v.StopWithHook(v.Members[2])
 	v.StopWithHook(v.Members[1])
-	v.Write(10).Stop()
+	v.Swap("/after", "the others have left")
+	v.Stop()
 
 	named := decode[repair.Plan](v.tool.ok("restore", "vol2/data", "vol1/data", "vol0/data", "--initial-cluster", v.InitialCluster(), "-o", "json"))
 	for i, place := range named.Places {

@@ -10,7 +10,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bitnamifile"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
@@ -187,13 +186,17 @@ func (t *Target) CheckRejoin(p *plan.Plan, keepIn string) {
 	}
 }
 
-// volumeOwner is the user whose the target's volume is, or else that of a peer's. It is nil for root.
+// volumeOwner is the user that owns the target's volume, or else a peer's. It is nil for root.
 func (t *Target) volumeOwner() *fileio.Owner {
 	own := t.State.Custody.Volume
 	if own == nil {
 		return nil
 	}
-	return cmp.Or(append([]*fileio.Owner{own.Owner}, xslices.Map(t.kin, func(k Kin) *fileio.Owner {
-		return cmp.Or(k.Volume, &bitnami.Volume{}).Owner
-	})...)...)
+	owner := own.Owner
+	for _, k := range t.kin {
+		if k.Volume != nil {
+			owner = cmp.Or(owner, k.Volume.Owner)
+		}
+	}
+	return owner
 }

@@ -79,7 +79,7 @@ func (ts Targets) PlanOwners(ctx context.Context, p *plan.Plan, spec string) err
 		case grounds == byOperator:
 			p.Notef("the new files in %s go to %s", t.Name, owner)
 		case grounds == byVolume:
-			p.Notef("the new files in %s go to %s, whose the volumes are", t.Name, owner)
+			p.Notef("the new files in %s go to %s, which owns the volumes", t.Name, owner)
 		case spec != "":
 			p.Notef("the new files in %s keep the owner of the old ones, so --owner does not apply there", t.Name)
 		}

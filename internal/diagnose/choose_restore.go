@@ -7,6 +7,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
+	"github.com/etcdrescue/etcd-rescue/internal/plan/replace"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 )
 
@@ -87,7 +88,11 @@ func (w *wayBuilder) newCluster() (risk string) {
 		restore.Apply = len(losses) == 0 && proof.Conflict == nil && !plan.AlarmUnexplained(proof, false)
 	}
 	managed := !slices.ContainsFunc(places, func(s *seat) bool { return !advice.Manageable(s.Source) })
-	restore.Apply = restore.Apply && !w.byHand
+	leftOut := func(s *seat) bool { // its pod would start beside the new cluster
+		_, seated := replace.Seat(s.Source, started, etcd.Member{})
+		return s.Custody.Volume.KeepsID() && !seated
+	}
+	restore.Apply = restore.Apply && !w.byHand && !slices.ContainsFunc(places, leftOut)
 	if stop := (advice.Stop{Members: sourcesOf(running)}); restore.Apply && !managed && len(running) > 0 {
 		if restore.Apply = !stop.ByHand(); restore.Apply { // otherwise its plan says what to stop
 			w.add(stop, false)

@@ -11,15 +11,19 @@ import (
 // and in the entry that added it.
 func (m *Source) LastSelf() etcd.Member {
 	own, _ := m.Self()
-	for _, snap := range slices.Backward(m.Snaps) {
-		if old, listed := snap.Membership.Find(m.ID()); listed && own.ID == 0 {
+	// The raft snapshot with which a member has joined is from before it gave its name.
+	take := func(members etcd.Membership) {
+		old, listed := members.Find(m.ID())
+		if listed && own.ID == 0 {
 			own = old
 		}
+		own.Name = cmp.Or(own.Name, old.Name)
+	}
+	for _, snap := range slices.Backward(m.Snaps) {
+		take(snap.Membership)
 	}
 	for _, era := range slices.Backward(m.Eras) {
-		if old, listed := era.Membership.Find(m.ID()); listed && own.ID == 0 {
-			own = old
-		}
+		take(era.Membership)
 	}
 	if v := m.Custody.Volume; v != nil && v.Join != nil && own.ID != 0 {
 		own.Name = cmp.Or(own.Name, v.Join.Name)

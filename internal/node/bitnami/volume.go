@@ -28,7 +28,7 @@ type Volume struct {
 	Settings *Settings `json:"settings,omitempty"`
 	// RecoveryList is that file's path, if it is seen to be there.
 	RecoveryList string `json:"recovery_list,omitempty"`
-	// Owner is the user whose the volume is, or nil if that is root.
+	// Owner is the user that owns the volume, or nil if that is root.
 	Owner *fileio.Owner `json:"owner,omitempty"`
 }
 

@@ -41,9 +41,9 @@ func TestAllABucketOfBackups(t *testing.T) {
 		s3.Reset()
 	}
 
-	// With no member to go by, the middle one says whose the folder is.
+	// With no member to go by, the oldest says whose the folder is.
 	passesOverTheFour(tool.ok("export", "s3://backups/etcd", "--to", "out.db"))
-	downloaded(5, 7, 8, 9, 10, 11)
+	downloaded(0, 7, 8, 9, 10, 11)
 	judgeSnapshot(t, h.Version, filepath.Join(tool.dir, "out.db"), h.held[soundBackups-1])
 	same(t, "the statuses", statuses(tool.backups(exitFound, "s3://backups/etcd/")), hourlyStatuses)
 	s3.Reset()

@@ -226,9 +226,12 @@ func checkCopiedFolder(t *testing.T, h *hourly, _ tool) {
 		fixtures.Must(t, os.Chtimes(copied, time.Time{}, firstHour.Add(-time.Duration(n)*time.Hour)))
 	}
 	tool.ok("hashkv", ".").says("Taking ./snapshot.1: ")
-	runShell(t, tool.dir, "gzip snapshot.*; : > snapshot.9.gz; echo '<html>403</html>' > snapshot.10.gz")
+	runShell(t, tool.dir, "gzip snapshot.*; : > snapshot.9.gz; echo hunter2 > snapshot.10.gz")
 	tool.ok("hashkv", ".").says("Taking ./snapshot.1.gz: ")
 	r := tool.backups(exitFound, ".")
+	if strings.Contains(fmt.Sprint(r.Backups, r.Findings), "hunter2") {
+		t.Errorf("a file that was not named is quoted: %+v", r.Backups)
+	}
 	same(t, "the best", *r.Best, "./snapshot.1.gz")
 	for _, b := range r.Backups {
 		if want := map[string]string{"./snapshot.9.gz": "empty", "./snapshot.10.gz": "unreadable"}[b.Source]; want != "" && (b.Status != want || b.Keys != nil) {
@@ -277,6 +280,7 @@ func TestBackupsAcrossAnAccidentAndARestore(t *testing.T) {
 		same(t, "the best", *tool.backups(exitFound, sources...).Best, "b/"+hourlyName(3))
 	}
 	exportIs(t, tool.dir, c.Version, whole, "b")
+	tool.ok("deletions", "b").says("it is from before the cluster was restored")
 }
 
 func TestAFolderWithAnotherKubernetesClusterOfTheSameIDs(t *testing.T) {

@@ -229,7 +229,7 @@ func followBackups(t *testing.T, page *runbook) {
 	fixtures.WriteFile(t, backups.Path("page.db"), "<html>403</html>")
 	check := d.script(d.take("Safe check")[0].lines(t))
 	for name, says := range map[string]string{
-		"good.db": "", "good.zip": "", "cut.db": "backup-truncated", "rotten.db": "backup-checksum", "page.db": "403",
+		"good.db": "", "good.zip": "", "cut.db": "backup-truncated", "rotten.db": "backup-checksum", "page.db": "it is text",
 	} {
 		copied := fixtures.Copy(t, backups.Path(name))
 		run := check + " " + filepath.Dir(copied) + " 2>&1 || echo failed"

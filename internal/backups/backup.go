@@ -78,7 +78,7 @@ type Backup struct {
 
 // Time is when the backup was taken, as nearly as anything says.
 func (b *Backup) Time() (time.Time, Clock) {
-	if !b.LastTime.IsZero() {
+	if !b.LastTime.IsZero() && b.LastTime.Before(time.Now().Add(clockSlack)) {
 		return b.LastTime, FromData
 	}
 	return b.statedTime()
@@ -101,6 +101,7 @@ func (b *Backup) Count(im *mvcc.Image, ring *kube.Keyring) (err error) {
 // or the members.
 func (b *Backup) Assess(m *facts.Source) {
 	b.Lineage.Members, b.Lineage.Partial = m.Membership, !m.RowsReadable() || m.CopyDamage() != ""
+	b.Lineage.Index = b.Index
 	if id := m.ID(); id != 0 && len(m.Membership.Members) == 0 {
 		b.Lineage.Members.Members = []etcd.Member{{ID: id}}
 	}
@@ -126,17 +127,45 @@ func (b *Backup) Assess(m *facts.Source) {
 // clockSlack is how far apart two clocks must put two backups before that outweighs their revisions.
 const clockSlack = time.Minute
 
-// compareAge puts the older of two backups of one cluster first. Revisions alone cannot: a restore sets them back, and
-// under the old token it keeps the members' IDs too. A file's own time counts only where nothing else does.
+// compareAge puts the older of two backups of one cluster first. Revisions decide, unless a restore has set them back.
+// Under the old token that may leave no trace, so they are also outweighed by two witnesses: the time in the data or the
+// name, the file's own, and the mark of a restore that only one of them bears.
 func compareAge(a, b *Backup) int {
 	timeA, clockA := a.Time()
 	timeB, clockB := b.Time()
 	byTime, byRevision := timeA.Compare(timeB), cmp.Or(cmp.Compare(a.Revision, b.Revision), cmp.Compare(a.Index, b.Index))
-	toldApart := clockA == clockB && clockA != FromFile && timeA.Sub(timeB).Abs() > clockSlack
-	if toldApart || a.Revision == 0 || b.Revision == 0 || !a.Lineage.sameEra(b.Lineage) {
+	if a.Revision == 0 || b.Revision == 0 || !a.Lineage.sameEra(b.Lineage) {
 		return cmp.Or(byTime, byRevision)
 	}
+	lower := a
+	if byRevision > 0 {
+		lower = b
+	}
+	// against is 1 if two times contradict the revisions, -1 if they bear them out, and 0 if they are too close to tell.
+	against := func(x, y time.Time) int {
+		if x.Sub(y).Abs() <= clockSlack {
+			return 0
+		}
+		return -byRevision * x.Compare(y)
+	}
+	byFile, doubts := against(a.Modified, b.Modified), 0
+	if clockA == clockB && clockA != FromFile {
+		if doubts = against(timeA, timeB); byFile == 0 { // a copy has taken the second witness away
+			doubts *= 2
+		}
+	}
+	if doubts += byFile; lower.Lineage.restored() && a.Lineage.restored() != b.Lineage.restored() {
+		doubts++
+	}
+	if doubts >= 2 {
+		return -byRevision
+	}
 	return cmp.Or(byRevision, byTime)
+}
+
+// follows reports whether a backup is a later state of an earlier one's history, with no restore between them.
+func (b *Backup) follows(earlier *Backup) bool {
+	return b.Revision >= earlier.Revision && b.Lineage.sameEra(earlier.Lineage)
 }
 
 // NewerThan compares two backups of one cluster.

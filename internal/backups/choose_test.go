@@ -62,13 +62,14 @@ func (s *shelf) Read(e backups.Entry) (*backups.Backup, error) {
 	return s.find(e), nil
 }
 
-func (s *shelf) Glance(e backups.Entry) (g backups.Glance, _ error) {
+func (s *shelf) Revision(e backups.Entry) (revision etcd.Revision, _ error) {
 	if s.glances {
-		g.Revision = s.find(e).Revision
+		revision = s.find(e).Revision
 	}
-	return g, nil
+	return revision, nil
 }
 
+func (*shelf) UID(backups.Entry) (string, error)     { return "", nil }
 func (*shelf) Joins(*backups.Backup) (bool, error)   { return true, nil }
 func (*shelf) Lacks(*backups.Backup) (string, error) { return "", nil }
 
@@ -94,13 +95,14 @@ func TestChoiceAndWhatItCosts(t *testing.T) {
 		{"four bad", a(44) + "bexx", nil, backups.Need{}, []int{43}, 4, 6},
 		{"the stranger is newest", a(44) + "xxeb", nil, backups.Need{}, []int{43}, 4, 6},
 		{"only five", "abexx", nil, backups.Need{}, []int{0}, 4, 5},
-		{"emptied, and backed up since", a(45) + "bbb", nil, backups.Need{}, []int{44}, 3, 7},
-		{"rebuilt long ago", "bbb" + a(45), nil, backups.Need{}, []int{47}, 0, 2},
+		{"another cluster since", a(45) + "bbb", nil, backups.Need{}, []int{44}, 3, 48},
+		{"another cluster before", "bbb" + a(45), nil, backups.Need{}, []int{47}, 0, 48},
+		{"a stray at the start", "b" + a(47), nil, backups.Need{}, []int{47}, 0, 4},
 		{"the member's are the fewer", "bb" + a(8), []string{"b"}, backups.Need{}, []int{1}, 8, 9},
 		{"a time", a(48), []string{"a"}, backups.Need{At: backups.Point{Time: hour(14).Add(5 * time.Minute)}}, []int{14, 15}, 0, 2},
 		{"a time that the next one holds", a(48), []string{"a"}, backups.Need{At: backups.Point{Time: hour(15).Add(-time.Minute)}, Later: backups.OrNext}, []int{15}, 0, 2},
 		{"a time after a bad one", a(14) + "x" + a(33), []string{"a"}, backups.Need{At: backups.Point{Time: hour(14).Add(5 * time.Minute)}}, []int{13, 15}, 1, 3},
-		{"a revision", a(48), []string{"a"}, backups.Need{At: backups.Point{Revision: 1550}}, []int{14}, 0, 6},
+		{"a revision", a(48), []string{"a"}, backups.Need{At: backups.Point{Revision: 1550}}, []int{14, 15}, 0, 6},
 		{"since a revision", a(6), []string{"a"}, backups.Need{At: backups.Point{Revision: 450}, Later: backups.AllLater}, []int{3, 4, 5}, 0, 4},
 	} {
 		s := newShelf(c.story, timed)
@@ -121,12 +123,72 @@ func TestNoChoiceIsMadeOnAGuess(t *testing.T) {
 	if _, err := backups.Choose(s.folder("a"), backups.Need{}); !errors.Is(err, errLost) {
 		t.Errorf("a newest backup that could not be fetched gave %v", err)
 	}
-	s = newShelf("aaaab", timed)
-	s.all[4].Lasting = 3
-	places := s.folder("b")
-	places.Alone = true
-	if _, err := backups.Choose(places, backups.Need{}); !errs.IsRefusal(err) {
-		t.Errorf("a place that has started empty and been backed up gave %v", err)
+	// The cluster has started empty, and been backed up since. Its backups are the more, or it is in the place.
+	for story, places := range map[string][]string{"aabbb": nil, "aaaab": {"b"}} {
+		s = newShelf(story, timed)
+		for _, b := range s.all[strings.IndexByte(story, 'b'):] {
+			b.Lasting = 3
+		}
+		folder := s.folder(places...)
+		folder.Alone = true
+		if _, err := backups.Choose(folder, backups.Need{}); !errs.IsRefusal(err) {
+			t.Errorf("%s gave %v", story, err)
+		}
+		if l, err := backups.List(folder); err != nil || !slices.ContainsFunc(l.Backups, func(b backups.Listed) bool { return b.Larger != nil }) {
+			t.Errorf("the listing of %s flags nothing: %v", story, err)
+		}
+	}
+}
+
+// Two clusters that run at once save into one folder, each under its own name.
+func TestClustersSideBySide(t *testing.T) {
+	for story, want := range map[string]int{"aaaaaaababababab": 14, "abababab": -1} {
+		s := newShelf(story, func(i int) string { return string(story[i]) + "/" + timed(i) })
+		choice, err := backups.Choose(s.folder(), backups.Need{})
+		if want < 0 && !errs.IsRefusal(err) || want >= 0 && (err != nil || choice.Taken[0] != s.all[want] || choice.Others != 5) {
+			t.Errorf("%s gave %+v, %v", story, choice, err)
+		}
+	}
+}
+
+// A member that is cut off goes on saving what it had, and its name may be the last of each round.
+func TestAStaleServerIsNotTakenForItsName(t *testing.T) {
+	for _, glances := range []bool{false, true} {
+		s := newShelf(strings.Repeat("a", 24), func(i int) string { return fmt.Sprintf("etcd-snapshot-cp%d-%d", i%3+1, hour(i/3).Unix()+int64(i%3)) })
+		for i, b := range s.all {
+			if b.Modified, b.LastTime = hour(i/3), hour(i/3); i%3 == 2 {
+				b.Revision, b.LastTime = 50, hour(-1)
+			}
+		}
+		s.glances = glances
+		choice, err := backups.Choose(s.folder("a"), backups.Need{})
+		if err != nil || choice.Taken[0] != s.all[22] || s.reads > 2 {
+			t.Errorf("took %+v after %d reads, %v", choice.Taken, s.reads, err)
+		}
+	}
+}
+
+// One clock alone does not outweigh the revisions, and a restore under the old token shows in the index.
+func TestWhichOfTwoIsNewer(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(lower, higher *backups.Backup)
+		want   bool
+	}{
+		"as they were saved":   {func(_, _ *backups.Backup) {}, false},
+		"a stamp that is late": {func(lower, _ *backups.Backup) { lower.LastTime = hour(9) }, false},
+		"a file that is late":  {func(lower, _ *backups.Backup) { lower.Modified = hour(9) }, false},
+		"both late":            {func(lower, _ *backups.Backup) { lower.LastTime, lower.Modified = hour(9), hour(9) }, true},
+		"late, in a copy":      {func(lower, higher *backups.Backup) { lower.LastTime, lower.Modified = hour(9), higher.Modified }, true},
+		"restored, with no clock": {func(lower, higher *backups.Backup) {
+			lower.LastTime, higher.LastTime, lower.Modified = time.Time{}, time.Time{}, hour(9)
+			lower.Lineage.Revision, lower.Lineage.Index, higher.Lineage.Revision, higher.Lineage.Index = 100, 9, 200, 210
+		}, true},
+	} {
+		s := newShelf("aa", numbered)
+		c.change(s.all[0], s.all[1])
+		if s.all[0].NewerThan(s.all[1]) != c.want || s.all[1].NewerThan(s.all[0]) == c.want {
+			t.Errorf("%s: the one with the lower revision is the newer: want %v", name, c.want)
+		}
 	}
 }
 

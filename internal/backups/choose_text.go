@@ -25,7 +25,7 @@ func (b *Backup) Describe() string {
 // Notes says what was taken from a folder, and what was passed over and why.
 func (c Choice) Notes(folder string) (notes []string) {
 	first, last := c.Taken[0], c.Taken[len(c.Taken)-1]
-	if len(c.Taken) > 2 {
+	if len(c.Taken) > 3 {
 		notes = append(notes, fmt.Sprintf("Taking %d backups from %s: from %s (%s) to %s (%s).",
 			len(c.Taken), folder, first.Path, first.Describe(), last.Path, last.Describe()))
 	} else {
@@ -43,6 +43,16 @@ func (c Choice) Notes(folder string) (notes []string) {
 	}
 	if c.Strange {
 		notes = append(notes, "  Warning: no sound backup there is of the members' cluster.")
+	}
+	if c.Searched > 1 {
+		notes = append(notes, fmt.Sprintf("  None of the %d sound backups there holds what was asked for.", c.Searched))
+	}
+	if c.Others > 1 {
+		notes = append(notes, fmt.Sprintf("  Warning: %s also holds %d backups of another cluster. They are the fewer, and nothing else says "+
+			"which is meant.", folder, c.Others))
+	}
+	if c.Superseded {
+		notes = append(notes, "  The members have been restored since then. For a point before that restore, leave them out of the sources.")
 	}
 	if c.Larger != nil {
 		notes = append(notes, fmt.Sprintf("  Warning: it is much smaller than %s (%s).", c.Larger.Path, c.Larger.Describe()))

@@ -23,26 +23,23 @@ type Folder struct {
 type Reader interface {
 	// Read checks a whole file. It returns nil for one that is no backup.
 	Read(Entry) (*Backup, error)
-	Glance(Entry) (Glance, error)
+	// Revision and UID give what can be learned at next to no cost, or else zero. The one is in a few pages of a plain
+	// file, and the other in the metadata that k3s gives an object.
+	Revision(Entry) (etcd.Revision, error)
+	UID(Entry) (string, error)
 	// Joins reports whether the engine would join a backup with the members' logs.
 	Joins(*Backup) (bool, error)
 	// Lacks applies Need.Lacks to a backup.
 	Lacks(*Backup) (string, error)
 }
 
-// Glance is what can be learned of an entry at next to no cost. What cannot is zero.
-type Glance struct {
-	// Revision is in a few pages of a plain file, and UID in the metadata that k3s gives an object.
-	Revision etcd.Revision
-	UID      string
-}
-
 // survey reads a folder's entries as they are asked for, and each at most once. After an error it reads no more.
 type survey struct {
 	Folder
 	order
-	read    map[string]*Backup
-	glances map[string]Glance
+	read      map[string]*Backup
+	revisions map[string]etcd.Revision
+	uids      map[string]string
 	// cluster is the stores that are known to be of the cluster that is meant, and byMembers says that the members began it.
 	cluster   family
 	byMembers bool
@@ -53,7 +50,10 @@ type survey struct {
 }
 
 func newSurvey(f Folder) *survey {
-	s := &survey{Folder: f, order: presume(f.Entries), read: map[string]*Backup{}, glances: map[string]Glance{}, owned: map[string]bool{}}
+	s := &survey{
+		Folder: f, order: presume(f.Entries),
+		read: map[string]*Backup{}, revisions: map[string]etcd.Revision{}, uids: map[string]string{}, owned: map[string]bool{},
+	}
 	s.cluster = slices.DeleteFunc(slices.Clone(f.Members), func(l Lineage) bool { return !l.known() })
 	s.byMembers = len(s.cluster) > 0
 	return s
@@ -68,23 +68,22 @@ func (s *survey) isRead(e Entry) bool {
 }
 
 // backup returns nil for a file that is none.
-func (s *survey) backup(e Entry) *Backup {
-	if !s.isRead(e) && s.err == nil {
-		s.read[e.Source], s.err = s.Reader.Read(e)
-	}
-	return s.read[e.Source]
-}
+func (s *survey) backup(e Entry) *Backup { return once(s, s.read, e, s.Reader.Read) }
 
-func (s *survey) glance(e Entry) Glance {
-	if _, done := s.glances[e.Source]; !done && s.err == nil {
-		s.glances[e.Source], s.err = s.Reader.Glance(e)
+func (s *survey) revision(e Entry) etcd.Revision { return once(s, s.revisions, e, s.Reader.Revision) }
+
+func (s *survey) uid(e Entry) string { return once(s, s.uids, e, s.Reader.UID) }
+
+func once[T any](s *survey, known map[string]T, e Entry, ask func(Entry) (T, error)) T {
+	if _, done := known[e.Source]; !done && s.err == nil {
+		known[e.Source], s.err = ask(e)
 	}
-	return s.glances[e.Source]
+	return known[e.Source]
 }
 
 // sound returns the entry's backup if that is whole and of the cluster, or else nil.
 func (s *survey) sound(e Entry) *Backup {
-	if !s.isRead(e) && s.disownedAtAGlance(e) {
+	if !s.isRead(e) && s.disownedByUID(e) {
 		return nil
 	}
 	b := s.backup(e)
@@ -94,20 +93,20 @@ func (s *survey) sound(e Entry) *Backup {
 	return b
 }
 
-func (s *survey) disownedAtAGlance(e Entry) bool {
+func (s *survey) disownedByUID(e Entry) bool {
 	hasUID := func(l Lineage) bool { return l.UID != "" }
 	if !slices.ContainsFunc(s.cluster, hasUID) {
 		return false
 	}
-	uid := s.glance(e).UID
+	uid := s.uid(e)
 	return uid != "" && !slices.ContainsFunc(s.cluster, func(l Lineage) bool { return l.UID == uid })
 }
 
 // outcome is an entry as the operator is told of it, or nil if it is no backup or has not been looked at.
 func (s *survey) outcome(e Entry) *Backup {
 	b := s.read[e.Source]
-	switch _, glanced := s.glances[e.Source]; {
-	case b == nil && (s.isRead(e) || !glanced || !s.disownedAtAGlance(e)):
+	switch _, asked := s.uids[e.Source]; {
+	case b == nil && (s.isRead(e) || !asked || !s.disownedByUID(e)):
 		return nil
 	case b == nil:
 		b = &Backup{Entry: e}

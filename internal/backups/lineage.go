@@ -15,6 +15,8 @@ type Lineage struct {
 	// UID is that of the namespace kube-system, by which Kubernetes tells clusters apart.
 	UID     string
 	Members etcd.Membership
+	// Index is the consistent index, or 0.
+	Index etcd.Index
 
 	// Rows has, in order, the live rows at Revision that lie at or before Oldest, or that scatter to at most Share. So two
 	// stores sample the same rows, where both hold them.
@@ -81,6 +83,10 @@ func (l Lineage) kinship(other Lineage) kinship {
 	case l.UID != "" && l.UID == other.UID:
 		return kin
 	case l.UID != "" && other.UID != "":
+		// A cluster from which every key was deleted makes that namespace again, and has no row from before.
+		if same+different+absent == 0 && len(l.Rows) > 0 && len(other.Rows) > 0 && l.sameEra(other) {
+			return alike
+		}
 		return strangers
 	case same > 0 && different == 0:
 		return kin
@@ -113,8 +119,23 @@ func (l Lineage) compareRows(other Lineage) (same, different, absent int) {
 	return same, different, absent
 }
 
-// sameEra reports whether no restore under a new token lies between two stores. kine has no members, and so one era.
+// sameEra reports whether nothing shows a restore between two stores. One under a new token changes the members' IDs.
+// Any sets the index back, whereas within one history each revision takes an entry.
 func (l Lineage) sameEra(other Lineage) bool {
+	earlier, later := l, other
+	if later.Revision < earlier.Revision {
+		earlier, later = later, earlier
+	}
+	entries := int64(later.Index) - int64(earlier.Index)
+	setBack := l.Index != 0 && other.Index != 0 && earlier.Revision < later.Revision && entries < int64(later.Revision-earlier.Revision)
+	return l.sharesIDs(other) && !setBack
+}
+
+// restored reports whether a store has more revisions than entries, which only a restore leaves.
+func (l Lineage) restored() bool { return l.Index != 0 && l.Revision > etcd.Revision(l.Index)+1 }
+
+// sharesIDs also holds if either has no members, as kine has none.
+func (l Lineage) sharesIDs(other Lineage) bool {
 	mine, theirs := l.everyID(), other.everyID()
 	return len(mine) == 0 || len(theirs) == 0 || slices.ContainsFunc(mine, func(id etcd.ID) bool { return slices.Contains(theirs, id) })
 }
@@ -125,7 +146,7 @@ func (l Lineage) everyID() []etcd.ID {
 
 // sharesMembers also goes by peer URLs, which a restore usually keeps.
 func (l Lineage) sharesMembers(other Lineage) bool {
-	return l.sameEra(other) || slices.ContainsFunc(l.Members.Members, func(m etcd.Member) bool {
+	return l.sharesIDs(other) || slices.ContainsFunc(l.Members.Members, func(m etcd.Member) bool {
 		return slices.ContainsFunc(other.Members.Members, m.Clashes)
 	})
 }

@@ -27,7 +27,7 @@ type Listing struct {
 // Listed is one backup among the others.
 type Listed struct {
 	*Backup
-	// Larger is the sound backup before it, if it has suddenly lost many of that one's keys.
+	// Larger is the whole backup before it, if it has suddenly lost many of that one's keys.
 	Larger *Backup
 }
 
@@ -65,6 +65,8 @@ func (l *Listing) arrange(s *survey) {
 		row := Listed{Backup: b}
 		if i > 0 && b.Shrank(sound[i-1]) && !l.Undecided {
 			row.Larger = sound[i-1]
+		} else if i == 0 && l.Best != nil {
+			row.Larger = s.predecessor(l.Best)
 		}
 		l.Backups = append(l.Backups, row)
 	}

@@ -25,7 +25,7 @@ var (
 	// and OpenShift keep that is not a snapshot.
 	sideFiles = regexp.MustCompile(`(?i)(^|/)(\.|lost\+found/|incr-|readme|static_kuberesources_)|` +
 		`(^|/)(sha\d*|md5|b2|check)sums?(\.\w+)?$|(-wal|-shm|-journal)$|` +
-		`\.(sha\d*|sha\d+sum|md5|md5sum|sum|sums|sig|json|ya?ml|meta|rkestate|part|partial|tmp|lock|log|txt|md|prom|html|sh|pem|crt|key)$`)
+		`\.(sha\d*|sha\d+sum|md5|md5sum|sum|sums|sig|json|ya?ml|meta|rkestate|part|partial|tmp|lock|log|txt|md|prom|html|sh|env|conf|cfg|ini|toml|pem|crt|key)$`)
 	backupNames = regexp.MustCompile(`(?i)etcd|snap|backup|\.db\b|^db\b`)
 )
 
@@ -41,7 +41,10 @@ func (e Entry) NamedAsBackup() bool {
 
 var (
 	dateAndTime = regexp.MustCompile(`(?:^|\D)(20\d\d)[-_./]?([01]\d)[-_./]?([0-3]\d)` +
-		`(?:[-_T. /]{0,2}([0-2]\d)(?:[-_:.h]?([0-5]\d)(?:[-_:.m]?([0-5]\d))?)?(?:\.\d+)?(Z|\+[01]\d:?\d\d|-[01]\d:\d\d)?)?(?:\D|$)`)
+		`(?:[-_T. /]{0,2}([0-2]\d)(?:[-_:.h]?([0-5]\d)(?:[-_:.m]?([0-5]\d))?)?(?:\.\d+)?(Z|\+[01]\d:?\d\d|-[01]\d:\d\d)?` +
+		`(?:[-_ ]?([AaPp])[Mm]\b)?)?(?:\D|$)`)
+	// yearLast is a date of which nothing says whether the day or the month comes first.
+	yearLast = regexp.MustCompile(`(^|\D)[0-3]\d[-_.][0-3]\d[-_.]20\d\d(\D|$)`)
 	unixTime = regexp.MustCompile(`(?:^|\D)(1[5-9]\d{8}|2[0-4]\d{8})(?:\.\D[^/]*)?$`)
 	// bitnamiName is in UTC, and does not say so.
 	bitnamiName = regexp.MustCompile(`(^|/)db-\d{4}-\d\d-\d\d_\d\d-\d\d$`)
@@ -53,7 +56,10 @@ func timeInName(name string, zone *time.Location) (at time.Time, period time.Dur
 	if bitnamiName.MatchString(name) {
 		zone = time.UTC
 	}
-	for _, m := range dateAndTime.FindAllStringSubmatch(name, -1) {
+	for _, m := range dateAndTime.FindAllStringSubmatch(yearLast.ReplaceAllString(name, "/"), -1) {
+		if hour, _ := strconv.Atoi(m[4]); m[8] != "" { // it is two digits
+			m[4] = fmt.Sprintf("%02d", hour%12+12*strings.Count(strings.ToUpper(m[8]), "P"))
+		}
 		text := fmt.Sprintf("%s-%s-%s %s:%s:%s", m[1], m[2], m[3], cmp.Or(m[4], "00"), cmp.Or(m[5], "00"), cmp.Or(m[6], "00"))
 		layout := time.DateTime
 		if m[7] != "" {
@@ -88,15 +94,20 @@ func (e Entry) statedTime() (time.Time, Clock) {
 	return at, FromName
 }
 
-var digits = regexp.MustCompile(`\d+`)
+var (
+	digits     = regexp.MustCompile(`\d+`)
+	longNumber = regexp.MustCompile(`\d{4,}`)
+	wrappers   = regexp.MustCompile(`(\.(age|gz|zst|lz4|zip))+$`)
+)
 
-// series is the same for names that differ only in their numbers and their wrappers.
+// series is the same for the backups that one job has saved. Their names differ only in their wrappers, and in their
+// times or else their numbers. Beside a time, a short number is part of a host's name.
 func (e Entry) series() string {
-	shape := digits.ReplaceAllString(e.Path, "0")
-	for _, wrapper := range []string{".age", ".gz", ".zst", ".lz0", ".zip"} {
-		shape = strings.TrimSuffix(shape, wrapper)
+	name := wrappers.ReplaceAllString(e.Path, "")
+	if _, _, timed := timeInName(name, time.Local); !timed {
+		return digits.ReplaceAllString(name, "0")
 	}
-	return shape
+	return longNumber.ReplaceAllString(dateAndTime.ReplaceAllString(name, "/"), "0")
 }
 
 // compareNames orders names with their numbers as numbers.
@@ -105,4 +116,14 @@ func compareNames(a, b Entry) int {
 		return digits.ReplaceAllStringFunc(name, func(n string) string { return fmt.Sprintf("%020s", n) })
 	}
 	return strings.Compare(padded(a.Path), padded(b.Path))
+}
+
+// NamedTime is the period that a backup's name gives, which unlike the file's own time survives copying. Both ends are zero
+// if the name gives none.
+func NamedTime(name string) (from, to time.Time) {
+	at, period, found := timeInName(path.Base(name), time.Local)
+	if !found {
+		return from, to
+	}
+	return at.UTC(), at.Add(period).UTC()
 }

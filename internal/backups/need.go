@@ -25,12 +25,12 @@ type Later int
 
 // The choices.
 const (
-	// NextIfNeeded takes the next one too, if it has the history since the point. For a time it always does, since its
-	// timestamps show where the gap between the two ends.
-	NextIfNeeded Later = iota
+	// Next also takes the one after a point. It may have the history since, and shows where a gap ends.
+	Next Later = iota
 	// OrNext takes the next one in its place, if that surely has the history since the point. It is for a command that
 	// reads one source.
 	OrNext
+	// NewestToo is Next, and the newest as well. After a point it is left out if members show what came later.
 	NewestToo
 	// AllLater without a point takes every backup.
 	AllLater
@@ -51,7 +51,7 @@ const stampLag = 3 * time.Second
 // precedes reports whether a backup may hold writes from after the point.
 func (p Point) precedes(b *Backup) bool {
 	at, _ := b.Time()
-	return p.Revision != 0 && b.Revision > p.Revision || p.Index != 0 && b.Index > p.Index || !p.Time.IsZero() && at.Add(stampLag).After(p.Time)
+	return p.Revision != 0 && b.Revision > p.Revision || p.Index != 0 && b.Index > p.Index || !p.Time.IsZero() && (at.Add(stampLag).After(p.Time) || b.FirstTime.After(p.Time))
 }
 
 // mayBeIn reports whether a backup alone may have the state at the point. A time can always be met by an earlier state.

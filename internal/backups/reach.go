@@ -15,47 +15,67 @@ type Span struct {
 	FirstTime, LastTime time.Time
 	// ByLog is set if some of it takes a member's files.
 	ByLog bool
-	// Lineage is that of a store that has these revisions. Those of another era are other writes.
-	Lineage Lineage
+	// era counts the restores before it. The same revisions in another era are other writes.
+	era int
 }
 
 // reachOf is what backups hold by themselves: each has the history since its last compaction.
 func reachOf(sound []*Backup) (reach []Span) {
-	for _, b := range sound {
-		span := Span{First: b.First, Last: b.Revision, FirstTime: b.FirstTime, Lineage: b.Lineage}
+	for i, era := range erasOf(sound) {
+		b := sound[i]
+		span := Span{First: b.First, Last: b.Revision, FirstTime: b.FirstTime, era: era}
 		span.LastTime, _ = b.Time()
 		if span.First == span.Last && span.FirstTime.IsZero() {
 			span.FirstTime = span.LastTime
 		}
-		reach = Extend(reach, span)
+		reach = append(reach, span)
 	}
-	return reach
+	return merged(reach)
 }
 
-// Extend adds a span that ends no earlier than those of other eras, and merges it with any of its own that it touches.
-func Extend(reach []Span, span Span) []Span {
-	if !span.LastTime.IsZero() && span.FirstTime.After(span.LastTime) { // it is shorter than the clock is exact
-		span.LastTime = span.FirstTime
-	}
-	era := len(reach)
-	for era > 0 && reach[era-1].Lineage.sameEra(span.Lineage) && (span.ByLog || reach[era-1].Last <= span.Last) {
-		era--
-	}
-	own := append(slices.Clone(reach[era:]), span)
-	slices.SortStableFunc(own, func(a, b Span) int { return cmp.Compare(a.First, b.First) })
-	reach = append(reach[:era:era], own[0])
-	for _, next := range own[1:] {
-		last := &reach[len(reach)-1]
-		if next.First > last.Last+1 {
-			reach = append(reach, next)
-			continue
+func erasOf(sound []*Backup) []int {
+	eras := make([]int, len(sound))
+	for i := 1; i < len(sound); i++ {
+		if eras[i] = eras[i-1]; !sound[i].follows(sound[i-1]) {
+			eras[i]++
 		}
+	}
+	return eras
+}
+
+// Extend adds a span that takes the files of a member. It is in the era of the last backup that fits the member, or else
+// after them all.
+func (l *Listing) Extend(span Span, member Lineage) {
+	sound := l.Sound()
+	span.ByLog, span.era = true, len(sound)
+	for i, era := range erasOf(sound) {
+		if sound[i].Lineage.sameEra(member) {
+			span.era = era
+		}
+	}
+	l.Reach = merged(append(l.Reach, span))
+}
+
+// merged puts spans in order, and joins those that touch.
+func merged(spans []Span) (reach []Span) {
+	slices.SortStableFunc(spans, func(a, b Span) int { return cmp.Or(a.era-b.era, cmp.Compare(a.First, b.First)) })
+	for _, next := range spans {
+		if n := len(reach); n == 0 || reach[n-1].era != next.era || next.First > reach[n-1].Last+1 {
+			reach = append(reach, next)
+		}
+		last := &reach[len(reach)-1]
 		if next.First == last.First && last.FirstTime.IsZero() {
 			last.FirstTime = next.FirstTime
 		}
-		if next.Last > last.Last || next.Last == last.Last && next.LastTime.After(last.LastTime) {
-			last.ByLog = last.ByLog || next.ByLog
-			last.Last, last.LastTime, last.Lineage = next.Last, next.LastTime, next.Lineage
+		if next.Last > last.Last {
+			last.Last, last.ByLog = next.Last, last.ByLog || next.ByLog
+			if next.LastTime.IsZero() {
+				last.LastTime = time.Time{}
+			}
+		}
+		// A span may be shorter than the clock is exact, and must not run backwards for that.
+		if next.Last == last.Last && !next.LastTime.IsZero() {
+			last.LastTime = slices.MaxFunc([]time.Time{last.FirstTime, last.LastTime, next.LastTime}, time.Time.Compare)
 		}
 	}
 	return reach
@@ -68,8 +88,9 @@ func Bases(sound []*Backup, members []*facts.Source) (bases []*Backup) {
 			continue
 		}
 		for _, run := range m.WAL.Runs {
+			own := Lineage{Members: m.Membership, Index: m.DB.IndexOrZero(), Revision: m.TopRevision()}
 			at := slices.IndexFunc(sound, func(b *Backup) bool {
-				return run.First <= b.Index+1 && b.Index <= run.Last && b.Lineage.sameEra(Lineage{Members: m.Membership})
+				return run.First <= b.Index+1 && b.Index <= run.Last && b.Lineage.sameEra(own)
 			})
 			if at >= 0 && !slices.Contains(bases, sound[at]) {
 				bases = append(bases, sound[at])

@@ -116,7 +116,7 @@ var backupRules = []Rule{{
 			Severity: Warning,
 			Summary:  "This is not the newest backup in its folder: the later ones cannot be used.",
 			Evidence: some(xslices.Map(c.Pick.Unsound, func(u facts.Unsound) string { return u.Source + " is " + u.Status + ": " + u.Why })),
-			WayOut:   advice.Do("This lists them all.", shell.Rescue("backups", c.Pick.Folder)),
+			WayOut:   advice.Do("See what is wrong with the backups.", shell.Rescue("backups", c.Pick.Folder)),
 		}
 	},
 }, {

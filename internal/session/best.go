@@ -74,10 +74,10 @@ func CheckSources(sources []*facts.Source, trust string, skipHashCheck bool) err
 	return plan.RefuseLateBackup(sources)
 }
 
-// NeedOf is what a selection wants of a folder of backups.
+// NeedOf is what a selection wants of a folder of backups. The newest shows what a point gives up.
 func NeedOf(sel cluster.Selection) backups.Need {
 	at := backups.Point{Revision: etcd.Revision(sel.AtRevision), Index: etcd.Index(sel.AtIndex), Time: sel.AtTime}
-	return backups.Need{At: at, AllowBare: sel.SkipHashCheck}
+	return backups.Need{At: at, Later: backups.NewestToo, AllowBare: sel.SkipHashCheck}
 }
 
 // BuildBest examines the sources, rebuilds their best state, and plans the selection's edits without making them.

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
@@ -81,7 +83,11 @@ func (c Check) forJoining(sites []*Site) Check {
 
 // ExamineAll gathers the Facts of sources that are to be joined.
 func (s *Session) ExamineAll(ctx context.Context, sites []*Site, check Check) ([]*facts.Source, error) {
-	return Each(sites, func(site *Site) (*facts.Source, error) { return s.Examine(ctx, site, check.forJoining(sites)) })
+	members, err := Each(sites, func(site *Site) (*facts.Source, error) { return s.Examine(ctx, site, check.forJoining(sites)) })
+	if unfit, is := errors.AsType[*source.NotASourceError](err); is && len(sites) > 2 && !fileio.IsDir(unfit.Name) {
+		err = errs.From(err).Because("If these are the backups of one folder, name the folder. Bad ones are then passed over.")
+	}
+	return members, err
 }
 
 type examineRequest struct {

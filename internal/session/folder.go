@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -8,7 +9,9 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scheme"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
@@ -18,8 +21,8 @@ import (
 type folder struct {
 	*Site
 	entries []backups.Entry
-	// sideFiles names what lies beside the backups.
-	sideFiles []string
+	// sideFiles names what lies beside the backups, and unsearched the folders there that were not looked into.
+	sideFiles, unsearched []string
 }
 
 // ConnectSources is Connect for the sources of a command: a folder of backups gives way to those that meet the need.
@@ -40,7 +43,7 @@ func (s *Session) TakeBackups(ctx context.Context, sites []*Site, need backups.N
 	}
 	if len(members) == 0 {
 		members = places
-	} else if need.Later == backups.NextIfNeeded { // the state is then the members' last, whatever a backup holds
+	} else if need.Later == backups.Next { // the state is then the members' last, whatever a backup holds
 		need.Lacks = nil
 	}
 	for _, site := range sites {
@@ -74,6 +77,9 @@ func (s *Session) takeFrom(ctx context.Context, f *folder, need backups.Need, me
 	for _, note := range choice.Notes(f.Name) {
 		progress.Note(ctx, note)
 	}
+	if len(f.unsearched) > 0 {
+		progress.Note(ctx, "  Not looked into, being data dirs or too deep: "+prose.List(f.unsearched, 3)+". Name one to use it.")
+	}
 	return reader.keep(choice), nil
 }
 
@@ -83,7 +89,7 @@ func Pinned(names []string, sites []*Site) (pinned []string) {
 	for _, name := range names {
 		had := len(pinned)
 		for _, site := range sites {
-			if site.Pick != nil && remote.Absolute(site.Pick.Folder) == name {
+			if site.Pick != nil && remote.Absolute(site.typed) == name {
 				pinned = append(pinned, remote.Absolute(site.Name))
 			}
 		}
@@ -128,23 +134,22 @@ func (s *Session) findFolders(ctx context.Context, sites []*Site) (folders []*fo
 
 // openFolder returns nil for a site that is no folder of backups. Opening it as a source then says what it is.
 func (s *Session) openFolder(ctx context.Context, site *Site) (*folder, error) {
-	var entries []backups.Entry
+	var list folderList
 	var err error
 	switch {
 	case site.IsBundle || site.IsPlace || site.Pick != nil:
 	case scheme.IsBucket(site.Path):
-		entries, err = s.listPrefix(ctx, site.Path)
+		list.Entries, err = s.listPrefix(ctx, site.Path)
 	default:
-		entries, err = listFolderOp.Call(ctx, site.Host, site.Location)
+		list, err = listFolderOp.Call(ctx, site.Host, site.Location)
 	}
-	if len(entries) == 0 {
+	if err != nil || len(list.Entries) == 0 {
 		return nil, err
 	}
-	f := &folder{Site: site}
-	for _, e := range entries {
-		if e.Source == "" {
-			e.Source = strings.TrimRight(site.Name, "/") + "/" + e.Path
-		}
+	within := func(path string) string { return strings.TrimRight(site.Name, "/") + "/" + path }
+	f := &folder{Site: site, unsearched: xslices.Map(list.Unsearched, within)}
+	for _, e := range list.Entries {
+		e.Source = cmp.Or(e.Source, within(e.Path))
 		if backups.MayBeBackup(e.Path) {
 			f.entries = append(f.entries, e)
 		} else {
@@ -171,38 +176,43 @@ func (s *Session) listPrefix(ctx context.Context, address string) (entries []bac
 	return entries, err
 }
 
+type folderList struct {
+	Entries    []backups.Entry
+	Unsearched []string
+}
+
 // listFolderOp lists a folder of backups, and nothing for any other path. A wiped data dir in which someone has left a
 // snapshot is still a data dir, and the parent of some data dirs is not made a folder of backups by one beside them.
-var listFolderOp = remote.Define("list-folder", func(ctx context.Context, _ *remote.Session, w Location) ([]backups.Entry, error) {
+var listFolderOp = remote.Define("list-folder", func(ctx context.Context, _ *remote.Session, w Location) (list folderList, _ error) {
 	if !source.IsPlainFolder(w.Path) {
-		return nil, nil
+		return list, nil
 	}
 	if dir, _, search := w.Resolve(); search.At(dir) != nil {
-		return nil, nil
+		return list, nil
 	}
 	tree, err := source.ReadTree(ctx, w.Path)
 	if err != nil {
-		return nil, err
+		return list, err
 	}
-	var entries []backups.Entry
-	likely := 0
+	likely, stores := 0, len(tree.Stores)
 	for _, file := range tree.Files {
 		e := backups.Entry{Path: file.Name, Size: file.Size, Modified: file.ModTime}
-		entries = append(entries, e)
-		counts := likely <= tree.Stores && backups.MayBeBackup(e.Path) && (tree.Stores == 0 || !strings.Contains(e.Path, "/"))
+		list.Entries = append(list.Entries, e)
+		counts := likely <= stores && backups.MayBeBackup(e.Path) && (stores == 0 || !strings.Contains(e.Path, "/"))
 		if counts && (e.NamedAsBackup() || source.MayHoldStore(filepath.Join(w.Path, e.Path))) {
 			likely++
 		}
 	}
-	if likely <= tree.Stores {
-		return nil, nil
+	if likely <= stores {
+		return folderList{}, nil
 	}
-	return entries, tree.Closed // it may hide the newest
+	list.Unsearched = slices.Concat(tree.Stores, tree.TooDeep)
+	return list, tree.Closed // it may hide the newest
 })
 
 // site is that of one of the folder's files.
 func (f *folder) site(e backups.Entry) *Site {
-	site := &Site{Name: e.Source, Host: f.Host, Location: f.Location}
+	site := &Site{Name: e.Source, Host: f.Host, Location: f.Location, typed: f.typed}
 	site.Label, site.WALDir = e.Source, ""
 	switch {
 	case e.Source == f.Name: // one file that stands in for a folder

@@ -1,12 +1,12 @@
 package session
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
@@ -31,8 +31,6 @@ type folderReader struct {
 	folders []*folder
 	// sites has one for each entry, by its source.
 	sites map[string]*Site
-	// known has the entries that have been read ahead.
-	known map[string]*backups.Backup
 	// downloaded lists the sound objects that are in scratch space, the last one read last.
 	downloaded []string
 }
@@ -53,9 +51,6 @@ const keptDownloads = 4
 
 // Read implements backups.Reader.
 func (r *folderReader) Read(e backups.Entry) (*backups.Backup, error) {
-	if b, done := r.known[e.Source]; done {
-		return b, nil
-	}
 	b, err := r.session.readBackup(r.ctx, r.sites[e.Source], e)
 	if b == nil || b.Status != backups.Sound {
 		r.session.dropObject(e.Source)
@@ -81,20 +76,25 @@ func (r *folderReader) keep(choice backups.Choice) (sites []*Site) {
 	return sites
 }
 
-// Glance implements backups.Reader.
-func (r *folderReader) Glance(e backups.Entry) (g backups.Glance, err error) {
-	switch site := r.sites[e.Source]; {
-	case e.Size == 0:
-	case scheme.IsBucket(e.Source):
-		head, err := r.session.headObject(r.ctx, e.Source)
-		return backups.Glance{UID: head.ClusterID}, err
-	default:
-		g.Revision, err = glanceOp.Call(r.ctx, site.Host, site.Path)
+// Revision implements backups.Reader.
+func (r *folderReader) Revision(e backups.Entry) (etcd.Revision, error) {
+	if scheme.IsBucket(e.Source) {
+		return 0, nil
 	}
-	return g, err
+	site := r.sites[e.Source]
+	return revisionOp.Call(r.ctx, site.Host, site.Path)
 }
 
-var glanceOp = remote.Define("glance", func(ctx context.Context, _ *remote.Session, path string) (etcd.Revision, error) {
+// UID implements backups.Reader.
+func (r *folderReader) UID(e backups.Entry) (string, error) {
+	if !scheme.IsBucket(e.Source) || e.Size == 0 {
+		return "", nil
+	}
+	head, err := r.session.headObject(r.ctx, e.Source)
+	return head.ClusterID, err
+}
+
+var revisionOp = remote.Define("revision", func(ctx context.Context, _ *remote.Session, path string) (etcd.Revision, error) {
 	if !source.StartsAsStore(path) {
 		return 0, nil
 	}
@@ -173,8 +173,14 @@ type readRequest struct {
 	Member bool
 }
 
+// readBackup reads each backup only once in a session, however many choices it takes part in.
 func (s *Session) readBackup(ctx context.Context, site *Site, e backups.Entry) (*backups.Backup, error) {
+	s.mu.Lock()
+	b, known := s.backups[e]
+	s.mu.Unlock()
 	switch {
+	case known:
+		return b, nil
 	case e.Size == 0 && e.NamedAsBackup():
 		return &backups.Backup{Entry: e, Status: backups.Empty, Why: "it is an empty file"}, nil
 	case e.Size == 0:
@@ -184,7 +190,12 @@ func (s *Session) readBackup(ctx context.Context, site *Site, e backups.Entry) (
 	if err != nil {
 		return nil, err
 	}
-	return readBackupOp.Call(ctx, site.Host, readRequest{Where: site.Location, Entry: e, Ring: ring})
+	if b, err = readBackupOp.Call(ctx, site.Host, readRequest{Where: site.Location, Entry: e, Ring: ring}); err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.backups[e] = b
+	}
+	return b, err
 }
 
 // lineages says whose data each site holds. One that is empty or cannot be read says nothing.
@@ -208,6 +219,8 @@ var readBackupOp = remote.Define("read-backup", func(ctx context.Context, _ *rem
 	case err == nil || r.Member:
 		return b, err
 	case errors.Is(err, fs.ErrNotExist): // a rotation has just removed it
+		return nil, nil
+	case errors.Is(err, fs.ErrPermission) && !r.Entry.NamedAsBackup():
 		return nil, nil
 	case isUnfit && unfit.Damaged:
 		return &backups.Backup{Entry: r.Entry, Status: backups.Damaged, Flaw: backups.Cut, Why: unfit.Why}, nil
@@ -258,9 +271,24 @@ func (r readRequest) run(ctx context.Context) (*backups.Backup, error) {
 	b.Assess(m)
 	if b.Status == backups.Sound && !r.Member {
 		b.LastTime, _ = clock.Latest(im, r.Ring)
-		b.FirstTime = cmp.Or(clock.Around(im, r.Ring, b.First).Before, b.LastTime)
+		b.FirstTime = clock.Around(im, r.Ring, b.First).Before
+		if c.Log != nil {
+			reachThroughLog(ctx, b, pool, c, r.Ring)
+		}
+		if b.FirstTime.IsZero() && !b.LastTime.IsZero() { // no later write has a timestamp, so only the file dates it
+			b.FirstTime = slices.MaxFunc([]time.Time{b.LastTime, b.Modified}, time.Time.Compare)
+		}
 	}
-	return b, nil
+	return b, ctx.Err()
+}
+
+// reachThroughLog takes the history of an archived data dir back as far as its log goes.
+func reachThroughLog(ctx context.Context, b *backups.Backup, pool *mvcc.Pool, c *source.Contents, ring *kube.Keyring) {
+	table, err := TimetableOf(ctx, pool, []*source.Contents{c}, ring, "")
+	if err == nil && len(table.Reach) > 0 { // a command that takes it reports what stands in the way
+		b.First = min(b.First, table.Reach[len(table.Reach)-1].First)
+		b.FirstTime = table.Clock.Of(b.First).Before
+	}
 }
 
 // served is the state that a server would serve from the source's files.

@@ -48,6 +48,7 @@ func (s *Session) ListBackups(ctx context.Context, sites []*Site) (*backups.List
 	var sideFiles []string
 	for _, f := range folders {
 		sideFiles = append(sideFiles, f.sideFiles...)
+		sideFiles = append(sideFiles, f.unsearched...)
 		for _, e := range f.entries {
 			if !slices.ContainsFunc(all.Entries, func(other backups.Entry) bool { return other.Source == e.Source }) {
 				all.Entries = append(all.Entries, e)
@@ -109,7 +110,7 @@ var fileInfoOp = remote.Define("file-info", func(ctx context.Context, _ *remote.
 		return fileInfo{IsMember: true}, nil
 	case source.IsPlainFolder(w.Path):
 		tree, err := source.ReadTree(ctx, w.Path)
-		return fileInfo{IsFolder: true, IsMember: err == nil && tree.Stores > 0}, err
+		return fileInfo{IsFolder: true, IsMember: err == nil && len(tree.Stores) > 0}, err
 	}
 	return fileInfo{Size: info.Size(), ModTime: info.ModTime(), IsMember: !info.Mode().IsRegular()}, nil
 })
@@ -126,23 +127,17 @@ func (r *folderReader) readAhead(entries []backups.Entry) error {
 	const most = 4
 	group, ctx := errgroup.WithContext(progress.NotesOnly(r.ctx))
 	group.SetLimit(min(runtime.GOMAXPROCS(0), most))
-	read := make([]*backups.Backup, len(entries))
-	for i, e := range entries {
+	for _, e := range entries {
 		group.Go(func() (err error) {
 			defer r.session.dropObject(e.Source)
 			defer add(e.Size)
 			if err = ctx.Err(); err == nil {
-				read[i], err = r.session.readBackup(ctx, r.sites[e.Source], e)
+				_, err = r.session.readBackup(ctx, r.sites[e.Source], e)
 			}
 			return err
 		})
 	}
-	err := group.Wait()
-	r.known = map[string]*backups.Backup{}
-	for i, e := range entries {
-		r.known[e.Source] = read[i]
-	}
-	return err
+	return group.Wait()
 }
 
 // extendReach adds what the members' dbs and logs can restore, with the backups that reach furthest back into those logs.
@@ -168,12 +163,9 @@ func (s *Session) extendReach(ctx context.Context, l *backups.Listing, r *folder
 		return ctx.Err()
 	}
 	for _, stretch := range table.Reach {
-		span := backups.Span{First: stretch.First, Last: stretch.Last, ByLog: true}
-		span.FirstTime, span.LastTime = table.Clock.Of(span.First).Before, table.Clock.Of(span.Last).After
-		if len(lineages) > 0 {
-			span.Lineage = lineages[0]
-		}
-		l.Reach = backups.Extend(l.Reach, span)
+		l.Extend(backups.Span{
+			First: stretch.First, Last: stretch.Last, FirstTime: table.Clock.Of(stretch.First).Before, LastTime: table.Clock.Of(stretch.Last).After,
+		}, append(lineages, backups.Lineage{})[0])
 	}
 	if slices.ContainsFunc(sources, func(m *facts.Source) bool { return m.Holder != nil }) {
 		l.Caveats = append(l.Caveats, "A member is running, so its log goes on, and its start will be purged.")

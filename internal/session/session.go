@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etcdrescue/etcd-rescue/internal/backups"
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
@@ -38,6 +39,8 @@ type Session struct {
 	open  []*source.Source
 	read  map[string]*source.Contents
 	ring  *kube.Keyring
+	// backups has those of folders that have been judged.
+	backups map[backups.Entry]*backups.Backup
 	// held are the sites that HoldStill has copied.
 	held []*Site
 
@@ -52,6 +55,7 @@ func Open(opts Options) *Session {
 		Pool:       mvcc.NewPool(scratch.Dir(opts.ScratchDir)),
 		hosts:      map[string]*remote.Host{},
 		sets:       map[string]openedSet{},
+		backups:    map[backups.Entry]*backups.Backup{},
 		read:       map[string]*source.Contents{},
 		buckets:    buckets{objects: map[string]*object{}},
 		identities: sync.OnceValues(func() (archive.Identities, error) { return readIdentities(opts.AgeIdentities) }),
@@ -104,6 +108,8 @@ type Site struct {
 	IsPlace bool
 	// Pick is set for a backup that was taken from a folder.
 	Pick *facts.Pick
+	// typed is the name that it was located by. For a backup from a folder, that is the folder's.
+	typed string
 	Location
 }
 
@@ -155,6 +161,7 @@ func (s *Session) Locate(ctx context.Context, names ...string) ([]*Site, error) 
 			if err != nil {
 				return nil, err
 			}
+			site.typed = typed
 			if !slices.ContainsFunc(sites, func(other *Site) bool { return other.Name == site.Name }) {
 				sites = append(sites, site)
 			}

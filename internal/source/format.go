@@ -68,8 +68,8 @@ func hasPages(f io.ReaderAt, size int64) bool {
 	return err == nil && pages >= 2
 }
 
-// describe says what a file is instead of a source.
-func (u *unpacker) describe(head []byte) string {
+// describe says what a file is instead of a source, and what it starts with where that helps.
+func (u *unpacker) describe(head []byte) (why, start string) {
 	subject := "it"
 	if w := u.source.Wrappers; len(w) > 0 {
 		subject = "what is inside the " + w[len(w)-1]
@@ -77,19 +77,19 @@ func (u *unpacker) describe(head []byte) string {
 	line, _, _ := bytes.Cut(bytes.TrimSpace(head[:min(len(head), 60)]), []byte("\n"))
 	switch {
 	case u.source.Cut != "":
-		return u.source.Cut
+		return u.source.Cut, ""
 	case len(head) == 0:
-		return subject + " is an empty file"
+		return subject + " is an empty file", ""
 	case fileio.IsZero(head):
-		return subject + " starts with nothing but zeros"
+		return subject + " starts with nothing but zeros", ""
 	case archive.Unsupported(head) != "":
-		return subject + " is compressed with " + archive.Unsupported(head) + "; unpack it first"
+		return subject + " is compressed with " + archive.Unsupported(head) + "; unpack it first", ""
 	case sqlite.HasLogMagic(head):
-		return subject + " is the -wal of an SQLite database. Give state.db, and keep this file beside it"
+		return subject + " is the -wal of an SQLite database. Give state.db, and keep this file beside it", ""
 	case bytes.Contains(head[:min(len(head), 40)], []byte(`{"Root":`)):
-		return subject + " is a raft snapshot (.snap), which holds the membership and no keys. Give the whole data dir"
+		return subject + " is a raft snapshot (.snap), which holds the membership and no keys. Give the whole data dir", ""
 	case utf8.Valid(line) && prose.Safe(strings.TrimSpace(string(line))) == strings.TrimSpace(string(line)):
-		return fmt.Sprintf("%s is text, starting %q", subject, line)
+		return subject + " is text", fmt.Sprintf(", starting %q", line)
 	}
-	return fmt.Sprintf("%s starts with the bytes % x", subject, head[:min(len(head), 8)])
+	return subject + " is of no known format", fmt.Sprintf(", and starts with the bytes % x", head[:min(len(head), 8)])
 }

@@ -137,10 +137,12 @@ type NotASourceError struct {
 	Name, Why string
 	// Damaged is set if its wrapping is cut short or damaged, and OtherFiles if it is a whole archive of other things.
 	Damaged, OtherFiles bool
+	// start quotes the file. It is no part of Why, since a file that the operator has not named may hold a key.
+	start string
 }
 
 func (e *NotASourceError) Error() string {
-	return e.Name + " is not an etcd data dir or backup: " + e.Why
+	return e.Name + " is not an etcd data dir or backup: " + e.Why + e.start
 }
 
 func (s *Source) notASource(why string, args ...any) *errs.Error {

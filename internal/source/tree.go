@@ -15,9 +15,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 )
 
-// Limits on a folder of backups. The depth allows for CLUSTER/YEAR/MONTH/DAY/FILE.
+// Limits on a folder of backups. The depth allows for CLUSTER/HOST/YEAR/MONTH/DAY/HOUR/FILE.
 const (
-	maxTreeDepth = 5
+	maxTreeDepth = 7
 	maxTreeNames = 100_000
 )
 
@@ -25,14 +25,16 @@ const (
 type Tree struct {
 	// Files are named by their paths within the folder. A file with several names is listed once.
 	Files []fileio.Stat
-	// Stores counts the data dirs and the folders of WAL segments, which are not looked into.
-	Stores int
+	// Stores names the data dirs and the folders of WAL segments, and TooDeep the other folders that are not looked into.
+	Stores, TooDeep []string
 	// Closed is the error for a folder below that could not be listed, or nil.
 	Closed error
 
 	names int
 	links []fileio.Stat
 	seen  []fs.FileInfo
+	// folders has those that were entered, since a link may lead back to one.
+	folders []fs.FileInfo
 }
 
 // IsPlainFolder reports whether a path is a folder that is not, and has not been, a source of its own.
@@ -62,6 +64,12 @@ func ReadTree(ctx context.Context, dir string) (*Tree, error) {
 }
 
 func (t *Tree) add(ctx context.Context, root, within string, depth int) error {
+	if self, err := os.Stat(filepath.Join(root, within)); err == nil {
+		if slices.ContainsFunc(t.folders, func(other fs.FileInfo) bool { return os.SameFile(other, self) }) {
+			return nil
+		}
+		t.folders = append(t.folders, self)
+	}
 	names, err := fileio.Names(filepath.Join(root, within))
 	if t.names += len(names); t.names > maxTreeNames {
 		return errs.New("%s holds more than %d files, which is too many for a folder of backups", root, maxTreeNames)
@@ -95,11 +103,13 @@ func (t *Tree) addName(ctx context.Context, root, name string, depth int) error 
 		t.links = append(t.links, fileio.StatOf(name, info))
 	case info.Mode().IsRegular():
 		t.Files, t.seen = append(t.Files, fileio.StatOf(name, info)), append(t.seen, info)
-	case !own.IsDir():
+	case !info.IsDir():
 	case holdsStore(full) && kineAt(full) == "": // dated folders of state.db are backups
-		t.Stores++
+		t.Stores = append(t.Stores, name)
 	case depth < maxTreeDepth:
 		return t.add(ctx, root, name, depth+1)
+	default:
+		t.TooDeep = append(t.TooDeep, name)
 	}
 	return nil
 }

@@ -83,7 +83,8 @@ func (u *unpacker) descend(f *File, depth int) error {
 		return errs.New("read %s: %w", u.source.Name, f.Unreadable().Check(0, f.Size)).
 			Because("Nothing in the rest shows what kind of file it is. Copy the disk with ddrescue, which tries harder, and use the copy.")
 	case kind == unknownFormat:
-		return u.source.notASource("%s", u.describe(head))
+		why, start := u.describe(head)
+		return errs.New("%w", &NotASourceError{Name: u.source.Name, Why: why, Damaged: u.source.Cut != "", start: start})
 	case depth >= maxWrappers:
 		return u.source.notASource("it has more than %d layers of archives", maxWrappers)
 	}

@@ -168,6 +168,12 @@ func (b *Backup) follows(earlier *Backup) bool {
 	return b.Revision >= earlier.Revision && b.Lineage.sameEra(earlier.Lineage)
 }
 
+// joins reports whether the engine takes a backup together with an earlier one, for which they must have a row in common.
+func (b *Backup) joins(earlier *Backup) bool {
+	same, _, _ := b.Lineage.compareRows(earlier.Lineage)
+	return b.follows(earlier) && same > 0
+}
+
 // NewerThan compares two backups of one cluster.
 func (b *Backup) NewerThan(other *Backup) bool { return compareAge(b, other) > 0 }
 

@@ -115,7 +115,7 @@ func (c *chooser) take() []*Backup {
 	return append([]*Backup{before}, c.ofLater(before, later)...)
 }
 
-// ofLater takes only backups of the same history, since the engine joins no others.
+// ofLater takes only backups that the engine will join with the one before them.
 func (c *chooser) ofLater(before *Backup, later []*Backup) (taken []*Backup) {
 	for i, b := range later {
 		if !b.follows(slices.Concat([]*Backup{before}, later)[i]) {
@@ -129,16 +129,16 @@ func (c *chooser) ofLater(before *Backup, later []*Backup) (taken []*Backup) {
 	if len(later) > 0 && c.need.Later == NewestToo && (c.need.At.isZero() || !c.byMembers) {
 		taken = append(taken, later[len(later)-1])
 	}
-	return taken
+	return slices.DeleteFunc(taken, func(b *Backup) bool { return !b.joins(before) })
 }
 
 func (c *chooser) sinceLastRestore(sound []*Backup) []*Backup {
 	first := max(len(sound)-1, 0)
-	for first > 0 && sound[first].follows(sound[first-1]) {
+	for first > 0 && sound[first].joins(sound[first-1]) {
 		first--
 	}
 	for _, b := range sound[:first] {
-		c.unfit[b.Source] = "it is from before the cluster was restored, and is read only if it is named"
+		c.unfit[b.Source] = "it is from before the cluster was restored or emptied, and is read only if it is named"
 	}
 	return sound[first:]
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 )
 
 var start = time.Date(2024, 3, 1, 0, 0, 0, 0, time.UTC)
@@ -35,6 +36,7 @@ func newShelf(story string, name func(int) string) *shelf {
 		b := &backups.Backup{Status: backups.Sound, Revision: etcd.Revision(100 * (i + 1)), Keys: 50, Lasting: 50, LastTime: hour(i)}
 		b.Entry = backups.Entry{Source: name(i), Path: name(i), Size: 1, Modified: hour(i)}
 		b.First, b.FirstTime, b.Lineage.UID = b.Revision-10, hour(i).Add(-5*time.Minute), string(letter)
+		b.Lineage.Rows = []facts.Sample{{Sum: uint32(letter)}}
 		switch letter {
 		case 'x':
 			b.Status, b.Why, b.Lineage = backups.Damaged, "rot", backups.Lineage{UID: "a", Partial: true}

@@ -39,7 +39,11 @@ func (c Choice) Notes(folder string) (notes []string) {
 			alike = len(rest)
 		}
 		names := xslices.Map(rest[:alike], func(p Passed) string { return p.Path })
-		notes, rest = append(notes, fmt.Sprintf("  Passed over %s: %s.", prose.List(names, 4), rest[0].Why)), rest[alike:]
+		format := "  Passed over %s: %s."
+		if alike > 1 {
+			format = "  Passed over %s, each because %s."
+		}
+		notes, rest = append(notes, fmt.Sprintf(format, prose.List(names, 4), rest[0].Why)), rest[alike:]
 	}
 	if c.Strange {
 		notes = append(notes, "  Warning: no sound backup there is of the members' cluster.")

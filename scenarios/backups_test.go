@@ -266,7 +266,7 @@ func TestBackupsAcrossAnAccidentAndARestore(t *testing.T) {
 	same(t, "the statuses", statuses(r), "sound sound sound")
 	same(t, "which shrank", fmt.Sprint(xslices.Map(r.Backups, func(b inspect.Backup) bool { return b.Shrank })), "[false false true]")
 	same(t, "the command", r.Findings[0].Next[0], "etcd-rescue diff b/"+hourlyName(1)+" b/"+hourlyName(2))
-	tool.ok("hashkv", "b").says("it is much smaller than " + hourlyName(1))
+	tool.ok("hashkv", "b").says("it is much smaller than " + hourlyName(0))
 	tool.ok("extract", "b", "--prefix", "/prod/", "--to", "prod").says("Taking b/"+hourlyName(1), "Wrote 30 keys")
 	tool.ok("deletions", "b").says("30 deletions", "etcd-rescue undelete b ")
 

@@ -272,8 +272,7 @@ func (f *finder) runsContainer(unit, name string) bool {
 	if unit == "" {
 		return false
 	}
-	// Other programs' units are read here, and what is wrong with them is no concern of ours.
-	quiet := &finder{root: f.root, contents: map[string]string{}}
+	quiet := f.aside()
 	file, _ := quiet.unitFiles(unit + ".service")
 	if content, _ := quiet.read(file); file == "" || !strings.Contains(content, "docker ") {
 		return false

@@ -114,7 +114,7 @@ func (d *Docker) Definition() string {
 // Recreate is what gives the container new settings without starting it, if one command does. n may be nil.
 func (n *Node) Recreate() []shell.Command {
 	d := n.Container()
-	if d == nil || d.Compose.Files == nil || n.Bitnami != nil || d.Embedder != "" {
+	if d == nil || d.Compose.Files == nil || n.Bitnami != nil || d.Embedder != "" || d.Loses == OwnFiles {
 		return nil
 	}
 	return []shell.Command{d.Compose.Recreate()}
@@ -161,6 +161,9 @@ func (n *Node) joinByHand(wanted Flags) error {
 			"move its data dir aside, and make the container anew with ETCD_INITIAL_CLUSTER_STATE=existing", d.Name)
 	case texts == nil || n.ConfigFile != "":
 		return nil
+	case d.Loses == OwnFiles:
+		return fmt.Errorf("container %s must be made anew with %s, which deletes its data dir, since that is in no volume. "+
+			"Copy the data dir out, and give the new container a volume", d.Name, shell.Join(texts...))
 	case n.Distro == RKE1:
 		return errors.New("this container is RKE's. Take the node's etcd role out of cluster.yml and run `rke up`, then put it back and run that again")
 	case n.Recreate() != nil:
@@ -168,5 +171,5 @@ func (n *Node) joinByHand(wanted Flags) error {
 			"without starting it, and run replace again", d.Definition(), shell.Join(texts...))
 	}
 	return fmt.Errorf("a container's settings are fixed when it is made. Stop container %s and rename it. Make it anew with `docker create`, "+
-		"on the same volumes and with %s. Do not start it, and run replace again", d.Name, shell.Join(texts...))
+		"on the same volumes and with %s, and do not start it. Remove the old one with `docker rm`, without -v, and run replace again", d.Name, shell.Join(texts...))
 }

@@ -288,9 +288,9 @@ func TestUserOfAContainer(t *testing.T) {
 	}
 }
 
-// With the daemon down, the unit in active is the one that systemctl calls so.
+// No daemon runs here. Where Docker has units, active is the one that systemctl calls so.
 func TestRestartPolicyIsASupervisor(t *testing.T) {
-	const up, socket = "up", "docker.socket"
+	const noUnit, socket = "", "docker.socket"
 	const bySocket = "docker.socket can start Docker at any moment, which then starts container a"
 	for _, c := range []struct {
 		active, restart  string
@@ -298,10 +298,11 @@ func TestRestartPolicyIsASupervisor(t *testing.T) {
 		exitCode, counts int
 		want             string
 	}{
-		{up, "unless-stopped", fixtures.Restarting, 1, 6, "Docker keeps restarting container a, whose restart policy is unless-stopped"},
-		{up, "no", fixtures.Running, 0, 0, "Docker is running container a"},
-		{up, "always", fixtures.StoppedByHand, 1, 6, ""},
-		{up, "on-failure:3", fixtures.Exited, 1, 3, ""},
+		{noUnit, "unless-stopped", fixtures.Restarting, 1, 6, "Docker keeps restarting container a, whose restart policy is unless-stopped"},
+		{noUnit, "no", fixtures.Running, 0, 0, "Docker is running container a"},
+		{noUnit, "always", fixtures.StoppedByHand, 1, 6, ""},
+		{noUnit, "unless-stopped", fixtures.Exited, 0, 0, "Docker starts container a as soon as it runs itself, by the restart policy unless-stopped"},
+		{noUnit, "on-failure:3", fixtures.Exited, 1, 3, ""},
 		{socket, "always", fixtures.StoppedByHand, 1, 6, bySocket},
 		{socket, "unless-stopped", fixtures.Exited, 0, 0, bySocket},
 		{socket, "unless-stopped", fixtures.StoppedByHand, 1, 6, ""},
@@ -314,12 +315,12 @@ func TestRestartPolicyIsASupervisor(t *testing.T) {
 		{"nothing", "always", fixtures.Restarting, 1, 6, ""},
 	} {
 		node := files{}.and(t, plain("a", func(b *box) { b.Restart, b.State, b.ExitCode, b.Counts = c.restart, c.state, c.exitCode, c.counts }))
-		if c.active != up {
+		if c.active != noUnit {
 			node[units+"/docker.service"], node[units+"/docker.socket"] = "[Service]\nExecStart=/usr/bin/dockerd\n", "[Socket]\n"
 		}
 		s, _ := node.live(t)
 		bin := t.TempDir()
-		fixtures.WriteProgram(t, bin+"/systemctl", "#!/bin/sh\nif test $2 = "+c.active+"; then echo active; else echo inactive; fi\n")
+		fixtures.WriteProgram(t, bin+"/systemctl", "#!/bin/sh\nif test $2 = '"+c.active+"'; then echo active; else echo inactive; fi\n")
 		t.Setenv("PATH", bin)
 		if got := service.WouldStart(t.Context(), &s.Nodes[0], s.Nodes[0].DataDir).String(); got != c.want {
 			t.Errorf("%+v: %q", c, got)
@@ -356,7 +357,7 @@ func TestJoiningNeverEditsDockersFiles(t *testing.T) {
 		"set to join": {func(c *box) { c.Env = env("existing") }, "[] <nil>"},
 		"under Compose": {func(c *box) { c.Env, c.Labels = env("new"), fixtures.ComposeLabels("etcd", "") },
 			"In the service etcd of /srv/milvus/docker-compose.yml, set ETCD_INITIAL_CLUSTER_STATE=existing. "},
-		"by docker run": {func(c *box) { c.Command = append(c.Command, "--initial-cluster", members) }, "`docker create`, on the same volumes and with --initial-cluster-state=existing."},
+		"by docker run": {func(c *box) { c.Command = append(c.Command, "--initial-cluster", members) }, "`docker create`, on the same volumes and with --initial-cluster-state=existing,"},
 		"by a config file": {func(c *box) {
 			c.Command, c.Volumes = []string{"etcd", "--config-file=/c/e.yml"}, append(c.Volumes, "/srv/c:/c")
 		}, "/srv/c/e.yml initial-cluster-state: existing\n"},

@@ -35,7 +35,7 @@ var dockerInstalls = []struct{ unit, config, dataRoot string }{
 func (f *finder) dockerd() (d Daemon, dataRoot string) {
 	install, command := dockerInstalls[0], []string(nil)
 	for _, candidate := range dockerInstalls {
-		if u, ok := f.unit(candidate.unit + ".service"); ok {
+		if u, ok := f.aside().unit(candidate.unit + ".service"); ok {
 			install, command, d.Unit = candidate, u.command, candidate.unit
 			break
 		}
@@ -73,6 +73,9 @@ func (f *finder) dockerd() (d Daemon, dataRoot string) {
 	}
 	return d, rootOf(command)
 }
+
+// aside is for reading other programs' units. What is wrong with them is not reported, and they are never edited.
+func (f *finder) aside() *finder { return &finder{root: f.root, contents: map[string]string{}} }
 
 // daemons lists the folders in /proc of root's Docker daemons. Another user's has containers that root's client cannot reach.
 func (f *finder) daemons() []string {

@@ -72,7 +72,7 @@ const (
 
 // Read reads a container's folder. Its errors quote nothing from the files.
 func Read(folder string) (*Container, error) {
-	c := &Container{}
+	c := &Container{HasBeenStartedBefore: true} // unless the file says otherwise
 	if err := readJSON(filepath.Join(folder, ConfigFile), c); err != nil {
 		return nil, err
 	}

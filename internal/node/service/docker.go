@@ -57,7 +57,8 @@ func (c container) Start() (actions []Action) {
 
 func (c container) Started(ctx context.Context) bool { return !c.WouldStart(ctx).IsZero() }
 
-// WouldStart believes files that say that the container runs, unless systemd says that nothing would start the daemon.
+// WouldStart believes the files, unless systemd says that nothing would start the daemon. Where the daemon is neither seen
+// nor systemd's, nothing shows that it will stay away.
 func (c container) WouldStart(ctx context.Context) Reason {
 	now, err := docker.Read(c.folder)
 	if err != nil { // it has been removed since discovery
@@ -69,6 +70,10 @@ func (c container) WouldStart(ctx context.Context) Reason {
 	}
 	daemon := c.daemon
 	if !daemon.Down() && now.Active() {
+		return reason
+	}
+	if !daemon.Running && !daemon.Down() && now.Revives() && !now.HasBeenManuallyStopped {
+		reason.State = ""
 		return reason
 	}
 	if daemon.Down() && (now.Active() || now.Revives()) {
@@ -92,6 +97,8 @@ func (r Reason) ofContainer() string {
 	switch {
 	case r.Unit != "":
 		return fmt.Sprintf("%s can start Docker at any moment, which then starts container %s", r.Unit, r.Container)
+	case r.State == "":
+		return fmt.Sprintf("Docker starts container %s as soon as it runs itself, by the restart policy %s", r.Container, r.Policy)
 	case r.State == containerRestarting:
 		return fmt.Sprintf("Docker keeps restarting container %s, whose restart policy is %s", r.Container, r.Policy)
 	}

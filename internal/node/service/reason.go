@@ -20,8 +20,8 @@ const (
 	BySystemd
 	// ByStatefulSet is a pod that is there or is wanted. Pod is set, and State may be.
 	ByStatefulSet
-	// ByDocker is a container that runs or is restarted. Container and Policy are set, and State, or else the Unit that
-	// would start a daemon that is down.
+	// ByDocker is a container that runs or is restarted. Container and Policy are set, and State if it is going.
+	// Unit is what would start a daemon that is down.
 	ByDocker
 )
 

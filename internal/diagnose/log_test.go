@@ -20,6 +20,10 @@ func TestFatalLine(t *testing.T) {
 		{"the text of 3.3", "2020-01-01 10:00:00 C | etcdserver: no space\r\n", "2020-01-01 10:00:00 C | etcdserver: no space"},
 		{"spread by jq", "{\n  \"level\": \"panic\",\n  \"msg\": \"no snapshot\"\n}\n", "no snapshot"},
 		{"the first line of one death", `{"level":"panic","msg":"cause"}` + "\npanic: echo\n", "cause"},
+		{
+			"a removed member's listener", "permanently removed\n" + strings.Repeat(info, 20) + `{"level":"fatal","msg":"listener failed","error":"server is stopping"}`,
+			"permanently removed",
+		},
 		{"the last of two deaths", "panic: first\n" + strings.Repeat(info, 4) + "panic: second\n", "panic: second"},
 	} {
 		if got, err := ReadLog("", strings.NewReader(c.log)); err != nil || got.Fatal != c.want {

@@ -156,7 +156,9 @@ func (r *logReader) take(line string) {
 	r.identify(line)
 	r.sinceFatal++
 	if containsAny(line, fatalMarks) {
-		if r.Fatal == "" || r.sinceFatal > 3 { // one death takes several lines, and its first says the most
+		// One death takes several lines, and its first says the most. A removed member's listener fails many lines later.
+		follows := r.sinceFatal <= 3 || !r.ServedSince && strings.Contains(line, "server is stopping")
+		if r.Fatal == "" || !follows {
 			r.Fatal = plain(line)
 		}
 		r.sinceFatal, r.ServedSince = 0, false

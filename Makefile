@@ -51,11 +51,11 @@ test-all:
 	@hash chromium dpkg rpm age lz4 promtool 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg, rpm, age and lz4, and promtool from prometheus" >&2; exit 1; }
 	go test -timeout 30m -tags all -run '^TestAll' -skip '$(KILLS)' ./...
 
-# Rescues etcd on hosts with real systemd, kubelet and kubeadm. CASE picks tests as `go test -run` does, and HOLD=1 keeps
-# the hosts of a failed test up. See docs/testing.md.
+# Rescues etcd on hosts with real systemd, kubelet, kubeadm and Docker. CASE picks tests as `go test -run` does, and HOLD=1
+# keeps the hosts of a failed test up. See docs/testing.md.
 test-hosts:
 	@hash debootstrap micromamba ip nsenter ssh-keygen 2>/dev/null || { echo "make test-hosts needs micromamba, and the packages debootstrap, iproute2, util-linux and openssh-client" >&2; exit 1; }
-	cd fixtures/realhosts && ETCD_RESCUE_TEST_HOLD='$(HOLD)' go test -timeout $(if $(HOLD),0,60m) -tags all -count 1 -v -run '$(CASE)'
+	cd fixtures/realhosts && ETCD_RESCUE_TEST_HOLD='$(HOLD)' go test -timeout $(if $(HOLD),0,120m) -tags all -count 1 -v -run '$(CASE)'
 
 # A restore is killed at each of its steps in turn, on an awkward disk and across hosts. That takes several minutes.
 kills:

@@ -14,6 +14,9 @@ import (
 // way from the API server into the store.
 const lag = 2
 
+// Lag is that margin as a length of time.
+const Lag = lag * time.Second
+
 // Clock bounds the time of every revision. Both bounds rise with the revision.
 type Clock struct {
 	// floors are revisions that were written at or after a time, and ceilings those that were written before one.
@@ -88,9 +91,10 @@ func (c *Clock) reached(t time.Time) bool {
 
 // build makes a clock of stamps in revision order. A stamp that is later than one which follows it gives no floor, and one
 // that is earlier than one before it gives no ceiling. So where two clocks disagree, each bound is the wider one.
-func build(stamps []stamp) *Clock {
+// ends has the revisions after which the record breaks off.
+func build(stamps []stamp, ends []etcd.Revision) *Clock {
 	c, all := &Clock{}, len(stamps)
-	stamps = dropOutvoted(stamps)
+	stamps = dropLeaps(dropOutvoted(stamps), ends)
 	c.Skew.Ignored = all - len(stamps)
 	disputes := disputesOf(stamps)
 	fast := suspects(stamps, func(i int) bool { return disputes[i].ahead.voices > 0 })

@@ -294,3 +294,56 @@ func TestDataWithoutAClock(t *testing.T) {
 		t.Error("it has a latest time")
 	}
 }
+
+func TestALastStampThatLeapsPastTheHeartbeats(t *testing.T) {
+	for name, c := range map[string]struct {
+		last func(s *store)
+		want time.Time
+	}{
+		"a forged update": {func(s *store) { s.config("x", created(at(0))+", "+managedBy("app", at(700)), "") }, at(100)},
+		"two of them": {func(s *store) {
+			s.config("x", created(at(0))+", "+managedBy("app", at(86400)), "")
+			s.config("x", created(at(0))+", "+managedBy("app", at(86401)), "")
+		}, at(100)},
+		"a new Lease's renewal":   {func(s *store) { s.lease("fast", managedBy("app", at(700)), at(700)) }, at(100)},
+		"an update between beats": {func(s *store) { s.config("x", created(at(0))+", "+managedBy("app", at(109)), "") }, at(109)},
+		"a creation":              {func(s *store) { s.config("y", created(at(700)), "") }, at(700)},
+		"a slower Lease that goes on": {func(s *store) {
+			for second := 150.0; second <= 300; second += 50 {
+				s.lease("slow", managedBy("app", at(second)), at(second))
+			}
+		}, at(300)},
+	} {
+		s := newStore(t)
+		s.config("x", created(at(0))+", "+managedBy("app", at(0)), "")
+		for second := 0; second <= 100; second += 10 {
+			stamp := at(float64(second))
+			if s.lease("node", managedBy("kubelet", stamp), stamp); second%50 == 0 {
+				s.lease("slow", managedBy("app", stamp), stamp)
+			}
+		}
+		beat := s.im.Revision()
+		c.last(s)
+		if got, _ := Latest(s.im, nil); !got.Equal(c.want) {
+			t.Errorf("%s: the latest time is %s", name, got)
+		}
+		if !c.want.Equal(at(100)) {
+			continue
+		}
+		if got := Around(s.im, nil, beat+1); got != (Span{After: at(100)}) {
+			t.Errorf("%s: it is dated %v", name, got)
+		}
+		// A later backup, whose stamps have caught up with the wrong one, does not vouch for it.
+		reach := s.reach()
+		s.put("/plain", "x")
+		s.config("z", created(at(90000)), "")
+		reach = reach.With(s.im.Revision(), s.im.Revision())
+		clock, err := Read(t.Context(), s.im.Pool, nil, WritesOf(s.im.Rows, reach))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if p, err := clock.Choose(at(600), nextYear, reach); err != nil || p.Revision != beat || *p.UncertaintySeconds != 500 {
+			t.Errorf("%s: %s: %v", name, p, err)
+		}
+	}
+}

@@ -44,6 +44,9 @@ const (
 	End Limit = "end"
 )
 
+// FallsShort reports whether the sources end or break off before the time, so that another might meet it with a later state.
+func (p Point) FallsShort() bool { return p.Limit != NextWrite }
+
 // String says what was chosen and how sure that is, in sentences.
 func (p Point) String() string {
 	text := fmt.Sprintf("%s is taken as revision %d, ", when.UTC(p.Time), p.Revision)

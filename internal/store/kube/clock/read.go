@@ -25,6 +25,9 @@ type Write struct {
 	// The value is in Row, or if that is nil, Value returns it.
 	Row   *mvcc.Row
 	Value func() []byte
+
+	// last is set if the record breaks off after it.
+	last bool
 }
 
 // WritesOf lists the puts among some rows of one history, which are in order and may have gaps.
@@ -48,7 +51,7 @@ func WritesOf(rows []mvcc.Row, wanted Reach) (writes []Write) {
 // WantLast marks the last write up to a revision, which dates a state even if a compaction has left no row of its own.
 func WantLast(writes []Write, rev etcd.Revision) {
 	if n := sort.Search(len(writes), func(i int) bool { return writes[i].Revision > rev }); n > 0 {
-		writes[n-1].Wanted = true
+		writes[n-1].Wanted, writes[n-1].last = true, true
 	}
 }
 
@@ -91,6 +94,11 @@ func Read(ctx context.Context, pool *mvcc.Pool, ring *kube.Keyring, writes []Wri
 		}
 	}
 	l := ledger{last: map[mvcc.KeyID]times{}}
+	for _, w := range writes {
+		if w.last {
+			l.ends = append(l.ends, w.Revision)
+		}
+	}
 	take := func(t times) {
 		l.add(pending[0], t)
 		pending = pending[1:]
@@ -112,6 +120,7 @@ func Read(ctx context.Context, pool *mvcc.Pool, ring *kube.Keyring, writes []Wri
 type ledger struct {
 	last   map[mvcc.KeyID]times
 	stamps []stamp
+	ends   []etcd.Revision
 	// managed is set once an object has shown that the API server stamps updates too, as it has since Kubernetes 1.18.
 	managed, locked bool
 }
@@ -123,7 +132,11 @@ func (l *ledger) add(r reading, t times) {
 	}
 	l.last[r.Key], l.managed, l.locked = t, l.managed || t.managed != nil, l.locked || t.locked
 	if s := t.stampOf(r.Created, before); r.heard && s.second != 0 {
-		s.revision = r.Revision
+		var version int64
+		if r.Row != nil {
+			version = int64(r.Row.Version)
+		}
+		s.revision, s.pace = r.Revision, t.paceOf(s.second, version, before)
 		l.stamps = append(l.stamps, s)
 	}
 }
@@ -132,7 +145,7 @@ func (l *ledger) clock() *Clock {
 	if l.managed {
 		l.stamps = dropDoubtfulClients(l.stamps)
 	}
-	c := build(l.stamps)
+	c := build(l.stamps, l.ends)
 	c.locked = l.locked
 	return c
 }

@@ -23,6 +23,10 @@ type stamp struct {
 	fresh bool
 	// repeated is set for an edit that has left the time as it was, and so should be of the same second as the one before.
 	repeated bool
+	// attested is set for the time of a creation or a deletion, which no client can supply.
+	attested bool
+	// pace is the seconds between the renewals of a Lease, or 0.
+	pace int64
 }
 
 // voice stands for one clock. No object names the API server that stored it, but a client keeps to one, so a voice is a
@@ -32,6 +36,8 @@ type voice struct {
 	// client is set if the client took the time itself.
 	client bool
 }
+
+const microseconds = int64(time.Second / time.Microsecond)
 
 // times holds the timestamps of one version of an object, in seconds. Those that it lacks are 0.
 type times struct {
@@ -146,13 +152,13 @@ func (t times) stampOf(created bool, before *times) stamp {
 	renewal := t.renewed != 0 && (before == nil || before.renewed != t.renewed)
 	switch {
 	case created && t.created != 0: // a client may bring managedFields of its own, but never this
-		return stamp{second: t.created, voice: t.voiceOf(last.manager), fresh: true}
+		return stamp{second: t.created, voice: t.voiceOf(last.manager), fresh: true, attested: true}
 	case renewal && last.second == 0:
-		return stamp{second: t.renewed / int64(time.Second/time.Microsecond), voice: voice{t.lease, true}, fresh: true}
+		return stamp{second: t.renewed / microseconds, voice: voice{t.lease, true}, fresh: true}
 	case before == nil:
 		return stamp{second: max(t.created, t.deleted, last.second), voice: t.voiceOf(last.manager), fresh: created || renewal && len(t.managed) == 1}
 	case t.deleted != 0 && before.deleted == 0:
-		return stamp{second: t.deleted, voice: t.voiceOf(last.manager), fresh: true}
+		return stamp{second: t.deleted, voice: t.voiceOf(last.manager), fresh: true, attested: true}
 	}
 	changed := t.newest(before.managed)
 	renamed := func(old managed) bool { return old.second == changed.second && !slices.Contains(t.managed, old) }

@@ -144,7 +144,7 @@ func dropDoubtfulClients(stamps []stamp) []stamp {
 	if !slices.ContainsFunc(stamps, func(s stamp) bool { return s.voice.client }) {
 		return stamps
 	}
-	server := build(slices.DeleteFunc(slices.Clone(stamps), func(s stamp) bool { return s.voice.client }))
+	server := build(slices.DeleteFunc(slices.Clone(stamps), func(s stamp) bool { return s.voice.client }), nil)
 	passes := map[voice]bool{}
 	for _, s := range stamps {
 		if ok, seen := passes[s.voice]; s.voice.client && (ok || !seen) {

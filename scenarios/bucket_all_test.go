@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
+	"github.com/etcdrescue/etcd-rescue/inspect"
 )
 
 // s3Keys has the keys of a server, and leaves its address to the command line.
@@ -99,4 +100,28 @@ func TestAllUndeleteCommandReachesTheBucketAgain(t *testing.T) {
 	tool := inBucketScene(t, r.Dir, s3Keys...)
 	found := tool.ok("deletions", "s3://backups/m1.tar.lz4.age", "--s3-endpoint", server.URL, "--age-identity", "key")
 	tool.pasteLine(found, "etcd-rescue undelete")
+}
+
+func TestAllKineInABucketKeepsItsWAL(t *testing.T) {
+	t.Parallel()
+	r, server := fixtures.Incident(t, "kine-vanished"), fixtures.StartS3(t)
+	for _, suffix := range []string{"", "-wal"} {
+		server.Put("s3://backups/kine/state.db"+suffix, r.Path(kineBefore+suffix))
+	}
+	server.Put("s3://backups/alone/state.db", r.Path(kineBefore))
+	front, tool := server.NewProxy(false), inBucketScene(t, r.Dir, s3Keys...)
+	d := tool.diff("s3://backups/kine/state.db", kineBefore, "--s3-endpoint", front.URL)
+	same(t, "what the object lacks", changeLines(d), "")
+	if changeLines(tool.diff("s3://backups/alone/state.db", kineBefore, "--s3-endpoint", front.URL)) == "" {
+		t.Error("the -wal holds no write, so this shows nothing")
+	}
+	listed := decode[inspect.BackupReport](tool.run("backups", "s3://backups/kine", "--s3-endpoint", front.URL, "-o", "json"))
+	same(t, "the revision under a prefix", *listed.Backups[0].Revision, d.To.Revision)
+	front.Spoil(func(r fixtures.S3Request) (fault fixtures.S3Fault) {
+		if strings.HasSuffix(r.Key, "-wal") {
+			fault.Status = http.StatusForbidden
+		}
+		return fault
+	})
+	tool.expect(exitFailed, "export", "s3://backups/kine/state.db", "--to", "out.db", "--s3-endpoint", front.URL).says("the files beside it")
 }

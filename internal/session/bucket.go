@@ -135,7 +135,25 @@ func (s *Session) openObject(ctx context.Context, address string, opts source.Op
 	if err != nil {
 		return nil, err
 	}
-	return source.OpenBlob(ctx, address, blob, inner, opts)
+	opened, err := source.OpenBlob(ctx, address, blob, inner, opts)
+	if err != nil {
+		return nil, err
+	}
+	return opened.AddSides(func(suffix string) (source.Blob, error) { return s.fetchSide(ctx, address, suffix) })
+}
+
+// fetchSide downloads the object whose key is that of a database with a suffix, or returns nil if there is none.
+func (s *Session) fetchSide(ctx context.Context, address, suffix string) (source.Blob, error) {
+	o, err := s.objectAt(ctx, address+suffix)
+	switch {
+	case bucket.Is(err, bucket.Denied):
+		return nil, errs.New("%s is kine's database, whose newest writes may be in the files beside it: %w", address, err).
+			Because("Without s3:ListBucket, a file that is not there is denied too. Allow that, or download the database with any " +
+				"-wal and -shm, and use the copy.")
+	case o == nil:
+		return nil, err
+	}
+	return s.fetch(ctx, o)
 }
 
 func (s *Session) fetch(ctx context.Context, o *object) (_ source.Blob, err error) {
@@ -184,9 +202,15 @@ func (w scratchWriter) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-// dropObject frees the scratch copy of an object, once the sources that were opened on it are closed too.
+// dropObject frees the scratch copies of an object and of SQLite's files beside it, once the sources that were opened on
+// them are closed too.
 func (s *Session) dropObject(address string) {
-	o := s.buckets.entry(address)
+	for _, suffix := range append(source.SideSuffixes(), "") {
+		s.buckets.entry(address + suffix).drop()
+	}
+}
+
+func (o *object) drop() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.copy != nil {
@@ -196,7 +220,7 @@ func (s *Session) dropObject(address string) {
 }
 
 func (s *Session) dropObjects() {
-	for address := range s.buckets.objects {
-		s.dropObject(address)
+	for _, o := range s.buckets.objects {
+		o.drop()
 	}
 }

@@ -89,6 +89,36 @@ func (s *Source) addKine(path, sides string) error {
 
 const journalSuffix = "-journal"
 
+// SideSuffixes lists the endings of all the files that may belong to a database.
+func SideSuffixes() []string { return []string{SHMSuffix, WALSuffix, journalSuffix} }
+
+// AddSides completes a source from OpenBlob, if it is a plain kine database, with the files that are kept beside it. open
+// returns nil for one that is not there. If it fails, the source is closed.
+func (s *Source) AddSides(open func(suffix string) (Blob, error)) (*Source, error) {
+	if s.Kind != Kine || len(s.Wrappers) > 0 {
+		return s, nil
+	}
+	for _, suffix := range SideSuffixes() {
+		b, err := open(suffix)
+		if b != nil {
+			err = s.addSide(fileOf(b), suffix)
+		}
+		if err != nil {
+			return s.finish(err)
+		}
+	}
+	return s.finish(nil)
+}
+
+func (s *Source) addSide(f *File, suffix string) error {
+	if suffix == journalSuffix {
+		defer f.close()
+		return s.refuseJournal(f)
+	}
+	f.Name, s.Files = KineName+suffix, append(s.Files, f)
+	return nil
+}
+
 // refuseJournal turns away a database that SQLite has yet to roll back. kine's default mode never leaves one.
 func (s *Source) refuseJournal(f *File) error {
 	head := make([]byte, min(f.Size, 8))

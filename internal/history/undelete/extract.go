@@ -74,7 +74,8 @@ func Extract(ctx context.Context, state *history.State, s Selection, out Output,
 	} else if m.lacks != "" {
 		return nil, x.noMatch(ctx, m)
 	}
-	x.result.Notes = slices.Clone(state.Notes)
+	empty, young := x.remadeSigns()
+	x.result.Notes = slices.Concat(state.Notes, young)
 	for _, kind := range m.idleKinds {
 		x.result.Notes = append(x.result.Notes, "There is no object of the kind "+kind+".")
 	}
@@ -91,10 +92,10 @@ func Extract(ctx context.Context, state *history.State, s Selection, out Output,
 	}
 	if x.empty() {
 		return nil, x.explain(errs.New("there is nothing to write: all that matches is left out, or cannot be read")).
-			Because("--key writes an object that would be left out.")
+			Because("--key writes an object that would be left out.").Because(empty...)
 	}
 	e := &Extraction{
-		Sources: state.Sources(), Revision: state.Image.Revision(), AtTime: state.AtTime, Warnings: append([]string{}, state.Warnings...),
+		Sources: state.Sources(), Revision: state.Image.Revision(), AtTime: state.AtTime, Warnings: append(append([]string{}, state.Warnings...), empty...),
 		IfMissing: []Item{}, Terminating: []Terminating{}, HalfDeleted: []string{},
 	}
 	x.addNeeded()
@@ -222,6 +223,8 @@ func (x extraction) noMatch(ctx context.Context, m match) error {
 		failure.Because(at.String())
 	}
 	x.offer(failure, x.t, m)
+	empty, young := x.remadeSigns()
+	failure.Because(slices.Concat(empty, young)...)
 	name := first(m.lacking.Keys)
 	if m.lacking.Namespace != "" {
 		name = "namespaces/" + m.lacking.Namespace

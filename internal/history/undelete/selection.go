@@ -110,6 +110,11 @@ func (s Selection) Unserved(im *mvcc.Image, ring *kube.Keyring) string {
 			return t.Object(t.Live(key)).String() + " is already being deleted in it"
 		}
 	}
+	for _, name := range s.Namespaces {
+		if bare(t, name) {
+			return holdsNothingIn(name)
+		}
+	}
 	return ""
 }
 
@@ -139,7 +144,14 @@ func (r Request) Unserved(im *mvcc.Image, ring *kube.Keyring) string {
 			return "it holds no version of " + key + " from before its deletion"
 		}
 	}
+	if r.Namespace != "" && !anyOwn(t, r.Namespace, holds) {
+		return holdsNothingIn(r.Namespace)
+	}
 	return ""
+}
+
+func holdsNothingIn(namespace string) string {
+	return "namespace " + namespace + " holds nothing of its own in it"
 }
 
 // selection takes the live keys that have the names which the request gives.

@@ -35,6 +35,7 @@ func imageOf(t *testing.T, writes string) *mvcc.Image {
 
 func TestWhichStatesServe(t *testing.T) {
 	const terminating, never = "Namespace shop is already being deleted in it", "it holds no version of /registry/namespaces/shop from before its deletion"
+	const hollow = "namespace shop holds nothing of its own in it"
 	for _, c := range []struct {
 		writes            string
 		request           Request
@@ -42,7 +43,9 @@ func TestWhichStatesServe(t *testing.T) {
 	}{
 		{"namespaces/shop secrets/shop/a", Request{Namespace: "shop"}, "", ""},
 		{"namespaces/other", Request{Namespace: "shop"}, "it holds no namespace shop", "it holds no namespace shop"},
-		{"namespaces/shop namespaces/shop-", Request{Namespace: "shop"}, "it holds no namespace shop", ""},
+		{"namespaces/shop secrets/shop/a secrets/shop/a- namespaces/shop-", Request{Namespace: "shop"}, "it holds no namespace shop", ""},
+		{"namespaces/shop configmaps/shop/kube-root-ca.crt serviceaccounts/shop/default events/shop/e", Request{Namespace: "shop"}, hollow, hollow},
+		{"namespaces/shop secrets/shop/a secrets/shop/a- namespaces/shop- namespaces/shop", Request{Namespace: "shop"}, hollow, ""},
 		{"namespaces/shop! secrets/shop/a", Request{Namespace: "shop"}, terminating, never},
 		{"namespaces/shop! secrets/shop/a", Request{Keys: []string{"secret/shop/a"}}, terminating, ""},
 		{"secrets/shop/a secrets/shop/b!", Request{Prefix: "/registry/secrets/"}, "", ""},

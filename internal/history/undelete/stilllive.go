@@ -16,7 +16,8 @@ func (r Request) stillLive(t *history.Timeline) (command *shell.Command, all boo
 	s := r.selection()
 	switch {
 	case r.Namespace != "":
-		if !live(t.KeyOf("namespaces", "", r.Namespace)) {
+		emptied := bare(t, r.Namespace) && anyOwn(t, r.Namespace, history.AnyKey)
+		if emptied || !live(t.KeyOf("namespaces", "", r.Namespace)) {
 			return nil, false
 		}
 		all = true

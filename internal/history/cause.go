@@ -188,17 +188,34 @@ func (t *Timeline) byLastDefinition(end *Change, service kube.Path) *explanation
 // deletes all that it holds, and deletes it last.
 func (t *Timeline) byContainer(end *Change, cause Cause, key, name string) *explanation {
 	past, future := split(t.Changes(key), end)
+	taken := t.deletedSinceSeen(past, end)
 	switch now := last(past); {
 	case now != nil && t.Object(now) != nil && t.Object(now).Terminating():
 		over := t.ending(now)
 		return because(cause, over, "%s was terminating, since it was deleted %s", name, position(t.Began(over)))
 	case t.StateKnownAt(end):
+	case taken != nil:
+		return because(cause, taken, "%s was deleted too; the order of the two is not recorded", name)
+	case t.outlived(now, end):
 	case now != nil && now.Deleted && (!now.PositionKnown() || !end.PositionKnown()):
 		return because(cause, now, "%s is gone too; the order of the two is not recorded", name)
 	case len(future) > 0 && future[0].Deleted && (!t.PredecessorKnown(future[0]) || !end.PositionKnown()):
 		return because(cause, future[0], "%s went %s; when it began to terminate is not recorded", name, position(future[0]))
-	case !end.PositionKnown() && len(future) > 0 && t.Object(future[0]) != nil && t.Object(future[0]).Terminating():
+	case len(future) > 0 && t.markedBy(end, now, future[0]):
 		return because(cause, t.ending(future[0]), "%s was terminating soon after; the order of the two is not recorded", name)
+	}
+	return nil
+}
+
+// deletedSinceSeen returns the first delete, among some changes to a container, that came after a key in it was last seen.
+// The container may have been made again since. It returns nil if the key's own delete is recorded.
+func (t *Timeline) deletedSinceSeen(container []*Change, end *Change) *Change {
+	if end.PositionKnown() {
+		return nil
+	}
+	seen, _ := t.lastSeen(end)
+	if at := slices.IndexFunc(container, func(c *Change) bool { return c.Deleted && c.at > seen }); at >= 0 {
+		return container[at]
 	}
 	return nil
 }
@@ -268,6 +285,10 @@ func (t *Timeline) byOwners(end *Change) *explanation {
 			e.parent = t.ending(owner.version)
 			e.evidence = append(e.evidence, fmt.Sprintf("its owner, %s (UID %s), was deleted %s",
 				owner.object, ref.UID, position(t.Began(e.parent))))
+		case owner.object != nil && t.mayHaveGoneBy(end, owner.version):
+			e.parent = t.ending(owner.version)
+			e.evidence = append(e.evidence, fmt.Sprintf("its owner, %s (UID %s), is gone too; the order of the two is not recorded",
+				owner.object, ref.UID))
 		default:
 			all = false
 		}
@@ -276,6 +297,13 @@ func (t *Timeline) byOwners(end *Change) *explanation {
 		return nil
 	}
 	return e
+}
+
+// mayHaveGoneBy reports whether a version is the last of an object whose delete is not recorded, and may precede another.
+func (t *Timeline) mayHaveGoneBy(end, version *Change) bool {
+	over := t.ending(version)
+	return over.Deleted && !over.PositionKnown() && !t.StateKnownAt(end) && last(t.Life(over)) == version &&
+		version.Before(end) && !t.outlived(version, end)
 }
 
 // lately is how long a controller's stale view of a re-created object is taken to last.

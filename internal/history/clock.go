@@ -125,32 +125,31 @@ func (t *Timeline) ticksOf(c *Change) (first, end tick) {
 	return tick(at + 1), end
 }
 
-// lastSeen narrows a delete that nothing records to after the last db that holds the version it ended, and no later than
-// the first that lacks it.
+// lastSeen bounds a delete that nothing records: the key was there at one revision, and gone by another.
 func (t *Timeline) lastSeen(end *Change) (seen, gone etcd.Revision) {
-	version := cmp.Or(last(t.Life(end)), &Change{})
-	seen, gone = version.at, end.at
+	return t.seenUntil(cmp.Or(last(t.Life(end)), &Change{}), end.at), end.at
+}
+
+// seenUntil is the last revision up to which the dbs show that nothing unrecorded has happened to a version, which had
+// ended by some revision.
+func (t *Timeline) seenUntil(version *Change, ended etcd.Revision) etcd.Revision {
+	seen := version.at
 	if version.row == nil {
-		return seen, gone
+		return seen
 	}
 	for _, db := range t.dbs {
 		if mvcc.Holds(db.rows, version.row.RevKey()) {
 			seen = max(seen, db.through)
 		}
 	}
-	// A delete within a stretch whose changes are all known would have been recorded.
+	// A change within a stretch whose changes are all known would have been recorded.
 	for grown := true; grown; {
 		grown = false
 		for _, s := range t.complete {
-			if s.after <= seen && seen < s.through && s.through < gone {
+			if s.after <= seen && seen < s.through && s.through < ended {
 				seen, grown = s.through, true
 			}
 		}
 	}
-	for _, db := range t.dbs {
-		if db.after > seen {
-			gone = min(gone, db.after)
-		}
-	}
-	return seen, gone
+	return seen
 }

@@ -157,8 +157,11 @@ func (t *Timeline) deletion(end *Change, e *explanation) *Deletion {
 		d.UID = new(string(o.UID))
 	}
 	if !end.PositionKnown() {
-		d.Evidence = append(d.Evidence, fmt.Sprintf("no source records the delete: the key was there %s, and gone by revision %d",
-			position(last(life)), end.at))
+		there := position(last(life))
+		if seen, _ := t.lastSeen(end); seen > last(life).at {
+			there = position(&Change{Revision: seen})
+		}
+		d.Evidence = append(d.Evidence, fmt.Sprintf("no source records the delete: the key was there %s, and gone by revision %d", there, end.at))
 	} else if end.presumed && !t.PredecessorKnown(end) {
 		d.Evidence = append(d.Evidence, fmt.Sprintf("the key was last seen %s, so it may have gone before this request",
 			position(last(life))))
@@ -180,16 +183,17 @@ func (c *Cascade) weight() int {
 // describe fills in a cascade whose root and deletions are known.
 func (t *Timeline) describe(c *Cascade) {
 	began, end := t.Began(c.root), c.Deletions[len(c.Deletions)-1].end
+	asked := t.startOf(c.root)
 	if first := c.Deletions[0].end; first.Before(began) {
-		began = first
+		began, asked.Bracket = first, asked.ledTo(t.bracket(first))
 	}
 	c.Keys, c.Cause, c.Evidence = len(c.Deletions), Direct, []string{"it is still terminating"}
 	if c.root.Deleted {
 		root := t.deletion(c.root, t.explain(c.root))
 		c.Cause, c.Evidence, c.Index, c.Request = root.Cause, root.Evidence, root.Index, t.describeRequest(c.root)
 	}
-	c.FirstRevision, c.LastRevision = jsonout.If(began.Revision != 0, began.Revision), jsonout.If(end.Revision != 0, end.Revision)
-	c.Time = t.bracket(began)
+	c.FirstRevision, c.LastRevision = jsonout.If(began.Revision != 0 && asked.recorded, began.Revision), jsonout.If(end.Revision != 0, end.Revision)
+	c.Time = asked.Bracket
 	var recoverable []string
 	for _, d := range c.Deletions {
 		// A key that came back and went again belongs to the later cascade.
@@ -210,7 +214,7 @@ func (t *Timeline) describe(c *Cascade) {
 	if selection := t.selection(c, began, end, recoverable); selection != nil {
 		c.Undelete = new(t.Command("undelete", append(selection, "--to", "undeleted")...))
 	}
-	if within(t.complete, began.Revision) {
+	if asked.recorded && within(t.complete, began.Revision) {
 		c.Restore = new(t.rewind(began.Revision - 1))
 	}
 }

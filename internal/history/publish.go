@@ -199,7 +199,9 @@ func (b *builder) presumeDeletes() {
 				w.at = min(w.at, next.at-1) // both may be mere bounds, and equal
 			}
 			end.Revision, end.Index, end.at = w.revision, w.index, max(w.at, c.at)
-		} else if !gone {
+		} else if gone {
+			end.at = b.goneBy(c, end.at)
+		} else {
 			continue
 		}
 		added = append(added, end)
@@ -207,6 +209,20 @@ func (b *builder) presumeDeletes() {
 	for _, c := range added {
 		b.add(c)
 	}
+}
+
+// goneBy narrows the revision by which a key's last version was deleted, to the start of the first db that lacks it.
+func (b *builder) goneBy(version *Change, by etcd.Revision) etcd.Revision {
+	if version.row == nil {
+		return by
+	}
+	seen := b.seenUntil(version, by)
+	for _, db := range b.dbs {
+		if db.after > seen {
+			by = min(by, db.after)
+		}
+	}
+	return by
 }
 
 // sweepAfter finds the first request after a version, and before the key's next change, that deletes the key. One that

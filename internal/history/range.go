@@ -60,7 +60,8 @@ func (t *Timeline) CheckRange(r Range) (notes []string, err error) {
 	return []string{"This takes the deletions that came, or may have come, " + text + "."}, cmp.Or(t.err, err)
 }
 
-// InRange reports whether a change is within a range. For a time, one that may be counts.
+// InRange reports whether a deletion is within a range. For a time, one that may be counts, and so does all of a cascade
+// that may have begun there.
 func (t *Timeline) InRange(c *Change, r Range) bool {
 	if !c.Since(r.Since) || r.Until != 0 && c.Since(r.Until+1) {
 		return false
@@ -69,7 +70,12 @@ func (t *Timeline) InRange(c *Change, r Range) bool {
 		return true
 	}
 	b := t.bracket(c)
-	tooEarly := b.Before != nil && !b.Before.After(r.SinceTime)
-	tooLate := b.After != nil && !r.UntilTime.IsZero() && b.After.After(r.UntilTime)
-	return !tooEarly && !tooLate
+	if r.endsBefore(b) {
+		b = t.startOf(t.Root(c)).Bracket
+	}
+	return !r.endsBefore(b) && (b.Before == nil || b.Before.After(r.SinceTime))
+}
+
+func (r Range) endsBefore(b Bracket) bool {
+	return b.After != nil && !r.UntilTime.IsZero() && b.After.After(r.UntilTime)
 }

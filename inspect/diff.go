@@ -160,16 +160,20 @@ func checkSides(from, to DiffSide, opts DiffOptions) error {
 	return nil
 }
 
-// read draws on the other side's source too, if it takes both to reach the point, as with a backup and a purged log.
+// read draws on the other side's source too, if it takes both to reach the point or to come closer to a time, as with a
+// backup and a purged log.
 func (side DiffSide) read(ctx context.Context, s *session.Session, other string, opts DiffOptions) (*history.State, error) {
 	asked := history.StateOptions{At: history.Point{Revision: etcd.Revision(side.Revision), Time: side.Time}, SkipHashCheck: opts.SkipHashCheck}
 	if asked.Access = s.Options; side.chosen() {
 		asked.With = opts.With
 	}
 	state, err := history.ReadState(ctx, s, []string{side.Source}, asked)
-	if err != nil && side.chosen() && other != side.Source && errs.From(err).Kind == errs.Failed {
+	unreached := err != nil && side.chosen() && errs.From(err).Kind == errs.Failed
+	early := err == nil && state.AtTime != nil && state.AtTime.FallsShort()
+	if other != side.Source && (unreached || early) {
 		// The engine joins the two only if it can show that they share a history.
-		if joint, jointErr := history.ReadState(ctx, s, []string{side.Source, other}, asked); jointErr == nil {
+		joint, jointErr := history.ReadState(ctx, s, []string{side.Source, other}, asked)
+		if jointErr == nil && (unreached || joint.AtTime.Revision > state.AtTime.Revision) {
 			return joint, nil
 		}
 	}

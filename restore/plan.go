@@ -20,6 +20,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/plan/cluster"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
+	"github.com/etcdrescue/etcd-rescue/internal/store/kube/clock"
 )
 
 // drawn is the planner's decision, with its steps carried out in memory.
@@ -44,6 +45,13 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 	if err := j.examineTargets(ctx, &in); err != nil {
 		return nil, err
 	}
+	point := best.AtTime
+	if j.saved != nil {
+		point = j.saved.AtTime
+	}
+	if err := j.findShortfalls(ctx, point, in.Targets); err != nil {
+		return nil, err
+	}
 	d := &drawn{}
 	if d.Decision, err = cluster.Decide(in); err != nil {
 		return nil, err
@@ -54,9 +62,7 @@ func (j *restoreJob) makePlan(ctx context.Context) (*drawn, error) {
 	p.Summary = fmt.Sprintf("Restore %s as a new cluster of %s.",
 		prose.List(j.targets.Names(), 7), prose.Count(len(d.Cluster.Membership.Members), "member"))
 	p.Token, p.ClusterID = d.Cluster.Token, d.Cluster.ID
-	if p.AtTime = best.AtTime; j.saved != nil {
-		p.AtTime = j.saved.AtTime
-	}
+	p.AtTime = point
 	p.Add(best.Decisions)
 	p.Backups = plan.TakenOf(best.Sources)
 	for _, t := range in.Targets {
@@ -139,6 +145,24 @@ func (j *restoreJob) examineTargets(ctx context.Context, in *cluster.Input) erro
 	return ctx.Err()
 }
 
+// findShortfalls marks the targets that hold writes from before the time that was asked for, which its point lacks.
+func (j *restoreJob) findShortfalls(ctx context.Context, point *clock.Point, targets []cluster.Target) error {
+	if point == nil || !point.FallsShort() || j.carried {
+		return nil
+	}
+	for i, t := range targets {
+		if t.Old == nil || t.Accounted && point.Limit != clock.Gap { // a source has been heard, but for what it holds of a gap
+			continue
+		}
+		own, err := j.session.Timetable(ctx, []*session.Site{j.targets[i].Site}, []*facts.Source{t.Old}, "")
+		unproven := err != nil && (t.Old.WAL.HasRecords() || t.Old.TopRevision() > point.Revision)
+		if unproven || err == nil && own.HoldsMore(*point) {
+			targets[i].HoldsBefore = point.Time
+		}
+	}
+	return ctx.Err()
+}
+
 // givenUp also looks at the target that has come furthest, since a chosen point gives up what that holds, source or not.
 func (j *restoreJob) givenUp(ctx context.Context, best *session.BestState, targets []cluster.Target) (_ plan.GivenUp, err error) {
 	if j.carried {
@@ -150,6 +174,7 @@ func (j *restoreJob) givenUp(ctx context.Context, best *session.BestState, targe
 	}
 	top := choice.Latest.Revision()
 	for i, t := range targets {
+		choice.ShortOf = cmp.Or(choice.ShortOf, t.HoldsBefore)
 		if t.Old != nil && !t.Accounted && t.Old.Proof != nil && max(t.Old.Proof.Revision, t.Old.TopRevision()) > top {
 			furthest, top = i, max(t.Old.Proof.Revision, t.Old.TopRevision())
 		}

@@ -243,3 +243,55 @@ func TestATimeStopsAtTheCommitIndexOfOneVoterOfThree(t *testing.T) {
 	plan := decode[repair.Plan](in(t, t.TempDir()).ok("export", dir, "--at-time", "2020-03-01T12:00:05Z", "--to", "out.db", "-o", "json"))
 	same(t, "the revision", int64(plan.Data.Revision), put.Header.Revision)
 }
+
+func TestATimeThatTheSourcesFallShortOf(t *testing.T) {
+	t.Parallel()
+	l := kubetime.Recorded(t)
+	c, backup, asked := in(t, l.Dir), l.Backups[2], accident(l).At.Add(-time.Millisecond)
+	exact := decode[repair.Plan](c.ok(restoreOf(l, "--at-time", stamp(asked), "-o", "json")...))
+	if len(exact.Losses) > 0 || int64(exact.AtTime.Revision) <= backup.Revision {
+		t.Fatalf("with the member as a source: %s, and the losses %v", exact.AtTime, exact.Losses)
+	}
+	short := []string{"restore", kubetime.Member, "--from", backup.File, "--at-time", stamp(asked)}
+	c.ok(append(short, "--save-plan", "plan.json")...).says("Data lost: m1 holds writes after revision", "--from m1")
+	c.refuses(append(short, "--apply")...).says("--accept-data-loss")
+	c.refuses("apply", "plan.json").says("--accept-data-loss")
+	c.ok("restore", kubetime.Member, "--from", backup.File, "--at-revision", fmt.Sprint(backup.Revision)).says("only what is given up by choice")
+
+	same(t, "the revision of a diff with the member", c.diff(backup.File, kubetime.Member, "--from-time", stamp(asked)).From.Revision,
+		int64(exact.AtTime.Revision))
+}
+
+func TestAQuietGapLosesNothingButByChoice(t *testing.T) {
+	t.Parallel()
+	d := &diary{fixtures.NewCluster(t, fixtures.V36, 1, 1).Start(), t, firstHour}
+	c := in(t, rootOf(d.Cluster))
+	d.endHour(c.dir)
+	d.endHour(c.dir)
+	d.Stop()
+	restore := func(after time.Duration) outcome {
+		return c.ok("restore", "m1", "--from", hourlyName(0), "--at-time", stamp(firstHour.Add(after)))
+	}
+	restore(59 * time.Minute).says("only what is given up by choice")
+	restore(61 * time.Minute).says("make it a source: --from m1")
+}
+
+func TestARangeKeepsACascadeThatBeganInIt(t *testing.T) {
+	t.Parallel()
+	l := kubetime.Recorded(t)
+	asked := accident(l).At
+	keys := func(flags ...string) (keys []string) {
+		r := decode[inspect.DeletionReport](in(t, l.Dir).ok(slices.Concat([]string{"deletions", "-o", "json"}, allFilesOf(l), flags)...))
+		for _, d := range r.Deletions {
+			if d.Cause == "namespace-deleted" || d.Key == accident(l).Key {
+				keys = append(keys, d.Key)
+			}
+		}
+		return keys
+	}
+	all := keys()
+	if got := keys("--since", stamp(asked.Add(-time.Second)), "--until", stamp(asked)); len(all) < 2 || !slices.Equal(got, all) {
+		t.Errorf("got %q, want %q", got, all)
+	}
+	same(t, "those of a range that ends before it", len(keys("--until", stamp(asked.Add(-5*time.Second)))), 0)
+}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube/delta"
@@ -44,6 +46,8 @@ type Choice struct {
 	// Latest is the furthest that any source or target has come. It is nil unless a point was chosen.
 	Latest   *mvcc.Image
 	Prefixes []string
+	// ShortOf is the time that was asked for, if writes from before it are lost too. Those are no part of the choice.
+	ShortOf time.Time
 	// Ring opens their values, and may be nil.
 	Ring *kube.Keyring
 }
@@ -109,6 +113,9 @@ func (c Choice) afterPoint(keys map[mvcc.KeyID]bool) string {
 		}
 	}
 	text := fmt.Sprintf("everything after revision %d, up to revision %d", point, last)
+	if !c.ShortOf.IsZero() {
+		text = fmt.Sprintf("everything after %s. With what is lost from before then, that is %s", when.UTC(c.ShortOf), text)
+	}
 	if effects == nil {
 		return text
 	}

@@ -4,10 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -144,18 +146,27 @@ const (
 	OtherHistory
 	// LaterWrites: the log has a write at Index, past ResultIndex.
 	LaterWrites
+	// BeforeTime: it has writes past ResultRevision that may be from before Time, which is the point that the operator chose.
+	BeforeTime
+	// InGap: the same of a target that is a source, and yet cannot rebuild the state of that time.
+	InGap
 )
 
-// NewerData is a restore over a target that is not a source, and holds data that the result lacks.
+// NewerData is a restore over a target that holds data that the result lacks.
 type NewerData struct {
 	Target                   string
 	Sign                     NewerSign
 	Revision, ResultRevision etcd.Revision
 	Index, ResultIndex       etcd.Index
+	Time                     time.Time
 }
 
 // Loss implements LossCause.
 func (c NewerData) Loss() Loss {
+	if c.Sign == InGap {
+		return lossf(verdict.NewerLoss, "%s %s. No source can rebuild the state of that time; a backup from shortly after it may",
+			c.Target, c.holds())
+	}
 	return lossf(verdict.NewerLoss, "%s %s. To keep that, make it a source: --from %s", c.Target, c.holds(), shell.Quote(c.Target))
 }
 
@@ -169,6 +180,9 @@ func (c NewerData) holds() string {
 		return fmt.Sprintf("holds revision %d, which an earlier restore of the source jumped over", c.Revision)
 	case OtherHistory:
 		return "holds data from another history"
+	case BeforeTime, InGap:
+		return fmt.Sprintf("holds writes after revision %d that are not shown to be later than %s, and the result lacks them",
+			c.ResultRevision, when.UTC(c.Time))
 	case LaterWrites:
 		return fmt.Sprintf("has writes up to index %d, and the result reaches only %d", c.Index, c.ResultIndex)
 	default:

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/backups"
@@ -24,6 +25,9 @@ type Timetable struct {
 	sources []string
 	// inexact is set if the sources go on past Reach, in a state that is rebuilt key by key.
 	inexact bool
+	// held has every row that they hold or can replay, and ring opens its values.
+	held *mvcc.Image
+	ring *kube.Keyring
 }
 
 // Timetable runs the engine over examined sources, and reads the timestamps of all that they hold or can replay.
@@ -59,6 +63,8 @@ func TimetableOf(ctx context.Context, pool *mvcc.Pool, contents []*source.Conten
 	for _, past := range pasts {
 		rows, t.Reach = mvcc.Merge(rows, past.Rows), t.Reach.With(past.First, past.Last)
 	}
+	t.held, t.ring = mvcc.Empty(pool), ring
+	t.held.Rows = rows
 	if t.Clock, err = clock.Read(ctx, pool, ring, clock.WritesOf(rows, t.Reach)); err != nil {
 		return nil, err
 	}
@@ -109,6 +115,21 @@ func (t *Timetable) At(at time.Time) (clock.Point, error) {
 		point.Limit = clock.Gap
 	}
 	return point, err
+}
+
+// HoldsMore reports whether the sources hold a write that a point lacks, and that is not shown to be from after its time.
+// One that they would themselves leave out, by taking the earlier side, does not count.
+func (t *Timetable) HoldsMore(p clock.Point) bool {
+	later := t.held.Rows[len(mvcc.Through(t.held.Rows, p.Revision)):]
+	at := slices.IndexFunc(later, func(row mvcc.Row) bool { return !row.Bump() })
+	if at < 0 {
+		return t.inexact
+	}
+	if next := later[at].Main; !t.Reach.Holds(next) {
+		return !clock.Around(t.held, t.ring, next).After.After(p.Time)
+	}
+	written := t.Clock.Of(later[at].Main).Before
+	return !written.IsZero() && !written.After(p.Time)
 }
 
 // PointAt is Timetable and then At.

@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"slices"
+	"time"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -36,6 +37,8 @@ type Target struct {
 	// Accounted is set if its data needs no comparing with the result: it is a source, or a saved plan has compared it
 	// and it has not changed since.
 	Accounted bool
+	// HoldsBefore is the time that the state was chosen by, if the target may hold writes from before it that the state lacks.
+	HoldsBefore time.Time
 	// Scripted is set if Bitnami's start script runs its etcd.
 	Scripted bool
 }

@@ -14,10 +14,10 @@ import (
 // recordNewerData adds a loss for each target whose data is not shown to be part of the result.
 func (p *planner) recordNewerData() {
 	for _, target := range p.in.Targets {
-		if target.Old == nil || target.Accounted {
+		if target.Old == nil {
 			continue
 		}
-		if loss, found := p.newerData(target.Old); found {
+		if loss, found := p.newerData(target); found {
 			p.Losses = append(p.Losses, loss)
 		}
 	}
@@ -56,9 +56,15 @@ func (p *planner) holdingOf(old *facts.Source) holding {
 
 // newerData errs towards loss: a target is cleared only by evidence that the result holds its data, or that the operator
 // chose to give that data up. A result that is merely further ahead proves nothing, since it may be of another history.
-func (p *planner) newerData(old *facts.Source) (loss plan.NewerData, found bool) {
-	result, holds := p.in.Proof, p.holdingOf(old)
-	loss = plan.NewerData{Target: old.Name, Revision: holds.Revision, ResultRevision: result.Revision, ResultIndex: result.Index}
+func (p *planner) newerData(target Target) (loss plan.NewerData, found bool) {
+	old, result := target.Old, p.in.Proof
+	loss = plan.NewerData{Target: old.Name, ResultRevision: result.Revision, ResultIndex: result.Index, Time: target.HoldsBefore}
+	if target.Accounted {
+		loss.Sign = plan.InGap
+		return loss, !target.HoldsBefore.IsZero()
+	}
+	holds := p.holdingOf(old)
+	loss.Revision = holds.Revision
 	carried := p.in.Carried != nil && !p.in.Carried.PointChosen
 	if carried {
 		loss.ResultRevision, loss.ResultIndex = result.Revision-etcd.Revision(p.in.Carried.Bump), p.in.Carried.Index
@@ -78,8 +84,10 @@ func (p *planner) newerData(old *facts.Source) (loss plan.NewerData, found bool)
 	switch {
 	case laterAuth && !p.in.PointChosen:
 		loss.Sign, loss.Index = plan.OtherAuth, old.Proof.Index
-	case empty, sameKeys, onlyWrong, givenUp:
+	case empty, sameKeys, onlyWrong, givenUp && target.HoldsBefore.IsZero():
 		return loss, false
+	case givenUp:
+		loss.Sign = plan.BeforeTime
 	case holds.Revision > loss.ResultRevision:
 		loss.Sign = plan.HigherRevision
 	case skipsOver(p.in.Image.Rows, holds.Revision):

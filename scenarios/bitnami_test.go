@@ -188,6 +188,8 @@ func TestBitnamiDisasterRecoveryIsRefusedOrOutlasted(t *testing.T) {
 	if _, err := os.Stat(v.Members[0].Dir + "/member"); err == nil {
 		t.Fatalf("the script has kept the data dir:\n%s", v.Members[0].Log())
 	}
+	v.tool.expect(exitFailed, "diagnose", "vol0").says("vol0/etcd-rescue.data")
+	v.tool.refuses("cleanup", "vol0", "--apply").says("may be the only copy")
 	v.run("undo", "--apply")
 	same(t, "the volumes after undo", fixtures.Tree(t, v.tool.dir), before)
 }

@@ -24,6 +24,10 @@ func (ts Targets) PlanCleanup() (*plan.Plan, error) {
 			return p, errs.Refusef(errs.OtherJob, "the new member in %s has yet to be promoted and checked", t.Name).
 				Because("Finish that first:").Try(shell.Rescue("replace", t.Name, "--apply"))
 		}
+		if j := t.last(); j.Beside && j.Phase == jobfile.Done && j.HadMember && !t.State.HasMember {
+			return p, errs.Refusef(errs.DamagedSource, "the member in %s has been deleted since the %s, so %s may be the only copy", t.Name, j.Command, j.Kept).
+				Because("Restore or replace the member first, or bring the original back with undo.", "Nothing was changed.")
+		}
 		for _, j := range t.State.Jobs {
 			p.Steps = append(p.Steps, step.RemoveJob{Job: t.jobStep(j), Kept: j.Kept})
 			if j.Phase == jobfile.Done && j.After == t.State.Fingerprint {

@@ -128,7 +128,7 @@ func unwritable(st State, keepIn string, onlyNow bool) string {
 	if !utf8.ValidString(st.WALDir) || !utf8.ValidString(keepIn) {
 		return "the journal cannot record a WAL folder, or a folder for the originals, whose name is not UTF-8"
 	}
-	for _, dir := range []string{st.Dir, st.WALDir, keepIn} {
+	for _, dir := range append([]string{st.Dir, st.WALDir, keepIn}, st.Custody.Volume.FoldersOutside(st.Dir)...) {
 		for dir != "" && !fileio.IsDir(dir) && dir != filepath.Dir(dir) {
 			dir = filepath.Dir(dir)
 		}

@@ -105,7 +105,10 @@ func (r *roster) check() advice.Check {
 func (w *wayBuilder) prerequisites() {
 	for _, s := range w.seats {
 		for _, p := range s.prerequisites {
-			w.add(p, len(p.Commands) == 0)
+			said := func(part advice.WayOut) bool { return len(p.Commands) == 0 && part.Spell().Text == p.Spell().Text }
+			if !slices.ContainsFunc(w.parts, said) { // members may share a setting
+				w.add(p, len(p.Commands) == 0)
+			}
 		}
 	}
 }

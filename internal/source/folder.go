@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -123,7 +124,9 @@ func (s *Source) addFolder(name, dir string) error {
 // describeFolder says what a folder holds instead, and points to any data dirs in it.
 func (s *Source) describeFolder() error {
 	names, err := fileio.Names(s.Dir)
-	switch {
+	switch beside := (jobfile.Target{Dir: s.Dir, Beside: true}).JobsFolder(); {
+	case !slices.Contains(names, "member") && fileio.IsDir(beside):
+		return s.notASource("it has no member, and what earlier jobs have kept is in %s", beside).Try(shell.Rescue("undo", s.Name))
 	case errors.Is(err, fs.ErrNotExist) && fileio.IsDir(s.Name):
 		return s.notASource("it is a volume with no data dir on it")
 	case err != nil:

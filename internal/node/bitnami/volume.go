@@ -97,6 +97,17 @@ func (v *Volume) WrongID(own etcd.ID) bool {
 // RecordsRemoval reports whether the script would empty the data dir on its next start among healthy peers. v may be nil.
 func (v *Volume) RecordsRemoval() bool { return v != nil && v.Removal != nil && v.Removal.Recorded }
 
+// FoldersOutside lists the folders besides the data dir that hold a file to be set aside. v may be nil.
+func (v *Volume) FoldersOutside(dataDir string) (folders []string) {
+	if v != nil && v.Removal != nil {
+		folders = append(folders, filepath.Dir(jobfile.RealDir(dataDir)))
+	}
+	if v != nil && v.RecoveryList != "" {
+		folders = append(folders, filepath.Dir(v.RecoveryList))
+	}
+	return folders
+}
+
 // NewMember is what the script is to find beside a member that a job installs.
 type NewMember struct {
 	// ID goes into member_id, unless it is 0.

@@ -87,11 +87,11 @@ func (f *File) lockedBy(find func(*os.File) (pid int, locked bool)) (pid int, lo
 	if !ok {
 		return 0, false
 	}
-	if pid, locked = find(local.File); locked || !writableLayer.MatchString(local.File.Name()) {
+	if pid, locked = find(local.File); locked || !writableLayer.MatchString(local.Name()) {
 		return pid, locked
 	}
 	// A lock that a container takes on one of its own files shows only through the overlay.
-	merged, err := fileio.OpenQuietly(writableLayer.ReplaceAllString(local.File.Name(), "$1/merged/"))
+	merged, err := fileio.OpenQuietly(writableLayer.ReplaceAllString(local.Name(), "$1/merged/"))
 	if err != nil {
 		return 0, false
 	}

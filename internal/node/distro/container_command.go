@@ -72,7 +72,8 @@ func (l launch) follow(words []string) (launch, bool) {
 			l.env = maps.Clone(l.env)
 			l.env[name] = value
 		case strings.HasPrefix(word, "-") && wrapped:
-		case etcdProgram.MatchString(program) && !(wrapped && len(rest) > 0 && etcdProgram.MatchString(path.Base(rest[0]))): // a user
+		case l.switchesUser && etcdProgram.MatchString(program) && len(rest) > 0 && etcdProgram.MatchString(path.Base(rest[0])): // a user
+		case etcdProgram.MatchString(program):
 			l.args = rest
 			return l, len(rest) == 0 || ParseFlags(rest[:1]).serves()
 		case slices.Contains(shells, program):

@@ -134,7 +134,7 @@ func (l *ledger) add(r reading, t times) {
 	if s := t.stampOf(r.Created, before); r.heard && s.second != 0 {
 		var version int64
 		if r.Row != nil {
-			version = int64(r.Row.Version)
+			version = r.Row.Version
 		}
 		s.revision, s.pace = r.Revision, t.paceOf(s.second, version, before)
 		l.stamps = append(l.stamps, s)

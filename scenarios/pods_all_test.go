@@ -30,19 +30,21 @@ func TestAllRestoreSurvivesAKillInAStatefulSet(t *testing.T) {
 	}
 }
 
-// TestAllReplaceSurvivesAKillInAStatefulSet has each release join on the log that it is given.
+// TestAllReplaceSurvivesAKillInAStatefulSet also has each release join on the log that it is given.
 func TestAllReplaceSurvivesAKillInAStatefulSet(t *testing.T) {
 	t.Parallel()
 	replace := quickly("replace", wholeSet+"/0", "--manage-services", "--apply")
 	for _, version := range []string{fixtures.V33, fixtures.V34, fixtures.V35, fixtures.V36} {
-		s := newPodScene(t, version)
-		for _, step := range []string{"1 kubectl:patch", "1 answer:seed", "2 kubectl:delete", "1 kubectl:delete"} {
-			same(t, "killed at "+step, s.killedAt(step, replace), true)
-			s.ok(replace...)
-			same(t, "the cluster", s.State(), asFound)
-			s.Judge()
-			s.ok(quickly("cleanup", wholeSet+"/0", "--apply")...)
-		}
+		t.Run(version, func(t *testing.T) {
+			s := newPodScene(t, version)
+			for _, step := range []string{"1 kubectl:patch", "1 answer:seed", "2 kubectl:delete", "1 kubectl:delete"} {
+				same(t, "killed at "+step, s.killedAt(step, replace), true)
+				s.ok(replace...)
+				same(t, "the cluster", s.State(), asFound)
+				s.Judge()
+				s.ok(quickly("cleanup", wholeSet+"/0", "--apply")...)
+			}
+		})
 	}
 }
 
@@ -69,5 +71,10 @@ func followHelm(t *testing.T, page *runbook) {
 	follow(d.take("Most pods are down")...)
 	s.Judge()
 	follow(d.take("Undo")...)
+	same(t, "the cluster after undo", s.State(), fixtures.KubeState{Annotations: "etcd-rescue/replicas etcd-rescue/stopped-by"})
 	same(t, "the members after undo", s.originals(), before)
+}
+
+func (s podScene) originals() string {
+	return fixtures.Tree(s.t, s.Members[0].Dir+"/member", s.Members[1].Dir+"/member", s.Members[2].Dir+"/member")
 }

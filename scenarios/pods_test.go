@@ -48,10 +48,6 @@ func (s podScene) volumes() string {
 	return fixtures.Tree(s.t, filepath.Dir(s.Members[0].Dir), filepath.Dir(s.Members[1].Dir), filepath.Dir(s.Members[2].Dir))
 }
 
-func (s podScene) originals() string {
-	return fixtures.Tree(s.t, s.Members[0].Dir+"/member", s.Members[1].Dir+"/member", s.Members[2].Dir+"/member")
-}
-
 // crash leaves each pod dead on a different fault.
 func (s podScene) crash() {
 	s.AwaitLog(1, "saved snapshot") // etcd would otherwise make up for a lost db from its log
@@ -99,7 +95,7 @@ func TestCrashLoopingStatefulSetIsBackAfterOneRestore(t *testing.T) {
 	healthy := s.ok("diagnose", wholeSet, "-o", "json").says("Starting 3 helper pods")
 	same(t, "a password in the diagnosis", healthy.has(fixtures.KubePassword), false)
 	s.crash()
-	damaged, originals := s.volumes(), s.originals()
+	damaged := s.volumes()
 
 	way := s.wayOut(quickly("--kubectl-command", "kubectl --context='my lab'")...)
 	same(t, "the way out", way, "etcd-rescue restore "+wholeSet+" --manage-services --apply "+
@@ -123,10 +119,37 @@ func TestCrashLoopingStatefulSetIsBackAfterOneRestore(t *testing.T) {
 	same(t, "the cluster after the restore", s.State(), asFound)
 	s.Restart(1)
 	s.Judge()
+}
 
-	s.ok(quickly("undo", wholeSet, "--manage-services", "--apply", "--accept-data-loss")...).says("left scaled to zero")
-	same(t, "the members after undo", s.originals(), originals)
-	same(t, "the cluster after undo", s.State(), fixtures.KubeState{Annotations: "etcd-rescue/replicas etcd-rescue/stopped-by"})
+func TestStatefulSetIsReadWhateverItsLayout(t *testing.T) {
+	t.Parallel()
+	s := newPodScene(t, fixtures.V36)
+	s.Change(func() { s.Set.Spec.Template.Spec.Containers[0].VolumeMounts[0].SubPathExpr = "members/$(POD)" })
+	s.diagnose("", quickly(wholeSet+"/2")...)
+	helpers, _ := s.Seen()
+	same(t, "the helper pod's sub-path", helpers[0].Spec.Containers[0].VolumeMounts[0].SubPath, "members/etcd-2")
+
+	// With no volume, the data can be read only from within.
+	templates := s.Set.Spec.VolumeClaimTemplates
+	s.Change(func() { s.Set.Spec.VolumeClaimTemplates = nil })
+	s.ok("diagnose", wholeSet+"/1").says("from within etcd-1", "it serves")
+	helpers, _ = s.Seen()
+	same(t, "the helper pods", len(helpers), 0)
+
+	// A script hides every setting, and a claim is left from a larger cluster.
+	s.Scale(0)
+	s.Change(func() {
+		s.Set.Spec.VolumeClaimTemplates = templates
+		s.Claims = append(s.Claims, core.PersistentVolumeClaim{ObjectMeta: meta.ObjectMeta{Name: "data-etcd-3"}})
+		c := &s.Set.Spec.Template.Spec.Containers[0]
+		c.Command, c.Args = []string{"/scripts/start.sh"}, nil
+	})
+	o := s.ok(quickly("restore", wholeSet, "-o", "json")...).says("data-etcd-3 is left over")
+	var members []string
+	for _, place := range decode[repair.Plan](o).Places {
+		members = append(members, place.Name+"="+strings.Join(place.PeerURLs, ","))
+	}
+	same(t, "the members", strings.Join(members, ","), s.ConfigMaps["members"]["ETCD_INITIAL_CLUSTER"])
 }
 
 // A stop hook takes each member out as its pod goes, so the data knows only of the last.

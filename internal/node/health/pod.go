@@ -41,7 +41,7 @@ func askPod(ctx context.Context, q Query) Status {
 // podDoor reports false for an etcd that listens only on a loopback that is not ours.
 func podDoor(n *distro.Node) (Door, bool) {
 	pod, flags := n.Pod, n.Flags
-	if pod.SameNetwork || pod.IP == "" {
+	if pod.IP == "" || pod.SameNetwork && flags["listen-client-urls"] == "" {
 		return ownDoor(flags, n.TLS), true
 	}
 	usual := "http://0.0.0.0:2379"
@@ -54,7 +54,7 @@ func podDoor(n *distro.Node) (Door, bool) {
 			continue
 		}
 		if host := u.Hostname(); host == "localhost" || net.ParseIP(host).IsLoopback() {
-			if net.ParseIP(pod.IP).IsLoopback() { // then there is only one network
+			if pod.SameNetwork || net.ParseIP(pod.IP).IsLoopback() {
 				return Door{URL: u.String(), TLS: n.TLS}, true
 			}
 			continue

@@ -115,13 +115,22 @@ func (b *Backup) Assess(m *facts.Source) {
 		b.Flaw, b.Why = Cut, "it ends inside its checksum, or has stray bytes after it"
 	case etcd.HasAlarm(m.Alarms, etcd.Corrupt):
 		b.Flaw, b.Why = Corrupt, "it was saved while the CORRUPT alarm was raised"
-	case !m.StoreSound() || m.Troubled() || m.DB != nil && len(m.DB.BadRows) > 0:
+	case !holdsAll(m):
 		b.Flaw, b.Why = Corrupt, "the store inside it is damaged"
 	case b.Keys == 0:
 		b.Status, b.Why = Empty, "it holds no keys"
 	default:
 		b.Status = Sound
 	}
+}
+
+// holdsAll reports whether the store in a backup is whole. kine's table may have faults that lose nothing yet, and that a
+// repair mends, such as a chain that a compaction would get wrong.
+func holdsAll(m *facts.Source) bool {
+	if m.Kine != nil {
+		return m.RowsReadable() && !m.Troubled()
+	}
+	return m.StoreSound() && !m.Troubled() && len(m.DB.BadRows) == 0
 }
 
 // clockSlack is how far apart two clocks must put two backups before that outweighs their revisions.

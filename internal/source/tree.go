@@ -93,13 +93,13 @@ func (t *Tree) add(ctx context.Context, root, within string, depth int) error {
 
 func (t *Tree) addName(ctx context.Context, root, name string, depth int) error {
 	full := filepath.Join(root, name)
-	own, err := os.Lstat(full)
 	info, missing := os.Stat(full)
+	target, _ := os.Readlink(full) // what is no link has none
 	switch {
 	case errors.Is(missing, fs.ErrPermission):
 		t.Closed = missing
-	case err != nil || missing != nil: // a rotation has just removed it, or it is a link to one that was
-	case info.Mode().IsRegular() && !own.Mode().IsRegular():
+	case info == nil: // a rotation has just removed it, or it is a link to one that was
+	case info.Mode().IsRegular() && target != "":
 		t.links = append(t.links, fileio.StatOf(name, info))
 	case info.Mode().IsRegular():
 		t.Files, t.seen = append(t.Files, fileio.StatOf(name, info)), append(t.seen, info)

@@ -174,6 +174,14 @@ func TestStatefulSetGetsBackTheMembersThatItsStopHookRemoved(t *testing.T) {
 	s.paste(s.wayOut(quickly()...))
 	same(t, "the cluster", s.State(), asFound)
 	s.Judge()
+
+	// Bitnami's chart lists no members for a single one, and the claims of a larger release may still be there.
+	s.Scale(1)
+	s.Change(func() {
+		etcd := &s.Set.Spec.Template.Spec.Containers[0]
+		etcd.Image, etcd.EnvFrom = "localhost/bitnami/etcd:3.5", nil
+	})
+	s.run(quickly("inspect", wholeSet)...).says("data-etcd-1 is left over", "data-etcd-2 is left over")
 }
 
 func TestStatefulSetIsRefusedBeforeAnythingStops(t *testing.T) {

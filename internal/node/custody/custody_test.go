@@ -71,3 +71,11 @@ func TestOf(t *testing.T) {
 		}
 	}
 }
+
+// A changed template alone starts a rollout, which costs a cluster with one member down its quorum.
+func TestTurningRecoveryOffRestartsNoPod(t *testing.T) {
+	remedy := custody.Wipe{Cause: custody.Recovery, Armed: true, Namespace: "db", StatefulSet: "etcd"}.Remedy()
+	if hold, set := strings.Index(remedy, `"type":"OnDelete"`), strings.Index(remedy, "&& kubectl set env"); hold < 0 || set < hold {
+		t.Error(remedy)
+	}
+}

@@ -60,8 +60,12 @@ func (w Wipe) Remedy() string {
 	case w.Cause == Validation:
 		return "Keep the revision bump, and take a full backup once etcd serves"
 	case w.StatefulSet != "":
-		// Turning the chart's own value off would also remove the claim that holds the snapshots.
-		return "Set " + off + " first, as with `" + shell.Join("kubectl", "set", "env", "-n", w.Namespace, "statefulset/"+w.StatefulSet, off) + "`"
+		// Turning the chart's own value off would also remove the claim that holds the snapshots. A rollout would restart
+		// members that serve, while the others still have the setting on.
+		set := "statefulset/" + w.StatefulSet
+		hold := shell.Join("kubectl", "patch", "-n", w.Namespace, set, "-p", `{"spec":{"updateStrategy":{"type":"OnDelete","rollingUpdate":null}}}`)
+		return "Set " + off + " first, in a way that restarts no pod: `" + hold + " && " + shell.Join("kubectl", "set", "env", "-n", w.Namespace, set, off) +
+			"`. Put the update strategy back once every member serves"
 	case !w.Armed:
 		return "See to it that the container has " + off + " before it starts"
 	case w.File != "":

@@ -149,8 +149,12 @@ func listed(flags distro.Flags) types.URLsMap {
 	return nil
 }
 
-// isUnlisted reports whether the template lists the members, and this is not one of them.
+// isUnlisted reports whether the template lists the members, and this is not one of them. Bitnami's chart lists
+// none when there is only one.
 func (m *Member) isUnlisted() bool {
+	if script := m.View.Bitnami; script != nil && script.Lone {
+		return m.ordinal != m.Set.first()
+	}
 	members, name := listed(m.flags), cmp.Or(m.flags["name"], m.podName())
 	return members != nil && members[name] == nil && members[m.podName()] == nil && !strings.ContainsAny(name, "$`")
 }

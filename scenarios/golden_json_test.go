@@ -141,7 +141,7 @@ var goldenScenes = map[string][]string{
 	},
 	"backups": {
 		"diagnose-backup: diagnose cut.db",
-		"backups~: backups . --max-age 1s",
+		"backups~: backups . --max-age 0.001s",
 		"export-from-folder~: export . --to from-folder.db",
 		"snapshot-status: snapshot status good.db",
 		"snapshot-restore: snapshot restore good.db --data-dir new",

@@ -160,9 +160,10 @@ func nothingToUndo(ctx context.Context, p *plan.Plan, all, stopped apply.Outage,
 
 // cleanup depends on no fingerprint, since etcd is usually running by then. Its steps name the jobs.
 func cleanup(
-	ctx context.Context, _ *session.Session, targets apply.Targets, opts UndoOptions, reviewed *plan.Reviewed,
+	ctx context.Context, s *session.Session, targets apply.Targets, opts UndoOptions, reviewed *plan.Reviewed,
 ) (*plan.Plan, []plan.Input, error) {
-	p, err := targets.PlanCleanup()
+	p, err := targets.PlanCleanup(ctx, s)
+	p.RequireConsent(opts.AcceptDataLoss)
 	if err != nil || !opts.Apply {
 		return p, nil, err
 	}
@@ -170,6 +171,9 @@ func cleanup(
 		if err := reviewed.CheckPlan(p); err != nil {
 			return p, nil, err
 		}
+	}
+	if err := p.Refusal(); err != nil {
+		return p, nil, err
 	}
 	if err := targets.Cleanup(ctx, p.Steps); err != nil || p.Status == plan.Unchanged {
 		return p, nil, err

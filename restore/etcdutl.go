@@ -135,6 +135,7 @@ func emptyTarget(ctx context.Context, s *session.Session, dir, command string) (
 	if err != nil {
 		return nil, err
 	}
+	sites[0].NoVolume = true // etcdutl knows of none
 	targets, err := apply.Survey(ctx, sites, "", true)
 	if err != nil {
 		return nil, err

@@ -17,5 +17,6 @@ func (a *app) cleanup() *cobra.Command {
 		},
 	}
 	applyFlag(cmd.Flags(), &opts.Apply)
+	lossFlag(cmd.Flags(), &opts.AcceptDataLoss)
 	return cmd
 }

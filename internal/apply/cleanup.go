@@ -10,10 +10,11 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
+	"github.com/etcdrescue/etcd-rescue/internal/session"
 )
 
 // PlanCleanup plans the removal of what finished jobs have kept.
-func (ts Targets) PlanCleanup() (*plan.Plan, error) {
+func (ts Targets) PlanCleanup(ctx context.Context, s *session.Session) (*plan.Plan, error) {
 	p := plan.New("cleanup")
 	if open, found := ts.unfinished(); found {
 		return p, errs.Refusef(errs.OtherJob, "a %s stopped half-way, and the files that it keeps may be the only whole copy", open.Command).
@@ -24,9 +25,8 @@ func (ts Targets) PlanCleanup() (*plan.Plan, error) {
 			return p, errs.Refusef(errs.OtherJob, "the new member in %s has yet to be promoted and checked", t.Name).
 				Because("Finish that first:").Try(shell.Rescue("replace", t.Name, "--apply"))
 		}
-		if j := t.last(); j.Beside && j.Phase == jobfile.Done && j.HadMember && !t.State.HasMember {
-			return p, errs.Refusef(errs.DamagedSource, "the member in %s has been deleted since the %s, so %s may be the only copy", t.Name, j.Command, j.Kept).
-				Because("Restore or replace the member first, or bring the original back with undo.", "Nothing was changed.")
+		if err := t.checkOnlyCopy(ctx, s, p); err != nil {
+			return p, err
 		}
 		for _, j := range t.State.Jobs {
 			p.Steps = append(p.Steps, step.RemoveJob{Job: t.jobStep(j), Kept: j.Kept})
@@ -38,8 +38,39 @@ func (ts Targets) PlanCleanup() (*plan.Plan, error) {
 	p.Summary = "Remove the kept originals. After that, undo is no longer possible."
 	if len(p.Steps) == 0 {
 		p.Status, p.Summary = plan.Unchanged, "Nothing is kept in "+prose.List(ts.Names(), 7)+"."
+		return p, ts.checkStrays(ctx, p)
 	}
 	return p, nil
+}
+
+// checkOnlyCopy counts the originals as a loss if the member that replaced them has been deleted or supplanted.
+func (t *Target) checkOnlyCopy(ctx context.Context, s *session.Session, p *plan.Plan) error {
+	var kept []string
+	for _, j := range t.State.Jobs {
+		if j.Phase == jobfile.Done && j.HadMember {
+			kept = append(kept, j.Kept)
+		}
+	}
+	loss := plan.LastOriginals{Target: t.Name, Kept: prose.List(kept, 3), Why: "its member has been deleted"}
+	switch {
+	case kept == nil:
+		return nil
+	case !t.State.HasMember:
+	case t.State.Kine || t.last().Phase == jobfile.Done && t.last().After == t.State.Fingerprint:
+		return nil
+	default:
+		defer s.CloseSources()
+		m, err := t.glance(ctx, s)
+		if err != nil {
+			loss.Why = "it cannot be read: " + err.Error()
+		} else if found := m.Supplanted(); found != nil {
+			loss.Why = found.Evidence()
+		} else {
+			return nil
+		}
+	}
+	p.Losses = append(p.Losses, loss)
+	return ctx.Err()
 }
 
 // Cleanup carries out the steps of PlanCleanup. Even with none, it clears away what an earlier cleanup has left.

@@ -3,6 +3,7 @@ package apply
 import (
 	"cmp"
 	"context"
+	"path/filepath"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/advice"
@@ -50,6 +51,54 @@ func (ts Targets) LayOutLike(kin []Kin) (moved bool) {
 		}
 	}
 	return moved
+}
+
+// takeAsNamed takes a lone place for the data dir itself if all that suggests a volume is an empty data/ in it. It reports
+// whether the target must be surveyed again.
+func (ts Targets) takeAsNamed() bool {
+	if len(ts) != 1 {
+		return false
+	}
+	t, st := ts[0], ts[0].State
+	if !t.asKin().namedByVolume() || !st.Custody.Guessed() || st.Custody.Volume.Owner != nil || st.HasMember || len(st.Jobs) > 0 {
+		return false
+	}
+	t.NoVolume = true
+	return true
+}
+
+// checkNoMemberBelow keeps a folder whose data/ holds a member from being taken for an empty data dir.
+func (t *Target) checkNoMemberBelow() error {
+	if st := t.State; !st.MemberBelow || st.HasMember || len(st.Jobs) > 0 {
+		return nil
+	}
+	return errs.Refusef(errs.OutputExists, "%s is not empty: it has no member of its own, but there is one in its folder data", t.Name).
+		Because("If that is the data dir, name "+bitnamifile.DataDir(t.State.Dir)+". If not, move it away.", "Nothing was changed.")
+}
+
+// noteLayout says where the member goes, if the place's name leaves that open.
+func (t *Target) noteLayout(p *plan.Plan) {
+	switch st := t.State; {
+	case st.HasMember:
+	case t.asKin().namedByVolume():
+		p.Notef("%s is taken for a volume, so its data dir is %s", t.Name, st.Dir)
+	case st.DataBelow:
+		p.Notef("%s is taken for the data dir itself. If it is a volume, as Bitnami's is, name %s instead", t.Name, bitnamifile.DataDir(st.Dir))
+	}
+}
+
+// checkKeepIn blocks a folder for the originals that would be deleted with one of the data dirs.
+func (ts Targets) checkKeepIn(p *plan.Plan) {
+	for _, t := range ts {
+		inside := func(other *Target) bool {
+			rel, err := filepath.Rel(t.State.RealDir, other.State.RealKeepIn)
+			return err == nil && filepath.IsLocal(rel) && other.State.Machine == t.State.Machine
+		}
+		if keeper := t.State.Custody.Keeper; keeper != "" && slices.ContainsFunc(ts, inside) {
+			p.Obstacles = append(p.Obstacles, plan.OtherWay{Code: errs.Supervisor, Reason: "--keep-originals-in names a folder inside " +
+				t.State.Dir + ", which " + string(keeper) + " may delete or move away. Name one outside it"})
+		}
+	}
 }
 
 // keepsID reports whether the target's script reads member_id.
@@ -138,7 +187,9 @@ func (ts Targets) PlanSideFiles(p *plan.Plan) {
 // checkCustody blocks a plan whose result is seen to be wiped at the next start, and warns where that cannot be seen.
 func (ts Targets) checkCustody(p *plan.Plan, keepIn string) {
 	ts.checkWipes(p, true)
+	ts.checkKeepIn(p)
 	for _, t := range ts {
+		t.noteLayout(p)
 		st := t.State
 		if st.Custody.Keeper == "" || st.Beside || !st.HasMember || keepIn != "" || st.Custody.Guessed() {
 			continue

@@ -19,6 +19,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/facts/forecast"
@@ -162,6 +163,8 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 		why := cmp.Or(start.Message, "no write would complete")
 		return loaders.Staged{}, db, errs.Refusef(errs.CheckFailed, "etcd %s would not run on it: %s", start.Version, why)
 	}
+	// Sealing saves these, by which a later command knows the member from one that has been put in its place.
+	j.Cluster, j.Members = m.WAL.Cluster, xslices.Map(m.Membership.Members, func(member etcd.Member) etcd.ID { return member.ID })
 	return loaders.Staged{
 		ID: j.Member, Version: start.Version, NewLog: r.NewLog,
 		SnapDir: filepath.Join(j.Staged(), "snap"), WALDir: cmp.Or(j.StagedWAL(), filepath.Join(j.Staged(), "wal")),

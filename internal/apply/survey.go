@@ -31,8 +31,12 @@ type State struct {
 	WALDir string
 	// Exists is set if Dir does.
 	Exists, HasMember bool
-	// Bare is set for a folder that holds nothing, and that nothing shows to be a data dir.
+	// Bare is set for a folder that holds no more than an emptied volume does, and that nothing shows to be a data dir.
 	Bare bool
+	// DataBelow is set if it has a folder data/, and MemberBelow if that holds a member.
+	DataBelow, MemberBelow bool
+	// RealDir and RealKeepIn have their links resolved.
+	RealDir, RealKeepIn string
 	// Fingerprint is that of the member in place, or "" if there is none.
 	Fingerprint string
 	Size        int64
@@ -104,7 +108,10 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 		return st, err
 	}
 	st.Beside = !st.Kine && (st.Custody.Keeper != "" || fileio.IsDir(jobfile.Target{Dir: st.Dir, Beside: true}.JobsFolder())) && journal.FitsBeside(st.Dir)
-	st.Bare = !st.Kine && st.Node == nil && st.Custody.Keeper == "" && !st.HasJobs() && len(bitnamifile.Contents(st.Dir)) == 0
+	st.Bare = !st.Kine && st.Node == nil && st.Custody.Keeper == "" && !st.HasJobs() && bitnamifile.HoldsOnlyDataDirs(st.Dir)
+	below := jobfile.Target{Dir: bitnamifile.DataDir(st.Dir)}
+	st.DataBelow, st.MemberBelow = fileio.IsDir(below.Dir), below.IsMember(below.MemberPath())
+	st.RealDir, st.RealKeepIn = resolveLinks(st.Dir), resolveLinks(remote.Absolute(r.KeepIn))
 	if src != nil && !r.Quick {
 		if st.Fingerprint, err = src.Fingerprint(ctx); err != nil && st.Holder == nil {
 			return st, err
@@ -121,6 +128,17 @@ var surveyOp = remote.Define("survey", func(ctx context.Context, s *remote.Sessi
 	st.AsRoot, st.Unwritable = os.Geteuid() == 0, unwritable(st, r.KeepIn, view != nil && view.ReadOnly)
 	return st, err
 })
+
+// resolveLinks resolves as much of a path as exists.
+func resolveLinks(path string) string {
+	if path == "" || path == filepath.Dir(path) {
+		return path
+	}
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	return filepath.Join(resolveLinks(filepath.Dir(path)), filepath.Base(path))
+}
 
 // unwritable passes over a mount that is read-only just for the time of a plan, if onlyNow says that it is.
 func unwritable(st State, keepIn string, onlyNow bool) string {

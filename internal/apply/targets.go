@@ -60,12 +60,15 @@ func Survey(ctx context.Context, sites []*session.Site, keepIn string, lock bool
 	if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
 		return nil, err
 	}
-	if ts.LayOutLike(xslices.Map(ts, (*Target).asKin)) {
+	if ts.LayOutLike(xslices.Map(ts, (*Target).asKin)) || ts.takeAsNamed() {
 		if err := ts.survey(ctx, surveyRequest{Quick: true}); err != nil {
 			return nil, err
 		}
 	}
 	for i, t := range ts {
+		if err := t.checkNoMemberBelow(); err != nil {
+			return nil, err
+		}
 		for _, other := range ts[:i] {
 			if err := checkApart(other, t); err != nil {
 				return nil, err

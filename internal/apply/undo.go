@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/advice"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/plan/step"
@@ -24,6 +26,8 @@ type undoPlanner struct {
 	jobs          map[*Target]JobState
 	plan          *plan.Plan
 	outage        Outage
+	// holds has the members that are in the active targets now, once those have been read.
+	holds []etcd.ID
 }
 
 // PlanUndo plans the reversal of each target's last job, or of the one with this ID. A job that stopped half-way always
@@ -36,7 +40,7 @@ func (o Outage) PlanUndo(ctx context.Context, id string) (*plan.Plan, Scope, err
 	p := plan.New("undo")
 	u := &undoPlanner{named: ts, jobs: map[*Target]JobState{}, plan: p, outage: o}
 	for _, t := range ts {
-		if j, found := t.jobToUndo(id); found {
+		if j, found := ts.jobToUndo(t, id); found {
 			if err := u.add(ctx, t, j, id); err != nil {
 				return nil, Scope{}, err
 			}
@@ -49,7 +53,7 @@ func (o Outage) PlanUndo(ctx context.Context, id string) (*plan.Plan, Scope, err
 				p.Notef("the earlier %s %s can still be undone with --job %s", j.Command, j.ID, j.ID)
 			}
 		}
-		return p, Scope{}, nil
+		return p, Scope{}, ts.checkStrays(ctx, p)
 	}
 	p.Summary = fmt.Sprintf("Undo the %s of %s.", u.jobs[u.active[0]].Command, prose.List(u.active.Names(), 7))
 	if err := u.checkUndoIsSafe(ctx, o.Session); err != nil {
@@ -73,7 +77,7 @@ func (u *undoPlanner) scope(ctx context.Context) (Scope, error) {
 		return Scope{}, nil
 	}
 	defer s.CloseSources()
-	m, err := s.Examine(ctx, t.Site, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}})
+	m, err := t.glance(ctx, s)
 	if err != nil {
 		return Scope{}, err
 	}
@@ -83,10 +87,15 @@ func (u *undoPlanner) scope(ctx context.Context) (Scope, error) {
 	return Scope{Members: m.Membership.Members}, nil
 }
 
+// glance reads enough of the member in place to tell who it is and how far it has come.
+func (t *Target) glance(ctx context.Context, s *session.Session) (*facts.Source, error) {
+	return s.Examine(ctx, t.Site, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}})
+}
+
 // absent names the members that are not undone.
 func (u *undoPlanner) absent(cluster etcd.Membership) (absent []string) {
 	for _, member := range cluster.Members {
-		if len(u.those(func(_ *Target, j JobState) bool { return j.Member == member.ID })) == 0 {
+		if !slices.Contains(u.holds, member.ID) && len(u.those(func(_ *Target, j JobState) bool { return j.Member == member.ID })) == 0 {
 			absent = append(absent, member.Label())
 		}
 	}
@@ -160,6 +169,39 @@ func (ts Targets) finishUndo(ctx context.Context) error {
 	return ts.Undo(ctx, nil, false)
 }
 
+// jobToUndo also takes a job that is hidden in this target, if it is the one to undo in another. A job is undone whole.
+func (ts Targets) jobToUndo(t *Target, id string) (JobState, bool) {
+	if j, found := t.jobToUndo(id); found {
+		return j, true
+	}
+	for _, other := range ts {
+		if theirs, found := other.jobToUndo(id); found {
+			if j, shared := t.jobToUndo(theirs.ID); shared {
+				return j, true
+			}
+		}
+	}
+	return JobState{}, false
+}
+
+// wiped reports whether the member that a job installed has been deleted, and the journal has outlasted it.
+func (t *Target) wiped(j JobState) bool {
+	return j.Phase == jobfile.Done && j.Beside && !t.State.HasMember
+}
+
+// noMember refuses a job that can only be reversed by hand.
+func (t *Target) noMember(j JobState) error {
+	refusal := errs.Refusef(errs.DamagedSource, "%s has no member folder, though job %s installed one", t.Name, j.ID)
+	if j.Kept == "" {
+		return refusal
+	}
+	refusal.Because("The original is whole in " + j.Kept + ". Move it to member by hand.")
+	if t.State.HasMember || t.State.Kine || j.WALDir != "" {
+		return refusal
+	}
+	return refusal.Try(advice.On(t.Name, shell.Run("mkdir", "-p", t.State.Dir), shell.Run("cp", "-a", j.Kept, t.State.MemberPath()))...)
+}
+
 func (t *Target) jobToUndo(id string) (JobState, bool) {
 	for _, j := range slices.Backward(t.State.Jobs) {
 		wanted := j.ID == id || id == "" && !j.HiddenFromUndo
@@ -197,11 +239,9 @@ func (u *undoPlanner) add(ctx context.Context, t *Target, j JobState, id string)
 			return err
 		}
 	}
-	// A repaired member that has been deleted may have acknowledged more than its original holds.
-	wiped := j.Beside && !t.State.HasMember && j.Command != "repair"
-	if j.Phase == jobfile.Done && !j.InPlace && !wiped {
-		return errs.Refusef(errs.DamagedSource, "%s has no member folder, though job %s installed one", t.Name, j.ID).
-			Because("The original is whole in " + j.Kept + ". Move it to member by hand.")
+	peersUnknown := j.Command == "repair" && j.Members == nil
+	if j.Phase == jobfile.Done && !j.InPlace && (!t.wiped(j) || peersUnknown) {
+		return t.noMember(j)
 	}
 	originalChanged, err := originalOp.Call(ctx, t.Host, ref{t.State.Dir, j.Number})
 	if err != nil {
@@ -247,18 +287,27 @@ func (u *undoPlanner) checkUndoIsSafe(ctx context.Context, s *session.Session) e
 		u.plan.Notef("that %s also covered other places, which stay as they are: it was on %s", first.Command, prose.List(first.Places, 7))
 	}
 	ran := u.those(func(t *Target, j JobState) bool { return j.InPlace && t.ranSince(j) })
-	if len(ran) == 0 {
+	// Only a repair leaves the member in the cluster of its original.
+	deleted := u.those(func(t *Target, j JobState) bool { return t.wiped(j) && j.Command == "repair" })
+	if len(ran)+len(deleted) == 0 {
 		return nil
 	}
-	u.plan.Losses = append(u.plan.Losses, plan.RanSince{Program: ran[0].State.Program(), Targets: ran.Names()})
+	if len(ran) > 0 {
+		u.plan.Losses = append(u.plan.Losses, plan.RanSince{Program: ran[0].State.Program(), Targets: ran.Names()})
+	}
+	if len(deleted) > 0 {
+		u.plan.Losses = append(u.plan.Losses, plan.DeletedSince{Targets: deleted.Names()})
+	}
 	if len(u.those(func(_ *Target, j JobState) bool { return j.Reversing() })) > 0 {
 		return nil // this was checked when the undo began
 	}
-	defer s.CloseSources()
-	for _, t := range ran {
-		if err := u.requireWholeCluster(ctx, s, t, first.Command); err != nil {
+	for _, t := range deleted {
+		if err := u.requireRecordedMembers(t); err != nil {
 			return err
 		}
+	}
+	if err := u.requireWholeClusters(ctx, s, ran); err != nil {
+		return err
 	}
 	if oneJob {
 		return nil
@@ -266,18 +315,50 @@ func (u *undoPlanner) checkUndoIsSafe(ctx context.Context, s *session.Session) e
 	return u.requireCommittedQuorum()
 }
 
-// requireWholeCluster refuses to rewind a target unless every member that it now knows of is rewound with it.
-func (u *undoPlanner) requireWholeCluster(ctx context.Context, s *session.Session, t *Target, command string) error {
-	m, err := s.Examine(ctx, t.Site, session.Check{ReadOptions: source.ReadOptions{Depth: mvcc.Heads}})
-	if err != nil {
-		return err
+// requireWholeClusters refuses to rewind a target unless every member that it now knows of is rewound with it.
+func (u *undoPlanner) requireWholeClusters(ctx context.Context, s *session.Session, ran Targets) (err error) {
+	defer s.CloseSources()
+	now := make([]*facts.Source, len(ran))
+	for i, t := range ran {
+		if now[i], err = t.glance(ctx, s); err != nil {
+			return err
+		}
+		if u.jobs[t].Join == nil { // the original of a replacement has been removed, and cannot stand for the new member
+			u.holds = append(u.holds, now[i].ID())
+		}
 	}
-	absent := u.absent(m.Membership)
-	if absent == nil {
-		return nil
+	for i, t := range ran {
+		j, supplanted := u.jobs[t], now[i].Supplanted() != nil
+		if j.Command == "repair" && (supplanted || now[i].ID() != j.Member) {
+			if err := u.requireRecordedMembers(t); err != nil {
+				return err
+			}
+		}
+		// What has supplanted a job's result may list members that never came to be.
+		wholeJob := j.Command == "repair" && j.Members != nil || len(j.Places) > 1 && len(u.active) >= len(j.Places)
+		if absent := u.absent(now[i].Membership); absent != nil && (!supplanted || !wholeJob) {
+			return partialRewind("etcd has run", t, j, absent)
+		}
 	}
-	return errs.Refusef(errs.RaftPromise, "etcd has run on %s since the %s, and undo would rewind it without %s",
-		t.Name, command, prose.List(absent, 7)).
+	return nil
+}
+
+// requireRecordedMembers is for a repaired member that is gone, so that only the journal knows whom it made promises to.
+func (u *undoPlanner) requireRecordedMembers(t *Target) error {
+	var cluster etcd.Membership
+	for _, id := range u.jobs[t].Members {
+		cluster.Members = append(cluster.Members, etcd.Member{ID: id})
+	}
+	if absent := u.absent(cluster); absent != nil {
+		return partialRewind("etcd may have run", t, u.jobs[t], absent).
+			Because("The original is whole in " + u.jobs[t].Kept + ", and can be the source of a restore. If the others serve:").
+			Try(shell.Rescue("replace", t.Name))
+	}
+	return nil
+}
+
+func partialRewind(ran string, t *Target, j JobState, absent []string) *errs.Error {
+	return errs.Refusef(errs.RaftPromise, "%s on %s since the %s, and undo would rewind it without %s", ran, t.Name, j.Command, prose.List(absent, 7)).
 		Because("A member must never forget what it has acknowledged to its peers. Undo every member together, replace this one, or restore.",
 			"Nothing was changed.")
 }

@@ -47,6 +47,30 @@ var hostRules = []Rule{{
 		}
 	},
 }, {
+	ID: "rescue-supplanted", Live: true,
+	Doc: "The member is not the one that the last repair, restore or replacement installed: it is in another cluster, or at an " +
+		"older revision. A start script that restores its last snapshot does this.",
+	Fix: "Stop whatever did it, `undo` the job in all its places, and run it again. If the change was meant, " +
+		"`cleanup --accept-data-loss` gives up the originals.",
+	Run: func(c *Case) *Problem {
+		found := c.Supplanted()
+		if found == nil {
+			return nil
+		}
+		risk := "Whatever was written to the job's result is not here."
+		if found.Job.Kept != "" {
+			risk = "The originals in " + found.Job.Kept + " may be the only copy of the newer data. Do not remove them."
+		}
+		return &Problem{
+			Severity: Error,
+			Summary:  fmt.Sprintf("Something has put other data in the place of what the last %s installed.", found.Job.Command),
+			Evidence: []string{found.Evidence()},
+			Risk:     risk,
+			WayOut: advice.Do("Stop etcd and whatever did this. Then read the plan that takes the job back, and run the job again after it.",
+				shell.Rescue("undo").With(found.Job.Places...)),
+		}
+	},
+}, {
 	ID: "kept-originals", Live: true, Kinds: runnableKinds,
 	Doc: "A repair or restore has kept the files that it replaced. They take space, and hold the same secrets as the db.",
 	Fix: "Once the cluster is well, run `cleanup`.",
@@ -57,7 +81,8 @@ var hostRules = []Rule{{
 				kept = append(kept, fmt.Sprintf("%s, from %s %s", j.Kept, j.Command, j.ID))
 			}
 		}
-		if kept == nil {
+		// One member's originals may be what another's rescue has to be made from again.
+		if kept == nil || c.Supplanted() != nil || slices.ContainsFunc(c.Cases, func(other *Case) bool { return other.Supplanted() != nil }) {
 			return nil
 		}
 		return &Problem{

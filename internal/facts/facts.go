@@ -126,6 +126,9 @@ type Job struct {
 	Joining bool `json:"joining,omitempty"`
 	// Revision is the one that it left the member at, if clients may have been served from there on, or else 0.
 	Revision etcd.Revision `json:"revision,omitempty"`
+	// Stands is set if it is done and has not been undone. Cluster is then the one that it left the member in, or 0 if unknown.
+	Stands  bool    `json:"stands,omitempty"`
+	Cluster etcd.ID `json:"cluster,omitempty"`
 	// SalvagedAlone is set if its result is in place, and was rebuilt key by key from nothing but the files that it replaced.
 	SalvagedAlone bool `json:"salvaged_alone,omitempty"`
 }

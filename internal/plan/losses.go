@@ -116,6 +116,24 @@ func (c ChangedOriginal) Loss() Loss {
 		"the original in %s is not as the %s left it, and may lack data. The files that it replaces are kept until cleanup", c.Kept, c.Command)
 }
 
+// LastOriginals is a cleanup of originals whose replacement is gone. Why says what shows that.
+type LastOriginals struct{ Target, Kept, Why string }
+
+// Loss implements LossCause.
+func (c LastOriginals) Loss() Loss {
+	return lossf(verdict.UnprovenLoss, "%s no longer holds what the last job installed (%s), so %s may be the only copy. undo brings it back",
+		c.Target, c.Why, c.Kept)
+}
+
+// DeletedSince is an undo of a repair whose result has been deleted.
+type DeletedSince struct{ Targets []string }
+
+// Loss implements LossCause.
+func (c DeletedSince) Loss() Loss {
+	return lossf(verdict.UnprovenLoss,
+		"the repaired member in %s has been deleted, and may have acknowledged more than its original holds", prose.List(c.Targets, 7))
+}
+
 // RanSince is an undo of targets that etcd or kine has run on.
 type RanSince struct {
 	Program string

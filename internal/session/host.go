@@ -50,6 +50,11 @@ func describeJob(j *jobfile.Job) facts.Job {
 	if j.Phase == jobfile.Done || j.Displaced {
 		job.Revision = j.Revision
 	}
+	if job.Stands = j.Phase == jobfile.Done; job.Stands && j.Join != nil {
+		job.Cluster = j.Join.Cluster
+	} else if job.Stands {
+		job.Cluster = j.Cluster
+	}
 	job.SalvagedAlone = j.Phase == jobfile.Done && j.SalvagedAlone
 	return job
 }

@@ -30,7 +30,7 @@ func (w Location) Resolve() (dir, walDir string, search distro.Search) {
 	} else {
 		search = distro.Discover(w.Root)
 	}
-	if named := filepath.Clean(w.Path); dir == bitnamifile.DataDir(named) && search.At(named) != nil { // it only looks like a volume
+	if named := filepath.Clean(w.Path); dir == bitnamifile.DataDir(named) && (w.NoVolume || search.At(named) != nil) { // it only looks like a volume
 		dir = named
 	}
 	walDir = strings.ReplaceAll(w.WALDir, "{name}", filepath.Base(dir))

@@ -120,6 +120,8 @@ type Location struct {
 	Scratch scratch.Dir
 	// NewWAL says that WALDir is where a restore will put the WAL, so the present one may still be in the member.
 	NewWAL bool
+	// NoVolume says that Path is not a volume with the data dir on it, even if it looks like one.
+	NoVolume bool
 	// Still names the copy on its host that is read in its place, if there is one.
 	Still string
 	// View takes the place of discovery in a pod.

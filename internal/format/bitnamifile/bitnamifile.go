@@ -130,3 +130,8 @@ func Contents(dir string) []string {
 func HoldsOnlyData(dir string) bool {
 	return !slices.ContainsFunc(Contents(dir), func(name string) bool { return name != dataName && name != filepath.Base(RemovalLog) })
 }
+
+// HoldsOnlyDataDirs reports whether all that a folder holds is named as the data dir is, or as one that was set aside.
+func HoldsOnlyDataDirs(dir string) bool {
+	return !slices.ContainsFunc(Contents(dir), func(name string) bool { return !strings.HasPrefix(name, dataName) })
+}

@@ -74,6 +74,9 @@ type Record struct {
 	// A journal may lack both.
 	Revision      etcd.Revision `json:"revision,omitempty"`
 	SalvagedAlone bool          `json:"salvaged_alone,omitempty"`
+	// Cluster and Members are the replacement's too, as it was read back. A journal may lack both.
+	Cluster etcd.ID   `json:"cluster,omitempty"`
+	Members []etcd.ID `json:"members,omitempty"`
 	// KeepIn is a folder on another disk to which the original is moved.
 	KeepIn string `json:"keep_in,omitempty"`
 	// Owner is set if the new files go to another user than the old ones have.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 )
@@ -135,4 +136,16 @@ func (l kineLayout) originalLog(j *Job, walDir string) string {
 		return walDir
 	}
 	return l.database
+}
+
+// Neighbours lists the other data dirs, there or not, whose jobs lie beside this one.
+func (t Target) Neighbours() (others []Target) {
+	dir := RealDir(t.Dir)
+	names, _ := fileio.Names(filepath.Dir(dir)) // a folder that cannot be listed shows none
+	for _, name := range names {
+		if of, ok := strings.CutPrefix(name, jobsName+"."); ok && of != "" && of != filepath.Base(dir) && !t.Kine {
+			others = append(others, Target{Dir: filepath.Join(filepath.Dir(dir), of), Beside: true})
+		}
+	}
+	return others
 }

@@ -41,7 +41,7 @@ func milvusHost(t *testing.T, restart string) *dockerHost {
 	d.etcd.Dir = d.root + "/srv/milvus/volumes/etcd"
 	d.cluster.Start().Write(30).Stop()
 	d.boxes = map[string]*fixtures.DockerContainer{"milvus-etcd": {
-		Name: "milvus-etcd", Image: "quay.io/coreos/etcd:v" + fixtures.V35, Restart: restart, State: fixtures.Exited,
+		Name: "milvus-etcd", Image: "localhost/coreos/etcd:v" + fixtures.V35, Restart: restart, State: fixtures.Exited,
 		Command: strings.Fields("etcd -name m1 -advertise-client-urls=http://127.0.0.1:2379 -listen-client-urls http://0.0.0.0:2379 --data-dir /etcd " +
 			"-initial-advertise-peer-urls " + d.etcd.PeerURL),
 		Env:     []string{"ETCD_QUOTA_BACKEND_BYTES=4294967296", "ETCD_ROOT_PASSWORD=" + containerPassword},

@@ -13,7 +13,7 @@ import (
 )
 
 func container(unresolved []string, env ...string) *distro.Node {
-	c := bitnami.Container{Image: "docker.io/bitnamilegacy/etcd:3.5", Env: map[string]string{}, Unresolved: unresolved}
+	c := bitnami.Container{Image: "localhost/bitnamilegacy/etcd:3.5", Env: map[string]string{}, Unresolved: unresolved}
 	for _, pair := range env {
 		name, value, _ := strings.Cut(pair, "=")
 		c.Env[name] = value

@@ -16,7 +16,7 @@ import (
 type box = fixtures.DockerContainer
 
 const (
-	etcdImage = "quay.io/coreos/etcd:v3.5.18"
+	etcdImage = "localhost/coreos/etcd:v3.5.18"
 	volumes   = fixtures.DockerRoot + "/volumes/"
 	password  = "made-up-password"
 )

@@ -265,6 +265,10 @@ func TestKilledRestoreOfStatefulSetIsFinishedOrUndone(t *testing.T) {
 	s.with(faultVariable+"=interrupt 2 kubectl:create").expect(exitInterrupted, quickly("diagnose", wholeSet)...).says("an earlier run has left")
 	same(t, "the helper pods after Ctrl-C", s.State().Helpers, "")
 
+	same(t, "killed before the first fence", s.killedAt("1 call:step", restoreSet), true)
+	s.ok(undo...)
+	s.ok(quickly("cleanup", wholeSet)...).says("Nothing is kept")
+
 	same(t, "killed between two installs", s.killedAt("5 call:step", restoreSet), true)
 	same(t, "the replicas", s.State().Replicas, 0)
 	s.ok(undo...)

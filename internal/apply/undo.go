@@ -163,6 +163,10 @@ func (ts Targets) finishUndo(ctx context.Context) error {
 				if err := t.take(ctx, restarted); err != nil {
 					return err
 				}
+			} else if j.Phase == jobfile.Begun && j.Stopped { // it never touched the member, so it has no phase to go back through
+				if err := t.take(ctx, remove); err != nil {
+					return err
+				}
 			}
 		}
 	}

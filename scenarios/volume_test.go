@@ -54,6 +54,7 @@ func TestVolumesKeepTheOriginalsOfASupplantedRescue(t *testing.T) {
 		same(t, "cleanup is offered", report.has("etcd-rescue cleanup"), false)
 		v.tool.refuses("cleanup", "vol0", "--apply").says("may be the only copy")
 		v.tool.refuses("undo", "vol0", "--apply", "--accept-data-loss")
+		v.tool.refuses("export", "vol0", "--to", "out.db").says("undo that job first")
 		v.tool.refuses(undo...).says("--accept-data-loss")
 		v.run("undo", "--apply", "--accept-data-loss")
 		v.run("cleanup", "--apply")

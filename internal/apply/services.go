@@ -101,7 +101,10 @@ func (ts Targets) StopEtcd(ctx context.Context, limit time.Duration) error {
 
 // StartEtcd starts etcd alone on every target. AwaitServing and AwaitHealth wait for it.
 func (ts Targets) StartEtcd(ctx context.Context) error {
-	if err := cmp.Or(ts.startPods(ctx, false), ts.onHosts().Start(ctx, distro.EtcdPart)); err != nil {
+	if err := ts.startPods(ctx, false); err != nil {
+		return err
+	}
+	if err := ts.onHosts().Start(ctx, distro.EtcdPart); err != nil {
 		return err
 	}
 	return ts.rejoinPods(ctx)

@@ -68,6 +68,15 @@ func (c DamagedCopy) Loss() Loss {
 	return lossf(verdict.UnprovenLoss, "%s is damaged: %s", c.Source, c.Damage)
 }
 
+// SupplantedRescue is the use of a member that something has put over the result of an earlier job.
+type SupplantedRescue struct{ Source string }
+
+// Loss implements LossCause.
+func (c SupplantedRescue) Loss() Loss {
+	return lossf(verdict.UnprovenLoss, "%s is not what the last job left there, and may lack keys that only that job's originals hold. "+
+		"To keep those, undo that job first", c.Source)
+}
+
 // DBWithoutWAL is the use of a member's db alone, while the WAL in its data dir holds later writes.
 type DBWithoutWAL struct{ Source, DataDir string }
 

@@ -43,6 +43,16 @@ func CopyLosses(sources []*facts.Source, restsOn []string, reach etcd.Index) (lo
 	return losses
 }
 
+// SupplantedLosses is what a result may lack if it is made of members that have taken the place of a rescue.
+func SupplantedLosses(sources []*facts.Source) (losses []LossCause) {
+	for _, m := range sources {
+		if m.Supplanted() != nil {
+			losses = append(losses, SupplantedRescue{m.Name})
+		}
+	}
+	return losses
+}
+
 // RefuseLateBackup turns away a backup that is older than a salvage whose result is also given, while that can still be
 // undone. The backup would pass for an earlier state of the result, and the keys that only it holds for deleted.
 func RefuseLateBackup(sources []*facts.Source) error {

@@ -115,7 +115,8 @@ func (s *Session) BuildBest(ctx context.Context, sites []*Site, sel cluster.Sele
 	}
 	best := &BestState{Result: result, Sources: sources, AtTime: atTime}
 	best.Decisions.Losses = slices.Concat(
-		plan.CopyLosses(sources, result.RestsOn, proof.Index), plan.LossesOf(proof.Losses), plan.LossesOf(proof.ClusterLosses))
+		plan.CopyLosses(sources, result.RestsOn, proof.Index), plan.LossesOf(proof.Losses), plan.LossesOf(proof.ClusterLosses),
+		plan.SupplantedLosses(sources))
 	best.Decisions.Notes = plan.DiskNotes(sources...)
 	best.checkBareDB(ctx, sel)
 	if best.Decisions.Steps, err = cluster.Edits(best.State(), sel); err != nil {

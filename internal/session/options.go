@@ -1,8 +1,6 @@
 package session
 
 import (
-	"cmp"
-
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 )
 
@@ -29,7 +27,12 @@ type Options struct {
 
 // Check rejects options that are wrong whatever the command. Above all, none may hold a secret, since commands that are
 // printed repeat them.
-func (o Options) Check() error { return cmp.Or(o.checkS3(), checkIdentityNames(o.AgeIdentities)) }
+func (o Options) Check() error {
+	if err := o.checkS3(); err != nil {
+		return err
+	}
+	return checkIdentityNames(o.AgeIdentities)
+}
 
 // Remote is what printed commands need of the options.
 func (o Options) Remote() shell.Remote {

@@ -43,7 +43,10 @@ func (s *Set) Stop(ctx context.Context, members []*Member) error {
 
 // recheck looks once more for what would make a stop destroy the data, since a plan can take long.
 func (s *Set) recheck(ctx context.Context) error {
-	if err := cmp.Or(s.readClaims(ctx), s.Refresh(ctx)); err != nil {
+	if err := s.readClaims(ctx); err != nil {
+		return err
+	}
+	if err := s.Refresh(ctx); err != nil {
 		return err
 	}
 	for _, m := range s.places() {

@@ -171,6 +171,8 @@ func TestNoSpaceIsMendedWhileTheClusterRuns(t *testing.T) {
 	t.Parallel()
 	h := serving(t, fixtures.V36, 3, "--quota-backend-bytes=4000000")
 	h.fill(h.Client(), 2)
+	// The write that crosses the quota may land although its client is refused, so etcd says what is there to be kept.
+	h.Ledger.Keys = h.Members[0].Served()
 	bin := t.TempDir()
 	fixtures.Must(t, os.Symlink(fixtures.Etcdctl(t), filepath.Join(bin, "etcdctl")))
 	f := finding(t, h.tool.with("PATH="+bin).diagnose("nospace", "m1", "m2", "m3"), "nospace")

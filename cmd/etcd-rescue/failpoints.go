@@ -17,12 +17,16 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 )
 
 func init() {
 	journal.NoExchange = os.Getenv("RESCUE_TEST_NO_EXCHANGE") != ""
 	// An ordinary attribute takes the place of the SELinux label, which only a kernel with SELinux has.
 	journal.LabelAttribute = "user.selinux"
+	if os.Getenv("RESCUE_TEST_SPILL") != "" {
+		memory.SpillAll()
+	}
 
 	var f injectedFault
 	if fields, _ := fmt.Sscan(os.Getenv("RESCUE_TEST_FAULT"), &f.mode, &f.at, &f.prefix); fields >= 2 {

@@ -56,6 +56,8 @@ type app struct {
 	terminal *ui.Terminal
 	format   string
 	access   inspect.Access
+	// maxMemory is a size as it was typed, or empty.
+	maxMemory string
 	// started is set once the command line has been understood.
 	started bool
 }
@@ -123,13 +125,17 @@ func (a *app) root() *cobra.Command {
 				return err
 			}
 			a.started = true
-			return checkAccess(cmd.Flags(), a.access)
+			if err := checkAccess(cmd.Flags(), a.access); err != nil {
+				return err
+			}
+			return a.governMemory(cmd.ErrOrStderr())
 		},
 	}
 	flags := root.PersistentFlags()
 	flags.StringVarP(&a.format, "output", "o", "text", "text or json")
 	flags.StringVarP(&a.format, "write-out", "w", "text", "the same as --output")
 	accessFlags(flags, &a.access)
+	flags.StringVar(&a.maxMemory, "max-memory", "", "the `size` to stay within on this host, such as 256MiB (default: what the cgroup and the machine have free)")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(a.diagnose(), a.inspect(), a.get(), a.hashKV(), a.compare(), a.backups())
 	root.AddCommand(a.repair(), a.replace(), a.restore(), a.export(), a.undo(), a.cleanup(), a.apply())

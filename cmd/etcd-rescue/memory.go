@@ -1,8 +1,16 @@
 package main
 
 import (
+	"io"
 	"os"
 	"runtime/debug"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
 
 // Most of the heap is rows and keys, which hold no pointers. Collecting more often than Go does by default then costs
@@ -11,4 +19,21 @@ func init() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(30)
 	}
+}
+
+// governMemory keeps the command within the memory that there is.
+func (a *app) governMemory(stderr io.Writer) error {
+	memory.UseScratch(scratch.Dir(a.access.ScratchDir))
+	opts := memory.Options{Fail: func(err error) {
+		a.terminal.ReleaseNotes()
+		ui.Error(stderr, err, a.remote())
+		os.Exit(exitFailed) // as after a kill, which the journal allows for
+	}}
+	if a.maxMemory != "" {
+		limit, err := humanize.ParseBytes(a.maxMemory)
+		if opts.Limit = int64(limit); err != nil || opts.Limit <= 0 {
+			return errs.Usagef("--max-memory takes a size such as 256MiB, not %q", a.maxMemory)
+		}
+	}
+	return memory.Govern(opts)
 }

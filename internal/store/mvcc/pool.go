@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
@@ -43,6 +44,7 @@ const (
 
 // NewPool makes a pool that spills new rows into dir.
 func NewPool(dir scratch.Dir) *Pool {
+	memory.UseScratch(dir)
 	p := &Pool{keys: newKeyTable(), spool: spool{dir: dir}}
 	p.files = []file{{&p.spool, wholeRows}}
 	return p

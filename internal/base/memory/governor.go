@@ -1,0 +1,173 @@
+// Package memory keeps the process within what the machine or its cgroup can give.
+//
+// Whatever grows with the data is a table, which moves to scratch space once the heap has taken its share. Work that
+// needs the heap itself asks first, with Need. Should the heap outgrow the room all the same, the process ends with an
+// error of its own before the kernel has to kill it.
+//
+// All this starts with Govern. Until then, as in a program that uses this module as a library, tables are on the heap.
+package memory
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
+	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
+)
+
+// The shares of the room, in percent. What the heap leaves is page cache, for the program's own code, the files that it
+// reads and writes, and the tables in scratch space.
+const (
+	// tableShare is how full the heap may be for a table to go there.
+	tableShare = 45
+	// heapShare is what the collector keeps the heap within, and what Need can promise.
+	heapShare = 75
+	// lastShare is where the process gives up.
+	lastShare = 90
+)
+
+// least is the room in which the smallest job runs.
+const least = 32 << 20
+
+// Options says how to govern.
+type Options struct {
+	// Limit takes the place of the room that is measured, unless it is 0.
+	Limit int64
+	// Fail ends the process with an error. It is called from any goroutine, and does not return.
+	Fail func(error)
+}
+
+type governor struct {
+	Options
+	room atomic.Pointer[room]
+	// failing lets one goroutine report.
+	failing sync.Mutex
+}
+
+var governed atomic.Pointer[governor]
+
+// Govern starts to keep the process within its room. It fails if no job can run in that.
+func Govern(opts Options) error {
+	g, gauge := &governor{Options: opts}, newGauge("/")
+	if opts.Limit != 0 {
+		gauge = func(int64) room { return room{opts.Limit, "by --max-memory"} }
+	}
+	g.setRoom(gauge(readHeap().resident))
+	if r := g.room.Load(); r.bytes < least {
+		return r.lacks("to start", least)
+	}
+	governed.Store(g)
+	go g.watch(gauge)
+	return nil
+}
+
+// UseScratch names the folder for tables. The agent on another host learns of it only with its work.
+func UseScratch(dir scratch.Dir) {
+	if dir != "" {
+		scratchDir.Store(dir)
+	}
+}
+
+var scratchDir atomic.Value
+
+func (g *governor) setRoom(r room) {
+	g.room.Store(&r)
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(r.share(heapShare))
+	}
+}
+
+// watch measures the room again as the job goes on, since a control plane beside it may take more.
+func (g *governor) watch(gauge gauge) {
+	const every, measureEvery = 10 * time.Millisecond, 25
+	for tick := 1; ; tick++ {
+		time.Sleep(every)
+		heap := readHeap()
+		if tick%measureEvery == 0 {
+			g.setRoom(gauge(heap.resident))
+		}
+		// A neighbour's spike does not end a job that is as small as they come.
+		if r := g.room.Load(); heap.live > max(least, r.share(heapShare)) || heap.resident > max(least, r.share(lastShare)) {
+			debug.FreeOSMemory()
+			if heap = readHeap(); heap.live > max(least, r.share(heapShare)) {
+				g.fail(r.lacks("to go on", roomFor(heap.live)))
+			}
+		}
+	}
+}
+
+func (g *governor) fail(err *errs.Error) {
+	g.failing.Lock()
+	g.Fail(err.Because("Nothing is lost. If this was changing a data dir, the same command finishes the job, and undo reverses it."))
+}
+
+// Need fails unless the heap can take this many more bytes. purpose completes "too little memory …".
+func Need(purpose string, bytes int64) error {
+	g := governed.Load()
+	if g == nil || g.fits(bytes, heapShare) {
+		return nil
+	}
+	return g.room.Load().lacks(purpose, roomFor(readHeap().objects+bytes))
+}
+
+// Fits reports whether the heap can take this many more bytes.
+func Fits(bytes int64) bool { return Need("", bytes) == nil }
+
+// fits collects garbage before it says no, unless that cannot help.
+func (g *governor) fits(bytes int64, percent int64) bool {
+	limit := g.room.Load().share(percent)
+	if readHeap().objects+bytes <= limit {
+		return true
+	}
+	if bytes > limit {
+		return false
+	}
+	runtime.GC()
+	return readHeap().objects+bytes <= limit
+}
+
+// roomFor is the room in which a heap of this size has its share.
+func roomFor(heap int64) int64 { return heap * 100 / heapShare }
+
+// room is the memory that the process can have, what it has already included.
+type room struct {
+	bytes int64
+	// why says what sets it.
+	why string
+}
+
+var unlimited = room{bytes: math.MaxInt64}
+
+func (r room) share(percent int64) int64 { return r.bytes / 100 * percent }
+
+func (r room) lacks(purpose string, need int64) *errs.Error {
+	sized := func(n int64) string { return fmt.Sprintf("%d bytes (%s)", n, prose.Size(n)) }
+	return errs.New("too little memory %s: at least %s are needed, and %s are left %s", purpose, sized(need), prose.Size(max(r.bytes, 0)), r.why).
+		Because("Stop what else runs there, raise the limit, or run this on a larger machine. If more is free than that, say so with --max-memory.")
+}
+
+// heap is the runtime's account of its memory.
+type heap struct {
+	// live is what the last collection kept. objects adds all that has been allocated since.
+	live, objects int64
+	// resident is all that the runtime has of the system.
+	resident int64
+}
+
+func readHeap() heap {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(samples)
+	at := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	return heap{live: at(0), objects: at(1), resident: at(2) - at(3)}
+}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -87,7 +88,7 @@ func Prepare(steps []step.Step, from Materials, targets Targets) (*Work, error) 
 func dropPrefix(im *mvcc.Image, s step.DropPrefix) {
 	match := mvcc.Match{Key: []byte(s.Prefix), Prefix: true}
 	im.Compact(s.Revision)
-	im.Rows = slices.DeleteFunc(slices.Clone(im.Rows), func(row mvcc.Row) bool { return match.Holds(im.Pool.Key(row.Key)) })
+	im.Rows = slices.DeleteFunc(memory.Clone(im.Rows), func(row mvcc.Row) bool { return match.Holds(im.Pool.Key(row.Key)) })
 }
 
 func dropAlarms(im *mvcc.Image, s step.DropAlarms) {
@@ -105,7 +106,7 @@ func bumpRevision(im *mvcc.Image, s step.BumpRevision) error {
 	if err != nil {
 		return err
 	}
-	im.Rows = slices.Concat(im.Live(s.To), []mvcc.Row{row})
+	im.Rows = memory.Concat(im.Live(s.To), []mvcc.Row{row})
 	im.MarkCompacted(s.To)
 	return nil
 }

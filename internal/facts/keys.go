@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -17,6 +18,7 @@ const (
 // KeysOf describes an image's key bucket.
 func KeysOf(im *mvcc.Image) *Keys {
 	live := im.Live(im.Revision())
+	defer mvcc.Discard(live, im.Rows)
 	k := &Keys{Summary: im.Summary(), Rows: len(im.Rows), Packed: mvcc.PackedSize(live, im.Buckets), Space: Space(im, live, 0)}
 	if len(k.Space) > maxPrefixes {
 		rest := Usage{Prefix: "(all others)"}
@@ -50,7 +52,8 @@ func KeysOf(im *mvcc.Image) *Keys {
 // Space sums the rows by prefix, largest first. depth is the number of path segments in a prefix; see Prefix.
 func Space(im *mvcc.Image, live []mvcc.Row, depth int) []Usage {
 	var usage []Usage
-	byPrefix, byKey := map[string]int32{}, make([]int32, im.Pool.Len()) // position+1
+	byPrefix, byKey := map[string]int32{}, memory.Table[int32](im.Pool.Len()) // position+1
+	defer memory.Free(byKey)
 	for _, row := range im.Rows {
 		if row.Bump() {
 			continue

@@ -128,6 +128,7 @@ func (r *run) run(ctx context.Context) (*Result, error) {
 	case d.Reachable != nil:
 		return nil, unreachableError(r.evidence, r.opts.At, d.Reachable)
 	}
+	r.bench.EndMeasuring()
 	r.log = &wal.Log{}
 	if len(d.Logs) > 0 {
 		r.log = r.bench.Log()
@@ -142,6 +143,9 @@ func (r *run) run(ctx context.Context) (*Result, error) {
 	}
 	if err := r.checkRepairs(ctx); err != nil {
 		return nil, err
+	}
+	if r.checker != nil {
+		r.checker.Close()
 	}
 	if im, err = r.putBack(ctx, im, wanted.PutBack); err != nil {
 		return nil, err

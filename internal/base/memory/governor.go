@@ -8,6 +8,7 @@
 package memory
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -36,6 +37,9 @@ const (
 
 // least is the room in which the smallest job runs.
 const least = 32 << 20
+
+// ErrTooLittle is in every error of this package. It says nothing about the source that was being read.
+var ErrTooLittle = errors.New("too little memory")
 
 // Options says how to govern.
 type Options struct {
@@ -150,7 +154,7 @@ func (r room) share(percent int64) int64 { return r.bytes / 100 * percent }
 
 func (r room) lacks(purpose string, need int64) *errs.Error {
 	sized := func(n int64) string { return fmt.Sprintf("%d bytes (%s)", n, prose.Size(n)) }
-	return errs.New("too little memory %s: at least %s are needed, and %s are left %s", purpose, sized(need), prose.Size(max(r.bytes, 0)), r.why).
+	return errs.New("%w %s: at least %s are needed, and %s are left %s", ErrTooLittle, purpose, sized(need), prose.Size(max(r.bytes, 0)), r.why).
 		Because("Stop what else runs there, raise the limit, or run this on a larger machine. If more is free than that, say so with --max-memory.")
 }
 

@@ -4,6 +4,7 @@ package protoscan
 
 import (
 	"encoding/binary"
+	"unsafe"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -158,4 +159,9 @@ func Uint(data []byte, field int) uint64 {
 		}
 	}
 	return 0
+}
+
+// Offset is where a field that is not empty starts in the data that it points into.
+func Offset(data, field []byte) int {
+	return int(uintptr(unsafe.Pointer(&field[0])) - uintptr(unsafe.Pointer(&data[0])))
 }

@@ -2,13 +2,10 @@ package wal
 
 import (
 	"cmp"
-	"context"
-	"fmt"
 	"io"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
-	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
@@ -138,55 +135,6 @@ func Missing(runs []etcd.Span, want etcd.Span) []etcd.Span {
 // Locate returns the file that holds an entry's payload, and the payload's offset in it.
 func (l *Log) Locate(e Entry) (io.ReaderAt, int64) { return l.files[e.file].ReaderAt, e.offset }
 
-// Reader reads payloads through one buffer. Each is valid until the next call.
-type Reader struct {
-	log *Log
-	r   reader
-	at  int
-}
-
-// Reader starts reading payloads, fastest in index order.
-func (l *Log) Reader() *Reader { return &Reader{log: l, at: -1} }
-
-// Payload returns an entry's data.
-func (p *Reader) Payload(e Entry) ([]byte, error) {
-	if e.Size == 0 {
-		return nil, nil
-	}
-	if int(e.file) != p.at {
-		p.r, p.at = reader{File: p.log.files[e.file], buf: p.r.buf[:0]}, int(e.file)
-	}
-	data := p.r.bytes(e.offset, int64(e.Size))
-	if p.r.err == nil && crc.Sum(data) != e.Sum {
-		if err := badsector.Of(p.r.ReaderAt).Check(e.offset, int64(e.Size)); err != nil {
-			return nil, fmt.Errorf("entry %d in %s is no longer readable: %w", e.Index, p.r.Name, err)
-		}
-		return nil, fmt.Errorf("entry %d in %s changed while it was being read; is etcd running?", e.Index, p.r.Name)
-	}
-	return data, p.r.err
-}
-
-// Decode has decode look at the payload of each entry that is not inert, on all cores, and gives the results to take in
-// the entries' order. A payload is valid only until decode returns.
-func Decode[T any](ctx context.Context, l *Log, entries []Entry, decode func(Entry, []byte) T, take func(T)) error {
-	return parallel.Map(ctx, entries, 1024, func() func([]Entry, []T) ([]T, error) {
-		reader := l.Reader()
-		return func(entries []Entry, results []T) ([]T, error) {
-			for _, e := range entries {
-				if e.Op.Inert() {
-					continue
-				}
-				payload, err := reader.Payload(e)
-				if err != nil {
-					return nil, err
-				}
-				results = append(results, decode(e, payload))
-			}
-			return results, nil
-		}
-	}, take)
-}
-
 // Agreement is how far two logs are known to be one history.
 type Agreement struct {
 	// Through is the highest index at which both hold the same entry. By raft's log matching, all below it is shared.
@@ -231,7 +179,7 @@ func (l *Log) Fill(other *Log, through etcd.Index) *Log {
 	for _, gap := range Missing(l.Runs(), etcd.Span{First: 1, Last: through}) {
 		for _, e := range other.Between(gap.First-1, gap.Last) {
 			e.file += uint16(len(l.files))
-			out.Entries = append(out.Entries, e)
+			out.Entries = memory.Append(out.Entries, e)
 		}
 	}
 	if len(out.Entries) > len(l.Entries) {

@@ -2,6 +2,7 @@ package wal
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path"
 
@@ -46,6 +47,7 @@ type Request struct {
 	ReadsHistory bool
 	// Guard is set for a compare-and-swap on a mod revision, which is how an API server makes every write.
 	Guard *Guard
+	spare *Guard
 }
 
 // Guard is a transaction's only compare, where that asks for one key's mod revision to be equal to a number.
@@ -56,22 +58,25 @@ type Guard struct {
 }
 
 // decodeGuard reads Compare{1 result, 2 target, 3 key, 6 mod_revision, 64 range_end} from a transaction.
-func decodeGuard(txn []byte) *Guard {
+func (r *Request) decodeGuard() {
 	const equal, modRevision = 0, 2
 	var compare []byte
-	for m := protoscan.Read(txn); m.Next(); {
+	for m := protoscan.Read(r.Body); m.Next(); {
 		if m.Field != 1 {
 			continue
 		}
 		if compare != nil {
-			return nil
+			return
 		}
 		compare = m.Bytes()
 	}
-	if protoscan.Uint(compare, 1) != equal || protoscan.Uint(compare, 2) != modRevision || len(protoscan.Bytes(compare, 64)) > 0 {
-		return nil
+	if protoscan.Uint(compare, 2) != modRevision || protoscan.Uint(compare, 1) != equal || len(protoscan.Bytes(compare, 64)) > 0 {
+		return
 	}
-	return &Guard{Key: protoscan.Bytes(compare, 3), Mod: etcd.Revision(protoscan.Uint(compare, 6))}
+	if r.Guard = r.spare; r.Guard == nil {
+		r.Guard = new(Guard)
+	}
+	*r.Guard = Guard{Key: protoscan.Bytes(compare, 3), Mod: etcd.Revision(protoscan.Uint(compare, 6))}
 }
 
 // RequestID returns the ID that the proposing member gave an entry's request, or 0. Its top 16 bits are from that
@@ -89,8 +94,14 @@ func RequestID(payload []byte) uint64 {
 }
 
 // DecodeRequest reads a v3 request.
-func DecodeRequest(payload []byte) Request {
-	var r Request
+func DecodeRequest(payload []byte) (r Request) {
+	r.Decode(payload)
+	return r
+}
+
+// Decode reads a v3 request in place of the last one, whose Writes and Guard it writes over.
+func (r *Request) Decode(payload []byte) {
+	*r = Request{Writes: r.Writes[:0], spare: cmp.Or(r.Guard, r.spare)}
 	for m := protoscan.Read(payload); m.Next(); {
 		switch m.Field {
 		case 1:
@@ -107,15 +118,14 @@ func DecodeRequest(payload []byte) Request {
 	}
 	switch fieldOps[r.Field] {
 	case OpPut:
-		r.Writes = []Write{decodePut(r.Body)}
+		r.Writes = append(r.Writes, decodePut(r.Body))
 	case OpDelete:
-		r.Writes = []Write{decodeDelete(r.Body)}
+		r.Writes = append(r.Writes, decodeDelete(r.Body))
 	case OpTxn:
-		r.Guard = decodeGuard(r.Body)
+		r.decodeGuard()
 		r.txn(r.Body, false, 0)
 	default:
 	}
-	return r
 }
 
 // Number is the first field of the body: a lease's ID, a compaction's revision or an alarm's action.

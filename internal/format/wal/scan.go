@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
@@ -323,7 +324,7 @@ func (s *scanner) entry(e Entry) {
 	if e.Term > 1 && len(s.Damage) == 0 {
 		s.BornEmpty = true // the first HardState, which would give a restore away, has been seen whole
 	}
-	s.Entries = append(s.Entries, e)
+	s.Entries = memory.Append(s.Entries, e)
 	s.last, s.damaged = e.Index, false
 	span := &s.Segments[e.file].Entries
 	span.First, span.Last = cmp.Or(span.First, e.Index), e.Index

@@ -17,8 +17,9 @@ func (t trial) newestOfEachKey() error {
 	if !t.Result.ByKey() {
 		return nil
 	}
-	live, _ := t.writersOf(t.Image)
-	for _, invariant := range []func([]*mvcc.Row) error{t.nothingMadeUp, t.nothingOlderThanADB, t.lastWritesShow} {
+	live := mvcc.CurrentOf(t.pool, t.Image.Rows)
+	defer live.Free()
+	for _, invariant := range []func(mvcc.Current) error{t.nothingMadeUp, t.nothingOlderThanADB, t.lastWritesShow} {
 		if err := invariant(live); err != nil {
 			return err
 		}
@@ -32,7 +33,7 @@ func (t trial) isSeed(id verdict.ReplicaID) bool {
 
 // nothingMadeUp holds that the log or a db has each value. A damaged db may have any on a loose page, which is read
 // back against its checksum when the result is written.
-func (t trial) nothingMadeUp(live []*mvcc.Row) error {
+func (t trial) nothingMadeUp(live mvcc.Current) error {
 	var dbs []db
 	for _, s := range t.ours() {
 		dbs = append(dbs, dbsOf(s)...)
@@ -40,8 +41,8 @@ func (t trial) nothingMadeUp(live []*mvcc.Row) error {
 	if slices.ContainsFunc(dbs, func(d db) bool { return !d.Whole() }) {
 		return nil
 	}
-	for _, row := range live {
-		if row == nil || row.Bump() || t.requests.wrote(*row) {
+	for row := range live.All {
+		if row.Bump() || t.requests.wrote(*row) {
 			continue
 		}
 		has := func(d db) bool {
@@ -64,13 +65,13 @@ func (t trial) believedDBs() []db {
 	})
 }
 
-func (t trial) nothingOlderThanADB(live []*mvcc.Row) error {
+func (t trial) nothingOlderThanADB(live mvcc.Current) error {
 	for _, d := range t.believedDBs() {
 		if d.Revision() > t.Image.Revision() {
 			return NothingLeftBehind.fails("%s has revision %d, and the result ends at %d", d, d.Revision(), t.Image.Revision())
 		}
 		for _, row := range d.Rows {
-			kept := live[row.Key]
+			kept := live.Row(row.Key)
 			if kept != nil && !row.Bump() && kept.Main < row.Main && (row.Tombstone || d.Whole()) {
 				return NothingLeftBehind.fails("%s has changed %s, after the version that is kept", d, t.describe(row))
 			}
@@ -81,7 +82,7 @@ func (t trial) nothingOlderThanADB(live []*mvcc.Row) error {
 
 // lastWritesShow holds a key to its last write in the log, where no db is later than that. An unconditional one must
 // show. So must a swap that deletes the very revision which is kept, unless the census admits that it may have.
-func (t trial) lastWritesShow(live []*mvcc.Row) error {
+func (t trial) lastWritesShow(live mvcc.Current) error {
 	after := t.quietFrom()
 	for _, d := range t.ourDBs() {
 		if d.Index() > t.log.Last().Index {
@@ -91,14 +92,15 @@ func (t trial) lastWritesShow(live []*mvcc.Row) error {
 	if t.lost(verdict.TailReplaced, verdict.DBAhead, verdict.CommitAhead, verdict.SnapshotAhead, verdict.BadEnding) {
 		return nil // a loose page may hold a later version than the log does
 	}
-	doubted := t.Census.Named(verdict.PossiblyDeleted)
+	doubted := slices.Sorted(slices.Values(t.Census.Named(verdict.PossiblyDeleted)))
 	later, changes := t.requests.newReach(), t.requests.in(max(after, t.Result.Start.Index), t.Result.End.Index)
+	defer later.done()
 	for i := range slices.Backward(changes) {
 		c, met := &changes[i], true
-		switch row := live[c.key]; {
+		switch row := live.Row(c.key); {
 		case c.fragile || c.kind > deleteKey || later.keys[c.key]:
 		case c.kind == deleteKey && row != nil && c.swaps == row.Main:
-			met = slices.Contains(doubted, string(t.pool.Key(c.key)))
+			_, met = slices.BinarySearch(doubted, string(t.pool.Key(c.key)))
 		case c.compared:
 		case c.kind == deleteKey:
 			met = row == nil
@@ -121,12 +123,13 @@ func PutBack(ctx context.Context, before, after *mvcc.Image, cut *wal.Log, kept 
 	if err != nil {
 		return err
 	}
+	defer asked.free()
 	if diffs, _ := mvcc.Diff(before.Rows, mvcc.Through(after.Rows, before.Revision())); len(diffs) > 0 {
 		return RowsHaveOrigin.fails("putting back the writes after entry %d has changed earlier rows", kept)
 	}
 	dropped := asked.in(kept, cut.Last().Index)
 	for _, row := range after.Rows[len(before.Rows):] {
-		if !slices.ContainsFunc(dropped, func(c change) bool { return asked.makes(&c, row) }) {
+		if !slices.ContainsFunc(dropped, func(c change) bool { return asked.makes(&c, &row) }) {
 			return RowsHaveOrigin.fails("%q is put back, and no entry that was cut asks for that", after.Pool.Key(row.Key))
 		}
 	}

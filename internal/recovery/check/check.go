@@ -75,6 +75,9 @@ func New(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, log *
 	return &Checker{pool, sources, elsewhere, log, requests}, err
 }
 
+// Close gives back the checker's tables.
+func (c *Checker) Close() { c.requests.free() }
+
 // trial is one claim under check.
 type trial struct {
 	*Checker
@@ -182,6 +185,21 @@ func rowAt(rows []mvcc.Row, p mvcc.RevKey) (mvcc.Row, bool) {
 		return rows[at], true
 	}
 	return mvcc.Row{}, false
+}
+
+// cursor is rowAt for places that come in order.
+type cursor []mvcc.Row
+
+// at returns nil where there is no row.
+func (c *cursor) at(p mvcc.RevKey) *mvcc.Row {
+	rows := *c
+	for len(rows) > 0 && rows[0].RevKey().Compare(p) < 0 {
+		rows = rows[1:]
+	}
+	if *c = rows; len(rows) == 0 || rows[0].RevKey() != p {
+		return nil
+	}
+	return &rows[0]
 }
 
 func (t trial) describe(row mvcc.Row) string {

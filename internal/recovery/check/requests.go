@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -29,11 +30,10 @@ type change struct {
 	// swaps is the mod revision that a compare-and-swap on the key asks for, or 0.
 	swaps etcd.Revision
 	lease int64
-	// keys is set for deleteRange.
-	keys *wal.Write
-	key  mvcc.KeyID
-	sum  uint32
-	kind kind
+	// end stands for the key at which deleteRange stops.
+	key, end mvcc.KeyID
+	sum      uint32
+	kind     kind
 	// compared is set if a compare decides on it, and fragile if its request can fail for a reason besides that.
 	compared, fragile bool
 }
@@ -42,35 +42,55 @@ type change struct {
 type requests struct {
 	pool    *mvcc.Pool
 	changes []change
-	// values is nil until wrote needs it.
-	values map[keyValue]bool
+	// values holds, in order, what each put asks for. It is nil until wrote needs it.
+	values []keyValue
 }
 
-type keyValue struct {
-	key mvcc.KeyID
-	sum uint32
-}
+// keyValue is a key's ID and a value's checksum.
+type keyValue uint64
+
+func pair(key mvcc.KeyID, sum uint32) keyValue { return keyValue(key)<<32 | keyValue(sum) }
 
 func readRequests(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*requests, error) {
-	r := &requests{pool: pool}
-	return r, wal.Decode(ctx, log, log.Entries, func(e wal.Entry, payload []byte) []change {
-		if !e.Op.Writes() {
+	r := &requests{pool: pool, changes: memory.Empty[change](len(log.Entries))}
+	return r, log.Batches(ctx, log.Entries, func() (work func(*wal.Batch), finish func(*wal.Batch) error) {
+		var request wal.Request
+		var changes []change
+		names := pool.Names()
+		work = func(b *wal.Batch) {
+			changes = changes[:0]
+			for i, e := range b.Entries {
+				if e.Op.Writes() {
+					request.Decode(b.Payloads[i])
+					changes = appendChanges(changes, names, e, &request)
+				}
+			}
+			ids := names.Intern()
+			for i, c := range changes {
+				if c.kind != revokeLease {
+					changes[i].key, changes[i].end = ids[c.key], ids[c.end]
+				}
+			}
+		}
+		return work, func(*wal.Batch) error {
+			r.changes = memory.Append(r.changes, changes...)
 			return nil
 		}
-		return changesOf(pool, e, wal.DecodeRequest(payload))
-	}, func(changes []change) { r.changes = append(r.changes, changes...) })
+	})
 }
 
-func changesOf(pool *mvcc.Pool, e wal.Entry, request wal.Request) (changes []change) {
+// appendChanges gives each key its position among the names, in place of its ID.
+func appendChanges(changes []change, names *mvcc.Names, e wal.Entry, request *wal.Request) []change {
 	if e.Op == wal.OpRevoke {
-		return []change{{index: e.Index, kind: revokeLease, lease: request.Number()}}
+		return append(changes, change{index: e.Index, kind: revokeLease, lease: request.Number()})
 	}
 	fragile := request.ReadsHistory || slices.ContainsFunc(request.Writes, func(w wal.Write) bool { return w.Lease != 0 || w.Inherits })
-	for _, w := range request.Writes {
-		c := change{index: e.Index, key: pool.Intern(w.Key), sum: mvcc.Sum(w.Value), compared: w.Conditional, fragile: fragile}
+	for i := range request.Writes {
+		w := &request.Writes[i]
+		c := change{index: e.Index, key: names.Add(w.Key), sum: mvcc.Sum(w.Value), compared: w.Conditional, fragile: fragile}
 		switch {
 		case w.Delete && len(w.End) > 0:
-			c.kind, c.keys = deleteRange, &wal.Write{Key: bytes.Clone(w.Key), End: bytes.Clone(w.End)}
+			c.kind, c.end = deleteRange, names.Add(w.End)
 		case w.Delete:
 			c.kind = deleteKey
 		case w.Inherits:
@@ -84,6 +104,17 @@ func changesOf(pool *mvcc.Pool, e wal.Entry, request wal.Request) (changes []cha
 	return changes
 }
 
+func (r *requests) free() {
+	memory.Free(r.changes)
+	memory.Free(r.values)
+	r.changes, r.values = nil, nil
+}
+
+// rangeOf is the keys that a deleteRange covers.
+func (r *requests) rangeOf(c *change) wal.Write {
+	return wal.Write{Key: r.pool.Key(c.key), End: r.pool.Key(c.end)}
+}
+
 // in returns the changes of the entries in (after, through].
 func (r *requests) in(after, through etcd.Index) []change {
 	rest := r.changes[sort.Search(len(r.changes), func(i int) bool { return r.changes[i].index > after }):]
@@ -91,7 +122,7 @@ func (r *requests) in(after, through etcd.Index) []change {
 }
 
 // makes reports whether a change can have made a row.
-func (r *requests) makes(c *change, row mvcc.Row) bool {
+func (r *requests) makes(c *change, row *mvcc.Row) bool {
 	switch c.kind {
 	case put:
 		return !row.Tombstone && c.key == row.Key && c.sum == row.ValueSum
@@ -100,7 +131,7 @@ func (r *requests) makes(c *change, row mvcc.Row) bool {
 	case deleteKey:
 		return row.Tombstone && c.key == row.Key
 	case deleteRange:
-		return row.Tombstone && c.keys.Covers(r.pool.Key(row.Key))
+		return row.Tombstone && r.rangeOf(c).Covers(r.pool.Key(row.Key))
 	default:
 		return row.Tombstone
 	}
@@ -109,36 +140,44 @@ func (r *requests) makes(c *change, row mvcc.Row) bool {
 // wrote reports whether any entry asks for a row's key and value. A tombstone says nothing that could be wrong.
 func (r *requests) wrote(row mvcc.Row) bool {
 	if r.values == nil {
-		r.values = map[keyValue]bool{}
+		r.values = memory.Empty[keyValue](len(r.changes))
 		for _, c := range r.changes {
 			switch c.kind {
 			case put:
-				r.values[keyValue{c.key, c.sum}] = true
+				r.values = append(r.values, pair(c.key, c.sum))
 			case putKeeping:
-				r.values[keyValue{c.key, 0}] = true
+				r.values = append(r.values, pair(c.key, 0))
 			default:
 			}
 		}
+		slices.Sort(r.values)
 	}
-	return row.Tombstone || r.values[keyValue{row.Key, row.ValueSum}] || r.values[keyValue{row.Key, 0}]
+	asks := func(sum uint32) bool {
+		_, found := slices.BinarySearch(r.values, pair(row.Key, sum))
+		return found
+	}
+	return row.Tombstone || asks(row.ValueSum) || asks(0)
 }
 
 // reach is what some changes can have replaced or deleted.
 type reach struct {
-	pool   *mvcc.Pool
+	*requests
 	keys   []bool
 	leases map[int64]bool
-	ranges []*wal.Write
+	ranges wal.Ranges
 }
 
+// newReach starts with nothing. Call done afterwards.
 func (r *requests) newReach() *reach {
-	return &reach{pool: r.pool, keys: make([]bool, r.pool.Len()), leases: map[int64]bool{}}
+	return &reach{requests: r, keys: memory.Table[bool](r.pool.Len()), leases: map[int64]bool{}}
 }
+
+func (r *reach) done() { memory.Free(r.keys) }
 
 func (r *reach) add(c *change) {
 	switch c.kind {
 	case deleteRange:
-		r.ranges = append(r.ranges, c.keys)
+		r.ranges.Add(r.rangeOf(c))
 	case revokeLease:
 		r.leases[c.lease] = true
 	default:
@@ -147,9 +186,5 @@ func (r *reach) add(c *change) {
 }
 
 func (r *reach) covers(key mvcc.KeyID, lease int64) bool {
-	if r.keys[key] || lease != 0 && r.leases[lease] {
-		return true
-	}
-	name := r.pool.Key(key)
-	return slices.ContainsFunc(r.ranges, func(w *wal.Write) bool { return w.Covers(name) })
+	return r.keys[key] || lease != 0 && r.leases[lease] || r.ranges.Covers(r.pool.Key(key))
 }

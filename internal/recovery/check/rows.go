@@ -3,6 +3,7 @@ package check
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -20,11 +21,12 @@ func (t trial) rowsHaveOrigin() error {
 	if base := t.base(); base != nil {
 		baseRows = mvcc.Through(base.Rows, min(t.Result.Start.Revision, t.Image.Revision()))
 	}
+	inBase := cursor(baseRows)
 	for _, row := range inherited {
-		switch own, placed := rowAt(baseRows, row.RevKey()); {
-		case placed && own.Same(row):
-		case placed && t.requests.wrote(row): // it had rotted
-		case !placed && t.Result.Base == verdict.Filled && t.anySourceHolds(row):
+		switch own := inBase.at(row.RevKey()); {
+		case own != nil && own.Same(row):
+		case own != nil && t.requests.wrote(row): // it had rotted
+		case own == nil && t.Result.Base == verdict.Filled && t.anySourceHolds(row):
 		default:
 			return RowsHaveOrigin.fails("%s is in neither", t.describe(row))
 		}
@@ -45,17 +47,20 @@ func (t trial) anySourceHolds(row mvcc.Row) bool {
 
 func (t trial) baseIsKept(baseRows []mvcc.Row, replayed []change) error {
 	reach := t.requests.newReach()
+	defer reach.done()
 	for i := range replayed {
 		reach.add(&replayed[i])
 	}
 	v := t.verdictOn(t.Result.Replica)
-	for _, row := range mvcc.Compact(t.pool, baseRows, t.Result.Start.Revision) {
-		if _, kept := rowAt(t.Image.Rows, row.RevKey()); kept || row.Bump() || reach.covers(row.Key, row.Lease) {
+	live, inResult := mvcc.CurrentOf(t.pool, baseRows), cursor(t.Image.Rows)
+	defer live.Free()
+	for row := range live.All {
+		if inResult.at(row.RevKey()) != nil || row.Bump() || reach.covers(row.Key, row.Lease) {
 			continue
 		}
 		// The key of a rotten row may be what changed, and the log then knows it by another.
-		if rotten := v.State == verdict.Corrupt && !t.requests.wrote(row) && row.Main >= v.FirstRevision; !rotten {
-			return RowsHaveOrigin.fails("%s is gone, and no entry replaces or deletes it", t.describe(row))
+		if rotten := v.State == verdict.Corrupt && !t.requests.wrote(*row) && row.Main >= v.FirstRevision; !rotten {
+			return RowsHaveOrigin.fails("%s is gone, and no entry replaces or deletes it", t.describe(*row))
 		}
 	}
 	return nil
@@ -70,18 +75,31 @@ func (t trial) writtenInOrder(rows []mvcc.Row, changes []change) error {
 		}
 		last = max(last, row.Main)
 	}
+	// writer returns the position of the first change, from one on, that can have made the first row, or -1.
+	writer := func(from int) int {
+		for at := from; at < len(changes); at++ {
+			if t.requests.makes(&changes[at], &rows[0]) {
+				return at
+			}
+		}
+		return -1
+	}
 	for len(rows) > 0 {
-		at := slices.IndexFunc(changes, func(c change) bool { return t.requests.makes(&c, rows[0]) })
+		at := writer(0)
 		if at < 0 {
 			return RowsHaveOrigin.fails("no replayed entry writes %s, after those that wrote the rows before it", t.describe(rows[0]))
 		}
 		// The revision's other rows may be from a later entry, if this one only looks like its first.
-		entry := changes[at].index
+		entry, last := changes[at].index, at
 		for at > 0 && changes[at-1].index == entry {
 			at--
 		}
 		for revision := rows[0].Main; len(rows) > 0 && rows[0].Main == revision; rows = rows[1:] {
-			if !slices.ContainsFunc(changes[at:], func(c change) bool { return t.requests.makes(&c, rows[0]) }) {
+			// Rows come in the order of their changes, so the search starts at the last one's.
+			if last = writer(last); last < 0 {
+				last = writer(at)
+			}
+			if last < 0 {
 				return RowsHaveOrigin.fails("no replayed entry writes %s", t.describe(rows[0]))
 			}
 		}
@@ -95,30 +113,24 @@ func (t trial) writtenInOrder(rows []mvcc.Row, changes []change) error {
 // writers is where the log puts the value that a key has.
 type writers struct {
 	first etcd.Index
-	count int
+	count int32
 	// sure is set if the first is unconditional, or swaps a revision that it names.
 	sure bool
 }
 
-// writersOf looks up the live rows of an image in the log. Both results are by key.
-func (t trial) writersOf(im *mvcc.Image) (live []*mvcc.Row, found []writers) {
-	live, found = make([]*mvcc.Row, t.pool.Len()), make([]writers, t.pool.Len())
-	for i := range im.Rows {
-		live[im.Rows[i].Key] = &im.Rows[i]
-		if im.Rows[i].Tombstone {
-			live[im.Rows[i].Key] = nil
-		}
-	}
+// writersOf looks up some live rows in the log. The result is by key, and the caller frees it.
+func (t trial) writersOf(live mvcc.Current) []writers {
+	found := memory.Table[writers](t.pool.Len())
 	for i := range t.requests.changes {
 		c := &t.requests.changes[i]
-		if c.kind > putKeeping || live[c.key] == nil || !t.requests.makes(c, *live[c.key]) {
+		if row := live.Row(c.key); c.kind > putKeeping || row == nil || !t.requests.makes(c, row) {
 			continue
 		}
 		if found[c.key].count++; found[c.key].count == 1 {
 			found[c.key].first, found[c.key].sure = c.index, !c.fragile && (!c.compared || c.swaps > 0)
 		}
 	}
-	return live, found
+	return found
 }
 
 // quietFrom returns the index after which the log has no gap, and nothing in it or in the result could refuse a write.
@@ -143,13 +155,14 @@ func (t trial) nothingAppliedTwice() error {
 	if base == nil || t.inexact() || start.Index == t.Result.End.Index {
 		return nil
 	}
-	im := &mvcc.Image{Pool: t.pool, Rows: mvcc.Through(base.Rows, start.Revision)}
-	live, found := t.writersOf(im)
+	live := mvcc.CurrentOf(t.pool, mvcc.Through(base.Rows, start.Revision))
+	defer live.Free()
+	found := t.writersOf(live)
+	defer memory.Free(found)
 	quiet, inLog := t.quietFrom(), false
-	for i := range im.Rows {
-		row := &im.Rows[i]
+	for row := range live.All {
 		switch w := found[row.Key]; {
-		case live[row.Key] != row || w.count == 0:
+		case w.count == 0:
 		case inLog && w.first > start.Index:
 			return RowsHaveOrigin.fails("its base has %s, which only entry %d and later write, and those are replayed on it", t.describe(*row), w.first)
 		case w.count == 1 && w.sure && w.first > quiet && w.first <= start.Index:
@@ -167,11 +180,15 @@ func (t trial) nothingSkipped() error {
 	if t.inexact() || truncated || overLog {
 		return nil
 	}
-	live, found := t.writersOf(t.Image)
+	live := mvcc.CurrentOf(t.pool, t.Image.Rows)
+	defer live.Free()
+	found := t.writersOf(live)
+	defer memory.Free(found)
 	later, changes := t.requests.newReach(), t.requests.in(t.quietFrom(), t.Result.End.Index)
+	defer later.done()
 	for i := range slices.Backward(changes) {
 		c, met := &changes[i], true
-		switch row := live[c.key]; {
+		switch row := live.Row(c.key); {
 		case c.fragile || c.kind > deleteKey:
 		case row != nil && c.swaps == row.Main:
 			met = found[c.key].count != 1 || found[c.key].first >= c.index

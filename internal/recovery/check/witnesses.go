@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/raftview"
@@ -45,16 +46,18 @@ func (t trial) contradictions(d db) (ours, theirs []mvcc.Row) {
 	a, b := mvcc.Through(t.Image.Rows, through), mvcc.Through(d.Rows, through)
 	// Damage, or a compaction past the earlier of the two, can have taken any row away.
 	complete := d.Whole() && compacted <= through
-	diffs, _ := mvcc.Diff(a, b)
-	if complete && len(diffs) > 0 {
-		diffs, _ = mvcc.Diff(mvcc.Compact(t.pool, a, compacted), mvcc.Compact(t.pool, b, compacted))
+	if complete && !slices.EqualFunc(a, b, mvcc.Row.Same) {
+		compactedA, compactedB := mvcc.Compact(t.pool, a, compacted), mvcc.Compact(t.pool, b, compacted)
+		defer mvcc.Discard(compactedA, a)
+		defer mvcc.Discard(compactedB, b)
+		a, b = compactedA, compactedB
 	}
-	for _, diff := range diffs {
+	for diff := range mvcc.Differences(a, b) {
 		if diff.A != nil && (complete || diff.B != nil) {
-			ours = append(ours, *diff.A)
+			ours = memory.Append(ours, *diff.A)
 		}
 		if diff.B != nil && (complete || diff.A != nil) {
-			theirs = append(theirs, *diff.B)
+			theirs = memory.Append(theirs, *diff.B)
 		}
 	}
 	return ours, theirs
@@ -82,6 +85,7 @@ func (t trial) excused(d db, ours []mvcc.Row) bool {
 // have lost it.
 func (t trial) logSettles(d db, ours []mvcc.Row) bool {
 	reach := t.requests.newReach()
+	defer reach.done()
 	for i := range t.requests.changes {
 		reach.add(&t.requests.changes[i])
 	}

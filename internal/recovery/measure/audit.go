@@ -3,6 +3,7 @@ package measure
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -11,8 +12,9 @@ import (
 // audit is what the log says of a db without a replay. Each row since the log began must be some entry's put, in the
 // log's order, and each key must end as the last write that cannot have failed says.
 type audit struct {
-	// ties are in order.
+	// ties are in order. firm holds the positions of the firm ones.
 	ties []tie
+	firm []int32
 	// open is for the run of the log that leads to the db, up to the db's index.
 	open openStretch
 	// covered is set if that run reaches the db's index.
@@ -31,6 +33,11 @@ type stray struct {
 }
 
 func (a *audit) contradicts() bool { return a.ahead || len(a.strays)+len(a.missing) > 0 }
+
+func (a *audit) free() {
+	memory.Free(a.ties)
+	memory.Free(a.firm)
+}
 
 func (a *audit) lastTie() tie {
 	if len(a.ties) == 0 {
@@ -61,8 +68,8 @@ func (x *writeIndex) auditor(log *wal.Log) auditor {
 // audit holds an image to the log, taking it for the state at an index. With holes, it cannot be said to lack a write.
 // A db from outside may be older than the restore that began the log, or idle while a client put its values again.
 func (au auditor) audit(im *mvcc.Image, index etcd.Index, holes, outsider bool) audit {
-	a, matches := au.align(im, index)
-	if end := au.log.Last().Index; index < end && len(matches) > 0 {
+	a, matched := au.align(im, index)
+	if end := au.log.Last().Index; index < end && matched {
 		later, _ := au.align(im, end)
 		ahead, proven := au.aheadOfIndex(im, index, &a, &later)
 		mayPredateLog := outsider && au.log.Restored
@@ -70,8 +77,10 @@ func (au auditor) audit(im *mvcc.Image, index etcd.Index, holes, outsider bool) 
 		if ahead && (proven || !outsider) {
 			later.ahead, later.resembles = true, !proven
 			later.strays = au.strays(im, &later, end)
+			a.free()
 			return later
 		}
+		later.free()
 		a.resembles = ahead
 	}
 	a.strays = au.strays(im, &a, index)
@@ -102,8 +111,8 @@ func (a *audit) hasGuardedTie() bool {
 	return slices.ContainsFunc(a.ties, func(t tie) bool { return t.firm && t.guarded })
 }
 
-// align ties an image's rows to the entries up to an index. It also returns the matches in the whole log.
-func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matches []tie) {
+// align ties an image's rows to the entries up to an index. It also reports whether any entry of the whole log matches a row.
+func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matched bool) {
 	var leading etcd.Span
 	for _, run := range au.runs {
 		if run.First <= index {
@@ -115,14 +124,21 @@ func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matches []ti
 	}
 	// An entry makes one revision at most, so older rows are older than the log.
 	reach := min(max(index, au.log.Last().Index)-au.log.First(), etcd.Index(im.Revision()))
-	matches = au.matches(im, im.Revision()-etcd.Revision(reach), a.open)
+	matches := au.matches(im, im.Revision()-etcd.Revision(reach), a.open)
+	defer memory.Free(matches)
 	for _, forced := range au.forced {
 		if forced <= index { // revisions may have run ahead of indices there
 			matches = slices.DeleteFunc(matches, func(t tie) bool { return t.index < forced })
 		}
 	}
 	a.ties = chain(matches, min(index, au.log.Last().Index), au.runs)
-	return a, matches
+	a.firm = memory.Empty[int32](len(a.ties))
+	for i, t := range a.ties {
+		if t.firm {
+			a.firm = append(a.firm, int32(i))
+		}
+	}
+	return a, len(matches) > 0
 }
 
 // fitsOnlyLater is for a db whose index leads to none of its rows for certain. It reports whether several later entries
@@ -138,6 +154,7 @@ func (au auditor) fitsOnlyLater(im *mvcc.Image, later *audit, index etcd.Index) 
 		return false
 	}
 	there, _ := au.align(past, last.index)
+	defer there.free()
 	return last.revision < im.Compacted() || len(au.missingWrites(past, &there)) == 0
 }
 

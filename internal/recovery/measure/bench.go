@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/bykey"
@@ -217,6 +218,24 @@ func (b *Bench) AddTo(e evidence.Evidence) evidence.Evidence {
 		e.Candidates = append(e.Candidates, c.Candidate)
 	}
 	return e
+}
+
+// EndMeasuring gives back the tables that only measuring needs. The states, the trails and the replays stay.
+func (b *Bench) EndMeasuring() {
+	for _, r := range b.replicas {
+		r.audit.free()
+		r.audit = audit{}
+	}
+	for _, c := range b.candidates {
+		if !b.opts.KeepRows {
+			memory.Free(c.made)
+			c.made = nil
+		}
+	}
+	if b.writes != nil {
+		b.writes.free()
+		b.writes = &writeIndex{historic: b.writes.historic}
+	}
 }
 
 // Log is the merged log, which may have no entries.

@@ -3,9 +3,11 @@ package measure
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/replay"
@@ -106,10 +108,12 @@ func (w *walk) close() {
 func (w *walk) track(rows []mvcc.Row) {
 	for _, row := range rows {
 		if int(row.Key) >= len(w.live) {
-			w.live = append(w.live, make([]mvcc.Digest, w.pool.Len()-len(w.live))...)
+			keys := w.pool.Len()
+			w.live = memory.Grow(w.live, keys-len(w.live))[:keys]
 		}
-		w.now.Digest += row.Digest() - w.live[row.Key]
-		w.live[row.Key] = row.Digest()
+		digest := row.Digest()
+		w.now.Digest += digest - w.live[row.Key]
+		w.live[row.Key] = digest
 	}
 }
 
@@ -127,7 +131,7 @@ func (w *walk) image() *mvcc.Image {
 
 // record notes the state just reached.
 func (w *walk) record() {
-	w.c.trail = append(w.c.trail, w.now)
+	w.c.trail = memory.Append(w.c.trail, w.now)
 	asked := w.opts.Stop
 	reached := asked.Revision != 0 && w.now.Revision == asked.Revision || asked.Index != 0 && w.now.Index == asked.Index
 	if reached && w.stop == nil {
@@ -147,14 +151,18 @@ func (w *walk) advance(ctx context.Context, to etcd.Index) error {
 		return nil
 	}
 	c := w.c
+	c.trail = memory.Grow(c.trail, len(entries))
+	if w.writes != nil {
+		c.made = memory.Grow(c.made, len(w.writes.between(w.now.Index, entries[len(entries)-1].Index)))
+	}
 	return w.machine.Apply(ctx, w.log, entries, func(effect replay.Effect) {
 		w.now.Index, w.now.Revision = effect.Entry.Index, effect.Revision
 		w.track(effect.Rows)
 		for _, row := range effect.Rows {
-			c.made = append(c.made, madeRow{row.Main, w.now.Index, row.Key, row.Sum})
+			c.made = memory.Append(c.made, madeRow{row.Main, w.now.Index, row.Key, row.Sum})
 		}
 		if w.opts.KeepRows {
-			c.rows = append(c.rows, effect.Rows...)
+			c.rows = memory.Append(c.rows, effect.Rows...)
 		}
 		if effect.Doubt != "" {
 			c.Doubts = append(c.Doubts, evidence.Doubt{Index: w.now.Index, Why: effect.Doubt})
@@ -166,7 +174,7 @@ func (w *walk) advance(ctx context.Context, to etcd.Index) error {
 // follow replays the log on a base, holds each replica to it on the way, and adds it to the candidates.
 func (b *Bench) follow(ctx context.Context, c *candidate) (err error) {
 	w := b.startWalk(c, c.base, c.Start.Index)
-	defer w.close()
+	defer func() { w.close(); memory.Free(w.live) }()
 	w.record()
 	if c.onLog() {
 		err = w.meetAll(ctx)
@@ -175,7 +183,7 @@ func (b *Bench) follow(ctx context.Context, c *candidate) (err error) {
 	case err == nil:
 		c.End, c.end, c.Stop = w.now.point(), w.image(), w.stop
 		b.findElsewhere(c)
-	case ctx.Err() == nil && c.ID.Base == verdict.AsIs && b.met(c.origin):
+	case ctx.Err() == nil && !errors.Is(err, memory.ErrTooLittle) && c.ID.Base == verdict.AsIs && b.met(c.origin):
 		// A db that is not what the log leads to can be beyond etcd's applier. It is then a witness only of what it holds.
 		c.trail, c.made, c.rows, c.Meetings, c.Doubts, c.committed = c.trail[:1], nil, nil, nil, nil, nil
 		c.End, c.end = c.Start, c.base
@@ -195,6 +203,7 @@ func (w *walk) meetAll(ctx context.Context) error {
 		if !w.c.meets(r) || r.Index < w.now.Index {
 			continue
 		}
+		w.machine.Follow(r.image)
 		if err := w.advance(ctx, r.Index); err != nil {
 			return err
 		}
@@ -241,11 +250,10 @@ type Replay struct {
 // ReplayOf returns what a candidate's replay wrote, up to its first gap. It needs Options.KeepRows.
 func (b *Bench) ReplayOf(id evidence.CandidateID) Replay {
 	c := b.candidate(id)
-	r := Replay{From: c.Start, To: c.End}
-	for i, m := range c.made {
-		if m.index <= c.End.Index {
-			r.Rows, r.MadeBy = append(r.Rows, c.rows[i]), append(r.MadeBy, m.index)
-		}
+	n := sort.Search(len(c.made), func(i int) bool { return c.made[i].index > c.End.Index })
+	r := Replay{From: c.Start, To: c.End, Rows: c.rows[:n:n], MadeBy: memory.Table[etcd.Index](n)}
+	for i := range r.MadeBy {
+		r.MadeBy[i] = c.made[i].index
 	}
 	return r
 }

@@ -2,7 +2,6 @@ package measure
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -18,8 +17,7 @@ func (b *Bench) compare(x, y *candidate) evidence.Edge {
 	switch {
 	case x.ID.Base == verdict.Partial || y.ID.Base == verdict.Partial:
 		// Damage can take any row away, so only two rows in one place show a difference.
-		diffs, e.Shared = mvcc.Diff(ours.Rows, theirs.Rows)
-		diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return d.A == nil || d.B == nil })
+		diffs, e.Shared = mvcc.DiffWhere(ours.Rows, theirs.Rows, mvcc.Difference.Clash)
 		e.Keys = keysOf(ours, diffs)
 	case x.End.Index == y.End.Index && x.onLog() == y.onLog():
 		diffs, e.Shared = diffImages(ours, theirs)
@@ -87,12 +85,10 @@ func diffAcrossGap(a, b *mvcc.Image) (diffs []mvcc.Difference, shared int) {
 	asOfCommon := func(im *mvcc.Image) []mvcc.Row {
 		return mvcc.Through(mvcc.Compact(im.Pool, im.Rows, min(level, im.Revision())), common)
 	}
-	diffs, shared = mvcc.Diff(asOfCommon(a), asOfCommon(b))
-	if level > common {
-		aIsLater := a.Revision() > b.Revision()
-		diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return aIsLater && d.A == nil || !aIsLater && d.B == nil })
-	}
-	return diffs, shared
+	aIsLater := a.Revision() > b.Revision()
+	return mvcc.DiffWhere(asOfCommon(a), asOfCommon(b), func(d mvcc.Difference) bool {
+		return level <= common || aIsLater && d.A != nil || !aIsLater && d.B != nil
+	})
 }
 
 // count adds a row that the other side lacks to its own side. other is the row in the same place there, or nil.

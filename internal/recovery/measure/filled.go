@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/bykey"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -46,7 +47,7 @@ func covers(donor, im *mvcc.Image, holes []mvcc.Hole) bool {
 
 // rowsFor returns the rows of an earlier state that fall in a db's holes, and that its compaction would have left.
 func rowsFor(db *mvcc.DB, donor *mvcc.Image) []mvcc.Row {
-	rows := slices.Clone(mvcc.Compact(db.Pool, donor.Rows, db.Compacted()))
+	rows := memory.Clone(mvcc.Compact(db.Pool, donor.Rows, db.Compacted()))
 	return slices.DeleteFunc(rows, func(row mvcc.Row) bool { return !mvcc.InHoles(db.Holes, row.RevKey()) })
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -35,9 +36,9 @@ func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []s
 			switch {
 			case au.logged(row) && !au.leaseRotted(im, row):
 			case row.Main == t.revision:
-				strays = append(strays, stray{row, t.index - 1, t.index})
+				strays = memory.Append(strays, stray{row, t.index - 1, t.index})
 			default:
-				strays = append(strays, stray{row, t.index, next.index - 1})
+				strays = memory.Append(strays, stray{row, t.index, next.index - 1})
 			}
 		}
 	}
@@ -51,18 +52,16 @@ func (au auditor) nextRevision(im *mvcc.Image, a *audit, t tie) (by etcd.Index, 
 	if at < 0 || t.revision < im.Compacted() || !unbroken(au.runs, t.index, rest[at].Index) {
 		return 0, false
 	}
-	for _, w := range au.between(t.index, rest[at].Index) {
-		var mod etcd.Revision
+	holds := func(w write) bool {
 		for _, row := range slices.Backward(mvcc.Through(im.Rows, t.revision)) {
 			if row.Key == w.key {
-				if !row.Tombstone {
-					mod = row.Main
-				}
-				break
+				return !row.Tombstone && row.Main == w.guard
 			}
 		}
-		compareHolds := !w.compared || w.guard == mod && mod != 0
-		if !w.remove && a.open.admits(&w) && compareHolds {
+		return false
+	}
+	for _, w := range au.between(t.index, rest[at].Index) {
+		if !w.remove && a.open.admits(&w) && (!w.compared || w.guard > 0 && holds(w)) {
 			return w.index, true
 		}
 	}
@@ -74,13 +73,9 @@ func (au auditor) leaseRotted(im *mvcc.Image, row mvcc.Row) bool {
 	if row.Lease == 0 || im.HasLease(row.Lease) || au.revoked[row.Lease] {
 		return false
 	}
-	w := au.onlyWriter(row, noGuard)
-	return w != nil && w.lease != 0 && w.lease != row.Lease
+	at, found := au.onlyWriter(row, noGuard)
+	return found && au.all[at].lease != 0 && au.all[at].lease != row.Lease
 }
-
-// maxRanges bounds the work of missingWrites, which tests each key against each later delete of a range. Writes
-// before that many are not looked at.
-const maxRanges = 2000
 
 // missingWrites finds the writes that cannot have failed, and that the db does not show: a key's last write where that
 // is certain, and a compare-and-swap on the very revision that the key still has. For a db beyond the log's end, it can
@@ -89,30 +84,23 @@ func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
 	if a.open.run.First == 0 {
 		return nil
 	}
-	live := make([]*mvcc.Row, au.pool.Len())
-	for i, row := range im.Rows {
-		live[row.Key] = &im.Rows[i]
-		if row.Tombstone {
-			live[row.Key] = nil
-		}
-	}
+	live := mvcc.CurrentOf(au.pool, im.Rows)
+	defer live.Free()
 	var lastRevoke etcd.Index
 	for _, ev := range au.events {
 		if ev.op == wal.OpRevoke && ev.index <= a.open.run.Last {
 			lastRevoke = ev.index
 		}
 	}
-	writtenLater, found := make([]bool, len(live)), map[mvcc.KeyID]int{}
-	var ranges []wal.Write
+	writtenLater, found := memory.Table[bool](len(au.marks)), map[mvcc.KeyID]int{}
+	defer memory.Free(writtenLater)
+	var ranges wal.Ranges
 	for _, w := range slices.Backward(au.between(a.open.run.First-1, a.open.run.Last)) {
-		if len(w.end) > 0 {
-			ranges = append(ranges, wal.Write{Key: au.pool.Key(w.key), End: w.end})
-			if len(ranges) > maxRanges {
-				break
-			}
+		if w.ranged {
+			ranges.Add(au.span(&w))
 			continue
 		}
-		row, last := live[w.key], !writtenLater[w.key]
+		row, last := live.Row(w.key), !writtenLater[w.key]
 		writtenLater[w.key] = true
 		// A create leaves the key there even if it fails, though perhaps under a lease.
 		leavesKey := !w.remove && (!w.compared || w.guard == 0 && w.index > lastRevoke)
@@ -125,12 +113,12 @@ func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
 		case row != nil:
 			unmet = last && !w.compared && (w.remove || row.ValueSum != w.sum)
 		case last && leavesKey:
-			unmet = !slices.ContainsFunc(ranges, func(r wal.Write) bool { return r.Covers(au.pool.Key(w.key)) })
+			unmet = !ranges.Covers(au.pool.Key(w.key))
 		}
 		if at, again := found[w.key]; unmet && again {
 			missing[at] = w
 		} else if unmet {
-			found[w.key], missing = len(missing), append(missing, w)
+			found[w.key], missing = len(missing), memory.Append(missing, w)
 		}
 	}
 	slices.SortFunc(missing, func(x, y write) int { return cmp.Or(cmp.Compare(x.index, y.index), cmp.Compare(x.nth, y.nth)) })
@@ -139,12 +127,8 @@ func (au auditor) missingWrites(im *mvcc.Image, a *audit) (missing []write) {
 
 // madeBefore reports whether a revision is shown to be older than an entry. A client may compare with one yet to come.
 func (a *audit) madeBefore(revision etcd.Revision, index etcd.Index) bool {
-	for _, t := range a.ties[sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision >= revision }):] {
-		if t.firm {
-			return t.index < index
-		}
-	}
-	return false
+	at := sort.Search(len(a.firm), func(i int) bool { return a.ties[a.firm[i]].revision >= revision })
+	return at < len(a.firm) && a.ties[a.firm[at]].index < index
 }
 
 // overtaking is for a db that no row places in the log. It finds the compare-and-swaps on revisions that the db cannot
@@ -161,7 +145,7 @@ func (au auditor) overtaking(im *mvcc.Image, index etcd.Index) (found []write) {
 			reach, counted = reach+1, w.index
 		}
 		if w.guard > reach+1 && (len(found) == 0 || w.guard != found[len(found)-1].guard) {
-			found = append(found, w)
+			found = memory.Append(found, w)
 		}
 	}
 	if len(found) < 2 {

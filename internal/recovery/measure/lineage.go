@@ -1,49 +1,47 @@
 package measure
 
 import (
-	"slices"
-
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
+// swapsOfKey says which revisions the swaps on a key name: one that a db has reached, that of the key's row there, or
+// one between those two.
+type swapsOfKey struct{ inReach, same, later, counted bool }
+
 // lineageOf holds a db's keys to the compare-and-swaps that the log has on them. A client names the revision that it has
 // read, so that much of the time before the log shows in it.
 func (b *Bench) lineageOf(im *mvcc.Image) (l evidence.Lineage, err error) {
-	live, swaps := map[mvcc.KeyID]mvcc.Row{}, map[mvcc.KeyID][]*write{}
-	for _, row := range im.Live(im.Revision()) {
-		live[row.Key] = row
-	}
-	var keys []mvcc.KeyID // in the log's order, which is the fastest to read
-	for i := range b.writes.all {
-		if w := &b.writes.all[i]; w.guard > 0 {
-			if swaps[w.key] == nil {
-				keys = append(keys, w.key)
-			}
-			swaps[w.key] = append(swaps[w.key], w)
+	live, swaps := mvcc.CurrentOf(b.pool, im.Rows), memory.Table[swapsOfKey](b.pool.Len())
+	defer live.Free()
+	defer memory.Free(swaps)
+	revision := im.Revision()
+	for _, w := range b.writes.all {
+		if row, s := live.Row(w.key), &swaps[w.key]; 0 < w.guard && w.guard <= revision {
+			s.inReach, s.same, s.later = true, s.same || row != nil && w.guard == row.Main, s.later || row != nil && w.guard > row.Main
 		}
 	}
 	reader := b.log.Reader()
-	for _, key := range keys {
-		row, held := live[key]
-		names := func(after, through etcd.Revision) bool {
-			return slices.ContainsFunc(swaps[key], func(w *write) bool { return after < w.guard && w.guard <= through })
-		}
-		switch {
-		case held && names(row.Main, im.Revision()):
-			l.Clashes++
-		case held && names(row.Main-1, row.Main):
-			l.SameRevision++
-		case names(0, im.Revision()):
-			l.Behind++
-		}
-		if !held {
+	for _, w := range b.writes.all { // in the log's order, which is the fastest to read
+		row, s := live.Row(w.key), &swaps[w.key]
+		if w.guard <= 0 || s.counted {
 			continue
 		}
-		switch written, stored, err := b.uidsOf(reader, *swaps[key][0], row); {
+		switch s.counted = true; {
+		case s.later:
+			l.Clashes++
+		case s.same:
+			l.SameRevision++
+		case s.inReach:
+			l.Behind++
+		}
+		if row == nil {
+			continue
+		}
+		switch written, stored, err := b.uidsOf(reader, w, *row); {
 		case err != nil:
 			return l, err
 		case written == "" || stored == "":

@@ -48,7 +48,7 @@ func (o openStretch) holds(index etcd.Index) bool {
 
 // admits reports whether nothing but its compare can have stopped a write.
 func (o openStretch) admits(w *write) bool {
-	return !w.refusable && o.holds(w.index) && w.authRevision >= o.authRevision
+	return !w.refusable && o.holds(w.index) && uint64(w.authRevision) >= o.authRevision
 }
 
 // certain reports whether a write was carried out, whatever the keys were.

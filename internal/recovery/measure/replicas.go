@@ -81,6 +81,7 @@ func (b *Bench) auditReplica(r *replica) error {
 	r.PastCommit = b.pastCommit(r)
 	if r.PastCommit {
 		au = b.writes.auditor(b.log.Through(b.scope.Committed))
+		r.audit.free()
 		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}
 	mended, err := au.findRot(r.image, &r.audit)
@@ -96,6 +97,7 @@ func (b *Bench) auditReplica(r *replica) error {
 	if len(mended) > 0 {
 		r.image = r.image.Clone()
 		r.image.Rows = mvcc.Merge(r.image.Rows, rows)
+		r.audit.free()
 		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}
 	r.Audit = b.describeAudit(r.image, &r.audit)
@@ -161,12 +163,13 @@ func (b *Bench) checkedFrom(im *mvcc.Image, a *audit) (from etcd.Revision) {
 	if b.log.BornEmpty && a.open.run.First == 1 {
 		return im.Rows[0].Main
 	}
+	var previous etcd.Revision
 	for _, t := range a.ties {
 		if t.index < a.open.run.First {
 			continue
 		}
 		between := mvcc.Through(im.Rows, t.revision)
-		between = between[mvcc.Search(between, mvcc.RevKey{Main: from}):]
+		between, previous = between[mvcc.Search(between, mvcc.RevKey{Main: previous}):], t.revision
 		if from == 0 || slices.ContainsFunc(between, func(row mvcc.Row) bool { return !b.writes.logged(row) }) {
 			from = t.revision
 		}

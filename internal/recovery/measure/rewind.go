@@ -70,7 +70,9 @@ func (x *writeIndex) rewind(im *mvcc.Image, anchor tie, holes bool, run etcd.Spa
 	delete(past.Buckets, mvcc.AlarmBucket)
 	used := map[int64]bool{}
 	for _, row := range im.Rows[len(past.Rows):] {
-		used[row.Lease] = true
+		if row.Lease != 0 {
+			used[row.Lease] = true
+		}
 	}
 	// A revoke does not show that its lease was there, since it may be a repeat. The lease's rows do, or the log before it.
 	before, seen, unknownUntil := map[int64]event{}, map[int64]bool{}, map[int64]etcd.Index{}
@@ -100,8 +102,10 @@ func (x *writeIndex) rewind(im *mvcc.Image, anchor tie, holes bool, run etcd.Spa
 			unknownUntil[ev.lease] = ev.index
 		}
 	}
-	for _, row := range past.Live(anchor.revision) {
-		if seen[row.Lease] && !past.HasLease(row.Lease) {
+	live := mvcc.CurrentOf(x.pool, past.Rows)
+	defer live.Free()
+	for row := range live.All {
+		if row.Lease != 0 && seen[row.Lease] && !past.HasLease(row.Lease) {
 			past.Grant(row.Lease, ttlOf(row.Lease))
 		}
 	}

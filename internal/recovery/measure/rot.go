@@ -3,7 +3,9 @@ package measure
 import (
 	"bytes"
 	"slices"
+	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -51,7 +53,7 @@ type suspect struct {
 // findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
 func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
 	var suspects []suspect
-	for _, s := range a.strays {
+	for _, s := range a.strays[:min(len(a.strays), maxMended)] {
 		suspects = append(suspects, suspect{s, anyBytes, true})
 	}
 	suspects = append(suspects, au.overwritten(im, a)...)
@@ -90,9 +92,11 @@ func (au auditor) overwritten(im *mvcc.Image, a *audit) (found []suspect) {
 	if len(lastPut) == 0 {
 		return nil
 	}
-	for _, row := range im.Live(im.Revision()) {
-		if index := lastPut[row.Key]; index != 0 && !au.logged(row) && a.fits(row.Main, index) {
-			found = append(found, suspect{stray: stray{row, index - 1, index}, needs: oneStretch})
+	live := mvcc.CurrentOf(au.pool, im.Rows)
+	defer live.Free()
+	for row := range live.All {
+		if index := lastPut[row.Key]; index != 0 && len(found) < maxMended && !au.logged(*row) && a.fits(row.Main, index) {
+			found = append(found, suspect{stray: stray{*row, index - 1, index}, needs: oneStretch})
 		}
 	}
 	return found
@@ -101,9 +105,9 @@ func (au auditor) overwritten(im *mvcc.Image, a *audit) (found []suspect) {
 // fits reports whether an entry can have made a revision, given the ties on either side.
 func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
 	here := tie{revision: revision, index: index}
-	return !slices.ContainsFunc(a.ties, func(t tie) bool {
-		return t.revision < revision && t.slack() > here.slack() || t.revision > revision && t.slack() < here.slack()
-	})
+	before := sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision >= revision }) - 1
+	after := sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision > revision })
+	return (before < 0 || a.ties[before].slack() <= here.slack()) && (after == len(a.ties) || here.slack() <= a.ties[after].slack())
 }
 
 // nearStart finds the unlogged rows before a run's first firm tie, whose entries the run may or may not still hold. An
@@ -111,6 +115,7 @@ func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
 func (au auditor) nearStart(im *mvcc.Image, a *audit, run etcd.Span) (found []suspect) {
 	before, needs := tie{index: run.First - 1}, zeroed
 	var newest []bool
+	defer func() { memory.Free(newest) }()
 	for _, next := range a.ties {
 		if next.index < run.First {
 			before.revision = next.revision
@@ -130,7 +135,7 @@ func (au auditor) nearStart(im *mvcc.Image, a *audit, run etcd.Span) (found []su
 				newest = im.Newest()
 			}
 			// The put that resembles a row which has been replaced may be the one that replaced it.
-			if newest[at] {
+			if newest[at] && len(found) < maxMended {
 				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: needs})
 			}
 		}

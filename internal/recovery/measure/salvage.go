@@ -3,8 +3,8 @@ package measure
 import (
 	"context"
 	"fmt"
-	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -61,8 +61,7 @@ func (b *Bench) salvage(ctx context.Context, r *replica) error {
 	}
 	found, live := mvcc.Merge(r.remains.Loose, r.remains.Tree), im.Live(im.Revision())
 	for _, other := range b.replicas {
-		diffs, equal := mvcc.Diff(found, other.image.Rows)
-		diffs = slices.DeleteFunc(diffs, func(d mvcc.Difference) bool { return d.A == nil || d.B == nil })
+		diffs, equal := mvcc.DiffWhere(found, other.image.Rows, mvcc.Difference.Clash)
 		c.Overlaps = append(c.Overlaps, evidence.Overlap{
 			Replica: other.ID, Equal: equal, Differing: len(diffs), Overtaken: overtaken(r.remains, live, other.image),
 		})
@@ -74,7 +73,8 @@ func (b *Bench) salvage(ctx context.Context, r *replica) error {
 // overtaken counts the live rows of a damaged db that another state has gone past, and does not have. A loose row may be
 // on a stale page, so it counts only if no leaf is lost, and the other state has a version of its key that none holds.
 func overtaken(remains *mvcc.Remains, live []mvcc.Row, other *mvcc.Image) (count int) {
-	newest := map[mvcc.KeyID]etcd.Revision{}
+	newest := memory.Table[etcd.Revision](other.Pool.Len())
+	defer memory.Free(newest)
 	for _, row := range other.Rows {
 		newest[row.Key] = row.Main
 	}

@@ -1,9 +1,11 @@
 package measure
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -34,10 +36,12 @@ func (t tie) slack() int64 { return int64(t.index) - int64(t.revision) }
 
 // matches pairs each revision, from oldest on, with the only put that can have made it. They are in revision order.
 func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, open openStretch) []tie {
-	previous, compacted := previousRevisions(im), im.Compacted()
+	previous, compacted := previousRows(im), im.Compacted()
+	defer memory.Free(previous)
 	alarms := len(im.Alarms()) > 0 || slices.ContainsFunc(x.events, func(ev event) bool { return ev.op == wal.OpAlarm })
-	var ties []tie
-	taken := map[*write]bool{}
+	ties := memory.Empty[tie](min(len(im.Rows), int(im.Revision()-oldest)+1))
+	taken := memory.Table[bool](len(x.all))
+	defer memory.Free(taken)
 	for i, row := range slices.Backward(im.Rows) {
 		if row.Main < oldest || row.Bump() {
 			break // a restore starts a new log after its bump
@@ -45,19 +49,18 @@ func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, open openStre
 		if row.Tombstone || len(ties) > 0 && ties[len(ties)-1].revision == row.Main {
 			continue
 		}
-		before := previous[i]
+		before := noGuard
 		if row.Version == 1 {
 			before = 0
-		} else if row.Main <= compacted || before == 0 {
-			before = noGuard
+		} else if row.Main > compacted && previous[i] != 0 {
+			before = im.Rows[previous[i]-1].Main
 		}
-		w := x.onlyWriter(row, before)
-		if w == nil || taken[w] || w.lease != row.Lease {
+		at, found := x.onlyWriter(row, before)
+		if !found || taken[at] || x.all[at].lease != row.Lease {
 			continue
 		}
-		if previous[i] != 0 {
-			taken[w] = true // of two rows with one value, it made the later
-		}
+		w := &x.all[at]
+		taken[at] = previous[i] != 0 // of two rows with one value, it made the later
 		telling := (w.guard > 0 || !w.compared) && (!alarms || open.holds(w.index))
 		ties = append(ties, tie{revision: row.Main, index: w.index, telling: telling, guarded: w.guard > 0, certain: open.certain(w)})
 	}
@@ -65,28 +68,37 @@ func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, open openStre
 	return ties
 }
 
-// previousRevisions gives, for each row, the revision of its key's row before it, or 0.
-func previousRevisions(im *mvcc.Image) []etcd.Revision {
-	previous, last := make([]etcd.Revision, len(im.Rows)), make([]etcd.Revision, im.Pool.Len())
-	for i, row := range im.Rows {
-		previous[i], last[row.Key] = last[row.Key], row.Main
+// previousRows gives, for each row, the position plus one of its key's row before it, or 0.
+func previousRows(im *mvcc.Image) []int32 {
+	previous, last := memory.Table[int32](len(im.Rows)), memory.Table[int32](im.Pool.Len())
+	defer memory.Free(last)
+	for i := range im.Rows {
+		key := im.Rows[i].Key
+		previous[i], last[key] = last[key], int32(i+1)
 	}
 	return previous
 }
 
-// chain keeps the matches up to an index that fit one history, and marks the firm ones.
+// chain keeps the matches up to an index that fit one history, and marks the firm ones. Their slack never falls.
 func chain(matches []tie, through etcd.Index, runs []etcd.Span) []tie {
-	matches = slices.DeleteFunc(slices.Clone(matches), func(t tie) bool { return t.index > through })
-	telling := markFirm(longestOrdered(slices.DeleteFunc(slices.Clone(matches), func(t tie) bool { return !t.telling })), runs)
-	first := slices.IndexFunc(telling, func(t tie) bool { return t.firm })
-	if first < 0 {
-		return markFirm(longestOrdered(matches), runs)
+	// extend adds the longest ordered subsequence of the matches that pass a test.
+	extend := func(ties []tie, passes func(tie) bool) []tie {
+		n := len(ties)
+		for _, t := range matches {
+			if t.index <= through && passes(t) {
+				ties = append(ties, t)
+			}
+		}
+		return markFirm(ties[:n+keepOrdered(ties[n:])], runs)
+	}
+	telling := extend(memory.Empty[tie](len(matches)), func(t tie) bool { return t.telling })
+	at := slices.IndexFunc(telling, tie.isFirm)
+	if at < 0 {
+		return extend(telling[:0], func(tie) bool { return true })
 	}
 	// Before the first firm tie, a failed attempt may resemble an older row. After it, every row is the log's.
-	later := slices.DeleteFunc(matches, func(t tie) bool {
-		return t.revision <= telling[first].revision || t.slack() < telling[first].slack()
-	})
-	return markFirm(append(telling[:first+1], longestOrdered(later)...), runs)
+	first := telling[at]
+	return extend(telling[:at+1], func(t tie) bool { return t.revision > first.revision && t.slack() >= first.slack() })
 }
 
 func markFirm(ties []tie, runs []etcd.Span) []tie {
@@ -104,29 +116,35 @@ func markFirm(ties []tie, runs []etcd.Span) []tie {
 
 // unbroken reports whether the log holds every entry in (after, through].
 func unbroken(runs []etcd.Span, after, through etcd.Index) bool {
-	return len(wal.Missing(runs, etcd.Span{First: after + 1, Last: through})) == 0
+	at := sort.Search(len(runs), func(i int) bool { return runs[i].Last > after })
+	return through <= after || at < len(runs) && runs[at].First <= after+1 && through <= runs[at].Last
 }
 
-// longestOrdered returns the longest subsequence whose slack never falls, since an entry makes one revision at most.
-func longestOrdered(ties []tie) []tie {
-	if len(ties) == 0 {
-		return nil
+// keepOrdered moves to the front the longest subsequence whose slack never falls, since an entry makes one revision at
+// most. It returns its length.
+func keepOrdered(ties []tie) int {
+	if slices.IsSortedFunc(ties, func(a, b tie) int { return cmp.Compare(a.slack(), b.slack()) }) {
+		return len(ties)
 	}
-	var ends []int // for each length, the tie that ends a subsequence of it with the least slack
-	before := make([]int, len(ties))
+	// ends holds, for each length, the tie that ends a subsequence of it with the least slack.
+	ends, before := memory.Empty[int32](len(ties)), memory.Table[int32](len(ties))
+	defer memory.Free(ends)
+	defer memory.Free(before)
 	for i, t := range ties {
 		length := sort.Search(len(ends), func(n int) bool { return ties[ends[n]].slack() > t.slack() })
 		if length > 0 {
 			before[i] = ends[length-1]
 		}
 		if length == len(ends) {
-			ends = append(ends, i)
+			ends = append(ends, 0)
 		}
-		ends[length] = i
+		ends[length] = int32(i)
 	}
-	out, at := make([]tie, len(ends)), ends[len(ends)-1]
-	for n := range slices.Backward(out) {
-		out[n], at = ties[at], before[at]
+	for n := len(ends) - 1; n > 0; n-- {
+		ends[n-1] = before[ends[n]]
 	}
-	return out
+	for n, at := range ends {
+		ties[n] = ties[at]
+	}
+	return len(ends)
 }

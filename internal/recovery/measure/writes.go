@@ -3,9 +3,11 @@ package measure
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -20,17 +22,17 @@ type write struct {
 	lease int64
 	// guard is the mod revision that the key must have for the write to happen: 0 for "it does not exist", or noGuard.
 	guard etcd.Revision
-	// end is set for the delete of a range.
-	end []byte
 	// authRevision is the one that root sent the request under, or 0 for any other user.
-	authRevision uint64
+	authRevision uint32
 	key          mvcc.KeyID
-	sum          uint32
+	// end stands for the key at which the delete of a range stops, if ranged is set.
+	end mvcc.KeyID
+	sum uint32
 	// nth is its place among the entry's writes.
 	nth int32
 	// compared is set if a compare decides on it, and refusable if its request can fail on a lease or on a read.
-	compared, refusable bool
-	remove, inherits    bool
+	compared, refusable      bool
+	remove, ranged, inherits bool
 }
 
 // event is an entry that changes what later writes are allowed to do.
@@ -52,89 +54,133 @@ type writeIndex struct {
 	events []event
 	// puts holds positions in all, by key, checksum, guard and index. Each key's start at its item of firstPut.
 	puts, firstPut []int32
-	// inherited marks the keys of puts that keep an old value or lease, whose rows the log does not spell out.
-	inherited, deleted map[mvcc.KeyID]bool
-	ranges             []wal.Write
-	revoked            map[int64]bool
+	// marks is by key.
+	marks   []mark
+	ranges  wal.Ranges
+	revoked map[int64]bool
 	// historic counts the transactions that write and also read at a fixed revision.
 	historic int
 	// forced lists, in order, the entries that --force-new-cluster wrote over requests that a db may have applied.
 	forced []etcd.Index
 }
 
-// decodedEntry is what one entry asks for.
-type decodedEntry struct {
+// mark is what the log does to a key, besides puts that spell out their rows.
+type mark uint8
+
+const (
+	// inherited is for a put that keeps an old value or lease.
+	inherited mark = 1 << iota
+	deleted
+)
+
+func (x *writeIndex) marked(key mvcc.KeyID, m mark) bool {
+	return int(key) < len(x.marks) && x.marks[key]&m != 0
+}
+
+// span is the keys that a write covers.
+func (x *writeIndex) span(w *write) wal.Write {
+	return wal.Write{Key: x.pool.Key(w.key), End: x.pool.Key(w.end)}
+}
+
+// decoder holds what one batch of entries asks for.
+type decoder struct {
+	names    *mvcc.Names
+	request  wal.Request
 	writes   []write
-	event    event
-	historic bool
+	events   []event
+	historic int
 }
 
 func indexWrites(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*writeIndex, error) {
-	x := &writeIndex{
-		pool: pool, all: make([]write, 0, len(log.Entries)),
-		inherited: map[mvcc.KeyID]bool{}, deleted: map[mvcc.KeyID]bool{}, revoked: map[int64]bool{},
-	}
-	err := wal.Decode(ctx, log, log.Entries, func(e wal.Entry, payload []byte) decodedEntry {
-		switch e.Op {
-		case wal.OpPut, wal.OpDelete, wal.OpTxn:
-			r := wal.DecodeRequest(payload)
-			return decodedEntry{writes: writesOf(pool, e.Index, r), historic: r.ReadsHistory}
-		case wal.OpGrant, wal.OpRevoke, wal.OpAlarm, wal.OpAuth:
-			r := wal.DecodeRequest(payload)
-			return decodedEntry{event: event{e.Index, e.Op, r.Number(), r.TTL(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()}}
-		default:
-			return decodedEntry{}
+	x := &writeIndex{pool: pool, all: memory.Empty[write](len(log.Entries)), revoked: map[int64]bool{}}
+	err := log.Batches(ctx, log.Entries, func() (func(*wal.Batch), func(*wal.Batch) error) {
+		d := &decoder{names: pool.Names()}
+		return d.decode, func(*wal.Batch) error {
+			x.all, x.events, x.historic = memory.Append(x.all, d.writes...), memory.Append(x.events, d.events...), x.historic+d.historic
+			return nil
 		}
-	}, x.add)
+	})
+	x.markKeys()
 	x.sortPuts()
 	return x, err
 }
 
-func writesOf(pool *mvcc.Pool, index etcd.Index, r wal.Request) []write {
-	// One refusal stops a whole transaction.
-	refusable := r.ReadsHistory || slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return w.Lease != 0 || w.Inherits })
-	writes := make([]write, len(r.Writes))
-	for nth, w := range r.Writes {
-		writes[nth] = write{
-			index: index, key: pool.Intern(w.Key), sum: mvcc.Sum(w.Value), lease: w.Lease, end: slices.Clone(w.End), nth: int32(nth),
-			guard: noGuard, compared: w.Conditional, refusable: refusable, remove: w.Delete, inherits: w.Inherits,
-		}
-		if w.IfGuardHolds && slices.Equal(r.Guard.Key, w.Key) && r.Guard.Mod >= 0 {
-			writes[nth].guard = r.Guard.Mod
-		}
-		if r.User == "root" {
-			writes[nth].authRevision = r.AuthRevision
-		}
-	}
-	return writes
+func (x *writeIndex) free() {
+	memory.Free(x.all)
+	memory.Free(x.puts)
+	memory.Free(x.firstPut)
+	memory.Free(x.marks)
 }
 
-func (x *writeIndex) add(d decodedEntry) {
-	x.all = append(x.all, d.writes...)
-	if d.historic {
-		x.historic++
+func (d *decoder) decode(b *wal.Batch) {
+	d.writes, d.events, d.historic = d.writes[:0], d.events[:0], 0
+	r := &d.request
+	for i, e := range b.Entries {
+		switch e.Op {
+		case wal.OpPut, wal.OpDelete, wal.OpTxn:
+			r.Decode(b.Payloads[i])
+			d.addWrites(e.Index, r)
+		case wal.OpGrant, wal.OpRevoke, wal.OpAlarm, wal.OpAuth:
+			r.Decode(b.Payloads[i])
+			d.events = append(d.events, event{e.Index, e.Op, r.Number(), r.TTL(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()})
+		}
 	}
-	if d.event != (event{}) {
-		x.events = append(x.events, d.event)
+	ids := d.names.Intern()
+	for i := range d.writes {
+		w := &d.writes[i]
+		if w.key = ids[w.key]; w.ranged {
+			w.end = ids[w.end]
+		}
 	}
-	if d.event.op == wal.OpRevoke {
-		x.revoked[d.event.lease] = true
+}
+
+func (d *decoder) addWrites(index etcd.Index, r *wal.Request) {
+	if r.ReadsHistory {
+		d.historic++
 	}
-	for _, w := range d.writes {
-		switch {
-		case len(w.end) > 0:
-			x.ranges = append(x.ranges, wal.Write{Key: x.pool.Key(w.key), End: w.end})
+	// One refusal stops a whole transaction.
+	refusable := r.ReadsHistory || slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return w.Lease != 0 || w.Inherits })
+	for nth := range r.Writes {
+		asked := &r.Writes[nth]
+		w := write{
+			index: index, key: d.names.Add(asked.Key), sum: mvcc.Sum(asked.Value), lease: asked.Lease, nth: int32(nth),
+			guard: noGuard, compared: asked.Conditional, refusable: refusable, remove: asked.Delete, inherits: asked.Inherits,
+		}
+		if len(asked.End) > 0 {
+			w.end, w.ranged = d.names.Add(asked.End), true
+		}
+		if asked.IfGuardHolds && slices.Equal(r.Guard.Key, asked.Key) && r.Guard.Mod >= 0 {
+			w.guard = r.Guard.Mod
+		}
+		if r.User == "root" {
+			w.authRevision = uint32(min(r.AuthRevision, math.MaxUint32))
+		}
+		d.writes = append(d.writes, w)
+	}
+}
+
+func (x *writeIndex) markKeys() {
+	x.marks = memory.Table[mark](x.pool.Len())
+	for i := range x.all {
+		switch w := &x.all[i]; {
+		case w.ranged:
+			x.ranges.Add(x.span(w))
 		case w.remove:
-			x.deleted[w.key] = true
+			x.marks[w.key] |= deleted
 		case w.inherits:
-			x.inherited[w.key] = true
+			x.marks[w.key] |= inherited
+		}
+	}
+	for _, ev := range x.events {
+		if ev.op == wal.OpRevoke {
+			x.revoked[ev.lease] = true
 		}
 	}
 }
 
 func (x *writeIndex) sortPuts() {
 	keys := x.pool.Len()
-	x.firstPut = make([]int32, keys+1)
+	x.firstPut = memory.Table[int32](keys + 1)
 	for _, w := range x.all {
 		if !w.remove {
 			x.firstPut[w.key]++
@@ -144,7 +190,7 @@ func (x *writeIndex) sortPuts() {
 		x.firstPut[key+1] += x.firstPut[key]
 	}
 	// Each key's stretch is filled from its end, which leaves firstPut at its start.
-	x.puts = make([]int32, x.firstPut[keys])
+	x.puts = memory.Table[int32](int(x.firstPut[keys]))
 	for at, w := range slices.Backward(x.all) {
 		if !w.remove {
 			x.firstPut[w.key]--
@@ -153,7 +199,10 @@ func (x *writeIndex) sortPuts() {
 	}
 	for key := range mvcc.KeyID(keys) {
 		slices.SortFunc(x.putsOf(key), func(a, b int32) int {
-			return cmp.Or(cmp.Compare(x.all[a].sum, x.all[b].sum), cmp.Compare(x.all[a].guard, x.all[b].guard), cmp.Compare(a, b))
+			if x.all[a].sum != x.all[b].sum {
+				return cmp.Compare(x.all[a].sum, x.all[b].sum)
+			}
+			return cmp.Or(cmp.Compare(x.all[a].guard, x.all[b].guard), cmp.Compare(a, b))
 		})
 	}
 }
@@ -176,9 +225,9 @@ func (x *writeIndex) matching(row mvcc.Row) []int32 {
 	return narrow(x.putsOf(row.Key), func(at int32) int { return cmp.Compare(x.all[at].sum, row.ValueSum) })
 }
 
-// onlyWriter returns the one put that can have made a row, or nil if there are none or several. previous is the
+// onlyWriter returns the position of the one put that can have made a row, unless there are several. previous is the
 // revision of the key's row before it: 0 if it creates the key, or noGuard if that is not known.
-func (x *writeIndex) onlyWriter(row mvcc.Row, previous etcd.Revision) *write {
+func (x *writeIndex) onlyWriter(row mvcc.Row, previous etcd.Revision) (at int32, ok bool) {
 	found := x.matching(row)
 	if previous != noGuard {
 		guarded := narrow(found, func(at int32) int { return cmp.Compare(x.all[at].guard, previous) })
@@ -186,22 +235,19 @@ func (x *writeIndex) onlyWriter(row mvcc.Row, previous etcd.Revision) *write {
 		if len(found) == 0 {
 			found = guarded
 		} else if len(guarded) > 0 {
-			return nil
+			return 0, false
 		}
 	}
-	if len(found) != 1 || x.inherited[row.Key] {
-		return nil
+	if len(found) != 1 || x.marked(row.Key, inherited) {
+		return 0, false
 	}
 	w := &x.all[found[0]]
-	if w.guard >= row.Main || w.guard == 0 && row.Version != 1 {
-		return nil
-	}
-	return w
+	return found[0], w.guard < row.Main && (w.guard != 0 || row.Version == 1)
 }
 
 // logged reports whether some entry could have written the row. Without an index, none could.
 func (x *writeIndex) logged(row mvcc.Row) bool {
-	return x != nil && (row.Tombstone || x.inherited[row.Key] || len(x.matching(row)) > 0)
+	return x != nil && (row.Tombstone || x.marked(row.Key, inherited) || len(x.matching(row)) > 0)
 }
 
 // touches reports whether some entry could have replaced or deleted the row.
@@ -209,11 +255,10 @@ func (x *writeIndex) touches(row mvcc.Row) bool {
 	if x == nil || row.Bump() {
 		return false
 	}
-	if len(x.putsOf(row.Key)) > 0 || x.deleted[row.Key] || row.Lease != 0 && x.revoked[row.Lease] {
+	if len(x.putsOf(row.Key)) > 0 || x.marked(row.Key, deleted) || row.Lease != 0 && x.revoked[row.Lease] {
 		return true
 	}
-	key := x.pool.Key(row.Key)
-	return slices.ContainsFunc(x.ranges, func(w wal.Write) bool { return w.Covers(key) })
+	return x.ranges.Covers(x.pool.Key(row.Key))
 }
 
 // between returns the writes of the entries in (after, through].

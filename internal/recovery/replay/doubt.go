@@ -66,10 +66,11 @@ func byAlarm(refusal error) bool {
 	return errors.Is(refusal, servererrors.ErrNoSpace) || errors.Is(refusal, servererrors.ErrCorrupt)
 }
 
-// watchAlarms notes whether NOSPACE and CORRUPT have been raised together since there was last no alarm.
+// watchAlarms notes whether any is raised, and whether NOSPACE and CORRUPT have been raised together since there was last no alarm.
 func (m *Machine) watchAlarms() {
 	alarms := m.backend.image.Alarms()
 	both := etcd.HasAlarm(alarms, etcd.NoSpace) && etcd.HasAlarm(alarms, etcd.Corrupt)
+	m.alarmed = len(alarms) > 0
 	m.bothAlarms = both || m.bothAlarms && len(alarms) > 0
 }
 

@@ -1,32 +1,31 @@
-// Package replay applies log entries to an Image with etcd's own applier.
+// Package replay applies log entries to an Image. The applier, the lessor and the stores of users, alarms and members are
+// etcd's own. The store of keys under them is this package's, and plain writes go to that directly.
 package replay
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/coreos/go-semver/semver"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/types"
-	"go.etcd.io/etcd/pkg/v3/traceutil"
 	"go.etcd.io/etcd/server/v3/auth"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/membership"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3alarm"
 	"go.etcd.io/etcd/server/v3/etcdserver/apply"
 	"go.etcd.io/etcd/server/v3/etcdserver/cindex"
 	"go.etcd.io/etcd/server/v3/lease"
-	etcdmvcc "go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.etcd.io/etcd/server/v3/storage/schema"
 	"go.uber.org/zap"
 	"golang.org/x/crypto/bcrypt"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/guard"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
+	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -58,42 +57,42 @@ type Machine struct {
 	backend *overlay
 	cluster *membership.RaftCluster
 	lessor  lease.Lessor
-	kv      etcdmvcc.KV
+	store   *store
 	auth    auth.AuthStore
 	applier apply.UberApplier
-	rows    []mvcc.Row
 	broken  bool
+	// alwaysApplier is set by the test that holds plain writes to the applier.
+	alwaysApplier bool
 	// admitted is nil until changeMembers needs it.
 	admitted map[etcd.ID]bool
 	// compactions is nil until doubtRecreated needs it.
-	compactions map[etcd.Revision]etcd.Index
-	bothAlarms  bool
+	compactions         map[etcd.Revision]etcd.Index
+	alarmed, bothAlarms bool
 }
 
 // New makes a machine that starts from a copy of base. etcd's stores are built when an entry first needs them.
 func New(base *mvcc.Image) *Machine {
 	m := &Machine{guard: guard.New()}
-	m.backend = &overlay{image: base.Clone(), fail: m.guard.Abort, added: func(row mvcc.Row) { m.rows = append(m.rows, row) }}
+	parts := base.Clone()
+	m.backend = &overlay{image: parts, fail: m.guard.Abort}
+	m.store = &store{
+		keyspace: &keyspace{pool: base.Pool, rows: parts.Rows}, backend: m.backend, pointer: base.Pool.Pointer(), revision: base.Revision(),
+	}
+	parts.Rows = nil
 	m.watchAlarms()
 	return m
 }
 
 // start builds the stores in the order of etcdserver.NewServer.
-func (m *Machine) start(s *scope) error {
-	m.Close()
+func (m *Machine) start() error {
 	lg, be := m.guard.Logger, m.backend
-	be.scope = s
 	m.cluster = membership.NewCluster(lg)
 	m.cluster.SetBackend(schema.NewMembershipBackend(lg, be))
 	m.cluster.Recover(func(*zap.Logger, *semver.Version) {})
 	// The lessor is never promoted, so leases end only where the log says so.
 	m.lessor = lease.NewLessor(lg, be, m.cluster, lease.LessorConfig{MinLeaseTTL: 2})
-	m.kv = etcdmvcc.NewStore(lg, be, m.lessor, etcdmvcc.StoreConfig{CompactionBatchLimit: 10_000, CompactionSleepInterval: time.Nanosecond})
-	// A compaction that is already done only waits for one that the store has resumed.
-	if resumed, _ := m.kv.Compact(traceutil.TODO(), -1); resumed != nil {
-		<-resumed
-		be.sweep()
-	}
+	m.store.lessor = m.lessor
+	m.store.restore()
 	tokens, err := auth.NewTokenProvider(lg, "", nil, 0)
 	if err != nil {
 		return err
@@ -104,7 +103,7 @@ func (m *Machine) start(s *scope) error {
 		return err
 	}
 	m.applier = apply.NewUberApplier(apply.ApplierOptions{
-		Logger: lg, KV: m.kv, AlarmStore: alarms, AuthStore: m.auth, Lessor: m.lessor, Cluster: m.cluster,
+		Logger: lg, KV: kv{ReadView: m.store, store: m.store}, AlarmStore: alarms, AuthStore: m.auth, Lessor: m.lessor, Cluster: m.cluster,
 		RaftStatus: noRaft{}, SnapshotServer: noRaft{}, ConsistentIndex: cindex.NewFakeConsistentIndex(0), Backend: be,
 		QuotaBackendBytesCfg: -1, // going over the quota changes only the reply; the log holds the alarm
 		WarningApplyDuration: math.MaxInt64,
@@ -123,69 +122,122 @@ func (noRaft) ForceSnapshot()         {}
 
 // Close stops the stores' goroutines.
 func (m *Machine) Close() {
-	if m.applier != nil && !m.broken {
+	if m.broken {
+		return
+	}
+	if m.applier != nil {
 		m.lessor.Stop()
-		_ = m.kv.Close() // neither of these has anything to flush
-		_ = m.auth.Close()
+		_ = m.auth.Close() // it has nothing to flush
 		m.applier = nil
 	}
+	m.store.free()
 }
 
-// Image returns the state so far. Its consistent index is still the base's.
-func (m *Machine) Image() *mvcc.Image { return m.backend.snapshot() }
+// Follow names a db that the entries to come should lead to. As far as they do, the state shares its rows.
+func (m *Machine) Follow(db *mvcc.Image) { m.store.follow(db.Rows) }
 
-// Apply applies entries in order, and tells observe what each did.
+// Image returns the state so far. Its consistent index is still the base's.
+func (m *Machine) Image() *mvcc.Image {
+	im := m.backend.snapshot()
+	im.Rows = m.store.share()
+	return im
+}
+
+// Apply applies entries in order, and tells observe what each did. They are read and decoded on all cores.
 func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, observe func(Effect)) error {
+	if err := m.needLeases(entries); err != nil {
+		return err
+	}
 	add, done := progress.Start(ctx, "replaying the log", int64(len(entries)))
 	defer done()
-	var at etcd.Index
-	ahead, stop := readAhead(m.backend.image.Pool, log, entries)
-	defer stop()
-	err := m.guard.Run(func() error {
-		m.backend.expected = len(entries)
-		for b := range ahead {
-			for _, s := range b.steps {
-				at, m.rows = s.Entry.Index, m.rows[:0]
-				if err := cmp.Or(ctx.Err(), s.err); err != nil {
-					return err
-				}
-				if err := m.apply(ctx, log, &s); err != nil {
-					return err
-				}
-				s.Rows, s.Revision = m.rows, m.backend.image.Revision()
-				observe(s.Effect)
-				m.backend.expected--
+	m.store.expected = len(entries)
+	return log.Batches(ctx, entries, func() (work func(*wal.Batch), finish func(*wal.Batch) error) {
+		decoder := &plainDecoder{names: m.store.pool.Names()}
+		var extents []extent
+		work = func(b *wal.Batch) {
+			decoder.reset()
+			extents = extents[:0]
+			for i, e := range b.Entries {
+				_, offset := log.Locate(e)
+				extents = append(extents, decoder.decode(b.Payloads[i], offset))
 			}
-			add(int64(len(b.steps)))
-			b.recycle()
+			decoder.intern()
+		}
+		return work, func(b *wal.Batch) error {
+			defer add(int64(len(b.Entries)))
+			return m.applyBatch(log, b, decoder, extents, observe)
+		}
+	})
+}
+
+// leaseBytes is what etcd's lessor takes for a lease with one key, and leasedKeyBytes for each key besides.
+const leaseBytes, leasedKeyBytes = 600, 150
+
+// needLeases asks for the memory that the lessor will take.
+func (m *Machine) needLeases(entries []wal.Entry) error {
+	leases, keys := 0, 0
+	if m.applier == nil {
+		leases = len(m.backend.image.Buckets[mvcc.LeaseBucket])
+		for i := range m.store.rows {
+			if row := &m.store.rows[i]; row.Lease != 0 && m.store.row(row.Key) == row {
+				keys++
+			}
+		}
+	}
+	most := leases
+	for _, e := range entries {
+		switch e.Op {
+		case wal.OpGrant:
+			leases++
+			most = max(most, leases)
+		case wal.OpRevoke:
+			leases--
+		}
+	}
+	return memory.Need("to replay a log with "+prose.Count(most, "lease"), int64(most)*leaseBytes+int64(max(keys-most, 0))*leasedKeyBytes)
+}
+
+func (m *Machine) applyBatch(log *wal.Log, b *wal.Batch, decoder *plainDecoder, extents []extent, observe func(Effect)) error {
+	var at etcd.Index
+	err := m.guard.Run(func() error {
+		for i, e := range b.Entries {
+			at, m.store.written = e.Index, m.store.written[:0]
+			var p *plain
+			if extents[i].plain {
+				p = new(decoder.at(extents[i]))
+			}
+			effect := Effect{Entry: e, Payload: b.Payloads[i]}
+			if err := m.apply(log, &effect, p); err != nil {
+				return err
+			}
+			effect.Rows, effect.Revision = m.store.written, m.store.revision
+			observe(effect)
+			m.store.expected--
 		}
 		return nil
 	})
 	if err != nil {
-		m.broken = ctx.Err() == nil
+		m.broken = true
 		return fmt.Errorf("replay entry %d: %w", at, err)
 	}
 	return nil
 }
 
-func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
-	effect, op := &s.Effect, s.Entry.Op
-	if s.Entry.Displaces && m.isForced(effect) {
+// apply takes p for an entry that is a plain write, and otherwise nil.
+func (m *Machine) apply(log *wal.Log, effect *Effect, p *plain) error {
+	e := effect.Entry
+	if e.Displaces && m.isForced(effect) {
 		effect.Doubt, effect.Forced = verdict.ForcedEntry, true
 	}
-	if op.Inert() {
+	if e.Op.Inert() {
 		return nil
 	}
 	if m.applier == nil {
-		foreseen, err := foresee(ctx, m.backend.image, log, log.Between(s.Entry.Index-1, math.MaxUint64))
-		if err != nil {
-			return err
-		}
-		if err := m.start(foreseen); err != nil {
+		if err := m.start(); err != nil {
 			return err
 		}
 	}
-	switch op {
+	switch e.Op {
 	case wal.OpUnknown:
 		return errors.New("it is of a kind that etcd 3.7 does not know")
 	case wal.OpConfChange:
@@ -194,42 +246,42 @@ func (m *Machine) apply(ctx context.Context, log *wal.Log, s *step) error {
 		return m.publish(effect.Payload)
 	case wal.OpClusterVersion:
 		return m.setVersion(effect.Payload)
-	default:
-		file, offset := log.Locate(s.Entry)
-		m.backend.loan = mvcc.ValueRef{File: file, Offset: offset, Bytes: s.Payload}
-		if err := m.request(effect, s.request, s.reach); err != nil {
-			return err
-		}
-		return m.doubtRecreated(log, s)
 	}
+	file, offset := log.Locate(e)
+	m.store.pointer.Into(file)
+	if p != nil && !m.alwaysApplier && !m.alarmed && !m.auth.IsAuthEnabled() && m.store.applyPlain(p) {
+		return m.doubtRecreated(log, effect, m.store.written)
+	}
+	r, err := decodeRequest(effect.Payload, offset)
+	if err != nil {
+		return err
+	}
+	m.request(effect, r)
+	rows := m.store.written
+	if r.Compaction != nil && effect.Refusal == nil {
+		rows = mvcc.Through(m.store.rows, m.store.compacted)
+		rows = rows[mvcc.Search(rows, mvcc.RevKey{Main: m.store.compacted}):]
+	}
+	return m.doubtRecreated(log, effect, rows)
 }
 
-func (m *Machine) request(effect *Effect, request *pb.InternalRaftRequest, needs reach) error {
-	m.backend.values = needs.values
-	if !m.backend.scope.admits(needs) {
-		if err := m.start(nil); err != nil {
-			return err
-		}
-	}
-	t := request.Txn
+// request gives a request to etcd's applier.
+func (m *Machine) request(effect *Effect, r *request) {
+	m.store.request = r
+	t := r.Txn
 	reads := slices.ContainsFunc(t.GetSuccess(), isRead) || slices.ContainsFunc(t.GetFailure(), isRead)
 	if reads && !m.version().AtLeast(7, 0) && len(m.cluster.MemberIDs()) > 1 {
 		// Up to 3.6, members with no client waiting drop a transaction's reads, so a read that fails does not stop it.
 		t.Success, t.Failure = slices.DeleteFunc(t.Success, isRead), slices.DeleteFunc(t.Failure, isRead)
 	}
-	result := m.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: request, SkipRangeExecution: true}, membership.ApplyBoth)
-	if result.Physc != nil {
-		<-result.Physc
-		m.backend.sweep()
-	}
-	if request.Alarm != nil {
+	result := m.applier.Apply(&apply.InternalRaftRequestWrapper{InternalRaftRequest: r.InternalRaftRequest, SkipRangeExecution: true}, membership.ApplyBoth)
+	if r.Alarm != nil {
 		m.watchAlarms()
 	}
-	effect.Refusal = m.revokeUnchecked(request, result.Err)
+	effect.Refusal = m.revokeUnchecked(r.InternalRaftRequest, result.Err)
 	if effect.Refusal != nil {
 		effect.Doubt = m.doubt(effect)
 	}
-	return nil
 }
 
 func (m *Machine) version() etcd.Version {

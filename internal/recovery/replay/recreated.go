@@ -15,19 +15,10 @@ import (
 // tombstone and removes the put (doCompact in storage/mvcc/key_index.go). etcd's index remembers the key until etcd
 // restarts, and then it is gone. Replay keeps the put, as its client was promised.
 
-// survives reports whether the row at a position is its key's value at the compact revision, and was written in it.
-func survives(im *mvcc.Image, at int) bool {
-	row := im.Rows[at]
-	if row.Tombstone || row.Main != im.Compacted() {
-		return false
-	}
-	later := mvcc.Through(im.Rows, row.Main)[at+1:]
-	return !slices.ContainsFunc(later, func(other mvcc.Row) bool { return other.Key == row.Key })
-}
-
 // recreated returns the keys that the rows of one revision delete and then put.
 func recreated(rows []mvcc.Row) (keys []mvcc.KeyID) {
-	if len(rows) < 2 || !slices.ContainsFunc(rows, func(row mvcc.Row) bool { return !row.Tombstone }) {
+	first := slices.IndexFunc(rows, func(row mvcc.Row) bool { return row.Tombstone })
+	if first < 0 || !slices.ContainsFunc(rows[first:], func(row mvcc.Row) bool { return !row.Tombstone }) {
 		return nil
 	}
 	deleted := map[mvcc.KeyID]bool{}
@@ -42,12 +33,8 @@ func recreated(rows []mvcc.Row) (keys []mvcc.KeyID) {
 }
 
 // doubtRecreated casts doubt on such a transaction, and on its compaction, if etcd may have gone on without the keys.
-func (m *Machine) doubtRecreated(log *wal.Log, s *step) (err error) {
-	rows := m.rows
-	if c := s.request.GetCompaction(); c != nil && s.Refusal == nil {
-		rows = mvcc.Through(m.backend.image.Rows, etcd.Revision(c.Revision))
-		rows = rows[mvcc.Search(rows, mvcc.RevKey{Main: etcd.Revision(c.Revision)}):]
-	}
+// rows are those of the revision that the entry made, or that it compacted at.
+func (m *Machine) doubtRecreated(log *wal.Log, s *Effect, rows []mvcc.Row) (err error) {
 	keys := recreated(rows)
 	if keys == nil {
 		return nil
@@ -61,7 +48,7 @@ func (m *Machine) doubtRecreated(log *wal.Log, s *step) (err error) {
 	if !found {
 		return nil
 	}
-	missed, err := usedAfterRestart(m.backend.image.Pool, log, compaction, keys)
+	missed, err := usedAfterRestart(m.store.pool, log, compaction, keys)
 	if missed {
 		s.Doubt = verdict.RecreatedKeys
 	}
@@ -92,19 +79,21 @@ func usedAfterRestart(pool *mvcc.Pool, log *wal.Log, after etcd.Index, keys []mv
 	if restart < 0 {
 		return false, nil
 	}
-	reader, b := log.Reader(), new(batch)
+	reader := log.Reader()
 	for _, e := range entries[restart:] {
 		if !e.Op.Writes() {
 			continue
 		}
-		b.steps, b.payloads = b.steps[:0], b.payloads[:0]
-		b.add(pool, reader, e)
-		s := b.steps[0]
-		if s.err != nil {
-			return false, s.err
+		payload, err := reader.Payload(e)
+		if err != nil {
+			return false, err
 		}
-		named := slices.ContainsFunc(s.reach.keys, func(key mvcc.KeyID) bool { return slices.Contains(keys, key) })
-		if named || s.reach.ranges || e.Op == wal.OpRevoke {
+		r, err := decodeRequest(payload, 0)
+		if err != nil {
+			return false, err
+		}
+		named := slices.ContainsFunc(r.keys, func(key []byte) bool { return slices.Contains(keys, pool.Intern(key)) })
+		if named || r.ranges || e.Op == wal.OpRevoke {
 			return true, nil
 		}
 	}

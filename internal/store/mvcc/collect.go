@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
@@ -30,8 +31,7 @@ type run struct{ start, count int32 }
 type batch struct {
 	*collector
 	pending []Row
-	names   []name
-	text    []byte
+	names   *Names
 	leaves  []leafEnd
 }
 
@@ -44,10 +44,11 @@ func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) erro
 	}
 	add, done := progress.Start(ctx, "reading the db", int64(leaves.Len()))
 	defer done()
-	c := &collector{db: db, runs: make([]run, leaves.Len())}
+	c := &collector{db: db, runs: memory.Table[run](leaves.Len())}
+	defer memory.Free(c.runs)
 	var batches []*batch
 	err = leaves.Scan(ctx, func() bolt.Visitor {
-		batches = append(batches, &batch{collector: c})
+		batches = append(batches, &batch{collector: c, names: db.Pool.Names()})
 		return batches[len(batches)-1].leaf
 	}, add)
 	if err != nil {
@@ -73,7 +74,8 @@ func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) erro
 // findBackwards looks through the rows, in the order in which etcd would index them, for the first one that it panics on
 // (keyIndex.put in storage/mvcc/key_index.go).
 func (db *DB) findBackwards(rows []Row) {
-	latest := make([]RevKey, db.Pool.Len())
+	latest := memory.Table[RevKey](db.Pool.Len())
+	defer memory.Free(latest)
 	for _, row := range rows {
 		if row.Main == 0 {
 			continue
@@ -117,15 +119,14 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 }
 
 func (b *batch) add(row Row, key []byte) {
-	b.pending, b.text = append(b.pending, row), append(b.text, key...)
-	b.names = append(b.names, name{end: len(b.text), hash: b.db.Pool.keys.hash(key)})
+	b.pending = append(b.pending, row)
+	b.names.Add(key)
 }
 
 func (b *batch) handIn() {
-	pool := b.db.Pool
-	pool.mu.Lock()
-	pool.keys.internAll(b.pending, b.names, b.text)
-	pool.mu.Unlock()
+	for i, id := range b.names.Intern() {
+		b.pending[i].Key = id
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	start := 0
@@ -135,19 +136,22 @@ func (b *batch) handIn() {
 	b.seen += len(b.leaves)
 	b.reserve(len(b.rows) + len(b.pending))
 	b.rows = append(b.rows, b.pending...)
-	b.pending, b.names, b.text, b.leaves = b.pending[:0], b.names[:0], b.text[:0], b.leaves[:0]
+	b.pending, b.leaves = b.pending[:0], b.leaves[:0]
 }
 
 // reserve makes room for n rows, and for as many more as the leaves so far suggest. It trusts a small sample only so far.
 func (c *collector) reserve(n int) {
 	if n > cap(c.rows) {
 		likely := n + n*(len(c.runs)-c.seen)/c.seen*17/16
-		c.rows = append(make([]Row, 0, min(likely, 32*n)), c.rows...)
+		old := c.rows
+		c.rows = append(memory.Empty[Row](min(likely, 32*n)), old...)
+		memory.Free(old)
 	}
 }
 
 func (c *collector) inOrder() []Row {
-	from := make([]int32, 0, len(c.rows))
+	from := memory.Empty[int32](len(c.rows))
+	defer memory.Free(from)
 	for _, r := range c.runs {
 		for i := range r.count {
 			from = append(from, r.start+i)

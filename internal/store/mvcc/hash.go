@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
 )
@@ -45,6 +46,7 @@ func (im *Image) HashKV(rev etcd.Revision) (KVHash, error) {
 	compacted := im.Compacted()
 	rows := Through(im.Rows, rev)
 	keep, anyLive := newest(im.Pool, rows), false
+	defer memory.Free(keep)
 	for i, row := range rows {
 		keep[i] = keep[i] && !row.Tombstone
 		anyLive = anyLive || keep[i]

@@ -2,10 +2,12 @@ package mvcc
 
 import (
 	"bytes"
+	"iter"
 	"maps"
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 )
 
@@ -83,12 +85,50 @@ func Through(rows []Row, rev etcd.Revision) []Row {
 
 // newest marks each key's last row.
 func newest(pool *Pool, rows []Row) []bool {
-	seen, last := make([]bool, pool.Len()), make([]bool, len(rows))
+	seen, last := memory.Table[bool](pool.Len()), memory.Table[bool](len(rows))
+	defer memory.Free(seen)
 	for i := len(rows) - 1; i >= 0; i-- {
 		last[i], seen[rows[i].Key] = !seen[rows[i].Key], true
 	}
 	return last
 }
+
+// Current finds the row that each key has at the end of some rows.
+type Current struct {
+	rows []Row
+	at   []int32 // by key: the position plus one, or 0
+}
+
+// CurrentOf indexes rows. Call Free afterwards.
+func CurrentOf(pool *Pool, rows []Row) Current {
+	c := Current{rows, memory.Table[int32](pool.Len())}
+	for i := range rows {
+		if c.at[rows[i].Key] = int32(i + 1); rows[i].Tombstone {
+			c.at[rows[i].Key] = 0
+		}
+	}
+	return c
+}
+
+// Row returns a key's row, or nil if the key does not exist.
+func (c Current) Row(key KeyID) *Row {
+	if int(key) >= len(c.at) || c.at[key] == 0 {
+		return nil
+	}
+	return &c.rows[c.at[key]-1]
+}
+
+// All yields those rows in revision order.
+func (c Current) All(yield func(*Row) bool) {
+	for i := range c.rows {
+		if c.at[c.rows[i].Key] == int32(i+1) && !yield(&c.rows[i]) {
+			return
+		}
+	}
+}
+
+// Free gives back the index.
+func (c Current) Free() { memory.Free(c.at) }
 
 // Newest marks each key's last row.
 func (im *Image) Newest() []bool { return newest(im.Pool, im.Rows) }
@@ -97,6 +137,7 @@ func (im *Image) Newest() []bool { return newest(im.Pool, im.Rows) }
 func Compact(pool *Pool, rows []Row, rev etcd.Revision) []Row {
 	old := Through(rows, rev)
 	keep := newest(pool, old)
+	defer memory.Free(keep)
 	n := 0
 	for i, row := range old {
 		keep[i] = keep[i] && !row.Tombstone
@@ -107,13 +148,20 @@ func Compact(pool *Pool, rows []Row, rev etcd.Revision) []Row {
 	if n == len(old) {
 		return rows
 	}
-	out := make([]Row, 0, n+len(rows)-len(old))
+	out := memory.Empty[Row](n + len(rows) - len(old))
 	for i, row := range old {
 		if keep[i] {
 			out = append(out, row)
 		}
 	}
 	return append(out, rows[len(old):]...)
+}
+
+// Discard gives back what Compact or Live has made of some rows, unless that is those very rows.
+func Discard(made, from []Row) {
+	if len(made) > 0 && &made[0] != &from[0] {
+		memory.Free(made)
+	}
 }
 
 // Compact drops the history before rev, as etcd's compaction does.
@@ -125,18 +173,19 @@ func (im *Image) Compact(rev etcd.Revision) {
 // Live returns the row of each key that exists at a revision, in revision order.
 func (im *Image) Live(rev etcd.Revision) []Row {
 	rows := Compact(im.Pool, Through(im.Rows, rev), rev)
-	if slices.ContainsFunc(rows, Row.Bump) {
-		rows = slices.DeleteFunc(slices.Clone(rows), Row.Bump)
+	if !slices.ContainsFunc(rows, Row.Bump) {
+		return rows
 	}
-	return rows
+	if &rows[0] == &im.Rows[0] {
+		rows = memory.Clone(rows)
+	}
+	return slices.DeleteFunc(rows, Row.Bump)
 }
 
 // Sorted returns rows in key order, and each key's rows in revision order.
 func (im *Image) Sorted(rows []Row) []Row {
-	rows = slices.Clone(rows)
-	im.Pool.mu.Lock()
-	defer im.Pool.mu.Unlock()
-	slices.SortStableFunc(rows, func(a, b Row) int { return bytes.Compare(im.Pool.keys.key(a.Key), im.Pool.keys.key(b.Key)) })
+	rows = memory.Clone(rows)
+	slices.SortStableFunc(rows, func(a, b Row) int { return bytes.Compare(im.Pool.Key(a.Key), im.Pool.Key(b.Key)) })
 	return rows
 }
 
@@ -150,7 +199,9 @@ type Summary struct {
 // Summary counts and checksums the live keys.
 func (im *Image) Summary() Summary {
 	s := Summary{Revision: im.Revision()}
-	for i, last := range newest(im.Pool, im.Rows) {
+	isLast := im.Newest()
+	defer memory.Free(isLast)
+	for i, last := range isLast {
 		if row := &im.Rows[i]; last && !row.Tombstone && !row.Bump() {
 			s.Keys++
 			s.Digest += row.Digest()
@@ -162,26 +213,59 @@ func (im *Image) Summary() Summary {
 // Difference is a revision at which two lists of rows differ. A side that has no row there is nil.
 type Difference struct{ A, B *Row }
 
-// Diff compares two lists of rows, and counts those that are equal.
+// Differences yields where two lists of rows differ, in order.
+func Differences(a, b []Row) iter.Seq[Difference] {
+	return func(yield func(Difference) bool) {
+		a, b := a, b
+		if len(a) > 0 && len(b) > 0 && &a[0] == &b[0] { // images share rows
+			shared := min(len(a), len(b))
+			a, b = a[shared:], b[shared:]
+		}
+		for len(a) > 0 || len(b) > 0 {
+			var d Difference
+			switch {
+			case len(b) == 0 || len(a) > 0 && a[0].RevKey().Compare(b[0].RevKey()) < 0:
+				d, a = Difference{A: &a[0]}, a[1:]
+			case len(a) == 0 || a[0].RevKey() != b[0].RevKey():
+				d, b = Difference{B: &b[0]}, b[1:]
+			case a[0].Same(b[0]):
+				a, b = a[1:], b[1:]
+				continue
+			default:
+				d, a, b = Difference{&a[0], &b[0]}, a[1:], b[1:]
+			}
+			if !yield(d) {
+				return
+			}
+		}
+	}
+}
+
+// Diff lists those differences, and counts the rows that are equal.
 func Diff(a, b []Row) (diffs []Difference, equal int) {
-	for len(a) > 0 || len(b) > 0 {
-		switch {
-		case len(b) == 0 || len(a) > 0 && a[0].RevKey().Compare(b[0].RevKey()) < 0:
-			diffs, a = append(diffs, Difference{A: &a[0]}), a[1:]
-		case len(a) == 0 || a[0].RevKey() != b[0].RevKey():
-			diffs, b = append(diffs, Difference{B: &b[0]}), b[1:]
-		case a[0].Same(b[0]):
-			equal, a, b = equal+1, a[1:], b[1:]
-		default:
-			diffs, a, b = append(diffs, Difference{&a[0], &b[0]}), a[1:], b[1:]
+	return DiffWhere(a, b, func(Difference) bool { return true })
+}
+
+// DiffWhere is Diff, but lists only the differences that matter.
+func DiffWhere(a, b []Row, matters func(Difference) bool) (diffs []Difference, equal int) {
+	equal = len(a)
+	for d := range Differences(a, b) {
+		if d.A != nil {
+			equal--
+		}
+		if matters(d) {
+			diffs = append(diffs, d)
 		}
 	}
 	return diffs, equal
 }
 
+// Clash reports whether both sides have a row there.
+func (d Difference) Clash() bool { return d.A != nil && d.B != nil }
+
 // Merge joins two lists of rows. Where both have a row, the one from over stays.
 func Merge(rows, over []Row) []Row {
-	out := make([]Row, 0, len(rows)+len(over))
+	out := memory.Empty[Row](len(rows) + len(over))
 	for _, row := range over {
 		at := Search(rows, row.RevKey())
 		out, rows = append(out, rows[:at]...), rows[at:]

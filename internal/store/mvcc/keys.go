@@ -3,6 +3,10 @@ package mvcc
 import (
 	"bytes"
 	"hash/maphash"
+	"slices"
+	"sync/atomic"
+
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 )
 
 // KeyID stands for a key. IDs from one Pool are equal exactly when the keys are.
@@ -10,11 +14,22 @@ type KeyID uint32
 
 // keyTable gives keys their IDs. It has no pointers for the collector to follow, since there can be millions of keys.
 type keyTable struct {
-	seed  maphash.Seed
-	arena []byte
-	ends  []int
+	seed maphash.Seed
+	keyList
 	slots []slot
+	// shared is the list to its full capacity. It is replaced only when the list moves, so that reading takes no lock.
+	shared atomic.Pointer[keyList]
 }
+
+// keyList holds keys back to back. The one with an ID starts and ends at that item of bounds and the next.
+type keyList struct {
+	arena  []byte
+	bounds []int
+}
+
+func (l *keyList) key(id KeyID) []byte { return l.arena[l.bounds[id]:l.bounds[id+1]:l.bounds[id+1]] }
+
+func (l *keyList) count() int { return len(l.bounds) - 1 }
 
 // slot keeps the hash, so that neither a search nor growth has to look at other keys.
 type slot struct {
@@ -22,17 +37,11 @@ type slot struct {
 	id   KeyID // ID+1, or 0 when free
 }
 
-func newKeyTable() keyTable { return keyTable{seed: maphash.MakeSeed(), slots: make([]slot, 1024)} }
+func newKeyTable() *keyTable {
+	return &keyTable{seed: maphash.MakeSeed(), keyList: keyList{bounds: []int{0}}, slots: make([]slot, 1024)}
+}
 
 func (t *keyTable) hash(key []byte) uint32 { return uint32(maphash.Bytes(t.seed, key)) }
-
-func (t *keyTable) key(id KeyID) []byte {
-	start := 0
-	if id > 0 {
-		start = t.ends[id-1]
-	}
-	return t.arena[start:t.ends[id]:t.ends[id]]
-}
 
 // home is the slot at which the search for a hash starts.
 func (t *keyTable) home(hash uint32) int { return int(hash) & (len(t.slots) - 1) }
@@ -46,18 +55,28 @@ func (t *keyTable) intern(key []byte, hash uint32) KeyID {
 			return s.id - 1
 		}
 	}
-	t.arena = append(t.arena, key...)
-	t.ends = append(t.ends, len(t.arena))
-	t.slots[at] = slot{hash, KeyID(len(t.ends))}
-	if 4*len(t.ends) > 3*len(t.slots) {
-		t.grow()
+	if len(t.bounds) == cap(t.bounds) || len(t.arena)+len(key) > cap(t.arena) {
+		t.makeRoom(1, len(key))
 	}
-	return KeyID(len(t.ends) - 1)
+	t.arena = append(t.arena, key...)
+	t.bounds = append(t.bounds, len(t.arena))
+	t.slots[at] = slot{hash, KeyID(t.count())}
+	if 4*t.count() > 3*len(t.slots) {
+		t.rehash(2 * len(t.slots))
+	}
+	return KeyID(t.count() - 1)
 }
 
-func (t *keyTable) grow() {
+// makeRoom lets the list take so many more keys and bytes without moving.
+func (t *keyTable) makeRoom(keys, bytes int) {
+	t.arena, t.bounds = memory.Grow(t.arena, bytes), memory.Grow(t.bounds, keys)
+	t.shared.Store(&keyList{t.arena[:cap(t.arena)], t.bounds[:cap(t.bounds)]})
+}
+
+func (t *keyTable) rehash(slots int) {
 	old := t.slots
-	t.slots = make([]slot, 2*len(old))
+	defer memory.Free(old)
+	t.slots = memory.Table[slot](slots)
 	for _, s := range old {
 		if s.id != 0 {
 			at := t.home(s.hash)
@@ -69,6 +88,14 @@ func (t *keyTable) grow() {
 	}
 }
 
+// Names gathers keys, to be given their IDs together. That is several times as fast as one by one.
+type Names struct {
+	pool  *Pool
+	names []name
+	text  []byte
+	ids   []KeyID
+}
+
 // name is a key that waits for its ID, as the place where it ends among others.
 type name struct {
 	end  int
@@ -77,28 +104,45 @@ type name struct {
 	guess slot
 }
 
-// internAll gives rows their keys' IDs. A table this large misses the processor's cache at every step, so each step is
-// taken for all the keys before the next, and the misses overlap.
-func (t *keyTable) internAll(rows []Row, names []name, text []byte) {
-	for i := range names {
-		names[i].guess = t.slots[t.home(names[i].hash)]
-	}
+// Names starts an empty list, for one goroutine.
+func (p *Pool) Names() *Names { return &Names{pool: p} }
+
+// Add copies a key, and returns its position among those that wait.
+func (n *Names) Add(key []byte) KeyID {
+	n.text = append(n.text, key...)
+	n.names = append(n.names, name{end: len(n.text), hash: n.pool.keys.hash(key)})
+	return KeyID(len(n.names) - 1)
+}
+
+// Intern returns the IDs by those positions, and empties the list. They are valid until the next call.
+//
+// A large table misses the processor's cache at every step, so each step is taken for many keys before the next, and
+// the misses overlap.
+func (n *Names) Intern() []KeyID {
+	n.pool.mu.Lock()
+	defer n.pool.mu.Unlock()
+	t, start := n.pool.keys, 0
 	var likely [batchRows][]byte
-	for from, start := 0, 0; from < len(names); from += len(likely) {
-		part := names[from:min(from+len(likely), len(names))]
-		for i, n := range part {
+	n.ids = n.ids[:0]
+	for part := range slices.Chunk(n.names, len(likely)) {
+		for i := range part {
+			part[i].guess = t.slots[t.home(part[i].hash)]
+		}
+		for i, name := range part {
 			likely[i] = nil
-			if n.guess.hash == n.hash && n.guess.id != 0 {
-				likely[i] = t.key(n.guess.id - 1)
+			if name.guess.hash == name.hash && name.guess.id != 0 {
+				likely[i] = t.key(name.guess.id - 1)
 			}
 		}
-		for i, n := range part {
-			if key := text[start:n.end]; likely[i] != nil && bytes.Equal(likely[i], key) {
-				rows[from+i].Key = n.guess.id - 1
+		for i, name := range part {
+			if key := n.text[start:name.end]; likely[i] != nil && bytes.Equal(likely[i], key) {
+				n.ids = append(n.ids, name.guess.id-1)
 			} else {
-				rows[from+i].Key = t.intern(key, n.hash)
+				n.ids = append(n.ids, t.intern(key, name.hash))
 			}
-			start = n.end
+			start = name.end
 		}
 	}
+	n.names, n.text = n.names[:0], n.text[:0]
+	return n.ids
 }

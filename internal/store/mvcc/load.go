@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
@@ -225,17 +226,18 @@ func (db *DB) checkHistory() {
 		return // skipped revisions explain any break
 	}
 	compacted := db.Compacted()
-	previous := make([]int32, db.Pool.Len()) // position+1
+	previous := memory.Table[int32](db.Pool.Len()) // position+1
+	defer memory.Free(previous)
 	var broken, before []int
 	for i, row := range db.Rows {
 		var prior Row
 		at := int(previous[row.Key]) - 1
 		previous[row.Key] = int32(i + 1)
-		if at >= 0 {
-			prior = db.Rows[at]
-		}
 		if row.Main <= compacted {
 			continue
+		}
+		if at >= 0 {
+			prior = db.Rows[at]
 		}
 		existed := at >= 0 && !prior.Tombstone
 		if !row.Bump() && !follows(prior, existed, row) {

@@ -3,26 +3,22 @@
 package mvcc
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
-	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 )
 
 // Pool holds what the images of one job share: key names, the files that rows point into, and new rows.
 type Pool struct {
-	mu      sync.Mutex
-	files   []file
-	keys    keyTable
-	encoded []byte // a buffer for pointInto
-	spool   spool
+	mu    sync.Mutex
+	files []file
+	keys  *keyTable
+	spool spool
 }
 
 // file is one that rows point into.
@@ -68,15 +64,11 @@ func (p *Pool) addFile(f file) uint16 {
 func (p *Pool) Len() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return len(p.keys.ends)
+	return p.keys.count()
 }
 
 // Key returns the bytes of a key, which the caller must not change.
-func (p *Pool) Key(id KeyID) []byte {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.keys.key(id)
-}
+func (p *Pool) Key(id KeyID) []byte { return p.keys.shared.Load().key(id) }
 
 // Intern returns a key's ID.
 func (p *Pool) Intern(key []byte) KeyID {
@@ -86,46 +78,16 @@ func (p *Pool) Intern(key []byte) KeyID {
 	return p.keys.intern(key, hash)
 }
 
-// ValueRef is a stretch of a file that stays open, such as an entry of the log, and that may hold a new row's value.
-type ValueRef struct {
-	File   io.ReaderAt
-	Offset int64
-	Bytes  []byte
-}
-
-// Add stores a new row of the key bucket. If ref holds its value, the row points there and takes no scratch space.
-func (p *Pool) Add(key, stored []byte, ref ValueRef) (Row, error) {
+// add stores a new row of the key bucket.
+func (p *Pool) add(key, stored []byte) (Row, error) {
 	row, name, flaw := decodeRow(key, stored)
 	if flaw != "" {
 		return Row{}, fmt.Errorf("cannot store revision %d: %s", row.Main, flaw)
 	}
 	row.Key = p.Intern(name)
-	if p.pointInto(&row, name, stored, ref) {
-		return row, nil
-	}
 	var err error
 	row.offset, err = p.spool.add(stored)
 	return row, err
-}
-
-func (p *Pool) pointInto(row *Row, name, stored []byte, ref ValueRef) bool {
-	value := protoscan.Bytes(stored, 5)
-	at := bytes.Index(ref.Bytes, value)
-	if len(value) == 0 || at < 0 {
-		return false
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.encoded = row.Encode(p.encoded[:0], name, value)
-	if !bytes.Equal(p.encoded, stored) {
-		return false
-	}
-	id := slices.Index(p.files, file{ref.File, bareValues})
-	if id < 0 {
-		id, p.files = len(p.files), append(p.files, file{ref.File, bareValues})
-	}
-	row.file, row.offset = uint16(id), ref.Offset+int64(at)
-	return true
 }
 
 // spool is an append-only file whose end stays in memory, so that a short replay never touches the disk.

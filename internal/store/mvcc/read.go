@@ -53,6 +53,9 @@ func (r *reader) read(rows []Row) ([]byte, error) {
 	if r.file.holds == bareValues {
 		name = r.pool.Key(row.Key)
 		r.encoded = row.Encode(r.encoded[:0], name, nil)
+		if size == len(r.encoded) {
+			return r.encoded, nil // it has no value
+		}
 		size = valueSize(size - len(r.encoded))
 	}
 	if r.file.holds == handles {
@@ -105,6 +108,9 @@ func (r *reader) fill(rows []Row) error {
 	last, end := r.start, r.start+int64(rows[0].Size)
 	for i := 1; i < len(rows); i++ {
 		row := &rows[i]
+		if row.ValueSum == 0 && r.file.holds == bareValues {
+			continue // it most likely has no value, and so no place in the file
+		}
 		if row.file != r.id || row.offset < last || row.offset > end+maxGap || row.offset+int64(row.Size) > r.start+maxRead {
 			break
 		}

@@ -64,7 +64,7 @@ type Row struct {
 	Key       KeyID
 	file      uint16
 	Tombstone bool
-	// Dropped marks a row on its way out: a compaction has deleted it, or it was read from a damaged leaf.
+	// Dropped marks a row on its way out, since it was read from a leaf that is damaged or out of date.
 	Dropped bool
 }
 
@@ -179,25 +179,39 @@ func (r Row) Encode(buf, key, value []byte) []byte {
 	if r.Bump() && len(key) == 0 {
 		return buf
 	}
+	buf = r.appendHead(buf, key)
+	if r.Tombstone {
+		return buf
+	}
+	if len(value) > 0 {
+		buf = protowire.AppendBytes(append(buf, valueTag), value)
+	}
+	return r.appendLease(buf)
+}
+
+const valueTag = 5<<3 | 2
+
+// appendHead writes the fields that come before the value.
+func (r *Row) appendHead(buf, key []byte) []byte {
 	buf = protowire.AppendBytes(append(buf, 1<<3|2), key)
 	if r.Tombstone {
 		return buf
 	}
 	buf = protowire.AppendVarint(append(buf, 2<<3), uint64(r.Create))
 	buf = protowire.AppendVarint(append(buf, 3<<3), uint64(r.Main))
-	buf = protowire.AppendVarint(append(buf, 4<<3), uint64(r.Version))
-	if len(value) > 0 {
-		buf = protowire.AppendBytes(append(buf, 5<<3|2), value)
+	return protowire.AppendVarint(append(buf, 4<<3), uint64(r.Version))
+}
+
+func (r *Row) appendLease(buf []byte) []byte {
+	if r.Lease == 0 {
+		return buf
 	}
-	if r.Lease != 0 {
-		buf = protowire.AppendVarint(append(buf, 6<<3), uint64(r.Lease))
-	}
-	return buf
+	return protowire.AppendVarint(append(buf, 6<<3), uint64(r.Lease))
 }
 
 // Put stores a row with the given numbers, key and value.
 func (p *Pool) Put(like Row, key, value []byte) (Row, error) {
-	return p.Add(like.AppendKey(nil), like.Encode(nil, key, value), ValueRef{})
+	return p.add(like.AppendKey(nil), like.Encode(nil, key, value))
 }
 
 // Digest is a checksum of a set of rows that can be kept up as rows come and go.

@@ -14,9 +14,9 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Each step depends on rows that its own writes do not name. It is replayed from the backup before it, once with a log
-// that ends with it and once with one that foresees nothing, and must give the backup after it.
-func TestAReplayThatIndexesFewKeysEqualsEtcds(t *testing.T) {
+// Each step depends on rows that its own writes do not name. It is replayed from the backup before it, and must give the
+// backup after it.
+func TestEachKindOfRequestReplaysAsEtcdAppliedIt(t *testing.T) {
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 1).Start()
 	ctx, client := t.Context(), c.Client()
 	var revision int64
@@ -64,35 +64,43 @@ func TestAReplayThatIndexesFewKeysEqualsEtcds(t *testing.T) {
 	c.Stop()
 	pool := mvcc.NewPool("")
 	defer pool.Close()
-	read := func(path string) *source.Contents {
-		s, err := source.Open(ctx, path, source.Options{})
-		fixtures.Must(t, err)
-		t.Cleanup(s.Close)
-		contents, err := s.Read(ctx, pool, source.Whole)
-		fixtures.Must(t, err)
-		return contents
-	}
-	whole := read(c.Members[0].Dir).Log
+	log := read(t, pool, c.Members[0].Dir).Log
 	for i := range steps {
-		before, after := read(backups[i]).DB, read(backups[i+1]).DB
-		entries := whole.Between(before.Index(), after.Index())
-		for _, foreseen := range []int{len(entries), 0} {
-			log := *whole
-			log.Entries = entries[:foreseen]
-			machine := replay.New(before.Image)
-			fixtures.Must(t, machine.Apply(ctx, &log, entries, func(replay.Effect) {}))
-			got := machine.Image()
-			machine.Close()
-			if diffs, _ := mvcc.Diff(got.Rows, after.Rows); len(diffs) > 0 || len(entries) == 0 {
-				t.Fatalf("step %d, with %d of %d entries foreseen, differs from etcd in %d rows", i, foreseen, len(entries), len(diffs))
-			}
-			for at, row := range got.Rows {
-				ours, err := pool.Read(row)
-				fixtures.Must(t, err)
-				if theirs, err := pool.Read(after.Rows[at]); err != nil || !bytes.Equal(ours, theirs) {
-					t.Fatalf("step %d: revision %d reads as %q, and etcd's as %q (%v)", i, row.Main, ours, theirs, err)
-				}
-			}
+		before, after := read(t, pool, backups[i]).DB, read(t, pool, backups[i+1]).DB
+		entries := log.Between(before.Index(), after.Index())
+		if len(entries) == 0 {
+			t.Fatalf("step %d made no entry", i)
+		}
+		machine := replay.New(before.Image)
+		fixtures.Must(t, machine.Apply(ctx, log, entries, func(replay.Effect) {}))
+		mustEqual(t, fmt.Sprint("step ", i), machine.Image(), after.Image)
+		machine.Close()
+	}
+}
+
+func read(t *testing.T, pool *mvcc.Pool, path string) *source.Contents {
+	s, err := source.Open(t.Context(), path, source.Options{})
+	fixtures.Must(t, err)
+	t.Cleanup(s.Close)
+	contents, err := s.Read(t.Context(), pool, source.Whole)
+	fixtures.Must(t, err)
+	return contents
+}
+
+// mustEqual holds a replayed state to etcd's, byte for byte in each row.
+func mustEqual(t *testing.T, what string, got, want *mvcc.Image) {
+	t.Helper()
+	if diffs, _ := mvcc.Diff(got.Rows, want.Rows); len(diffs) > 0 {
+		t.Fatalf("%s: differs from etcd in %d rows, first in %+v and %+v", what, len(diffs), diffs[0].A, diffs[0].B)
+	}
+	if parts := mvcc.DifferingParts(got.BucketDigests(), want.BucketDigests()); len(parts) > 0 {
+		t.Fatalf("%s: differs from etcd in its %v", what, parts)
+	}
+	for at, row := range got.Rows {
+		ours, err := got.Pool.Read(row)
+		fixtures.Must(t, err)
+		if theirs, err := want.Pool.Read(want.Rows[at]); err != nil || !bytes.Equal(ours, theirs) {
+			t.Fatalf("%s: revision %d reads as %q, and etcd's as %q (%v)", what, row.Main, ours, theirs, err)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"runtime/debug"
+	"slices"
 
 	_ "modernc.org/sqlite" // the driver
 	"modernc.org/sqlite/vfs"
@@ -106,24 +107,24 @@ const keptComplaints = 10
 // Check runs SQLite's integrity check, which holds every index to its table, and returns its complaints. It fails only
 // when reading does.
 func (f *File) Check(ctx context.Context) (complaints []string, err error) {
-	file := &onlyFile{ReaderAt: merged{f}, size: int64(f.Present) * int64(f.PageSize)}
-	err = file.use(ctx, "mode=ro&immutable=1&_pragma=trusted_schema(0)", func(conn *sql.Conn) error {
-		rows, err := conn.QueryContext(ctx, fmt.Sprintf("PRAGMA integrity_check(%d)", keptComplaints))
-		if err != nil {
-			return err
-		}
-		defer rows.Close()
-		for line := ""; rows.Next() && rows.Scan(&line) == nil; {
-			if line != "ok" {
-				complaints = append(complaints, line)
-			}
-		}
-		return rows.Err()
+	refusal, err := f.ask(ctx, func(conn *sql.Conn) (err error) {
+		complaints, err = query(ctx, conn, func(line *string) []any { return []any{line} }, fmt.Sprintf("PRAGMA integrity_check(%d)", keptComplaints))
+		return err
 	})
-	if err != nil {
-		complaints = append(complaints, err.Error())
+	if slices.Equal(complaints, []string{"ok"}) {
+		complaints = nil
 	}
-	return complaints, cmp.Or(file.err, ctx.Err())
+	if refusal != nil {
+		complaints = append(complaints, refusal.Error())
+	}
+	return complaints, err
+}
+
+// ask lets SQLite read the database. refusal is the error of the work, and err a failure to read.
+func (f *File) ask(ctx context.Context, work func(*sql.Conn) error) (refusal, err error) {
+	file := &onlyFile{ReaderAt: merged{f}, size: int64(f.Present) * int64(f.PageSize)}
+	refusal = file.use(ctx, "mode=ro&immutable=1&_pragma=trusted_schema(0)", work)
+	return refusal, cmp.Or(file.err, ctx.Err())
 }
 
 // Create has fill make a database in an empty file, in one transaction. It does not sync.

@@ -1,6 +1,6 @@
 // Package sqlite reads SQLite files that may be damaged, and never writes to one. SQLite itself stops at the first bad
-// page, says nothing of a -wal that it cuts short, and writes when it merely opens a file. It is therefore left two
-// jobs, in engine.go: its own integrity check, through this reader, and writing a new file.
+// page, says nothing of a -wal that it cuts short, and writes when it merely opens a file. It is therefore left three
+// jobs, in engine.go: parsing the schema and its own integrity check, both through this reader, and writing a new file.
 //
 // A file is pages, numbered from 1. Page 1 starts with a header of 100 bytes, big-endian:
 //
@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 )
@@ -86,9 +87,10 @@ type File struct {
 
 	db, wal *io.SectionReader
 	// frames says where in the -wal the pages are that it replaces.
-	frames map[uint32]int64
-	usable int
-	trunk  uint32
+	frames   map[uint32]int64
+	usable   int
+	trunk    uint32
+	revisits sync.Pool
 }
 
 // Open reads the headers and the -wal. An absent -wal or -shm is given as an empty one. It fails only when reading does.
@@ -187,21 +189,27 @@ func (f *File) read(page uint32, offset int, buf []byte) error {
 	return err
 }
 
-// freePages lists the freelist, and says whether it is as long as the header claims.
-func (f *File) freePages() (free map[uint32]bool, whole bool, err error) {
-	free, buf := map[uint32]bool{}, make([]byte, f.usable)
-	for trunk := f.trunk; trunk != 0 && !free[trunk]; trunk = be.Uint32(buf) {
+// freePages marks the pages of the freelist, and says whether it is as long as the header claims.
+func (f *File) freePages() (free []bool, whole bool, err error) {
+	free, buf, count := make([]bool, f.Present+1), make([]byte, f.usable), 0
+	mark := func(page uint32) (isNew bool) {
+		if isNew = page <= f.Present && !free[page]; isNew {
+			free[page], count = true, count+1
+		}
+		return isNew
+	}
+	for trunk := f.trunk; trunk != 0; trunk = be.Uint32(buf) {
 		if err := f.read(trunk, 0, buf); err != nil {
 			return free, false, unlessDamage(err)
 		}
-		free[trunk] = true
+		if !mark(trunk) {
+			break
+		}
 		for i := range min(int(be.Uint32(buf[4:])), len(buf)/4-2) {
-			if page := be.Uint32(buf[8+4*i:]); page <= f.Present {
-				free[page] = true
-			}
+			mark(be.Uint32(buf[8+4*i:]))
 		}
 	}
-	return free, !f.Headless && len(free) == int(f.Free), nil
+	return free, !f.Headless && count == int(f.Free), nil
 }
 
 func unlessDamage(err error) error {

@@ -1,5 +1,10 @@
 package sqlite
 
+import (
+	"bytes"
+	"cmp"
+)
+
 // Type is that of one stored value.
 type Type byte
 
@@ -17,6 +22,29 @@ type Value struct {
 	Type  Type
 	Int   int64
 	Bytes []byte
+}
+
+func isNull(v Value) bool { return v.Type == Null }
+
+// set makes v a copy of a value, in bytes of its own.
+func (v *Value) set(to *Value) {
+	v.Type, v.Int = to.Type, to.Int
+	if to.Type >= Blob {
+		v.Bytes = append(v.Bytes[:0], to.Bytes...)
+	}
+}
+
+var typeOrder = [...]int{Null: 0, Integer: 1, Real: 2, Text: 3, Blob: 4}
+
+// compare orders values as an index does, unless one is a Real.
+func compare(a, b *Value) int {
+	switch {
+	case a.Type != b.Type:
+		return typeOrder[a.Type] - typeOrder[b.Type]
+	case a.Type >= Blob:
+		return bytes.Compare(a.Bytes, b.Bytes)
+	}
+	return cmp.Compare(a.Int, b.Int)
 }
 
 // varint reads up to nine bytes, big-endian, of which the last gives eight bits. n is 0 if data ends first.
@@ -45,16 +73,17 @@ func decode(columns []Value, payload []byte, size int64) (_ []Value, ok bool) {
 	if n == 0 || end < int64(n) || end > int64(len(payload)) {
 		return nil, false
 	}
-	for types, at := payload[n:end], end; ; {
-		if len(types) == 0 {
-			return columns, at == size
+	types, at := payload[n:end], end
+	for len(types) > 0 {
+		serial, n := int64(types[0]), 1
+		if serial >= 0x80 {
+			serial, n = varint(types)
 		}
-		serial, n := varint(types)
 		isType := serial >= 0 && serial != 10 && serial != 11 // SQLite reserves those two
 		if n == 0 || !isType || len(columns) >= maxColumns {
 			return nil, false
 		}
-		length := (serial - 12) / 2
+		length := (serial - 12) >> 1
 		if serial < 12 {
 			length = numberSizes[serial]
 		}
@@ -62,26 +91,29 @@ func decode(columns []Value, payload []byte, size int64) (_ []Value, ok bool) {
 			return nil, false
 		}
 		types, at = types[n:], at+length
-		if at <= int64(len(payload)) {
-			columns = append(columns, valueOf(serial, payload[at-length:at]))
+		if at > int64(len(payload)) {
+			continue
+		}
+		// This runs for every value in the file, and filling one in place takes half as long as copying it there.
+		columns = append(columns, Value{})
+		switch v, data := &columns[len(columns)-1], payload[at-length:at]; {
+		case serial >= 12:
+			v.Type, v.Bytes = Blob+Type(serial&1), data
+		case serial >= 8:
+			v.Type, v.Int = Integer, serial-8
+		case serial == 7:
+			v.Type = Real
+		case serial > 0:
+			v.Type, v.Int = Integer, signed(data)
 		}
 	}
+	return columns, at == size
 }
 
-func valueOf(serial int64, data []byte) Value {
-	switch {
-	case serial >= 12:
-		return Value{Type: Blob + Type(serial%2), Bytes: data}
-	case serial >= 8:
-		return Value{Type: Integer, Int: serial - 8}
-	case serial == 7:
-		return Value{Type: Real}
-	case serial == 0:
-		return Value{}
-	}
+func signed(data []byte) int64 {
 	number := int64(int8(data[0]))
 	for _, b := range data[1:] {
 		number = number<<8 | int64(b)
 	}
-	return Value{Type: Integer, Int: number}
+	return number
 }

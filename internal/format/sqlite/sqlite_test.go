@@ -3,6 +3,7 @@ package sqlite_test
 import (
 	"bytes"
 	"database/sql"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"math"
@@ -43,11 +44,16 @@ func writeWithSQLite(t *testing.T, statements ...string) files {
 	return files{read(""), read("-wal"), read("-shm")}
 }
 
+func section(data []byte) *io.SectionReader {
+	return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
+}
+
+func (f files) tryOpen() (*sqlite.File, error) {
+	return sqlite.Open(section(f.db), section(f.wal), section(f.shm))
+}
+
 func (f files) open(t *testing.T) *sqlite.File {
-	section := func(data []byte) *io.SectionReader {
-		return io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))
-	}
-	file, err := sqlite.Open(section(f.db), section(f.wal), section(f.shm))
+	file, err := f.tryOpen()
 	must(t, err)
 	return file
 }
@@ -95,9 +101,9 @@ func TestReadsEveryKindOfValue(t *testing.T) {
 			t.Fatalf("pages of %d: got pages of %d, %d rows, damage %v", size, f.PageSize, len(places), w.Damage)
 		}
 		for i, at := range places {
-			row, err := f.RowAt(at)
-			must(t, err)
-			if got := row.Columns[0]; got.Type != want[i].Type || got.Int != want[i].Int || !bytes.Equal(got.Bytes, want[i].Bytes) {
+			var got sqlite.Value
+			must(t, f.WithRow(at, func(row *sqlite.Row) { got = row.Columns[0]; got.Bytes = bytes.Clone(got.Bytes) }))
+			if got.Type != want[i].Type || got.Int != want[i].Int || !bytes.Equal(got.Bytes, want[i].Bytes) {
 				t.Errorf("pages of %d: got %.40v, want %.40v", size, fmt.Sprint(got), fmt.Sprint(want[i]))
 			}
 		}
@@ -223,4 +229,33 @@ func TestSQLiteOpensWhatCreateWrote(t *testing.T) {
 			t.Errorf("got %d rows in the mode %s, and the check says %s", rows, mode, check)
 		}
 	}
+}
+
+func TestRowsAreEstimatedClosely(t *testing.T) {
+	f := writeWithSQLite(t, life(smallPage, "TEXT", 5000)...).open(t)
+	ids, _ := rowIDs(t, f)
+	if got := f.EstimateRows(tableRoot); got < len(ids)*9/10 || got > len(ids)*11/10 {
+		t.Errorf("%d rows are estimated as %d", len(ids), got)
+	}
+}
+
+func TestOverflowChainThatLoopsIsLeftAtOnce(t *testing.T) {
+	written := writeWithSQLite(t, createTable, "INSERT INTO t VALUES (zeroblob(400000))")
+	binary.BigEndian.PutUint32(written.db[4*pageSize:], 4) // page 5 leads back to page 4
+	reads := &counted{data: written.db}
+	f, err := sqlite.Open(io.NewSectionReader(reads, 0, int64(len(written.db))), section(nil), section(nil))
+	must(t, err)
+	if _, w := rowIDs(t, f); reads.count > 10 || !slices.Equal(w.Damage, []sqlite.Damage{{Page: tableRoot, Kind: sqlite.BadOverflow}}) {
+		t.Errorf("%d reads find %v", reads.count, w.Damage)
+	}
+}
+
+type counted struct {
+	data  []byte
+	count int
+}
+
+func (c *counted) ReadAt(p []byte, off int64) (int, error) {
+	c.count++
+	return bytes.NewReader(c.data).ReadAt(p, off)
 }

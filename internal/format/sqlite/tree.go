@@ -18,7 +18,8 @@ type Hole struct{ After, Before int64 }
 
 // Walk is one pass over a tree.
 type Walk struct {
-	// Row is shown each row in order. It returns false for one that makes no sense, which is then damage.
+	// Row is shown each row in order. It returns false for one that makes no sense, which is then damage. Without it, only
+	// the pages' headers are read.
 	Row func(*Row) bool
 	// Ends keeps to the first and the last leaf.
 	Ends bool
@@ -27,8 +28,6 @@ type Walk struct {
 	Damage  []Damage
 	Damaged int
 	Holes   []Hole
-	// Cells counts those of the leaves. Without Row, that is all that the walk does.
-	Cells int
 
 	file    *File
 	table   bool
@@ -50,6 +49,32 @@ func (f *File) Table(ctx context.Context, root uint32, w *Walk) error {
 func (f *File) Index(ctx context.Context, root uint32, w *Walk) error {
 	w.file, w.seen = f, make([]bool, f.Present+1)
 	return w.descend(ctx, root, 0, math.MaxInt64)
+}
+
+// EstimateRows guesses how many rows a table has, from paths to evenly spread leaves.
+func (f *File) EstimateRows(root uint32) int {
+	paths, buf := min(int(f.Present), 256), make([]byte, f.usable)
+	var sum float64
+	for path := range paths {
+		number, across, leaves := root, (float64(path)+0.5)/float64(paths), 1.0
+		for range maxDepth {
+			p, err := f.load(number, buf)
+			if err != nil { // a walk will say why
+				break
+			}
+			if p.leaf() {
+				sum += min(leaves, float64(f.Present)) * float64(p.cells())
+				break
+			}
+			children := float64(p.cells() + 1)
+			child, within := math.Modf(across * children)
+			number, across, leaves = p.right, within, leaves*children
+			if int(child) < p.cells() {
+				number, _ = p.cell(int(child))
+			}
+		}
+	}
+	return int(sum) / max(paths, 1)
 }
 
 // note records damage, and returns any other error.
@@ -100,9 +125,6 @@ func (w *Walk) descend(ctx context.Context, number uint32, depth int, through in
 	p, err := w.enter(number, depth)
 	if err != nil {
 		return w.lose(err, through)
-	}
-	if p.leaf() {
-		w.Cells += p.cells()
 	}
 	cells := p.cells()
 	if w.Ends && !p.leaf() {

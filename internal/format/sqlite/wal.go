@@ -7,7 +7,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"maps"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 )
@@ -74,6 +73,12 @@ func (c *checksum) meets(stored []byte) bool {
 	return a == c.a && b == c.b
 }
 
+// placed says where in the -wal a page is.
+type placed struct {
+	page uint32
+	at   int64
+}
+
 // readLog fills in f.frames and f.Log, and returns the size in pages that the last commit gives, or 0.
 func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 	f.Log.Size = f.wal.Size()
@@ -94,7 +99,9 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 	} else {
 		salt, seen.BadFrames = nil, 1
 	}
-	frame, pending := make([]byte, frameHeadSize+cmp.Or(f.PageSize, defaultPage)), map[uint32]int64{}
+	frame := make([]byte, frameHeadSize+cmp.Or(f.PageSize, defaultPage))
+	// A map would cost every commit as much as the largest before it.
+	var pending []placed
 	var end logEnd
 	in := bufio.NewReaderSize(io.NewSectionReader(f.wal, logHeaderSize, f.wal.Size()-logHeaderSize), 1<<20)
 	for at := int64(logHeaderSize); at+int64(len(frame)) <= f.wal.Size(); at += int64(len(frame)) {
@@ -113,19 +120,20 @@ func (f *File) readLog(shm *io.SectionReader) (pages uint32, err error) {
 			if seen.BadFrames == 1 {
 				seen.FirstBad = seen.Frames
 			}
-			pending[be.Uint32(frame)] = badFrame
+			pending = append(pending, placed{be.Uint32(frame), badFrame})
 			end.see(frame, salt)
 			continue
 		}
-		pending[be.Uint32(frame)] = at + frameHeadSize
+		pending = append(pending, placed{be.Uint32(frame), at + frameHeadSize})
 		if size := be.Uint32(frame[4:]); size != 0 {
 			seen.Commits++
 			if seen.BadFrames > 0 {
 				seen.Stranded++
 			}
-			maps.Copy(f.frames, pending)
-			clear(pending)
-			f.Log, pages, end = seen, size, logEnd{}
+			for _, p := range pending {
+				f.frames[p.page] = p.at
+			}
+			f.Log, pages, end, pending = seen, size, logEnd{}, pending[:0]
 		}
 	}
 	for _, at := range f.frames {

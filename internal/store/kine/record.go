@@ -129,14 +129,15 @@ func handle(at sqlite.Locator, old bool) int64 {
 }
 
 func (v values) ReadAt(p []byte, handle int64) (int, error) {
-	row, err := v.file.RowAt(sqlite.Locator(handle >> 1))
+	err := v.file.WithRow(sqlite.Locator(handle>>1), func(row *sqlite.Row) {
+		r, _ := parse(row) // the pool's checksum catches a row that has changed
+		if handle&1 == 1 {
+			r = r.replaced()
+		}
+		copy(p, r.shape().Encode(p[:0:len(p)], r.name, r.value))
+	})
 	if err != nil {
 		return 0, err
 	}
-	r, _ := parse(row) // the pool's checksum catches a row that has changed
-	if handle&1 == 1 {
-		r = r.replaced()
-	}
-	copy(p, r.shape().Encode(p[:0:len(p)], r.name, r.value))
 	return len(p), nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
@@ -44,30 +45,23 @@ type Table struct {
 // usualRoot is where a kine that starts on an empty file puts its table.
 const usualRoot = 2
 
-// Read reads a database. At depth Heads it reads only the ends of the table. check also runs SQLite's integrity check,
-// which takes several times as long as the rest. Read fails only when reading does, or if the file is not kine's.
+// Read reads a database. At depth Heads it reads only the ends of the table. check also holds the file to
+// SQLite's integrity check. Read fails only when reading does, or if the file is not kine's.
 func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, depth mvcc.Depth, check bool) (*Table, error) {
 	t := &Table{Name: name, Image: mvcc.Empty(pool), file: file, foreign: pool.Foreign(values{file}), Facts: Facts{Shape: file.Shape}}
 	if err := t.readSchema(ctx); err != nil {
 		return nil, err
 	}
-	walk := &sqlite.Walk{Ends: depth == mvcc.Heads}
-	if err := file.Table(ctx, t.roots["kine"], walk); err != nil {
-		return nil, err
+	walk := &sqlite.Walk{Ends: depth == mvcc.Heads, Row: t.take}
+	if !walk.Ends {
+		// Growing these would take twice the memory, and there can be millions of rows.
+		rows := file.EstimateRows(t.roots["kine"]) * 17 / 16
+		t.Image.Rows, t.prev = memory.Empty[mvcc.Row](rows), memory.Empty[etcd.Revision](rows)
 	}
-	// Growing these would take twice the memory, and there can be millions of rows.
-	t.Image.Rows, t.prev = make([]mvcc.Row, 0, walk.Cells), make([]etcd.Revision, 0, walk.Cells)
 	group, running := errgroup.WithContext(ctx)
-	t.Checked = check && !walk.Ends && t.Damaged+walk.Damaged == 0
-	if t.Checked {
-		group.Go(func() (err error) {
-			_, done := progress.Start(running, "checking the indexes", -1)
-			defer done()
-			t.Complaints, err = file.Check(running)
-			return err
-		})
+	if check && !walk.Ends && t.Damaged == 0 {
+		group.Go(func() error { return t.checkIntegrity(running) })
 	}
-	walk = &sqlite.Walk{Ends: walk.Ends, Row: t.take}
 	group.Go(func() error { return file.Table(running, t.roots["kine"], walk) })
 	if err := group.Wait(); err != nil {
 		return nil, err
@@ -84,9 +78,27 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 	}
 	t.Image.MarkCompacted(t.findCompacted())
 	t.checkChains()
+	memory.Free(t.prev)
 	t.prev = nil
 	t.count()
 	return t, nil
+}
+
+// checkIntegrity asks SQLite only if the file cannot be proven sound, since that takes many times as long. It does not
+// show it a table whose tree is broken.
+func (t *Table) checkIntegrity(ctx context.Context) (err error) {
+	_, done := progress.Start(ctx, "checking the indexes", -1)
+	defer done()
+	if t.Checked, err = t.file.Prove(ctx); t.Checked || err != nil {
+		return err
+	}
+	var tree sqlite.Walk
+	if err := t.file.Table(ctx, t.roots["kine"], &tree); err != nil || tree.Damaged > 0 {
+		return err
+	}
+	t.Checked = true
+	t.Complaints, err = t.file.Check(ctx)
+	return err
 }
 
 func (t *Table) noteDamage(w *sqlite.Walk) {
@@ -145,7 +157,7 @@ func (t *Table) take(row *sqlite.Row) bool {
 		if !ok {
 			return false
 		}
-		t.Image.Rows, t.prev = append(t.Image.Rows, made), append(t.prev, r.prev)
+		t.Image.Rows, t.prev = memory.Append(t.Image.Rows, made), memory.Append(t.prev, r.prev)
 	}
 	t.Revision = max(t.Revision, r.id)
 	return true
@@ -162,7 +174,7 @@ func (t *Table) takeOwn(r record) bool {
 	case !r.deleted || !isFiller(r.name, r.id):
 		return false
 	}
-	t.own = append(t.own, r.id)
+	t.own = memory.Append(t.own, r.id)
 	return true
 }
 

@@ -3,6 +3,7 @@ package check
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kine"
 )
 
@@ -17,14 +18,15 @@ func Table(own *kine.Table, mended *kine.Mended, copies []*kine.Table) error {
 	for _, c := range mended.Revived {
 		named[c.Key] = true
 	}
-	newest := make([]int, pool.Len())
+	newest := memory.Table[int32](pool.Len())
+	defer memory.Free(newest)
 	for i, row := range im.Rows {
-		newest[row.Key] = i + 1
+		newest[row.Key] = int32(i + 1)
 	}
 	for _, row := range own.Image.Live(own.Image.Revision()) {
-		key, at := string(pool.Key(row.Key)), newest[row.Key]
+		key, at := pool.Key(row.Key), newest[row.Key]
 		switch {
-		case named[key] || at > 0 && im.Rows[at-1].Main > row.Main:
+		case named[string(key)] || at > 0 && im.Rows[at-1].Main > row.Main:
 		case at == 0 && mended.Borrowed+mended.Inferred > 0: // its delete is back, and compaction has taken both
 		case at == 0 || im.Rows[at-1].Main < row.Main:
 			return RowsHaveOrigin.fails("%q at revision %d is gone", key, row.Main)

@@ -1,10 +1,7 @@
 package kine
 
 import (
-	"cmp"
-	"slices"
-
-	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -26,14 +23,16 @@ func (t *Table) fault(list *BadRows, row mvcc.Row, flaw DamageKind, other etcd.R
 // checkChains holds each row to the one before it of the same key, and looks for ids that have no row.
 func (t *Table) checkChains() {
 	rows, compacted := t.Image.Rows, t.compacted()
-	// For each key: the position of its last row so far, plus one, and a row of it that compaction has passed by.
-	last, leftover := make([]int32, t.Image.Pool.Len()), map[mvcc.KeyID]etcd.Revision{}
+	// leftover holds, for each key, a row of it that compaction has passed by.
+	last, leftover := startOf(t.Image.Pool, rows), memory.Table[etcd.Revision](t.Image.Pool.Len())
+	defer last.free()
+	defer memory.Free(leftover)
 	for i, row := range rows {
 		var before *mvcc.Row
-		if at := last[row.Key]; at > 0 {
-			before = &rows[at-1]
+		if after := last.after[row.Key]; after > 0 {
+			before = &rows[after-1]
 		}
-		last[row.Key] = int32(i + 1)
+		last.pass(i)
 		if flaw, other := t.judge(row, t.prev[i], before, compacted); flaw == LostParent {
 			t.fault(&t.Missing, row, flaw, other)
 		} else if flaw != "" {
@@ -43,9 +42,9 @@ func (t *Table) checkChains() {
 			t.Leftovers, leftover[row.Key] = t.Leftovers+1, before.Main
 		}
 	}
-	for i, row := range rows {
-		if old := leftover[row.Key]; row.Tombstone && old != 0 && row.Main > compacted && int(last[row.Key]) == i+1 {
-			t.fault(&t.Broken, row, Revives, old)
+	for i := range rows {
+		if row := &rows[i]; row.Tombstone && leftover[row.Key] != 0 && row.Main > compacted && last.isLast(i) {
+			t.fault(&t.Broken, *row, Revives, leftover[row.Key])
 		}
 	}
 	t.findGaps(compacted)
@@ -69,13 +68,13 @@ func (t *Table) judge(row mvcc.Row, prev etcd.Revision, before *mvcc.Row, compac
 		case creates(row) && !live && prev <= compacted, !creates(row) && !recent:
 			return "", 0
 		case creates(row):
-			t.unlinked = append(t.unlinked, unlinked{prev, row.Key, true})
+			t.unlinked = memory.Append(t.unlinked, unlinked{prev, row.Key, true})
 			if live {
 				return Recreated, previous
 			}
 			return LostParent, prev
 		default:
-			t.unlinked = append(t.unlinked, unlinked{prev, row.Key, false})
+			t.unlinked = memory.Append(t.unlinked, unlinked{prev, row.Key, false})
 			return LostParent, prev
 		}
 	}
@@ -93,52 +92,21 @@ func (t *Table) judge(row mvcc.Row, prev etcd.Revision, before *mvcc.Row, compac
 
 // unreadable reports whether damage hides an id.
 func (t *Table) unreadable(id etcd.Revision) bool {
-	_, lost := slices.BinarySearchFunc(t.lost, id, func(l lostRow, id etcd.Revision) int { return cmp.Compare(l.id, id) })
-	return lost || inSpans(t.blind, id)
-}
-
-// inSpans needs the spans in order.
-func inSpans(spans []Span, id etcd.Revision) bool {
-	at, _ := slices.BinarySearchFunc(spans, id, func(s Span, id etcd.Revision) int { return cmp.Compare(s.Last, id) })
-	return at < len(spans) && spans[at].holds(id)
+	return lostAt(t.lost, id) != nil || inSpans(t.blind, id)
 }
 
 // findGaps relies on kine leaving no id unused: it fills a skipped one within seconds.
 func (t *Table) findGaps(compacted etcd.Revision) {
-	known := slices.Concat(t.blind, singles(t.own))
+	known := addIDs(memory.Clone(t.blind), t.own...)
 	for _, l := range t.lost {
-		known = append(known, Span{l.id, l.id})
+		known = addIDs(known, l.id)
 	}
 	for _, u := range t.unlinked {
-		known = append(known, Span{u.id, u.id})
+		known = addIDs(known, u.id)
 	}
-	t.gaps = absent(Span{compacted + 1, t.Top()}, t.Image.Rows, known)
+	t.gaps = absent(Span{compacted + 1, t.Top()}, t.Image.Rows, joined(known))
 	for _, gap := range t.gaps {
 		t.Absent += gap.size()
 	}
 	t.Gaps = t.gaps[:min(len(t.gaps), kept)]
-}
-
-// absent lists the ids of a span that neither a row nor one of the known spans has.
-func absent(in Span, rows []mvcc.Row, known []Span) (gaps []Span) {
-	slices.SortFunc(known, func(a, b Span) int { return cmp.Compare(a.First, b.First) })
-	rows, next := rows[mvcc.Search(rows, mvcc.RevKey{Main: in.First}):], in.First
-	for next <= in.Last {
-		taken := Span{in.Last + 1, in.Last + 1}
-		switch {
-		case len(known) > 0 && (len(rows) == 0 || known[0].First <= rows[0].Main):
-			taken, known = known[0], known[1:]
-		case len(rows) > 0:
-			taken, rows = Span{rows[0].Main, rows[0].Main}, rows[1:]
-		}
-		if taken.First > next {
-			gaps = append(gaps, Span{next, min(taken.First-1, in.Last)})
-		}
-		next = max(next, taken.Last+1)
-	}
-	return gaps
-}
-
-func singles(ids []etcd.Revision) []Span {
-	return xslices.Map(ids, func(id etcd.Revision) Span { return Span{id, id} })
 }

@@ -3,15 +3,16 @@ package kine
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // grantLeases gives each TTL a lease. kine, too, starts every TTL afresh when it starts.
 func grantLeases(im *mvcc.Image) {
-	granted := map[int64]bool{0: true}
+	granted := map[int64]bool{}
 	for _, row := range im.Rows {
-		if !granted[row.Lease] {
+		if row.Lease != 0 && !granted[row.Lease] {
 			granted[row.Lease] = true
 			im.Grant(row.Lease, row.Lease)
 		}
@@ -33,7 +34,7 @@ func (t *Table) ForEtcd(rev etcd.Revision) *mvcc.Image { return forEtcd(t.Image,
 // forEtcd keeps the keys' revisions. It compacts the history, since etcd's has no gaps and counts versions.
 func forEtcd(from *mvcc.Image, rev etcd.Revision) *mvcc.Image {
 	im := mvcc.Empty(from.Pool)
-	im.Rows = slices.DeleteFunc(slices.Clone(from.Live(rev)), func(row mvcc.Row) bool { return string(im.Pool.Key(row.Key)) == apiMarkerName })
+	im.Rows = slices.DeleteFunc(memory.Clone(from.Live(rev)), func(row mvcc.Row) bool { return string(im.Pool.Key(row.Key)) == apiMarkerName })
 	im.MarkCompacted(rev)
 	grantLeases(im)
 	return im

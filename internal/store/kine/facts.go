@@ -5,6 +5,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Facts is what is known of a table. It holds keys, and no values.
@@ -161,12 +162,12 @@ func (t *Table) count() {
 	for _, row := range t.Image.Rows {
 		t.Dead, t.DeadBytes = t.Dead+1, t.DeadBytes+int64(row.Size)
 	}
-	for _, row := range t.Image.Live(t.Revision) {
+	eachLive(t.Image, func(row *mvcc.Row) {
 		t.Live, t.LiveBytes = t.Live+1, t.LiveBytes+int64(row.Size)
 		if row.Main == t.Marker {
 			t.Marked = t.key(row.Key)
 		}
-	}
+	})
 	t.Dead, t.DeadBytes, t.Unreadable, t.Blind = t.Dead-t.Live, t.DeadBytes-t.LiveBytes, len(t.lost), len(t.blind)
 	grantLeases(t.Image)
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -21,15 +22,22 @@ type overlap struct {
 
 func overlapOf(a, b *Table) (o overlap) {
 	health := a.Image.Pool.Intern([]byte(healthKey))
-	for _, row := range b.Image.Rows {
-		own, there := rowAt(a.Image.Rows, row.Main)
+	ours, theirs := a.Image.Rows, b.Image.Rows
+	for len(ours) > 0 && len(theirs) > 0 {
+		own, row := &ours[0], &theirs[0]
+		if own.Main <= row.Main {
+			ours = ours[1:]
+		}
+		if own.Main >= row.Main {
+			theirs = theirs[1:]
+		}
 		switch {
-		case !there:
+		case own.Main != row.Main:
 		case own.Key != row.Key || own.Tombstone != row.Tombstone || own.ValueSum != row.ValueSum && own.Size != row.Size:
 			o.fork = row.Main
 			return o
 		case own.ValueSum != row.ValueSum:
-			o.rotten = append(o.rotten, row)
+			o.rotten = memory.Append(o.rotten, *row)
 		case row.Key != health:
 			o.last = row.Main
 		}
@@ -55,10 +63,16 @@ func (m *Mended) mendRot() error {
 		return nil
 	}
 	t := m.table
-	last, taken, disputed := lastOf(t.Image.Rows), lastRows{}, map[string]bool{}
+	last, taken, disputed := lastOf(t.Image.Pool, t.Image.Rows), map[mvcc.KeyID]mvcc.Row{}, map[string]bool{}
+	defer last.free()
+	trusted := m.trust()
 	for _, other := range m.opts.Others {
+		const takenRow = 256
+		if err := needKeys(len(m.shared[other].rotten), takenRow); err != nil {
+			return err
+		}
 		for _, theirs := range m.shared[other].rotten {
-			own := last[theirs.Key]
+			own := cmp.Or(taken[theirs.Key], last.of(theirs.Key))
 			if own.Main != theirs.Main {
 				m.floor = m.Top // it is only history, which is no longer to be served
 				continue
@@ -69,9 +83,9 @@ func (m *Mended) mendRot() error {
 			case err != nil || err2 != nil:
 				return cmp.Or(err, err2)
 			case own.ValueSum == theirs.ValueSum: // an earlier copy has given the same
-			case theirsDecodes && !ownDecodes, theirsDecodes == ownDecodes && m.trusted(theirs):
-				taken[own.Key], last[own.Key] = theirs, theirs
-			case theirsDecodes == ownDecodes && !m.trusted(own):
+			case theirsDecodes && !ownDecodes, theirsDecodes == ownDecodes && trusted(theirs):
+				taken[own.Key] = theirs
+			case theirsDecodes == ownDecodes && !trusted(own):
 				disputed[t.key(own.Key)] = true
 			}
 		}
@@ -88,12 +102,18 @@ func (m *Mended) mendRot() error {
 	return nil
 }
 
-// trusted reports whether the trusted copy holds a row with this value.
-func (m *Mended) trusted(row mvcc.Row) bool {
-	return slices.ContainsFunc(append([]*Table{m.table}, m.opts.Others...), func(t *Table) bool {
-		held, there := rowAt(t.Image.Rows, row.Main)
-		return t.Name == m.opts.Trust && there && held.ValueSum == row.ValueSum
-	})
+// trust returns a function that reports whether the trusted copy holds a row with this value.
+func (m *Mended) trust() func(mvcc.Row) bool {
+	var rows []mvcc.Row
+	for _, t := range append([]*Table{m.table}, m.opts.Others...) {
+		if t.Name == m.opts.Trust {
+			rows = t.Image.Rows
+		}
+	}
+	return func(row mvcc.Row) bool {
+		held, there := rowAt(rows, row.Main)
+		return there && held.ValueSum == row.ValueSum
+	}
 }
 
 func (m *Mended) decodes(row mvcc.Row) (bool, error) {

@@ -8,6 +8,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Loss is what a mended table lacks, or cannot be shown to hold. Its Kind says which other fields are set.
@@ -79,6 +80,16 @@ func (m *Mended) lose(l Loss) {
 	slices.Sort(l.Keys)
 	l.Keys, l.Cause = slices.Compact(l.Keys), l.Kind.cause()
 	m.Losses = append(m.Losses, l)
+}
+
+// loseKeys records a loss, if it affects any key.
+func (m *Mended) loseKeys(l Loss, keys []mvcc.KeyID) error {
+	err := needKeys(len(keys), 0)
+	if len(keys) > 0 && err == nil {
+		l.Keys = xslices.Map(keys, m.table.key)
+		m.lose(l)
+	}
+	return err
 }
 
 func (l Loss) String() string {

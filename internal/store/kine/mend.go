@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -91,21 +92,22 @@ func (m *Mended) compact() {
 	if t.Backlogged() {
 		at = max(at, m.Top-retained)
 	}
-	live := make([]bool, im.Pool.Len())
+	live := memory.Table[bool](im.Pool.Len())
+	defer memory.Free(live)
 	for _, row := range im.Rows {
 		if creates(row) == live[row.Key] {
 			at = max(at, row.Main)
 		}
 		live[row.Key] = !row.Tombstone
 	}
-	for _, gap := range absent(Span{at + 1, m.Top}, im.Rows, singles(t.own)) {
+	for _, gap := range absent(Span{at + 1, m.Top}, im.Rows, t.ownSpans()) {
 		at = gap.Last
 	}
-	for _, row := range im.Live(m.Top) {
+	eachLive(im, func(row *mvcc.Row) {
 		if row.Main == at {
 			at++
 		}
-	}
+	})
 	// kine's revision is its highest id, so where no row comes after the marker, the marker's own must. It takes a new
 	// one: in the place of a tombstone, it would tell a later repair that no delete had that revision.
 	m.markerID = t.markerID
@@ -122,14 +124,14 @@ func (m *Mended) compact() {
 // setRight gives each key that has vanished or come back a new revision.
 func (m *Mended) setRight() error {
 	im, pool := m.Image, m.Image.Pool
-	changes := slices.Concat(m.Returned, m.Revived)
-	if len(changes) == 0 {
+	if len(m.Returned)+len(m.Revived) == 0 {
 		return nil
 	}
-	last := lastOf(im.Rows)
+	last := lastOf(pool, im.Rows)
+	defer last.free()
 	im.Rows = slices.Clip(im.Rows)
-	for _, c := range changes {
-		r := record{id: m.Top + 1, deleted: c.row.Tombstone, created: !last.live(c.row.Key), create: last[c.row.Key].Create, ttl: c.row.Lease}
+	for _, c := range slices.Concat(m.Returned, m.Revived) {
+		r := record{id: m.Top + 1, deleted: c.row.Tombstone, created: !last.live(c.row.Key), create: last.of(c.row.Key).Create, ttl: c.row.Lease}
 		if r.deleted && r.created {
 			continue // its tombstone is back at its own id
 		}
@@ -141,7 +143,7 @@ func (m *Mended) setRight() error {
 		if err != nil {
 			return err
 		}
-		im.Rows, m.Top = append(im.Rows, row), r.id
+		im.Rows, m.Top = memory.Append(im.Rows, row), r.id
 	}
 	return nil
 }

@@ -35,8 +35,8 @@ type Table struct {
 	// lost are the unreadable rows that the indexes name. Of those in blind, not even that is known.
 	lost  []lostRow
 	blind []Span
-	// doubted are rows that the indexes contradict.
-	doubted []mvcc.Row
+	// doubted has the key of each row that the indexes contradict.
+	doubted []mvcc.KeyID
 	// gaps are the ids that nothing accounts for, and unlinked the missing rows that a later one names.
 	gaps     []Span
 	unlinked []unlinked
@@ -212,17 +212,13 @@ func (t *Table) Whole() bool {
 	return len(t.lost)+len(t.blind)+len(t.doubted)+len(t.gaps) == 0 && t.Log.Missing == 0
 }
 
-func rowAt(rows []mvcc.Row, id etcd.Revision) (mvcc.Row, bool) {
-	if at := mvcc.Search(rows, mvcc.RevKey{Main: id}); at < len(rows) && rows[at].Main == id {
-		return rows[at], true
-	}
-	return mvcc.Row{}, false
-}
-
 func (t *Table) isOwn(id etcd.Revision) bool {
 	_, found := slices.BinarySearch(t.own, id)
 	return found
 }
+
+// ownSpans is t.own as absent takes it.
+func (t *Table) ownSpans() []Span { return addIDs(nil, t.own...) }
 
 func (t *Table) key(id mvcc.KeyID) string { return string(t.Image.Pool.Key(id)) }
 
@@ -232,7 +228,7 @@ func (t *Table) OldValues(ctx context.Context) ([]mvcc.Row, error) {
 	err := t.file.Table(ctx, t.roots["kine"], &sqlite.Walk{Row: func(row *sqlite.Row) bool {
 		if r, ok := parse(row); ok && t.holdsOnlyCopyOfParent(r) {
 			if made, ok := t.rowOf(r.replaced(), handle(row.At, true)); ok {
-				rows = append(rows, made)
+				rows = memory.Append(rows, made)
 			}
 		}
 		return true
@@ -247,28 +243,4 @@ func (t *Table) holdsOnlyCopyOfParent(r record) bool {
 	}
 	_, there := rowAt(t.Image.Rows, r.prev)
 	return r.prev > 0 && r.prev < r.id && !there && !t.isOwn(r.prev)
-}
-
-// inOrder sorts rows, and keeps the first of each id.
-func inOrder(rows []mvcc.Row) []mvcc.Row {
-	slices.SortStableFunc(rows, func(a, b mvcc.Row) int { return cmp.Compare(a.Main, b.Main) })
-	return slices.CompactFunc(rows, func(a, b mvcc.Row) bool { return a.Main == b.Main })
-}
-
-// lastRows maps each key to its last row.
-type lastRows map[mvcc.KeyID]mvcc.Row
-
-func lastOf(rows []mvcc.Row) lastRows {
-	last := lastRows{}
-	for _, row := range slices.Backward(rows) {
-		if _, seen := last[row.Key]; !seen {
-			last[row.Key] = row
-		}
-	}
-	return last
-}
-
-func (l lastRows) live(key mvcc.KeyID) bool {
-	row, ok := l[key]
-	return ok && !row.Tombstone
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -45,10 +46,11 @@ func schema(recent bool) []string {
 // Size is a generous guess at that of the file that Write makes.
 func (m *Mended) Size() int64 {
 	const perRow, indexed = 128, 5
-	size, seen := int64(64<<10), map[mvcc.KeyID]int64{}
+	size, seen := int64(64<<10), memory.Table[uint32](m.Image.Pool.Len())
+	defer memory.Free(seen)
 	for _, row := range m.Image.Rows {
-		size += int64(row.Size) + seen[row.Key] + perRow + indexed*int64(len(m.Image.Pool.Key(row.Key)))
-		seen[row.Key] = int64(row.Size)
+		size += int64(row.Size) + int64(seen[row.Key]) + perRow + indexed*int64(len(m.Image.Pool.Key(row.Key)))
+		seen[row.Key] = row.Size
 	}
 	return size + size/2
 }
@@ -93,13 +95,15 @@ func (m *Mended) records(ctx context.Context, put func(record) error) error {
 			err = put(record{id: id, name: fmt.Append(nil, fillerPrefix, id), deleted: true})
 		}
 	}
-	last := lastRows{}
-	for rows := m.Image.Rows; len(rows) > 0 && err == nil; rows = rows[1:] {
+	rows := m.Image.Rows
+	last := startOf(pool, rows)
+	defer last.free()
+	for i := 0; i < len(rows) && err == nil; i++ {
 		var r record
-		if r, err = recordOf(pool, rows[0], last); err == nil {
+		if r, err = recordOf(pool, rows[i], last); err == nil {
 			err = put(r)
 		}
-		last[rows[0].Key] = rows[0]
+		last.pass(i)
 		if err == nil {
 			err = ctx.Err()
 		}
@@ -109,7 +113,7 @@ func (m *Mended) records(ctx context.Context, put func(record) error) error {
 }
 
 func recordOf(pool *mvcc.Pool, row mvcc.Row, last lastRows) (r record, err error) {
-	before := last[row.Key]
+	before := last.of(row.Key)
 	r = record{id: row.Main, name: pool.Key(row.Key), created: creates(row), deleted: row.Tombstone, prev: before.Main, ttl: row.Lease}
 	if last.live(row.Key) {
 		if r.old, err = pool.Value(before); err != nil {

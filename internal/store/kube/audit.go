@@ -4,15 +4,13 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	k8s "k8s.io/apimachinery/pkg/types"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
-
-type place struct{ namespace, name string }
 
 // class is what many objects have in common. They share one, since there can be millions of them.
 type class struct{ apiVersion, kind, namespace string }
@@ -22,26 +20,6 @@ type census struct {
 	class
 	key   string
 	count int
-}
-
-// candidate is an object that may be an owner.
-type candidate struct {
-	*census
-	uid  k8s.UID
-	name string
-}
-
-// claim is the owner references of objects in a namespace. Siblings share one.
-type claim struct {
-	namespace string
-	refs      []Reference
-	// sound is set at the end, if each reference leads to its owner.
-	sound bool
-}
-
-type dependent struct {
-	key string
-	*claim
 }
 
 // Audit is shown each live key of a store, and then gives its Health.
@@ -54,158 +32,154 @@ type Audit struct {
 	locked tallies
 	sealed int
 	// opened is set once a value has been decrypted.
-	opened     bool
-	byClass    map[class]*census
-	classes    []*census
-	candidates []candidate
-	dependents []dependent
-	shared     []*claim
-	// claims holds the latest claim on each UID that is referred to.
-	claims      map[k8s.UID]*claim
+	opened      bool
+	byClass     map[class]int32
+	classes     []census
 	definitions map[schema.GroupKind]Definition
-	// unread objects may be anyone's owner, and deleted ones may have been.
-	unread, deleted map[place]bool
+	ledger
 }
 
 // NewAudit starts an audit. ring may be nil.
 func NewAudit(ring *Keyring) *Audit {
 	return &Audit{
-		ring: ring, locked: tallies{}, byClass: map[class]*census{}, claims: map[k8s.UID]*claim{},
-		definitions: map[schema.GroupKind]Definition{}, unread: map[place]bool{}, deleted: map[place]bool{},
+		ring: ring, locked: tallies{}, byClass: map[class]int32{}, definitions: map[schema.GroupKind]Definition{}, ledger: newLedger(),
 	}
 }
 
 // Store takes in the objects that an image holds, and those that its history shows to have been deleted.
 func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
-	var live []int32
-	var tombstones []mvcc.KeyID
-	for i, newest := range im.Newest() {
-		if row := &im.Rows[i]; row.Tombstone {
-			tombstones = append(tombstones, row.Key)
-		} else if newest && IsKey(im.Pool.Key(row.Key)) {
-			live = append(live, int32(i))
-		}
-	}
-	a.candidates = slices.Grow(a.candidates, len(live))
-	if err := mvcc.Values(ctx, im, live, a.Decode, a.Live); err != nil || len(tombstones) == 0 {
+	live := LiveObjects(im)
+	defer memory.Free(live)
+	if err := mvcc.Values(ctx, im, live, a.Decode, a.Live); err != nil {
 		return err
 	}
 	// Most deleted objects are events, which own nothing.
-	referred := map[string]bool{}
-	for _, c := range a.shared {
-		for _, ref := range c.refs {
-			referred[ref.Name] = true
+	sought := a.sought()
+	for i := 0; len(sought) > 0 && i < len(im.Rows); i++ {
+		if !im.Rows[i].Tombstone {
+			continue
 		}
-	}
-	for _, id := range tombstones {
-		if key := im.Pool.Key(id); referred[string(key[bytes.LastIndexByte(key, '/')+1:])] {
+		if key := im.Pool.Key(im.Rows[i].Key); sought[string(key[bytes.LastIndexByte(key, '/')+1:])] {
 			p, _ := ParseKey(string(key))
-			a.deleted[place{p.Namespace, p.Name}] = true
+			a.at(p.Namespace, p.Name).deleted = true
 		}
 	}
 	return nil
 }
 
-// DecodedKey is what an audit needs of one live key. It holds no part of the value.
+// LiveObjects returns the positions of an image's live rows that lie where an API server keeps objects.
+func LiveObjects(im *mvcc.Image) (live []int32) {
+	for i, newest := range im.Newest() {
+		if newest && !im.Rows[i].Tombstone && IsKey(im.Pool.Key(im.Rows[i].Key)) {
+			live = memory.Append(live, int32(i))
+		}
+	}
+	return live
+}
+
+// DecodedKey is what an audit needs of one live key. It holds no part of the value, and Live uses it up.
 type DecodedKey struct {
-	// key is empty if it is not an object's.
-	key       string
-	at        place
-	err       error
-	decrypted bool
+	// It is nil if the key is not an object's.
+	*sighting
+}
+
+type sighting struct {
 	head
+	key []byte
+	// text holds the bytes of key and head.
+	text       []byte
+	err        error
+	decrypted  bool
 	definition *Definition
 }
 
+var sightings = sync.Pool{New: func() any { return new(sighting) }}
+
 // Decode decodes and checks a live key. Unlike the audit's other methods, it can be called from several goroutines.
 func (a *Audit) Decode(key, stored []byte) DecodedKey {
-	s := DecodedKey{key: string(key)}
-	p, ok := ParseKey(s.key)
-	if !ok {
+	isObject, isDefinition := classify(key)
+	if !isObject {
 		return DecodedKey{}
 	}
-	s.at = place{p.Namespace, p.Name}
+	s := sightings.Get().(*sighting)
+	*s = sighting{head: head{refs: s.refs[:0]}, key: key, text: s.text[:0]}
 	plain, seal, err := a.ring.unseal(key, stored)
-	if err != nil {
-		s.err = err
-		return s
+	if s.decrypted = seal != ""; err == nil && (isDefinition || !s.skim(plain)) {
+		err = s.decode(plain, seal, isDefinition)
 	}
-	s.decrypted = seal != ""
-	if !p.IsDefinition() {
-		if h, skimmed := skim(plain); skimmed {
-			s.head = h
-			return s
-		}
+	s.err = err
+	s.keep(&s.key, &s.namespace, &s.apiVersion, &s.kind, &s.name, &s.uid)
+	for i := range s.refs {
+		ref := &s.refs[i]
+		s.keep(&ref.apiVersion, &ref.kind, &ref.name, &ref.uid)
 	}
+	return DecodedKey{s}
+}
+
+func (s *sighting) decode(plain []byte, seal string, isDefinition bool) error {
 	o, err := decode(plain, seal)
 	if err == nil {
 		err = o.Check()
 	}
 	if err != nil {
-		s.err = err
-		return s
+		return err
 	}
 	s.head = o.head()
-	if p.IsDefinition() {
+	if isDefinition {
 		if d, err := o.Definition(); err == nil {
 			s.definition = &d
 		}
 	}
-	return s
+	return nil
+}
+
+// keep points some fields at copies of their own.
+func (s *sighting) keep(fields ...*[]byte) {
+	for _, field := range fields {
+		start := len(s.text)
+		s.text = append(s.text, *field...)
+		*field = s.text[start:]
+	}
 }
 
 // Live takes in a live key.
-func (a *Audit) Live(s DecodedKey) {
-	key := s.key
-	if key == "" {
+func (a *Audit) Live(decoded DecodedKey) {
+	s := decoded.sighting
+	if s == nil {
 		return
 	}
-	if err := s.err; err != nil {
-		a.unread[s.at] = true
-		locked, isLocked := errors.AsType[*Locked](err)
-		if !isLocked {
-			a.health.Undecodable.add(key, problemOf(err))
-			return
-		}
-		a.sealed++
-		if locked.Unlisted {
-			a.locked.add(Problem{Kind: KeyNotListed, Seal: parseSeal(locked.Seal)}, key, 1)
-		} else if locked.Why == WrongKey || locked.Why == WrongGuess {
-			a.locked.add(Problem{Kind: KeyDoesNotOpen, Seal: parseSeal(locked.Seal)}, key, 1)
-		}
+	defer sightings.Put(s)
+	if s.err != nil {
+		a.unreadable(string(s.key), s.err)
 		return
 	}
 	a.health.Objects++
 	a.opened = a.opened || s.decrypted
-	of := class{s.APIVersion, s.Kind, s.Namespace}
-	c := a.byClass[of]
-	if c == nil {
-		c = &census{class: of, key: key}
-		a.byClass[of], a.classes = c, append(a.classes, c)
+	of, known := a.byClass[class{string(s.apiVersion), string(s.kind), string(s.namespace)}]
+	if !known {
+		c := class{string(s.apiVersion), string(s.kind), string(s.namespace)}
+		of, a.classes = int32(len(a.classes)), append(a.classes, census{class: c, key: string(s.key)})
+		a.byClass[c] = of
 	}
-	c.count++
-	if s.uid != "" {
-		a.candidates = append(a.candidates, candidate{c, s.uid, s.Name})
-	}
-	if len(s.refs) > 0 && !s.terminating {
-		a.dependents = append(a.dependents, dependent{key, a.share(claim{namespace: c.namespace, refs: s.refs})})
-	}
+	a.classes[of].count++
+	a.enter(s, of)
 	if d := s.definition; d != nil {
 		a.definitions[schema.GroupKind{Group: d.Group, Kind: d.Kind}] = *d
 	}
 }
 
-func (a *Audit) share(c claim) *claim {
-	alike := func(x, y Reference) bool {
-		return x.UID == y.UID && x.Name == y.Name && x.Kind == y.Kind && x.APIVersion == y.APIVersion
+func (a *Audit) unreadable(key string, err error) {
+	p, _ := ParseKey(key)
+	a.at(p.Namespace, p.Name).unread = true
+	locked, isLocked := errors.AsType[*Locked](err)
+	if !isLocked {
+		a.health.Undecodable.add(key, problemOf(err))
+		return
 	}
-	if known := a.claims[c.refs[0].UID]; known != nil && known.namespace == c.namespace && slices.EqualFunc(known.refs, c.refs, alike) {
-		return known
+	a.sealed++
+	if locked.Unlisted {
+		a.locked.add(Problem{Kind: KeyNotListed, Seal: parseSeal(locked.Seal)}, key, 1)
+	} else if locked.Why == WrongKey || locked.Why == WrongGuess {
+		a.locked.add(Problem{Kind: KeyDoesNotOpen, Seal: parseSeal(locked.Seal)}, key, 1)
 	}
-	shared := new(c)
-	a.shared = append(a.shared, shared)
-	for _, ref := range c.refs {
-		a.claims[ref.UID] = shared
-	}
-	return shared
 }

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -8,7 +9,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	k8s "k8s.io/apimachinery/pkg/types"
+
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Health is what is wrong with the live objects of a store. It holds keys and names, and no values.
@@ -70,41 +72,31 @@ func (t tallies) sorted() (list []Tally) {
 	return list
 }
 
-// owners is the live objects that references may mean.
+type place struct{ namespace, name string }
+
+// owners is the live objects that references may mean, besides those with their UIDs.
 type owners struct {
-	byUID map[k8s.UID]Identity
 	// named holds only those with the name of an owner whose UID is not live.
 	named map[place][]Identity
 	kinds map[schema.GroupKind]bool
 }
 
-func (c candidate) identity() Identity { return Identity{c.apiVersion, c.kind, c.namespace, c.name} }
+func (a *Audit) identity(c *candidate) Identity {
+	of := a.classes[c.class]
+	return Identity{of.apiVersion, of.kind, of.namespace, string(a.read(c.name))}
+}
 
 func (a *Audit) owners() owners {
-	o := owners{map[k8s.UID]Identity{}, map[place][]Identity{}, map[schema.GroupKind]bool{}}
+	o := owners{map[place][]Identity{}, map[schema.GroupKind]bool{}}
 	for _, c := range a.classes {
 		o.kinds[schema.FromAPIVersionAndKind(c.apiVersion, c.kind).GroupKind()] = true
 	}
-	for _, c := range a.candidates {
-		if a.claims[c.uid] != nil {
-			o.byUID[c.uid] = c.identity()
-		}
-	}
-	sought := map[string]bool{}
-	for _, c := range a.shared {
-		c.sound = true
-		for _, ref := range c.refs {
-			owner, live := o.byUID[ref.UID]
-			if !live {
-				sought[ref.Name] = true
-			}
-			c.sound = c.sound && live && a.misleads(ref, c.namespace, owner) == nil
-		}
-	}
-	for _, c := range a.candidates {
-		if sought[c.name] {
-			at := place{c.namespace, c.name}
-			o.named[at] = append(o.named[at], c.identity())
+	sought := a.sought()
+	for i := range a.candidates {
+		if c := &a.candidates[i]; sought[string(a.read(c.name))] {
+			id := a.identity(c)
+			at := place{id.Namespace, id.Name}
+			o.named[at] = append(o.named[at], id)
 		}
 	}
 	return o
@@ -122,20 +114,39 @@ func (a *Audit) Health() *Health {
 			unlisted.add(Problem{Kind: UnlistedVersion, Definition: d.Name, Stored: kind.Version, Listed: d.Listed}, c.key, c.count)
 		}
 	}
-	for _, d := range a.dependents {
-		if d.sound {
-			continue
-		}
-		for _, ref := range d.refs {
-			if what := a.judge(d, ref, live); what != nil {
-				a.health.listFor(what.Kind).add(d.key, *what)
-				break
-			}
-		}
-	}
+	a.judgeDependents(live)
 	a.health.Locked, a.health.Unlisted = a.locked.sorted(), unlisted.sorted()
 	a.health.Guessed = len(a.health.Locked) > 0 && a.ring.Guessed && !a.opened
 	return &a.health
+}
+
+// pairing is all that decides, besides the name, whether a reference leads to the owner whose UID it has.
+type pairing struct {
+	dependent, owner int32
+	apiVersion, kind mvcc.KeyID
+}
+
+func (a *Audit) judgeDependents(live owners) {
+	sound, start := map[pairing]bool{}, int32(0)
+	for _, d := range a.dependents {
+		for _, c := range a.claims[start:d.claimsEnd] {
+			owner, pair := a.ownerOf(c), pairing{d.class, -1, c.apiVersion, c.kind}
+			if owner != nil && bytes.Equal(a.read(owner.name), a.read(c.name)) {
+				pair.owner = owner.class
+			}
+			if sound[pair] {
+				continue
+			}
+			if what := a.judge(d, c, live); what != nil {
+				a.health.listFor(what.Kind).add(string(a.read(d.key)), *what)
+				break
+			}
+			if pair.owner >= 0 {
+				sound[pair] = true
+			}
+		}
+		start = d.claimsEnd
+	}
 }
 
 func kindOf(ref Reference) schema.GroupKind {
@@ -161,27 +172,30 @@ func (a *Audit) misleads(ref Reference, namespace string, owner Identity) *Probl
 }
 
 // judge says what is wrong with a reference. It returns nil if nothing is, or if this store cannot tell.
-func (a *Audit) judge(d dependent, ref Reference, live owners) *Problem {
-	if owner, found := live.byUID[ref.UID]; found {
-		return a.misleads(ref, d.namespace, owner)
+func (a *Audit) judge(d dependent, c claim, live owners) *Problem {
+	ref, namespace := a.reference(c), a.classes[d.class].namespace
+	if owner := a.ownerOf(c); owner != nil {
+		return a.misleads(ref, namespace, a.identity(owner))
 	}
 	kind := kindOf(ref)
 	_, defined := a.definitions[kind]
-	beside, above := place{d.namespace, ref.Name}, place{"", ref.Name}
+	beside, above := place{namespace, ref.Name}, place{"", ref.Name}
+	near := *a.at(namespace, ref.Name)
+	far := *a.at("", ref.Name)
 	switch {
 	case ref.UID == "":
 		return referenceProblem(OwnerWithoutUID, ref, Identity{})
-	case a.unread[beside] || a.unread[above]:
+	case near.unread || far.unread:
 		return nil
 	case !defined && !live.kinds[kind] && strings.Contains(kind.Group, "."):
 		return nil // an aggregated API server may keep that kind in another store
-	case a.deleted[beside] || a.deleted[above]:
+	case near.deleted || far.deleted:
 		return referenceProblem(OwnerDeleted, ref, Identity{})
 	case slices.ContainsFunc(slices.Concat(live.named[beside], live.named[above]), func(id Identity) bool { return id.IsType(ref) }):
 		return referenceProblem(OwnerReplaced, ref, Identity{})
 	}
 	if a.OnOrphan != nil {
-		a.OnOrphan(Orphan{d.key, ref.Kind, d.namespace, ref.Name, string(ref.UID)})
+		a.OnOrphan(Orphan{string(a.read(d.key)), ref.Kind, namespace, ref.Name, string(ref.UID)})
 		return nil
 	}
 	return referenceProblem(OwnerMissing, ref, Identity{})

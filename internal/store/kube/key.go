@@ -4,6 +4,7 @@ package kube
 import (
 	"slices"
 	"strings"
+	"unsafe"
 )
 
 // roots are the storage prefixes of Kubernetes and OpenShift.
@@ -30,23 +31,34 @@ func ParseKey(key string) (p Path, ok bool) {
 	if !IsKey(key) {
 		return p, false
 	}
-	parts := slices.AppendSeq(make([]string, 0, 8), strings.SplitSeq(key, "/"))[2:] // stays off the heap
-	if len(parts) > 2 && strings.Contains(parts[0], ".") {
-		p.Group, parts = parts[0], parts[1:]
-	} else if len(parts) > 2 && folders[parts[0]+"/"+parts[1]] != "" {
-		parts = append([]string{parts[0] + "/" + parts[1]}, parts[2:]...)
+	rest := key[1:]
+	rest = rest[strings.IndexByte(rest, '/')+1:]
+	parts := strings.Count(rest, "/") + 1
+	first, below, _ := strings.Cut(rest, "/")
+	second, further, _ := strings.Cut(below, "/")
+	switch {
+	case parts > 2 && strings.Contains(first, "."):
+		p.Group, first, below, parts = first, second, further, parts-1
+	case parts > 2 && folders[rest[:len(first)+1+len(second)]] != "":
+		first, below, parts = rest[:len(first)+1+len(second)], further, parts-1
 	}
-	p.Resource = parts[0]
-	if p.Group == "" && folders[p.Resource] != "" {
-		p.Resource = folders[p.Resource]
+	p.Resource = first
+	if resource := folders[first]; p.Group == "" && resource != "" {
+		p.Resource = resource
 	}
-	switch len(parts) {
+	switch parts {
 	case 2:
-		p.Name = parts[1]
+		p.Name = below
 	case 3:
-		p.Namespace, p.Name = parts[1], parts[2]
+		p.Namespace, p.Name, _ = strings.Cut(below, "/")
 	}
 	return p, p.Name != ""
+}
+
+// classify is ParseKey and IsDefinition, without a copy of the key.
+func classify(key []byte) (isObject, isDefinition bool) {
+	p, ok := ParseKey(unsafe.String(unsafe.SliceData(key), len(key))) // no part of it outlives the call
+	return ok, p.IsDefinition()
 }
 
 // Key is the reverse of ParseKey. root is the storage prefix, with its last slash.

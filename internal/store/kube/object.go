@@ -93,24 +93,25 @@ func decode(plain []byte, seal string) (_ *Object, err error) {
 }
 
 // unwrap takes a protobuf value apart. body is nil if the envelope is broken.
-func unwrap(plain []byte) (apiVersion, kind string, body []byte) {
+func unwrap(plain []byte) (apiVersion, kind, body []byte) {
 	envelope := protoscan.Read(plain[len(protobufMagic):])
 	for envelope.Next() {
 		switch data := envelope.Bytes(); envelope.Field {
 		case 1:
-			apiVersion, kind = string(protoscan.Bytes(data, 1)), string(protoscan.Bytes(data, 2))
+			apiVersion, kind = protoscan.Bytes(data, 1), protoscan.Bytes(data, 2)
 		case 2:
 			body = data
 		}
 	}
 	if !envelope.OK() {
-		return "", "", nil
+		return nil, nil, nil
 	}
 	return apiVersion, kind, body
 }
 
 func (o *Object) readProtobuf() error {
-	o.APIVersion, o.Kind, o.body = unwrap(o.body)
+	apiVersion, kind, body := unwrap(o.body)
+	o.APIVersion, o.Kind, o.body = string(apiVersion), string(kind), body
 	if o.body == nil {
 		return &decodeError{Problem{Kind: BrokenEnvelope}}
 	}

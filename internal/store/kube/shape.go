@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 )
 
@@ -64,6 +66,10 @@ func buildShape(t reflect.Type) *shape {
 		}
 	}
 	return s
+}
+
+func (s *shape) startsWithMeta() bool {
+	return len(s.fields) > 1 && s.fields[1] == shapeOf(reflect.TypeFor[metav1.ObjectMeta]())
 }
 
 // walk counts the fields that hold something and that the shape lacks. ok is false if the framing is broken.

@@ -1,27 +1,40 @@
 package kube
 
 import (
-	"reflect"
+	"hash/crc32"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8s "k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 )
 
-// head is all that an audit needs of an object.
+// head is all that an audit needs of an object. A skim leaves it pointing into the value.
 type head struct {
-	Identity
-	uid         k8s.UID
-	refs        []Reference
+	label
+	namespace   []byte
+	refs        []label
 	terminating bool
 }
 
-func (o *Object) head() head { return head{o.Identity(), o.UID, o.OwnerReferences, o.Terminating()} }
+// label is what an object, or a reference to one, gives as its type, name and UID.
+type label struct{ apiVersion, kind, name, uid []byte }
+
+func (l label) reference() Reference {
+	return Reference{APIVersion: string(l.apiVersion), Kind: string(l.kind), Name: string(l.name), UID: k8s.UID(l.uid)}
+}
+
+func (o *Object) head() head {
+	h := head{label{[]byte(o.APIVersion), []byte(o.Kind), []byte(o.Name), []byte(o.UID)}, []byte(o.Namespace), nil, o.Terminating()}
+	for _, ref := range o.OwnerReferences {
+		h.refs = append(h.refs, label{[]byte(ref.APIVersion), []byte(ref.Kind), []byte(ref.Name), []byte(ref.UID)})
+	}
+	return h
+}
 
 // skim takes the head out of a value and checks the rest in place, since decoding it would take most of an audit's
 // time. It fails for whatever is not plainly sound. That goes to the decoder, which has the last word.
-func skim(plain []byte) (h head, ok bool) {
+func (h *head) skim(plain []byte) (ok bool) {
+	*h = head{refs: h.refs[:0]}
 	switch formatOf(plain) {
 	case Protobuf:
 		ok = h.skimProtobuf(plain)
@@ -29,83 +42,89 @@ func skim(plain []byte) (h head, ok bool) {
 		ok = h.skimJSON(plain)
 	default:
 	}
-	return h, ok && h.APIVersion != "" && h.Kind != ""
+	return ok && len(h.apiVersion) > 0 && len(h.kind) > 0
+}
+
+// UIDSum returns a checksum of the UID of the object that Open would give, or 0 if it gives none.
+func (r *Keyring) UIDSum(key, stored []byte) uint32 {
+	if h := new(head); IsKey(key) && h.skim(stored) {
+		return crc32.ChecksumIEEE(h.uid)
+	}
+	if o, err := r.Open(key, stored); err == nil {
+		return crc32.ChecksumIEEE([]byte(o.UID))
+	}
+	return 0
 }
 
 func (h *head) skimProtobuf(plain []byte) bool {
 	var body []byte
-	h.APIVersion, h.Kind, body = unwrap(plain)
+	h.apiVersion, h.kind, body = unwrap(plain)
 	m := protoscan.Read(body)
 	if !m.Next() || m.Field != 1 || !m.IsBytes() || !h.skimMeta(m.Bytes()) {
 		return false
 	}
-	s := shapeOf(goType(h.APIVersion, h.Kind))
-	if len(s.fields) > 1 && s.fields[1] == shapeOf(reflect.TypeFor[metav1.ObjectMeta]()) {
+	l := layoutOf(h.apiVersion, h.kind)
+	if l.metaFirst {
 		body = body[len(body)-m.Rest():]
 	}
-	_, ok := s.walk(body)
-	return ok
+	return l.holds(body)
 }
+
+// The frames of the parts of an ObjectMeta. A ManagedFieldsEntry has its time in field 4, and its fieldsV1 in 7.
+var (
+	onlyNumbers  = newFrame(true, false)
+	onlyStrings  = newFrame(false, true)
+	managerEntry = newFrame(false, true).nest(4, onlyNumbers).nest(7, onlyStrings)
+)
 
 func (h *head) skimMeta(meta []byte) bool {
 	m, sound := protoscan.Read(meta), true
 	for sound && m.Next() {
 		switch m.Field {
 		case 1:
-			h.Name = string(m.Bytes())
+			h.name = m.Bytes()
 		case 3:
-			h.Namespace = string(m.Bytes())
+			h.namespace = m.Bytes()
 		case 5:
-			h.uid = k8s.UID(m.Bytes())
+			h.uid = m.Bytes()
 		case 2, 4, 6, 14: // generateName, selfLink, resourceVersion, finalizers
 			m.Bytes()
 		case 7, 10: // generation, deletionGracePeriodSeconds
 			m.Uint()
 		case 8: // creationTimestamp
-			sound = onlyNumbers(m.Bytes())
+			sound = onlyNumbers.holds(m.Bytes())
 		case 9: // deletionTimestamp
-			sound, h.terminating = onlyNumbers(m.Bytes()), true
+			sound, h.terminating = onlyNumbers.holds(m.Bytes()), true
 		case 11, 12: // labels, annotations
-			sound = onlyStrings(m.Bytes())
+			sound = onlyStrings.holds(m.Bytes())
 		case 13:
-			h.refs = append(h.refs, Reference{})
-			sound = h.refs[len(h.refs)-1].Unmarshal(m.Bytes()) == nil && framed(m.Bytes())
+			sound = h.skimReference(m.Bytes())
 		case 17:
-			sound = soundManager(m.Bytes())
+			sound = managerEntry.holds(m.Bytes())
 		}
 	}
 	return sound && m.OK()
 }
 
-func framed(message []byte) bool {
-	_, ok := new(shape).walk(message)
-	return ok
-}
-
-func onlyNumbers(message []byte) bool {
+func (h *head) skimReference(message []byte) bool {
+	var ref label
 	m := protoscan.Read(message)
 	for m.Next() {
-		m.Uint()
-	}
-	return m.OK()
-}
-
-func onlyStrings(message []byte) bool {
-	m := protoscan.Read(message)
-	for m.Next() {
-		m.Bytes()
-	}
-	return m.OK()
-}
-
-// soundManager checks a ManagedFieldsEntry.
-func soundManager(entry []byte) bool {
-	const time, fieldsV1 = 4, 7
-	m := protoscan.Read(entry)
-	for m.Next() {
-		if data := m.Bytes(); m.Field == time && !onlyNumbers(data) || m.Field == fieldsV1 && !onlyStrings(data) {
+		switch m.Field {
+		case 1:
+			ref.kind = m.Bytes()
+		case 3:
+			ref.name = m.Bytes()
+		case 4:
+			ref.uid = m.Bytes()
+		case 5:
+			ref.apiVersion = m.Bytes()
+		case 6, 7: // controller, blockOwnerDeletion
+			m.Uint()
+		default:
 			return false
 		}
 	}
+	h.refs = append(h.refs, ref)
 	return m.OK()
 }

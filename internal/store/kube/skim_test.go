@@ -3,7 +3,6 @@ package kube
 import (
 	"encoding/json"
 	"fmt"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -31,14 +30,18 @@ func skimSeeds(t testing.TB) [][]byte {
 		fmt.Appendf(nil, `{"apiVersion":"a.io/v1","kind":"W","metadata":%s, "spec":{"x":[-0.5e+3,10E2,true,false,null,"\u00e9\\",{},[]]}}`+"\n", encoded),
 		[]byte(`{"apiVersion":"v1","KIND":"A","\u006bind":"B","` + "\u212aind" + `":"C","Metadata":{"name":"x"},"metadata":{"labels":null,"Labels":{"a":"1"}}}`),
 		[]byte(`{"apiVersion":"v1","kind":"A","metadata":{"name":"x","ownerReferences":[{"name":"a"}]},"metadata":{"uid":"y","ownerReferences":[{"uid":"b"}]}}`),
+		store(t, "v1", "Pod", &corev1.Pod{Spec: corev1.PodSpec{
+			Priority: new(int32(-1)), Hostname: strings.Repeat("h", 130), Containers: []corev1.Container{{Name: "c", Env: []corev1.EnvVar{{Name: "e"}}}},
+		}}),
+		[]byte(`{"apiVersion":"v1","kind":"A","spec":{"long-enough-name":"and a long value","b":["c", {"d" : "e"} ,"f\\"],"g":"h"},"status":"x"}`),
 		store(t, "v1", "PodList", &corev1.PodList{ListMeta: metav1.ListMeta{Continue: "c", ShardInfo: &metav1.ShardInfo{Selector: "s"}}}),
 	}
 }
 
 // skimsAlike fails if a skim passes a value that the decoder refuses, or reads otherwise.
 func skimsAlike(t *testing.T, stored []byte) {
-	skimmed, ok := skim(stored)
-	if !ok {
+	var skimmed head
+	if !skimmed.skim(stored) {
 		return
 	}
 	o, err := decode(stored, "")
@@ -48,16 +51,13 @@ func skimsAlike(t *testing.T, stored []byte) {
 	if err != nil {
 		t.Fatalf("%q skims as %+v, but %v", stored, skimmed, err)
 	}
-	whole := o.head()
-	for _, h := range []*head{&whole, &skimmed} {
-		h.refs = append([]Reference{}, h.refs...)
-		for i := range h.refs {
-			h.refs[i].Controller, h.refs[i].BlockOwnerDeletion = nil, nil // an audit does not look at these
-		}
+	if whole := o.head(); whole.String() != skimmed.String() {
+		t.Fatalf("%q\ndecodes as %s\nand skims as %s", stored, whole, skimmed)
 	}
-	if !reflect.DeepEqual(whole, skimmed) {
-		t.Fatalf("%q\ndecodes as %+v\nand skims as %+v", stored, whole, skimmed)
-	}
+}
+
+func (h head) String() string {
+	return fmt.Sprintf("%q %q %q %v", h.label, h.namespace, h.refs, h.terminating)
 }
 
 func TestASkimJudgesEveryChangedByteAsTheDecoderDoes(t *testing.T) {
@@ -77,8 +77,19 @@ func TestASkimJudgesEveryChangedByteAsTheDecoderDoes(t *testing.T) {
 
 func TestASkimPassesWhatTheAPIServerWrites(t *testing.T) {
 	for _, seed := range skimSeeds(t)[:2] {
-		if h, ok := skim(seed); !ok || h.Name != "web" || h.Namespace != "shop" || h.uid != "u1" || !h.terminating || len(h.refs) != 2 || h.refs[1].UID != "u3" {
-			t.Errorf("%q skims as %+v, %v", seed, h, ok)
+		var h head
+		ok := h.skim(seed)
+		if want := `"web" "u1"} "shop" [{"v1" "K" "n" "u2"} {"" "" "" "u3"}] true`; !ok || !strings.HasSuffix(h.String(), want) {
+			t.Errorf("%q skims as %s, %v", seed, h, ok)
+		}
+	}
+}
+
+func TestASkimAllocatesNothing(t *testing.T) {
+	for _, seed := range skimSeeds(t)[:2] {
+		var h head
+		if n := testing.AllocsPerRun(10, func() { h.skim(seed) }); n > 0 {
+			t.Errorf("%v allocations for %q", n, seed)
 		}
 	}
 }

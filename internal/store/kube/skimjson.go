@@ -13,9 +13,9 @@ func (h *head) skimJSON(document []byte) bool {
 	return s.object(func(name []byte) bool {
 		switch string(name) {
 		case "apiVersion":
-			return s.plain(&h.APIVersion)
+			return s.plain(&h.apiVersion)
 		case "kind":
-			return s.plain(&h.Kind)
+			return s.plain(&h.kind)
 		case "metadata":
 			return s.object(func(name []byte) bool { return s.metadataMember(name, h) })
 		}
@@ -35,11 +35,11 @@ type skimmer struct {
 func (s *skimmer) metadataMember(name []byte, h *head) bool {
 	switch string(name) {
 	case "name":
-		return s.plain(&h.Name)
+		return s.plain(&h.name)
 	case "namespace":
-		return s.plain(&h.Namespace)
+		return s.plain(&h.namespace)
 	case "uid":
-		return s.plain((*string)(&h.uid))
+		return s.plain(&h.uid)
 	case "generateName", "selfLink", "resourceVersion", "clusterName":
 		return s.text()
 	case "generation", "deletionGracePeriodSeconds":
@@ -56,8 +56,8 @@ func (s *skimmer) metadataMember(name []byte, h *head) bool {
 	case "finalizers":
 		return s.array(s.text)
 	case "ownerReferences":
-		return h.refs == nil && s.array(func() bool {
-			h.refs = append(h.refs, Reference{})
+		return len(h.refs) == 0 && s.array(func() bool {
+			h.refs = append(h.refs, label{})
 			return s.object(func(name []byte) bool { return s.referenceMember(name, &h.refs[len(h.refs)-1]) })
 		})
 	case "managedFields":
@@ -66,16 +66,16 @@ func (s *skimmer) metadataMember(name []byte, h *head) bool {
 	return false
 }
 
-func (s *skimmer) referenceMember(name []byte, ref *Reference) bool {
+func (s *skimmer) referenceMember(name []byte, ref *label) bool {
 	switch string(name) {
 	case "apiVersion":
-		return s.plain(&ref.APIVersion)
+		return s.plain(&ref.apiVersion)
 	case "kind":
-		return s.plain(&ref.Kind)
+		return s.plain(&ref.kind)
 	case "name":
-		return s.plain(&ref.Name)
+		return s.plain(&ref.name)
 	case "uid":
-		return s.plain((*string)(&ref.UID))
+		return s.plain(&ref.uid)
 	case "controller", "blockOwnerDeletion":
 		s.peek()
 		return s.word("true") || s.word("false")
@@ -104,9 +104,9 @@ func (s *skimmer) raw() (_ []byte, ok bool) {
 }
 
 // plain reads a string that the decoder would leave as it is.
-func (s *skimmer) plain(into *string) bool {
+func (s *skimmer) plain(into *[]byte) bool {
 	raw, ok := s.raw()
-	*into = string(raw)
+	*into = raw
 	return ok && bytes.IndexByte(raw, '\\') < 0 && utf8.Valid(raw)
 }
 
@@ -140,31 +140,62 @@ func (s *skimmer) take(c byte) bool {
 }
 
 func (s *skimmer) value(depth int) bool {
-	closing := byte('}')
-	switch s.peek() {
+	switch c := s.peek(); c {
 	case '"':
 		return s.text()
-	case '{':
-	case '[':
-		closing = ']'
-	default:
-		return s.word("true") || s.word("false") || s.word("null") || s.number()
+	case '{', '[':
+		return depth < maxNesting && s.members(c == '{', depth+1)
 	}
-	// This is list again, without a call for each element: most of an object's bytes pass here.
+	return s.word("true") || s.word("false") || s.word("null") || s.number()
+}
+
+// members steps over the object or array that starts here. Most of an object's bytes pass here, so it first tries what
+// the API server mostly writes: plain strings, and no white space.
+func (s *skimmer) members(named bool, depth int) bool {
+	closing := byte(']')
+	if named {
+		closing = '}'
+	}
 	s.at++
 	if s.take(closing) {
 		return true
 	}
-	for depth < maxNesting {
-		atValue := closing == ']' || s.text() && s.take(':')
-		if !atValue || !s.value(depth+1) {
+	for data := s.data; ; {
+		if named {
+			if at := plainText(data, s.at); at > 0 && data[at] == ':' {
+				s.at = at + 1
+			} else if !s.text() || !s.take(':') {
+				return false
+			}
+		}
+		if at := plainText(data, s.at); at > 0 {
+			s.at = at
+		} else if !s.value(depth) {
 			return false
 		}
-		if !s.take(',') {
+		if s.at < len(data) && data[s.at] == ',' {
+			s.at++
+		} else if !s.take(',') {
 			return s.take(closing)
 		}
 	}
-	return false
+}
+
+// plainText returns the end of a string that starts at a position, has no escapes and is not the last thing in the data.
+// Otherwise it returns 0.
+func plainText(data []byte, at int) int {
+	if at >= len(data) || data[at] != '"' {
+		return 0
+	}
+	for at++; at+8 < len(data); at += 8 {
+		if n := plainBytes(binary.LittleEndian.Uint64(data[at:])); n < 8 {
+			if data[at+n] == '"' {
+				return at + n + 1
+			}
+			break
+		}
+	}
+	return 0
 }
 
 // object has each step over the value of every member.

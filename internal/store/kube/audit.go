@@ -69,7 +69,9 @@ func (a *Audit) Store(ctx context.Context, im *mvcc.Image) error {
 
 // LiveObjects returns the positions of an image's live rows that lie where an API server keeps objects.
 func LiveObjects(im *mvcc.Image) (live []int32) {
-	for i, newest := range im.Newest() {
+	isNewest := im.Newest()
+	defer memory.Free(isNewest)
+	for i, newest := range isNewest {
 		if newest && !im.Rows[i].Tombstone && IsKey(im.Pool.Key(im.Rows[i].Key)) {
 			live = memory.Append(live, int32(i))
 		}

@@ -1,8 +1,9 @@
 package kube
 
 import (
-	"hash/crc32"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	k8s "k8s.io/apimachinery/pkg/types"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
@@ -14,6 +15,12 @@ type head struct {
 	namespace   []byte
 	refs        []label
 	terminating bool
+
+	// timed asks a skim for the rest, which an audit does not need. managed is the latest time of a field manager.
+	timed                     bool
+	created, deleted, managed time.Time
+	// orphans is set by the finalizer that spares its dependents.
+	orphans bool
 }
 
 // label is what an object, or a reference to one, gives as its type, name and UID.
@@ -24,7 +31,8 @@ func (l label) reference() Reference {
 }
 
 func (o *Object) head() head {
-	h := head{label{[]byte(o.APIVersion), []byte(o.Kind), []byte(o.Name), []byte(o.UID)}, []byte(o.Namespace), nil, o.Terminating()}
+	h := head{namespace: []byte(o.Namespace), terminating: o.Terminating()}
+	h.label = label{[]byte(o.APIVersion), []byte(o.Kind), []byte(o.Name), []byte(o.UID)}
 	for _, ref := range o.OwnerReferences {
 		h.refs = append(h.refs, label{[]byte(ref.APIVersion), []byte(ref.Kind), []byte(ref.Name), []byte(ref.UID)})
 	}
@@ -34,7 +42,7 @@ func (o *Object) head() head {
 // skim takes the head out of a value and checks the rest in place, since decoding it would take most of an audit's
 // time. It fails for whatever is not plainly sound. That goes to the decoder, which has the last word.
 func (h *head) skim(plain []byte) (ok bool) {
-	*h = head{refs: h.refs[:0]}
+	*h = head{refs: h.refs[:0], timed: h.timed}
 	switch formatOf(plain) {
 	case Protobuf:
 		ok = h.skimProtobuf(plain)
@@ -43,17 +51,6 @@ func (h *head) skim(plain []byte) (ok bool) {
 	default:
 	}
 	return ok && len(h.apiVersion) > 0 && len(h.kind) > 0
-}
-
-// UIDSum returns a checksum of the UID of the object that Open would give, or 0 if it gives none.
-func (r *Keyring) UIDSum(key, stored []byte) uint32 {
-	if h := new(head); IsKey(key) && h.skim(stored) {
-		return crc32.ChecksumIEEE(h.uid)
-	}
-	if o, err := r.Open(key, stored); err == nil {
-		return crc32.ChecksumIEEE([]byte(o.UID))
-	}
-	return 0
 }
 
 func (h *head) skimProtobuf(plain []byte) bool {
@@ -87,23 +84,49 @@ func (h *head) skimMeta(meta []byte) bool {
 			h.namespace = m.Bytes()
 		case 5:
 			h.uid = m.Bytes()
-		case 2, 4, 6, 14: // generateName, selfLink, resourceVersion, finalizers
+		case 2, 4, 6: // generateName, selfLink, resourceVersion
 			m.Bytes()
+		case 14:
+			h.finalizer(m.Bytes())
 		case 7, 10: // generation, deletionGracePeriodSeconds
 			m.Uint()
 		case 8: // creationTimestamp
-			sound = onlyNumbers.holds(m.Bytes())
+			sound, h.created = onlyNumbers.holds(m.Bytes()), h.timeOf(m.Bytes())
 		case 9: // deletionTimestamp
-			sound, h.terminating = onlyNumbers.holds(m.Bytes()), true
+			sound, h.terminating, h.deleted = onlyNumbers.holds(m.Bytes()), true, h.timeOf(m.Bytes())
 		case 11, 12: // labels, annotations
 			sound = onlyStrings.holds(m.Bytes())
 		case 13:
 			sound = h.skimReference(m.Bytes())
 		case 17:
-			sound = managerEntry.holds(m.Bytes())
+			if sound = managerEntry.holds(m.Bytes()); h.timed {
+				h.managed = later(h.managed, h.timeOf(lastField(m.Bytes(), 4)))
+			}
 		}
 	}
 	return sound && m.OK()
+}
+
+func (h *head) finalizer(name []byte) {
+	h.orphans = h.orphans || string(name) == metav1.FinalizerOrphanDependents
+}
+
+func (h *head) timeOf(message []byte) time.Time {
+	var t metav1.Time
+	if h.timed {
+		_ = t.Unmarshal(message) // its frame is checked
+	}
+	return t.Time
+}
+
+// lastField returns the field that a decoder would keep, of those with a number.
+func lastField(message []byte, number int) (data []byte) {
+	for m := protoscan.Read(message); m.Next(); {
+		if m.Field == number {
+			data = m.Bytes()
+		}
+	}
+	return data
 }
 
 func (h *head) skimReference(message []byte) bool {

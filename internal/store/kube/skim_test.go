@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -18,7 +19,7 @@ func skimSeeds(t testing.TB) [][]byte {
 	meta := metav1.ObjectMeta{
 		Name: "web", Namespace: "shop", UID: "u1", CreationTimestamp: now, DeletionTimestamp: &now, Labels: map[string]string{"a": "b"}, Annotations: map[string]string{"c": "d\n<"},
 		OwnerReferences: []Reference{{APIVersion: "v1", Kind: "K", Name: "n", UID: "u2", Controller: new(true)}, {UID: "u3", BlockOwnerDeletion: new(false)}},
-		GenerateName:    "w", SelfLink: "/w", ResourceVersion: "7", Generation: 922337203685477580, DeletionGracePeriodSeconds: new(int64(0)), Finalizers: []string{"f"},
+		GenerateName:    "w", SelfLink: "/w", ResourceVersion: "7", Generation: 922337203685477580, DeletionGracePeriodSeconds: new(int64(0)), Finalizers: []string{"orphan"},
 		ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "m", Time: &now, FieldsV1: metav1.NewFieldsV1(`{"f:a":{}}`)}},
 	}
 	encoded, err := json.Marshal(meta)
@@ -30,7 +31,8 @@ func skimSeeds(t testing.TB) [][]byte {
 		fmt.Appendf(nil, `{"apiVersion":"a.io/v1","kind":"W","metadata":%s, "spec":{"x":[-0.5e+3,10E2,true,false,null,"\u00e9\\",{},[]]}}`+"\n", encoded),
 		[]byte(`{"apiVersion":"v1","KIND":"A","\u006bind":"B","` + "\u212aind" + `":"C","Metadata":{"name":"x"},"metadata":{"labels":null,"Labels":{"a":"1"}}}`),
 		[]byte(`{"apiVersion":"v1","kind":"A","metadata":{"name":"x","ownerReferences":[{"name":"a"}]},"metadata":{"uid":"y","ownerReferences":[{"uid":"b"}]}}`),
-		store(t, "v1", "Pod", &corev1.Pod{Spec: corev1.PodSpec{
+		[]byte(`{"apiVersion":"v1","kind":"A","metadata":{"managedFields":[{"time":"2026-01-02T03:04:05Z"},{"time":"2026-01-02T03:04:03+01:00"}]}}`),
+		store(t, "v1", "Pod", &corev1.Pod{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: now, ManagedFields: meta.ManagedFields}, Spec: corev1.PodSpec{
 			Priority: new(int32(-1)), Hostname: strings.Repeat("h", 130), Containers: []corev1.Container{{Name: "c", Env: []corev1.EnvVar{{Name: "e"}}}},
 		}}),
 		[]byte(`{"apiVersion":"v1","kind":"A","spec":{"long-enough-name":"and a long value","b":["c", {"d" : "e"} ,"f\\"],"g":"h"},"status":"x"}`),
@@ -54,6 +56,15 @@ func skimsAlike(t *testing.T, stored []byte) {
 	if whole := o.head(); whole.String() != skimmed.String() {
 		t.Fatalf("%q\ndecodes as %s\nand skims as %s", stored, whole, skimmed)
 	}
+	key, ring := []byte("/registry/a/b"), new(Keyring)
+	if outline, _ := ring.Outline(key, stored); outlineOf(outline) != outlineOf(o) || !ring.Stamp(key, stored).Equal(o.Stamp()) {
+		t.Fatalf("%q\ndecodes as %v at %v\nand has the outline %v at %v", stored, outlineOf(o), o.Stamp(), outlineOf(outline), ring.Stamp(key, stored))
+	}
+}
+
+func outlineOf(o *Object) [4]any {
+	deleted := cmp.Or(o.DeletionTimestamp, &metav1.Time{})
+	return [4]any{o.head().String(), o.CreationTimestamp.UTC(), deleted.UTC(), slices.Contains(o.Finalizers, metav1.FinalizerOrphanDependents)}
 }
 
 func (h head) String() string {

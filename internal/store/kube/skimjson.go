@@ -47,21 +47,32 @@ func (s *skimmer) metadataMember(name []byte, h *head) bool {
 		start := s.at
 		return (s.word("0") || s.digits()) && s.at-start < len("9223372036854775807")
 	case "creationTimestamp":
-		return s.time()
+		return s.time(&h.created)
 	case "deletionTimestamp":
 		h.terminating = true
-		return s.time()
+		return s.time(&h.deleted)
 	case "labels", "annotations":
 		return s.object(func([]byte) bool { return s.text() })
 	case "finalizers":
-		return s.array(s.text)
+		h.orphans = false
+		return s.array(func() bool {
+			var name []byte
+			ok := s.plain(&name)
+			h.finalizer(name)
+			return ok
+		})
 	case "ownerReferences":
 		return len(h.refs) == 0 && s.array(func() bool {
 			h.refs = append(h.refs, label{})
 			return s.object(func(name []byte) bool { return s.referenceMember(name, &h.refs[len(h.refs)-1]) })
 		})
 	case "managedFields":
-		return s.array(func() bool { return s.object(s.managerMember) })
+		return h.managed.IsZero() && s.array(func() bool {
+			var at time.Time
+			ok := s.object(func(name []byte) bool { return s.managerMember(name, &at) })
+			h.managed = later(h.managed, at)
+			return ok
+		})
 	}
 	return false
 }
@@ -83,12 +94,12 @@ func (s *skimmer) referenceMember(name []byte, ref *label) bool {
 	return false
 }
 
-func (s *skimmer) managerMember(name []byte) bool {
+func (s *skimmer) managerMember(name []byte, at *time.Time) bool {
 	switch string(name) {
 	case "manager", "operation", "apiVersion", "fieldsType", "subresource":
 		return s.text()
 	case "time":
-		return s.time()
+		return s.time(at)
 	}
 	return string(name) == "fieldsV1" && s.value(0)
 }
@@ -110,9 +121,10 @@ func (s *skimmer) plain(into *[]byte) bool {
 	return ok && bytes.IndexByte(raw, '\\') < 0 && utf8.Valid(raw)
 }
 
-func (s *skimmer) time() bool {
+func (s *skimmer) time(into *time.Time) bool {
 	raw, ok := s.raw()
-	_, err := time.Parse(time.RFC3339, string(raw))
+	var err error
+	*into, err = time.Parse(time.RFC3339, string(raw))
 	return ok && err == nil
 }
 

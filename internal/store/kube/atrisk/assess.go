@@ -10,14 +10,14 @@ import (
 )
 
 // assess returns nil if most of the values are not Kubernetes', though their keys have its prefix.
-func assess(objects []*object) *Outlook {
-	slices.SortFunc(objects, func(a, b *object) int { return strings.Compare(a.key, b.key) })
-	g, outlook, undecodable := newGraph(objects), &Outlook{}, 0
+func assess(s *stock) *Outlook {
+	g, outlook, undecodable := newGraph(s), &Outlook{}, 0
 	g.collect()
-	for _, o := range objects {
-		if o.err != nil {
-			reason, lock := o.unchecked()
-			outlook.skip(o.key, reason, lock)
+	for id := range objectID(len(g.objects)) {
+		o := &g.objects[id]
+		if o.unread {
+			reason := Reason(g.common(o.reason))
+			outlook.skip(g.keyOf(id), reason, kube.Lock(g.common(o.lock)))
 			if reason == Undecodable {
 				undecodable++
 			}
@@ -25,13 +25,13 @@ func assess(objects []*object) *Outlook {
 		}
 		outlook.Checked++
 		if o.unsure {
-			outlook.skip(o.key, OwnerElsewhere, "")
+			outlook.skip(g.keyOf(id), OwnerElsewhere, "")
 		}
-		if r, ok := resumed(o); ok {
+		if r, ok := g.resumed(id); ok {
 			outlook.Risks = append(outlook.Risks, r)
 		}
 	}
-	if len(objects) <= 2*undecodable {
+	if len(g.objects) <= 2*undecodable {
 		return nil
 	}
 	for _, h := range g.holes {
@@ -58,27 +58,27 @@ func nameOf(kind string, p kube.Path) string {
 
 func (g *graph) riskOf(h *hole) Risk {
 	r := Risk{Key: h.path.Key(h.root), Name: nameOf(h.kind, h.path), Effect: Degraded}
-	if g.objects[h.path] != nil {
+	if _, taken := g.at(h.path, ""); taken {
 		r.State = Replaced
 	}
 	for _, l := range h.links {
-		r.Uses, r.ReferredToBy = append(r.Uses, l.use), append(r.ReferredToBy, l.from.key)
+		r.Uses, r.ReferredToBy = append(r.Uses, l.use), append(r.ReferredToBy, g.keyOf(l.from))
 		r.worsen(l.use.effect())
-		if (l.use == AsOwner || l.use == AsUndefinedOwner) && l.from.canBeSpared() {
-			r.Strands = append(r.Strands, l.from.key)
+		if (l.use == AsOwner || l.use == AsUndefinedOwner) && g.objects[l.from].canBeSpared() {
+			r.Strands = append(r.Strands, g.keyOf(l.from))
 		}
 	}
 	slices.Sort(r.Uses)
 	r.Uses, r.ReferredToBy, r.Strands = slices.Compact(r.Uses), sorted(r.ReferredToBy), sorted(r.Strands)
 
 	// A namespace or a definition that is merely missing takes nothing with it.
-	victims := r.trace(slices.DeleteFunc(slices.Clone(h.links), func(l link) bool { return l.use.contains() }), false)
+	victims := g.trace(&r, slices.DeleteFunc(slices.Clone(h.links), func(l link) bool { return l.use.contains() }), false)
 	switch {
 	case len(r.Destroys) > 0:
 		r.Effect = VolumeDestroyed
-	case g.remade(h) && all(victims, generated):
+	case g.remade(h) && all(victims, func(o *object) bool { return o.generated }):
 		r.Effect = Remade
-	case !all(victims, bookkeeping):
+	case !all(victims, func(o *object) bool { return o.bookkeeping }):
 		r.Effect = ObjectsDeleted
 	}
 	return r
@@ -86,7 +86,7 @@ func (g *graph) riskOf(h *hole) Risk {
 
 // canBeSpared reports whether removing an object's owner references would save something.
 func (o *object) canBeSpared() bool {
-	return o.stranded && !o.hidden && !o.terminating() && !bookkeeping(o)
+	return o.stranded && !o.hidden && !o.terminating() && !o.bookkeeping
 }
 
 func (r *Risk) worsen(e Effect) {
@@ -100,15 +100,16 @@ const clockSkew = time.Minute
 
 // resumed returns the risk of a deletion that was under way, if it takes anything with it. Nothing can be created in a
 // namespace, or of a definition, that is terminating. So if something was, the store has mixed two of its lives.
-func resumed(o *object) (r Risk, ok bool) {
+func (g *graph) resumed(id objectID) (r Risk, ok bool) {
+	o, links := &g.objects[id], g.links.At(int(id))
 	if !o.terminating() || !o.doomed {
 		return r, false
 	}
-	r = Risk{Key: o.key, Name: nameOf(o.kind, o.path), State: Terminating, Effect: DeletionResumes}
-	r.trace(o.links, o.orphans)
-	for _, l := range o.links {
-		r.ReferredToBy = append(r.ReferredToBy, l.from.key)
-		if l.use.contains() && l.from.created.Sub(o.deleted) > clockSkew {
+	r = Risk{Key: g.keyOf(id), Name: nameOf(g.common(o.kind), g.pathOf(o)), State: Terminating, Effect: DeletionResumes}
+	g.trace(&r, links, o.orphans)
+	for _, l := range links {
+		r.ReferredToBy = append(r.ReferredToBy, g.keyOf(l.from))
+		if l.use.contains() && g.objects[l.from].created.Time().Sub(o.deleted.Time()) > clockSkew {
 			r.State, r.Effect = Outlived, ObjectsDeleted
 		}
 	}
@@ -121,25 +122,25 @@ func resumed(o *object) (r Risk, ok bool) {
 
 // trace records what goes with the object that has these links, and returns what is deleted. It stops at an object
 // that is terminating, which is a risk of its own.
-func (r *Risk) trace(links []link, orphans bool) (victims []*object) {
-	seen := map[*object]bool{}
+func (g *graph) trace(r *Risk, links []link, orphans bool) (victims []*object) {
+	seen := map[objectID]bool{}
+	var queue []objectID
 	visit := func(links []link, orphans bool) {
 		for _, l := range links {
-			follows := l.use.binds() || l.use.contains() || l.use == AsOwner && !orphans && l.from.collectable()
-			switch o := l.from; {
+			o := &g.objects[l.from]
+			switch follows := l.use.binds() || l.use.contains() || l.use == AsOwner && !orphans && o.collectable(); {
 			case l.use == AsClaim && o.reclaimed:
-				r.Destroys = append(r.Destroys, o.key)
+				r.Destroys = append(r.Destroys, g.keyOf(l.from))
 			case l.use == AsClaim:
-				r.Releases = append(r.Releases, o.key)
-			case follows && o.doomed && !o.terminating() && !seen[o]:
-				seen[o], victims = true, append(victims, o)
-				r.Deletes = append(r.Deletes, o.key)
+				r.Releases = append(r.Releases, g.keyOf(l.from))
+			case follows && o.doomed && !o.terminating() && !seen[l.from]:
+				seen[l.from], victims, queue = true, append(victims, o), append(queue, l.from)
+				r.Deletes = append(r.Deletes, g.keyOf(l.from))
 			}
 		}
 	}
-	visit(links, orphans)
-	for next := 0; next != len(victims); next++ { // each visit may add more
-		visit(victims[next].links, victims[next].orphans)
+	for visit(links, orphans); len(queue) > 0; queue = queue[1:] { // each visit may add more
+		visit(g.links.At(int(queue[0])), g.objects[queue[0]].orphans)
 	}
 	r.Deletes, r.Destroys, r.Releases = sorted(r.Deletes), sorted(r.Destroys), sorted(r.Releases)
 	return victims
@@ -151,17 +152,9 @@ var makers = map[string]string{"ReplicaSet": "deployments", "Job": "cronjobs"}
 // remade reports whether a controller that is still there makes another in place of a missing owner.
 func (g *graph) remade(h *hole) bool {
 	name := h.path.Name[:max(0, strings.LastIndexByte(h.path.Name, '-'))]
-	maker := g.objects[kube.Path{Resource: makers[h.kind], Namespace: h.path.Namespace, Name: name}]
-	return maker != nil && !maker.doomed
+	maker, found := g.at(kube.Path{Resource: makers[h.kind], Namespace: h.path.Namespace, Name: name}, "")
+	return found && !g.objects[maker].doomed
 }
-
-// bookkeeping reports whether an object holds nothing but what a controller keeps up to date.
-func bookkeeping(o *object) bool {
-	return slices.ContainsFunc([]string{"leases", "csinodes", "endpointslices"}, o.path.Is) ||
-		o.path.Group == "cilium.io" && o.path.Resource == "ciliumendpoints"
-}
-
-func generated(o *object) bool { return o.path.Is("pods") || bookkeeping(o) }
 
 func all(objects []*object, test func(*object) bool) bool {
 	return !slices.ContainsFunc(objects, func(o *object) bool { return !test(o) })

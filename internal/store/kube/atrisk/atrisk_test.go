@@ -12,9 +12,9 @@ import (
 
 // store reads objects, each given as "KEY APIVERSION KIND" and then more of its metadata, a bar, and its other fields.
 // An object's UID is its name. The namespace "n" always exists.
-func store(t *testing.T, lines ...string) []*object {
+func store(t *testing.T, lines ...string) *stock {
 	t.Helper()
-	var objects []*object
+	objects := newStock()
 	for _, line := range append(lines, "namespaces/n v1 Namespace") {
 		head, body, _ := strings.Cut(line, "|")
 		words := append(strings.SplitN(head, " ", 4), "", "")
@@ -29,9 +29,7 @@ func store(t *testing.T, lines ...string) []*object {
 				t.Fatal(line, err)
 			}
 		}
-		if o := read(nil, []byte(key), value); o != nil {
-			objects = append(objects, o)
-		}
+		objects.take(read(nil, []byte(key), value))
 	}
 	return objects
 }

@@ -68,19 +68,21 @@ func kindOf(group, kind string) schema.GroupKind {
 	return schema.GroupKind{Group: group, Kind: strings.ToLower(kind)}
 }
 
-func newCatalog(objects []*object) catalog {
+func newCatalog(s *stock) catalog {
 	c := catalog{map[schema.GroupKind]*kube.Definition{}, map[schema.GroupKind]shelf{}, map[string]bool{}, map[string]bool{}}
-	for _, o := range objects {
-		_, group, _ := strings.Cut(o.path.Name, ".") // a definition is RESOURCE.GROUP, and an APIService VERSION.GROUP
-		switch {
-		case o.definition != nil:
-			c.definitions[kindOf(o.definition.Group, o.definition.Kind)] = o.definition
-		case o.path.IsDefinition():
+	for i := range s.objects {
+		o := &s.objects[i]
+		path := s.pathOf(o)
+		_, group, _ := strings.Cut(path.Name, ".") // a definition is RESOURCE.GROUP, and an APIService VERSION.GROUP
+		switch definition := s.definitions[o.key]; {
+		case definition != nil:
+			c.definitions[kindOf(definition.Group, definition.Kind)] = definition
+		case path.IsDefinition():
 			c.unread[group] = true
 		case o.aggregates:
 			c.aggregated[group] = true
-		case o.err == nil:
-			c.stored[kindOf(kube.GroupOf(o.apiVersion), o.kind)] = shelf{o.path.Group, o.path.Resource, o.path.Namespace != ""}
+		case !o.unread:
+			c.stored[kindOf(kube.GroupOf(s.common(o.apiVersion)), s.common(o.kind))] = shelf{path.Group, path.Resource, path.Namespace != ""}
 		}
 	}
 	return c

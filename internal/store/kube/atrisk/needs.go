@@ -20,7 +20,7 @@ type need struct {
 	uid                   k8s.UID
 }
 
-func (o *object) need(use Use, kind, namespace, name string) {
+func (o *reading) need(use Use, kind, namespace, name string) {
 	n := need{use: use, kind: kind, namespace: namespace, name: name}
 	if name != "" && !n.stock() && !slices.Contains(o.needs, n) {
 		o.needs = append(o.needs, n)
@@ -63,7 +63,7 @@ func with[T any, P interface {
 
 // readNeeds takes the references out of the kinds that are known to hold some. An object that is on its way out needs
 // nothing, apart from a volume, whose data is still at stake.
-func (o *object) readNeeds(from *kube.Object) error {
+func (o *reading) readNeeds(from *kube.Object) error {
 	switch {
 	case o.path.IsDefinition():
 		definition, err := from.Definition()
@@ -113,7 +113,7 @@ func (o *object) readNeeds(from *kube.Object) error {
 	return o.readWorkload(from)
 }
 
-func (o *object) readAPIService(from *kube.Object) error {
+func (o *reading) readAPIService(from *kube.Object) error {
 	o.aggregates = !from.AutoRegistered()
 	fields, err := from.Fields()
 	service := fields.Map("spec", "service")
@@ -123,7 +123,7 @@ func (o *object) readAPIService(from *kube.Object) error {
 
 // readVolume follows syncVolume in Kubernetes' pkg/controller/volume/persistentvolume. A claimRef without a UID only
 // reserves the volume, and one that is Released or Failed had lost its claim before.
-func (o *object) readVolume(v *corev1.PersistentVolume) {
+func (o *reading) readVolume(v *corev1.PersistentVolume) {
 	released := v.Status.Phase == corev1.VolumeReleased || v.Status.Phase == corev1.VolumeFailed
 	if claim := v.Spec.ClaimRef; claim != nil && claim.UID != "" && !released {
 		o.needs = append(o.needs, need{AsClaim, "PersistentVolumeClaim", claim.Namespace, claim.Name, claim.UID})
@@ -140,25 +140,25 @@ func (o *object) readVolume(v *corev1.PersistentVolume) {
 }
 
 // readSecret ties a token to its service account, without which the tokens controller deletes it.
-func (o *object) readSecret(s *corev1.Secret) {
+func (o *reading) readSecret(s *corev1.Secret) {
 	if name := s.Annotations[corev1.ServiceAccountNameKey]; s.Type == corev1.SecretTypeServiceAccountToken && name != "" {
 		o.needs = append(o.needs, need{AsAccount, "ServiceAccount", s.Namespace, name, k8s.UID(s.Annotations[corev1.ServiceAccountUIDKey])})
 	}
 }
 
-func (o *object) readPullSecrets(secrets []corev1.LocalObjectReference) {
+func (o *reading) readPullSecrets(secrets []corev1.LocalObjectReference) {
 	for _, secret := range secrets {
 		o.need(AsPullSecret, "Secret", o.path.Namespace, secret.Name)
 	}
 }
 
-func (o *object) readWebhook(service *admissionv1.ServiceReference, policy *admissionv1.FailurePolicyType) {
+func (o *reading) readWebhook(service *admissionv1.ServiceReference, policy *admissionv1.FailurePolicyType) {
 	if service != nil && (policy == nil || *policy == admissionv1.Fail) {
 		o.need(AsWebhook, "Service", service.Namespace, service.Name)
 	}
 }
 
-func (o *object) readIngress(in *networkingv1.Ingress) {
+func (o *reading) readIngress(in *networkingv1.Ingress) {
 	backend := func(b *networkingv1.IngressBackend) {
 		if b != nil && b.Service != nil {
 			o.need(AsRoute, "Service", in.Namespace, b.Service.Name)

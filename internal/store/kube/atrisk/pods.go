@@ -12,7 +12,7 @@ import (
 
 // readWorkload takes the references out of a pod, or of the pods that an object will make. The betas of these kinds
 // hold their template in the same place as v1 does.
-func (o *object) readWorkload(from *kube.Object) error {
+func (o *reading) readWorkload(from *kube.Object) error {
 	switch from.Kind {
 	case "Pod":
 		return with(from, o.readPod)
@@ -34,7 +34,7 @@ func (o *object) readWorkload(from *kube.Object) error {
 	return nil
 }
 
-func (o *object) readPod(p *corev1.Pod) {
+func (o *reading) readPod(p *corev1.Pod) {
 	o.need(AsNode, "Node", "", p.Spec.NodeName)
 	if p.Status.Phase != corev1.PodSucceeded && p.Status.Phase != corev1.PodFailed {
 		o.readPodSpec(&p.Spec)
@@ -42,7 +42,7 @@ func (o *object) readPod(p *corev1.Pod) {
 }
 
 // readStatefulSet leaves out the volumes that a claim template of the same name takes the place of.
-func (o *object) readStatefulSet(s *appsv1.StatefulSet) {
+func (o *reading) readStatefulSet(s *appsv1.StatefulSet) {
 	spec := &s.Spec.Template.Spec
 	for _, claim := range s.Spec.VolumeClaimTemplates {
 		spec.Volumes = slices.DeleteFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == claim.Name })
@@ -50,7 +50,7 @@ func (o *object) readStatefulSet(s *appsv1.StatefulSet) {
 	o.readPodSpec(spec)
 }
 
-func (o *object) readJob(j *batchv1.Job) {
+func (o *reading) readJob(j *batchv1.Job) {
 	finished := func(c batchv1.JobCondition) bool {
 		return c.Status == corev1.ConditionTrue && (c.Type == batchv1.JobComplete || c.Type == batchv1.JobFailed)
 	}
@@ -60,19 +60,19 @@ func (o *object) readJob(j *batchv1.Job) {
 }
 
 // readReplicas leaves out the old revisions of a Deployment, which often name what has rightly been deleted since.
-func (o *object) readReplicas(replicas *int32, template *corev1.PodTemplateSpec) {
+func (o *reading) readReplicas(replicas *int32, template *corev1.PodTemplateSpec) {
 	if template != nil && (replicas == nil || *replicas > 0) {
 		o.readPodSpec(&template.Spec)
 	}
 }
 
-func (o *object) input(kind, name string, optional *bool) {
+func (o *reading) input(kind, name string, optional *bool) {
 	if optional == nil || !*optional {
 		o.need(AsPodInput, kind, o.path.Namespace, name)
 	}
 }
 
-func (o *object) readPodSpec(spec *corev1.PodSpec) {
+func (o *reading) readPodSpec(spec *corev1.PodSpec) {
 	o.input("ServiceAccount", spec.ServiceAccountName, nil)
 	o.input("PriorityClass", spec.PriorityClassName, nil)
 	if spec.RuntimeClassName != nil {
@@ -89,7 +89,7 @@ func (o *object) readPodSpec(spec *corev1.PodSpec) {
 	}
 }
 
-func (o *object) readMount(v *corev1.VolumeSource) {
+func (o *reading) readMount(v *corev1.VolumeSource) {
 	switch {
 	case v.Secret != nil:
 		o.input("Secret", v.Secret.SecretName, v.Secret.Optional)
@@ -111,7 +111,7 @@ func (o *object) readMount(v *corev1.VolumeSource) {
 	}
 }
 
-func (o *object) readEnvironment(c *corev1.Container) {
+func (o *reading) readEnvironment(c *corev1.Container) {
 	for _, source := range c.EnvFrom {
 		if s := source.SecretRef; s != nil {
 			o.input("Secret", s.Name, s.Optional)

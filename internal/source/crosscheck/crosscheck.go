@@ -6,8 +6,10 @@
 package crosscheck
 
 import (
+	"cmp"
 	"context"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -24,6 +26,7 @@ func Run(ctx context.Context, db *mvcc.DB, log *wal.Log) (atOdds bool, err error
 		if err != nil {
 			return false, err
 		}
+		defer t.rows.Free()
 		atOdds = !t.explainsDB()
 		lost, err := t.lostRecreated()
 		if err != nil {
@@ -35,9 +38,8 @@ func Run(ctx context.Context, db *mvcc.DB, log *wal.Log) (atOdds bool, err error
 	if !search {
 		return atOdds, nil
 	}
-	puts, err := readLastPuts(ctx, db.Image, log)
-	if err != nil {
-		return false, err
-	}
-	return atOdds, db.FindLost(ctx, puts.live)
+	puts := &lastPuts{image: db.Image, log: log}
+	defer func() { memory.Free(puts.byKey) }()
+	err = db.FindLost(ctx, func(row mvcc.Row) bool { return puts.live(ctx, row) })
+	return atOdds, cmp.Or(puts.err, err)
 }

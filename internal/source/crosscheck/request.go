@@ -50,6 +50,25 @@ func (w write) covers(pool *mvcc.Pool, key mvcc.KeyID) bool {
 	return key == w.key || len(w.end) > 0 && wal.Write{Key: pool.Key(w.key), End: w.end}.Covers(pool.Key(key))
 }
 
+// reach is the keys that some writes cover. The zero value has none.
+type reach struct {
+	named  map[mvcc.KeyID]bool
+	ranges wal.Ranges
+}
+
+func (r *reach) add(pool *mvcc.Pool, w write) {
+	if r.named == nil {
+		r.named = map[mvcc.KeyID]bool{}
+	}
+	if r.named[w.key] = true; len(w.end) > 0 {
+		r.ranges.Add(wal.Write{Key: pool.Key(w.key), End: w.end})
+	}
+}
+
+func (r *reach) covers(pool *mvcc.Pool, key mvcc.KeyID) bool {
+	return r.named != nil && (r.named[key] || r.ranges.Covers(pool.Key(key)))
+}
+
 // gives reports whether the row is what the write stores.
 func (w write) gives(pool *mvcc.Pool, row mvcc.Row) bool {
 	if w.delete || row.Tombstone {

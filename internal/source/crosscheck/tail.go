@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/lists"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -17,14 +19,16 @@ const (
 
 // tail is the requests on both sides of a db's consistent index, and the db's rows for the keys that they name.
 type tail struct {
-	image *mvcc.Image
+	image    *mvcc.Image
+	revision etcd.Revision
 	// applied is newest first.
 	applied, pending []request
-	rows             map[mvcc.KeyID][]mvcc.Row
+	// rows has positions among the image's.
+	rows lists.Lists[int32]
 }
 
 func readTail(im *mvcc.Image, log *wal.Log) (*tail, error) {
-	t := &tail{image: im, rows: map[mvcc.KeyID][]mvcc.Row{}}
+	t := &tail{image: im, revision: im.Revision()}
 	index := im.Index()
 	before := log.Between(0, index)
 	from := len(before)
@@ -71,7 +75,8 @@ func (t *tail) gatherRows() {
 	if len(t.applied) == 0 {
 		return
 	}
-	named := make([]bool, t.image.Pool.Len())
+	named := memory.Table[bool](t.image.Pool.Len())
+	defer memory.Free(named)
 	for _, r := range t.applied {
 		for _, w := range r.writes() {
 			named[w.key] = true
@@ -80,21 +85,42 @@ func (t *tail) gatherRows() {
 			named[r.guard.key] = true
 		}
 	}
+	// One pass over the rows finds them, since the lists take two.
+	var found []int32
 	for i := range t.image.Rows {
-		if row := &t.image.Rows[i]; named[row.Key] {
-			t.rows[row.Key] = append(t.rows[row.Key], *row)
+		if named[t.image.Rows[i].Key] {
+			found = memory.Append(found, int32(i))
 		}
 	}
+	defer memory.Free(found)
+	t.rows = lists.Of(len(named), func(yield func(int, int32) bool) {
+		for _, at := range found {
+			if !yield(int(t.image.Rows[at].Key), at) {
+				return
+			}
+		}
+	})
+}
+
+// around returns a key's last row through a revision, and its first after that. Either may be the zero Row.
+func (t *tail) around(key mvcc.KeyID, rev etcd.Revision) (last, next mvcc.Row) {
+	rows := t.rows.At(int(key))
+	n := sort.Search(len(rows), func(i int) bool { return t.image.Rows[rows[i]].Main > rev })
+	if n > 0 {
+		last = t.image.Rows[rows[n-1]]
+	}
+	if n < len(rows) {
+		next = t.image.Rows[rows[n]]
+	}
+	return last, next
 }
 
 // keyAt returns the row of a key at a revision, or the zero Row if the key does not exist then.
 func (t *tail) keyAt(key mvcc.KeyID, rev etcd.Revision) mvcc.Row {
-	rows := t.rows[key]
-	n := sort.Search(len(rows), func(i int) bool { return rows[i].Main > rev })
-	if n == 0 || rows[n-1].Tombstone {
-		return mvcc.Row{}
+	if last, _ := t.around(key, rev); !last.Tombstone {
+		return last
 	}
-	return rows[n-1]
+	return mvcc.Row{}
 }
 
 // outcome returns the writes that a request may make on the db's state at a revision, and whether it makes them all.
@@ -117,9 +143,14 @@ func (t *tail) makes(r request, rev etcd.Revision) bool {
 func (t *tail) accountsFor(r request, writes []write, rev etcd.Revision) bool {
 	rows := mvcc.Through(t.image.Rows, rev)
 	rows = rows[mvcc.Search(rows, mvcc.RevKey{Main: rev}):]
+	last := 0 // the rows come in the order of their writes, so the search goes on from the last
 	for _, row := range rows {
-		written := slices.ContainsFunc(writes, func(w write) bool { return w.gives(t.image.Pool, row) })
-		if !written && (r.op != wal.OpRevoke || !row.Tombstone) {
+		gives := func(w write) bool { return w.gives(t.image.Pool, row) }
+		if at := slices.IndexFunc(writes[last:], gives); at >= 0 {
+			last += at
+		} else if at = slices.IndexFunc(writes[:last], gives); at >= 0 {
+			last = at
+		} else if r.op != wal.OpRevoke || !row.Tombstone {
 			return false
 		}
 	}
@@ -135,7 +166,7 @@ func (t *tail) explainsDB() bool {
 // explainsRevisions goes back through the requests and the revisions together, as far as the compact revision. Each
 // revision must meet the request that made it, and the requests in between must be ones that can have changed nothing.
 func (t *tail) explainsRevisions() bool {
-	newest, oldest := t.image.Revision(), max(t.image.Compacted(), 1)
+	newest, oldest := t.revision, max(t.image.Compacted(), 1)
 	rev := newest
 	for _, r := range t.applied {
 		switch {
@@ -168,49 +199,49 @@ func (t *tail) madeEarlier(r request, rev etcd.Revision) bool {
 	if r.guard == nil || r.mayFail || !r.guard.names(1) {
 		return false // without a guard on a revision, an equal value may be another request's
 	}
-	rows := t.rows[r.guard.key]
-	next := sort.Search(len(rows), func(i int) bool { return rows[i].Main > r.guard.revision })
-	return next < len(rows) && rows[next].Main < rev && !rows[next].Tombstone && t.makes(r, rows[next].Main)
+	_, next := t.around(r.guard.key, r.guard.revision)
+	return next.Main != 0 && next.Main < rev && !next.Tombstone && t.makes(r, next.Main)
 }
 
 // explainsKeys holds each key's current row to the last request that writes it, which works below the compact revision too.
 func (t *tail) explainsKeys() bool {
 	seen := map[mvcc.KeyID]bool{}
-	var ranges []write
+	var ranges reach
+	rangeCount := 0
 	// absent holds keys that only an earlier delete explains: their last request is an update, which may have lost to it.
 	absent := map[mvcc.KeyID]bool{}
 	for _, r := range t.applied {
 		for _, w := range r.writes() {
-			deletedLater := slices.ContainsFunc(ranges, func(later write) bool { return later.covers(t.image.Pool, w.key) })
-			if !seen[w.key] && !deletedLater && len(w.end) == 0 && r.plain() {
-				row := t.keyAt(w.key, t.image.Revision())
+			if r.plain() && len(w.end) == 0 && !seen[w.key] && !ranges.covers(t.image.Pool, w.key) {
+				row := t.keyAt(w.key, t.revision)
 				if !r.mayLeave(row) {
 					return false
 				}
 				// A row that is still there as a tombstone needs no other excuse, and a lease takes its keys with it.
-				absent[w.key] = len(t.rows[w.key]) == 0 && !w.delete && w.lease == 0
+				absent[w.key] = len(t.rows.At(int(w.key))) == 0 && !w.delete && w.lease == 0
 			}
 			seen[w.key] = true
 			if w.delete || w.lease != 0 {
 				delete(absent, w.key)
 			}
 			if len(w.end) > 0 {
-				ranges = append(ranges, w)
+				ranges.add(t.image.Pool, w)
+				rangeCount++
 			}
 		}
-		if len(ranges) > maxRanges {
+		if rangeCount > maxRanges {
 			return true
 		}
 	}
 	for key, unexplained := range absent {
-		if unexplained && !slices.ContainsFunc(ranges, func(w write) bool { return w.covers(t.image.Pool, key) }) {
+		if unexplained && !ranges.covers(t.image.Pool, key) {
 			return false
 		}
 	}
 	return true
 }
 
-// maxRanges keeps the cost of explainsKeys linear.
+// maxRanges is how many deletes of ranges explainsKeys goes back past.
 const maxRanges = 64
 
 // explainsValues looks for a current row that has the size of a put of its key, and the bytes of none. That is what a large
@@ -225,7 +256,7 @@ func (t *tail) explainsValues() bool {
 		}
 	}
 	for key, writes := range puts {
-		row := t.keyAt(key, t.image.Revision())
+		row := t.keyAt(key, t.revision)
 		sameBytes := func(w write) bool { return w.inherits || w.sum == row.ValueSum }
 		sameSize := func(w write) bool { return len(row.Encode(nil, t.image.Pool.Key(key), w.value)) == int(row.Size) }
 		if row.Main != 0 && !slices.ContainsFunc(writes, sameBytes) && slices.ContainsFunc(writes, sameSize) {

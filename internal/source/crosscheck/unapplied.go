@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -11,7 +12,7 @@ import (
 
 // keyValue identifies what a put writes.
 type keyValue struct {
-	key string
+	key mvcc.KeyID
 	sum uint32
 }
 
@@ -21,18 +22,20 @@ func Unapplied(db *mvcc.Image, present, old *wal.Log, entries []wal.Entry) ([]wa
 	if db.Index() > present.End().Index { // no new entry has got as far as the db
 		return after(entries, db.Index()), nil
 	}
-	proofs, err := putsOnlyIn(entries, old, present)
+	proofs, err := putsOnlyIn(db.Pool, entries, old, present)
 	if err != nil {
 		return nil, err
 	}
-	stored, live := map[keyValue]bool{}, map[string]etcd.Revision{}
+	stored, live := map[keyValue]bool{}, memory.Table[etcd.Revision](db.Pool.Len())
+	defer memory.Free(live)
 	for _, row := range db.Rows {
-		if !row.Tombstone && !row.Bump() {
-			stored[keyValue{string(db.Pool.Key(row.Key)), row.ValueSum}] = true
+		if live[row.Key] = 0; row.Tombstone || row.Bump() {
+			continue
 		}
-	}
-	for _, row := range db.Live(db.Revision()) {
-		live[string(db.Pool.Key(row.Key))] = row.Main
+		live[row.Key] = row.Main
+		if put := (keyValue{row.Key, row.ValueSum}); proofs[put] != 0 {
+			stored[put] = true
+		}
 	}
 	// Entries are applied in order, so one that left its row vouches for those before it, whose rows may be compacted.
 	var applied etcd.Index
@@ -42,10 +45,10 @@ func Unapplied(db *mvcc.Image, present, old *wal.Log, entries []wal.Entry) ([]wa
 		if err != nil {
 			return nil, err
 		}
-		if stillPending(r, live) {
+		if stillPending(db.Pool, r, live) {
 			break
 		}
-		if slices.ContainsFunc(putsOf(r), func(put keyValue) bool { return proofs[put] == e.Index && stored[put] }) {
+		if slices.ContainsFunc(putsOf(db.Pool, r), func(put keyValue) bool { return proofs[put] == e.Index && stored[put] }) {
 			applied = e.Index
 		}
 	}
@@ -53,8 +56,11 @@ func Unapplied(db *mvcc.Image, present, old *wal.Log, entries []wal.Entry) ([]wa
 }
 
 // stillPending reports whether a compare-and-swap would succeed now, and so has never been applied.
-func stillPending(r wal.Request, live map[string]etcd.Revision) bool {
-	if r.Guard == nil || r.Guard.Mod == 0 || live[string(r.Guard.Key)] != r.Guard.Mod {
+func stillPending(pool *mvcc.Pool, r wal.Request, live []etcd.Revision) bool {
+	if r.Guard == nil || r.Guard.Mod == 0 {
+		return false
+	}
+	if key := pool.Intern(r.Guard.Key); int(key) >= len(live) || live[key] != r.Guard.Mod {
 		return false
 	}
 	return slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return w.IfGuardHolds && w.Covers(r.Guard.Key) })
@@ -62,27 +68,27 @@ func stillPending(r wal.Request, live map[string]etcd.Revision) bool {
 
 // putsOnlyIn maps the puts of some entries of old to the first that makes each. It leaves out any that an earlier entry
 // makes too, or one of present, as when a client has tried again.
-func putsOnlyIn(entries []wal.Entry, old, present *wal.Log) (map[keyValue]etcd.Index, error) {
+func putsOnlyIn(pool *mvcc.Pool, entries []wal.Entry, old, present *wal.Log) (map[keyValue]etcd.Index, error) {
 	first := map[keyValue]etcd.Index{}
-	err := eachPut(old, entries, func(put keyValue, at etcd.Index) { first[put] = cmp.Or(first[put], at) })
+	err := eachPut(pool, old, entries, func(put keyValue, at etcd.Index) { first[put] = cmp.Or(first[put], at) })
 	if err != nil {
 		return nil, err
 	}
 	forget := func(put keyValue, _ etcd.Index) { delete(first, put) }
-	if err := eachPut(old, old.Between(0, entries[0].Index-1), forget); err != nil {
+	if err := eachPut(pool, old, old.Between(0, entries[0].Index-1), forget); err != nil {
 		return nil, err
 	}
-	return first, eachPut(present, present.Entries, forget)
+	return first, eachPut(pool, present, present.Entries, forget)
 }
 
-func eachPut(log *wal.Log, entries []wal.Entry, visit func(keyValue, etcd.Index)) error {
+func eachPut(pool *mvcc.Pool, log *wal.Log, entries []wal.Entry, visit func(keyValue, etcd.Index)) error {
 	reader := log.Reader()
 	for _, e := range entries {
 		r, err := requestOf(reader, e)
 		if err != nil {
 			return err
 		}
-		for _, put := range putsOf(r) {
+		for _, put := range putsOf(pool, r) {
 			visit(put, e.Index)
 		}
 	}
@@ -101,10 +107,10 @@ func requestOf(reader *wal.Reader, e wal.Entry) (wal.Request, error) {
 	return wal.DecodeRequest(payload), nil
 }
 
-func putsOf(r wal.Request) (puts []keyValue) {
+func putsOf(pool *mvcc.Pool, r wal.Request) (puts []keyValue) {
 	for _, w := range r.Writes {
 		if !w.Delete && !w.Inherits {
-			puts = append(puts, keyValue{string(w.Key), mvcc.Sum(w.Value)})
+			puts = append(puts, keyValue{pool.Intern(w.Key), mvcc.Sum(w.Value)})
 		}
 	}
 	return puts

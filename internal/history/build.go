@@ -208,18 +208,15 @@ func (b *builder) takeFreePages(ctx context.Context, c *source.Contents, proof *
 	if believe, _ := believed(proof, c, c.DB); !believe {
 		return nil
 	}
-	carving, err := c.DB.Carve(ctx)
+	loose, err := c.DB.LooseRows(ctx)
 	if err != nil {
 		return fmt.Errorf("read the free pages of %s: %w", c.Name, err)
 	}
 	w := &foundAt{c.Name, InFreePages}
-	for _, row := range carving.Rows {
-		if mvcc.Holds(c.DB.Rows, row.RevKey()) {
-			continue
-		}
+	for i, row := range loose {
 		// A row that is missing where every row is known never was one.
 		plausible := !within(b.complete, row.Main) && (b.final == nil || row.Main <= b.final.Revision())
-		b.takeRows([]mvcc.Row{row}, w, plausible)
+		b.takeRows(loose[i:i+1], w, plausible)
 	}
 	return nil
 }

@@ -51,19 +51,23 @@ func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) er
 	for _, c := range b.changes {
 		known.Rows = append(known.Rows, *c.row)
 	}
-	stretches, err := solve.Run(ctx, known, spans)
-	for _, s := range stretches {
+	solution, err := solve.Run(ctx, known, spans)
+	if err != nil {
+		return err
+	}
+	defer solution.Free()
+	for _, s := range solution.Stretches {
 		if s.Contradicted {
 			b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, "+
 				"so nothing is taken from them.", s.Indices))
 		}
-		b.publish(s)
+		b.publish(solution, s)
 	}
-	return err
+	return nil
 }
 
 // publish adds to the timeline what the steps are shown to have done.
-func (b *builder) publish(stretch solve.Stretch) {
+func (b *builder) publish(solution *solve.Solution, stretch solve.Stretch) {
 	if b.sweeps.byKey == nil {
 		b.sweeps = sweeps{byKey: map[mvcc.KeyID][]sweep{}, byLease: map[int64][]sweep{}}
 	}
@@ -80,13 +84,13 @@ func (b *builder) publish(stretch solve.Stretch) {
 		if st.Form == solve.Revoke {
 			b.sweeps.byLease[st.Lease] = append(b.sweeps.byLease[st.Lease], w)
 		}
-		for nth, a := range st.Writes {
+		for nth, a := range solution.Writes(st) {
 			if !a.Remove {
 				b.lastPut[a.Key] = st.Index
 			}
 			switch {
-			case len(a.End) > 0:
-				w.keys = wal.Write{Key: b.pool.Key(a.Key), End: a.End}
+			case a.IsRange():
+				w.keys = solution.Range(a)
 				b.sweeps.ranges = append(b.sweeps.ranges, w)
 			case a.Remove && (st.Form != solve.Swap || !certain):
 				b.sweeps.byKey[a.Key] = append(b.sweeps.byKey[a.Key], w)
@@ -97,10 +101,10 @@ func (b *builder) publish(stretch solve.Stretch) {
 			case a.Inherits:
 				b.undecided[a.Key]++
 			case certain:
-				added = append(added, changeOf(st, nth))
+				added = append(added, changeOf(st, a, nth))
 			default:
 				b.undecided[a.Key]++
-				attempt := changeOf(st, nth)
+				attempt := changeOf(st, a, nth)
 				attempt.Unproven, attempt.at = true, w.at
 				b.attempts[a.Key] = append(b.attempts[a.Key], attempt)
 			}
@@ -117,8 +121,7 @@ func (b *builder) publish(stretch solve.Stretch) {
 	b.order()
 }
 
-func changeOf(st *solve.Step, nth int) *Change {
-	a := st.Writes[nth]
+func changeOf(st *solve.Step, a solve.Attempt, nth int) *Change {
 	return &Change{
 		Revision: st.Revision(),
 		Index:    st.Index,

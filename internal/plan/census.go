@@ -2,6 +2,7 @@ package plan
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -79,16 +80,30 @@ func censusOf(found *verdict.Census) *Census {
 		return nil
 	}
 	c := &Census{Remnant: found.Remnant, TrueRevisions: found.TrueRevisions, Groups: []KeyGroup{}, Unproven: []UnprovenKey{}}
+	unproven, size := 0, 0
+	for k := range found.Keys() {
+		if k.Currency != verdict.Current {
+			unproven, size = unproven+1, size+len(k.Key)
+		}
+	}
+	c.Unproven = slices.Grow(c.Unproven, unproven)
+	var names strings.Builder
+	names.Grow(size)
 	position := map[KeyGroup]int{}
-	for _, k := range found.Keys {
-		group := groupOf(k.Key)
-		if _, seen := position[group]; !seen {
-			position[group], c.Groups = len(c.Groups), append(c.Groups, group)
+	var last UnprovenKey
+	for k := range found.Keys() {
+		group := groupOf(string(k.Key))
+		at, seen := position[group]
+		if !seen {
+			at, c.Groups = len(c.Groups), append(c.Groups, group)
+			position[group] = at
 		}
 		c.Add(tallyOf[k.Currency])
-		c.Groups[position[group]].Add(tallyOf[k.Currency])
+		c.Groups[at].Add(tallyOf[k.Currency])
 		if k.Currency != verdict.Current {
-			c.Unproven = append(c.Unproven, unprovenKey(k))
+			names.Write(k.Key)
+			last = unprovenKey(names.String()[names.Len()-len(k.Key):], k, last)
+			c.Unproven = append(c.Unproven, last)
 		}
 	}
 	return c
@@ -116,16 +131,20 @@ func groupOf(key string) KeyGroup {
 	return KeyGroup{Resource: "other keys"}
 }
 
-func unprovenKey(k verdict.KeyCurrency) UnprovenKey {
-	u := UnprovenKey{Key: k.Key, State: k.Currency, Unconfirmed: k.Unconfirmed}
-	if !utf8.ValidString(k.Key) {
-		u.ExactKey = []byte(k.Key)
+// unprovenKey shares the revision and time of the key before where it can, since most keys have the same.
+func unprovenKey(name string, k verdict.KeyCurrency, before UnprovenKey) UnprovenKey {
+	u := UnprovenKey{Key: name, State: k.Currency, Unconfirmed: k.Unconfirmed}
+	if !utf8.ValidString(name) {
+		u.ExactKey = []byte(name)
 	}
-	if k.AsOf != 0 {
-		u.AsOfRevision = &k.AsOf
-	}
-	if !k.Time.IsZero() {
-		u.AsOfTime = &k.Time
+	switch {
+	case k.AsOf == 0:
+	case before.AsOfRevision != nil && *before.AsOfRevision == k.AsOf:
+		u.AsOfRevision, u.AsOfTime = before.AsOfRevision, before.AsOfTime
+	case k.Time.IsZero():
+		u.AsOfRevision = new(k.AsOf)
+	default:
+		u.AsOfRevision, u.AsOfTime = new(k.AsOf), new(k.Time)
 	}
 	return u
 }

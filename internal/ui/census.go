@@ -66,14 +66,24 @@ func unconfirmedKeys(c *plan.Census) (keys []string) {
 
 // staleSince says as of when the stale keys are.
 func staleSince(c *plan.Census) string {
-	stale := slices.DeleteFunc(slices.Clone(c.Unproven), func(k plan.UnprovenKey) bool { return k.State != verdict.PossiblyStale })
-	byRevision := func(a, b plan.UnprovenKey) int { return cmp.Compare(*a.AsOfRevision, *b.AsOfRevision) }
-	oldest := slices.MinFunc(stale, byRevision)
+	var oldest, newest *plan.UnprovenKey
+	for i := range c.Unproven {
+		k := &c.Unproven[i]
+		if k.State != verdict.PossiblyStale {
+			continue
+		}
+		if oldest == nil || *k.AsOfRevision < *oldest.AsOfRevision {
+			oldest = k
+		}
+		if newest == nil || *k.AsOfRevision > *newest.AsOfRevision {
+			newest = k
+		}
+	}
 	since := fmt.Sprintf("revision %d", *oldest.AsOfRevision)
 	if oldest.AsOfTime != nil {
 		since += fmt.Sprintf(" (about %s UTC)", oldest.AsOfTime.UTC().Format(time.DateTime))
 	}
-	if byRevision(oldest, slices.MaxFunc(stale, byRevision)) != 0 {
+	if oldest != newest {
 		since += " at the earliest"
 	}
 	return since

@@ -9,8 +9,9 @@ package bykey
 import (
 	"context"
 	"slices"
-	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/lists"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
@@ -37,6 +38,10 @@ type Damaged struct {
 
 	// sinceCompaction holds the revisions past the last finished compaction of which the tree has every row.
 	sinceCompaction coverage
+	// These are those of its image, which take too long to look up for each key.
+	revision, compacted, finished etcd.Revision
+	// fates has one for each of the rows of all sources, once a walk has needed them.
+	fates []mvcc.Fate
 }
 
 // endsWhole reports whether the tree leads to the db's last row, so that its revision at At is known.
@@ -53,24 +58,25 @@ type Past struct {
 	Sources
 	pool  *mvcc.Pool
 	trust solve.Trust
+	// wholeRevision is that of the whole state.
+	wholeRevision etcd.Revision
 	// rows holds those of every source, in order.
-	rows      []mvcc.Row
+	rows []mvcc.Row
+	// ownRows is the same, unless they are one source's own.
+	ownRows  []mvcc.Row
+	solution *solve.Solution
+	// stretches and steps are the solution's, and places has one for each step.
 	stretches []solve.Stretch
-	// steps holds the steps of all stretches, and onKey lists those that ask to write each key by name.
-	steps []step
-	onKey map[mvcc.KeyID][]int
-	// covered holds the revisions of which every change is known.
-	covered coverage
+	steps     []solve.Step
+	places    []place
+	// onKey lists the writes that name each key, or that start a range at it.
+	onKey lists.Lists[write]
+	// covered holds the revisions of which every change is known, and logged those that the log has made.
+	covered, logged coverage
+	// logIsLast is set if no db has come further than the log.
+	logIsLast bool
 	// lostBefore is the end of the last hole that may have held a leaf, and that the log does not reach.
 	lostBefore etcd.Revision
-}
-
-// step is a solved entry in its place among the others.
-type step struct {
-	*solve.Step
-	stretch *solve.Stretch
-	// before is the store's revision before it.
-	before solve.Bounds
 }
 
 // Solve works out what the log's entries did since the whole state.
@@ -79,21 +85,24 @@ func Solve(ctx context.Context, sources Sources) (*Past, error) {
 }
 
 func solveTrusting(ctx context.Context, sources Sources, trust solve.Trust) (*Past, error) {
-	p := &Past{Sources: sources, pool: sources.Whole.Pool, trust: trust, onKey: map[mvcc.KeyID][]int{}}
+	p := &Past{Sources: sources, pool: sources.Whole.Pool, trust: trust, wholeRevision: sources.Whole.Revision()}
 	p.Damaged = slices.Clone(p.Damaged)
-	for i, d := range p.Damaged {
-		p.Damaged[i].sinceCompaction = cover(d.coveredFrom(d.Finished()))
+	for i := range p.Damaged {
+		d := &p.Damaged[i]
+		d.revision, d.compacted, d.finished = d.Revision(), d.Compacted(), d.Finished()
+		d.sinceCompaction = cover(d.coveredFrom(d.finished))
 	}
 	p.gatherRows()
 	if err := p.solveLog(ctx, p.rows); err != nil {
 		return nil, err
 	}
-	contradicted := slices.ContainsFunc(p.stretches, func(s solve.Stretch) bool { return s.Contradicted })
+	contradicted := slices.ContainsFunc(p.solution.Stretches, func(s solve.Stretch) bool { return s.Contradicted })
 	if contradicted && len(p.Damaged) > 0 {
 		// A damaged db may be wrong in its index or in a row, and the log may make sense without its word.
 		for i := range p.Damaged {
 			p.Damaged[i].At = 0
 		}
+		p.solution.Free()
 		if err := p.solveLog(ctx, nil); err != nil {
 			return nil, err
 		}
@@ -103,13 +112,34 @@ func solveTrusting(ctx context.Context, sources Sources, trust solve.Trust) (*Pa
 	return p, nil
 }
 
+// Free gives back the tables that no State needs.
+func (p *Past) Free() {
+	p.solution.Free()
+	p.onKey.Free()
+	memory.Free(p.places)
+	memory.Free(p.ownRows)
+	for _, d := range p.Damaged {
+		memory.Free(d.fates)
+	}
+}
+
 // gatherRows prefers a tree's row to a loose one. Up to its own revision, the whole state has the last word.
 func (p *Past) gatherRows() {
-	var loose, trees []mvcc.Row
+	var loose, trees [][]mvcc.Row
 	for _, d := range slices.Backward(p.Damaged) {
-		loose, trees = mvcc.Merge(loose, d.Loose), mvcc.Merge(trees, d.Tree)
+		loose, trees = append(loose, d.Loose), append(trees, d.Tree)
 	}
-	p.rows = mvcc.Merge(mvcc.Merge(loose, trees), p.Whole.Rows)
+	for _, rows := range slices.Concat(loose, trees, [][]mvcc.Row{p.Whole.Rows}) {
+		if len(rows) == 0 {
+			continue
+		}
+		merged, spent := mvcc.Overlay(p.rows, rows), p.ownRows
+		if p.ownRows = nil; len(p.rows) > 0 {
+			p.ownRows = merged
+		}
+		memory.Free(spent)
+		p.rows = merged
+	}
 }
 
 func (p *Past) solveLog(ctx context.Context, rows []mvcc.Row) (err error) {
@@ -127,7 +157,10 @@ func (p *Past) solveLog(ctx context.Context, rows []mvcc.Row) (err error) {
 		Pool: p.pool, Log: p.Log, Rows: rows, Marks: p.marks(spans),
 		RefusalsPossible: solve.MayRefuse(p.Log, states...), Trust: p.trust, UniqueValues: p.trust == solve.AllClients,
 	}
-	p.stretches, err = solve.Run(ctx, known, spans)
+	p.solution, err = solve.Run(ctx, known, spans)
+	for _, mark := range known.Marks {
+		memory.Free(mark.Live)
+	}
 	return err
 }
 
@@ -146,6 +179,7 @@ func (p *Past) marks(spans []etcd.Span) map[etcd.Index]solve.Mark {
 			marks[d.At] = solve.Mark{Bounds: solve.Bounds{Lo: revision, Hi: solve.Unbounded}}
 			continue
 		}
+		memory.Free(marks[d.At].Live)
 		marks[d.At] = solve.Mark{Bounds: solve.Exactly(revision), Live: d.provenLive()}
 		for _, span := range spans {
 			if _, marked := marks[span.Last]; span.Last < d.At && !marked {
@@ -157,38 +191,15 @@ func (p *Past) marks(spans []etcd.Span) map[etcd.Index]solve.Mark {
 }
 
 // provenLive returns the tree's live rows that no hole can hide a successor of.
-func (d Damaged) provenLive() []mvcc.Row {
-	revision := d.treeRevision()
-	live := (&mvcc.Image{Pool: d.Pool, Rows: d.Tree}).Live(revision)
-	return slices.DeleteFunc(slices.Clone(live), func(row mvcc.Row) bool { return d.standsThrough(row) < revision })
-}
-
-func (p *Past) indexSteps() {
-	for n := range p.stretches {
-		stretch := &p.stretches[n]
-		for i := range stretch.Steps {
-			st := step{&stretch.Steps[i], stretch, stretch.Steps[max(i-1, 0)].Bounds}
-			for _, w := range st.Writes {
-				if len(w.End) == 0 {
-					p.onKey[w.Key] = append(p.onKey[w.Key], len(p.steps))
-				}
-			}
-			p.steps = append(p.steps, st)
+func (d Damaged) provenLive() (live []mvcc.Row) {
+	revision, current := d.treeRevision(), mvcc.CurrentOf(d.Pool, d.Tree)
+	defer current.Free()
+	for row := range current.All {
+		if !row.Bump() && d.standsThrough(row) >= revision {
+			live = memory.Append(live, *row)
 		}
 	}
-	// Revisions never fall, so what bounds a later stretch bounds the earlier ones.
-	for i := len(p.steps) - 2; i >= 0; i-- {
-		p.steps[i].Hi = max(p.steps[i].Lo, min(p.steps[i].Hi, p.steps[i+1].Hi))
-	}
-}
-
-// indexAt returns the last entry after which the store is known not to have been past a revision, or 0.
-func (p *Past) indexAt(revision etcd.Revision) etcd.Index {
-	after := sort.Search(len(p.steps), func(i int) bool { return p.steps[i].Hi > revision })
-	if after == 0 {
-		return 0
-	}
-	return p.steps[after-1].Index
+	return live
 }
 
 // Find returns the entry, from one on, at which a state can be built for a revision or an index. Only a point after every
@@ -203,7 +214,7 @@ func (p *Past) Find(asked verdict.Point, from etcd.Index) (etcd.Index, bool) {
 	}
 	index := asked.Index
 	if asked.Revision != 0 {
-		at := slices.IndexFunc(p.steps, func(st step) bool { return st.Index >= from && st.Bounds == solve.Exactly(asked.Revision) })
+		at := slices.IndexFunc(p.steps, func(st solve.Step) bool { return st.Index >= from && st.Bounds == solve.Exactly(asked.Revision) })
 		if at < 0 {
 			return 0, false
 		}
@@ -212,8 +223,4 @@ func (p *Past) Find(asked verdict.Point, from etcd.Index) (etcd.Index, bool) {
 	steps := p.stepsThrough(index)
 	_, held := p.Log.At(index)
 	return index, held && index >= from && len(steps) > 0 && steps[len(steps)-1].Lo >= newest
-}
-
-func (p *Past) stepsThrough(index etcd.Index) []step {
-	return p.steps[:sort.Search(len(p.steps), func(i int) bool { return p.steps[i].Index > index })]
 }

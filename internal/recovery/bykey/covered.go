@@ -41,8 +41,8 @@ func (c coverage) from(revision etcd.Revision) etcd.Revision {
 
 // standsThrough returns the revision through which the tree shows that one of its rows was not replaced. A compaction
 // would have removed the row, had its key changed before that.
-func (d Damaged) standsThrough(row mvcc.Row) etcd.Revision {
-	return d.sinceCompaction.from(max(row.Main, d.Finished()))
+func (d *Damaged) standsThrough(row *mvcc.Row) etcd.Revision {
+	return d.sinceCompaction.from(max(row.Main, d.finished))
 }
 
 // coveredFrom lists the revisions after one of which the tree has every row.
@@ -66,29 +66,29 @@ func (d Damaged) coveredFrom(after etcd.Revision) (covered []revisions) {
 }
 
 func (p *Past) findCovered() {
-	var spans []revisions
+	var spans, logged []revisions
+	p.logIsLast = p.noDBIsFurther()
 	for _, d := range p.Damaged {
 		spans = append(spans, d.coveredFrom(d.Compacted())...)
 		if holes := p.Unlogged(d.Holes); d.LeavesLost && len(holes) > 0 {
 			p.lostBefore = max(p.lostBefore, holes[len(holes)-1].Before.Main)
 		}
 	}
-	for i := range p.stretches {
-		spans = append(spans, revisions{p.stretches[i].Start().Hi, p.reach(&p.stretches[i])})
+	for i, s := range p.stretches {
+		spans, logged = append(spans, revisions{s.Start().Hi, p.reach(i)}), append(logged, revisions{s.Start().Hi, s.End().Lo})
 	}
-	p.covered = cover(spans)
+	p.covered, p.logged = cover(spans), cover(logged)
 }
 
 // reach is the revision through which a stretch shows every change. The last reaches to the end, whichever that is.
-func (p *Past) reach(s *solve.Stretch) etcd.Revision {
-	if s == &p.stretches[len(p.stretches)-1] && p.logIsLast() {
+func (p *Past) reach(stretch int) etcd.Revision {
+	if stretch == len(p.stretches)-1 && p.logIsLast {
 		return solve.Unbounded
 	}
-	return s.End().Lo
+	return p.stretches[stretch].End().Lo
 }
 
-// logIsLast reports whether no db has come further than the log.
-func (p *Past) logIsLast() bool {
+func (p *Past) noDBIsFurther() bool {
 	if len(p.stretches) == 0 {
 		return false
 	}
@@ -99,7 +99,7 @@ func (p *Past) logIsLast() bool {
 
 // end is the revision through which a version must be known to stand, to be called current.
 func (p *Past) end() etcd.Revision {
-	if p.logIsLast() {
+	if p.logIsLast {
 		return solve.Unbounded
 	}
 	for _, d := range p.Damaged {
@@ -113,11 +113,9 @@ func (p *Past) end() etcd.Revision {
 // Unlogged returns what is left of some holes once the revisions that the log shows are taken out.
 func (p *Past) Unlogged(holes []mvcc.Hole) (left []mvcc.Hole) {
 	for _, h := range holes {
-		for i := range p.stretches {
-			start, reach := p.stretches[i].Start().Hi, p.reach(&p.stretches[i])
-			if start < h.Before.Main && reach >= h.Before.Main-1 {
-				h.Before = mvcc.RevKey{Main: start + 1}
-			}
+		first := sort.Search(len(p.stretches), func(i int) bool { return p.reach(i) >= h.Before.Main-1 })
+		if first < len(p.stretches) && p.stretches[first].Start().Hi < h.Before.Main {
+			h.Before = mvcc.RevKey{Main: p.stretches[first].Start().Hi + 1}
 		}
 		if h.Before.Main > h.After.Main+1 || h.Before.Main > h.After.Main && h.Before.Sub > 0 {
 			left = append(left, h)

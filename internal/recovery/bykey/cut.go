@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
@@ -23,33 +24,36 @@ type Cut struct {
 // PutBack makes the writes that were cut from a log again, as new revisions of the state at that log's end. A key that
 // the log has written since the cut keeps that later write.
 func PutBack(ctx context.Context, im *mvcc.Image, log *wal.Log, cut Cut) (*mvcc.Image, error) {
-	live := map[mvcc.KeyID]mvcc.Row{}
-	for _, row := range im.Live(im.Revision()) {
-		live[row.Key] = row
-	}
 	since, err := writesSince(ctx, im.Pool, log, cut.After)
 	if err != nil {
 		return nil, err
 	}
-	atCut := mvcc.Empty(im.Pool)
-	atCut.Rows = slices.DeleteFunc(slices.Clone(im.Live(im.Revision())), since.wrote)
+	live, atCut := im.Live(im.Revision()), mvcc.Empty(im.Pool)
+	atCut.Rows = slices.DeleteFunc(memory.Clone(live), since.wrote)
 	p, err := Solve(ctx, Sources{Log: cut.Log, Whole: atCut, WholeIndex: cut.After, Seed: true})
 	if err != nil {
 		return nil, err
 	}
-	refused := map[etcd.Index]bool{}
-	if err := p.markRefused(refused); err != nil {
+	defer p.Free()
+	refused, err := p.findRefused(nil)
+	if err != nil {
 		return nil, err
 	}
 	w := p.startWalk(solve.Unbounded, refused)
+	defer w.free()
 	if err := w.through(ctx, cut.Log.Last().Index); err != nil {
 		return nil, err
 	}
 
+	current := mvcc.CurrentOf(im.Pool, live)
+	defer current.Free()
 	im = im.Clone()
 	for _, key := range w.madeBy(cut.Lost) {
 		v := &w.versions[key]
-		now, present := live[key]
+		now, present := mvcc.Row{}, current.Row(key) != nil
+		if present {
+			now = *current.Row(key)
+		}
 		overtaken := present && since.wrote(now) || !present && since.names(im.Pool, key)
 		if overtaken || !present && !v.present {
 			continue
@@ -65,7 +69,7 @@ func PutBack(ctx context.Context, im *mvcc.Image, log *wal.Log, cut Cut) (*mvcc.
 		if row, err = im.Pool.Put(row, im.Pool.Key(key), value); err != nil {
 			return nil, err
 		}
-		im.Rows = append(im.Rows, row)
+		im.Rows = memory.Append(im.Rows, row)
 	}
 	im.AdoptOrphans(im.Revision())
 	return im, nil
@@ -73,30 +77,31 @@ func PutBack(ctx context.Context, im *mvcc.Image, log *wal.Log, cut Cut) (*mvcc.
 
 // madeBy lists the keys whose versions some entries have made, in the entries' order.
 func (w *walk) madeBy(entries []wal.Entry) (keys []mvcc.KeyID) {
-	among := map[etcd.Index]bool{}
-	for _, e := range entries {
-		among[e.Index] = true
+	among := func(index etcd.Index) bool {
+		_, found := slices.BinarySearchFunc(entries, index, func(e wal.Entry, index etcd.Index) int { return cmp.Compare(e.Index, index) })
+		return found
 	}
 	for _, key := range w.sortedKeys() {
-		if st := w.versions[key].madeBy; st != nil && among[st.Index] {
-			keys = append(keys, key)
+		if by := w.versions[key].madeBy; by != 0 && among(w.steps[by].Index) {
+			keys = memory.Append(keys, key)
 		}
 	}
-	slices.SortStableFunc(keys, func(a, b mvcc.KeyID) int {
-		return cmp.Compare(w.versions[a].madeBy.Index, w.versions[b].madeBy.Index)
-	})
+	slices.SortStableFunc(keys, func(a, b mvcc.KeyID) int { return cmp.Compare(w.versions[a].madeBy, w.versions[b].madeBy) })
 	return keys
 }
 
 // laterWrites is what a log asks for after an entry.
 type laterWrites struct {
-	// values holds the checksums of each key's puts. A key that is only deleted has none.
-	values map[mvcc.KeyID][]uint32
-	ranges []wal.Write
+	// puts is sorted, and named has the keys of the puts and of the deletes of one key.
+	puts   []uint64
+	named  []mvcc.KeyID
+	ranges wal.Ranges
 }
 
+func putOf(key mvcc.KeyID, sum uint32) uint64 { return uint64(key)<<32 | uint64(sum) }
+
 func writesSince(ctx context.Context, pool *mvcc.Pool, log *wal.Log, after etcd.Index) (*laterWrites, error) {
-	later, reader := &laterWrites{values: map[mvcc.KeyID][]uint32{}}, log.Reader()
+	later, reader := &laterWrites{}, log.Reader()
 	for _, e := range log.Between(after, log.Last().Index) {
 		if !e.Op.Writes() {
 			continue
@@ -106,24 +111,27 @@ func writesSince(ctx context.Context, pool *mvcc.Pool, log *wal.Log, after etcd.
 			return nil, err
 		}
 		for _, w := range wal.DecodeRequest(payload).Writes {
-			switch key := pool.Intern(w.Key); {
-			case len(w.End) > 0:
-				later.ranges = append(later.ranges, wal.Write{Key: pool.Key(key), End: slices.Clone(w.End)})
-			case w.Delete:
-				later.values[key] = slices.Clip(later.values[key])
-			default:
-				later.values[key] = append(later.values[key], mvcc.Sum(w.Value))
+			key := pool.Intern(w.Key)
+			if len(w.End) > 0 {
+				later.ranges.Add(w)
+				continue
+			}
+			if later.named = memory.Append(later.named, key); !w.Delete {
+				later.puts = memory.Append(later.puts, putOf(key, mvcc.Sum(w.Value)))
 			}
 		}
 	}
+	slices.Sort(later.puts)
+	slices.Sort(later.named)
 	return later, nil
 }
 
 func (l *laterWrites) wrote(row mvcc.Row) bool {
-	return slices.Contains(l.values[row.Key], row.ValueSum)
+	_, found := slices.BinarySearch(l.puts, putOf(row.Key, row.ValueSum))
+	return found
 }
 
 func (l *laterWrites) names(pool *mvcc.Pool, key mvcc.KeyID) bool {
-	_, named := l.values[key]
-	return named || slices.ContainsFunc(l.ranges, func(w wal.Write) bool { return w.Covers(pool.Key(key)) })
+	_, named := slices.BinarySearch(l.named, key)
+	return named || l.ranges.Covers(pool.Key(key))
 }

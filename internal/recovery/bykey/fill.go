@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -16,6 +17,7 @@ func Fill(ctx context.Context, sources Sources) (*mvcc.Image, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer p.Free()
 	d := p.Damaged[0]
 	compacted, index := d.Finished(), p.indexAt(d.Finished())
 	if d.At == 0 || !p.provesAll(d.Holes[0].After.Main, compacted) {
@@ -23,18 +25,19 @@ func Fill(ctx context.Context, sources Sources) (*mvcc.Image, error) {
 	}
 	later := d.Tree[len(mvcc.Through(d.Tree, compacted)):]
 	w := p.startWalk(compacted, nil)
+	defer w.free()
 	if err := w.through(ctx, index); err != nil {
 		return nil, err
 	}
 	w.countBack(later)
-	var lost []*version
+	var lost []mvcc.KeyID
 	for key := range w.versions {
 		v := &w.versions[key]
-		inHole := v.present && mvcc.InHoles(d.Holes, v.RevKey())
+		inHole := v.present && mvcc.InHoles(d.Holes, mvcc.RevKey{Main: v.Main, Sub: int64(v.Sub)})
 		switch {
-		case inHole && v.doubt == noDoubt && v.counted && v.hasOwnPlace():
-			lost = append(lost, v)
-		case inHole, v.present && v.madeBy != nil && v.Main > d.Holes[0].After.Main:
+		case inHole && v.doubt == noDoubt && v.counted && w.hasOwnPlace(v):
+			lost = memory.Append(lost, mvcc.KeyID(key))
+		case inHole, v.present && v.madeBy != 0 && v.Main > d.Holes[0].After.Main:
 			return nil, nil // a number is not known, or the tree lacks a row where it has no hole
 		}
 	}
@@ -55,20 +58,21 @@ func (p *Past) provesAll(first, last etcd.Revision) bool {
 	inOne := slices.ContainsFunc(p.stretches, func(s solve.Stretch) bool {
 		return !s.Contradicted && s.Start().Hi < first && last <= s.End().Lo
 	})
-	return inOne && !slices.ContainsFunc(p.steps, func(st step) bool {
+	return inOne && !slices.ContainsFunc(p.steps, func(st solve.Step) bool {
 		matters := st.Hi >= first && st.Lo <= last && st.Fate != solve.Failed
 		return matters && (st.Revision() == 0 || st.Form == solve.Opaque)
 	})
 }
 
 // hasOwnPlace reports whether a version's sub revision is known. A delete before it in its entry makes any number of rows.
-func (v *version) hasOwnPlace() bool {
-	return v.madeBy == nil || !slices.ContainsFunc(v.madeBy.Writes[:v.Sub], func(a solve.Attempt) bool { return a.Remove })
+func (w *walk) hasOwnPlace(v *version) bool {
+	return v.madeBy == 0 || !w.writes(w.step(v.madeBy))[v.Sub].AfterDelete
 }
 
 // countBack takes the numbers of each version from the row that has replaced it, if that is among some later rows.
 func (w *walk) countBack(later []mvcc.Row) {
-	seen := map[mvcc.KeyID]bool{}
+	seen := memory.Table[bool](len(w.versions))
+	defer memory.Free(seen)
 	for _, row := range later {
 		v := &w.versions[row.Key]
 		if !seen[row.Key] && v.present && !v.counted && row.Version > 1 {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/replay"
@@ -29,16 +31,20 @@ func (p *Past) latestParts() (*mvcc.Image, etcd.Index) {
 }
 
 // partsThrough has etcd's applier bring the state besides keys up to an entry, which no compare has a say in. It also
-// returns the writes that the applier denies to their users.
-func (p *Past) partsThrough(ctx context.Context, through etcd.Index) (*mvcc.Image, map[etcd.Index]bool, error) {
+// returns, in order, the writes that the applier denies to their users.
+func (p *Past) partsThrough(ctx context.Context, through etcd.Index) (*mvcc.Image, []etcd.Index, error) {
 	parts, index := p.latestParts()
-	entries := slices.Clone(p.Log.Between(index, through))
-	withAuth := parts.AuthEnabled() || slices.ContainsFunc(entries, func(e wal.Entry) bool { return e.Op == wal.OpAuth })
-	entries = slices.DeleteFunc(entries, func(e wal.Entry) bool {
-		onKeys := e.Op.Writes() && e.Op != wal.OpRevoke
-		return e.Op.Inert() || e.Op == wal.OpCompact || onKeys && !withAuth
-	})
-	denied, authRevision := map[etcd.Index]bool{}, parts.AuthRevision()
+	all := p.Log.Between(index, through)
+	withAuth := parts.AuthEnabled() || slices.ContainsFunc(all, func(e wal.Entry) bool { return e.Op == wal.OpAuth })
+	var entries []wal.Entry
+	for _, e := range all {
+		if onKeys := e.Op.Writes() && e.Op != wal.OpRevoke; !e.Op.Inert() && e.Op != wal.OpCompact && (withAuth || !onKeys) {
+			entries = memory.Append(entries, e)
+		}
+	}
+	defer memory.Free(entries)
+	var denied []etcd.Index
+	authRevision := parts.AuthRevision()
 	machine := replay.New(parts)
 	defer machine.Close()
 	err := machine.Apply(ctx, p.Log, entries, func(effect replay.Effect) {
@@ -47,7 +53,7 @@ func (p *Past) partsThrough(ctx context.Context, through etcd.Index) (*mvcc.Imag
 		}
 		// A request that was made under a later auth revision may have had a role that a lost entry granted.
 		if effect.Denied() && wal.DecodeRequest(effect.Payload).AuthRevision <= authRevision {
-			denied[effect.Entry.Index] = true
+			denied = memory.Append(denied, effect.Entry.Index)
 		}
 	})
 	if err != nil {
@@ -57,32 +63,27 @@ func (p *Past) partsThrough(ctx context.Context, through etcd.Index) (*mvcc.Imag
 }
 
 // authState holds a result's users and roles to the requests through an entry.
-func (p *Past) authState(im *mvcc.Image, through etcd.Index) (verdict.AuthState, error) {
+func (p *Past) authState(im *mvcc.Image, through etcd.Index) verdict.AuthState {
 	// A client certificate names a user even with auth off, under the revision of a store that has never had one.
 	const untouched = 1
-	reader, known := p.Log.Reader(), max(im.AuthRevision(), untouched)
-	for _, e := range p.Log.Between(p.WholeIndex, through) {
-		if e.Op.Inert() {
-			continue
-		}
-		payload, err := reader.Payload(e)
+	known := max(im.AuthRevision(), untouched)
+	for _, s := range p.stretches {
+		first := sort.Search(len(s.AuthRevisions), func(i int) bool { return s.AuthRevisions[i].Revision > known })
 		switch {
-		case err != nil:
-			return verdict.AuthNotBehind, err
-		case wal.DecodeRequest(payload).AuthRevision <= known:
+		case first == len(s.AuthRevisions) || s.AuthRevisions[first].Index > through:
 		case im.AuthEnabled():
-			return verdict.AuthStale, nil
+			return verdict.AuthStale
 		default:
-			return verdict.AuthLost, nil
+			return verdict.AuthLost
 		}
 	}
-	return verdict.AuthNotBehind, nil
+	return verdict.AuthNotBehind
 }
 
-// markRefused adds the writes that come under an alarm, or after their lease was revoked. It goes by each stretch's own
-// entries alone, since a lost one may have cleared an alarm or granted a lease again.
-func (p *Past) markRefused(refused map[etcd.Index]bool) error {
-	reader := p.Log.Reader()
+// findRefused adds to the denied writes those that come under an alarm, or after their lease was revoked. It goes by each
+// stretch's own entries alone, since a lost one may have cleared an alarm or granted a lease again.
+func (p *Past) findRefused(denied []etcd.Index) ([]etcd.Index, error) {
+	refused, reader := memory.Clone(denied), p.Log.Reader()
 	for _, stretch := range p.stretches {
 		alarms, revoked := map[etcd.Alarm]bool{}, map[int64]bool{}
 		for _, e := range p.Log.Between(stretch.Indices.First-1, stretch.Indices.Last) {
@@ -92,8 +93,9 @@ func (p *Past) markRefused(refused map[etcd.Index]bool) error {
 			}
 			payload, err := reader.Payload(e)
 			if err != nil {
-				return err
+				return nil, err
 			}
+			_, isDenied := slices.BinarySearch(denied, e.Index)
 			switch r := wal.DecodeRequest(payload); {
 			case e.Op == wal.OpAlarm && r.Raises():
 				alarms[r.Alarm()] = true
@@ -101,16 +103,18 @@ func (p *Past) markRefused(refused map[etcd.Index]bool) error {
 				delete(alarms, r.Alarm())
 			case e.Op == wal.OpGrant:
 				delete(revoked, r.Number())
-			case refused[e.Index], stops(alarms, r):
-				refused[e.Index] = true
+			case isDenied:
+			case stops(alarms, r):
+				refused = memory.Append(refused, e.Index)
 			case e.Op == wal.OpRevoke:
 				revoked[r.Number()] = true
 			case slices.ContainsFunc(r.Writes, func(w wal.Write) bool { return revoked[w.Lease] }):
-				refused[e.Index] = true
+				refused = memory.Append(refused, e.Index)
 			}
 		}
 	}
-	return nil
+	slices.Sort(refused)
+	return refused, nil
 }
 
 // stops reports whether some alarms refuse a request. NOSPACE lets deletes through, and CORRUPT nothing.

@@ -13,7 +13,7 @@ import (
 
 // evaluate holds a transaction's compares to the versions found so far, and returns the positions of the writes in the
 // branches that they choose.
-func (w *walk) evaluate(st *step) ([]int, error) {
+func (w *walk) evaluate(st step) ([]int, error) {
 	asked, err := w.request(st.Index)
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func (w *walk) evaluate(st *step) ([]int, error) {
 // evaluation numbers a transaction's writes as wal.Request does.
 type evaluation struct {
 	*walk
-	st     *step
+	st     step
 	seen   int
 	chosen []int
 	err    error
@@ -63,7 +63,7 @@ func (e *evaluation) ops(ops []*pb.RequestOp, reached bool) {
 func (e *evaluation) holds(c *pb.Compare) bool {
 	absent, found := &version{}, false
 	for _, key := range e.keysIn(wal.Write{Key: c.GetKey(), End: c.GetRangeEnd()}) {
-		v := &e.versions[key]
+		v := e.versionOf(key)
 		switch {
 		case e.st.Index <= v.since:
 			return true // only a later version is known, and most compares hold

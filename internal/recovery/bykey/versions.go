@@ -4,26 +4,27 @@ import (
 	"slices"
 	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/recovery/solve"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // version is the newest state of one key that has been found so far. The zero value knows nothing of the key.
 type version struct {
-	// Row has its numbers. It is the stored row itself if no step made the version.
-	mvcc.Row
-	present bool
-	// madeBy is the step that put or deleted the key, or nil.
-	madeBy *step
-	// value says where the value is, which for a put that keeps it is not in madeBy.
-	value valueAt
+	Main, Create   etcd.Revision
+	Version, Lease int64
 	// since is the last entry that the version takes account of.
 	since etcd.Index
 	// asOf is the revision through which a db shows that the row stood.
 	asOf etcd.Revision
 	// floor is the least that its mod revision can be.
 	floor etcd.Revision
+	// value says where the value is, which for a put that keeps it is not in madeBy.
+	value valueAt
+	// madeBy is the step that put or deleted the key. If there is none, the version is the row that has its value.
+	madeBy  stepID
+	Sub     int32
+	present bool
 	// counted is set if its create revision and version are its own, and not worked out from an earlier one.
 	counted bool
 	// inDB is set if any db has a version of the key.
@@ -31,12 +32,8 @@ type version struct {
 	doubt doubt
 }
 
-// valueAt is a stored row, or else write nth of the entry at index.
-type valueAt struct {
-	row   *mvcc.Row
-	index etcd.Index
-	nth   int
-}
+// valueAt is a step's write. With no step, it is the nth of the sources' rows.
+type valueAt write
 
 // doubt is what a version rests on, besides the revisions that nothing accounts for.
 type doubt uint8
@@ -57,26 +54,32 @@ const (
 
 // newestRows gives each key the newest version that a db holds, through a revision.
 func (p *Past) newestRows(through etcd.Revision) []version {
-	versions := make([]version, p.pool.Len())
-	fates := make([][]mvcc.Fate, len(p.Damaged))
-	for n, d := range p.Damaged {
-		fates[n] = d.Judge(p.rows)
+	versions := memory.Table[version](p.pool.Len())
+	for n := range p.Damaged {
+		if d := &p.Damaged[n]; d.revision > p.wholeRevision && d.fates == nil {
+			d.fates = d.Judge(p.rows)
+		}
 	}
-	wholeRevision := p.Whole.Revision()
 	for i := range slices.Backward(mvcc.Through(p.rows, through)) {
 		row := &p.rows[i]
-		inWhole := row.Main <= wholeRevision
-		if row.Bump() || versions[row.Key].inDB || inWhole && !mvcc.Holds(p.Whole.Rows, row.RevKey()) || !inWhole && p.logDenies(*row) {
+		inWhole := row.Main <= p.wholeRevision
+		if row.Bump() || versions[row.Key].inDB || inWhole && !mvcc.Holds(p.Whole.Rows, row.RevKey()) {
 			continue
 		}
-		v := version{Row: *row, present: !row.Tombstone, value: valueAt{row: row}, floor: row.Main, counted: true, inDB: true}
-		v.since, v.asOf = p.WholeIndex, wholeRevision
-		if !inWhole {
-			v.since, v.asOf = max(v.since, p.lastEntryIn(*row)), row.Main
+		v := version{
+			Main: row.Main, Sub: row.Sub, Create: row.Create, Version: row.Version, Lease: row.Lease, present: !row.Tombstone,
+			value: valueAt{nth: uint32(i)}, floor: row.Main, counted: true, inDB: true, since: p.WholeIndex, asOf: p.wholeRevision,
 		}
-		for n, d := range p.Damaged {
-			if d.Revision() > wholeRevision {
-				p.holdTo(d, fates[n][i], &v)
+		if !inWhole {
+			maker := p.maker(row)
+			if maker == 0 && p.logMade(row) {
+				continue // its bytes have changed on disk, and the entry has the true ones
+			}
+			v.since, v.asOf = max(v.since, p.lastEntryIn(row, maker)), row.Main
+		}
+		for n := range p.Damaged {
+			if d := &p.Damaged[n]; d.revision > p.wholeRevision {
+				p.holdTo(d, i, &v)
 			}
 		}
 		versions[row.Key] = v
@@ -84,17 +87,18 @@ func (p *Past) newestRows(through etcd.Revision) []version {
 	return versions
 }
 
-// holdTo adds what one damaged db shows of a version.
-func (p *Past) holdTo(d Damaged, fate mvcc.Fate, v *version) {
-	if d.InTree(v.Row) {
-		v.asOf = max(v.asOf, d.standsThrough(v.Row))
+// holdTo adds what one damaged db shows of a version, which is the row at a position.
+func (p *Past) holdTo(d *Damaged, position int, v *version) {
+	row, fate := &p.rows[position], d.fates[position]
+	if d.InTree(*row) {
+		v.asOf = max(v.asOf, d.standsThrough(row))
 		v.since = max(v.since, p.indexAt(v.asOf))
 		return
 	}
 	// The log would show what has become of a row that it reaches back to.
-	compactedSince := p.covered.from(v.asOf) < d.Compacted()
+	compactedSince := p.covered.from(v.asOf) < d.compacted
 	switch {
-	case v.Tombstone:
+	case row.Tombstone:
 	case fate == mvcc.Dead:
 		v.doubt = max(v.doubt, removed)
 	case !compactedSince:
@@ -105,49 +109,30 @@ func (p *Past) holdTo(d Damaged, fate mvcc.Fate, v *version) {
 	}
 }
 
-// mayHaveMade reports whether a step can be the one that made a row.
-func (st step) mayHaveMade(row mvcc.Row) bool {
-	comparesLater := st.Form == solve.Swap && st.Compare >= row.Main
-	if st.Fate == solve.Failed || row.Main < st.Lo || row.Main > st.Hi || comparesLater {
-		return false
-	}
-	return slices.ContainsFunc(st.Writes, func(w solve.Attempt) bool {
-		return w.Key == row.Key && w.Remove == row.Tombstone && (w.Remove || w.Inherits || w.Sum == row.ValueSum)
-	})
+// logMade reports whether a row is a put at a revision that the log made.
+func (p *Past) logMade(row *mvcc.Row) bool {
+	return !row.Tombstone && p.logged.from(row.Main-1) >= row.Main
 }
 
-// maker returns the last step that can have made a row, or nil.
-func (p *Past) maker(row mvcc.Row) *step {
-	for _, i := range slices.Backward(p.onKey[row.Key]) {
-		if p.steps[i].Hi < row.Main {
-			break
-		}
-		if p.steps[i].mayHaveMade(row) {
-			return &p.steps[i]
-		}
-	}
-	return nil
-}
-
-// logDenies reports whether the log made a put's revision, and no entry there can have made this row. Its bytes have
-// then changed on disk, and the entry has the true ones.
-func (p *Past) logDenies(row mvcc.Row) bool {
-	inLog := slices.ContainsFunc(p.stretches, func(s solve.Stretch) bool { return s.Start().Hi < row.Main && row.Main <= s.End().Lo })
-	return inLog && !row.Tombstone && p.maker(row) == nil
-}
-
-// lastEntryIn returns the last entry that came no later than a row of a damaged db.
-func (p *Past) lastEntryIn(row mvcc.Row) etcd.Index {
+// lastEntryIn returns the last entry that came no later than a row of a damaged db. maker is the row's, or 0.
+func (p *Past) lastEntryIn(row *mvcc.Row, maker stepID) etcd.Index {
 	since := p.indexAt(row.Main)
-	if st := p.maker(row); st != nil {
-		return max(since, st.Index)
+	if maker != 0 {
+		return max(since, p.steps[maker].Index)
 	}
 	// No entry made it, so it is from before a stretch or from after. A db that has come further speaks for the second.
-	for _, s := range p.stretches {
-		dbIsPast := slices.ContainsFunc(p.Damaged, func(d Damaged) bool { return d.At > s.Indices.Last && d.InTree(row) })
-		if row.Main > s.End().Lo && (dbIsPast || row.Main > s.Start().Hi && !row.Tombstone) {
-			since = max(since, s.Indices.Last)
+	var furthest etcd.Index
+	for n := range p.Damaged {
+		if d := &p.Damaged[n]; d.At > furthest && d.InTree(*row) {
+			furthest = d.At
 		}
+	}
+	earlier := sort.Search(len(p.stretches), func(i int) bool {
+		s := &p.stretches[i]
+		return row.Main <= s.End().Lo || furthest <= s.Indices.Last && (row.Main <= s.Start().Hi || row.Tombstone)
+	})
+	if earlier > 0 {
+		since = max(since, p.stretches[earlier-1].Indices.Last)
 	}
 	return since
 }
@@ -155,10 +140,10 @@ func (p *Past) lastEntryIn(row mvcc.Row) etcd.Index {
 // compactedAway reports whether a damaged db has applied the step that made a version, and has no hole where its row
 // would be. Something that the log does not show has then replaced or deleted it.
 func (p *Past) compactedAway(v *version) bool {
-	st := v.madeBy
+	st := &p.steps[v.madeBy]
 	return slices.ContainsFunc(p.Damaged, func(d Damaged) bool {
 		next := sort.Search(len(d.Holes), func(i int) bool { return st.Lo <= d.Holes[i].Before.Main })
 		inHole := next < len(d.Holes) && d.Holes[next].After.Main <= st.Hi
-		return st.Index <= d.At && st.Hi <= d.Finished() && !inHole
+		return st.Index <= d.At && st.Hi <= d.finished && !inHole
 	})
 }

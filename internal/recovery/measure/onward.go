@@ -23,6 +23,7 @@ func (b *Bench) carryOn(ctx context.Context, c *candidate, witnesses evidence.Wi
 	if err != nil {
 		return err
 	}
+	defer past.Free()
 	reach := func(index etcd.Index) (verdict.Point, error) {
 		state, err := past.Through(ctx, index)
 		if err != nil {

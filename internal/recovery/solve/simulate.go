@@ -3,87 +3,136 @@ package solve
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // keyState is what is known of a key at one step. The zero value knows nothing.
 type keyState struct {
-	known, present bool
 	// mod is its revision, or 0 if that is not known. It is never again at one below floor.
-	mod, floor etcd.Revision
-	lease      int64
+	mod, floor     etcd.Revision
+	lease          int64
+	known, present bool
+	tracked        bool
 }
 
 // world is what is known of all keys.
 type world struct {
-	pool   *mvcc.Pool
-	keys   map[mvcc.KeyID]keyState
-	leased map[int64][]mvcc.KeyID
+	*solver
+	// states is by slot. tracking lists the slots that have been set.
+	states   []keyState
+	tracking []uint32
+	leases   *Leases
+	// byName holds the keys in order, once a range has needed that.
+	byName []mvcc.KeyID
 	// budget is how many more keys may be tested against ranges.
 	budget int
+	found  []uint32
 }
 
 const rangeBudget = 20_000_000
 
+func newWorld(s *solver) *world {
+	n := len(s.keys)
+	return &world{solver: s, states: memory.Table[keyState](n), tracking: memory.Empty[uint32](n), leases: NewLeases(s.steps)}
+}
+
+func (w *world) free() {
+	memory.Free(w.states)
+	memory.Free(w.tracking)
+	memory.Free(w.byName)
+	memory.Free(w.found)
+	w.leases.Free()
+}
+
+func (w *world) set(slot uint32, k keyState) {
+	if !w.states[slot].tracked {
+		w.tracking = append(w.tracking, slot)
+	}
+	k.tracked = true
+	w.states[slot] = k
+}
+
+func (w *world) forget() {
+	for _, slot := range w.tracking {
+		w.states[slot] = keyState{}
+	}
+	w.tracking = w.tracking[:0]
+}
+
 func (s *solver) simulate() {
-	w := &world{pool: s.Pool, keys: map[mvcc.KeyID]keyState{}, leased: map[int64][]mvcc.KeyID{}, budget: rangeBudget}
+	w := s.world
+	w.forget()
+	w.leases.reset()
+	w.budget = rangeBudget
 	for i := range s.steps {
 		st := &s.steps[i]
 		if f := w.predict(st); f != Open {
 			s.decide(i, f)
 		}
 		w.apply(st)
-		if st.Form == Marker && i > 0 {
-			s.learn(w, s.Marks[st.Index].Live)
+		if i > 0 {
+			w.learn(s.liveAt(st))
 		}
 	}
 }
 
 // learn takes in the versions that a db shows, as far as a step can ask about them.
-func (s *solver) learn(w *world, live []mvcc.Row) {
-	for _, row := range live {
-		if row.Lease != 0 {
-			w.leased[row.Lease] = append(w.leased[row.Lease], row.Key)
-		}
-		if row.Lease != 0 || len(s.onKey[row.Key]) > 0 {
-			w.keys[row.Key] = keyState{known: true, present: true, mod: row.Main, floor: row.Main, lease: row.Lease}
+func (w *world) learn(live []mvcc.Row) {
+	for i := range live {
+		row := &live[i]
+		if slot := w.slot(row.Key); row.Lease != 0 || len(w.onKey.At(int(slot))) > 0 {
+			w.leases.Attach(row.Lease, slot)
+			w.set(slot, keyState{known: true, present: true, mod: row.Main, floor: row.Main, lease: row.Lease})
 		}
 	}
 }
 
-// covered lists the tracked keys that a write touches.
-func (w *world) covered(a Attempt) []mvcc.KeyID {
-	if len(a.End) == 0 {
-		return []mvcc.KeyID{a.Key}
+// covered lists, until the next call, the slots of the tracked keys that a write touches.
+func (w *world) covered(a Attempt) []uint32 {
+	if !a.IsRange() {
+		w.found = append(w.found[:0], w.slot(a.Key))
+		return w.found
 	}
-	w.budget -= len(w.keys)
+	w.budget -= len(w.tracking)
 	if w.budget < 0 {
-		clear(w.keys) // knowing less is always safe
+		w.forget() // knowing less is always safe
 	}
-	var keys []mvcc.KeyID
-	write := wal.Write{Key: w.pool.Key(a.Key), End: a.End}
-	for key := range w.keys {
-		if write.Covers(w.pool.Key(key)) {
-			keys = append(keys, key)
+	if w.byName == nil {
+		w.byName = memory.Clone(w.keys)
+		SortKeys(w.Pool, w.byName)
+	}
+	w.found = w.found[:0]
+	keys := w.Range(a)
+	if from, to := KeysIn(w.Pool, w.byName, keys); to-from <= len(w.tracking) {
+		for _, key := range w.byName[from:to] {
+			if slot := w.slot(key); w.states[slot].tracked {
+				w.found = memory.Append(w.found, slot)
+			}
+		}
+		return w.found
+	}
+	for _, slot := range w.tracking {
+		if keys.Covers(w.Pool.Key(w.keys[slot])) {
+			w.found = memory.Append(w.found, slot)
 		}
 	}
-	return keys
+	return w.found
 }
 
 func (w *world) predict(s *Step) Fate {
-	succeeds := Made
+	succeeds, writes := Made, w.Writes(s)
 	if s.refusable {
 		succeeds = Open
 	}
-	present := func(key mvcc.KeyID) bool { return w.keys[key].present }
+	present := func(slot uint32) bool { return w.states[slot].present }
 	switch s.Form {
 	case Swap:
-		k := w.keys[s.Writes[0].Key]
+		k := w.states[w.slot(writes[0].Key)]
 		absent := k.known && !k.present
 		switch {
-		case s.Compare == 0 && (k.present || s.Writes[0].Remove): // a create of what exists, or a delete of what does not
+		case s.Compare == 0 && (k.present || writes[0].Remove): // a create of what exists, or a delete of what does not
 			return Failed
 		case s.Compare != 0 && (s.Compare < k.floor || absent), k.mod != 0 && k.mod != s.Compare:
 			return Failed
@@ -91,15 +140,18 @@ func (w *world) predict(s *Step) Fate {
 			return succeeds
 		}
 	case Plain:
-		if slices.ContainsFunc(s.Writes, func(a Attempt) bool { return !a.Remove || slices.ContainsFunc(w.covered(a), present) }) {
+		if slices.ContainsFunc(writes, func(a Attempt) bool { return !a.Remove || slices.ContainsFunc(w.covered(a), present) }) {
 			return succeeds
-		} else if !slices.ContainsFunc(s.Writes, func(a Attempt) bool { return len(a.End) > 0 || !w.keys[a.Key].known }) {
+		} else if !slices.ContainsFunc(writes, func(a Attempt) bool { return a.IsRange() || !w.states[w.slot(a.Key)].known }) {
 			return Failed
 		}
 	case Revoke:
-		if slices.ContainsFunc(w.leased[s.Lease], func(key mvcc.KeyID) bool { return present(key) && w.keys[key].lease == s.Lease }) {
-			return succeeds
-		} else if s.fresh && len(w.leased[s.Lease]) == 0 {
+		for slot := range w.leases.Detach(s.Lease) {
+			if present(slot) && w.states[slot].lease == s.Lease {
+				return succeeds
+			}
+		}
+		if s.fresh && !w.leases.everUsed(s.Lease) {
 			return Failed
 		}
 	default:
@@ -109,19 +161,19 @@ func (w *world) predict(s *Step) Fate {
 
 func (w *world) apply(s *Step) {
 	if s.Form == Revoke && s.Fate != Failed {
-		for _, key := range w.leased[s.Lease] {
-			if k := w.keys[key]; k.present && k.lease == s.Lease {
-				w.keys[key] = keyState{known: s.Fate == Made, floor: k.floor}
+		for slot := range w.leases.Detach(s.Lease) {
+			if k := w.states[slot]; k.present && k.lease == s.Lease {
+				w.set(slot, keyState{known: s.Fate == Made, floor: k.floor})
 			}
 		}
 	}
 	happened := s.MadeEveryWrite() || s.Unconditional()
-	for _, a := range s.Writes {
+	for _, a := range w.Writes(s) {
 		if s.Fate != Failed && a.Lease != 0 {
-			w.leased[a.Lease] = append(w.leased[a.Lease], a.Key)
+			w.leases.Attach(a.Lease, w.slot(a.Key))
 		}
-		for _, key := range w.covered(a) {
-			k := w.keys[key]
+		for _, slot := range w.covered(a) {
+			k := w.states[slot]
 			switch {
 			case happened && a.Remove:
 				k = keyState{known: true, floor: k.floor}
@@ -134,7 +186,7 @@ func (w *world) apply(s *Step) {
 			if s.isUpdate() && !s.refusable {
 				k.floor = max(k.floor, s.Compare+1) // it won, or that revision was already stale
 			}
-			w.keys[key] = k
+			w.set(slot, k)
 		}
 	}
 }

@@ -13,9 +13,11 @@ package solve
 
 import (
 	"context"
+	"maps"
 	"math"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -81,6 +83,14 @@ type Stretch struct {
 	Steps []Step
 	// Contradicted is set if the evidence fits at no level of trust. Every step is then left open.
 	Contradicted bool
+	// AuthRevisions lists the requests that were made under a later auth revision than any before them.
+	AuthRevisions []AuthRevision
+}
+
+// AuthRevision is the one that an entry's request was made under.
+type AuthRevision struct {
+	Index    etcd.Index
+	Revision uint64
 }
 
 // Start is the store's revision before the stretch.
@@ -89,42 +99,74 @@ func (s Stretch) Start() Bounds { return s.Steps[0].Bounds }
 // End is the store's revision after the stretch.
 func (s Stretch) End() Bounds { return s.Steps[len(s.Steps)-1].Bounds }
 
-// Run solves stretches of the log, which must be in order and have no gap inside.
-func Run(ctx context.Context, known Known, spans []etcd.Span) (all []Stretch, err error) {
-	rowsOf := map[mvcc.KeyID][]*mvcc.Row{}
-	if len(spans) > 0 {
-		for i := range known.Rows {
-			row := &known.Rows[i]
-			rowsOf[row.Key] = append(rowsOf[row.Key], row)
-		}
-	}
-	floor := etcd.Revision(1)
-	for _, indices := range spans {
-		for index, mark := range known.Marks {
-			if index < indices.First {
-				floor = max(floor, mark.Lo)
-			}
-		}
-		s := &solver{Known: known, rowsOf: rowsOf, floor: floor}
-		if s.steps, err = known.readSteps(ctx, indices); err != nil {
-			return nil, err
-		}
-		s.indexSteps()
-		stretch := s.solveAsTrustingAsFits()
-		stretch.Indices = indices
-		all, floor = append(all, stretch), stretch.End().Lo
-	}
-	return all, nil
+// Solution is some stretches of a log, solved.
+type Solution struct {
+	Stretches []Stretch
+	// Steps holds those of all the stretches, which are parts of it.
+	Steps []Step
+
+	attempts []Attempt
+	// names numbers the keys, and ends the ends of ranges.
+	names, ends *mvcc.Pool
 }
 
-func (s *solver) solveAsTrustingAsFits() Stretch {
+// Writes returns what a step asks for.
+func (s *Solution) Writes(st *Step) []Attempt { return s.attempts[st.first:st.end] }
+
+// Range returns the keys that the delete of a range covers.
+func (s *Solution) Range(a Attempt) wal.Write {
+	return wal.Write{Key: s.names.Key(a.Key), End: s.ends.Key(a.end - 1)}
+}
+
+// Free gives back the tables, of which nothing may be used afterwards.
+func (s *Solution) Free() {
+	memory.Free(s.Steps)
+	memory.Free(s.attempts)
+}
+
+// Run solves stretches of the log, which must be in order and have no gap inside.
+func Run(ctx context.Context, known Known, spans []etcd.Span) (*Solution, error) {
+	all, marked := &Solution{names: known.Pool, ends: mvcc.NewPool("")}, slices.Sorted(maps.Keys(known.Marks))
+	if len(spans) == 0 {
+		return all, nil
+	}
+	all.Stretches = make([]Stretch, len(spans))
+	starts := make([]int, len(spans)+1)
+	for n, indices := range spans {
+		from, _ := slices.BinarySearch(marked, indices.First-1)
+		to, _ := slices.BinarySearch(marked, indices.Last+1)
+		all.Stretches[n].Indices = indices
+		if err := all.read(ctx, known, &all.Stretches[n], marked[from:to]); err != nil {
+			return nil, err
+		}
+		starts[n+1] = len(all.Steps)
+	}
+	rows, floor := newRowIndex(known, all.attempts), etcd.Revision(1)
+	defer rows.free()
+	for n, indices := range spans {
+		for ; len(marked) > 0 && marked[0] < indices.First; marked = marked[1:] {
+			floor = max(floor, known.Marks[marked[0]].Lo)
+		}
+		s := &solver{Known: known, Solution: all, rowIndex: rows, steps: all.Steps[starts[n]:starts[n+1]], floor: floor}
+		s.firstRow = mvcc.Search(known.Rows, mvcc.RevKey{Main: floor})
+		s.index()
+		stretch := &all.Stretches[n]
+		stretch.Steps, stretch.Contradicted = s.steps, !s.solveAsTrustingAsFits()
+		s.release()
+		floor = stretch.End().Lo
+	}
+	return all, ctx.Err()
+}
+
+// solveAsTrustingAsFits reports whether any level of trust fits.
+func (s *solver) solveAsTrustingAsFits() bool {
 	for _, s.valuesUnique = range slices.Compact([]bool{s.UniqueValues && len(s.Rows) > 0, false}) {
 		for trust := s.Trust; trust >= NoClient; trust-- {
 			if s.solve(trust) {
-				return Stretch{Steps: s.steps}
+				return true
 			}
 		}
 	}
 	s.reset(NoClient)
-	return Stretch{Steps: s.steps, Contradicted: true}
+	return false
 }

@@ -3,6 +3,7 @@ package solve
 import (
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/lists"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -10,11 +11,17 @@ import (
 // solver decides the steps of one unbroken stretch of the log.
 type solver struct {
 	Known
-	// rowsOf holds each key's rows, in order.
-	rowsOf map[mvcc.KeyID][]*mvcc.Row
-	steps  []Step
-	// onKey lists the steps that ask to write each key by name.
-	onKey map[mvcc.KeyID][]int
+	*Solution
+	*rowIndex
+	steps []Step
+	// keys has the key in each slot. onKey lists, by slot, the steps that ask to write a key by name.
+	keys  []mvcc.KeyID
+	onKey lists.Lists[int32]
+	// links is by key, and then in the rows' order. It leaves out the rows before firstRow, which are below the floor.
+	links    []link
+	putters  []int32
+	firstRow int
+	world    *world
 	// floor is a revision that the store had reached before the stretch. Across a gap, nothing else puts the steps
 	// after the versions that came before them.
 	floor                  etcd.Revision
@@ -32,23 +39,14 @@ const (
 	staleReads = 8
 )
 
-func (s *solver) indexSteps() {
-	s.onKey = map[mvcc.KeyID][]int{}
-	for i, st := range s.steps {
-		for _, w := range st.Writes {
-			if on := s.onKey[w.Key]; len(w.End) == 0 && (len(on) == 0 || on[len(on)-1] != i) {
-				s.onKey[w.Key] = append(on, i)
-			}
-		}
-	}
-}
+func (s *solver) firstWrite(st *Step) *Attempt { return &s.Writes(st)[0] }
 
 func (s *solver) reset(trust Trust) {
 	for i := range s.steps {
 		st := &s.steps[i]
 		st.Fate, st.Bounds = Open, Bounds{s.floor, Unbounded}
 		st.trusted = st.Form == Swap && (trust == AllClients || trust == APIServers && st.fromAPIServer)
-		deletesAbsentKey := st.Form == Swap && st.Compare == 0 && st.Writes[0].Remove
+		deletesAbsentKey := st.Form == Swap && st.Compare == 0 && s.firstWrite(st).Remove
 		neverHad := st.Form == Swap && st.Compare == 1 // the first write makes revision 2
 		if st.Form == Marker || deletesAbsentKey || neverHad {
 			st.Fate = Failed
@@ -60,8 +58,9 @@ func (s *solver) reset(trust Trust) {
 func (s *solver) solve(trust Trust) bool {
 	s.reset(trust)
 	s.narrowed, s.contradicted = true, false
-	for i, st := range s.steps {
-		if mark, ok := s.Marks[st.Index]; ok && st.Form == Marker && i > 0 {
+	for i := 1; i < len(s.steps); i++ {
+		if st := &s.steps[i]; st.Form == Marker {
+			mark := s.Marks[st.Index]
 			s.bound(i, mark.Lo, mark.Hi)
 		} else if st.trusted {
 			s.bound(i-1, st.Compare, Unbounded)
@@ -125,7 +124,7 @@ func (s *solver) count() {
 		s.bound(i-1, s.steps[i].Lo-most, s.steps[i].Hi-least)
 	}
 	for i := 1; i < len(s.steps); i++ {
-		if before, st := s.steps[i-1], s.steps[i]; st.Lo > before.Hi {
+		if before, st := &s.steps[i-1], &s.steps[i]; st.Lo > before.Hi {
 			s.decide(i, Made)
 		} else if st.Hi <= before.Lo {
 			s.decide(i, Failed)
@@ -167,77 +166,72 @@ func (s *solver) maker(candidates []int) int {
 
 // linkCreates finds the creates that went through, by their UID showing in a later update.
 func (s *solver) linkCreates() {
-	for _, on := range s.onKey {
-		creates := map[uint32][]int{}
-		for _, i := range on {
-			switch st := s.steps[i]; {
-			case !st.trusted || st.Writes[0].uid == 0:
+	for slot := range s.onKey.Len() {
+		// creates has the only one with each UID, or 0 if there are more.
+		var creates map[uint32]int
+		for _, i := range s.onKey.At(slot) {
+			st := &s.steps[i]
+			if !st.trusted {
+				continue
+			}
+			uid := s.firstWrite(st).uid
+			switch create, seen := creates[uid]; {
+			case uid == 0:
+			case st.Compare == 0 && seen:
+				creates[uid] = 0
+			case st.Compare == 0 && creates == nil:
+				creates = map[uint32]int{uid: int(i)}
 			case st.Compare == 0:
-				creates[st.Writes[0].uid] = append(creates[st.Writes[0].uid], i)
-			case len(creates[st.Writes[0].uid]) == 1:
-				s.decide(creates[st.Writes[0].uid][0], Made)
+				creates[uid] = int(i)
+			case create != 0:
+				s.decide(create, Made)
 			}
 		}
 	}
 }
 
 func (s *solver) linkRows() {
-	for key, on := range s.onKey {
-		bySum := map[uint32][]int{}
-		for _, i := range on {
-			for _, w := range s.steps[i].Writes {
-				if w.Key == key && !w.Remove {
-					bySum[w.Sum] = append(bySum[w.Sum], i)
-				}
-				if w.Key == key && w.Inherits {
-					bySum = nil // the step does not say what it stored
-					break
-				}
-			}
-			if bySum == nil {
-				break
+	var room [maxLookBack]int
+	for _, l := range s.links {
+		row, candidates := &s.Rows[l.row], room[:0]
+		for _, i := range s.putters[l.first:][:l.count] {
+			if st := &s.steps[i]; s.mayMake(int(i), row.Main) && (st.Form != Swap || (st.Compare == 0) == (row.Version == 1)) {
+				candidates = append(candidates, int(i))
 			}
 		}
-		for _, row := range s.rowsOf[key] {
-			if !row.Tombstone && len(bySum[row.ValueSum]) <= maxLookBack {
-				s.linkRow(row, bySum[row.ValueSum], on)
-			}
+		i := s.maker(candidates)
+		if i == 0 {
+			continue
+		}
+		// An API server's value holds its UID and times, so no write outside the log gave the same bytes.
+		unique := s.steps[i].trusted && s.steps[i].fromAPIServer || s.valuesUnique && l.count == 1
+		if unique || s.inLog(row.Main) || s.endsAs(l.row, i) {
+			s.pin(i, row.Main)
 		}
 	}
 }
 
-func (s *solver) linkRow(row *mvcc.Row, sameValue, on []int) {
-	i := s.maker(slices.DeleteFunc(slices.Clone(sameValue), func(i int) bool {
-		st := &s.steps[i]
-		return !s.mayMake(i, row.Main) || st.Form == Swap && (st.Compare == 0) != (row.Version == 1)
-	}))
-	if i == 0 {
-		return
-	}
-	// An API server's value holds its UID and times, so no write outside the log gave the same bytes.
-	unique := s.steps[i].trusted && s.steps[i].fromAPIServer || s.valuesUnique && len(sameValue) == 1
-	if unique || s.inLog(row.Main) || s.endsAs(row, i, on) {
-		s.pin(i, row.Main)
-	}
-}
-
-// endsAs reports whether step i is certainly the last to write a key, and row is what the key held after the stretch.
-func (s *solver) endsAs(row *mvcc.Row, i int, on []int) bool {
-	end := s.steps[len(s.steps)-1]
+// endsAs reports whether step i is certainly the last to write a key, and a row is what the key held after the stretch.
+func (s *solver) endsAs(position uint32, i int) bool {
+	row, end := &s.Rows[position], &s.steps[len(s.steps)-1]
 	if s.Final == nil || end.Lo != end.Hi || s.steps[i].Fate != Made || s.steps[i].Form == Opaque {
 		return false
 	}
-	at := mvcc.Search(s.Final.Rows, row.RevKey())
-	after, _ := slices.BinarySearch(on, i+1)
+	for later := s.next[position]; later != 0 && s.Rows[later].Main <= end.Hi; later = s.next[later] {
+		if s.Rows[later].Main > row.Main {
+			return false
+		}
+	}
+	at, on := mvcc.Search(s.Final.Rows, row.RevKey()), s.onKey.At(int(s.slot(row.Key)))
+	after, _ := slices.BinarySearch(on, int32(i+1))
 	return at < len(s.Final.Rows) && s.Final.Rows[at].Same(*row) &&
-		!slices.ContainsFunc(on[after:], func(j int) bool { return s.steps[j].Fate != Failed }) &&
-		!slices.ContainsFunc(s.rowsOf[row.Key], func(later *mvcc.Row) bool { return later.Main > row.Main && later.Main <= end.Hi })
+		!slices.ContainsFunc(on[after:], func(j int32) bool { return s.steps[j].Fate != Failed })
 }
 
 func (s *solver) linkCompares() {
-	for _, on := range s.onKey {
+	for slot := range s.onKey.Len() {
 		var newest etcd.Revision
-		seen := 0
+		on, seen := s.onKey.At(slot), 0
 		for n, i := range on {
 			if st := &s.steps[i]; st.isUpdate() {
 				if st.Compare > newest {
@@ -253,21 +247,21 @@ func (s *solver) linkCompares() {
 }
 
 // linkCompare finds which of the earlier steps on a key made the revision that a transaction had read.
-func (s *solver) linkCompare(reader *Step, earlier []int) {
-	rev, uid := reader.Compare, reader.Writes[0].uid
-	var candidates []int
+func (s *solver) linkCompare(reader *Step, earlier []int32) {
+	rev, uid := reader.Compare, s.firstWrite(reader).uid
+	candidates := make([]int, 0, maxLookBack)
 	for n, i := range slices.Backward(earlier) {
 		st := &s.steps[i]
-		w := st.Writes[0]
 		if st.Hi < rev {
 			break
 		} else if len(earlier)-n > maxLookBack {
 			return
 		}
-		mayPut := len(st.Writes) > 1 || !w.Remove
+		w := s.firstWrite(st)
+		mayPut := len(s.Writes(st)) > 1 || !w.Remove
 		maybeSameObject := uid == 0 || w.uid == 0 || w.uid == uid
-		if s.mayMake(i, rev) && mayPut && maybeSameObject {
-			candidates = append(candidates, i)
+		if s.mayMake(int(i), rev) && mayPut && maybeSameObject {
+			candidates = append(candidates, int(i))
 		}
 		if st.Fate == Made && st.Form == Swap && st.Compare != 0 && st.Compare < rev {
 			break // nothing before it made a later revision than the one that it replaced
@@ -279,7 +273,7 @@ func (s *solver) linkCompare(reader *Step, earlier []int) {
 	}
 	known := func(j int) bool {
 		st := &s.steps[j]
-		sameObject := uid != 0 && st.Writes[0].uid == uid
+		sameObject := uid != 0 && s.firstWrite(st).uid == uid
 		return st.Fate == Made && st.trusted && (st.Compare != 0 || sameObject)
 	}
 	if rev > s.steps[0].Hi || slices.ContainsFunc(candidates, known) {

@@ -1,14 +1,13 @@
 package solve
 
 import (
-	"cmp"
 	"context"
-	"hash/crc32"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
@@ -45,15 +44,16 @@ const (
 // Step is an entry that may write.
 type Step struct {
 	Index   etcd.Index
-	Form    Form
-	Writes  []Attempt
 	Compare etcd.Revision
 	// Lease is the one revoked.
 	Lease int64
-
-	Fate Fate
 	// Bounds holds the store's revision after the step.
 	Bounds
+	// Its attempts are those of the solution from first to end.
+	first, end uint32
+
+	Form Form
+	Fate Fate
 
 	// fromAPIServer is set for a swap on a Kubernetes key.
 	fromAPIServer bool
@@ -67,14 +67,19 @@ type Step struct {
 
 // Attempt is one write that a step asks for.
 type Attempt struct {
-	// End is set for the delete of a range.
-	End   []byte
 	Lease int64
 	Key   mvcc.KeyID
+	// end is the number, plus one, of the end of a range.
+	end mvcc.KeyID
 	// Sum is the value's checksum, and uid that of the object's UID, or 0.
 	Sum, uid         uint32
 	Remove, Inherits bool
+	// AfterDelete is set if its step has a delete before it.
+	AfterDelete bool
 }
+
+// IsRange reports whether the write deletes a range, which starts at Key.
+func (a Attempt) IsRange() bool { return a.end != 0 }
 
 // Revision is the one that the step made, or 0 if it made none or that is not known.
 func (s *Step) Revision() etcd.Revision {
@@ -93,63 +98,95 @@ func (s *Step) MadeEveryWrite() bool { return s.Fate == Made && s.Form != Opaque
 // Unconditional reports whether nothing can have kept the step from being carried out.
 func (s *Step) Unconditional() bool { return s.Form == Plain && !s.refusable }
 
-// readSteps reads consecutive entries. The first step stands for the state before them.
-func (k Known) readSteps(ctx context.Context, indices etcd.Span) ([]Step, error) {
-	steps := []Step{{Index: indices.First - 1, Form: Marker}}
-	markAt := func(index etcd.Index) {
-		if _, ok := k.Marks[index]; ok {
-			steps = append(steps, Step{Index: index, Form: Marker})
-		}
-	}
-	markAt(indices.First - 1)
-	granted, reader := map[int64]bool{}, k.Log.Reader()
-	for _, e := range k.Log.Between(indices.First-1, indices.Last) {
-		if e.Op == wal.OpGrant || e.Op.Writes() {
-			payload, err := reader.Payload(e)
-			if err := cmp.Or(err, ctx.Err()); err != nil {
-				return nil, err
-			}
-			switch r := wal.DecodeRequest(payload); e.Op {
-			case wal.OpGrant:
-				granted[r.Number()] = true
-			case wal.OpRevoke:
-				steps = append(steps, Step{
-					Index: e.Index, Form: Revoke, Lease: r.Number(), fresh: granted[r.Number()], refusable: k.RefusalsPossible,
-				})
-				delete(granted, r.Number())
-			default:
-				steps = append(steps, k.stepOf(e, r, granted))
-			}
-		}
-		markAt(e.Index)
-	}
-	return steps, nil
+// reading is an entry on its way to becoming a step.
+type reading struct {
+	Step
+	op           wal.Op
+	authRevision uint64
+	writes       []Attempt
 }
 
-func (k Known) stepOf(e wal.Entry, r wal.Request, granted map[int64]bool) Step {
-	s := Step{Index: e.Index, refusable: k.RefusalsPossible || r.ReadsHistory}
+// bytesPerLease is what a map takes for each.
+const bytesPerLease = 48
+
+// read adds the steps of consecutive entries. The first stands for the state before them. marked has, in order, the
+// indices from there on that have a mark.
+func (s *Solution) read(ctx context.Context, k Known, stretch *Stretch, marked []etcd.Index) error {
+	indices := stretch.Indices
+	entries, writes, grants := k.Log.Between(indices.First-1, indices.Last), 0, int64(0)
+	for i := range entries {
+		if op := entries[i].Op; op.Writes() {
+			writes++
+		} else if op == wal.OpGrant {
+			grants++
+		}
+	}
+	if err := memory.Need("to follow the log's leases", grants*bytesPerLease); err != nil {
+		return err
+	}
+	s.Steps, s.attempts = memory.Grow(s.Steps, writes+len(marked)+1), memory.Grow(s.attempts, writes)
+	s.add(Step{Index: indices.First - 1, Form: Marker}, nil)
+	markBefore := func(index etcd.Index) {
+		for ; len(marked) > 0 && marked[0] < index; marked = marked[1:] {
+			s.add(Step{Index: marked[0], Form: Marker}, nil)
+		}
+	}
+	granted, authRevision := map[int64]bool{}, uint64(0)
+	decode := func(e wal.Entry, payload []byte) reading { return s.decode(k, e, payload) }
+	err := wal.Decode(ctx, k.Log, entries, decode, func(r reading) {
+		markBefore(r.Index)
+		if r.authRevision > authRevision {
+			authRevision, stretch.AuthRevisions = r.authRevision, append(stretch.AuthRevisions, AuthRevision{r.Index, r.authRevision})
+		}
+		switch {
+		case r.op == wal.OpGrant:
+			granted[r.Lease] = true
+		case r.op == wal.OpRevoke:
+			r.fresh = granted[r.Lease]
+			delete(granted, r.Lease)
+		}
+		if r.op.Writes() {
+			r.refusable = r.refusable || slices.ContainsFunc(r.writes, func(a Attempt) bool { return a.Lease != 0 && !granted[a.Lease] })
+			s.add(r.Step, r.writes)
+		}
+	})
+	markBefore(indices.Last + 1)
+	return err
+}
+
+func (s *Solution) add(st Step, writes []Attempt) {
+	st.first = uint32(len(s.attempts))
+	s.attempts = memory.Append(s.attempts, writes...)
+	st.end = uint32(len(s.attempts))
+	s.Steps = memory.Append(s.Steps, st)
+}
+
+// decode is called from several goroutines.
+func (s *Solution) decode(k Known, e wal.Entry, payload []byte) reading {
+	r := wal.DecodeRequest(payload)
+	out := reading{Step: Step{Index: e.Index, refusable: k.RefusalsPossible}, op: e.Op, authRevision: r.AuthRevision}
+	if e.Op == wal.OpGrant || e.Op == wal.OpRevoke {
+		out.Form, out.Lease = Revoke, r.Number()
+		return out
+	}
 	if e.Op == wal.OpTxn {
-		s.Form, s.Compare = formOf(r)
+		out.Form, out.Compare = formOf(r)
 	}
-	for _, w := range r.Writes {
-		a := Attempt{
-			End:      slices.Clone(w.End),
-			Lease:    w.Lease,
-			Key:      k.Pool.Intern(w.Key),
-			Sum:      mvcc.Sum(w.Value),
-			Remove:   w.Delete,
-			Inherits: w.Inherits,
+	out.refusable, out.writes = out.refusable || r.ReadsHistory, make([]Attempt, len(r.Writes))
+	for i, w := range r.Writes {
+		a := Attempt{Lease: w.Lease, Key: k.Pool.Intern(w.Key), Sum: mvcc.Sum(w.Value), Remove: w.Delete, Inherits: w.Inherits}
+		a.AfterDelete = i > 0 && (out.writes[i-1].Remove || out.writes[i-1].AfterDelete)
+		if len(w.End) > 0 {
+			a.end = s.ends.Intern(w.End) + 1
 		}
-		s.refusable = s.refusable || w.Inherits || w.Lease != 0 && !granted[w.Lease]
-		s.fromAPIServer = s.Form == Swap && kube.IsKey(w.Key)
-		if s.fromAPIServer && !w.Delete {
-			if o, err := k.Ring.Open(w.Key, w.Value); err == nil {
-				a.uid = crc32.ChecksumIEEE([]byte(o.UID))
-			}
+		out.refusable = out.refusable || w.Inherits
+		out.fromAPIServer = out.Form == Swap && kube.IsKey(w.Key)
+		if out.fromAPIServer && !w.Delete {
+			a.uid = k.Ring.UIDSum(w.Key, w.Value)
 		}
-		s.Writes = append(s.Writes, a)
+		out.writes[i] = a
 	}
-	return s
+	return out
 }
 
 func formOf(r wal.Request) (Form, etcd.Revision) {

@@ -1,9 +1,15 @@
 package verdict
 
 import (
+	"cmp"
+	"iter"
+	"slices"
 	"time"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
+	"github.com/etcdrescue/etcd-rescue/internal/base/when"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
+	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // Currency says how sure it is that a key is as the cluster left it, in a result that was rebuilt key by key.
@@ -23,7 +29,8 @@ const (
 
 // KeyCurrency is one key's place in a Census.
 type KeyCurrency struct {
-	Key      string
+	// Key must not be changed.
+	Key      []byte
 	Currency Currency
 	// AsOf is a revision at which the key had its version, the last one known. It is 0 if it is current or left out.
 	AsOf etcd.Revision
@@ -35,8 +42,8 @@ type KeyCurrency struct {
 
 // Census sorts the keys of a result that was rebuilt key by key.
 type Census struct {
-	// Keys is in key order.
-	Keys []KeyCurrency
+	// Pool has the names of the keys.
+	Pool *mvcc.Pool
 	// Remnant is set if next to nothing is kept: there is no whole state to build on, and the dbs are mostly gone or
 	// supply fewer keys than the log alone does.
 	Remnant bool
@@ -46,7 +53,53 @@ type Census struct {
 	Auth AuthState
 	// GuessedLeases counts the leases that keys name and no source holds, and that are granted anew.
 	GuessedLeases int
+
+	// keys and dates are tables, since there can be millions.
+	keys  []countedKey
+	dates []date
 }
+
+type countedKey struct {
+	asOf etcd.Revision
+	key  mvcc.KeyID
+	// currency is a position in currencies.
+	currency    uint8
+	unconfirmed bool
+}
+
+var currencies = []Currency{Current, PossiblyStale, PossiblyDeleted, LeftOut}
+
+type date struct {
+	revision etcd.Revision
+	when.Instant
+}
+
+// Add counts a key. Keys must come in order.
+func (c *Census) Add(key mvcc.KeyID, currency Currency, asOf etcd.Revision, unconfirmed bool) {
+	c.keys = memory.Append(c.keys, countedKey{asOf, key, uint8(slices.Index(currencies, currency)), unconfirmed})
+}
+
+// Date gives a revision its time. Revisions must come in order.
+func (c *Census) Date(revision etcd.Revision, t time.Time) {
+	c.dates = memory.Append(c.dates, date{revision, when.InstantOf(t)})
+}
+
+// Keys yields the keys in order.
+func (c *Census) Keys() iter.Seq[KeyCurrency] {
+	return func(yield func(KeyCurrency) bool) {
+		for _, k := range c.keys {
+			out := KeyCurrency{Key: c.Pool.Key(k.key), Currency: currencies[k.currency], AsOf: k.asOf, Unconfirmed: k.unconfirmed}
+			if at, dated := slices.BinarySearchFunc(c.dates, k.asOf, byRevision); dated {
+				out.Time = c.dates[at].Time()
+			}
+			if !yield(out) {
+				return
+			}
+		}
+	}
+}
+
+func byRevision(d date, revision etcd.Revision) int { return cmp.Compare(d.revision, revision) }
 
 // AuthState is what is known of a result's users and roles.
 type AuthState int
@@ -63,9 +116,9 @@ const (
 
 // Named lists the keys of one currency.
 func (c *Census) Named(currency Currency) (keys []string) {
-	for _, k := range c.Keys {
-		if k.Currency == currency {
-			keys = append(keys, k.Key)
+	for _, k := range c.keys {
+		if currencies[k.currency] == currency {
+			keys = append(keys, string(c.Pool.Key(k.key)))
 		}
 	}
 	return keys

@@ -3,9 +3,11 @@ package mvcc
 import (
 	"cmp"
 	"context"
-	"maps"
+	"iter"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
 
@@ -14,67 +16,126 @@ type Carving struct {
 	// Rows holds each row once, in order.
 	Rows []Row
 
-	leaves [][]Row
-	// gaps are stretches that some branch page shows to have had no leaf.
-	gaps []Hole
-	// branches holds each branch page's elements.
-	branches map[bolt.PageID][]pointer
+	// spots has the places of the rows of one leaf after another, and leaves says which are whose.
+	spots  []spot
+	leaves []extent
+	// pointers has the elements of one branch page after another.
+	pointers []pointer
+	// nodes is by page.
+	nodes []carved
 	// pages counts those that the leaves take.
 	pages int64
-	// lists holds the copies of the bucket list, newest first.
-	lists []*Image
+	// lists holds the copies of the bucket list, if the db has lost a small bucket.
+	lists [][]bolt.Bucket
+}
+
+// spot is what a leaf shows of a row, besides its bytes.
+type spot struct {
+	main      etcd.Revision
+	sub       int32
+	tombstone bool
+}
+
+func (s spot) place() RevKey { return RevKey{s.main, int64(s.sub)} }
+
+type extent struct{ from, to uint32 }
+
+// carved is a page's part of the spots if it is a leaf, and of the pointers if it is a branch.
+type carved struct {
+	extent
+	leaf bool
 }
 
 // Carve scans every page of the file for leaves.
-func (db *DB) Carve(ctx context.Context) (*Carving, error) {
-	c := &Carving{branches: map[bolt.PageID][]pointer{}}
-	var lists [][]bolt.Bucket
-	leafAt := map[bolt.PageID][]Row{}
-	err := db.file.Carve(ctx, func(id bolt.PageID, leaf bool, items []bolt.Item) {
-		if !leaf {
-			c.branches[id] = pointers(items)
-			return
-		}
-		var rows []Row
-		var size int64
-		var buckets []bolt.Bucket
-		for _, item := range items {
-			size += int64(len(item.Value))
-			if b, ok := item.Bucket(); ok {
-				buckets = append(buckets, b)
-			} else if row, name, flaw := db.row(item); flaw == "" {
-				row.Key = db.Pool.Intern(name)
-				rows = append(rows, row)
-			}
-		}
-		c.pages += 1 + size/int64(db.file.PageSize)
-		if len(rows) > 0 {
-			c.leaves, leafAt[id] = append(c.leaves, rows), rows
-		}
-		if len(buckets) > 0 {
-			lists = append(lists, buckets)
-		}
-	})
+func (db *DB) Carve(ctx context.Context) (*Carving, error) { return db.carve(ctx, nil) }
+
+// LooseRows scans every page of the file, and returns in order the rows at places where the tree has none.
+func (db *DB) LooseRows(ctx context.Context) ([]Row, error) {
+	c, err := db.carve(ctx, db.Rows)
 	if err != nil {
 		return nil, err
 	}
-	for _, buckets := range lists {
-		list := &DB{Image: Empty(db.Pool)}
-		tree := db.file.Tree(bolt.Meta{HighWater: db.file.Pages()})
-		for _, b := range buckets {
-			if b.Name != KeyBucket {
-				if err := list.loadSmall(tree, b); err != nil {
-					return nil, err
-				}
+	memory.Free(c.spots)
+	memory.Free(c.leaves)
+	memory.Free(c.pointers)
+	memory.Free(c.nodes)
+	return c.Rows, nil
+}
+
+// carve leaves the places of some known rows out of Rows. Those are nearly all, and it need not even decode them.
+func (db *DB) carve(ctx context.Context, known []Row) (*Carving, error) {
+	c := &Carving{nodes: memory.Table[carved](int(db.file.Pages())), spots: memory.Empty[spot](len(known))}
+	err := db.file.Carve(ctx, func(id bolt.PageID, leaf bool, items []bolt.Item) {
+		if leaf {
+			c.nodes[id] = carved{c.addLeaf(db, items, known), true}
+		} else {
+			c.nodes[id] = carved{c.addBranch(items), false}
+		}
+	})
+	c.Rows = distinct(c.Rows)
+	return c, err
+}
+
+func (c *Carving) addLeaf(db *DB, items []bolt.Item, known []Row) extent {
+	from, finder := len(c.spots), finder{rows: known}
+	var size int64
+	var buckets []bolt.Bucket
+	for _, item := range items {
+		size += int64(len(item.Value))
+		if b, ok := item.Bucket(); ok {
+			buckets = append(buckets, b)
+			continue
+		}
+		if len(item.Key) < revisionLen {
+			continue
+		}
+		at, found := finder.find(DecodeRevKey(item.Key))
+		if found && known[at].file == db.fileID && known[at].offset == item.Offset && int(known[at].Size) == len(item.Value) {
+			c.addSpot(&known[at])
+		} else if row, name, flaw := db.row(item); flaw == "" {
+			if c.addSpot(&row); !found {
+				row.Key = db.Pool.Intern(name)
+				c.Rows = memory.Append(c.Rows, row)
 			}
 		}
-		c.lists = append(c.lists, list.Image)
 	}
-	slices.SortStableFunc(c.lists, func(a, b *Image) int {
-		return cmp.Or(cmp.Compare(b.Index(), a.Index()), cmp.Compare(b.Compacted(), a.Compacted()), cmp.Compare(b.Finished(), a.Finished()))
-	})
-	c.Rows, c.gaps = distinct(slices.Concat(c.leaves...)), gapsBetween(c.branches, leafAt)
-	return c, nil
+	c.pages += 1 + size/int64(db.file.PageSize)
+	if len(buckets) > 0 && len(db.Lost) > 0 {
+		c.lists = append(c.lists, buckets)
+	}
+	return c.endLeaf(from)
+}
+
+func (c *Carving) addSpot(row *Row) {
+	c.spots = memory.Append(c.spots, spot{row.Main, row.Sub, row.Tombstone})
+}
+
+// endLeaf makes a leaf of the spots from a position on, if there are any.
+func (c *Carving) endLeaf(from int) extent {
+	leaf := extent{uint32(from), uint32(len(c.spots))}
+	if from < len(c.spots) {
+		c.leaves = memory.Append(c.leaves, leaf)
+	}
+	return leaf
+}
+
+// finder searches rows for places, each of which most often follows the one before.
+type finder struct {
+	rows []Row
+	next int
+}
+
+// find returns where a place belongs, and whether a row is there.
+func (f *finder) find(p RevKey) (at int, found bool) {
+	at = f.next
+	if at >= len(f.rows) || f.rows[at].Main != p.Main || int64(f.rows[at].Sub) != p.Sub {
+		at = Search(f.rows, p)
+	}
+	found = at < len(f.rows) && f.rows[at].Main == p.Main && int64(f.rows[at].Sub) == p.Sub
+	if f.next = at; found {
+		f.next++
+	}
+	return at, found
 }
 
 // pointer is one element of a branch of the key bucket.
@@ -83,33 +144,58 @@ type pointer struct {
 	child bolt.PageID
 }
 
-func pointers(items []bolt.Item) (out []pointer) {
+func (c *Carving) addBranch(items []bolt.Item) extent {
+	from := len(c.pointers)
 	for _, item := range items {
 		if len(item.Key) >= revisionLen {
-			out = append(out, pointer{DecodeRevKey(item.Key), item.Child()})
+			c.pointers = memory.Append(c.pointers, pointer{DecodeRevKey(item.Key), item.Child()})
 		}
 	}
-	return out
+	return extent{uint32(from), uint32(len(c.pointers))}
 }
 
-// gapsBetween finds the stretches between neighbours in a branch, live or stale, whose leaves are both still there.
-func gapsBetween(branches map[bolt.PageID][]pointer, leafAt map[bolt.PageID][]Row) []Hole {
-	intact := func(p pointer) bool { return len(leafAt[p.child]) > 0 && leafAt[p.child][0].RevKey() == p.first }
-	seen := map[Hole]bool{}
-	for _, branch := range branches {
-		for i := 1; i < len(branch); i++ {
-			if intact(branch[i-1]) && intact(branch[i]) {
-				left := leafAt[branch[i-1].child]
-				seen[Hole{left[len(left)-1].RevKey(), branch[i].first}] = true
+func (c *Carving) leafAt(id bolt.PageID) []spot {
+	if id >= bolt.PageID(len(c.nodes)) || !c.nodes[id].leaf {
+		return nil
+	}
+	return c.spots[c.nodes[id].from:c.nodes[id].to]
+}
+
+func (c *Carving) branchAt(id bolt.PageID) []pointer {
+	if id >= bolt.PageID(len(c.nodes)) || c.nodes[id].leaf {
+		return nil
+	}
+	return c.pointers[c.nodes[id].from:c.nodes[id].to]
+}
+
+// gaps yields the stretches between neighbours in a branch, live or stale, whose leaves are both still there. The
+// branch shows that they had no leaf.
+func (c *Carving) gaps() iter.Seq[Hole] {
+	return func(yield func(Hole) bool) {
+		for id := range bolt.PageID(len(c.nodes)) {
+			var left []spot
+			for _, p := range c.branchAt(id) {
+				leaf := c.leafAt(p.child)
+				if len(leaf) == 0 || leaf[0].place() != p.first {
+					leaf = nil
+				}
+				if leaf != nil && left != nil && !yield(Hole{left[len(left)-1].place(), p.first}) {
+					return
+				}
+				left = leaf
 			}
 		}
 	}
-	return slices.Collect(maps.Keys(seen))
 }
 
 // distinct sorts rows and keeps one for each place: the version found most often, should copies differ.
 func distinct(rows []Row) []Row {
-	slices.SortFunc(rows, func(a, b Row) int { return cmp.Or(a.RevKey().Compare(b.RevKey()), cmp.Compare(a.Sum, b.Sum)) })
+	slices.SortFunc(rows, func(a, b Row) int {
+		if a.Main != b.Main {
+			return cmp.Compare(a.Main, b.Main)
+		}
+		return cmp.Or(cmp.Compare(a.Sub, b.Sub), cmp.Compare(a.Sum, b.Sum))
+	})
 	out, best := rows[:0], 0
 	for len(rows) > 0 {
 		row, n := rows[0], 1
@@ -127,15 +213,19 @@ func distinct(rows []Row) []Row {
 	return out
 }
 
-// wasBranch reports whether a lost page with its first row in a hole was a branch. Its siblings are, if so, since all
-// of a tree's leaves are at one depth.
-func (c *Carving) wasBranch(lost bolt.PageID, holes []Hole) bool {
-	isLost := func(p pointer) bool { return p.child == lost && InHoles(holes, p.first) }
-	isBranch := func(p pointer) bool { return len(c.branches[p.child]) > 0 && c.branches[p.child][0].first == p.first }
-	for _, parent := range c.branches {
-		if slices.ContainsFunc(parent, isLost) && slices.ContainsFunc(parent, isBranch) {
-			return true
+// lostBranches returns the pages that have their first row in a hole, and were branches. Their siblings are, if so, since
+// all of a tree's leaves are at one depth.
+func (c *Carving) lostBranches(holes []Hole) map[bolt.PageID]bool {
+	isBranch := func(p pointer) bool { child := c.branchAt(p.child); return len(child) > 0 && child[0].first == p.first }
+	lost := map[bolt.PageID]bool{}
+	for id := range bolt.PageID(len(c.nodes)) {
+		if parent := c.branchAt(id); slices.ContainsFunc(parent, isBranch) {
+			for _, p := range parent {
+				if InHoles(holes, p.first) {
+					lost[p.child] = true
+				}
+			}
 		}
 	}
-	return false
+	return lost
 }

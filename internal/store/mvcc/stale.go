@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
@@ -17,7 +18,9 @@ func (db *DB) dropUnswept() {
 	finished := db.Finished()
 	old := Through(db.Rows, finished)
 	var stale []Hole
-	for i, last := range newest(db.Pool, old) {
+	isLast := newest(db.Pool, old)
+	defer memory.Free(isLast)
+	for i, last := range isLast {
 		kept := last
 		if old[i].Tombstone {
 			kept = old[i].Main == finished
@@ -78,6 +81,7 @@ func (db *DB) FindLost(ctx context.Context, live func(Row) bool) error {
 		return nil
 	}
 	s := newSearch(db, live)
+	defer func() { memory.Free(s.first); memory.Free(s.last) }()
 	err := db.file.Carve(ctx, func(_ bolt.PageID, leaf bool, items []bolt.Item) {
 		s.checkEdges(items)
 		if leaf {
@@ -109,13 +113,17 @@ type search struct {
 	// first and last are the positions, plus one, of each key's rows in the tree.
 	first, last []int32
 	// gaps holds the positions before which rows are lost.
-	gaps map[int]bool
+	gaps            map[int]bool
+	skipsToFirstRow bool
 }
 
 func newSearch(db *DB, live func(Row) bool) *search {
 	s := &search{db: db, live: live, gaps: map[int]bool{}}
-	s.first, s.last = make([]int32, db.Pool.Len()), make([]int32, db.Pool.Len())
-	for i, row := range db.Rows {
+	s.first, s.last = memory.Table[int32](db.Pool.Len()), memory.Table[int32](db.Pool.Len())
+	s.skipsToFirstRow = len(db.Rows) > 0 &&
+		slices.ContainsFunc(db.BadRows, func(b BadRow) bool { return b.Kind == Skipped && b.Offset == db.Rows[0].offset })
+	for i := range db.Rows {
+		row := &db.Rows[i]
 		s.last[row.Key] = int32(i + 1)
 		if s.first[row.Key] == 0 {
 			s.first[row.Key] = int32(i + 1)
@@ -176,15 +184,11 @@ func (s *search) checkLeaf(items []bolt.Item) {
 		row.Key = s.db.Pool.Intern(name)
 		// With no damaged page to hide them, rows that no compaction has reached cannot lie before the tree's first.
 		beforeFirst := at == 0 && len(s.db.Rows) > 0
-		cutOff := beforeFirst && len(s.db.Damage) == 0 && s.skipsToFirstRow() && row.Main > s.db.Compacted()
+		cutOff := beforeFirst && len(s.db.Damage) == 0 && s.skipsToFirstRow && row.Main > s.db.Compacted()
 		if cutOff || !InHoles(s.db.Holes, row.RevKey()) && s.needed(row) {
 			s.gaps[at] = true
 		}
 	}
-}
-
-func (s *search) skipsToFirstRow() bool {
-	return slices.ContainsFunc(s.db.BadRows, func(b BadRow) bool { return b.Kind == Skipped && b.Offset == s.db.Rows[0].offset })
 }
 
 // needed reports whether no compaction can have removed a row.

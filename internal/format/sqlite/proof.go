@@ -58,7 +58,7 @@ func (f *File) prove(ctx context.Context) error {
 	p.use(uint32(lockOffset/f.PageSize) + 1)
 
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(parallel.Workers())
+	group.SetLimit(max(parallel.Workers()-1, 1)) // the caller reads the rows meanwhile, which takes about as long
 	group.Go(p.freelist)
 	for _, t := range tables {
 		group.Go(func() error { return p.table(ctx, t) })

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/etcdrescue/etcd-rescue/internal/format/sqlite"
@@ -101,6 +102,52 @@ func TestProofHoldsRowsToTheSchema(t *testing.T) {
 			t.Errorf("%v: SQLite finds nothing: %v", c, err)
 		}
 		judge(t, fmt.Sprint(c), f)
+	}
+}
+
+// These faults leave the counts right, as chance seldom does.
+func TestProofSeesFaultsThatAddUp(t *testing.T) {
+	be := binary.BigEndian
+	add := func(field []byte, n int) { be.PutUint16(field, be.Uint16(field)+uint16(n)) }
+	page := func(db []byte, number uint32) []byte { return db[(number-1)*pageSize:][:pageSize] }
+	freeMore := func(db []byte, n int) (trunk []byte) {
+		trunk = page(db, be.Uint32(db[32:]))
+		add(db[38:], n)
+		add(trunk[6:], n)
+		return trunk
+	}
+	sound := writeWithSQLite(t, createTable, insert500Rows, "DELETE FROM t WHERE rowid = 490", "CREATE TABLE gone AS SELECT * FROM t", "DROP TABLE gone")
+	for complaint, spoil := range map[string]func(db, root []byte){
+		"never used": func(db, _ []byte) { freeMore(db, -1) },
+		"2nd reference": func(db, _ []byte) {
+			trunk := freeMore(db, 1)
+			be.PutUint32(trunk[4+4*be.Uint32(trunk[4:]):], tableRoot+1)
+		},
+		"Multiple uses": func(db, _ []byte) {
+			leaf := page(db, uint32(bytes.Index(db, []byte("row 0491"))/pageSize+1))
+			add(leaf[be.Uint16(leaf[1:])+2:], 1)
+			add(leaf[5:], -1)
+		},
+		// The root's last two leaves move down, under a page that was free.
+		"depth differs": func(db, root []byte) {
+			trunk := freeMore(db, -1)
+			number := trunk[8+4*be.Uint32(trunk[4:]):][:4]
+			const cellSize = 6
+			branch := page(db, be.Uint32(number))
+			copy(branch, []byte{5, 0, 0, 0, 1, 0x0f, 0x100 - cellSize, 0, root[8], root[9], root[10], root[11], 0x0f, 0x100 - cellSize})
+			copy(branch[pageSize-cellSize:], root[be.Uint16(root[5:]):])
+			add(root[3:], -1)
+			add(root[5:], cellSize)
+			copy(root[8:], number)
+		},
+	} {
+		db := bytes.Clone(sound.db)
+		spoil(db, page(db, tableRoot))
+		f := files{db: db}.open(t)
+		if got, err := f.Check(t.Context()); len(got) != 1 || strings.Count(got[0], "\n") != 1 || !strings.Contains(got[0], complaint) {
+			t.Errorf("SQLite says %q, %v, and not only %q", got, err, complaint)
+		}
+		judge(t, complaint, f)
 	}
 }
 

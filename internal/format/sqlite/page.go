@@ -172,7 +172,7 @@ func (f *File) join(row *Row, next uint32, size int) error {
 	return nil
 }
 
-// revisit is a page that was read for one of its rows. It is kept, since the next row is often asked for next.
+// revisit is a page that was read for one of its rows. It is kept, since rows are mostly asked for in order.
 type revisit struct {
 	page
 	row Row

@@ -45,8 +45,8 @@ type Table struct {
 // usualRoot is where a kine that starts on an empty file puts its table.
 const usualRoot = 2
 
-// Read reads a database. At depth Heads it reads only the ends of the table. check also holds the file to
-// SQLite's integrity check. Read fails only when reading does, or if the file is not kine's.
+// Read reads a database. At depth Heads it reads only the ends of the table. check also holds the file to SQLite's
+// integrity check. Read fails only when reading does, or if the file is not kine's.
 func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, depth mvcc.Depth, check bool) (*Table, error) {
 	t := &Table{Name: name, Image: mvcc.Empty(pool), file: file, foreign: pool.Foreign(values{file}), Facts: Facts{Shape: file.Shape}}
 	if err := t.readSchema(ctx); err != nil {

@@ -10,19 +10,17 @@ import (
 	"strings"
 
 	"go.etcd.io/bbolt"
-	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	"go.uber.org/zap"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // DB is what etcd's code must find in a db. It is small enough to send to another host, and holds no secret.
 type DB struct {
-	// LastRow and Keys are the revision and the key count of `etcdutl snapshot status`.
-	LastRow etcd.Revision
-	Keys    int
+	Rows
+	// Keys is the count of `etcdutl snapshot status`.
+	Keys int
 	// Buckets has a digest of every byte of each bucket but "key".
 	Buckets map[string]digest
 }
@@ -31,7 +29,7 @@ type digest [sha256.Size]byte
 
 // Describe says what the db that holds an image must be like.
 func Describe(im *mvcc.Image) DB {
-	want := DB{Keys: im.Summary().Keys, Buckets: map[string]digest{}}
+	want := DB{Rows: Rows{Count: len(im.Rows), Sum: im.RowsSum()}, Keys: im.Summary().Keys, Buckets: map[string]digest{}}
 	if len(im.Rows) > 0 {
 		want.LastRow = im.Rows[len(im.Rows)-1].Main
 	}
@@ -60,15 +58,8 @@ func addRecord(sum hash.Hash, key, value []byte) {
 
 // CheckDB has bbolt and etcdutl read the db or backup at path, and holds what they find to want.
 func CheckDB(ctx context.Context, path string, want DB) error {
-	// Status begins with bbolt's Tx.Check, and fails on any complaint (etcdutl/snapshot/v3_snapshot.go). A call of our
-	// own would map and walk the whole file a second time.
-	status, err := guarded(ctx, func(lg *zap.Logger) (snapshot.Status, error) { return snapshot.NewV3(lg).Status(path) })
-	if err != nil {
-		return rejected("etcdutl's snapshot status", "the new db", err)
-	}
-	if etcd.Revision(status.Revision) != want.LastRow || status.TotalKey != want.Keys {
-		return errs.Refusef(errs.CheckFailed, "etcdutl finds revision %d and %d keys in the new db, where revision %d and %d keys were meant",
-			status.Revision, status.TotalKey, want.LastRow, want.Keys)
+	if err := checkRows(ctx, path, want); err != nil {
+		return err
 	}
 	found, err := guarded(ctx, func(*zap.Logger) (map[string]digest, error) { return digestBuckets(path) })
 	if err != nil {
@@ -81,13 +72,8 @@ func CheckDB(ctx context.Context, path string, want DB) error {
 }
 
 func digestBuckets(path string) (map[string]digest, error) {
-	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true})
-	if err != nil {
-		return nil, err
-	}
-	defer db.Close()
 	digests := map[string]digest{}
-	err = db.View(func(tx *bbolt.Tx) error {
+	err := readDB(path, func(tx *bbolt.Tx) error {
 		return tx.ForEach(func(name []byte, bucket *bbolt.Bucket) error {
 			if string(name) == mvcc.KeyBucket {
 				return nil

@@ -8,14 +8,12 @@ import (
 	"path/filepath"
 	"slices"
 
-	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	etcdsnap "go.etcd.io/etcd/server/v3/etcdserver/api/snap"
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v2store"
 	etcdwal "go.etcd.io/etcd/server/v3/storage/wal"
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"go.uber.org/zap"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
@@ -50,7 +48,7 @@ type Log struct {
 	state           wal.HardState
 	// start is the raft snapshot that the entries follow. Its index is 0 if there is none.
 	start   *walpb.Snapshot
-	entries []*raftpb.Entry
+	entries []entry
 }
 
 func (l *Log) snapshotIndex() etcd.Index { return etcd.Index(l.start.GetIndex()) }
@@ -134,7 +132,7 @@ func load(ctx context.Context, m Staged, walDir string) (*Log, error) {
 		start = records[len(records)-1] // from 3.7 the record is enough
 	}
 
-	log, err := guarded(ctx, func(lg *zap.Logger) (*Log, error) { return readWAL(lg, walDir, start) })
+	log, err := guarded(ctx, func(lg *zap.Logger) (*Log, error) { return m.readWAL(lg, walDir, start) })
 	if err != nil {
 		return nil, rejected("etcd's WAL loader", "the staged WAL", err)
 	}
@@ -148,28 +146,6 @@ func readSnap(lg *zap.Logger, path string) (*raftpb.Snapshot, error) {
 		return loaded, err
 	}
 	return loaded, v2store.New("/0", "/1").Recovery(loaded.GetData())
-}
-
-// readWAL opens the files for reading only. Otherwise ReadAll would zero the end of the last one.
-func readWAL(lg *zap.Logger, dir string, start *walpb.Snapshot) (*Log, error) {
-	w, err := etcdwal.OpenForRead(lg, dir, start)
-	if err != nil {
-		return nil, err
-	}
-	defer w.Close()
-	encoded, state, entries, err := w.ReadAll()
-	// The server opens its WAL for writing, and ReadAll then drops this error (server/storage/wal/wal.go).
-	if err != nil && !errors.Is(err, etcdwal.ErrSnapshotNotFound) {
-		return nil, err
-	}
-	var metadata pb.Metadata
-	if err := proto.Unmarshal(encoded, &metadata); err != nil {
-		return nil, err
-	}
-	return &Log{
-		member: etcd.ID(metadata.GetNodeID()), cluster: etcd.ID(metadata.GetClusterID()), start: start, entries: entries,
-		state: wal.HardState{Term: state.GetTerm(), Vote: etcd.ID(state.GetVote()), Commit: etcd.Index(state.GetCommit())},
-	}, nil
 }
 
 // agreeOnVoters holds together the places that name the voters. Raft counts votes by the ConfState, while the server

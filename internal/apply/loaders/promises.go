@@ -3,11 +3,8 @@ package loaders
 import (
 	"slices"
 
-	"go.etcd.io/raft/v3/raftpb"
-
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
-	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/source"
 )
@@ -89,10 +86,8 @@ func (l *Log) keepsEntries(old *wal.Log) error {
 	return nil
 }
 
-func sameEntry(was wal.Entry, now *raftpb.Entry) bool {
-	sameType := (was.Op == wal.OpConfChange) == (now.GetType() != raftpb.EntryNormal)
-	sameData := int(was.Size) == len(now.GetData()) && was.Sum == crc.Sum(now.GetData())
-	return was.Term == now.GetTerm() && sameType && sameData
+func sameEntry(was wal.Entry, now entry) bool {
+	return now == entry{was.Term, was.Size, was.Sum, was.Op != wal.OpConfChange}
 }
 
 // keepsVoters checks the voters of a new raft snapshot.

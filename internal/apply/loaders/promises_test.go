@@ -26,6 +26,11 @@ import (
 
 func TestMain(m *testing.M) {
 	etcdwal.SegmentSizeBytes = 64 << 10 // etcd's writer allocates two segments for each WAL
+	// Every test runs a second time, on the loaders for files that do not fit in memory.
+	if code := m.Run(); code != 0 {
+		os.Exit(code)
+	}
+	loaders.UseLeanLoaders()
 	m.Run()
 }
 

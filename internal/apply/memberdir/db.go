@@ -51,8 +51,12 @@ func (f File) Contents(ctx context.Context) (_ io.Reader, done func()) {
 // Backup writes an image at path as `etcdctl snapshot save` would. It gets its name once this tool's reader, and then
 // bbolt and etcdutl, have read it back.
 func Backup(ctx context.Context, im *mvcc.Image, path string) error {
+	size := im.Size()
+	if err := loaders.NeedMemory(size); err != nil {
+		return err
+	}
 	return scratch.Output(path, func(f *os.File) error {
-		size, sum := im.Size(), sha256.New()
+		sum := sha256.New()
 		if err := write(ctx, im, size, path, io.MultiWriter(f, sum)); err != nil {
 			return err
 		}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
@@ -86,7 +88,8 @@ func (im *Image) Verify(ctx context.Context, r io.ReaderAt, size int64) error {
 	if err != nil {
 		return err
 	}
-	if diffs, _ := Diff(im.Rows, db.Rows); len(diffs) > 0 || !db.Whole() || len(db.Damage) > 0 {
+	defer memory.Free(db.Rows)
+	if !slices.EqualFunc(im.Rows, db.Rows, Row.Same) || !db.Whole() || len(db.Damage) > 0 {
 		return errors.New("the new db does not read back as it was written; the disk may be failing")
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"time"
@@ -173,6 +174,22 @@ func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 	}
 	add, done := progress.Start(ctx, "staging", total)
 	defer done()
+	readers := map[*Target][]memberdir.Reader{}
+	open := func(f memberdir.File, to ...*Target) (wait func()) {
+		each, wait := f.Contents(ctx, len(to))
+		for i, t := range to {
+			readers[t] = append(readers[t], each[i])
+		}
+		return wait
+	}
+	for _, t := range ts {
+		for _, f := range t.files {
+			defer open(f, t)()
+		}
+	}
+	for _, f := range shared {
+		defer open(f, ts...)()
+	}
 	return ts.each(func(t *Target) error {
 		job := ref{t.State.Dir, t.job}
 		var copies errgroup.Group
@@ -180,8 +197,11 @@ func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 			copies.Go(func() error { _, err := carryOp.Call(ctx, t.Host, carryRequest{job, t.carry}); return err })
 		}
 		copies.Go(func() error {
-			for _, f := range slices.Concat(t.files, shared) {
-				if err := t.put(ctx, f, add); err != nil {
+			for _, r := range readers[t] {
+				defer r.Close()
+			}
+			for i, f := range slices.Concat(t.files, shared) {
+				if err := t.put(ctx, f, readers[t][i].In, add); err != nil {
 					return fmt.Errorf("stage %s in %s: %w", f.Name, t.Name, err)
 				}
 			}
@@ -195,9 +215,7 @@ func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 	})
 }
 
-func (t *Target) put(ctx context.Context, f memberdir.File, add func(int64)) error {
-	in, done := f.Contents(ctx)
-	defer done()
+func (t *Target) put(ctx context.Context, f memberdir.File, in io.Reader, add func(int64)) error {
 	// A local host takes a file as it is, which lets the kernel do the copying.
 	if f.File == nil || t.Host.IsRemote() {
 		in = progress.Reader(in, add)

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"runtime"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -120,7 +119,7 @@ type passedDB struct {
 	verdict func() error
 }
 
-// readingBack lets one member on a host be read back at a time. Each takes all the cores, and memory for all its rows.
+// readingBack lets one member on a host be read back at a time. Each takes all the cores.
 var readingBack struct {
 	sync.Mutex
 	last passedDB
@@ -137,10 +136,12 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 	db, reach := readingBack.last, allButRows
 	isCopy := db.job == j.ID && sameBytes(ctx, s.File(source.DBName), db.path)
 	if !isCopy {
-		runtime.GC() // or the rows of the member before would be there too
 		path := filepath.Join(j.Staged(), source.DBName)
 		db = passedDB{j.ID, path, sync.OnceValue(func() error { return loaders.CheckDB(ctx, path, r.Expect.DB) })}
-		reach = source.Whole
+		reach.Depth = mvcc.Summed
+		if j.Command == "repair" { // its rows are held to its log too
+			reach = source.Whole
+		}
 	}
 	c, m, err := read(ctx, s, reach)
 	if err != nil {
@@ -152,7 +153,7 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 		return loaders.Staged{}, db, errs.Refusef(errs.CheckFailed, "its db or WAL does not read back as it was written")
 	}
 	if !isCopy {
-		if err := checkHash(c, r.Expect.Hash); err != nil {
+		if err := checkRows(c, reach.Depth, r.Expect); err != nil {
 			return loaders.Staged{}, db, err
 		}
 		readingBack.last = db
@@ -183,6 +184,16 @@ func read(ctx context.Context, s *source.Source, reach source.ReadOptions) (*sou
 	}
 	m, err := facts.Of(c, mvcc.Heads)
 	return c, m, err
+}
+
+func checkRows(c *source.Contents, depth mvcc.Depth, want Expect) error {
+	if depth == mvcc.Everything {
+		return checkHash(c, want.Hash)
+	}
+	if c.DB.Summed != want.DB.RowsSum {
+		return errs.Refusef(errs.CheckFailed, "its rows do not read back as they were written")
+	}
+	return nil
 }
 
 func checkHash(c *source.Contents, want mvcc.KVHash) error {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/apply/loaders"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
@@ -190,6 +191,9 @@ func (w *Work) writeTable(ctx context.Context, dir scratch.Dir) ([]memberdir.Fil
 
 // Install writes the files of the steps, and swaps them into every target or into none.
 func (w *Work) Install(ctx context.Context, job Job) error {
+	if err := w.checkImage(); err != nil {
+		return err
+	}
 	for _, t := range w.targets {
 		write := w.writers[t]
 		if write == nil {
@@ -211,6 +215,19 @@ func (w *Work) Install(ctx context.Context, job Job) error {
 		job.Session.CloseSources() // all has been copied out of them, and reading back needs the memory
 	}
 	return w.targets.run(ctx, job)
+}
+
+// checkImage fails, before anything is written, for a db that would fail its checks or has no memory for them.
+func (w *Work) checkImage() error {
+	if !w.sharedDB {
+		return nil
+	}
+	if slices.ContainsFunc(w.targets, func(t *Target) bool { return !t.Host.IsRemote() }) {
+		if err := loaders.NeedMemory(w.Image.Size()); err != nil {
+			return err
+		}
+	}
+	return memberdir.CheckImage(w.Image)
 }
 
 // Written is the size of the files that Install has made for a target, besides a db that all targets share.

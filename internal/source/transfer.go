@@ -120,7 +120,7 @@ func (f *File) fingerprint(ctx context.Context) (uint64, error) {
 	}
 	const run = 16 // chunks in a row, so that a cold disk sees long reads
 	var offsets []int64
-	for off := int64(0); off < f.Size; off += chunkSize {
+	for off, end := int64(0), fileio.DataEnd(f.Size, f.NextData); off < end; off += chunkSize {
 		offsets = append(offsets, off)
 	}
 	sum := xxhash.New()

@@ -18,7 +18,7 @@ import (
 
 // DB is what etcd's code must find in a db. It is small enough to send to another host, and holds no secret.
 type DB struct {
-	Rows
+	mvcc.RowsSum
 	// Keys is the count of `etcdutl snapshot status`.
 	Keys int
 	// Buckets has a digest of every byte of each bucket but "key".
@@ -29,10 +29,7 @@ type digest [sha256.Size]byte
 
 // Describe says what the db that holds an image must be like.
 func Describe(im *mvcc.Image) DB {
-	want := DB{Rows: Rows{Count: len(im.Rows), Sum: im.RowsSum()}, Keys: im.Summary().Keys, Buckets: map[string]digest{}}
-	if len(im.Rows) > 0 {
-		want.LastRow = im.Rows[len(im.Rows)-1].Main
-	}
+	want := DB{RowsSum: im.RowsSum(), Keys: im.Summary().Keys, Buckets: map[string]digest{}}
 	if slices.ContainsFunc(im.Rows, mvcc.Row.Bump) {
 		want.Keys++ // etcdutl takes the empty row of a revision bump for a key with no name
 	}

@@ -62,28 +62,20 @@ func checkRows(ctx context.Context, path string, want DB) error {
 	return nil
 }
 
-// Rows is the key bucket in brief.
-type Rows struct {
-	LastRow etcd.Revision
-	Count   int
-	// Sum is the CRC-32C of every row's key and value.
-	Sum uint32
-}
-
 func checkRowsWithBbolt(ctx context.Context, path string, want DB) error {
 	var both errgroup.Group
 	both.Go(func() error {
 		_, err := guarded(ctx, func(*zap.Logger) (struct{}, error) { return struct{}{}, readDB(path, checkPages) })
 		return err
 	})
-	rows, err := guarded(ctx, func(*zap.Logger) (found Rows, err error) {
+	rows, err := guarded(ctx, func(*zap.Logger) (found mvcc.RowsSum, err error) {
 		err = readDB(path, func(tx *bbolt.Tx) error { return decodeRows(tx, &found) })
 		return found, err
 	})
 	if err := cmp.Or(both.Wait(), err); err != nil {
 		return rejected("bbolt", "the new db", err)
 	}
-	if rows != want.Rows {
+	if rows != want.RowsSum {
 		return errs.Refusef(errs.CheckFailed, "bbolt finds %d rows up to revision %d with the checksum %d in the new db, where %d up to %d with %d were meant",
 			rows.Count, rows.LastRow, rows.Sum, want.Count, want.LastRow, want.Sum)
 	}
@@ -113,7 +105,7 @@ func checkPages(tx *bbolt.Tx) (first error) {
 	return first
 }
 
-func decodeRows(tx *bbolt.Tx, rows *Rows) error {
+func decodeRows(tx *bbolt.Tx, rows *mvcc.RowsSum) error {
 	bucket := tx.Bucket([]byte(mvcc.KeyBucket))
 	if bucket == nil {
 		return errors.New("it has no key bucket")

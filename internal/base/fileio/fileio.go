@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sort"
 	"syscall"
 	"time"
 )
@@ -71,4 +72,11 @@ func SameFile(a, b string) bool {
 // IsZero reports whether data holds nothing but zeros.
 func IsZero(data []byte) bool {
 	return len(data) == 0 || data[0] == 0 && bytes.Equal(data[1:], data[:len(data)-1])
+}
+
+// DataEnd is an offset from which a file is all hole, to within a megabyte, given the file's NextData. Ask before reading
+// the file: Linux counts as data whatever it has read ahead, so a reader that follows NextData never reaches the hole.
+func DataEnd(size int64, nextData func(off int64) int64) int64 {
+	const unit = 1 << 20
+	return min(size, unit*int64(sort.Search(int(size/unit)+1, func(n int) bool { return nextData(int64(n)*unit) >= size })))
 }

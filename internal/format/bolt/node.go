@@ -64,6 +64,12 @@ type Item struct {
 	bucket bool
 }
 
+// Packed is the keys and values of a sound page's items, which lie back to back.
+func Packed(items []Item) []byte {
+	first, last := items[0], items[len(items)-1]
+	return first.Key[:int(last.Offset-first.Offset)+len(first.Key)+len(last.Value)]
+}
+
 // node is a decoded page.
 type node struct {
 	leaf  bool

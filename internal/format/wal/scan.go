@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -133,6 +134,9 @@ func Scan(ctx context.Context, files []File, advance func(bytes int64)) (*Log, e
 	r := &reader{}
 	for i, file := range files {
 		*r = reader{File: file, buf: r.buf[:0]}
+		if sparse, ok := file.ReaderAt.(sparseFile); ok {
+			r.hole = file.Size - fileio.DataEnd(file.Size, sparse.NextData)
+		}
 		seq, from, _ := ParseName(file.Name)
 		s.Segments = append(s.Segments, Segment{Name: file.Name, Seq: seq, From: from, Size: file.Size})
 		s.segment(r, i)

@@ -98,6 +98,8 @@ type reader struct {
 	buf   []byte
 	start int64
 	err   error
+	// hole is the size of the stretch at the end that is known never to have been written.
+	hole int64
 }
 
 // bytes returns n bytes at off, or nil if the file ends first or a read fails.
@@ -176,10 +178,13 @@ func (r *reader) torn(from, to int64) bool {
 	return false
 }
 
+// sparseFile says where its next byte is that may not be zero.
+type sparseFile interface{ NextData(off int64) int64 }
+
 // skipZeros returns the offset of the first word at or after off that is not zero, or the file's size.
 func (r *reader) skipZeros(off int64) int64 {
-	for off < r.Size && r.err == nil {
-		if sparse, ok := r.ReaderAt.(interface{ NextData(int64) int64 }); ok && off >= r.start+int64(len(r.buf)) {
+	for off < r.Size-r.hole && r.err == nil {
+		if sparse, ok := r.ReaderAt.(sparseFile); ok && off >= r.start+int64(len(r.buf)) {
 			off = max(off, sparse.NextData(off)&^(wordSize-1))
 			if off >= r.Size {
 				break

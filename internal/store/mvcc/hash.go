@@ -17,15 +17,6 @@ func (j *joiner) bytes(data []byte) { j.sum = crc.Update(j.sum, data) }
 
 func (j *joiner) row(row Row) { j.sum = crc.Join(j.sum, row.Sum, uint32(row.keyLen())+row.Size) }
 
-// RowsSum is the CRC-32C of every row's key and value.
-func (im *Image) RowsSum() uint32 {
-	var j joiner
-	for i := range im.Rows {
-		j.row(im.Rows[i])
-	}
-	return j.sum
-}
-
 // KVHash is the result of etcd's HashKV, under etcdutl's names.
 type KVHash struct {
 	Hash            uint32        `json:"hash"`

@@ -69,6 +69,8 @@ type DB struct {
 	Condition
 	// Suspect holds rows from inside the holes that decode but cannot be trusted.
 	Suspect []Row
+	// Summed is set at that depth.
+	Summed RowsSum
 
 	file   *bolt.File
 	fileID uint16
@@ -81,10 +83,12 @@ type DB struct {
 // Depth is how much of a db to read.
 type Depth int
 
-// The depths. Heads reads a few pages, and leaves the image with no row but the revision of the last.
+// The depths. Heads reads a few pages, and leaves the image with no row but the revision of the last. Summed leaves
+// it so too, but checks every page, and takes a checksum of the rows.
 const (
 	Heads Depth = iota
 	Everything
+	Summed
 )
 
 // Load reads one commit of a db. With an invalid meta, the result is one hole. It fails only when reading does.
@@ -105,6 +109,8 @@ func Load(ctx context.Context, pool *Pool, r io.ReaderAt, f *bolt.File, meta bol
 			err = db.loadSmall(tree, b)
 		case depth == Heads:
 			err = db.loadLastRow(tree, b)
+		case depth == Summed:
+			err = db.sumRows(ctx, tree, b)
 		default:
 			db.keyRoot = tree.Root(b)
 			err = db.loadRows(ctx, tree, b)
@@ -128,10 +134,12 @@ func Load(ctx context.Context, pool *Pool, r io.ReaderAt, f *bolt.File, meta bol
 			db.Lost = append(db.Lost, name)
 		}
 	}
-	if depth == Everything && meta.Valid {
+	if depth != Heads && meta.Valid {
 		if err := tree.CheckFreelist(); err != nil {
 			return nil, err
 		}
+	}
+	if depth == Everything && meta.Valid {
 		if db.Whole() {
 			db.checkHistory()
 		} else {
@@ -225,11 +233,23 @@ func (db *DB) checkHistory() {
 	if len(db.Holes) > 0 {
 		return // skipped revisions explain any break
 	}
-	compacted := db.Compacted()
-	previous := memory.Table[int32](db.Pool.Len()) // position+1
+	broken := db.brokenChains()
+	for _, i := range broken {
+		db.distrust(db.Rows[i], BadChain)
+		db.Rows[i] = Row{}
+	}
+	if len(broken) > 0 {
+		db.setRows(db.Rows)
+	}
+}
+
+// brokenChains returns the positions of the rows, above the compact revision, that do not follow from their key's last.
+func (im *Image) brokenChains() []int {
+	compacted := im.Compacted()
+	previous := memory.Table[int32](im.Pool.Len()) // position+1
 	defer memory.Free(previous)
 	var broken, before []int
-	for i, row := range db.Rows {
+	for i, row := range im.Rows {
 		var prior Row
 		at := int(previous[row.Key]) - 1
 		previous[row.Key] = int32(i + 1)
@@ -237,7 +257,7 @@ func (db *DB) checkHistory() {
 			continue
 		}
 		if at >= 0 {
-			prior = db.Rows[at]
+			prior = im.Rows[at]
 		}
 		existed := at >= 0 && !prior.Tombstone
 		if !row.Bump() && !follows(prior, existed, row) {
@@ -247,17 +267,10 @@ func (db *DB) checkHistory() {
 			}
 		}
 	}
-	if len(broken) == 0 {
-		return
-	}
 	if len(broken) == 1 {
-		broken = append(broken, before...) // nothing says which of the two is wrong
+		return append(broken, before...) // nothing says which of the two is wrong
 	}
-	for _, i := range broken {
-		db.distrust(db.Rows[i], BadChain)
-		db.Rows[i] = Row{}
-	}
-	db.setRows(db.Rows)
+	return broken
 }
 
 // findSkips makes a hole wherever revisions above the compact revision are missing, and no hole says so yet.

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"io"
-	"slices"
 	"sync"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
@@ -78,18 +76,17 @@ func (im *Image) Write(ctx context.Context, w io.Writer) error {
 	})
 }
 
-// Verify reads back a file that Write made, and holds it to the image.
-func (im *Image) Verify(ctx context.Context, r io.ReaderAt, size int64) error {
+// Verify reads back a file that Write made of an image with these rows.
+func Verify(ctx context.Context, r io.ReaderAt, size int64, want RowsSum) error {
 	file, err := bolt.Open(r, size)
 	if err != nil {
 		return err
 	}
-	db, err := Load(ctx, im.Pool, r, file, append(file.Commits(), bolt.Meta{})[0], Everything)
+	db, err := Load(ctx, NewPool(""), r, file, append(file.Commits(), bolt.Meta{})[0], Summed)
 	if err != nil {
 		return err
 	}
-	defer memory.Free(db.Rows)
-	if !slices.EqualFunc(im.Rows, db.Rows, Row.Same) || !db.Whole() || len(db.Damage) > 0 {
+	if db.Summed != want || !db.Whole() || len(db.Damage) > 0 {
 		return errors.New("the new db does not read back as it was written; the disk may be failing")
 	}
 	return nil

@@ -82,7 +82,7 @@ func TestBboltReadsChecksAndChangesWhatIsWritten(t *testing.T) {
 		im, want := randomImage(t, random, shape[0], shape[1])
 		var file bytes.Buffer
 		fixtures.Must(t, im.Write(t.Context(), &file))
-		fixtures.Must(t, im.Verify(t.Context(), bytes.NewReader(file.Bytes()), im.Size()))
+		fixtures.Must(t, mvcc.Verify(t.Context(), bytes.NewReader(file.Bytes()), im.Size(), im.RowsSum()))
 		if int64(file.Len()) != im.Size() {
 			t.Fatalf("%v: %d bytes were written, and %d promised", shape, file.Len(), im.Size())
 		}

@@ -57,26 +57,49 @@ type Guard struct {
 	Mod etcd.Revision
 }
 
-// decodeGuard reads Compare{1 result, 2 target, 3 key, 6 mod_revision, 64 range_end} from a transaction.
-func (r *Request) decodeGuard() {
+// decodeGuard reads Compare{1 result, 2 target, 3 key, 6 mod_revision, 64 range_end}.
+func (r *Request) decodeGuard(compare []byte) {
 	const equal, modRevision = 0, 2
-	var compare []byte
-	for m := protoscan.Read(r.Body); m.Next(); {
-		if m.Field != 1 {
-			continue
+	var guard Guard
+	var result, target uint64
+	for m := protoscan.Read(compare); m.Next(); {
+		switch m.Field {
+		case 1:
+			result = m.Uint()
+		case 2:
+			target = m.Uint()
+		case 3:
+			guard.Key = m.Bytes()
+		case 6:
+			guard.Mod = etcd.Revision(m.Uint())
+		case 64:
+			if len(m.Bytes()) > 0 {
+				return
+			}
 		}
-		if compare != nil {
-			return
-		}
-		compare = m.Bytes()
 	}
-	if protoscan.Uint(compare, 2) != modRevision || protoscan.Uint(compare, 1) != equal || len(protoscan.Bytes(compare, 64)) > 0 {
+	if result != equal || target != modRevision {
 		return
 	}
 	if r.Guard = r.spare; r.Guard == nil {
 		r.Guard = new(Guard)
 	}
-	*r.Guard = Guard{Key: protoscan.Bytes(compare, 3), Mod: etcd.Revision(protoscan.Uint(compare, 6))}
+	*r.Guard = guard
+}
+
+// decodeHeader reads RequestHeader{1 ID, 2 username, 3 auth_revision}.
+func (r *Request) decodeHeader(header []byte) {
+	r.ID = 0
+	for m := protoscan.Read(header); m.Next(); {
+		switch m.Field {
+		case 1:
+			r.ID = m.Uint()
+		case 2:
+			r.User = string(m.Bytes())
+		case 3:
+			r.AuthRevision = m.Uint()
+		}
+	}
 }
 
 // RequestID returns the ID that the proposing member gave an entry's request, or 0. Its top 16 bits are from that
@@ -102,27 +125,27 @@ func DecodeRequest(payload []byte) (r Request) {
 // Decode reads a v3 request in place of the last one, whose Writes and Guard it writes over.
 func (r *Request) Decode(payload []byte) {
 	*r = Request{Writes: r.Writes[:0], spare: cmp.Or(r.Guard, r.spare)}
+	op, named := OpEmpty, false
 	for m := protoscan.Read(payload); m.Next(); {
 		switch m.Field {
 		case 1:
 			r.ID = m.Uint()
 		case 100:
-			h := m.Bytes()
-			r.ID, r.User, r.AuthRevision = protoscan.Uint(h, 1), string(protoscan.Bytes(h, 2)), protoscan.Uint(h, 3)
+			r.decodeHeader(m.Bytes())
 		default:
 			// The first field that names a request counts, as in classify.
-			if _, named := fieldOps[r.Field]; !named {
+			if !named {
 				r.Field, r.Body = m.Field, m.Bytes()
+				op, named = fieldOps[m.Field]
 			}
 		}
 	}
-	switch fieldOps[r.Field] {
+	switch op {
 	case OpPut:
-		r.Writes = append(r.Writes, decodePut(r.Body))
+		r.add().decodePut(r.Body)
 	case OpDelete:
-		r.Writes = append(r.Writes, decodeDelete(r.Body))
+		r.add().decodeDelete(r.Body)
 	case OpTxn:
-		r.decodeGuard()
 		r.txn(r.Body, false, 0)
 	default:
 	}
@@ -150,8 +173,12 @@ func (r Request) Alarm() etcd.Alarm {
 // SwitchesAuth reports whether the request turns auth on or off.
 func (r Request) SwitchesAuth() bool { return r.Field == 1000 || r.Field == 1011 }
 
-func decodePut(body []byte) Write {
-	var w Write
+func (r *Request) add() *Write {
+	r.Writes = append(r.Writes, Write{})
+	return &r.Writes[len(r.Writes)-1]
+}
+
+func (w *Write) decodePut(body []byte) {
 	for m := protoscan.Read(body); m.Next(); {
 		switch m.Field {
 		case 1:
@@ -169,37 +196,43 @@ func decodePut(body []byte) Write {
 		}
 	}
 	w.Inherits = w.KeepsValue || w.KeepsLease
-	return w
 }
 
-func decodeDelete(body []byte) Write {
-	return Write{Delete: true, Key: protoscan.Bytes(body, 1), End: protoscan.Bytes(body, 2)}
+func (w *Write) decodeDelete(body []byte) {
+	w.Delete, w.Key, w.End = true, protoscan.Bytes(body, 1), protoscan.Bytes(body, 2)
 }
 
 func (r *Request) txn(body []byte, conditional bool, depth int) {
-	compares := protoscan.Bytes(body, 1) != nil
+	compares, compare := 0, []byte(nil)
+	for m := protoscan.Read(body); m.Next(); {
+		if m.Field == 1 {
+			compares, compare = compares+1, m.Bytes()
+		}
+	}
+	if compares == 1 && depth == 0 {
+		r.decodeGuard(compare)
+	}
 	for m := protoscan.Read(body); m.Next() && depth <= maxNesting; {
 		if m.Field != 2 && m.Field != 3 {
 			continue
 		}
-		maybe := conditional || compares || m.Field == 3
+		maybe := conditional || compares > 0 || m.Field == 3
 		for op := protoscan.Read(m.Bytes()); op.Next(); {
-			var w Write
 			switch op.Field {
 			case 1:
 				r.ReadsHistory = r.ReadsHistory || protoscan.Uint(op.Bytes(), 4) != 0
 				continue
 			case 2:
-				w = decodePut(op.Bytes())
+				r.add().decodePut(op.Bytes())
 			case 3:
-				w = decodeDelete(op.Bytes())
+				r.add().decodeDelete(op.Bytes())
 			default:
 				r.txn(op.Bytes(), maybe, depth+1)
 				continue
 			}
+			w := &r.Writes[len(r.Writes)-1]
 			w.Conditional, w.Nested = maybe, depth > 0
 			w.IfGuardHolds = r.Guard != nil && depth == 0 && m.Field == 2
-			r.Writes = append(r.Writes, w)
 		}
 	}
 }

@@ -220,11 +220,28 @@ func (im *Image) BucketDigests() map[string]uint32 {
 		auth += string(im.Buckets[rolesBucket][name])
 	}
 	return map[string]uint32{
-		PartLeases:     Sum(fmt.Append(nil, im.Buckets[LeaseBucket].Keys())),
+		PartLeases:     im.leasesDigest(),
 		PartAlarms:     Sum(fmt.Append(nil, im.Alarms())),
 		PartAuth:       Sum([]byte(auth)),
 		PartCompaction: Sum(fmt.Append(nil, im.Compacted())),
 	}
+}
+
+// leasesDigest is the checksum of the leases' IDs, in order, with spaces between them and in brackets. Bundles hold it.
+func (im *Image) leasesDigest() uint32 {
+	ids := make([]uint64, 0, len(im.Buckets[LeaseBucket]))
+	for key := range im.Buckets[LeaseBucket] {
+		ids = append(ids, number([]byte(key)))
+	}
+	slices.Sort(ids)
+	text := append(make([]byte, 0, 2+9*len(ids)), '[')
+	for i, id := range ids {
+		if i > 0 {
+			text = append(text, ' ')
+		}
+		text = binary.BigEndian.AppendUint64(text, id)
+	}
+	return Sum(append(text, ']'))
 }
 
 // DifferingParts names the parts in which two results of Parts differ.

@@ -9,11 +9,14 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
@@ -27,6 +30,9 @@ func init() {
 	if os.Getenv("RESCUE_TEST_SPILL") != "" {
 		memory.SpillAll()
 	}
+	if path := os.Getenv("RESCUE_TEST_COSTS"); path != "" {
+		beforeExit = func() { writeCosts(path) }
+	}
 
 	var f injectedFault
 	if fields, _ := fmt.Sscan(os.Getenv("RESCUE_TEST_FAULT"), &f.mode, &f.at, &f.prefix); fields >= 2 {
@@ -39,6 +45,15 @@ func init() {
 		disk = append(disk, bad)
 		failpoint.SectorHook = disk.read
 	}
+}
+
+// writeCosts writes the bytes that the process has allocated, and those that it has read.
+func writeCosts(path string) {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	self, _ := procfs.Self()
+	io, _ := self.IO()
+	_ = os.WriteFile(path, fmt.Appendln(nil, stats.TotalAlloc, io.RChar), 0o600) // the test fails without it
 }
 
 // badRange is written "INODE:OFFSET+LENGTH". As on a real disk, it goes with its file through a rename, and not into a copy.

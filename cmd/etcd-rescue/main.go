@@ -46,8 +46,13 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), signals...)
 	context.AfterFunc(ctx, stop) // a second Ctrl-C kills at once, which the journal allows for
 	remote.IsCommand(origin())
-	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	exit := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	beforeExit()
+	os.Exit(exit)
 }
+
+// beforeExit is for the build with failpoints.
+var beforeExit = func() {}
 
 // app is what the commands share.
 type app struct {

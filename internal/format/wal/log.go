@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"slices"
+	"sort"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
@@ -104,12 +105,9 @@ func (l *Log) Between(after, through etcd.Index) []Entry {
 // Runs lists the stretches of consecutive entries.
 func (l *Log) Runs() []etcd.Span {
 	var runs []etcd.Span
-	for _, e := range l.Entries {
-		if n := len(runs); n > 0 && runs[n-1].Last+1 == e.Index {
-			runs[n-1].Last = e.Index
-		} else {
-			runs = append(runs, etcd.Span{First: e.Index, Last: e.Index})
-		}
+	for rest := l.Entries; len(rest) > 0; {
+		n := sort.Search(len(rest), func(i int) bool { return rest[i].Index != rest[0].Index+etcd.Index(i) })
+		runs, rest = append(runs, etcd.Span{First: rest[0].Index, Last: rest[n-1].Index}), rest[n:]
 	}
 	return runs
 }

@@ -35,9 +35,13 @@ func (v *view) raftAnchors() []anchor {
 		store, _ := s.Store.Contents() // if it does not decode, the ConfState still gives the IDs
 		anchors = append(anchors, anchor{s.Index, s.Term, s.ConfState, store.Membership})
 	}
+	taken := map[etcd.Index]bool{}
+	for _, a := range anchors {
+		taken[a.index] = true
+	}
 	for _, marker := range v.log.SnapshotRecords {
-		hasFile := slices.ContainsFunc(anchors, func(a anchor) bool { return a.index == marker.Index })
-		if !hasFile && len(marker.ConfState.Voters) > 0 { // markers have a ConfState from 3.5
+		if !taken[marker.Index] && len(marker.ConfState.Voters) > 0 { // markers have a ConfState from 3.5
+			taken[marker.Index] = true
 			anchors = append(anchors, anchor{index: marker.Index, term: marker.Term, conf: marker.ConfState})
 		}
 	}

@@ -87,6 +87,7 @@ func (b *Backup) Time() (time.Time, Clock) {
 // Count takes a backup's keys and its lineage from its image.
 func (b *Backup) Count(im *mvcc.Image, ring *kube.Keyring) (err error) {
 	live := im.Live(im.Revision())
+	defer mvcc.Discard(live, im.Rows)
 	b.Keys = len(live)
 	for _, row := range live {
 		if row.Lease == 0 {

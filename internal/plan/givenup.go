@@ -89,25 +89,26 @@ func (c Choice) afterPoint(keys map[mvcc.KeyID]bool) string {
 	if last <= point {
 		return fmt.Sprintf("no write to a key, since none is known after revision %d", point)
 	}
-	kept := map[mvcc.KeyID]mvcc.RevKey{}
-	for _, row := range c.Kept.Live(point) {
-		kept[row.Key] = row.RevKey()
-	}
-	var created, changed int
-	for _, row := range c.Latest.Live(last) {
-		switch was, existed := kept[row.Key]; {
-		case !existed:
+	kept, latest := mvcc.CurrentOf(c.Kept.Pool, c.Kept.Rows), mvcc.CurrentOf(c.Latest.Pool, c.Latest.Rows)
+	defer kept.Free()
+	defer latest.Free()
+	var created, changed, deleted int
+	for row := range latest.All {
+		switch was := kept.Row(row.Key); {
+		case row.Bump():
+		case was == nil:
 			created, keys[row.Key] = created+1, true
-		case was != row.RevKey():
+		case was.RevKey() != row.RevKey():
 			changed, keys[row.Key] = changed+1, true
 		}
-		delete(kept, row.Key)
 	}
-	for key := range kept {
-		keys[key] = true
+	for row := range kept.All {
+		if !row.Bump() && latest.Row(row.Key) == nil {
+			deleted, keys[row.Key] = deleted+1, true
+		}
 	}
 	var effects []string
-	for i, n := range []int{created, changed, len(kept)} {
+	for i, n := range []int{created, changed, deleted} {
 		if n > 0 {
 			effects = append(effects, [...]string{"the creation of ", "the changes to ", "the deletion of "}[i]+prose.Count(n, "key"))
 		}

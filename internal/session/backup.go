@@ -89,8 +89,9 @@ var readBackupOp = remote.Define("read-backup", func(ctx context.Context, _ *rem
 })
 
 func (r readRequest) run(ctx context.Context) (*backups.Backup, error) {
+	var rows []mvcc.Row
 	pool := mvcc.NewPool(r.Where.Scratch)
-	defer pool.Close()
+	defer func() { pool.Free(rows) }()
 	s, _, err := r.Where.Open(ctx)
 	if err != nil {
 		return nil, err
@@ -102,6 +103,9 @@ func (r readRequest) run(ctx context.Context) (*backups.Backup, error) {
 	c, err := s.Read(ctx, pool, source.ReadOptions{Depth: mvcc.Everything, SkipChecksum: r.Member})
 	if err != nil {
 		return nil, err
+	}
+	if c.DB != nil {
+		rows = c.DB.Rows
 	}
 	m, err := facts.Of(c, mvcc.Heads) // which leaves out the space that keys take
 	if err != nil {

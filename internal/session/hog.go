@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
@@ -27,7 +28,7 @@ func findHog(ctx context.Context, w Location, m *facts.Source, c *source.Content
 		return nil, nil
 	}
 	hog, im := &facts.Hog{Prefix: plan.Largest(keys.Space)[0].Prefix}, c.DB.Image
-	rows := slices.DeleteFunc(slices.Clone(im.Live(im.Revision())), func(row mvcc.Row) bool {
+	rows := slices.DeleteFunc(memory.Clone(im.Live(im.Revision())), func(row mvcc.Row) bool {
 		return string(facts.Prefix(im.Pool.Key(row.Key), 0)) != hog.Prefix
 	})
 	writes, ring := map[string]int{}, w.Keyring(ctx, given, c.Source, m.Node)

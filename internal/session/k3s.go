@@ -52,7 +52,9 @@ func (e examination) examineServer(ctx context.Context, path string, token distr
 // checkBootstrap holds an image's bootstrap records against a token and a server's files.
 func checkBootstrap(im *mvcc.Image, token distro.Token, server string) (*k3s.Check, error) {
 	records := map[string][]byte{}
-	for _, row := range im.Select(im.Live(im.Revision()), mvcc.Match{Key: []byte(k3s.Prefix), Prefix: true}) {
+	live := im.Live(im.Revision())
+	defer mvcc.Discard(live, im.Rows)
+	for _, row := range im.Select(live, mvcc.Match{Key: []byte(k3s.Prefix), Prefix: true}) {
 		value, err := im.Pool.Value(row)
 		if err != nil {
 			return nil, err

@@ -27,12 +27,13 @@ import (
 // The shares of the room, in percent. What the heap leaves is page cache, for the program's own code, the files that it
 // reads and writes, and the tables in scratch space.
 const (
-	// tableShare is how full the heap may be for a table to go there.
-	tableShare = 45
+	// tableShare is how full the heap may be for a table to go there. One that takes less than smallTable may fill it to
+	// smallTableShare: those are mostly indexes by key, which are read at random, and so are the worst to have on disk.
+	tableShare, smallTable, smallTableShare = 40, 8, 55
 	// heapShare is what the collector keeps the heap within, and what Need can promise.
 	heapShare = 75
 	// lastShare is where the process gives up.
-	lastShare = 90
+	lastShare = 94
 )
 
 // least is the room in which the smallest job runs.
@@ -91,7 +92,8 @@ func (g *governor) setRoom(r room) {
 
 // watch measures the room again as the job goes on, since a control plane beside it may take more.
 func (g *governor) watch(gauge gauge) {
-	const every, measureEvery = 10 * time.Millisecond, 25
+	const every, measureEvery = 5 * time.Millisecond, 50
+	var collecting atomic.Bool
 	for tick := 1; ; tick++ {
 		time.Sleep(every)
 		heap := readHeap()
@@ -99,11 +101,18 @@ func (g *governor) watch(gauge gauge) {
 			g.setRoom(gauge(heap.resident))
 		}
 		// A neighbour's spike does not end a job that is as small as they come.
-		if r := g.room.Load(); heap.live > max(least, r.share(heapShare)) || heap.resident > max(least, r.share(lastShare)) {
-			debug.FreeOSMemory()
-			if heap = readHeap(); heap.live > max(least, r.share(heapShare)) {
-				g.fail(r.lacks("to go on", roomFor(heap.live)))
-			}
+		r := g.room.Load()
+		switch {
+		case heap.resident > max(least, r.share(lastShare)) && anonymous(heap.resident) > max(least, r.share(lastShare)):
+			g.fail(r.lacks("to go on", roomFor(heap.objects)))
+		case heap.live > max(least, r.share(heapShare)) && collecting.CompareAndSwap(false, true):
+			go func() { // the watch goes on meanwhile
+				defer collecting.Store(false)
+				debug.FreeOSMemory()
+				if live := readHeap().live; live > max(least, r.share(heapShare)) {
+					g.fail(r.lacks("to go on", roomFor(live)))
+				}
+			}()
 		}
 	}
 }

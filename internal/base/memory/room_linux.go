@@ -23,9 +23,7 @@ func newGauge(root string) gauge {
 	self, _ := proc.Self() // without it, reading anything of it fails
 	groups := cgroupsOf(self, root)
 	return func(own int64) room {
-		if status, err := self.NewStatus(); err == nil && status.RssAnon != 0 {
-			own = int64(status.RssAnon)
-		}
+		own = anonymousOf(self, own)
 		r := unlimited
 		if info, err := proc.Meminfo(); err == nil && info.MemAvailableBytes != nil {
 			r = room{int64(*info.MemAvailableBytes) + own, "on this machine"}
@@ -37,6 +35,19 @@ func newGauge(root string) gauge {
 		}
 		return r
 	}
+}
+
+// anonymous is the memory of the process that the kernel cannot take back. guess is used where the system does not say.
+func anonymous(guess int64) int64 {
+	self, _ := procfs.Self() // without it, reading anything of it fails
+	return anonymousOf(self, guess)
+}
+
+func anonymousOf(self procfs.Proc, guess int64) int64 {
+	if status, err := self.NewStatus(); err == nil && status.RssAnon != 0 {
+		return int64(status.RssAnon)
+	}
+	return guess
 }
 
 // cgroup is one group with the memory controller.

@@ -35,7 +35,11 @@ func SpillAll() { spillAll, smallest = true, 64 }
 
 // spill returns zeroed scratch space for a table, or nil if the table is to go on the heap.
 func (g *governor) spill(size int) []byte {
-	if !spillAll && g.fits(int64(size), tableShare) {
+	share := int64(tableShare)
+	if int64(size) < g.room.Load().share(smallTable) {
+		share = smallTableShare
+	}
+	if !spillAll && g.fits(int64(size), share) {
 		return nil
 	}
 	dir, _ := scratchDir.Load().(scratch.Dir)

@@ -16,3 +16,5 @@ func newGauge(string) gauge { return func(int64) room { return unlimited } }
 func allocate(*os.File, int) error { return errors.ErrUnsupported }
 
 func preferHugePages([]byte) {}
+
+func anonymous(guess int64) int64 { return guess }

@@ -106,8 +106,10 @@ func (r outlineRequest) outline(ctx context.Context, c *source.Contents) (o outl
 		}
 	}
 	if c.DB != nil {
-		for _, row := range slices.Concat(c.DB.Rows, c.DB.Suspect) {
-			note(c.DB.Pool.Key(row.Key))
+		for _, rows := range [][]mvcc.Row{c.DB.Rows, c.DB.Suspect} {
+			for _, row := range rows {
+				note(c.DB.Pool.Key(row.Key))
+			}
 		}
 		if c.DB.Whole() && c.Store().HasRaft() {
 			o.Ranges = ranges(c.DB.Image)

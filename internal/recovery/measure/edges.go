@@ -82,13 +82,16 @@ func (b *Bench) partsExact(c *candidate) bool {
 // state from up to the earlier one's revision was in the earlier one. The reverse holds until a later compaction.
 func diffAcrossGap(a, b *mvcc.Image) (diffs []mvcc.Difference, shared int) {
 	level, common := max(a.Compacted(), b.Compacted()), min(a.Revision(), b.Revision())
-	asOfCommon := func(im *mvcc.Image) []mvcc.Row {
-		return mvcc.Through(mvcc.Compact(im.Pool, im.Rows, min(level, im.Revision())), common)
-	}
+	ofA, ofB := mvcc.Compact(a.Pool, a.Rows, min(level, a.Revision())), mvcc.Compact(b.Pool, b.Rows, min(level, b.Revision()))
 	aIsLater := a.Revision() > b.Revision()
-	return mvcc.DiffWhere(asOfCommon(a), asOfCommon(b), func(d mvcc.Difference) bool {
+	diffs, shared = mvcc.DiffWhere(mvcc.Through(ofA, common), mvcc.Through(ofB, common), func(d mvcc.Difference) bool {
 		return level <= common || aIsLater && d.A != nil || !aIsLater && d.B != nil
 	})
+	if len(diffs) == 0 { // a difference points into them
+		mvcc.Discard(ofA, a.Rows)
+		mvcc.Discard(ofB, b.Rows)
+	}
+	return diffs, shared
 }
 
 // count adds a row that the other side lacks to its own side. other is the row in the same place there, or nil.

@@ -48,7 +48,12 @@ func (w *walk) meet(r *replica) evidence.Meeting {
 // diffImages compares two images as if both had been compacted alike. It also counts the rows that they share.
 func diffImages(a, b *mvcc.Image) (diffs []mvcc.Difference, shared int) {
 	level := min(max(a.Compacted(), b.Compacted()), max(a.Revision(), b.Revision()))
-	return mvcc.Diff(mvcc.Compact(a.Pool, a.Rows, level), mvcc.Compact(b.Pool, b.Rows, level))
+	ofA, ofB := mvcc.Compact(a.Pool, a.Rows, level), mvcc.Compact(b.Pool, b.Rows, level)
+	if diffs, shared = mvcc.Diff(ofA, ofB); len(diffs) == 0 { // a difference points into them
+		mvcc.Discard(ofA, a.Rows)
+		mvcc.Discard(ofB, b.Rows)
+	}
+	return diffs, shared
 }
 
 // isRot reports whether a db has other bytes in a row that replay wrote, and in a part of it that the log decides. A

@@ -52,8 +52,9 @@ type writeIndex struct {
 	// all and events are in the log's order.
 	all    []write
 	events []event
-	// puts holds positions in all, by key, checksum, guard and index. Each key's start at its item of firstPut.
-	puts, firstPut []int32
+	// puts is in the order of key, checksum, guard and index. Each key's start at its item of firstPut.
+	puts     []put
+	firstPut []int32
 	// marks is by key.
 	marks   []mark
 	ranges  wal.Ranges
@@ -62,6 +63,12 @@ type writeIndex struct {
 	historic int
 	// forced lists, in order, the entries that --force-new-cluster wrote over requests that a db may have applied.
 	forced []etcd.Index
+}
+
+// put is a position in writeIndex.all. It repeats the checksum, so that a search stays within its key's puts.
+type put struct {
+	sum uint32
+	at  int32
 }
 
 // mark is what the log does to a key, besides puts that spell out their rows.
@@ -190,24 +197,24 @@ func (x *writeIndex) sortPuts() {
 		x.firstPut[key+1] += x.firstPut[key]
 	}
 	// Each key's stretch is filled from its end, which leaves firstPut at its start.
-	x.puts = memory.Table[int32](int(x.firstPut[keys]))
+	x.puts = memory.Table[put](int(x.firstPut[keys]))
 	for at, w := range slices.Backward(x.all) {
 		if !w.remove {
 			x.firstPut[w.key]--
-			x.puts[x.firstPut[w.key]] = int32(at)
+			x.puts[x.firstPut[w.key]] = put{w.sum, int32(at)}
 		}
 	}
 	for key := range mvcc.KeyID(keys) {
-		slices.SortFunc(x.putsOf(key), func(a, b int32) int {
-			if x.all[a].sum != x.all[b].sum {
-				return cmp.Compare(x.all[a].sum, x.all[b].sum)
+		slices.SortFunc(x.putsOf(key), func(a, b put) int {
+			if a.sum != b.sum {
+				return cmp.Compare(a.sum, b.sum)
 			}
-			return cmp.Or(cmp.Compare(x.all[a].guard, x.all[b].guard), cmp.Compare(a, b))
+			return cmp.Or(cmp.Compare(x.all[a.at].guard, x.all[b.at].guard), cmp.Compare(a.at, b.at))
 		})
 	}
 }
 
-func (x *writeIndex) putsOf(key mvcc.KeyID) []int32 {
+func (x *writeIndex) putsOf(key mvcc.KeyID) []put {
 	if int(key)+1 >= len(x.firstPut) {
 		return nil
 	}
@@ -221,8 +228,8 @@ func narrow[T any](list []T, compare func(T) int) []T {
 }
 
 // matching returns the puts of a row's key and value.
-func (x *writeIndex) matching(row mvcc.Row) []int32 {
-	return narrow(x.putsOf(row.Key), func(at int32) int { return cmp.Compare(x.all[at].sum, row.ValueSum) })
+func (x *writeIndex) matching(row mvcc.Row) []put {
+	return narrow(x.putsOf(row.Key), func(p put) int { return cmp.Compare(p.sum, row.ValueSum) })
 }
 
 // onlyWriter returns the position of the one put that can have made a row, unless there are several. previous is the
@@ -230,8 +237,8 @@ func (x *writeIndex) matching(row mvcc.Row) []int32 {
 func (x *writeIndex) onlyWriter(row mvcc.Row, previous etcd.Revision) (at int32, ok bool) {
 	found := x.matching(row)
 	if previous != noGuard {
-		guarded := narrow(found, func(at int32) int { return cmp.Compare(x.all[at].guard, previous) })
-		found = narrow(found, func(at int32) int { return cmp.Compare(x.all[at].guard, noGuard) })
+		guarded := narrow(found, func(p put) int { return cmp.Compare(x.all[p.at].guard, previous) })
+		found = narrow(found, func(p put) int { return cmp.Compare(x.all[p.at].guard, noGuard) })
 		if len(found) == 0 {
 			found = guarded
 		} else if len(guarded) > 0 {
@@ -241,8 +248,8 @@ func (x *writeIndex) onlyWriter(row mvcc.Row, previous etcd.Revision) (at int32,
 	if len(found) != 1 || x.marked(row.Key, inherited) {
 		return 0, false
 	}
-	w := &x.all[found[0]]
-	return found[0], w.guard < row.Main && (w.guard != 0 || row.Version == 1)
+	w := &x.all[found[0].at]
+	return found[0].at, w.guard < row.Main && (w.guard != 0 || row.Version == 1)
 }
 
 // logged reports whether some entry could have written the row. Without an index, none could.

@@ -352,7 +352,7 @@ func (im *Image) Select(rows []Row, m Match) []Row {
 	var out []Row
 	for _, row := range rows {
 		if m.Holds(im.Pool.Key(row.Key)) {
-			out = append(out, row)
+			out = memory.Append(out, row)
 		}
 	}
 	return out

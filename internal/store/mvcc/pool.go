@@ -53,6 +53,16 @@ func (p *Pool) Close() {
 	}
 }
 
+// Free is Close for a job that reads one source after another. It also gives back the keys and the rows of the last, of
+// which nothing may be used afterwards.
+func (p *Pool) Free(rows []Row) {
+	p.Close()
+	memory.Free(rows)
+	memory.Free(p.keys.arena)
+	memory.Free(p.keys.bounds)
+	memory.Free(p.keys.slots)
+}
+
 func (p *Pool) addFile(f file) uint16 {
 	p.mu.Lock()
 	defer p.mu.Unlock()

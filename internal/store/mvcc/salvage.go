@@ -305,13 +305,12 @@ func missingRevisions(im *Image) []Hole {
 
 // Coherent reports whether etcd could have written the image's history.
 func (im *Image) Coherent() bool {
-	probe := &DB{Image: im.Clone()}
-	rows := memory.Clone(probe.Rows)
-	defer memory.Free(rows)
-	probe.Rows = rows
-	probe.checkHistory()
-	probe.dropUnswept()
-	return probe.Whole()
+	probe := &DB{Image: im}
+	probe.findSkips()
+	for range im.unswept {
+		return false
+	}
+	return probe.Whole() && len(im.brokenChains()) == 0
 }
 
 // OrphanTTL is the life, in seconds, of a lease whose own TTL is not known. It is the one that Kubernetes gives events.

@@ -12,20 +12,28 @@ import (
 // When a disk loses the write of a page, the page keeps what it held some commits ago. That has the right page number and
 // is well formed, so it can pass for any part of the tree. It shows only in which rows the tree then has.
 
-// dropUnswept makes a hole of each leaf that holds a row which the last finished compaction removed. Such a leaf is older
-// than that compaction, so it may also hold deleted keys, and lack rows that have since moved in from its neighbour.
-func (db *DB) dropUnswept() {
-	finished := db.Finished()
-	old := Through(db.Rows, finished)
-	var stale []Hole
-	isLast := newest(db.Pool, old)
+// unswept yields the positions of the rows that the last finished compaction should have removed.
+func (im *Image) unswept(yield func(int) bool) {
+	finished := im.Finished()
+	old := Through(im.Rows, finished)
+	isLast := newest(im.Pool, old)
 	defer memory.Free(isLast)
-	for i, last := range isLast {
-		kept := last
+	for i, kept := range isLast {
 		if old[i].Tombstone {
 			kept = old[i].Main == finished
 		}
-		if kept || db.Rows[i].Dropped {
+		if !kept && !yield(i) {
+			return
+		}
+	}
+}
+
+// dropUnswept makes a hole of each leaf that holds a row which the last finished compaction removed. Such a leaf is older
+// than that compaction, so it may also hold deleted keys, and lack rows that have since moved in from its neighbour.
+func (db *DB) dropUnswept() {
+	var stale []Hole
+	for i := range db.unswept {
+		if db.Rows[i].Dropped {
 			continue
 		}
 		from, to := db.leafAround(i)

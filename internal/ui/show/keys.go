@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -49,7 +50,7 @@ func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func
 	live := im.Live(revision)
 	rows := im.Select(live, v.Match)
 	if name, ok := kube.ParseName(string(v.Match.Key)); ok && len(rows) == 0 && !v.Match.Prefix {
-		rows = slices.DeleteFunc(slices.Clone(live), func(row mvcc.Row) bool { return !name.Names(string(im.Pool.Key(row.Key))) })
+		rows = slices.DeleteFunc(memory.Clone(live), func(row mvcc.Row) bool { return !name.Names(string(im.Pool.Key(row.Key))) })
 	}
 	rows = im.Sorted(rows)
 	return keysHead{v.header(), revision, len(rows), atTime}, func(emit func(keyValue)) (err error) {

@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"filippo.io/age"
 
 	"github.com/etcdrescue/etcd-rescue/fixtures"
 	"github.com/etcdrescue/etcd-rescue/fixtures/kubelife"
@@ -297,4 +300,22 @@ func TestAFolderWithAnotherKubernetesClusterOfTheSameIDs(t *testing.T) {
 		same(t, "the clock", r.Backups[0].TimeFrom, "data")
 		fixtures.Remove(t, fixtures.DB(filepath.Join(tool.dir, "m1")))
 	}
+}
+
+func TestAnEncryptedBackupBesideAMemberIsFound(t *testing.T) {
+	t.Parallel()
+	r := fixtures.Incident(t, "stale-db-purged-wal")
+	identity, err := age.GenerateX25519Identity()
+	fixtures.Must(t, err)
+	plain, err := os.ReadFile(r.Path("backup.db"))
+	fixtures.Must(t, err)
+	var sealed strings.Builder
+	w, err := age.Encrypt(&sealed, identity.Recipient())
+	fixtures.Must(t, err)
+	_, err = w.Write(plain)
+	fixtures.Must(t, errors.Join(err, w.Close()))
+	fixtures.Remove(t, r.Path("backup.db"))
+	fixtures.WriteFile(t, r.Path("backups/nightly.db.age"), sealed.String())
+	fixtures.WriteFile(t, r.Path("key.txt"), identity.String()+"\n")
+	in(t, r.Dir).expect(exitFound, "diagnose", "m1", "--age-identity", "key.txt").says("nightly.db.age")
 }

@@ -65,7 +65,7 @@ func (s *Session) foldersNear(ctx context.Context, site *Site, m *facts.Source) 
 	address, _ := remote.Parse(site.Name) // it has been opened, so it parses
 	at := func(path string) *Site {
 		name := address.On(path)
-		return &Site{Name: name, Host: site.Host, Location: Location{Label: name, Path: path, Root: site.Root, Scratch: site.Scratch}}
+		return &Site{Name: name, Host: site.Host, Location: Location{Label: name, Path: path, Root: site.Root, Scratch: site.Scratch, session: s}}
 	}
 	opened := map[string]bool{}
 	open := func(dir string) bool {

@@ -105,8 +105,8 @@ func (k *keyspace) move(rows []mvcc.Row) {
 	k.rows, k.owned, k.guide = rows, true, nil
 }
 
-// scansPerSort is about how many passes over the keys cost as much as putting them in order.
-const scansPerSort = 32
+// scansPerSort is how many ranges are served by a pass over the keys, before it pays to put those in order.
+const scansPerSort = 16
 
 // between lists the keys that exist from one up to another, in order. An empty end is past every key.
 func (k *keyspace) between(from, end []byte) (keys []mvcc.KeyID) {

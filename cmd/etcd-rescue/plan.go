@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/when"
+	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 	"github.com/etcdrescue/etcd-rescue/repair"
 )
@@ -18,6 +19,9 @@ import (
 func (a *app) showPlan(p *repair.Plan, err error, saved string) error {
 	if err != nil {
 		return err
+	}
+	if a.json() && p != nil {
+		return plan.Report(*p).WriteJSON(a.out)
 	}
 	// After --, a flag would be taken for a place.
 	again := ui.WithFlag(a.args, "--apply")

@@ -2,13 +2,9 @@ package plan
 
 import (
 	"fmt"
-	"slices"
 	"strings"
-	"time"
-	"unicode/utf8"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -25,6 +21,9 @@ type Census struct {
 	Groups []KeyGroup `json:"groups"`
 	// Unproven names every key that is not proven current.
 	Unproven []UnprovenKey `json:"unproven"`
+
+	// unlisted takes its place if memory is short. UnprovenKeys reads either.
+	unlisted *verdict.Census
 }
 
 // Tally counts keys by how sure they are. All but those left out are in the result.
@@ -40,20 +39,6 @@ type KeyGroup struct {
 	Resource  string `json:"resource"`
 	Namespace string `json:"namespace,omitempty"`
 	Tally
-}
-
-// UnprovenKey is a key that may not be as the cluster left it.
-type UnprovenKey struct {
-	Key string `json:"key"`
-	// ExactKey is set if Key is not UTF-8.
-	ExactKey []byte           `json:"key_base64,omitempty"`
-	State    verdict.Currency `json:"state"`
-	// AsOfRevision is the last at which the key is known to have had its value. AsOfTime is about when that was, by the
-	// timestamps in Kubernetes objects. Either is nil if it is not known.
-	AsOfRevision *etcd.Revision `json:"as_of_revision"`
-	AsOfTime     *time.Time     `json:"as_of_time"`
-	// Unconfirmed is set if its value is from a write that may have failed. The key may then never have had it.
-	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
 
 // Add counts more keys.
@@ -79,18 +64,8 @@ func censusOf(found *verdict.Census) *Census {
 	if found == nil {
 		return nil
 	}
-	c := &Census{Remnant: found.Remnant, TrueRevisions: found.TrueRevisions, Groups: []KeyGroup{}, Unproven: []UnprovenKey{}}
-	unproven, size := 0, 0
-	for k := range found.Keys() {
-		if k.Currency != verdict.Current {
-			unproven, size = unproven+1, size+len(k.Key)
-		}
-	}
-	c.Unproven = slices.Grow(c.Unproven, unproven)
-	var names strings.Builder
-	names.Grow(size)
+	c := &Census{Remnant: found.Remnant, TrueRevisions: found.TrueRevisions, Groups: []KeyGroup{}}
 	position := map[KeyGroup]int{}
-	var last UnprovenKey
 	for k := range found.Keys() {
 		group := groupOf(string(k.Key))
 		at, seen := position[group]
@@ -100,12 +75,8 @@ func censusOf(found *verdict.Census) *Census {
 		}
 		c.Add(tallyOf[k.Currency])
 		c.Groups[at].Add(tallyOf[k.Currency])
-		if k.Currency != verdict.Current {
-			names.Write(k.Key)
-			last = unprovenKey(names.String()[names.Len()-len(k.Key):], k, last)
-			c.Unproven = append(c.Unproven, last)
-		}
 	}
+	c.list(found)
 	return c
 }
 
@@ -129,24 +100,6 @@ func groupOf(key string) KeyGroup {
 		return KeyGroup{Resource: strings.TrimSuffix(key, below)}
 	}
 	return KeyGroup{Resource: "other keys"}
-}
-
-// unprovenKey shares the revision and time of the key before where it can, since most keys have the same.
-func unprovenKey(name string, k verdict.KeyCurrency, before UnprovenKey) UnprovenKey {
-	u := UnprovenKey{Key: name, State: k.Currency, Unconfirmed: k.Unconfirmed}
-	if !utf8.ValidString(name) {
-		u.ExactKey = []byte(name)
-	}
-	switch {
-	case k.AsOf == 0:
-	case before.AsOfRevision != nil && *before.AsOfRevision == k.AsOf:
-		u.AsOfRevision, u.AsOfTime = before.AsOfRevision, before.AsOfTime
-	case k.Time.IsZero():
-		u.AsOfRevision = new(k.AsOf)
-	default:
-		u.AsOfRevision, u.AsOfTime = new(k.AsOf), new(k.Time)
-	}
-	return u
 }
 
 // KeepsRemnant reports whether the plan's result keeps next to nothing.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/plan"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/repair"
@@ -56,7 +57,7 @@ func (p *Page) planCensus(pl *repair.Plan) {
 }
 
 func unconfirmedKeys(c *plan.Census) (keys []string) {
-	for _, k := range c.Unproven {
+	for k := range plan.UnprovenKeys(c) {
 		if k.Unconfirmed {
 			keys = append(keys, k.Key)
 		}
@@ -66,24 +67,22 @@ func unconfirmedKeys(c *plan.Census) (keys []string) {
 
 // staleSince says as of when the stale keys are.
 func staleSince(c *plan.Census) string {
-	var oldest, newest *plan.UnprovenKey
-	for i := range c.Unproven {
-		k := &c.Unproven[i]
+	var oldest plan.UnprovenKey
+	var newest etcd.Revision
+	for k := range plan.UnprovenKeys(c) {
 		if k.State != verdict.PossiblyStale {
 			continue
 		}
-		if oldest == nil || *k.AsOfRevision < *oldest.AsOfRevision {
+		if oldest.AsOfRevision == nil || *k.AsOfRevision < *oldest.AsOfRevision {
 			oldest = k
 		}
-		if newest == nil || *k.AsOfRevision > *newest.AsOfRevision {
-			newest = k
-		}
+		newest = max(newest, *k.AsOfRevision)
 	}
 	since := fmt.Sprintf("revision %d", *oldest.AsOfRevision)
 	if oldest.AsOfTime != nil {
 		since += fmt.Sprintf(" (about %s UTC)", oldest.AsOfTime.UTC().Format(time.DateTime))
 	}
-	if oldest != newest {
+	if *oldest.AsOfRevision != newest {
 		since += " at the earliest"
 	}
 	return since

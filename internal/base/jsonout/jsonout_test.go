@@ -20,6 +20,26 @@ func TestWriteLeavesNothingForATerminalToActOn(t *testing.T) {
 	}
 }
 
+func TestAFilledListIsPrintedAsOneThatWasThere(t *testing.T) {
+	type item struct{ Items []string }
+	type document struct {
+		Items []item
+		Inner struct{ Items []item }
+		After int
+	}
+	for _, items := range [][]item{{}, {{[]string{}}}, {{[]string{hostile}}, {}}} {
+		empty := document{Items: []item{}}
+		empty.Inner.Items = []item{}
+		full := empty
+		full.Inner.Items = items
+		var got, want strings.Builder
+		err := errors.Join(jsonout.WriteFilled(&got, empty, "Items", 2, slices.Values(items)), jsonout.Write(&want, full))
+		if err != nil || got.String() != want.String() {
+			t.Errorf("got %s, %v\nwant %s", &got, err, &want)
+		}
+	}
+}
+
 func TestStreamIsOneDocumentOrNone(t *testing.T) {
 	type head struct{ Count int }
 	for _, c := range []struct {

@@ -7,20 +7,67 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"iter"
 	"strings"
 )
 
 // Write prints one document.
 func Write[T any](w io.Writer, value T) error {
-	var buf strings.Builder
-	out := json.NewEncoder(&buf)
-	out.SetEscapeHTML(false)
-	out.SetIndent("", "  ")
-	if err := out.Encode(value); err != nil {
+	document, err := newPrinter("").print(value)
+	if err == nil {
+		_, err = io.WriteString(w, document+"\n")
+	}
+	return err
+}
+
+// WriteFilled prints a document in which a list is empty, as if it held some items. The list is the first field with its
+// name among those at a depth, where the document's own are at 1.
+func WriteFilled[T, Item any](w io.Writer, value T, field string, depth int, items iter.Seq[Item]) error {
+	document, err := newPrinter("").print(value)
+	if err != nil {
 		return err
 	}
-	_, err := io.WriteString(w, escapeControls(buf.String()))
-	return err
+	margin := strings.Repeat(indent, depth)
+	opening := fmt.Sprintf("\n%s%q: [", margin, field)
+	before, after, found := strings.Cut(document, opening+"]")
+	if !found {
+		return fmt.Errorf("the document has no empty list named %s", field)
+	}
+	out := bufio.NewWriter(w) // it keeps a write error for Flush
+	fmt.Fprint(out, before, opening)
+	printer, separator, closing := newPrinter(margin+indent), "\n", "]"
+	for item := range items {
+		text, err := printer.print(item)
+		if err != nil {
+			return err
+		}
+		fmt.Fprint(out, separator, margin, indent, text)
+		separator, closing = ",\n", "\n"+margin+"]"
+	}
+	fmt.Fprint(out, closing, after, "\n")
+	return out.Flush()
+}
+
+const indent = "  "
+
+type printer struct {
+	text    strings.Builder
+	encoder *json.Encoder
+}
+
+// newPrinter starts every line but the first with a margin.
+func newPrinter(margin string) *printer {
+	p := &printer{}
+	p.encoder = json.NewEncoder(&p.text)
+	p.encoder.SetEscapeHTML(false)
+	p.encoder.SetIndent(margin, indent)
+	return p
+}
+
+func (p *printer) print(value any) (string, error) {
+	p.text.Reset()
+	err := p.encoder.Encode(value)
+	return escapeControls(strings.TrimSuffix(p.text.String(), "\n")), err
 }
 
 // escapeControls escapes the control codes that JSON allows bare: DEL and the C1 range, on which terminals act too.

@@ -60,11 +60,22 @@ func (p *Past) newestRows(through etcd.Revision) []version {
 			d.fates = d.Judge(p.rows)
 		}
 	}
+	whole, trees, inTree := descent(p.Whole.Rows), make([]descent, len(p.Damaged)), make([]bool, len(p.Damaged))
+	for n := range trees {
+		trees[n] = p.Damaged[n].Tree
+	}
 	for i := range slices.Backward(mvcc.Through(p.rows, through)) {
 		row := &p.rows[i]
 		inWhole := row.Main <= p.wholeRevision
-		if row.Bump() || versions[row.Key].inDB || inWhole && !mvcc.Holds(p.Whole.Rows, row.RevKey()) {
+		if row.Bump() || versions[row.Key].inDB || inWhole && !whole.holds(row) {
 			continue
+		}
+		// furthest is the last entry that a db with the row in its tree has applied.
+		var furthest etcd.Index
+		for n := range trees {
+			if inTree[n] = trees[n].holds(row); inTree[n] {
+				furthest = max(furthest, p.Damaged[n].At)
+			}
 		}
 		v := version{
 			Main: row.Main, Sub: row.Sub, Create: row.Create, Version: row.Version, Lease: row.Lease, present: !row.Tombstone,
@@ -75,11 +86,11 @@ func (p *Past) newestRows(through etcd.Revision) []version {
 			if maker == 0 && p.logMade(row) {
 				continue // its bytes have changed on disk, and the entry has the true ones
 			}
-			v.since, v.asOf = max(v.since, p.lastEntryIn(row, maker)), row.Main
+			v.since, v.asOf = max(v.since, p.lastEntryIn(row, maker, furthest)), row.Main
 		}
 		for n := range p.Damaged {
 			if d := &p.Damaged[n]; d.revision > p.wholeRevision {
-				p.holdTo(d, i, &v)
+				p.holdTo(d, i, inTree[n], &v)
 			}
 		}
 		versions[row.Key] = v
@@ -87,10 +98,24 @@ func (p *Past) newestRows(through etcd.Revision) []version {
 	return versions
 }
 
+// descent is some rows, for a search from the last to the first.
+type descent []mvcc.Row
+
+// holds reports whether there is a row in the place of another, which must not be after the one before.
+func (d *descent) holds(row *mvcc.Row) bool {
+	for rows := *d; len(rows) > 0; rows = *d {
+		if order := rows[len(rows)-1].RevKey().Compare(row.RevKey()); order <= 0 {
+			return order == 0
+		}
+		*d = rows[:len(rows)-1]
+	}
+	return false
+}
+
 // holdTo adds what one damaged db shows of a version, which is the row at a position.
-func (p *Past) holdTo(d *Damaged, position int, v *version) {
+func (p *Past) holdTo(d *Damaged, position int, inTree bool, v *version) {
 	row, fate := &p.rows[position], d.fates[position]
-	if d.InTree(*row) {
+	if inTree {
 		v.asOf = max(v.asOf, d.standsThrough(row))
 		v.since = max(v.since, p.indexAt(v.asOf))
 		return
@@ -115,18 +140,12 @@ func (p *Past) logMade(row *mvcc.Row) bool {
 }
 
 // lastEntryIn returns the last entry that came no later than a row of a damaged db. maker is the row's, or 0.
-func (p *Past) lastEntryIn(row *mvcc.Row, maker stepID) etcd.Index {
+func (p *Past) lastEntryIn(row *mvcc.Row, maker stepID, furthest etcd.Index) etcd.Index {
 	since := p.indexAt(row.Main)
 	if maker != 0 {
 		return max(since, p.steps[maker].Index)
 	}
 	// No entry made it, so it is from before a stretch or from after. A db that has come further speaks for the second.
-	var furthest etcd.Index
-	for n := range p.Damaged {
-		if d := &p.Damaged[n]; d.At > furthest && d.InTree(*row) {
-			furthest = d.At
-		}
-	}
 	earlier := sort.Search(len(p.stretches), func(i int) bool {
 		s := &p.stretches[i]
 		return row.Main <= s.End().Lo || furthest <= s.Indices.Last && (row.Main <= s.Start().Hi || row.Tombstone)

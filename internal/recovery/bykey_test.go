@@ -265,6 +265,48 @@ func TestARestoredLogIsJoinedToItsBackup(t *testing.T) {
 	}
 }
 
+// Most of the keys that these deletes cover are long gone, and a rebuild passes over those without looking at each.
+func TestKeyByKeyFollowsDeletesOfRanges(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 1, "--snapshot-count=50").Start()
+	kv, random := c.Client(), rand.New(rand.NewPCG(1, 2))
+	key := func(n int) string { return fmt.Sprintf("/k/%03d", n) }
+	write := func(requests int) {
+		for request := range requests {
+			var ops []clientv3.Op
+			from := random.IntN(500)
+			for n := range 20 {
+				ops = append(ops, clientv3.OpPut(key(from+n), fmt.Sprint(requests, request)))
+			}
+			if random.IntN(3) == 0 {
+				ops = []clientv3.Op{clientv3.OpDelete(key(from), clientv3.WithRange(key(from+1+random.IntN(150))))}
+			}
+			_, err := kv.Txn(t.Context()).Then(ops...).Commit()
+			fixtures.Must(t, err)
+		}
+	}
+	write(60)
+	backup := c.Backup()
+	c.CutSegment()
+	kv = c.Client()
+	write(150)
+	final := c.Members[0].Served()
+	c.Stop()
+	dir := c.Members[0].Dir
+	fixtures.Remove(t, fixtures.DB(dir), fixtures.Segments(t, dir)[0])
+
+	r := rebuild(t, recovery.Options{Trust: backup}, dir, backup)
+	fixtures.Must(t, r.Refusal())
+	if r.Census == nil {
+		t.Fatal("the state was not rebuilt key by key")
+	}
+	for n := range 520 {
+		if got, want := r.keys[key(n)], final[key(n)]; got.Sum != want.Sum {
+			t.Errorf("%s is at revision %d, and etcd left it at %d", key(n), got.Mod, want.Mod)
+		}
+	}
+}
+
 var firstSeed = flag.Uint64("seed", 1, "the seed of the mixed workload")
 
 // The workload has what an API server never sends: ranges, leases, compares on values, and writes in both branches.

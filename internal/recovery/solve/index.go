@@ -1,6 +1,7 @@
 package solve
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -150,19 +151,19 @@ func (s *solver) findLinks() {
 			s.linkKey(puts.At(slot), s.byValue.At(int(key)))
 		}
 	}
+	slices.SortFunc(s.links, func(a, b link) int { return cmp.Compare(a.row, b.row) })
 	puts.Free()
 	memory.Free(inherits)
 }
 
 func (s *solver) linkKey(puts, rows []sighting) {
 	slices.Sort(puts)
-	start, floor := len(s.links), s.firstRow
 	for len(puts) > 0 {
 		sum, n := puts[0].sum(), 1
 		for n < len(puts) && puts[n].sum() == sum {
 			n++
 		}
-		from, _ := slices.BinarySearch(rows, sight(sum, floor))
+		from, _ := slices.BinarySearch(rows, sight(sum, s.firstRow))
 		if rows = rows[from:]; n <= maxLookBack && len(rows) > 0 && rows[0].sum() == sum {
 			first := uint32(len(s.putters))
 			for _, put := range puts[:n] {
@@ -174,7 +175,6 @@ func (s *solver) linkKey(puts, rows []sighting) {
 		}
 		puts = puts[n:]
 	}
-	slices.SortFunc(s.links[start:], func(a, b link) int { return int(a.row) - int(b.row) })
 }
 
 // release gives back the solver's tables, and clears its slots for the next.

@@ -1,8 +1,10 @@
 package solve
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/lists"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -17,7 +19,7 @@ type solver struct {
 	// keys has the key in each slot. onKey lists, by slot, the steps that ask to write a key by name.
 	keys  []mvcc.KeyID
 	onKey lists.Lists[int32]
-	// links is by key, and then in the rows' order. It leaves out the rows before firstRow, which are below the floor.
+	// links is in the rows' order. It leaves out the rows before firstRow, which are below the floor.
 	links    []link
 	putters  []int32
 	firstRow int
@@ -166,25 +168,32 @@ func (s *solver) maker(candidates []int) int {
 
 // linkCreates finds the creates that went through, by their UID showing in a later update.
 func (s *solver) linkCreates() {
-	for slot := range s.onKey.Len() {
-		// creates has the only one with each UID, or 0 if there are more.
-		var creates map[uint32]int
-		for _, i := range s.onKey.At(slot) {
-			st := &s.steps[i]
-			if !st.trusted {
-				continue
-			}
-			uid := s.firstWrite(st).uid
-			switch create, seen := creates[uid]; {
-			case uid == 0:
-			case st.Compare == 0 && seen:
-				creates[uid] = 0
-			case st.Compare == 0 && creates == nil:
-				creates = map[uint32]int{uid: int(i)}
-			case st.Compare == 0:
-				creates[uid] = int(i)
-			case create != 0:
-				s.decide(create, Made)
+	// create is a step that puts a key with a UID, both of which are in object.
+	type create struct {
+		object uint64
+		step   int
+	}
+	objectOf := func(st *Step) uint64 {
+		if !st.trusted || s.firstWrite(st).uid == 0 {
+			return 0
+		}
+		return uint64(s.firstWrite(st).Key)<<32 | uint64(s.firstWrite(st).uid)
+	}
+	order := func(a, b create) int { return cmp.Or(cmp.Compare(a.object, b.object), cmp.Compare(a.step, b.step)) }
+	var creates []create
+	for i := range s.steps {
+		if st := &s.steps[i]; st.Compare == 0 && objectOf(st) != 0 {
+			creates = memory.Append(creates, create{objectOf(st), i})
+		}
+	}
+	defer memory.Free(creates)
+	slices.SortFunc(creates, order)
+	for i := 0; len(creates) > 0 && i < len(s.steps); i++ {
+		if st := &s.steps[i]; st.Compare != 0 && objectOf(st) != 0 {
+			update := create{objectOf(st), i}
+			n, _ := slices.BinarySearchFunc(creates, update, order)
+			if n > 0 && creates[n-1].object == update.object && (n == 1 || creates[n-2].object != update.object) {
+				s.decide(creates[n-1].step, Made)
 			}
 		}
 	}
@@ -228,21 +237,32 @@ func (s *solver) endsAs(position uint32, i int) bool {
 		!slices.ContainsFunc(on[after:], func(j int32) bool { return s.steps[j].Fate != Failed })
 }
 
+// linkCompares, like every pass, goes in the log's order. Going key by key would thrash a table that is in scratch space.
 func (s *solver) linkCompares() {
-	for slot := range s.onKey.Len() {
-		var newest etcd.Revision
-		on, seen := s.onKey.At(slot), 0
-		for n, i := range on {
-			if st := &s.steps[i]; st.isUpdate() {
-				if st.Compare > newest {
-					newest, seen = st.Compare, seen+1
-					if seen > staleReads {
-						s.bound(0, 1, newest-1)
-					}
-				}
-				s.linkCompare(st, on[:n])
+	type progress struct {
+		newest etcd.Revision
+		// seen counts the rises of newest, and passed the key's steps so far.
+		seen, passed int32
+	}
+	keys := memory.Table[progress](s.onKey.Len())
+	defer memory.Free(keys)
+	for i := range s.steps {
+		st := &s.steps[i]
+		if !st.isUpdate() {
+			continue
+		}
+		slot := s.slot(s.firstWrite(st).Key)
+		on, key := s.onKey.At(int(slot)), &keys[slot]
+		for int(on[key.passed]) < i {
+			key.passed++
+		}
+		if st.Compare > key.newest {
+			key.newest, key.seen = st.Compare, key.seen+1
+			if key.seen > staleReads {
+				s.bound(0, 1, key.newest-1)
 			}
 		}
+		s.linkCompare(st, on[:key.passed])
 	}
 }
 

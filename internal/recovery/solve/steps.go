@@ -138,10 +138,9 @@ func (s *Solution) read(ctx context.Context, k Known, stretch *Stretch, marked [
 		if r.authRevision > authRevision {
 			authRevision, stretch.AuthRevisions = r.authRevision, append(stretch.AuthRevisions, AuthRevision{r.Index, r.authRevision})
 		}
-		switch {
-		case r.op == wal.OpGrant:
+		if r.op == wal.OpGrant {
 			granted[r.Lease] = true
-		case r.op == wal.OpRevoke:
+		} else if r.op == wal.OpRevoke {
 			r.fresh = granted[r.Lease]
 			delete(granted, r.Lease)
 		}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
@@ -68,6 +69,9 @@ func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents,
 		return nil, err
 	}
 	b := newBuilder(pool, ring, result.Log)
+	if err := b.reserve(sources, result.Replays); err != nil {
+		return nil, err
+	}
 	b.byRows = b.byEtcdRows
 	b.refusalsPossible, b.end = solve.MayRefuse(result.Log, result.Image), result.Proof.Index
 	for _, loss := range result.Proof.Losses {
@@ -101,14 +105,41 @@ func buildEtcd(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents,
 	return b.Timeline, b.err
 }
 
+// bytesPerChange is about what a change takes of the heap while a timeline is put together.
+const bytesPerChange = 200
+
+// reserve makes room for the longest history that one db or replay holds, or says that there is none.
+func (b *builder) reserve(sources []*source.Contents, replays []measure.Replay) error {
+	changes := 0
+	for _, r := range replays {
+		changes = max(changes, len(r.Rows))
+	}
+	for _, c := range sources {
+		if c.DB != nil {
+			changes = max(changes, len(c.DB.Rows))
+		}
+	}
+	if err := memory.Need("for a history of "+prose.Count(changes, "change"), int64(changes)*bytesPerChange); err != nil {
+		return err
+	}
+	b.byPlace, b.changes = make(map[mvcc.RevKey]*Change, changes), make([]*Change, 0, changes)
+	return nil
+}
+
 func (b *builder) add(c *Change) {
 	b.changes, b.byKey[c.key] = append(b.changes, c), append(b.byKey[c.key], c)
 }
 
 func (b *builder) order() {
+	if slices.IsSortedFunc(b.changes, (*Change).compare) {
+		return // so is each key's part of them
+	}
 	slices.SortStableFunc(b.changes, (*Change).compare)
-	for _, changes := range b.byKey {
-		slices.SortStableFunc(changes, (*Change).compare)
+	for key, changes := range b.byKey {
+		b.byKey[key] = changes[:0]
+	}
+	for _, c := range b.changes {
+		b.byKey[c.key] = append(b.byKey[c.key], c)
 	}
 }
 
@@ -138,8 +169,13 @@ func (b *builder) takeRow(row *mvcc.Row, believe bool) *Change {
 }
 
 func (b *builder) takeRows(rows []mvcc.Row, w *foundAt, believe bool) {
+	only := []*foundAt{w}
 	for i := range rows {
-		if c := b.takeRow(&rows[i], believe); c != nil && w != nil {
+		switch c := b.takeRow(&rows[i], believe); {
+		case c == nil || w == nil:
+		case c.found == nil:
+			c.found = only // most share it, and it has no room to grow in
+		default:
 			c.found = append(c.found, w)
 		}
 	}

@@ -1,11 +1,14 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/measure"
@@ -48,6 +51,11 @@ func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) er
 	known := solve.Known{
 		Pool: b.pool, Log: b.log, Final: b.final, Marks: b.marks, Ring: b.ring, RefusalsPossible: b.refusalsPossible, Trust: solve.APIServers,
 	}
+	if len(spans) == 0 {
+		return nil
+	}
+	known.Rows = memory.Empty[mvcc.Row](len(b.changes))
+	defer memory.Free(known.Rows)
 	for _, c := range b.changes {
 		known.Rows = append(known.Rows, *c.row)
 	}
@@ -56,29 +64,28 @@ func (b *builder) inferAround(ctx context.Context, replayed []measure.Replay) er
 		return err
 	}
 	defer solution.Free()
+	b.sweeps = sweeps{byKey: map[mvcc.KeyID][]sweep{}, byLease: map[int64][]sweep{}}
+	var added []*Change
 	for _, s := range solution.Stretches {
 		if s.Contradicted {
 			b.Notes = append(b.Notes, fmt.Sprintf("Entries %s of the log do not fit the revisions in the db, "+
 				"so nothing is taken from them.", s.Indices))
 		}
-		b.publish(solution, s)
+		added = append(added, b.publish(solution, s)...)
+	}
+	for _, c := range added {
+		b.add(c)
 	}
 	return nil
 }
 
-// publish adds to the timeline what the steps are shown to have done.
-func (b *builder) publish(solution *solve.Solution, stretch solve.Stretch) {
-	if b.sweeps.byKey == nil {
-		b.sweeps = sweeps{byKey: map[mvcc.KeyID][]sweep{}, byLease: map[int64][]sweep{}}
-	}
-	madeBy := map[etcd.Revision]etcd.Index{}
-	var added []*Change
+// publish records what the steps are shown to have done, and returns the changes that no row stands for.
+func (b *builder) publish(solution *solve.Solution, stretch solve.Stretch) (added []*Change) {
 	for i := range stretch.Steps {
 		st := &stretch.Steps[i]
 		if st.Fate == solve.Failed {
 			continue
 		}
-		madeBy[st.Revision()] = st.Index
 		certain := st.MadeEveryWrite() || st.Unconditional() && !stretch.Contradicted
 		w := sweep{index: st.Index, at: max(st.Lo, stretch.Steps[i-1].Lo+1), revision: st.Revision(), certain: certain}
 		if st.Form == solve.Revoke {
@@ -110,15 +117,24 @@ func (b *builder) publish(solution *solve.Solution, stretch solve.Stretch) {
 			}
 		}
 	}
-	for _, c := range b.changes {
-		if c.Index == 0 && c.Revision != 0 {
-			c.Index = madeBy[c.Revision]
+	for i := range stretch.Steps {
+		b.credit(&stretch.Steps[i])
+	}
+	return added
+}
+
+// credit gives the rows of a step's revision its index.
+func (b *builder) credit(st *solve.Step) {
+	if st.Revision() == 0 {
+		return
+	}
+	from := sort.Search(len(b.changes), func(i int) bool { return b.changes[i].at >= st.Revision() })
+	for _, c := range b.changes[from:] {
+		if c.at != st.Revision() {
+			break
 		}
+		c.Index = cmp.Or(c.Index, st.Index)
 	}
-	for _, c := range added {
-		b.add(c)
-	}
-	b.order()
 }
 
 func changeOf(st *solve.Step, a solve.Attempt, nth int) *Change {

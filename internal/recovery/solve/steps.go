@@ -140,7 +140,8 @@ func (s *Solution) read(ctx context.Context, k Known, stretch *Stretch, marked [
 		}
 		if r.op == wal.OpGrant {
 			granted[r.Lease] = true
-		} else if r.op == wal.OpRevoke {
+		}
+		if r.op == wal.OpRevoke {
 			r.fresh = granted[r.Lease]
 			delete(granted, r.Lease)
 		}

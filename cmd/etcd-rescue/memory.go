@@ -3,7 +3,6 @@ package main
 import (
 	"io"
 	"os"
-	"runtime/debug"
 
 	"github.com/dustin/go-humanize"
 
@@ -12,14 +11,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/ui"
 )
-
-// Most of the heap is rows and keys, which hold no pointers. Collecting more often than Go does by default then costs
-// little, and keeps the peak near what is in use.
-func init() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(30)
-	}
-}
 
 // governMemory keeps the command within the memory that there is.
 func (a *app) governMemory(stderr io.Writer) error {

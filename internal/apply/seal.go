@@ -37,8 +37,11 @@ type Expect struct {
 
 // expectOf describes the member that holds this image.
 func expectOf(im *mvcc.Image) Expect {
-	hash, _ := im.HashKV(0) // the current revision can always be hashed
-	return Expect{hash, im.Index(), im.ClusterVersion(), loaders.Describe(im)}
+	want := Expect{Index: im.Index(), Version: im.ClusterVersion()}
+	parallel.Do(func() { want.DB = loaders.Describe(im) }, func() {
+		want.Hash, _ = im.HashKV(0) // the current revision can always be hashed
+	})
+	return want
 }
 
 type sealRequest struct {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
+	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -19,7 +20,8 @@ const (
 func KeysOf(im *mvcc.Image) *Keys {
 	live := im.Live(im.Revision())
 	defer mvcc.Discard(live, im.Rows)
-	k := &Keys{Summary: im.Summary(), Rows: len(im.Rows), Packed: mvcc.PackedSize(live, im.Buckets), Space: Space(im, live, 0)}
+	k := &Keys{Rows: len(im.Rows)}
+	parallel.Do(func() { k.Space = Space(im, live, 0) }, func() { k.Summary, k.Packed = im.Summary(), mvcc.PackedSize(live, im.Buckets) })
 	if len(k.Space) > maxPrefixes {
 		rest := Usage{Prefix: "(all others)"}
 		for _, u := range k.Space[maxPrefixes:] {
@@ -60,11 +62,13 @@ func Space(im *mvcc.Image, live []mvcc.Row, depth int) []Usage {
 		}
 		if byKey[row.Key] == 0 {
 			prefix := Prefix(im.Pool.Key(row.Key), depth)
-			if byPrefix[string(prefix)] == 0 {
+			at := byPrefix[string(prefix)]
+			if at == 0 {
 				usage = append(usage, Usage{Prefix: string(prefix)})
-				byPrefix[string(prefix)] = int32(len(usage))
+				at = int32(len(usage))
+				byPrefix[usage[at-1].Prefix] = at
 			}
-			byKey[row.Key] = byPrefix[string(prefix)]
+			byKey[row.Key] = at
 		}
 		usage[byKey[row.Key]-1].History += int64(row.Size)
 	}

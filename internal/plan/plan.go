@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -105,8 +106,12 @@ type Data struct {
 
 // DataOf measures the image that will be written. It leaves out where that came from.
 func DataOf(im *mvcc.Image) *Data {
-	hash, _ := im.HashKV(0) // the current revision can always be hashed
-	return &Data{Revision: im.Revision(), Keys: im.Summary().Keys, Hash: hash.Hash, Size: im.Size()}
+	d := &Data{Revision: im.Revision()}
+	parallel.Do(func() {
+		hash, _ := im.HashKV(0) // the current revision can always be hashed
+		d.Hash = hash.Hash
+	}, func() { d.Keys, d.Size = im.Summary().Keys, im.Size() })
+	return d
 }
 
 // Place is one target of a plan.

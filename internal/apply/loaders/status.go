@@ -7,18 +7,19 @@ import (
 	"fmt"
 	"hash/crc32"
 	"os"
+	"sync"
 
 	"go.etcd.io/bbolt"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	etcdmvcc "go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.uber.org/zap"
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
+	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
@@ -63,16 +64,15 @@ func checkRows(ctx context.Context, path string, want DB) error {
 }
 
 func checkRowsWithBbolt(ctx context.Context, path string, want DB) error {
-	var both errgroup.Group
-	both.Go(func() error {
-		_, err := guarded(ctx, func(*zap.Logger) (struct{}, error) { return struct{}{}, readDB(path, checkPages) })
-		return err
+	rows, err := guarded(ctx, func(*zap.Logger) (rows mvcc.RowsSum, _ error) {
+		reads := []func(*bbolt.Tx) error{checkPages, func(tx *bbolt.Tx) error { return sumRows(tx, &rows) }}
+		for share := range parallel.Workers() {
+			reads = append(reads, func(tx *bbolt.Tx) error { return decodeRows(tx, share, parallel.Workers()) })
+		}
+		err := readDB(path, reads...)
+		return rows, err
 	})
-	rows, err := guarded(ctx, func(*zap.Logger) (found mvcc.RowsSum, err error) {
-		err = readDB(path, func(tx *bbolt.Tx) error { return decodeRows(tx, &found) })
-		return found, err
-	})
-	if err := cmp.Or(both.Wait(), err); err != nil {
+	if err != nil {
 		return rejected("bbolt", "the new db", err)
 	}
 	if rows != want.RowsSum {
@@ -82,18 +82,28 @@ func checkRowsWithBbolt(ctx context.Context, path string, want DB) error {
 	return nil
 }
 
-// readDB has bbolt read a file.
-func readDB(path string, read func(*bbolt.Tx) error) error {
-	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true})
+// readDB has bbolt read a file, in several transactions side by side. It returns the error of the first that has one.
+func readDB(path string, reads ...func(*bbolt.Tx) error) error {
+	db, err := bbolt.Open(path, 0o400, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true}) // or Check would load it under the others
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	return db.View(func(tx *bbolt.Tx) error {
-		// bbolt turns read-ahead off. A db of ours is in key order, and may be far larger than the memory.
-		_, _, _ = unix.Syscall(unix.SYS_MADVISE, db.Info().Data, uintptr(tx.Size()), unix.MADV_SEQUENTIAL) // it is only advice
-		return read(tx)
-	})
+	failures := make([]error, len(reads))
+	var all sync.WaitGroup
+	for i, read := range reads {
+		all.Go(func() {
+			_, failures[i] = guarded(context.Background(), func(*zap.Logger) (none struct{}, _ error) {
+				return none, db.View(func(tx *bbolt.Tx) error {
+					// bbolt turns read-ahead off. A db of ours is in key order, and may be far larger than the memory.
+					_, _, _ = unix.Syscall(unix.SYS_MADVISE, db.Info().Data, uintptr(tx.Size()), unix.MADV_SEQUENTIAL) // it is only advice
+					return read(tx)
+				})
+			})
+		})
+	}
+	all.Wait()
+	return cmp.Or(failures...)
 }
 
 func checkPages(tx *bbolt.Tx) (first error) {
@@ -105,18 +115,33 @@ func checkPages(tx *bbolt.Tx) (first error) {
 	return first
 }
 
-func decodeRows(tx *bbolt.Tx, rows *mvcc.RowsSum) error {
+func eachRow(tx *bbolt.Tx, visit func(key, value []byte) error) error {
 	bucket := tx.Bucket([]byte(mvcc.KeyBucket))
 	if bucket == nil {
 		return errors.New("it has no key bucket")
 	}
-	var kv mvccpb.KeyValue
+	return bucket.ForEach(visit)
+}
+
+func sumRows(tx *bbolt.Tx, rows *mvcc.RowsSum) error {
 	table := crc32.MakeTable(crc32.Castagnoli)
-	return bucket.ForEach(func(key, value []byte) error {
+	return eachRow(tx, func(key, value []byte) error {
 		rows.LastRow, rows.Count = etcd.Revision(etcdmvcc.BytesToRev(key).Main), rows.Count+1
 		rows.Sum = crc32.Update(crc32.Update(rows.Sum, table, key), table, value)
+		return nil
+	})
+}
+
+// decodeRows decodes one share of the rows. Stepping over the others costs little, and keeps the readers on the same pages.
+func decodeRows(tx *bbolt.Tx, share, shares int) error {
+	var kv mvccpb.KeyValue
+	n := 0
+	return eachRow(tx, func(key, value []byte) error {
+		if n++; n%shares != share {
+			return nil
+		}
 		if err := proto.Unmarshal(value, &kv); err != nil {
-			return fmt.Errorf("cannot unmarshal revision %d: %w", rows.LastRow, err)
+			return fmt.Errorf("cannot unmarshal the row %x: %w", key, err)
 		}
 		return nil
 	})

@@ -29,7 +29,7 @@ import (
 const (
 	// tableShare is how full the heap may be for a table to go there. One that takes less than smallTable may fill it to
 	// smallTableShare: those are mostly indexes by key, which are read at random, and so are the worst to have on disk.
-	tableShare, smallTable, smallTableShare = 40, 8, 55
+	tableShare, smallTable, smallTableShare = 48, 8, 58
 	// heapShare is what the collector keeps the heap within, and what Need can promise.
 	heapShare = 75
 	// lastShare is where the process gives up.
@@ -94,9 +94,14 @@ func (g *governor) setRoom(r room) {
 func (g *governor) watch(gauge gauge) {
 	const every, measureEvery = 5 * time.Millisecond, 50
 	var collecting atomic.Bool
+	percent := 0
 	for tick := 1; ; tick++ {
 		time.Sleep(every)
 		heap := readHeap()
+		if want := gcPercent(heap.live); want != percent && os.Getenv("GOGC") == "" {
+			percent = want
+			debug.SetGCPercent(percent)
+		}
 		if tick%measureEvery == 0 {
 			g.setRoom(gauge(heap.resident))
 		}
@@ -115,6 +120,18 @@ func (g *governor) watch(gauge gauge) {
 			}()
 		}
 	}
+}
+
+// gcPercent is how far the heap may grow between two collections. Most of a large one is tables, which hold no pointers.
+// Collecting more often than Go does by default then costs little, and keeps the peak near what is in use.
+func gcPercent(live int64) int {
+	switch {
+	case live < 16<<20:
+		return 300
+	case live < 64<<20:
+		return 100
+	}
+	return 30
 }
 
 func (g *governor) fail(err *errs.Error) {

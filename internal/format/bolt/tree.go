@@ -3,8 +3,10 @@ package bolt
 import (
 	"bytes"
 	"cmp"
+	"math/bits"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Tree is the buckets of one commit. It gathers the damage that its walks meet, so walk each bucket once.
@@ -13,8 +15,7 @@ type Tree struct {
 
 	file   *File
 	mu     sync.Mutex
-	used   []uint64 // a bit for each page reached
-	inUse  int64
+	used   []atomic.Uint64 // a bit for each page reached
 	damage []Damage
 }
 
@@ -29,7 +30,7 @@ type Bucket struct {
 
 // Tree starts a walk of one commit.
 func (f *File) Tree(m Meta) *Tree {
-	return &Tree{Meta: m, file: f, used: make([]uint64, f.Pages()/64+1)}
+	return &Tree{Meta: m, file: f, used: make([]atomic.Uint64, f.Pages()/64+1)}
 }
 
 // Damage lists the bad pages met so far, in file order.
@@ -44,28 +45,32 @@ func (f *File) Damage(id PageID, bucket string, fault DamageKind) Damage {
 }
 
 // InUse is the size of the pages reached so far, with the two metas.
-func (t *Tree) InUse() int64 { return (t.inUse + 2) * int64(t.file.PageSize) }
+func (t *Tree) InUse() int64 {
+	pages := 2
+	for i := range t.used {
+		pages += bits.OnesCount64(t.used[i].Load())
+	}
+	return int64(pages) * int64(t.file.PageSize)
+}
 
 // Reached reports whether a walk has met this page.
 func (t *Tree) Reached(id PageID) bool {
-	return id < t.file.Pages() && t.used[id/64]&(1<<(id%64)) != 0
+	return id < t.file.Pages() && t.used[id/64].Load()&(1<<(id%64)) != 0
 }
 
 // claim marks a loaded page as reached, and records its fault, if any.
 func (t *Tree) claim(bucket string, id PageID, n *node, fault DamageKind) DamageKind {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if fault == "" || fault == Misshapen || fault == Overlaid {
 		for p := id; p < id+PageID(n.pages); p++ {
-			if t.Reached(p) {
+			if bit := uint64(1) << (p % 64); t.used[p/64].Or(bit)&bit != 0 {
 				fault = Repeated
 				break
 			}
-			t.used[p/64] |= 1 << (p % 64)
-			t.inUse++
 		}
 	}
 	if fault != "" {
+		t.mu.Lock()
+		defer t.mu.Unlock()
 		t.damage = append(t.damage, t.file.Damage(id, bucket, fault))
 	}
 	return fault

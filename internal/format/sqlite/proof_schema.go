@@ -1,7 +1,6 @@
 package sqlite
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"regexp"
@@ -110,7 +109,10 @@ func (f *File) define(ctx context.Context) (tables []*tableDef, err error) {
 		tables, err = d.tables(ctx, f.Pages)
 		return err
 	})
-	return tables, cmp.Or(err, provenIf(refusal == nil))
+	if err != nil {
+		return nil, err
+	}
+	return tables, provenIf(refusal == nil)
 }
 
 type definer struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/badsector"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
+	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
 	"github.com/etcdrescue/etcd-rescue/internal/format/crc"
 )
 
@@ -32,14 +33,14 @@ func (p *Reader) Payload(e Entry) ([]byte, error) {
 	if p.r.err != nil {
 		return nil, p.r.err
 	}
-	return data, p.r.verify(e, data)
+	if crc.Sum(data) != e.Sum {
+		return nil, p.r.changed(e)
+	}
+	return data, nil
 }
 
-// verify holds a payload to the checksum that it had when the log was scanned.
-func (f File) verify(e Entry, payload []byte) error {
-	if crc.Sum(payload) == e.Sum {
-		return nil
-	}
+// changed is the error for a payload that no longer has the checksum that it had when the log was scanned.
+func (f File) changed(e Entry) error {
 	if err := badsector.Of(f.ReaderAt).Check(e.offset, int64(e.Size)); err != nil {
 		return fmt.Errorf("entry %d in %s is no longer readable: %w", e.Index, f.Name, err)
 	}
@@ -51,13 +52,55 @@ type Batch struct {
 	Entries  []Entry
 	Payloads [][]byte
 	buf      []byte
+	// summed is the values whose checksums have been taken, in order.
+	summed []summed
+}
+
+// summed is a stretch of a batch's buffer, and its checksum.
+type summed struct {
+	start, end int
+	sum        uint32
+}
+
+// Sum is the checksum of a value in one of the payloads. The payload's own is put together from those of its large
+// values, which spares a second pass over them.
+func (b *Batch) Sum(value []byte) uint32 {
+	const large = 512
+	sum := crc.Sum(value)
+	if len(value) >= large {
+		start := protoscan.Offset(b.buf, value)
+		if n := len(b.summed); n == 0 || b.summed[n-1].end <= start {
+			b.summed = append(b.summed, summed{start, start + len(value), sum})
+		}
+	}
+	return sum
+}
+
+// verify holds each payload to the checksum that it had when the log was scanned.
+func (b *Batch) verify(l *Log) error {
+	known := b.summed
+	for i, payload := range b.Payloads {
+		if len(payload) == 0 {
+			continue
+		}
+		at, sum := protoscan.Offset(b.buf, payload), uint32(0)
+		end := at + len(payload)
+		for ; len(known) > 0 && at <= known[0].start && known[0].end <= end; known = known[1:] {
+			sum, at = crc.Join(crc.Update(sum, b.buf[at:known[0].start]), known[0].sum, uint32(known[0].end-known[0].start)), known[0].end
+		}
+		if e := b.Entries[i]; crc.Update(sum, b.buf[at:end]) != e.Sum {
+			return l.files[e.file].changed(e)
+		}
+	}
+	return nil
 }
 
 // batchEntries keeps what is decoded from a batch inside a core's cache.
 const batchEntries = 1024
 
-// Batches reads entries on all cores. Each worker gets its two functions from start. They work on batches side by side,
-// and finish them one at a time, in order. A batch is valid until it is finished.
+// Batches reads entries on all cores. As in parallel.InTurns, the two functions from start work on batches side by side,
+// and finish them one at a time, in order. A batch is valid until it is finished. Only one whose bytes have not
+// changed since the scan is finished, but work sees it before that is known.
 func (l *Log) Batches(ctx context.Context, entries []Entry, start func() (work func(*Batch), finish func(*Batch) error)) error {
 	starts := batchStarts(entries)
 	return parallel.InTurns(ctx, len(starts)-1, func() (_, _ func(int) error) {
@@ -68,7 +111,7 @@ func (l *Log) Batches(ctx context.Context, entries []Entry, start func() (work f
 				return err
 			}
 			work(b)
-			return nil
+			return b.verify(l)
 		}, func(int) error { return finish(b) }
 	})
 }
@@ -94,7 +137,7 @@ func batchStarts(entries []Entry) []int {
 }
 
 func (b *Batch) read(l *Log, entries []Entry) error {
-	b.Entries, b.Payloads = entries, append(b.Payloads[:0], make([][]byte, len(entries))...)
+	b.Entries, b.summed, b.Payloads = entries, b.summed[:0], append(b.Payloads[:0], make([][]byte, len(entries))...)
 	at := slices.IndexFunc(entries, func(e Entry) bool { return e.Size > 0 })
 	if at < 0 {
 		return nil
@@ -110,12 +153,8 @@ func (b *Batch) read(l *Log, entries []Entry) error {
 		return fmt.Errorf("read %s: %w", file.Name, err)
 	}
 	for i, e := range entries {
-		if e.Size == 0 {
-			continue
-		}
-		b.Payloads[i] = b.buf[e.offset-from:][:e.Size:e.Size]
-		if err := file.verify(e, b.Payloads[i]); err != nil {
-			return err
+		if e.Size > 0 {
+			b.Payloads[i] = b.buf[e.offset-from:][:e.Size:e.Size]
 		}
 	}
 	return nil

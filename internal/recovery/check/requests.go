@@ -62,7 +62,7 @@ func readRequests(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*requests
 			for i, e := range b.Entries {
 				if e.Op.Writes() {
 					request.Decode(b.Payloads[i])
-					changes = appendChanges(changes, names, e, &request)
+					changes = appendChanges(changes, names, b, e, &request)
 				}
 			}
 			ids := names.Intern()
@@ -80,14 +80,14 @@ func readRequests(ctx context.Context, pool *mvcc.Pool, log *wal.Log) (*requests
 }
 
 // appendChanges gives each key its position among the names, in place of its ID.
-func appendChanges(changes []change, names *mvcc.Names, e wal.Entry, request *wal.Request) []change {
+func appendChanges(changes []change, names *mvcc.Names, b *wal.Batch, e wal.Entry, request *wal.Request) []change {
 	if e.Op == wal.OpRevoke {
 		return append(changes, change{index: e.Index, kind: revokeLease, lease: request.Number()})
 	}
 	fragile := request.ReadsHistory || slices.ContainsFunc(request.Writes, func(w wal.Write) bool { return w.Lease != 0 || w.Inherits })
 	for i := range request.Writes {
 		w := &request.Writes[i]
-		c := change{index: e.Index, key: names.Add(w.Key), sum: mvcc.Sum(w.Value), compared: w.Conditional, fragile: fragile}
+		c := change{index: e.Index, key: names.Add(w.Key), sum: b.Sum(w.Value), compared: w.Conditional, fragile: fragile}
 		switch {
 		case w.Delete && len(w.End) > 0:
 			c.kind, c.end = deleteRange, names.Add(w.End)

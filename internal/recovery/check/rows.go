@@ -21,10 +21,12 @@ func (t trial) rowsHaveOrigin() error {
 	if base := t.base(); base != nil {
 		baseRows = mvcc.Through(base.Rows, min(t.Result.Start.Revision, t.Image.Revision()))
 	}
-	inBase := cursor(baseRows)
-	for _, row := range inherited {
-		switch own := inBase.at(row.RevKey()); {
-		case own != nil && own.Same(row):
+	intact := true
+	for d := range mvcc.Differences(inherited, baseRows) {
+		if intact = false; d.A == nil {
+			continue
+		}
+		switch row, own := *d.A, d.B; {
 		case own != nil && t.requests.wrote(row): // it had rotted
 		case own == nil && t.Result.Base == verdict.Filled && t.anySourceHolds(row):
 		default:
@@ -32,8 +34,10 @@ func (t trial) rowsHaveOrigin() error {
 		}
 	}
 	replayed := t.requests.in(t.Result.Start.Index, t.Result.End.Index)
-	if err := t.baseIsKept(baseRows, replayed); err != nil {
-		return err
+	if !intact {
+		if err := t.baseIsKept(baseRows, replayed); err != nil {
+			return err
+		}
 	}
 	return t.writtenInOrder(t.Image.Rows[len(inherited):], replayed)
 }

@@ -126,7 +126,7 @@ func (d *decoder) decode(b *wal.Batch) {
 		switch e.Op {
 		case wal.OpPut, wal.OpDelete, wal.OpTxn:
 			r.Decode(b.Payloads[i])
-			d.addWrites(e.Index, r)
+			d.addWrites(b, e.Index, r)
 		case wal.OpGrant, wal.OpRevoke, wal.OpAlarm, wal.OpAuth:
 			r.Decode(b.Payloads[i])
 			d.events = append(d.events, event{e.Index, e.Op, r.Number(), r.TTL(), e.Op == wal.OpAlarm && r.Raises() || r.SwitchesAuth()})
@@ -141,7 +141,7 @@ func (d *decoder) decode(b *wal.Batch) {
 	}
 }
 
-func (d *decoder) addWrites(index etcd.Index, r *wal.Request) {
+func (d *decoder) addWrites(b *wal.Batch, index etcd.Index, r *wal.Request) {
 	if r.ReadsHistory {
 		d.historic++
 	}
@@ -150,7 +150,7 @@ func (d *decoder) addWrites(index etcd.Index, r *wal.Request) {
 	for nth := range r.Writes {
 		asked := &r.Writes[nth]
 		w := write{
-			index: index, key: d.names.Add(asked.Key), sum: mvcc.Sum(asked.Value), lease: asked.Lease, nth: int32(nth),
+			index: index, key: d.names.Add(asked.Key), sum: b.Sum(asked.Value), lease: asked.Lease, nth: int32(nth),
 			guard: noGuard, compared: asked.Conditional, refusable: refusable, remove: asked.Delete, inherits: asked.Inherits,
 		}
 		if len(asked.End) > 0 {

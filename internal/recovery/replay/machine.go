@@ -155,7 +155,7 @@ func (m *Machine) Apply(ctx context.Context, log *wal.Log, entries []wal.Entry, 
 		decoder := &plainDecoder{names: m.store.pool.Names()}
 		var extents []extent
 		work = func(b *wal.Batch) {
-			decoder.reset()
+			decoder.reset(b)
 			extents = extents[:0]
 			for i, e := range b.Entries {
 				_, offset := log.Locate(e)

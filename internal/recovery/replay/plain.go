@@ -8,6 +8,7 @@ import (
 	"go.etcd.io/etcd/server/v3/lease"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/protoscan"
+	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
@@ -88,6 +89,7 @@ func (s *store) applyPlain(p *plain) (done bool) {
 // plainDecoder reads the plain requests of one batch. Any field that it does not know makes a request the applier's, and
 // so does any that comes twice or out of order.
 type plainDecoder struct {
+	batch    *wal.Batch
 	names    *mvcc.Names
 	compares []comparison
 	changes  []change
@@ -104,7 +106,9 @@ type extent struct {
 	success, failure, after int
 }
 
-func (d *plainDecoder) reset() { d.compares, d.changes = d.compares[:0], d.changes[:0] }
+func (d *plainDecoder) reset(b *wal.Batch) {
+	d.batch, d.compares, d.changes = b, d.compares[:0], d.changes[:0]
+}
 
 // intern gives the keys their IDs, once the batch has been decoded.
 func (d *plainDecoder) intern() {
@@ -228,7 +232,7 @@ func (d *plainDecoder) put(body []byte) bool {
 		case m.Field == 1:
 			key = m.Bytes()
 		case m.Field == 2:
-			c.value = refOf(m.Bytes(), d.payload, d.offset)
+			c.value = refOf(m.Bytes(), d.batch.Sum(m.Bytes()), d.payload, d.offset)
 		case m.Field == 3:
 			c.lease = int64(m.Uint())
 		}

@@ -60,14 +60,15 @@ func (r *request) survey(put *pb.PutRequest, remove *pb.DeleteRangeRequest, txn 
 
 // locate finds a value in the log. One that a put keeps from an older row is not there.
 func (r *request) locate(value []byte) (mvcc.ValueRef, bool) {
-	logged := r.values[mvcc.Sum(value)]
-	return refOf(logged, r.payload, r.offset), bytes.Equal(logged, value)
+	sum := mvcc.Sum(value)
+	logged := r.values[sum]
+	return refOf(logged, sum, r.payload, r.offset), bytes.Equal(logged, value)
 }
 
 // refOf says where a value lies, given the payload that it points into and where that does.
-func refOf(value, payload []byte, offset int64) mvcc.ValueRef {
+func refOf(value []byte, sum uint32, payload []byte, offset int64) mvcc.ValueRef {
 	if len(value) == 0 {
 		return mvcc.ValueRef{}
 	}
-	return mvcc.ValueRef{Offset: offset + int64(protoscan.Offset(payload, value)), Size: uint32(len(value)), Sum: mvcc.Sum(value)}
+	return mvcc.ValueRef{Offset: offset + int64(protoscan.Offset(payload, value)), Size: uint32(len(value)), Sum: sum}
 }

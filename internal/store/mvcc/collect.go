@@ -10,8 +10,8 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
 )
 
-// batchRows is how many rows a worker decodes before it takes the locks.
-const batchRows = 256
+// batchRows is how many rows a worker decodes before it tries the locks, and patientRows how many before it waits for them.
+const batchRows, patientRows = 256, 8192
 
 // collector gathers the rows of leaves that come in any order. It keeps them in one array and puts that in order at
 // the end, since a second copy would double the peak of memory.
@@ -55,7 +55,7 @@ func (db *DB) loadRows(ctx context.Context, tree *bolt.Tree, b bolt.Bucket) erro
 		return err
 	}
 	for _, b := range batches {
-		b.handIn()
+		b.handIn(b.names.Intern())
 	}
 	rows := c.inOrder()
 	if len(db.Suspect) > 0 {
@@ -113,8 +113,12 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 		b.add(Row{}, nil)
 	}
 	b.leaves = append(b.leaves, leafEnd{ordinal, len(b.pending)})
-	if len(b.pending) >= batchRows {
-		b.handIn()
+	if len(b.pending) >= patientRows {
+		b.handIn(b.names.Intern())
+	} else if len(b.pending) >= batchRows {
+		if keys, done := b.names.internIfFree(); done {
+			b.handIn(keys)
+		}
 	}
 }
 
@@ -123,8 +127,8 @@ func (b *batch) add(row Row, key []byte) {
 	b.names.Add(key)
 }
 
-func (b *batch) handIn() {
-	for i, id := range b.names.Intern() {
+func (b *batch) handIn(keys []KeyID) {
+	for i, id := range keys {
 		b.pending[i].Key = id
 	}
 	b.mu.Lock()

@@ -120,6 +120,18 @@ func (n *Names) Add(key []byte) KeyID {
 // the misses overlap.
 func (n *Names) Intern() []KeyID {
 	n.pool.mu.Lock()
+	return n.internLocked()
+}
+
+// internIfFree is Intern, unless another goroutine is at it.
+func (n *Names) internIfFree() (_ []KeyID, done bool) {
+	if !n.pool.mu.TryLock() {
+		return nil, false
+	}
+	return n.internLocked(), true
+}
+
+func (n *Names) internLocked() []KeyID {
 	defer n.pool.mu.Unlock()
 	t, start := n.pool.keys, 0
 	var likely [batchRows][]byte

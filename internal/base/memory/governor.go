@@ -63,9 +63,9 @@ var governed atomic.Pointer[governor]
 func Govern(opts Options) error {
 	g, gauge := &governor{Options: opts}, newGauge("/")
 	if opts.Limit != 0 {
-		gauge = func(int64) room { return room{opts.Limit, "by --max-memory"} }
+		gauge = func(heap) room { return room{opts.Limit, "by --max-memory"} }
 	}
-	g.setRoom(gauge(readHeap().resident))
+	g.setRoom(gauge(readHeap()))
 	if r := g.room.Load(); r.bytes < least {
 		return r.lacks("to start", least)
 	}
@@ -103,7 +103,7 @@ func (g *governor) watch(gauge gauge) {
 			debug.SetGCPercent(percent)
 		}
 		if tick%measureEvery == 0 {
-			g.setRoom(gauge(heap.resident))
+			g.setRoom(gauge(heap))
 		}
 		// A neighbour's spike does not end a job that is as small as they come.
 		r := g.room.Load()
@@ -174,6 +174,9 @@ type room struct {
 	why string
 }
 
+// gauge measures the room, given the runtime's own account.
+type gauge func(heap) room
+
 var unlimited = room{bytes: math.MaxInt64}
 
 func (r room) share(percent int64) int64 { return r.bytes / 100 * percent }
@@ -188,8 +191,8 @@ func (r room) lacks(purpose string, need int64) *errs.Error {
 type heap struct {
 	// live is what the last collection kept. objects adds all that has been allocated since.
 	live, objects int64
-	// resident is all that the runtime has of the system.
-	resident int64
+	// mapped is all that the runtime has asked of the system, and resident what it has not given back.
+	mapped, resident int64
 }
 
 func readHeap() heap {
@@ -199,5 +202,5 @@ func readHeap() heap {
 	}
 	metrics.Read(samples)
 	at := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
-	return heap{live: at(0), objects: at(1), resident: at(2) - at(3)}
+	return heap{live: at(0), objects: at(1), mapped: at(2), resident: at(2) - at(3)}
 }

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -11,26 +12,31 @@ import (
 	"github.com/prometheus/procfs"
 )
 
-// gauge measures the room. own is what the process has, which is used where the system does not say.
-type gauge func(own int64) room
-
-// newGauge takes the least of what is free on the machine and in each cgroup above the process. root is "/", but for tests.
+// newGauge takes the least of what is free on the machine, in each cgroup above the process, and under its limit on data.
+// root is "/", but for tests.
 func newGauge(root string) gauge {
 	proc, err := procfs.NewFS(filepath.Join(root, "proc"))
 	if err != nil {
-		return func(int64) room { return unlimited }
+		return func(heap) room { return unlimited }
 	}
 	self, _ := proc.Self() // without it, reading anything of it fails
 	groups := cgroupsOf(self, root)
-	return func(own int64) room {
-		own = anonymousOf(self, own)
-		r := unlimited
+	limits, _ := self.Limits()
+	return func(h heap) room {
+		own, r := anonymousOf(self, h.resident), unlimited
 		if info, err := proc.Meminfo(); err == nil && info.MemAvailableBytes != nil {
 			r = room{int64(*info.MemAvailableBytes) + own, "on this machine"}
 		}
 		for _, group := range groups {
 			if free, limited := group.free(); limited && free+own < r.bytes {
 				r = room{free + own, "in the cgroup " + group.name}
+			}
+		}
+		if limits.DataSize != 0 && limits.DataSize < math.MaxInt64 {
+			// That limit counts what is mapped, and the runtime maps much besides its heap.
+			status, _ := self.NewStatus()
+			if left := int64(limits.DataSize) - max(int64(status.VmData)-h.mapped, 0); left < r.bytes {
+				r = room{left, "by ulimit -d"}
 			}
 		}
 		return r

@@ -28,6 +28,9 @@ func TestRoomIsTheLeastThatAnyLimitLeaves(t *testing.T) {
 			{"a/b/memory.max", "500000\n"}, {"a/memory.max", "max\n"}, {"a/memory.high", "600000\n"}, {"a/memory.current", "400000\n"},
 		}, room{200000 + own, "in the cgroup /a"}},
 		{"a container with its own namespace", "0::/\n", v2Mount, []file{{"memory.max", "300000\n"}}, room{300000 + own, "in the cgroup /"}},
+		{"a limit on data", "0::/\n", v2Mount, []file{
+			{"../../../proc/7/limits", "Limit  Soft Limit  Hard Limit  Units\nMax data size  300000  unlimited  bytes\n"},
+		}, room{300000 - 50<<10, "by ulimit -d"}},
 		{"version 1", "5:cpu:/x\n4:memory:/a\n0::/\n", v1Mount, []file{
 			{"memory/memory.limit_in_bytes", "9223372036854771712\n"}, {"memory/a/memory.limit_in_bytes", "500000\n"},
 			{"memory/a/memory.usage_in_bytes", "450000\n"}, {"memory/a/memory.stat", "inactive_file 1\ntotal_inactive_file 400000\n"},
@@ -39,7 +42,7 @@ func TestRoomIsTheLeastThatAnyLimitLeaves(t *testing.T) {
 			root := t.TempDir()
 			files := []file{
 				{"proc/meminfo", "MemTotal: 4000 kB\nMemAvailable: 1000 kB\n"},
-				{"proc/7/status", "RssAnon:\t10 kB\n"}, {"proc/7/cgroup", c.groups}, {"proc/7/mountinfo", c.mounts},
+				{"proc/7/status", "RssAnon:\t10 kB\nVmData:\t55 kB\n"}, {"proc/7/cgroup", c.groups}, {"proc/7/mountinfo", c.mounts},
 			}
 			for _, f := range c.files {
 				files = append(files, file{"sys/fs/cgroup/" + f.name, f.text})
@@ -53,7 +56,7 @@ func TestRoomIsTheLeastThatAnyLimitLeaves(t *testing.T) {
 			if err := os.Symlink("7", filepath.Join(root, "proc/self")); err != nil {
 				t.Fatal(err)
 			}
-			if got := newGauge(root)(0); got != c.want {
+			if got := newGauge(root)(heap{mapped: 5 << 10}); got != c.want {
 				t.Fatalf("got %+v, want %+v", got, c.want)
 			}
 		})

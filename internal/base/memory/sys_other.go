@@ -7,11 +7,8 @@ import (
 	"os"
 )
 
-// gauge measures the room.
-type gauge func(own int64) room
-
 // newGauge finds no limit: macOS swaps rather than kills.
-func newGauge(string) gauge { return func(int64) room { return unlimited } }
+func newGauge(string) gauge { return func(heap) room { return unlimited } }
 
 func allocate(*os.File, int) error { return errors.ErrUnsupported }
 

@@ -94,7 +94,11 @@ var putOp = remote.Define("put", func(ctx context.Context, s *remote.Session, r 
 	if err != nil {
 		return false, err
 	}
-	return false, j.Put(ctx, r.Name, r.Size, s.In)
+	synced, err := j.StartPut(ctx, r.Name, r.Size, s.In)
+	if err == nil {
+		unsynced.add(r.Job, synced)
+	}
+	return false, err
 })
 
 // Carry is a file of the original that the replacement keeps, with everything from Length on zeroed.
@@ -117,9 +121,11 @@ var carryOp = remote.Define("carry", func(ctx context.Context, _ *remote.Session
 		if err := ctx.Err(); err != nil {
 			return false, err
 		}
-		if err := j.Carry(c.Name, c.Length); err != nil {
+		synced, err := j.Carry(c.Name, c.Length)
+		if err != nil {
 			return false, err
 		}
+		unsynced.add(r.Job, synced)
 	}
 	return false, nil
 })
@@ -175,6 +181,7 @@ var stepOp = remote.Define("step", func(ctx context.Context, _ *remote.Session, 
 	case joined:
 		return false, j.Joined()
 	case remove:
+		_ = unsynced.wait(r.Job) // a job that is given up has no use for its files, and the next may get its number
 		return false, j.Remove()
 	}
 	return false, fmt.Errorf("this copy of etcd-rescue has no step %q", r.Step)

@@ -1,10 +1,8 @@
 package apply
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"sync"
@@ -14,7 +12,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/apply/journal"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/loaders"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
@@ -49,6 +46,9 @@ type sealRequest struct {
 	Expect Expect
 	// NewLog is set unless the WAL was carried over from the original.
 	NewLog bool
+
+	// fingerprints are those of the staged files. It is set on their host.
+	fingerprints func() (source.Fingerprints, error)
 }
 
 // sealOp checks a staged member on its own host. Only a sealed member can be installed.
@@ -57,19 +57,23 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 	if err != nil {
 		return false, err
 	}
-	if err := j.CopyOwnership(); err != nil {
-		return false, err
-	}
 	s, err := source.OpenMember(j.Staged(), j.StagedWAL())
 	if err != nil {
 		return false, err
 	}
 	defer s.Close()
 
-	var fingerprint string
+	r.fingerprints = sync.OnceValues(func() (source.Fingerprints, error) { return s.Fingerprints(ctx) })
+	var staged source.Fingerprints
 	var work errgroup.Group
+	work.Go(func() error {
+		if err := unsynced.wait(r.Job); err != nil {
+			return fmt.Errorf("stage the member in %s: %w", j.Dir, err)
+		}
+		return j.CopyOwnership()
+	})
 	work.Go(func() (err error) {
-		fingerprint, err = s.Fingerprint(ctx)
+		staged, err = r.fingerprints()
 		return err
 	})
 	work.Go(func() error {
@@ -84,7 +88,7 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 	if err := requireReadable(s); err != nil {
 		return false, err
 	}
-	return false, j.Seal(fingerprint)
+	return false, j.Seal(staged.All)
 })
 
 // requireReadable refuses staged files that have landed on bad sectors. bbolt would crash on one.
@@ -117,7 +121,8 @@ func checkMember(ctx context.Context, j *journal.Job, s *source.Source, r sealRe
 
 // passedDB is a staged db that this tool's reader has passed.
 type passedDB struct {
-	job, path string
+	job          string
+	fingerprints func() (source.Fingerprints, error)
 	// verdict is that of bbolt and etcdutl, which read the file once however many members ask.
 	verdict func() error
 }
@@ -132,15 +137,15 @@ var readingBack struct {
 var allButRows = source.ReadOptions{Depth: mvcc.Heads, WholeLog: true}
 
 // readBack reads a staged member as any other source is read. The members of a restore share one db, so a copy that
-// equals the last one byte for byte shares its checks.
+// has the fingerprint of the last one shares its checks.
 func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealRequest) (loaders.Staged, passedDB, error) {
 	readingBack.Lock()
 	defer readingBack.Unlock()
 	db, reach := readingBack.last, allButRows
-	isCopy := db.job == j.ID && sameBytes(ctx, s.File(source.DBName), db.path)
+	isCopy := db.job == j.ID && db.equals(r)
 	if !isCopy {
 		path := filepath.Join(j.Staged(), source.DBName)
-		db = passedDB{j.ID, path, sync.OnceValue(func() error { return loaders.CheckDB(ctx, path, r.Expect.DB) })}
+		db = passedDB{j.ID, r.fingerprints, sync.OnceValue(func() error { return loaders.CheckDB(ctx, path, r.Expect.DB) })}
 		reach.Depth = mvcc.Summed
 		if j.Command == "repair" { // its rows are held to its log too
 			reach = source.Whole
@@ -206,31 +211,11 @@ func checkHash(c *source.Contents, want mvcc.KVHash) error {
 	return nil
 }
 
-// sameBytes reports whether f is shown to equal the file at path. Any doubt is a no, which costs only time.
-func sameBytes(ctx context.Context, f *source.File, path string) bool {
-	other, err := fileio.OpenQuietly(path)
-	if err != nil {
-		return false
-	}
-	defer other.Close()
-	if info, err := other.Stat(); err != nil || f == nil || info.Size() != f.Size {
-		return false
-	}
-	const chunk = 256 << 10
-	return nil == parallel.InTurns(ctx, int((f.Size+chunk-1)/chunk), func() (work, finish func(int) error) {
-		a, b := make([]byte, chunk), make([]byte, chunk)
-		work = func(n int) error {
-			offset := int64(n) * chunk
-			size := min(chunk, f.Size-offset)
-			_, errA := f.ReadAt(a[:size], offset)
-			_, errB := other.ReadAt(b[:size], offset)
-			if errA != nil || errB != nil || !bytes.Equal(a[:size], b[:size]) {
-				return errors.New("the files differ")
-			}
-			return nil
-		}
-		return work, func(int) error { return nil }
-	})
+// equals reports whether another member's db is shown to be the same. Any doubt is a no, which costs only time.
+func (db passedDB) equals(other sealRequest) bool {
+	ours, err := db.fingerprints()
+	theirs, otherErr := other.fingerprints()
+	return err == nil && otherErr == nil && ours.DB != "" && ours.DB == theirs.DB
 }
 
 // checkPromises holds a repaired member's log to the original's files, wherever the job has them now. They may be

@@ -100,6 +100,15 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 // Unreadable bytes count as the filler that a copy gets in their place. A file whose keeper gives it a version is not
 // read.
 func (s *Source) Fingerprint(ctx context.Context) (string, error) {
+	both, err := s.Fingerprints(ctx)
+	return both.All, err
+}
+
+// Fingerprints is a source's fingerprint, and that of its db alone.
+type Fingerprints struct{ All, DB string }
+
+// Fingerprints takes both in one reading.
+func (s *Source) Fingerprints(ctx context.Context) (both Fingerprints, _ error) {
 	all := sha256.New()
 	for _, f := range s.Files {
 		if !f.needed() {
@@ -107,11 +116,15 @@ func (s *Source) Fingerprint(ctx context.Context) (string, error) {
 		}
 		sum, err := f.fingerprint(ctx)
 		if err != nil {
-			return "", fmt.Errorf("read %s: %w", s.Name, err)
+			return Fingerprints{}, fmt.Errorf("read %s: %w", s.Name, err)
+		}
+		if f.Name == DBName {
+			both.DB = fmt.Sprint(f.Size, sum)
 		}
 		fmt.Fprintf(all, "%q %d %x\n", f.Name, f.Size, sum)
 	}
-	return fmt.Sprintf("%x", all.Sum(nil)[:16]), nil
+	both.All = fmt.Sprintf("%x", all.Sum(nil)[:16])
+	return both, nil
 }
 
 func (f *File) fingerprint(ctx context.Context) (uint64, error) {

@@ -147,24 +147,42 @@ func writeSmall(path string, data []byte) error {
 
 // writeFile makes a file of the given size, has fill write it, and syncs it.
 func writeFile(path string, size int64, fill func(*os.File) error) error {
-	if err := failpoint.Check("create", path); err != nil {
-		return err
-	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
+	f, err := fillFile(path, size, fill)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return steps(
+	return failpoint.Do("sync", path, f.Sync)
+}
+
+// fillFile is writeFile, but leaves it to the caller to sync the file and to close it.
+func fillFile(path string, size int64, fill func(*os.File) error) (*os.File, error) {
+	if err := failpoint.Check("create", path); err != nil {
+		return nil, err
+	}
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	err = steps(
 		func() error { return failpoint.Do("write", path, func() error { return fill(f) }) },
 		func() error { return extend(f, size) },
-		func() error { return failpoint.Do("sync", path, f.Sync) },
 	)
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
 }
 
 // copyFile copies the first length bytes of a file, leaves out its holes, and keeps its size. It returns the
 // ranges that it could not read, for which the copy has filler.
 func copyFile(from, to string, length int64) (badsector.Ranges, error) {
+	return copyWith(writeFile, from, to, length)
+}
+
+// copyWith is copyFile, with another way to write the copy.
+func copyWith(write func(string, int64, func(*os.File) error) error, from, to string, length int64) (badsector.Ranges, error) {
 	in, err := fileio.OpenQuietly(from)
 	if err != nil {
 		return nil, err
@@ -176,7 +194,7 @@ func copyFile(from, to string, length int64) (badsector.Ranges, error) {
 	}
 	length = min(length, info.Size())
 	sectors := badsector.NewReader(in, info)
-	err = writeFile(to, info.Size(), func(out *os.File) error {
+	err = write(to, info.Size(), func(out *os.File) error {
 		const chunk = 4 << 20
 		for off := fileio.NextData(in, 0, length); off < length; off = fileio.NextData(in, off+chunk, length) {
 			n := min(chunk, length-off)

@@ -41,8 +41,10 @@ func copyRange(out *os.File, at int64, in *os.File, from, n int64) error {
 }
 
 // startWriteback sends what has been written on its way, so that the final sync has less to wait for.
-func startWriteback(f *os.File, off, n int64) {
-	_ = unix.SyncFileRange(int(f.Fd()), off, n, unix.SYNC_FILE_RANGE_WRITE) // only a hint
+func startWriteback(f *os.File) {
+	if raw, err := f.SyscallConn(); err == nil { // it may be closed meanwhile
+		_ = raw.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE) }) // only a hint
+	}
 }
 
 // LabelAttribute is the attribute that holds a file's SELinux label. Only tests change it.

@@ -16,7 +16,7 @@ func copyRange(out *os.File, at int64, in *os.File, from, n int64) error {
 	return copyByReading(out, at, in, from, n)
 }
 
-func startWriteback(*os.File, int64, int64) {}
+func startWriteback(*os.File) {}
 
 func copyLabel(_, _ string) error { return nil }
 

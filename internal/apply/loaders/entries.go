@@ -1,11 +1,14 @@
 package loaders
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/sync/errgroup"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
@@ -32,10 +35,10 @@ func entryOf(e *raftpb.Entry) entry {
 	return entry{e.GetTerm(), uint32(len(e.GetData())), crc.Sum(e.GetData()), e.GetType() == raftpb.EntryNormal}
 }
 
-// entryBytes is what etcd's loader takes for an entry besides its data.
-const entryBytes = 250
+// entryBytes is what etcd's loader takes for an entry besides its data, and readAllBytes the most that it is let take.
+const entryBytes, readAllBytes = 250, 256 << 20
 
-// readWAL reads the log from a raft snapshot on. The server's ReadAll holds it all in memory. Where that does not fit,
+// readWAL reads the log from a raft snapshot on. The server's ReadAll holds it all in memory. Where that is too much,
 // etcd's Verify makes the same checks of the records, and its decoder gives the entries one by one.
 func (m Staged) readWAL(lg *zap.Logger, dir string, start *walpb.Snapshot) (*Log, error) {
 	segments, need := m.WAL.Segments, int64(0)
@@ -46,8 +49,8 @@ func (m Staged) readWAL(lg *zap.Logger, dir string, start *walpb.Snapshot) (*Log
 		need += s.Used*5/4 + int64(s.Entries.Len())*entryBytes
 	}
 	l := &Log{start: start}
-	if alwaysLean || !memory.Fits(need) {
-		return l, l.stream(lg, dir, segments)
+	if alwaysLean || need > readAllBytes || !memory.Fits(need) {
+		return l, l.stream(dir, segments)
 	}
 	return l, l.readAll(lg, dir)
 }
@@ -78,10 +81,20 @@ func (l *Log) readAll(lg *zap.Logger, dir string) error {
 	return l.setOwner(metadata)
 }
 
-func (l *Log) stream(lg *zap.Logger, dir string, segments []wal.Segment) error {
-	if _, err := etcdwal.Verify(lg, dir, l.start); unlessNoSnapshot(err) != nil {
+func (l *Log) stream(dir string, segments []wal.Segment) error {
+	var verifying errgroup.Group
+	verifying.Go(func() error {
+		_, err := guarded(context.Background(), func(lg *zap.Logger) (*raftpb.HardState, error) { return etcdwal.Verify(lg, dir, l.start) })
+		return unlessNoSnapshot(err)
+	})
+	decoded := l.decode(dir, segments)
+	if err := verifying.Wait(); err != nil {
 		return err
 	}
+	return decoded
+}
+
+func (l *Log) decode(dir string, segments []wal.Segment) error {
 	var files []fileutil.FileReader
 	for _, s := range segments {
 		f, err := os.Open(filepath.Join(dir, s.Name))

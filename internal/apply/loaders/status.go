@@ -25,12 +25,12 @@ import (
 )
 
 // `etcdutl snapshot status` is bbolt's Tx.Check, and then a walk that decodes every row with etcd's types
-// (etcdutl/snapshot/v3_snapshot.go). To count the keys it holds them all on the heap, and it reads a page at a time. So a db
-// with many keys, or one that does not fit in memory, gets the same calls from here, and a checksum of all its rows in
+// (etcdutl/snapshot/v3_snapshot.go). To count the keys it holds them all on the heap, and it reads a page at a time on
+// one core. So a db that is large, or does not fit in memory, gets the same calls from here, and a checksum of all its rows in
 // place of the count.
 
-// statusKeys is the most keys that etcdutl is given, and statusKeyBytes is about what it takes for each.
-const statusKeys, statusKeyBytes = 250_000, 160
+// statusKeys and statusSize are the most that etcdutl is given, and statusKeyBytes is about what it takes for each key.
+const statusKeys, statusSize, statusKeyBytes = 250_000, 1 << 30, 160
 
 // pageBytes is what Tx.Check takes for each page.
 const pageBytes = 48
@@ -49,7 +49,7 @@ func checkRows(ctx context.Context, path string, want DB) error {
 	if err := NeedMemory(info.Size()); err != nil {
 		return err
 	}
-	if alwaysLean || want.Keys > statusKeys || !memory.Fits(info.Size()+int64(want.Keys)*statusKeyBytes) {
+	if alwaysLean || want.Keys > statusKeys || info.Size() > statusSize || !memory.Fits(info.Size()+int64(want.Keys)*statusKeyBytes) {
 		return checkRowsWithBbolt(ctx, path, want)
 	}
 	status, err := guarded(ctx, func(lg *zap.Logger) (snapshot.Status, error) { return snapshot.NewV3(lg).Status(path) })

@@ -57,6 +57,10 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 	if err != nil {
 		return false, err
 	}
+	syncOwnership, err := j.StartOwnership()
+	if err != nil {
+		return false, err
+	}
 	s, err := source.OpenMember(j.Staged(), j.StagedWAL())
 	if err != nil {
 		return false, err
@@ -70,7 +74,7 @@ var sealOp = remote.Define("seal", func(ctx context.Context, _ *remote.Session, 
 		if err := unsynced.wait(r.Job); err != nil {
 			return fmt.Errorf("stage the member in %s: %w", j.Dir, err)
 		}
-		return j.CopyOwnership()
+		return syncOwnership()
 	})
 	work.Go(func() (err error) {
 		staged, err = r.fingerprints()

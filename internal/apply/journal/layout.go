@@ -28,8 +28,8 @@ type layout interface {
 
 	// stagedPath is where a file of the replacement goes. It makes the folder.
 	stagedPath(name string) (string, error)
-	// copyOwnership gives the staged files the owner, mode and label of the original's.
-	copyOwnership() error
+	// heirs pairs the staged files, and then their folders, with the original's.
+	heirs() ([]heir, error)
 	// emptyOriginal frees the original's space. It leaves the slot, since what that is says that the member is fenced.
 	emptyOriginal() error
 }

@@ -92,47 +92,32 @@ func (l etcdLayout) stagedPath(name string) (string, error) {
 	return target, mkdir(filepath.Dir(target))
 }
 
-func (l etcdLayout) copyOwnership() error {
-	j := l.job
-	if j.WALDir != "" && slices.Contains(j.MadeDirs, j.WALDir) {
-		member, _ := j.Original()
-		if err := copyOwnership(j.WALDir, cmp.Or(member, j.Dir), false, j.Owner); err != nil {
-			return err
-		}
-	}
-	for _, folder := range []string{"snap", "wal", "."} {
-		if err := l.copyFolderOwnership(folder); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (l etcdLayout) copyFolderOwnership(folder string) error {
+func (l etcdLayout) heirs() (all []heir, _ error) {
 	j := l.job
 	member, wal := j.Original()
-	dir, model := locate(j.Staged(), j.StagedWAL(), folder), locate(member, wal, folder)
-	found := member != "" && fileio.IsDir(model)
-	if !found {
-		model = cmp.Or(member, j.Dir)
+	if j.WALDir != "" && slices.Contains(j.MadeDirs, j.WALDir) {
+		all = append(all, heir{j.WALDir, cmp.Or(member, j.Dir), false})
 	}
-	if folder != "." { // that one holds only the other two
-		names, err := fileio.Names(dir)
-		if err != nil {
-			return err
+	for _, folder := range []string{"snap", "wal", "."} {
+		dir, model := locate(j.Staged(), j.StagedWAL(), folder), locate(member, wal, folder)
+		found := member != "" && fileio.IsDir(model)
+		if !found {
+			model = cmp.Or(member, j.Dir)
 		}
-		peers, _ := fileio.Names(model) // with none, the folder is the model
-		for _, name := range names {
-			like := counterpart(model, peers, name)
-			if err := copyOwnership(filepath.Join(dir, name), cmp.Or(like, model), like != "", j.Owner); err != nil {
-				return err
+		if folder != "." { // that one holds only the other two
+			names, err := fileio.Names(dir)
+			if err != nil {
+				return nil, err
+			}
+			peers, _ := fileio.Names(model) // with none, the folder is the model
+			for _, name := range names {
+				like := counterpart(model, peers, name)
+				all = append(all, heir{filepath.Join(dir, name), cmp.Or(like, model), like != ""})
 			}
 		}
+		all = append(all, heir{dir, model, found})
 	}
-	if err := copyOwnership(dir, model, found, j.Owner); err != nil {
-		return err
-	}
-	return syncPath(dir)
+	return all, nil
 }
 
 // counterpart is the original file of the same name, or else of the same kind.

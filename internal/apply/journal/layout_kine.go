@@ -41,9 +41,9 @@ func (kineLayout) copyLog(from, to memberFiles) error {
 
 func (l kineLayout) stagedPath(string) (string, error) { return l.job.Staged(), nil }
 
-func (l kineLayout) copyOwnership() error {
+func (l kineLayout) heirs() ([]heir, error) {
 	member, _ := l.job.Original()
-	return copyOwnership(l.job.Staged(), member, true, l.job.Owner)
+	return []heir{{l.job.Staged(), member, true}}, nil
 }
 
 // The database is replaced and not truncated, since a backup may be a hard link to it.

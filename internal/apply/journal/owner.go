@@ -17,6 +17,15 @@ import (
 
 // alter changes a file's attributes and syncs them. XFS does not write those along with the folder.
 func alter(path string, change func(f *os.File, has fileio.Stat) error) error {
+	return withFile(path, func(f *os.File, has fileio.Stat) error {
+		if err := change(f, has); err != nil {
+			return err
+		}
+		return f.Sync()
+	})
+}
+
+func withFile(path string, use func(f *os.File, has fileio.Stat) error) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
@@ -26,32 +35,40 @@ func alter(path string, change func(f *os.File, has fileio.Stat) error) error {
 	if err != nil {
 		return err
 	}
-	if err := change(f, fileio.StatOf("", info)); err != nil {
-		return err
-	}
-	return f.Sync()
+	return use(f, fileio.StatOf("", info))
+}
+
+// heir is a new file or folder, and the one that it takes its owner from.
+type heir struct {
+	path, like string
+	sameKind   bool
 }
 
 // copyOwnership gives path the owner and SELinux label of like, and its mode too if sameKind. instead, if set, is the owner.
 func copyOwnership(path, like string, sameKind bool, instead *fileio.Owner) error {
-	info, err := os.Stat(like)
+	return heir{path, like, sameKind}.takeOwnership(alter, instead)
+}
+
+// takeOwnership opens the file with alter, or with withFile if the caller is to sync it.
+func (h heir) takeOwnership(open func(string, func(*os.File, fileio.Stat) error) error, instead *fileio.Owner) error {
+	info, err := os.Stat(h.like)
 	if err != nil {
 		return err
 	}
 	want := *cmp.Or(instead, new(fileio.StatOf("", info).Owner()))
-	return failpoint.Do("chown", path, func() error {
-		return alter(path, func(f *os.File, has fileio.Stat) error {
+	return failpoint.Do("chown", h.path, func() error {
+		return open(h.path, func(f *os.File, has fileio.Stat) error {
 			if has.Owner() != want {
 				if err := f.Chown(want.UID, want.GID); err != nil {
 					return fmt.Errorf("give the new files the owner %s, which needs root: %w", want, err)
 				}
 			}
-			if sameKind {
+			if h.sameKind {
 				if err := f.Chmod(info.Mode()); err != nil {
 					return err
 				}
 			}
-			return copyLabel(like, path)
+			return copyLabel(h.like, h.path)
 		})
 	})
 }

@@ -112,8 +112,32 @@ func (j *Job) Carry(name string, length int64) (synced func() error, _ error) {
 
 // CopyOwnership gives each staged file the owner, mode and label of the one that it replaces, and syncs the folders.
 func (j *Job) CopyOwnership() error {
-	if err := j.layout.copyOwnership(); err != nil {
+	finish, err := j.StartOwnership()
+	if err != nil {
 		return err
+	}
+	return finish()
+}
+
+// StartOwnership is CopyOwnership, but leaves the syncs to finish, since they wait for the files' contents too.
+func (j *Job) StartOwnership() (finish func() error, _ error) {
+	heirs, err := j.layout.heirs()
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range heirs {
+		if err := h.takeOwnership(withFile, j.Owner); err != nil {
+			return nil, err
+		}
+	}
+	return func() error { return j.syncStaged(heirs) }, nil
+}
+
+func (j *Job) syncStaged(heirs []heir) error {
+	for _, h := range heirs {
+		if err := syncPath(h.path); err != nil {
+			return err
+		}
 	}
 	if j.WALDir != "" {
 		if err := j.makeHome(j.WALHome()); err != nil {

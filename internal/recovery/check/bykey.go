@@ -128,8 +128,11 @@ func PutBack(ctx context.Context, before, after *mvcc.Image, cut *wal.Log, kept 
 		return RowsHaveOrigin.fails("putting back the writes after entry %d has changed earlier rows", kept)
 	}
 	dropped := asked.in(kept, cut.Last().Index)
+	rest := dropped // rows mostly come in the log's order, so the search starts where the last one ended
 	for _, row := range after.Rows[len(before.Rows):] {
-		if !slices.ContainsFunc(dropped, func(c change) bool { return asked.makes(&c, &row) }) {
+		if at := asked.firstToMake(rest, &row); at >= 0 {
+			rest = rest[at:]
+		} else if rest = dropped; asked.firstToMake(rest, &row) < 0 {
 			return RowsHaveOrigin.fails("%q is put back, and no entry that was cut asks for that", after.Pool.Key(row.Key))
 		}
 	}

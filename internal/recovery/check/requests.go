@@ -137,6 +137,16 @@ func (r *requests) makes(c *change, row *mvcc.Row) bool {
 	}
 }
 
+// firstToMake returns the position of the first change that can have made a row, or -1.
+func (r *requests) firstToMake(changes []change, row *mvcc.Row) int {
+	for at := range changes {
+		if r.makes(&changes[at], row) {
+			return at
+		}
+	}
+	return -1
+}
+
 // wrote reports whether any entry asks for a row's key and value. A tombstone says nothing that could be wrong.
 func (r *requests) wrote(row mvcc.Row) bool {
 	if r.values == nil {

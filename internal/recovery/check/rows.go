@@ -70,7 +70,7 @@ func (t trial) baseIsKept(baseRows []mvcc.Row, replayed []change) error {
 	return nil
 }
 
-// writtenInOrder gives each revision the first entry that can have made it. If any assignment is in order, that one is.
+// writtenInOrder gives each row the first change that can have made it. If any assignment is in order, that one is.
 func (t trial) writtenInOrder(rows []mvcc.Row, changes []change) error {
 	last := max(t.Result.Start.Revision, t.Image.Compacted())
 	for _, row := range rows {
@@ -79,35 +79,16 @@ func (t trial) writtenInOrder(rows []mvcc.Row, changes []change) error {
 		}
 		last = max(last, row.Main)
 	}
-	// writer returns the position of the first change, from one on, that can have made the first row, or -1.
-	writer := func(from int) int {
-		for at := from; at < len(changes); at++ {
-			if t.requests.makes(&changes[at], &rows[0]) {
-				return at
-			}
-		}
-		return -1
-	}
 	for len(rows) > 0 {
-		at := writer(0)
-		if at < 0 {
-			return RowsHaveOrigin.fails("no replayed entry writes %s, after those that wrote the rows before it", t.describe(rows[0]))
-		}
-		// The revision's other rows may be from a later entry, if this one only looks like its first.
-		entry, last := changes[at].index, at
-		for at > 0 && changes[at-1].index == entry {
-			at--
-		}
+		// An entry writes its rows in the order of its changes, and one change can delete many.
 		for revision := rows[0].Main; len(rows) > 0 && rows[0].Main == revision; rows = rows[1:] {
-			// Rows come in the order of their changes, so the search starts at the last one's.
-			if last = writer(last); last < 0 {
-				last = writer(at)
+			at := t.requests.firstToMake(changes, &rows[0])
+			if at < 0 {
+				return RowsHaveOrigin.fails("no replayed entry writes %s, after those that wrote the rows before it", t.describe(rows[0]))
 			}
-			if last < 0 {
-				return RowsHaveOrigin.fails("no replayed entry writes %s", t.describe(rows[0]))
-			}
+			changes = changes[at:]
 		}
-		for changes = changes[at:]; len(changes) > 0 && changes[0].index == entry; {
+		for entry := changes[0].index; len(changes) > 0 && changes[0].index == entry; {
 			changes = changes[1:]
 		}
 	}

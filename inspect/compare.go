@@ -9,6 +9,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/bundle"
@@ -159,6 +160,14 @@ func newComparison(
 			failure.Because(f.Source + ": " + f.Summary)
 		}
 		return nil, failure.Try(shell.Rescue("diagnose").With(sources...))
+	}
+	const bytesPerKey = 600
+	differing := 0
+	for _, v := range proof.Verdicts {
+		differing += len(v.Keys)
+	}
+	if err := memory.Need("to list the keys that differ", int64(differing)*bytesPerKey); err != nil {
+		return nil, err
 	}
 	in := compare.Input{Cases: cases, Proof: proof, Unlinked: unlinked}
 	if fork := joint.Fork; fork != nil {

@@ -43,6 +43,14 @@ func TestTablesInScratchSpaceGiveTheSameResults(t *testing.T) {
 	})
 }
 
+// committed makes the next entry of a log, and commits it.
+func committed(t *testing.T, state *raftpb.HardState, request *pb.InternalRaftRequest) *raftpb.Entry {
+	data, err := proto.Marshal(request)
+	fixtures.Must(t, err)
+	*state.Commit++
+	return &raftpb.Entry{Term: state.Term, Index: new(state.GetCommit()), Data: data}
+}
+
 func TestTooLittleMemoryIsSaidBeforeAnythingChanges(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V37, 1, 1).Start().Write(20)
@@ -51,13 +59,22 @@ func TestTooLittleMemoryIsSaidBeforeAnythingChanges(t *testing.T) {
 	const leases = 60_000
 	fixtures.AppendToLog(t, dir, func(state *raftpb.HardState) (grants []*raftpb.Entry) {
 		for id := range int64(leases) {
-			data, err := proto.Marshal(&pb.InternalRaftRequest{LeaseGrant: &pb.LeaseGrantRequest{ID: id + 1, TTL: 3600}})
-			fixtures.Must(t, err)
-			*state.Commit++
-			grants = append(grants, &raftpb.Entry{Term: state.Term, Index: new(state.GetCommit()), Data: data})
+			grants = append(grants, committed(t, state, &pb.InternalRaftRequest{LeaseGrant: &pb.LeaseGrantRequest{ID: id + 1, TTL: 3600}}))
 		}
 		return grants
 	})
+	// Only a replay shows that this server's token does not open the record.
+	server := filepath.Join(t.TempDir(), "server")
+	k3sDir := filepath.Join(server, "db", "etcd")
+	fixtures.Must(t, os.MkdirAll(filepath.Dir(k3sDir), 0o700))
+	fixtures.CopyTo(t, dir, k3sDir)
+	fixtures.Must(t, os.WriteFile(filepath.Join(server, "token"), []byte("K10abc::server:secret\n"), 0o600))
+	fixtures.AppendToLog(t, k3sDir, func(state *raftpb.HardState) []*raftpb.Entry {
+		return []*raftpb.Entry{committed(t, state, &pb.InternalRaftRequest{Put: &pb.PutRequest{Key: []byte("/bootstrap/abcdef012345"), Value: []byte("aa:bbbb")}})}
+	})
+	in(t, server).expect(exitFound, "diagnose", k3sDir, "--offline").says("k3s-token")
+	in(t, server).expect(exitFailed, "diagnose", k3sDir, "--offline", "--max-memory", "48MiB").says("too little memory to replay")
+
 	fixtures.Remove(t, fixtures.DB(dir))
 	before, tool := fixtures.Tree(t, dir), in(t, dir)
 	tool.expect(exitUsage, "diagnose", dir, "--max-memory", "plenty").says(`--max-memory takes a size such as 256MiB, not "plenty"`)

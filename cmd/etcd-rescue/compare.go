@@ -21,7 +21,8 @@ func (a *app) compare() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := printResult(a, c, func(p *ui.Page) { ui.Comparison(p, c) }); err != nil || c.Healthy() {
+			err = printListing(a, c, "differences", &c.Differences, func(p *ui.Page) { ui.Comparison(p, c) })
+			if err != nil || c.Healthy() {
 				return err
 			}
 			return errFound

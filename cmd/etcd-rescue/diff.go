@@ -38,7 +38,7 @@ func (a *app) diff() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return printResult(a, r, func(p *ui.Page) { ui.Diff(p, r, limit) })
+			return printListing(a, r, "changes", &r.Changes, func(p *ui.Page) { ui.Diff(p, r, limit) })
 		},
 	}
 	flags := cmd.Flags()

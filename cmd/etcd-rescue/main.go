@@ -18,6 +18,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/inspect"
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
 	"github.com/etcdrescue/etcd-rescue/internal/session"
@@ -75,7 +76,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	addStockCommands(root)
-	cmd, err := root.ExecuteContextC(inspect.WithProgress(ctx, a.terminal))
+	var cmd *cobra.Command
+	err := memory.Job(inspect.WithProgress(ctx, a.terminal), func(ctx context.Context) (err error) {
+		cmd, err = root.ExecuteContextC(ctx)
+		return err
+	})
 	switch {
 	case err == nil:
 		return exitOK
@@ -225,3 +230,14 @@ func versionFlag(flags *pflag.FlagSet, version *string) {
 }
 
 func first(args []string) string { return append(slices.Clip(args), "")[0] }
+
+// printListing is printResult for a result with one field that can list every key, whose JSON is never held whole.
+func printListing[T, Item any](a *app, result *T, field string, list *[]Item, text func(*ui.Page)) error {
+	items := *list
+	if !a.json() || len(items) == 0 {
+		return printResult(a, result, text)
+	}
+	*list = []Item{}
+	defer func() { *list = items }()
+	return jsonout.WriteFilled(a.out, result, field, 1, slices.Values(items))
+}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/failpoint"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 )
 
 // A call is one frame with Op set, then any data frames, then an end frame. The answer is any data frames, then an end
@@ -221,8 +222,10 @@ func answer(ctx context.Context, l *link, frames <-chan frame) error {
 		reply := frame{End: true}
 		err := fmt.Errorf("this copy of etcd-rescue has no operation %q", call.Op)
 		if run := registry[call.Op]; run != nil {
-			ctx := context.WithValue(ctx, callerKey{}, &caller{link: l, input: input})
-			reply.Data, err = run(ctx, &Session{input, buffered, &held}, call.Data)
+			err = memory.Job(context.WithValue(ctx, callerKey{}, &caller{link: l, input: input}), func(ctx context.Context) (err error) {
+				reply.Data, err = run(ctx, &Session{input, buffered, &held}, call.Data)
+				return err
+			})
 		}
 		if err != nil {
 			reply.Err = errs.From(err)

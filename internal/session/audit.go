@@ -2,10 +2,8 @@ package session
 
 import (
 	"context"
-	"errors"
 	"slices"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
 	"github.com/etcdrescue/etcd-rescue/internal/store"
@@ -37,9 +35,6 @@ func (e examination) auditEtcd(ctx context.Context, ring *kube.Keyring) error {
 	if e.logHasLaterWrites() {
 		isGap := func(l verdict.Loss) bool { return l.Kind() == verdict.GapLoss }
 		result, err := e.rebuild(ctx, recovery.Options{})
-		if errors.Is(err, memory.ErrTooLittle) {
-			return err
-		}
 		if err != nil || result.Image == nil || slices.ContainsFunc(result.Proof.Losses, isGap) {
 			return ctx.Err() // the rules on the log say what is wrong with it
 		}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/fileio"
-	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
 	"github.com/etcdrescue/etcd-rescue/internal/node/distro"
 	"github.com/etcdrescue/etcd-rescue/internal/node/health"
@@ -176,9 +175,6 @@ type examination struct {
 func (e examination) verify(ctx context.Context) error {
 	m := e.facts
 	result, err := e.rebuild(ctx, recovery.Options{Deep: true, CheckRepairs: true})
-	if errors.Is(err, memory.ErrTooLittle) {
-		return err
-	}
 	if err != nil {
 		m.Unbuildable, m.FailedCheck = err.Error(), errors.Is(err, recovery.ErrCheck)
 		return ctx.Err()

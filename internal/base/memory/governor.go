@@ -39,8 +39,11 @@ const (
 // least is the room in which the smallest job runs.
 const least = 32 << 20
 
-// ErrTooLittle is in every error of this package. It says nothing about the source that was being read.
-var ErrTooLittle = errors.New("too little memory")
+// perCore is the room that it takes to use a core, since each has buffers of its own. Two are always used.
+const perCore = 64 << 20
+
+// errTooLittle is in every error of this package.
+var errTooLittle = errors.New("too little memory")
 
 // Options says how to govern.
 type Options struct {
@@ -53,6 +56,8 @@ type Options struct {
 type governor struct {
 	Options
 	room atomic.Pointer[room]
+	// noScratch says why a table could not go to scratch space, once one could not.
+	noScratch atomic.Pointer[string]
 	// failing lets one goroutine report.
 	failing sync.Mutex
 }
@@ -68,6 +73,9 @@ func Govern(opts Options) error {
 	g.setRoom(gauge(readHeap()))
 	if r := g.room.Load(); r.bytes < least {
 		return r.lacks("to start", least)
+	}
+	if cores := int(max(g.room.Load().bytes/perCore, 2)); cores < runtime.GOMAXPROCS(0) {
+		runtime.GOMAXPROCS(cores)
 	}
 	governed.Store(g)
 	go g.watch(gauge)
@@ -107,9 +115,11 @@ func (g *governor) watch(gauge gauge) {
 		}
 		// A neighbour's spike does not end a job that is as small as they come.
 		r := g.room.Load()
+		last := max(least, r.share(lastShare))
 		switch {
-		case heap.resident > max(least, r.share(lastShare)) && anonymous(heap.resident) > max(least, r.share(lastShare)):
-			g.fail(r.lacks("to go on", roomFor(heap.objects)))
+		// One large object counts at once, since it is filled faster than this loop turns.
+		case heap.objects > last || heap.resident > last && anonymous(heap.resident) > last:
+			g.fail(r.lacks("to go on", max(roomFor(heap.objects), heap.resident*100/lastShare)))
 		case heap.live > max(least, r.share(heapShare)) && collecting.CompareAndSwap(false, true):
 			go func() { // the watch goes on meanwhile
 				defer collecting.Store(false)
@@ -136,20 +146,30 @@ func gcPercent(live int64) int {
 
 func (g *governor) fail(err *errs.Error) {
 	g.failing.Lock()
+	if why := g.noScratch.Load(); why != nil {
+		err.Because("Scratch space would have helped, but " + *why + ". Name a folder on a disk with --scratch-dir.")
+	}
 	g.Fail(err.Because("Nothing is lost. If this was changing a data dir, the same command finishes the job, and undo reverses it."))
 }
 
-// Need fails unless the heap can take this many more bytes. purpose completes "too little memory …".
+// Need fails unless the heap can take this many more bytes, and then ends the Job under way. purpose completes
+// "too little memory …".
 func Need(purpose string, bytes int64) error {
-	g := governed.Load()
-	if g == nil || g.fits(bytes, heapShare) {
+	if Fits(bytes) {
 		return nil
 	}
-	return g.room.Load().lacks(purpose, roomFor(readHeap().objects+bytes))
+	err := governed.Load().room.Load().lacks(purpose, roomFor(readHeap().objects+bytes))
+	if cancel := endJob.Load(); cancel != nil {
+		(*cancel)(err)
+	}
+	return err
 }
 
 // Fits reports whether the heap can take this many more bytes.
-func Fits(bytes int64) bool { return Need("", bytes) == nil }
+func Fits(bytes int64) bool {
+	g := governed.Load()
+	return g == nil || g.fits(bytes, heapShare)
+}
 
 // fits collects garbage before it says no, unless that cannot help.
 func (g *governor) fits(bytes int64, percent int64) bool {
@@ -183,7 +203,7 @@ func (r room) share(percent int64) int64 { return r.bytes / 100 * percent }
 
 func (r room) lacks(purpose string, need int64) *errs.Error {
 	sized := func(n int64) string { return fmt.Sprintf("%d bytes (%s)", n, prose.Size(n)) }
-	return errs.New("%w %s: at least %s are needed, and %s are left %s", ErrTooLittle, purpose, sized(need), prose.Size(max(r.bytes, 0)), r.why).
+	return errs.New("%w %s: at least %s are needed, and %s are left %s", errTooLittle, purpose, sized(need), prose.Size(max(r.bytes, 0)), r.why).
 		Because("Stop what else runs there, raise the limit, or run this on a larger machine. If more is free than that, say so with --max-memory.")
 }
 

@@ -45,9 +45,9 @@ func (g *governor) spill(size int) []byte {
 	dir, _ := scratchDir.Load().(scratch.Dir)
 	r, err := newRegion(dir, size)
 	if err != nil {
+		g.noScratch.Store(new(dir.Path() + " cannot be used: " + err.Error()))
 		if !g.fits(int64(size), heapShare) {
-			g.fail(g.room.Load().lacks("to go on", roomFor(readHeap().objects+int64(size))).
-				Because("Scratch space would do instead, but " + dir.Path() + " cannot be used: " + err.Error() + ". Name a folder on a disk with --scratch-dir."))
+			g.fail(g.room.Load().lacks("to go on", roomFor(readHeap().objects+int64(size))))
 		}
 		return nil
 	}

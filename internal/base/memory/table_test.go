@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -70,7 +71,7 @@ func TestATableWithNowhereToGoEndsTheJob(t *testing.T) {
 	}
 	defer func() {
 		err, _ := recover().(failure)
-		if !errors.Is(err.error, ErrTooLittle) || !strings.Contains(strings.Join(errs.From(err.error).Details, " "), "--scratch-dir") {
+		if !errors.Is(err.error, errTooLittle) || !strings.Contains(strings.Join(errs.From(err.error).Details, " "), "--scratch-dir") {
 			t.Fatalf("the error is %v", err.error)
 		}
 	}()
@@ -101,4 +102,25 @@ func TestATableCannotHidePointers(t *testing.T) {
 		}
 	}()
 	Table[struct{ name [1]string }](1 << 20)
+}
+
+func TestAShortageEndsItsJobThoughItsErrorIsDropped(t *testing.T) {
+	within(t, 64<<20, "")
+	err := Job(t.Context(), func(outer context.Context) error {
+		inner := Job(outer, func(ctx context.Context) error {
+			_ = Need("to test", 100<<20)
+			return errs.From(ctx.Err()).Because("Nothing was changed.")
+		})
+		if !errors.Is(inner, errTooLittle) || !slices.Contains(errs.From(inner).Details, "Nothing was changed.") {
+			t.Errorf("the inner job ended in %v", inner)
+		}
+		if Fits(100<<20) || outer.Err() != nil {
+			t.Error("the outer job was ended too")
+		}
+		_ = Need("to test", 100<<20)
+		return nil
+	})
+	if !errors.Is(err, errTooLittle) {
+		t.Fatalf("the outer job ended in %v", err)
+	}
 }

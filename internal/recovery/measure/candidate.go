@@ -3,7 +3,6 @@ package measure
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"sort"
 
@@ -183,7 +182,7 @@ func (b *Bench) follow(ctx context.Context, c *candidate) (err error) {
 	case err == nil:
 		c.End, c.end, c.Stop = w.now.point(), w.image(), w.stop
 		b.findElsewhere(c)
-	case ctx.Err() == nil && !errors.Is(err, memory.ErrTooLittle) && c.ID.Base == verdict.AsIs && b.met(c.origin):
+	case ctx.Err() == nil && c.ID.Base == verdict.AsIs && b.met(c.origin):
 		// A db that is not what the log leads to can be beyond etcd's applier. It is then a witness only of what it holds.
 		c.trail, c.made, c.rows, c.Meetings, c.Doubts, c.committed = c.trail[:1], nil, nil, nil, nil, nil
 		c.End, c.end = c.Start, c.base

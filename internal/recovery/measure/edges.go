@@ -2,6 +2,7 @@ package measure
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/verdict"
@@ -18,7 +19,7 @@ func (b *Bench) compare(x, y *candidate) evidence.Edge {
 	case x.ID.Base == verdict.Partial || y.ID.Base == verdict.Partial:
 		// Damage can take any row away, so only two rows in one place show a difference.
 		diffs, e.Shared = mvcc.DiffWhere(ours.Rows, theirs.Rows, mvcc.Difference.Clash)
-		e.Keys = keysOf(ours, diffs)
+		e.Keys = keysOf(ours, slices.Values(diffs))
 	case x.End.Index == y.End.Index && x.onLog() == y.onLog():
 		diffs, e.Shared = diffImages(ours, theirs)
 		if b.partsExact(x) && b.partsExact(y) {
@@ -30,7 +31,7 @@ func (b *Bench) compare(x, y *candidate) evidence.Edge {
 		}
 	default:
 		diffs, e.Shared = diffAcrossGap(ours, theirs)
-		e.Keys = keysOf(ours, diffs)
+		e.Keys = keysOf(ours, slices.Values(diffs))
 		e.Differ = x.precedes(y) && ours.Revision() > theirs.Revision() || y.precedes(x) && theirs.Revision() > ours.Revision()
 	}
 	if len(diffs) > 0 {

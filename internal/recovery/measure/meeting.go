@@ -1,9 +1,12 @@
 package measure
 
 import (
+	"bytes"
 	"cmp"
+	"iter"
 	"slices"
 
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/recovery/evidence"
@@ -182,30 +185,32 @@ func (b *Bench) findElsewhere(c *candidate) {
 
 // diffKeys lists the live keys in which a db differs from the truth, in key order.
 func diffKeys(truth, db *mvcc.Image) []verdict.KeyDiff {
-	diffs, _ := mvcc.Diff(truth.Live(truth.Revision()), db.Live(db.Revision()))
-	return keysOf(truth, diffs)
+	return keysOf(truth, mvcc.Differences(truth.Live(truth.Revision()), db.Live(db.Revision())))
 }
 
 // keysOf names the keys of some differences, in key order, as the second side has them.
-func keysOf(im *mvcc.Image, diffs []mvcc.Difference) []verdict.KeyDiff {
-	states := map[mvcc.KeyID]verdict.KeyState{}
-	var rows []mvcc.Row
-	note := func(row *mvcc.Row, state verdict.KeyState) {
-		switch {
-		case row == nil || row.Bump():
-		case states[row.Key] == "":
-			states[row.Key], rows = state, append(rows, *row)
-		case states[row.Key] != state:
-			states[row.Key] = verdict.Changed
+func keysOf(im *mvcc.Image, diffs iter.Seq[mvcc.Difference]) []verdict.KeyDiff {
+	const inFirst, inSecond = 1, 2
+	states := [...]verdict.KeyState{inFirst: verdict.Missing, inSecond: verdict.Extra, inFirst | inSecond: verdict.Changed}
+	sides, keys := memory.Table[uint8](im.Pool.Len()), []mvcc.KeyID(nil)
+	defer func() { memory.Free(sides); memory.Free(keys) }()
+	note := func(row *mvcc.Row, side uint8) {
+		if row == nil || row.Bump() {
+			return
 		}
+		if sides[row.Key] == 0 {
+			keys = memory.Append(keys, row.Key)
+		}
+		sides[row.Key] |= side
 	}
-	for _, d := range diffs {
-		note(d.A, verdict.Missing)
-		note(d.B, verdict.Extra)
+	for d := range diffs {
+		note(d.A, inFirst)
+		note(d.B, inSecond)
 	}
-	var out []verdict.KeyDiff
-	for _, row := range im.Sorted(rows) {
-		out = append(out, verdict.KeyDiff{Key: string(im.Pool.Key(row.Key)), State: states[row.Key]})
+	slices.SortFunc(keys, func(a, b mvcc.KeyID) int { return bytes.Compare(im.Pool.Key(a), im.Pool.Key(b)) })
+	out := slices.Grow([]verdict.KeyDiff(nil), len(keys))
+	for _, key := range keys {
+		out = append(out, verdict.KeyDiff{Key: string(im.Pool.Key(key)), State: states[sides[key]]})
 	}
 	return out
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/jsonout"
+	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/store/kube"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -70,19 +71,27 @@ type pair struct {
 	from, to *mvcc.Row
 }
 
+const purpose = "to list the keys that differ"
+
+// These are what a pair takes for each of its rows, and a Change for a plain value. An object's fields come on top.
+const bytesPerRow, bytesPerChange = 80, 400
+
 // pairUp matches the live keys of two states, in key order. It leaves out the rows that both have, which is most of them.
-func pairUp(from, to *mvcc.Image) (pairs []pair) {
+func pairUp(from, to *mvcc.Image) (pairs []pair, _ error) {
 	var a, b []mvcc.Row
-	differences, _ := mvcc.Diff(from.Live(from.Revision()), to.Live(to.Revision()))
-	for _, d := range differences {
+	for d := range mvcc.Differences(from.Live(from.Revision()), to.Live(to.Revision())) {
 		if d.A != nil {
-			a = append(a, *d.A)
+			a = memory.Append(a, *d.A)
 		}
 		if d.B != nil {
-			b = append(b, *d.B)
+			b = memory.Append(b, *d.B)
 		}
 	}
 	a, b = from.Sorted(a), to.Sorted(b)
+	if err := memory.Need(purpose, int64(len(a)+len(b))*bytesPerRow); err != nil {
+		return nil, err
+	}
+	pairs = make([]pair, 0, len(a)+len(b))
 	for len(a) > 0 || len(b) > 0 {
 		order := len(b) - len(a) // right once either has run out
 		if len(a) > 0 && len(b) > 0 {
@@ -97,7 +106,7 @@ func pairUp(from, to *mvcc.Image) (pairs []pair) {
 			pairs, a, b = append(pairs, pair{string(from.Pool.Key(a[0].Key)), &a[0], &b[0]}), a[1:], b[1:]
 		}
 	}
-	return pairs
+	return pairs, nil
 }
 
 // comparer holds what all keys of one comparison share.
@@ -108,9 +117,12 @@ type comparer struct {
 }
 
 // Compare sets the live keys of two images against each other.
-func Compare(ctx context.Context, from, to *mvcc.Image, opts Options) (_ *Result, err error) {
+func Compare(ctx context.Context, from, to *mvcc.Image, opts Options) (*Result, error) {
 	c := &comparer{Options: opts, from: from.Pool, to: to.Pool}
-	pairs := pairUp(from, to)
+	pairs, err := pairUp(from, to)
+	if err != nil {
+		return nil, err
+	}
 	if c.unrelated, err = c.twoClusters(pairs); err != nil {
 		return nil, err
 	}
@@ -121,7 +133,10 @@ func Compare(ctx context.Context, from, to *mvcc.Image, opts Options) (_ *Result
 	if err != nil {
 		return nil, err
 	}
-	r := &Result{Changes: []Change{}, Unrelated: c.unrelated}
+	if err := memory.Need(purpose, int64(len(pairs))*bytesPerChange); err != nil {
+		return nil, err
+	}
+	r := &Result{Changes: make([]Change, 0, len(pairs)), Unrelated: c.unrelated}
 	const batch = 64
 	err = parallel.Map(ctx, pairs, batch, func() func([]pair, []Change) ([]Change, error) { return c.compareAll }, func(change Change) {
 		if change.Heartbeat {

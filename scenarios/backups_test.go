@@ -305,7 +305,7 @@ func TestAFolderWithAnotherKubernetesClusterOfTheSameIDs(t *testing.T) {
 func TestAnEncryptedBackupBesideAMemberIsFound(t *testing.T) {
 	t.Parallel()
 	r := fixtures.Incident(t, "stale-db-purged-wal")
-	identity, err := age.GenerateX25519Identity()
+	identity, err := age.GenerateHybridIdentity()
 	fixtures.Must(t, err)
 	plain, err := os.ReadFile(r.Path("backup.db"))
 	fixtures.Must(t, err)

@@ -22,6 +22,7 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
 	"github.com/etcdrescue/etcd-rescue/internal/base/shell"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
+	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/jobfile"
 	"github.com/etcdrescue/etcd-rescue/internal/node/bitnami"
 	"github.com/etcdrescue/etcd-rescue/internal/remote"
@@ -46,7 +47,9 @@ type Job struct {
 	// Session holds the sources, which are closed before the fence.
 	Session *session.Session
 
-	expect Expect
+	// expect is worked out while the db is written. revision is that of the new members.
+	expect   func() Expect
+	revision etcd.Revision
 	// salvagedAlone is for the journal's record.
 	salvagedAlone bool
 	// db, if set, goes into every target beside its own files.
@@ -74,7 +77,7 @@ func (ts Targets) newRecord(job Job) jobfile.Record {
 		ID: now.Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:6]), Command: job.Command, Started: now,
 		Request: job.Request, Sources: job.Sources, Token: job.Token, AtTime: job.AtTime,
 		Stopped: job.Stopped, Places: xslices.Map(ts.Names(), remote.Absolute),
-		Revision: job.expect.Hash.HashRevision, SalvagedAlone: job.salvagedAlone, AtRisk: job.AtRisk,
+		Revision: job.revision, SalvagedAlone: job.salvagedAlone, AtRisk: job.AtRisk,
 	}
 }
 
@@ -165,7 +168,7 @@ func (ts Targets) fence(ctx context.Context) error {
 	return ts.inTurn(ctx, fence)
 }
 
-func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want Expect) error {
+func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want func() Expect) error {
 	var total int64
 	for _, t := range ts {
 		for _, f := range slices.Concat(t.files, shared) {
@@ -193,8 +196,15 @@ func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 	return ts.each(func(t *Target) error {
 		job := ref{t.State.Dir, t.job}
 		var copies errgroup.Group
+		var early preloaded
 		if len(t.carry) > 0 {
-			copies.Go(func() error { _, err := carryOp.Call(ctx, t.Host, carryRequest{job, t.carry}); return err })
+			copies.Go(func() error {
+				_, err := carryOp.Call(ctx, t.Host, carryRequest{job, t.carry})
+				if err == nil && !t.Host.IsRemote() {
+					early = preload(ctx, job, want().Version)
+				}
+				return err
+			})
 		}
 		copies.Go(func() error {
 			for _, r := range readers[t] {
@@ -210,7 +220,7 @@ func (ts Targets) stage(ctx context.Context, shared []memberdir.File, want Expec
 		if err := copies.Wait(); err != nil {
 			return err
 		}
-		_, err := sealOp.Call(ctx, t.Host, sealRequest{Job: job, Expect: want, NewLog: len(t.carry) == 0})
+		_, err := sealOp.Call(ctx, t.Host, sealRequest{Job: job, Expect: want(), NewLog: len(t.carry) == 0, preloaded: early})
 		return err
 	})
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/prose"
-	"github.com/etcdrescue/etcd-rescue/internal/base/scratch"
 	"github.com/etcdrescue/etcd-rescue/internal/base/xslices"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/facts"
@@ -47,6 +46,8 @@ type sealRequest struct {
 	// NewLog is set unless the WAL was carried over from the original.
 	NewLog bool
 
+	// preloaded does not reach another host.
+	preloaded preloaded
 	// fingerprints are those of the staged files. It is set on their host.
 	fingerprints func() (source.Fingerprints, error)
 }
@@ -114,6 +115,9 @@ func checkMember(ctx context.Context, j *journal.Job, s *source.Source, r sealRe
 	var checks errgroup.Group
 	checks.Go(db.verdict)
 	checks.Go(func() error {
+		if now, err := r.fingerprints(); err == nil && now.Log == r.preloaded.fingerprint {
+			staged.Preloaded = r.preloaded.log
+		}
 		log, err := loaders.LoadLog(ctx, staged)
 		if err != nil || j.Command != "repair" { // a restore starts a new cluster, which has promised nothing
 			return err
@@ -178,12 +182,9 @@ func readBack(ctx context.Context, j *journal.Job, s *source.Source, r sealReque
 	}
 	// Sealing saves these, by which a later command knows the member from one that has been put in its place.
 	j.Cluster, j.Members = m.WAL.Cluster, xslices.Map(m.Membership.Members, func(member etcd.Member) etcd.ID { return member.ID })
-	return loaders.Staged{
-		ID: j.Member, Version: start.Version, NewLog: r.NewLog,
-		SnapDir: filepath.Join(j.Staged(), "snap"), WALDir: cmp.Or(j.StagedWAL(), filepath.Join(j.Staged(), "wal")),
-		Scratch: scratch.Dir(filepath.Dir(j.Staged())), // the job's own folder, which goes with the job
-		WAL:     c.Log.Summary, Snaps: c.Snaps, DBIndex: m.DB.Index, DBMembers: m.DB.Membership,
-	}, db, nil
+	staged := stagedLog(j, c, start.Version)
+	staged.NewLog, staged.DBIndex, staged.DBMembers = r.NewLog, m.DB.Index, m.DB.Membership
+	return staged, db, nil
 }
 
 func read(ctx context.Context, s *source.Source, reach source.ReadOptions) (*source.Contents, *facts.Source, error) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/apply/loaders"
 	"github.com/etcdrescue/etcd-rescue/internal/apply/memberdir"
@@ -206,7 +207,9 @@ func (w *Work) Install(ctx context.Context, job Job) error {
 		defer memberdir.Close(files)
 		t.files = files
 	}
-	job.expect = expectOf(w.Image)
+	job.revision, job.expect = w.Image.Revision(), sync.OnceValue(func() Expect { return expectOf(w.Image) })
+	go job.expect()
+	defer job.expect() // the image may be freed afterwards
 	fromOutside := func(source string) bool { return !slices.Contains(w.targets.Names(), source) }
 	job.salvagedAlone = w.Census != nil && !slices.ContainsFunc(w.RestsOn, fromOutside)
 	if w.sharedDB {

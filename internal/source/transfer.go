@@ -100,15 +100,15 @@ func Receive(ctx context.Context, header Header, r io.Reader, dir scratch.Dir) (
 // Unreadable bytes count as the filler that a copy gets in their place. A file whose keeper gives it a version is not
 // read.
 func (s *Source) Fingerprint(ctx context.Context) (string, error) {
-	both, err := s.Fingerprints(ctx)
-	return both.All, err
+	prints, err := s.Fingerprints(ctx)
+	return prints.All, err
 }
 
-// Fingerprints is a source's fingerprint, and that of its db alone.
-type Fingerprints struct{ All, DB string }
+// Fingerprints is a source's fingerprint, that of its db alone, and that of all but its db.
+type Fingerprints struct{ All, DB, Log string }
 
-// Fingerprints takes both in one reading.
-func (s *Source) Fingerprints(ctx context.Context) (both Fingerprints, _ error) {
+// Fingerprints takes them in one reading.
+func (s *Source) Fingerprints(ctx context.Context) (prints Fingerprints, _ error) {
 	all := sha256.New()
 	for _, f := range s.Files {
 		if !f.needed() {
@@ -118,13 +118,16 @@ func (s *Source) Fingerprints(ctx context.Context) (both Fingerprints, _ error) 
 		if err != nil {
 			return Fingerprints{}, fmt.Errorf("read %s: %w", s.Name, err)
 		}
+		line := fmt.Sprintf("%q %d %x\n", f.Name, f.Size, sum)
 		if f.Name == DBName {
-			both.DB = fmt.Sprint(f.Size, sum)
+			prints.DB = line
+		} else {
+			prints.Log += line
 		}
-		fmt.Fprintf(all, "%q %d %x\n", f.Name, f.Size, sum)
+		all.Write([]byte(line))
 	}
-	both.All = fmt.Sprintf("%x", all.Sum(nil)[:16])
-	return both, nil
+	prints.All = fmt.Sprintf("%x", all.Sum(nil)[:16])
+	return prints, nil
 }
 
 func (f *File) fingerprint(ctx context.Context) (uint64, error) {

@@ -33,6 +33,8 @@ type Staged struct {
 	NewLog bool
 	// Scratch takes a copy of a segment, in the rare case that one is needed.
 	Scratch scratch.Dir
+	// Preloaded is what Preload gave for these very files, or nil.
+	Preloaded *Log
 
 	// The rest is what this tool's readers found in it.
 	WAL       wal.Summary
@@ -59,6 +61,26 @@ func LoadLog(ctx context.Context, m Staged) (*Log, error) {
 	if m.NewLog && (len(m.WAL.Damage) > 0 || len(m.Snaps) != 1 || m.Snaps[0].Damage != "") {
 		return nil, errs.Refusef(errs.CheckFailed, "the new WAL or .snap file does not read back as it was written")
 	}
+	log, err := m.Preloaded, error(nil)
+	if log == nil || log.staged.Version != m.Version {
+		if log, err = Preload(ctx, m); err != nil {
+			return nil, err
+		}
+	}
+	log.staged = m
+	switch commit := log.state.Commit; {
+	case log.member != m.ID:
+		return nil, errs.Refusef(errs.CheckFailed, "the staged WAL is that of member %s, not %s", log.member, m.ID)
+	case commit < log.snapshotIndex() || commit > log.lastIndex():
+		return nil, errs.Refusef(errs.CheckFailed, "the staged WAL's commit index, %d, is outside its log, %d to %d", commit, log.snapshotIndex(), log.lastIndex())
+	case m.DBIndex < log.snapshotIndex():
+		return nil, errs.Refusef(errs.CheckFailed, "the staged db, at index %d, is behind the raft snapshot at %d", m.DBIndex, log.snapshotIndex())
+	}
+	return log, nil
+}
+
+// Preload is the part of LoadLog that reads the files. For a log that is not new, it needs to know nothing of the db.
+func Preload(ctx context.Context, m Staged) (*Log, error) {
 	log, err := load(ctx, m, m.WALDir)
 	if end, torn := m.tornForOlderEtcd(); torn && errs.IsRefusal(err) {
 		err = m.Scratch.Folder(func(dir string) error {
@@ -69,18 +91,7 @@ func LoadLog(ctx context.Context, m Staged) (*Log, error) {
 			return err
 		})
 	}
-	if err != nil {
-		return nil, err
-	}
-	switch commit := log.state.Commit; {
-	case log.member != m.ID:
-		return nil, errs.Refusef(errs.CheckFailed, "the staged WAL is that of member %s, not %s", log.member, m.ID)
-	case commit < log.snapshotIndex() || commit > log.lastIndex():
-		return nil, errs.Refusef(errs.CheckFailed, "the staged WAL's commit index, %d, is outside its log, %d to %d", commit, log.snapshotIndex(), log.lastIndex())
-	case m.DBIndex < log.snapshotIndex():
-		return nil, errs.Refusef(errs.CheckFailed, "the staged db, at index %d, is behind the raft snapshot at %d", m.DBIndex, log.snapshotIndex())
-	}
-	return log, nil
+	return log, err
 }
 
 func load(ctx context.Context, m Staged, walDir string) (*Log, error) {

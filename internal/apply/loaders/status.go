@@ -10,24 +10,23 @@ import (
 	"sync"
 
 	"go.etcd.io/bbolt"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
 	etcdmvcc "go.etcd.io/etcd/server/v3/storage/mvcc"
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
-	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
 // `etcdutl snapshot status` is bbolt's Tx.Check, and then a walk that decodes every row with etcd's types
 // (etcdutl/snapshot/v3_snapshot.go). To count the keys it holds them all on the heap, and it reads a page at a time on
-// one core. So a db that is large, or does not fit in memory, gets the same calls from here, and a checksum of all its rows in
-// place of the count.
+// one core. So a db that is large, or does not fit in memory, gets the same checks from here, and a checksum of all its
+// rows in place of the count.
 
 // statusKeys and statusSize are the most that etcdutl is given, and statusKeyBytes is about what it takes for each key.
 const statusKeys, statusSize, statusKeyBytes = 250_000, 1 << 30, 160
@@ -65,11 +64,7 @@ func checkRows(ctx context.Context, path string, want DB) error {
 
 func checkRowsWithBbolt(ctx context.Context, path string, want DB) error {
 	rows, err := guarded(ctx, func(*zap.Logger) (rows mvcc.RowsSum, _ error) {
-		reads := []func(*bbolt.Tx) error{checkPages, func(tx *bbolt.Tx) error { return sumRows(tx, &rows) }}
-		for share := range parallel.Workers() {
-			reads = append(reads, func(tx *bbolt.Tx) error { return decodeRows(tx, share, parallel.Workers()) })
-		}
-		err := readDB(path, reads...)
+		err := readDB(path, checkPages, func(tx *bbolt.Tx) error { return sumRows(tx, &rows) })
 		return rows, err
 	})
 	if err != nil {
@@ -115,34 +110,22 @@ func checkPages(tx *bbolt.Tx) (first error) {
 	return first
 }
 
-func eachRow(tx *bbolt.Tx, visit func(key, value []byte) error) error {
+func sumRows(tx *bbolt.Tx, rows *mvcc.RowsSum) error {
 	bucket := tx.Bucket([]byte(mvcc.KeyBucket))
 	if bucket == nil {
 		return errors.New("it has no key bucket")
 	}
-	return bucket.ForEach(visit)
-}
-
-func sumRows(tx *bbolt.Tx, rows *mvcc.RowsSum) error {
-	table := crc32.MakeTable(crc32.Castagnoli)
-	return eachRow(tx, func(key, value []byte) error {
+	table, into := crc32.MakeTable(crc32.Castagnoli), new(emptypb.Empty)
+	return bucket.ForEach(func(key, value []byte) error {
+		if err := skim.Unmarshal(value, into); err != nil {
+			return fmt.Errorf("cannot unmarshal the row %x: %w", key, err)
+		}
 		rows.LastRow, rows.Count = etcd.Revision(etcdmvcc.BytesToRev(key).Main), rows.Count+1
 		rows.Sum = crc32.Update(crc32.Update(rows.Sum, table, key), table, value)
 		return nil
 	})
 }
 
-// decodeRows decodes one share of the rows. Stepping over the others costs little, and keeps the readers on the same pages.
-func decodeRows(tx *bbolt.Tx, share, shares int) error {
-	var kv mvccpb.KeyValue
-	n := 0
-	return eachRow(tx, func(key, value []byte) error {
-		if n++; n%shares != share {
-			return nil
-		}
-		if err := proto.Unmarshal(value, &kv); err != nil {
-			return fmt.Errorf("cannot unmarshal the row %x: %w", key, err)
-		}
-		return nil
-	})
-}
+// skim decodes a row into a message without fields, and so copies nothing. A KeyValue has only numbers and bytes, so the
+// same rows fail as would for etcd.
+var skim = proto.UnmarshalOptions{DiscardUnknown: true, Merge: true, AllowPartial: true}

@@ -113,7 +113,7 @@ times:
 record-times:
 	tar -C '$(LIVES_DIR)/timed' --sparse --exclude '*.tmp' -I 'zstd -19 --long=25' -cf fixtures/kubetime/testdata/life.tar.zst .
 
-# BENCH picks shapes and jobs as `go test -run` does: "tiny", "standard/restore", "." for all. See docs/speed.md.
+# BENCH picks shapes and jobs as `go test -run` does: "small", "standard/restore", "." for all. See docs/speed.md.
 bench: build
 	cd fixtures/bench && go test -timeout 0 -tags all -count 1 -run 'TestBench/$(BENCH)' \
 		-program $(CURDIR)/bin/etcd-rescue -folder $(abspath $(BENCH_DIR)) -runs $(RUNS)

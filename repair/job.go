@@ -303,12 +303,13 @@ func (j *repairJob) rebuild(ctx context.Context) (*rebuilt, error) {
 	if err != nil {
 		return nil, err
 	}
-	sources, err := session.Each(j.sites, func(site *session.Site) (*facts.Source, error) {
-		return j.session.Examine(ctx, site, session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever, Ask: true})
+	check := session.Check{ReadOptions: source.Whole, Verify: session.VerifyNever, Ask: true}
+	return session.ExamineFor(ctx, j.session, j.sites, check, func(sources []*facts.Source) (*rebuilt, error) {
+		return j.rebuildFrom(ctx, sources, trust)
 	})
-	if err != nil {
-		return nil, err
-	}
+}
+
+func (j *repairJob) rebuildFrom(ctx context.Context, sources []*facts.Source, trust string) (*rebuilt, error) {
 	if err := session.CheckSources(sources, trust, j.SkipHashCheck); err != nil {
 		return nil, err
 	}

@@ -319,3 +319,18 @@ func TestAnEncryptedBackupBesideAMemberIsFound(t *testing.T) {
 	fixtures.WriteFile(t, r.Path("key.txt"), identity.String()+"\n")
 	in(t, r.Dir).expect(exitFound, "diagnose", "m1", "--age-identity", "key.txt").says("nightly.db.age")
 }
+
+// A repair replays while the checksum is being verified, and here the replay finds nothing wrong.
+func TestARepairTakesNoBackupWithABadChecksum(t *testing.T) {
+	t.Parallel()
+	r := fixtures.Incident(t, "stale-db-purged-wal")
+	backup, err := os.ReadFile(r.Path("backup.db"))
+	fixtures.Must(t, err)
+	last := int64(len(backup) - 1)
+	fixtures.Overwrite(t, r.Path("backup.db"), last, []byte{^backup[last]})
+	before, tool := fixtures.Tree(t, r.Dir), in(t, r.Dir)
+	tool.refuses("repair", "m1", "--with", "backup.db", "--apply").says("its checksum does not match")
+	same(t, "the files", fixtures.Tree(t, r.Dir), before)
+	tool.ok("repair", "m1", "--with", "backup.db", "--apply", "--skip-hash-check", "--accept-data-loss")
+	fixtures.Judge(t, r.Version, r.Path("m1"), r.Acknowledged)
+}

@@ -55,7 +55,8 @@ func (c Check) verifies(m *facts.Source) bool {
 	return c.Verify == VerifyIfDamaged && member.NeedsProof(m)
 }
 
-// Examine gathers a source's Facts on its own host. They are complete when it returns, and nothing changes them later.
+// Examine gathers a source's Facts on its own host. They are complete when it returns, but for a checksum that ExamineFor
+// has left for later.
 func (s *Session) Examine(ctx context.Context, site *Site, check Check) (*facts.Source, error) {
 	ring, err := s.GivenKeyring()
 	if err != nil {

@@ -1,20 +1,17 @@
 package source
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"path"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/errs"
-	"github.com/etcdrescue/etcd-rescue/internal/base/parallel"
 	"github.com/etcdrescue/etcd-rescue/internal/base/progress"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/bolt"
@@ -25,23 +22,14 @@ import (
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
 )
 
-// Checksum is the state of the SHA-256 that `snapshot save` puts after a db.
-type Checksum string
-
-// The states of a checksum.
-const (
-	NoChecksum   Checksum = "absent"
-	GoodChecksum Checksum = "good"
-	BadChecksum  Checksum = "wrong"
-	Unchecked    Checksum = "not checked"
-)
-
 // DBFile is a db file, read at the commit that bbolt would use.
 type DBFile struct {
 	*mvcc.DB
 	File     *File
 	Bolt     *bolt.File
 	Checksum Checksum
+	// verified is set if the checksum was left for later.
+	verified func() (Checksum, error)
 	// Older is the commit before, read only when the newest is damaged.
 	Older *mvcc.DB
 	// AtOdds is set when the db is not what the end of its log suggests. Only replay can say whether it is wrong.
@@ -79,6 +67,8 @@ type ReadOptions struct {
 	DBOnly bool
 	// SkipChecksum leaves out a backup's checksum, and SQLite's integrity check.
 	SkipChecksum bool
+	// ChecksumLater returns while a backup's checksum is still being verified. See AwaitChecksum.
+	ChecksumLater bool
 	// WholeLog reads every segment even at depth Heads, which otherwise reads the last.
 	WholeLog bool
 }
@@ -91,8 +81,15 @@ func (s *Source) readEtcd(ctx context.Context, pool *mvcc.Pool, opts ReadOptions
 	c, outer := &Contents{Source: s}, ctx
 	group, ctx := errgroup.WithContext(ctx)
 	if f := s.File(DBName); f != nil {
+		var verified func() (Checksum, error)
+		ofDB := opts
+		if opts.ChecksumLater && f.hasChecksum() {
+			verified, ofDB.SkipChecksum = f.startVerifying(outer), true
+		}
 		group.Go(func() (err error) {
-			c.DB, err = readDB(ctx, pool, f, opts)
+			if c.DB, err = readDB(ctx, pool, f, ofDB); err == nil {
+				c.DB.verified = verified
+			}
 			return err
 		})
 	}
@@ -129,10 +126,13 @@ func readDB(ctx context.Context, pool *mvcc.Pool, f *File, opts ReadOptions) (db
 	db = &DBFile{File: f, Checksum: NoChecksum}
 	size := f.Size
 	group, ctx := errgroup.WithContext(ctx)
-	if size%512 == sha256.Size { // etcd's own test
+	if f.hasChecksum() {
 		size, db.Checksum = size-sha256.Size, Unchecked
 		if opts.Depth == mvcc.Everything && !opts.SkipChecksum {
-			group.Go(func() error { return db.verify(ctx) })
+			group.Go(func() (err error) {
+				db.Checksum, err = f.verify(ctx)
+				return err
+			})
 		}
 	}
 	group.Go(func() (err error) {
@@ -149,42 +149,6 @@ func readDB(ctx context.Context, pool *mvcc.Pool, f *File, opts ReadOptions) (db
 		return err
 	})
 	return db, group.Wait()
-}
-
-func (db *DBFile) verify(ctx context.Context) error {
-	size := db.File.Size - sha256.Size
-	add, done := progress.Start(ctx, "checking the backup", size)
-	defer done()
-	hash := sha256.New()
-	// Hashing is the slow part and cannot be shared, so other cores do the reading.
-	err := parallel.InTurns(ctx, int((size+chunkSize-1)/chunkSize), func() (work, finish func(int) error) {
-		buf := make([]byte, chunkSize)
-		work = func(n int) (err error) {
-			buf = buf[:min(chunkSize, size-int64(n)*chunkSize)]
-			_, err = db.File.ReadAt(buf, int64(n)*chunkSize)
-			return err
-		}
-		return work, func(int) error {
-			hash.Write(buf)
-			add(int64(len(buf)))
-			return nil
-		}
-	})
-	if err != nil {
-		return err
-	}
-	stored := make([]byte, sha256.Size)
-	if _, err := io.ReadFull(io.NewSectionReader(db.File, size, sha256.Size), stored); err != nil {
-		return err
-	}
-	switch {
-	case db.File.Unreadable() != nil: // it stays unchecked
-	case bytes.Equal(hash.Sum(nil), stored):
-		db.Checksum = GoodChecksum
-	default:
-		db.Checksum = BadChecksum
-	}
-	return nil
 }
 
 func (c *Contents) readLog(ctx context.Context, endOnly bool) (err error) {

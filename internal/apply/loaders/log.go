@@ -61,8 +61,9 @@ func LoadLog(ctx context.Context, m Staged) (*Log, error) {
 	if m.NewLog && (len(m.WAL.Damage) > 0 || len(m.Snaps) != 1 || m.Snaps[0].Damage != "") {
 		return nil, errs.Refusef(errs.CheckFailed, "the new WAL or .snap file does not read back as it was written")
 	}
-	log, err := m.Preloaded, error(nil)
+	log := m.Preloaded
 	if log == nil || log.staged.Version != m.Version {
+		var err error
 		if log, err = Preload(ctx, m); err != nil {
 			return nil, err
 		}

@@ -80,6 +80,6 @@ type Contradiction struct {
 	Revision etcd.Revision
 	Index    etcd.Index
 	Entry    wal.EntrySummary
-	// Guessed is set for a rotten row that may as well be older than the log, with an entry that resembles it and failed.
+	// Guessed is set for a rotten row that may as well be from an entry that the log lacks, and only resemble one that it holds.
 	Guessed bool
 }

@@ -66,7 +66,7 @@ func Replicas(ctx context.Context, pool *mvcc.Pool, sources []*source.Contents, 
 		}
 		var audits errgroup.Group
 		for _, r := range b.replicas {
-			audits.Go(func() error { return b.auditReplica(r) })
+			audits.Go(func() error { return b.auditReplica(ctx, r) })
 		}
 		if err := audits.Wait(); err != nil {
 			return nil, err

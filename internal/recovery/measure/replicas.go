@@ -2,6 +2,7 @@ package measure
 
 import (
 	"cmp"
+	"context"
 	"slices"
 
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -75,7 +76,7 @@ func describeDB(id verdict.ReplicaID, db *mvcc.DB) evidence.Replica {
 }
 
 // auditReplica holds a db against the log, and sets right the rows that have rotted.
-func (b *Bench) auditReplica(r *replica) error {
+func (b *Bench) auditReplica(ctx context.Context, r *replica) error {
 	au, holes := b.writes.auditor(b.log), len(r.db.Holes) > 0
 	r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	r.PastCommit = b.pastCommit(r)
@@ -84,7 +85,7 @@ func (b *Bench) auditReplica(r *replica) error {
 		r.audit.free()
 		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}
-	mended, err := au.findRot(r.image, &r.audit)
+	mended, err := au.findRot(ctx, r.image, &r.audit)
 	if err != nil {
 		return err
 	}

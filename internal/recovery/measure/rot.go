@@ -2,10 +2,10 @@ package measure
 
 import (
 	"bytes"
+	"context"
 	"slices"
 	"sort"
 
-	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
 	"github.com/etcdrescue/etcd-rescue/internal/format/wal"
 	"github.com/etcdrescue/etcd-rescue/internal/store/mvcc"
@@ -15,7 +15,7 @@ import (
 type mendedRow struct {
 	mvcc.Row
 	index etcd.Index
-	// guessed is set if the row may as well be older than the log, and that entry have failed.
+	// guessed is set if the row may as well be from an entry that the log lacks.
 	guessed bool
 }
 
@@ -51,15 +51,16 @@ type suspect struct {
 }
 
 // findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
-func (au auditor) findRot(im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
+func (au auditor) findRot(ctx context.Context, im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
 	var suspects []suspect
 	for _, s := range a.strays[:min(len(a.strays), maxMended)] {
 		suspects = append(suspects, suspect{s, anyBytes, true})
 	}
-	suspects = append(suspects, au.overwritten(im, a)...)
-	for _, run := range au.runs {
-		suspects = append(suspects, au.nearStart(im, a, run)...)
+	outer, err := au.onFringes(ctx, im, a)
+	if err != nil {
+		return nil, err
 	}
+	suspects = slices.Concat(suspects, au.overwritten(im, a), outer)
 	done := map[mvcc.RevKey]bool{}
 	for _, s := range suspects[:min(len(suspects), maxMended)] {
 		fits, err := au.versionsOf(s.stray)
@@ -108,40 +109,6 @@ func (a *audit) fits(revision etcd.Revision, index etcd.Index) bool {
 	before := sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision >= revision }) - 1
 	after := sort.Search(len(a.ties), func(i int) bool { return a.ties[i].revision > revision })
 	return (before < 0 || a.ties[before].slack() <= here.slack()) && (after == len(a.ties) || here.slack() <= a.ties[after].slack())
-}
-
-// nearStart finds the unlogged rows before a run's first firm tie, whose entries the run may or may not still hold. An
-// older row can look like a later put that failed, so it takes more likeness where no tie comes before it.
-func (au auditor) nearStart(im *mvcc.Image, a *audit, run etcd.Span) (found []suspect) {
-	before, needs := tie{index: run.First - 1}, zeroed
-	var newest []bool
-	defer func() { memory.Free(newest) }()
-	for _, next := range a.ties {
-		if next.index < run.First {
-			before.revision = next.revision
-			continue
-		}
-		if before.firm || next.index > run.Last {
-			break
-		}
-		// An entry makes one revision at most.
-		oldest := max(before.revision+1, next.revision-etcd.Revision(next.index-before.index)+1)
-		for at := mvcc.Search(im.Rows, mvcc.RevKey{Main: oldest}); im.Rows[at].Main < next.revision; at++ {
-			row := im.Rows[at]
-			if au.logged(row) || int(row.Size)-len(au.pool.Key(row.Key)) < minTelling {
-				continue
-			}
-			if newest == nil {
-				newest = im.Newest()
-			}
-			// The put that resembles a row which has been replaced may be the one that replaced it.
-			if newest[at] && len(found) < maxMended {
-				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: needs})
-			}
-		}
-		before, needs = next, oneStretch
-	}
-	return found
 }
 
 // versionsOf returns the rows that the entries around a stray would have put in its place, with its size and with

@@ -12,6 +12,7 @@
 package solve
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -32,6 +33,9 @@ type Bounds struct{ Lo, Hi etcd.Revision }
 
 // Exactly is the bounds of a revision that is known.
 func Exactly(rev etcd.Revision) Bounds { return Bounds{rev, rev} }
+
+// Place is below 0 if the bounds end before a revision, above 0 if they start after it, and else 0.
+func (b Bounds) Place(rev etcd.Revision) int { return cmp.Compare(min(max(rev, b.Lo), b.Hi), rev) }
 
 // Mark is what a db or a replay shows of the store after an entry.
 type Mark struct {

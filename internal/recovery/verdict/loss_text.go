@@ -62,8 +62,8 @@ func (l Loss) Text() string {
 		return fmt.Sprintf("entries past the consistent index of %s put the values of its last rows. Either it has "+
 			"applied them already or they repeat those values, and only a later db would show which", of)
 	case Likeness:
-		return fmt.Sprintf("%s looks like a damaged copy of what the first entries of the log write, and is set "+
-			"right from those. They may instead have failed; a peer or a backup would show it", of)
+		return fmt.Sprintf("%s looks like a damaged copy of what entries at the start of the log, or beside a gap in it, write, and "+
+			"is set right from those. They may instead have failed, or been replaced in the gap; a peer or a backup would show it", of)
 	case Dissent:
 		return fmt.Sprintf("%s and what is left of %s hold different bytes, and only another source or --trust can say which is right",
 			of, l.Other.Name())

@@ -21,6 +21,17 @@ type preloaded struct {
 	log         *loaders.Log
 }
 
+// ifUnchanged returns the log, or nil if there is none or its files have changed since.
+func (p preloaded) ifUnchanged(fingerprints func() (source.Fingerprints, error)) *loaders.Log {
+	if p.log == nil {
+		return nil
+	}
+	if now, err := fingerprints(); err != nil || now.Log != p.fingerprint {
+		return nil
+	}
+	return p.log
+}
+
 // preload reads the log that a job on this host has staged. If that fails, sealing reads it again and says why.
 func preload(ctx context.Context, job ref, version etcd.Version) (p preloaded) {
 	j, err := journalAt(job.Dir).Load(job.Number)

@@ -115,9 +115,7 @@ func checkMember(ctx context.Context, j *journal.Job, s *source.Source, r sealRe
 	var checks errgroup.Group
 	checks.Go(db.verdict)
 	checks.Go(func() error {
-		if now, err := r.fingerprints(); err == nil && now.Log == r.preloaded.fingerprint {
-			staged.Preloaded = r.preloaded.log
-		}
+		staged.Preloaded = r.preloaded.ifUnchanged(r.fingerprints)
 		log, err := loaders.LoadLog(ctx, staged)
 		if err != nil || j.Command != "repair" { // a restore starts a new cluster, which has promised nothing
 			return err

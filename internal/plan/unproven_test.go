@@ -13,10 +13,11 @@ import (
 )
 
 func TestKeysThatThereIsNoRoomToListAreStillPrinted(t *testing.T) {
-	found := &verdict.Census{Pool: mvcc.NewPool("")}
-	found.Add(found.Pool.Intern([]byte("/a&b/current")), verdict.Current, 0, false)
-	found.Add(found.Pool.Intern([]byte("/a&b/stale")), verdict.PossiblyStale, 7, true)
-	found.Add(found.Pool.Intern([]byte("\xff")), verdict.LeftOut, 0, false)
+	pool, count := mvcc.NewPool(""), verdict.Count{}
+	count.Add(pool.Intern([]byte("/a&b/current")), verdict.Current, 0, false)
+	count.Add(pool.Intern([]byte("/a&b/stale")), verdict.PossiblyStale, 7, true)
+	count.Add(pool.Intern([]byte("\xff")), verdict.LeftOut, 0, false)
+	found := new(count.Census(pool))
 	found.Date(7, time.Date(2026, 1, 2, 3, 4, 5, 6, time.UTC))
 	listed, unlisted := Report{Data: &Data{Census: censusOf(found)}}, Report{Data: &Data{Census: censusOf(found)}}
 	unlisted.Data.Census.Unproven, unlisted.Data.Census.unlisted = nil, found

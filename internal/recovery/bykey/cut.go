@@ -81,12 +81,14 @@ func (w *walk) madeBy(entries []wal.Entry) (keys []mvcc.KeyID) {
 		_, found := slices.BinarySearchFunc(entries, index, func(e wal.Entry, index etcd.Index) int { return cmp.Compare(e.Index, index) })
 		return found
 	}
-	for _, key := range w.sortedKeys() {
+	for key := range mvcc.KeyID(len(w.versions)) {
 		if by := w.versions[key].madeBy; by != 0 && among(w.steps[by].Index) {
 			keys = memory.Append(keys, key)
 		}
 	}
-	slices.SortStableFunc(keys, func(a, b mvcc.KeyID) int { return cmp.Compare(w.versions[a].madeBy, w.versions[b].madeBy) })
+	slices.SortFunc(keys, func(a, b mvcc.KeyID) int {
+		return cmp.Or(cmp.Compare(w.versions[a].madeBy, w.versions[b].madeBy), w.pool.Compare(a, b))
+	})
 	return keys
 }
 

@@ -14,8 +14,8 @@ import (
 type claim struct {
 	main etcd.Revision
 	// turn is 0 for a stored row, and else one more than the step that has the value.
-	turn  stepID
-	order uint32
+	turn stepID
+	key  mvcc.KeyID
 }
 
 // rowsOf stores the versions that steps have made of some keys, and returns the rows of all those keys in order. Two
@@ -25,15 +25,15 @@ func (w *walk) rowsOf(keys []mvcc.KeyID) ([]mvcc.Row, error) {
 	defer memory.Free(claims)
 	for i, key := range keys {
 		v := &w.versions[key]
-		if claims[i] = (claim{main: v.Main, order: uint32(i)}); v.madeBy != 0 {
+		if claims[i] = (claim{main: v.Main, key: key}); v.madeBy != 0 {
 			claims[i].turn = v.value.by + 1
 		}
 	}
 	slices.SortFunc(claims, func(a, b claim) int {
-		if a.main != b.main {
-			return cmp.Compare(a.main, b.main)
+		if order := cmp.Or(cmp.Compare(a.main, b.main), cmp.Compare(a.turn, b.turn)); order != 0 || a.turn == 0 {
+			return order // stored rows each have a place of their own
 		}
-		return cmp.Or(cmp.Compare(a.turn, b.turn), cmp.Compare(a.order, b.order))
+		return w.pool.Compare(a.key, b.key)
 	})
 	rows := memory.Empty[mvcc.Row](len(keys) + 1) // a bump may follow
 	for from, to := 0, 0; from < len(claims); from = to {
@@ -42,12 +42,11 @@ func (w *walk) rowsOf(keys []mvcc.KeyID) ([]mvcc.Row, error) {
 		}
 		taken := seats{}
 		for _, c := range claims[from:to] {
-			key := keys[c.order]
-			v := &w.versions[key]
+			v := &w.versions[c.key]
 			if to-from > 1 {
 				v.Sub = taken.take(v.Sub)
 			}
-			row, err := w.rowOf(key, v)
+			row, err := w.rowOf(c.key, v)
 			if err != nil {
 				return nil, err
 			}

@@ -32,18 +32,18 @@ func (p *Past) Through(ctx context.Context, index etcd.Index) (*State, error) {
 	if err := w.through(ctx, index); err != nil {
 		return nil, err
 	}
-	state := &State{Image: im, Census: verdict.Census{Pool: p.pool}}
+	var count verdict.Count
 	var kept []mvcc.KeyID
 	var dated []etcd.Revision
 	defer func() { memory.Free(kept); memory.Free(dated) }()
-	fromDBs, end := 0, p.end()
-	for _, key := range w.sortedKeys() {
+	fromDBs, trueRevisions, end := 0, 0, p.end()
+	for key := range mvcc.KeyID(len(w.versions)) {
 		v := &w.versions[key]
 		currency, asOf := w.currencyOf(v, end)
 		if currency == "" {
 			continue
 		}
-		state.Census.Add(key, currency, asOf, v.present && v.madeBy != 0 && v.doubt != noDoubt)
+		count.Add(key, currency, asOf, v.present && v.madeBy != 0 && v.doubt != noDoubt)
 		if asOf != 0 {
 			dated = memory.Append(dated, asOf)
 		}
@@ -55,9 +55,11 @@ func (p *Past) Through(ctx context.Context, index etcd.Index) (*State, error) {
 			fromDBs++
 		}
 		if v.madeBy == 0 || p.steps[v.madeBy].Revision() != 0 {
-			state.Census.TrueRevisions++
+			trueRevisions++
 		}
 	}
+	state := &State{Image: im, Census: count.Census(p.pool)}
+	state.Census.TrueRevisions = trueRevisions
 	anyDBMostlyThere := slices.ContainsFunc(p.Damaged, func(d Damaged) bool { return !d.MostlyGone })
 	state.Census.Remnant = len(p.Whole.Rows) == 0 && (!anyDBMostlyThere || 2*fromDBs <= len(kept))
 	if im.Rows, err = w.rowsOf(kept); err != nil {

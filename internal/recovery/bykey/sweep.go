@@ -53,6 +53,8 @@ func newSweeper(w *walk) *sweeper {
 	}
 	for rank, key := range keys {
 		s.rank[key] = uint32(rank)
+	}
+	for key := range mvcc.KeyID(len(keys)) { // in the order of the versions, which may be in scratch space
 		s.note(key)
 	}
 	return s

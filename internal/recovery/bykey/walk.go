@@ -335,7 +335,7 @@ func (w *walk) sortedKeys() []mvcc.KeyID {
 		for key := range w.byName {
 			w.byName[key] = mvcc.KeyID(key)
 		}
-		solve.SortKeys(w.pool, w.byName)
+		w.pool.Sort(w.byName)
 	}
 	return w.byName
 }

@@ -1,7 +1,6 @@
 package measure
 
 import (
-	"bytes"
 	"cmp"
 	"iter"
 	"slices"
@@ -207,7 +206,7 @@ func keysOf(im *mvcc.Image, diffs iter.Seq[mvcc.Difference]) []verdict.KeyDiff {
 		note(d.A, inFirst)
 		note(d.B, inSecond)
 	}
-	slices.SortFunc(keys, func(a, b mvcc.KeyID) int { return bytes.Compare(im.Pool.Key(a), im.Pool.Key(b)) })
+	im.Pool.Sort(keys)
 	out := slices.Grow([]verdict.KeyDiff(nil), len(keys))
 	for _, key := range keys {
 		out = append(out, verdict.KeyDiff{Key: string(im.Pool.Key(key)), State: states[sides[key]]})

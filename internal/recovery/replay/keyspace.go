@@ -111,7 +111,6 @@ const scansPerSort = 16
 // between lists the keys that exist from one up to another, in order. An empty end is past every key.
 func (k *keyspace) between(from, end []byte) (keys []mvcc.KeyID) {
 	k.index()
-	compare := func(a, b mvcc.KeyID) int { return bytes.Compare(k.pool.Key(a), k.pool.Key(b)) }
 	beforeEnd := func(key mvcc.KeyID) bool { return len(end) == 0 || bytes.Compare(k.pool.Key(key), end) < 0 }
 	if k.scans++; k.scans <= scansPerSort {
 		for key := range mvcc.KeyID(len(k.current)) {
@@ -119,11 +118,11 @@ func (k *keyspace) between(from, end []byte) (keys []mvcc.KeyID) {
 				keys = append(keys, key)
 			}
 		}
-		slices.SortFunc(keys, compare)
+		k.pool.Sort(keys)
 		return keys
 	}
 	if k.ordered == nil {
-		k.ordered = btree.New(32, func(a, b mvcc.KeyID) bool { return compare(a, b) < 0 })
+		k.ordered = btree.New(32, func(a, b mvcc.KeyID) bool { return k.pool.Compare(a, b) < 0 })
 		for key := range mvcc.KeyID(len(k.current)) {
 			if k.current[key] != 0 {
 				k.ordered.ReplaceOrInsert(key)

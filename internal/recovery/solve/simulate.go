@@ -101,7 +101,7 @@ func (w *world) covered(a Attempt) []uint32 {
 	}
 	if w.byName == nil {
 		w.byName = memory.Clone(w.keys)
-		SortKeys(w.Pool, w.byName)
+		w.Pool.Sort(w.byName)
 	}
 	w.found = w.found[:0]
 	keys := w.Range(a)

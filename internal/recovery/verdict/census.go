@@ -42,8 +42,6 @@ type KeyCurrency struct {
 
 // Census sorts the keys of a result that was rebuilt key by key.
 type Census struct {
-	// Pool has the names of the keys.
-	Pool *mvcc.Pool
 	// Remnant is set if next to nothing is kept: there is no whole state to build on, and the dbs are mostly gone or
 	// supply fewer keys than the log alone does.
 	Remnant bool
@@ -54,14 +52,16 @@ type Census struct {
 	// GuessedLeases counts the leases that keys name and no source holds, and that are granted anew.
 	GuessedLeases int
 
-	// keys and dates are tables, since there can be millions.
+	// These are tables, since there can be millions. names holds those of the keys, back to back.
 	keys  []countedKey
+	names []byte
 	dates []date
 }
 
 type countedKey struct {
 	asOf etcd.Revision
 	key  mvcc.KeyID
+	size uint32
 	// currency is a position in currencies.
 	currency    uint8
 	unconfirmed bool
@@ -74,9 +74,34 @@ type date struct {
 	when.Instant
 }
 
-// Add counts a key. Keys must come in order.
-func (c *Census) Add(key mvcc.KeyID, currency Currency, asOf etcd.Revision, unconfirmed bool) {
-	c.keys = memory.Append(c.keys, countedKey{asOf, key, uint8(slices.Index(currencies, currency)), unconfirmed})
+// Count is the keys of a Census as they are found, in any order.
+type Count []countedKey
+
+// Add counts a key.
+func (c *Count) Add(key mvcc.KeyID, currency Currency, asOf etcd.Revision, unconfirmed bool) {
+	*c = memory.Append(*c, countedKey{asOf, key, 0, uint8(slices.Index(currencies, currency)), unconfirmed})
+}
+
+// Census uses up the count. It puts the keys in order with their names, so that listing them never has to look one up.
+func (c *Count) Census(pool *mvcc.Pool) Census {
+	defer memory.Free(*c)
+	census := Census{keys: memory.Empty[countedKey](len(*c))}
+	for k, name := range mvcc.InOrder(pool, *c, func(k countedKey) mvcc.KeyID { return k.key }) {
+		k.size = uint32(len(name))
+		census.keys, census.names = append(census.keys, k), memory.Append(census.names, name...)
+	}
+	return census
+}
+
+// named yields the keys with their names.
+func (c *Census) named(yield func(countedKey, []byte) bool) {
+	rest := c.names
+	for _, k := range c.keys {
+		if !yield(k, rest[:k.size:k.size]) {
+			return
+		}
+		rest = rest[k.size:]
+	}
 }
 
 // Date gives a revision its time. Revisions must come in order.
@@ -87,8 +112,8 @@ func (c *Census) Date(revision etcd.Revision, t time.Time) {
 // Keys yields the keys in order.
 func (c *Census) Keys() iter.Seq[KeyCurrency] {
 	return func(yield func(KeyCurrency) bool) {
-		for _, k := range c.keys {
-			out := KeyCurrency{Key: c.Pool.Key(k.key), Currency: currencies[k.currency], AsOf: k.asOf, Unconfirmed: k.unconfirmed}
+		for k, name := range c.named {
+			out := KeyCurrency{Key: name, Currency: currencies[k.currency], AsOf: k.asOf, Unconfirmed: k.unconfirmed}
 			if at, dated := slices.BinarySearchFunc(c.dates, k.asOf, byRevision); dated {
 				out.Time = c.dates[at].Time()
 			}
@@ -116,9 +141,9 @@ const (
 
 // Named lists the keys of one currency.
 func (c *Census) Named(currency Currency) (keys []string) {
-	for _, k := range c.keys {
+	for k, name := range c.named {
 		if currencies[k.currency] == currency {
-			keys = append(keys, string(c.Pool.Key(k.key)))
+			keys = append(keys, string(name))
 		}
 	}
 	return keys

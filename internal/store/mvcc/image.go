@@ -1,7 +1,6 @@
 package mvcc
 
 import (
-	"bytes"
 	"iter"
 	"maps"
 	"slices"
@@ -185,7 +184,7 @@ func (im *Image) Live(rev etcd.Revision) []Row {
 // Sorted returns rows in key order, and each key's rows in revision order.
 func (im *Image) Sorted(rows []Row) []Row {
 	rows = memory.Clone(rows)
-	slices.SortStableFunc(rows, func(a, b Row) int { return bytes.Compare(im.Pool.Key(a.Key), im.Pool.Key(b.Key)) })
+	slices.SortStableFunc(rows, func(a, b Row) int { return im.Pool.Compare(a.Key, b.Key) })
 	return rows
 }
 

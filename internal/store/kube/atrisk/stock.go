@@ -1,7 +1,6 @@
 package atrisk
 
 import (
-	"bytes"
 	"slices"
 
 	k8s "k8s.io/apimachinery/pkg/types"
@@ -88,7 +87,7 @@ func (s *stock) take(r *reading) {
 }
 
 func (s *stock) sort() {
-	slices.SortFunc(s.objects, func(a, b object) int { return bytes.Compare(s.words.Key(a.key), s.words.Key(b.key)) })
+	slices.SortFunc(s.objects, func(a, b object) int { return s.words.Compare(a.key, b.key) })
 }
 
 func (s *stock) pathOf(o *object) kube.Path {

@@ -8,6 +8,8 @@ SEED ?= 1
 LIVES_DIR ?= $(CACHE)/lives
 RECORDED := 1 5 6 7 9 19
 KILLS := ^TestAllRe(store|place)SurvivesAKill
+# Linking the test programs of the other packages would take minutes.
+WITH_TEST_ALL = $(sort $(dir $(shell grep -rl --include='*_test.go' '^func TestAll' .)))
 FUZZ ?= Fuzz
 FUZZTIME ?= 5m
 
@@ -20,6 +22,8 @@ STAMP := -X main.release=$(VERSION) -X main.commit=$(COMMIT)
 BENCH ?= standard
 BENCH_DIR ?= $(CACHE)/bench
 RUNS ?= 3
+# A test spends half its time waiting for elections, so two run on each core.
+PARALLEL ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
 .PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign operator record-lives recovery record-recovery times record-times bench lint docs
 
@@ -37,7 +41,7 @@ drill: build
 
 # Needs only Go. The first run builds etcd 3.5 to 3.7 from fixtures/pins.
 test:
-	go test -timeout 30m ./...
+	go test -timeout 30m -parallel $(PARALLEL) ./...
 
 # The same tests under the race detector, which needs a C compiler. The scenarios build the program with it too. GORACE
 # ends a program at its first race, and drops the second that the detector would wait at every exit.
@@ -49,7 +53,7 @@ test-all:
 	@command -v micromamba >/dev/null || { echo "make test-all needs micromamba, to install etcd 3.2 to 3.4 and Kubernetes from conda-forge" >&2; exit 1; }
 	@test -x /usr/sbin/sshd && command -v ssh ip >/dev/null || { echo "make test-all needs the packages openssh-server, openssh-client and iproute2" >&2; exit 1; }
 	@hash chromium dpkg rpm age lz4 promtool 2>/dev/null || { echo "make test-all needs the packages chromium, dpkg, rpm, age and lz4, and promtool from prometheus" >&2; exit 1; }
-	go test -timeout 30m -tags all -run '^TestAll' -skip '$(KILLS)' ./...
+	go test -timeout 30m -parallel $(PARALLEL) -tags all -run '^TestAll' -skip '$(KILLS)' $(WITH_TEST_ALL)
 
 # Rescues etcd on hosts with real systemd, kubelet, kubeadm and Docker. CASE picks tests as `go test -run` does, and HOLD=1
 # keeps the hosts of a failed test up. See docs/testing.md.
@@ -70,10 +74,9 @@ disks:
 	@hash mkfs.ext4 mkfs.xfs filefrag 2>/dev/null || { echo "make disks needs the packages e2fsprogs and xfsprogs" >&2; exit 1; }
 	go test -timeout 60m -tags all -count 1 -v -run '^TestDisks' ./scenarios
 
-# CASE picks one case, PROGRAM tests another binary than this tree's, and OTHER runs a second beside it. A case spends
-# half its time waiting for elections, so two run on each core. See docs/testing.md.
+# CASE picks one case, PROGRAM tests another binary than this tree's, and OTHER runs a second beside it. See docs/testing.md.
 campaign:
-	cd fixtures/campaign && go test -timeout 0 -tags all -count 1 -v -parallel $$((2 * $$(nproc))) -run '^TestCampaign$$' \
+	cd fixtures/campaign && go test -timeout 0 -tags all -count 1 -v -parallel $(PARALLEL) -run '^TestCampaign$$' \
 		-cache '$(abspath $(LIVES_DIR))' -lives $(or $(LIVES),40) -seed $(SEED) -cases $(CASES) -case $(or $(CASE),0) \
 		-program '$(abspath $(PROGRAM))' -other '$(abspath $(OTHER))'
 

@@ -22,8 +22,9 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		lose(verdict.Loss{Cause: verdict.NoBase})
 	case c.ID.Base == verdict.Salvaged:
 		lose(verdict.Loss{Cause: verdict.Salvage, Salvage: c.Salvage})
-	case d.fitness[c.ID] == flawed && !d.isAccepted(c.ID):
-		lose(verdict.Loss{Cause: verdict.Contradicted, Keys: verdict.Names(flawedKeys(r.Audit))})
+	case d.shownWrong(c.ID):
+		keys := slices.Concat(verdict.Names(flawedKeys(r.Audit)), verdict.Names(d.defeats[c.ID].Keys))
+		lose(verdict.Loss{Cause: verdict.Contradicted, Keys: slices.Compact(slices.Sorted(slices.Values(keys)))})
 	case r.Audit.MayBeAhead && !d.borneOut(c, func(other evidence.Replica) bool { return !other.Audit.MayBeAhead }):
 		lose(verdict.Loss{Cause: verdict.Misplaced})
 	}

@@ -126,19 +126,15 @@ func (d *decider) prefer(a, b evidence.Candidate, index etcd.Index) int {
 func (d *decider) choose() (c evidence.Candidate, want *evidence.Want, found bool) {
 	best, found := d.furthest()
 	for _, r := range d.fallbacks() {
-		if found && !d.mayHoldMore(r, best) {
+		if found && !d.mayHoldMore(r.Replica, best) {
 			continue
 		}
-		id := evidence.CandidateID{Replica: r.ID, Base: verdict.AsIs}
-		if r.Damaged {
-			id.Base = verdict.Salvaged
-		}
-		c, measured := d.e.Candidate(id)
-		switch {
+		c, measured := d.e.Candidate(r.candidate)
+		switch start := d.derive(c, c.End.Index).Start; {
 		case !measured:
-			return c, &evidence.Want{ID: id}, true
-		case c.Start.Index == 0: // nothing could be salvaged
-		case !found, c.Start.Revision > best.End.Revision, c.Start.Revision == best.End.Revision && d.needsOnward(best) && r.Damaged:
+			return c, &evidence.Want{ID: r.candidate}, true
+		case start.Index == 0: // nothing could be salvaged
+		case !found, start.Revision > best.End.Revision, start.Revision == best.End.Revision && d.needsOnward(best) && r.Damaged:
 			return c, nil, true
 		}
 	}
@@ -152,20 +148,34 @@ func (d *decider) choose() (c evidence.Candidate, want *evidence.Want, found boo
 	return c, &evidence.Want{ID: id}, true
 }
 
-// fallbacks lists the dbs that are damaged or that the log contradicts, latest first. Of two at one index, one that is
-// only damaged is the better. One that lost to --trust or to a quorum is not listed.
-func (d *decider) fallbacks() (replicas []evidence.Replica) {
-	for _, damagedOnly := range []bool{true, false} {
-		for _, c := range d.e.Candidates {
-			r, lost := d.e.Replica(c.ID.Replica), d.defeats[c.ID].grounds
-			usable := d.fitness[c.ID] == witness || d.fitness[c.ID] == flawed && c.ID.Base == verdict.AsIs && !d.isAccepted(c.ID)
-			if usable && r.Damaged == damagedOnly && lost != verdict.ByTrust && lost != verdict.ByMajority {
-				replicas = append(replicas, r)
-			}
+// fallback is a db that is damaged or wrong, with the candidate that goes on from it.
+type fallback struct {
+	evidence.Replica
+	candidate evidence.CandidateID
+}
+
+// fallbacks lists the dbs that are damaged or that the log shows to be wrong, latest first. A replay that ends before a
+// db's index can show that, and yet lack all that the db has gained since. Of two at one index, one that is only damaged
+// is the better. One that lost to --trust or to a quorum is not listed.
+func (d *decider) fallbacks() []fallback {
+	var damaged, wrong []fallback
+	for _, c := range d.e.Candidates {
+		switch way, lost := d.derive(c, c.End.Index), d.defeats[c.ID].grounds; {
+		case lost == verdict.ByTrust || lost == verdict.ByMajority:
+		case d.fitness[c.ID] == witness:
+			damaged = append(damaged, fallback{d.e.Replica(c.ID.Replica), evidence.CandidateID{Replica: c.ID.Replica, Base: verdict.Salvaged}})
+		case way.Base == verdict.AsIs && d.shownWrong(c.ID):
+			wrong = append(wrong, fallback{d.e.Replica(way.Replica), c.ID})
 		}
 	}
-	slices.SortStableFunc(replicas, func(a, b evidence.Replica) int { return cmp.Compare(b.Index, a.Index) })
-	return replicas
+	all := slices.Concat(damaged, wrong)
+	slices.SortStableFunc(all, func(a, b fallback) int { return cmp.Compare(b.Index, a.Index) })
+	return all
+}
+
+// shownWrong reports whether a candidate is whole, and the log contradicts it or it has lost to another.
+func (d *decider) shownWrong(id evidence.CandidateID) bool {
+	return d.fitness[id] >= flawed && !d.isAccepted(id)
 }
 
 // mayHoldMore reports whether a db has to be looked into before a candidate is taken for the latest state. Only its

@@ -70,7 +70,7 @@ func (d *decider) wantOnward(c evidence.Candidate) *evidence.Want {
 	for _, r := range d.fallbacks() {
 		partial, _ := d.e.Candidate(evidence.CandidateID{Replica: r.ID, Base: verdict.Partial})
 		ofHistory := r.Damaged && !r.PastCommit && d.linkOf(partial) != unlinked
-		if ofHistory && r.ID != c.ID.Replica && (!measured || d.mayHoldMore(r, whole)) {
+		if ofHistory && r.ID != c.ID.Replica && (!measured || d.mayHoldMore(r.Replica, whole)) {
 			witnesses.Damaged = append(witnesses.Damaged, r.ID)
 		}
 	}

@@ -22,12 +22,12 @@ func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []s
 			continue
 		}
 		if !unbroken(au.runs, t.index, next.index-1) {
-			// Any later row may be from the gap, but for the very next revision if the log shows what made it.
-			by, known := au.nextRevision(im, a, t)
-			if !known {
-				continue
+			// A row of any later revision may be from the gap, but for the very next if the log shows what made that.
+			if by, known := au.nextRevision(im, a, t); known {
+				next = tie{revision: min(t.revision+2, next.revision), index: by + 1}
+			} else {
+				next = tie{revision: t.revision + 1, index: t.index + 1}
 			}
-			next = tie{revision: min(t.revision+2, next.revision), index: by + 1}
 		}
 		for _, row := range im.Rows[mvcc.Search(im.Rows, mvcc.RevKey{Main: t.revision}):] {
 			if row.Main >= next.revision {

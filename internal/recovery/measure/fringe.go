@@ -69,7 +69,7 @@ func oldestBefore(next, before tie) etcd.Revision {
 	return max(before.revision+1, next.revision-etcd.Revision(next.index-before.index)+1)
 }
 
-// nearStart finds the suspects before a run's first firm tie, whose entries the run may or may not still hold. An older
+// nearStart finds the suspects up to a run's first firm tie, whose entries the run may or may not still hold. An older
 // row can look like a later put that failed, so it takes more likeness where no tie comes before it.
 func (f *fringes) nearStart(run etcd.Span) (found []suspect) {
 	earlier, first := f.around(run.First - 1)
@@ -78,8 +78,9 @@ func (f *fringes) nearStart(run etcd.Span) (found []suspect) {
 		if before.firm || next.index > run.Last {
 			break
 		}
-		for at := mvcc.Search(f.im.Rows, mvcc.RevKey{Main: oldestBefore(next, before)}); f.im.Rows[at].Main < next.revision; at++ {
-			if row := f.im.Rows[at]; len(found) < maxMended && f.mayHaveRotted(at) {
+		rows := mvcc.Through(f.im.Rows, next.revision)
+		for at := mvcc.Search(rows, mvcc.RevKey{Main: oldestBefore(next, before)}); at < len(rows); at++ {
+			if row := rows[at]; len(found) < maxMended && f.mayHaveRotted(at) {
 				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: needs})
 			}
 		}
@@ -118,7 +119,7 @@ func (f *fringes) nearEnd(ctx context.Context, run etcd.Span) (found []suspect, 
 		if len(makers) == 0 {
 			continue
 		}
-		s := suspect{stray: stray{row, max(makers[0].Index, rest.First) - 1, makers[len(makers)-1].Index}, needs: zeroed}
+		s := suspect{stray: stray{row, max(makers[0].Index, rest.First) - 1, makers[len(makers)-1].Index}, needs: zeroed, anyKey: at > 0}
 		if tied && before.firm && row.Main <= stretch.End().Lo {
 			s.needs, s.inLog = oneStretch, true
 		}

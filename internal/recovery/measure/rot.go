@@ -25,16 +25,16 @@ type likeness int
 const (
 	// anyBytes is for a row that some entry must have written, where only one can have.
 	anyBytes likeness = iota
-	// oneStretch allows a changed byte, or a run as long as a disk sector.
+	// oneStretch allows a changed byte, a run of zeros, or garbage as long as a disk sector.
 	oneStretch
-	// zeroed allows a run of zeros alone, which no client's other value would differ in.
+	// zeroed allows only a sector of zeros. A client may clear a field of a value, but hardly that much and nothing else.
 	zeroed
 )
 
 const (
 	sector = 512
-	// minZeros is more than any field of a value that could be zero in one version and not in the next.
-	minZeros = 32
+	// mostOfSector allows for the bytes of a damaged sector that happen to be as they were.
+	mostOfSector = sector - 32
 	// minTelling is the least that a row must hold besides its key for a likeness to tell anything. Short values, such as
 	// counters, differ from each other in one byte too.
 	minTelling = 48
@@ -46,15 +46,15 @@ const (
 type suspect struct {
 	stray
 	needs likeness
-	// inLog is set if some entry must have written it.
-	inLog bool
+	// inLog is set if some entry must have written it. anyKey is set if its key may be what has changed.
+	inLog, anyKey bool
 }
 
 // findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
 func (au auditor) findRot(ctx context.Context, im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
 	var suspects []suspect
 	for _, s := range a.strays[:min(len(a.strays), maxMended)] {
-		suspects = append(suspects, suspect{s, anyBytes, true})
+		suspects = append(suspects, suspect{s, anyBytes, true, true})
 	}
 	outer, err := au.onFringes(ctx, im, a)
 	if err != nil {
@@ -160,7 +160,8 @@ func (au auditor) alike(s suspect, others []mendedRow) (kept []mendedRow, err er
 			return nil, err
 		}
 		// Two keys that differ in one byte are common, and so are two with one value.
-		if shows := likenessOf(damaged, sound); shows >= oneStretch && (other.Key == s.row.Key || s.inLog) {
+		shows := likenessOf(damaged, sound)
+		if shows >= oneStretch && (other.Key == s.row.Key || s.anyKey) || s.inLog && len(others) == 1 {
 			other.guessed = shows < s.needs
 			kept = append(kept, other)
 		}
@@ -181,11 +182,11 @@ func likenessOf(damaged, sound []byte) likeness {
 	}
 	stretch := damaged[first : last+1]
 	// Garbage changes nearly every byte of a sector. Two encrypted values differ like that too, but from end to end.
-	garbage := changed > sector-minZeros && 2*changed > len(stretch) && len(sound)-len(stretch) >= sector
-	switch {
-	case changed >= minZeros && len(bytes.Trim(stretch, "\x00")) == 0:
+	garbage := changed > mostOfSector && 2*changed > len(stretch) && len(sound)-len(stretch) >= sector
+	switch zeros := len(bytes.Trim(stretch, "\x00")) == 0; {
+	case zeros && len(stretch) > mostOfSector:
 		return zeroed
-	case changed == 1 || garbage:
+	case changed == 1 || zeros || garbage:
 		return oneStretch
 	}
 	return anyBytes

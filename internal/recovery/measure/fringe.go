@@ -140,7 +140,7 @@ func (f *fringes) solveEnd(ctx context.Context, entries etcd.Span, end solve.Bou
 	for _, t := range f.a.ties[from:to] {
 		marks[t.index] = solve.Mark{Bounds: solve.Exactly(t.revision)}
 	}
-	known := solve.Known{Pool: f.pool, Log: f.log, Marks: marks, RefusalsPossible: f.mayRefuse(), Trust: solve.AllClients}
+	known := solve.Known{Pool: f.pool, Log: f.log, Marks: marks, RefusalsPossible: f.mayRefuse(), Trust: solve.APIServers}
 	return solve.Run(ctx, known, []etcd.Span{entries})
 }
 

@@ -25,7 +25,7 @@ RUNS ?= 3
 # A test spends half its time waiting for elections, so two run on each core.
 PARALLEL ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 
-.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign operator record-lives recovery record-recovery times record-times bench lint docs
+.PHONY: build dist fuzz golden drill test race test-all test-hosts kills collector disks campaign operator record-lives recovery record-recovery times record-times bench lint linter docs
 
 build:
 	go build -ldflags '$(STAMP)' -o bin/etcd-rescue ./cmd/etcd-rescue
@@ -131,9 +131,11 @@ fuzz:
 			-test.fuzzminimizetime 5x -test.fuzzcachedir '$(CACHE)/fuzz') || exit; \
 	done
 
-lint: $(LINT)
+lint: linter
 	go vet -tags all,failpoints ./...
 	$(LINT) run
+
+linter: $(LINT)
 
 $(LINT):
 	micromamba create -q -y -p $(CACHE)/conda/golangci-lint-$(LINT_VERSION) -c conda-forge golangci-lint=$(LINT_VERSION)

@@ -30,8 +30,8 @@ const runKeys = 1 << 16
 // InOrder yields some items in the order of their keys, each with its key's name, which is valid during the loop. It
 // shuffles the items.
 //
-// A plain sort would read the names at random, which takes hours once they are in scratch space. So it sorts short runs,
-// copies out their names, and merges those. Items that come in the order of their IDs then read every table from start to end.
+// A plain sort would read the names at random, and so wait for the disk at each step once they are in scratch space. This
+// sorts short runs, copies out their names, and merges those. If the items come in the order of their IDs, all reads are in order.
 func InOrder[T any](p *Pool, items []T, keyOf func(T) KeyID) iter.Seq2[T, []byte] {
 	type run struct{ at, end int }
 	return func(yield func(T, []byte) bool) {

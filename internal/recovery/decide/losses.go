@@ -24,7 +24,7 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 		lose(verdict.Loss{Cause: verdict.Salvage, Salvage: c.Salvage})
 	case d.shownWrong(c.ID):
 		keys := slices.Concat(verdict.Names(flawedKeys(r.Audit)), verdict.Names(d.defeats[c.ID].Keys))
-		lose(verdict.Loss{Cause: verdict.Contradicted, Keys: slices.Compact(slices.Sorted(slices.Values(keys)))})
+		lose(verdict.Loss{Cause: verdict.Contradicted, Keys: distinct(keys)})
 	case r.Audit.MayBeAhead && !d.borneOut(c, func(other evidence.Replica) bool { return !other.Audit.MayBeAhead }):
 		lose(verdict.Loss{Cause: verdict.Misplaced})
 	}

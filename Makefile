@@ -131,9 +131,11 @@ fuzz:
 			-test.fuzzminimizetime 5x -test.fuzzcachedir '$(CACHE)/fuzz') || exit; \
 	done
 
+# Each checkout has its own cache. A cached finding names the checkout that it was made in, and once that is gone, its
+# nolint comment cannot be read.
 lint: linter
 	go vet -tags all,failpoints ./...
-	$(LINT) run
+	GOLANGCI_LINT_CACHE='$(CACHE)/lint$(CURDIR)' $(LINT) run
 
 linter: $(LINT)
 

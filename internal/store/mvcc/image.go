@@ -181,13 +181,6 @@ func (im *Image) Live(rev etcd.Revision) []Row {
 	return slices.DeleteFunc(rows, Row.Bump)
 }
 
-// Sorted returns rows in key order, and each key's rows in revision order.
-func (im *Image) Sorted(rows []Row) []Row {
-	rows = memory.Clone(rows)
-	slices.SortStableFunc(rows, func(a, b Row) int { return im.Pool.Compare(a.Key, b.Key) })
-	return rows
-}
-
 // Summary is the live keys in brief.
 type Summary struct {
 	Revision etcd.Revision `json:"revision"`

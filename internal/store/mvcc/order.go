@@ -24,6 +24,15 @@ func (p *Pool) Sort(keys []KeyID) {
 	}
 }
 
+// ByKey yields rows of distinct keys in key order, each with its key's name, which is valid during the loop.
+func (p *Pool) ByKey(rows []Row) iter.Seq2[Row, []byte] {
+	return func(yield func(Row, []byte) bool) {
+		shuffled := memory.Clone(rows)
+		defer memory.Free(shuffled)
+		InOrder(p, shuffled, func(row Row) KeyID { return row.Key })(yield)
+	}
+}
+
 // runKeys is how many keys are sorted at a time.
 const runKeys = 1 << 16
 

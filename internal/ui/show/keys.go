@@ -52,10 +52,13 @@ func (v *viewer) selected(ctx context.Context, values bool) (keysHead, func(func
 	if name, ok := kube.ParseName(string(v.Match.Key)); ok && len(rows) == 0 && !v.Match.Prefix {
 		rows = slices.DeleteFunc(memory.Clone(live), func(row mvcc.Row) bool { return !name.Names(string(im.Pool.Key(row.Key))) })
 	}
-	rows = im.Sorted(rows)
 	return keysHead{v.header(), revision, len(rows), atTime}, func(emit func(keyValue)) (err error) {
-		for _, row := range rows[:min(len(rows), cmp.Or(v.Limit, math.MaxInt))] {
-			key := string(im.Pool.Key(row.Key))
+		left := cmp.Or(v.Limit, math.MaxInt)
+		for row, name := range im.Pool.ByKey(rows) {
+			if left--; left < 0 {
+				break
+			}
+			key := string(name)
 			kv := keyValue{key, jsonout.Exact(key), row.Create, row.Main, row.Version, etcd.ID(row.Lease), row.Size, kube.Shown{}}
 			if values {
 				kv.Value, err = im.Pool.Value(row)

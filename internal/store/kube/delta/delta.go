@@ -87,10 +87,10 @@ func pairUp(from, to *mvcc.Image) (pairs []pair, _ error) {
 			b = memory.Append(b, *d.B)
 		}
 	}
-	a, b = from.Sorted(a), to.Sorted(b)
 	if err := memory.Need(purpose, int64(len(a)+len(b))*bytesPerRow); err != nil {
 		return nil, err
 	}
+	a, b = sorted(from.Pool, a), sorted(to.Pool, b)
 	pairs = make([]pair, 0, len(a)+len(b))
 	for len(a) > 0 || len(b) > 0 {
 		order := len(b) - len(a) // right once either has run out
@@ -107,6 +107,16 @@ func pairUp(from, to *mvcc.Image) (pairs []pair, _ error) {
 		}
 	}
 	return pairs, nil
+}
+
+// sorted returns rows in key order, and frees those that it is given.
+func sorted(pool *mvcc.Pool, rows []mvcc.Row) []mvcc.Row {
+	defer memory.Free(rows)
+	ordered := memory.Empty[mvcc.Row](len(rows))
+	for row := range pool.ByKey(rows) {
+		ordered = append(ordered, row)
+	}
+	return ordered
 }
 
 // comparer holds what all keys of one comparison share.

@@ -107,11 +107,11 @@ var dbRules = []Rule{{
 	Fix: "`repair` takes the right rows from the log, a backup or a peer.",
 	Run: func(c *Case) *Problem {
 		if v := c.Verdict(); v.State == verdict.Corrupt {
-			return c.mend(Problem{
-				Severity: Error,
-				Summary:  "Bytes have changed inside the db. etcd would serve them as they are.",
-				Evidence: describeCorruption(v),
-			})
+			summary := "Bytes have changed inside the db. etcd would serve them as they are."
+			if v.Grounds == verdict.ByLikeness {
+				summary = "Bytes may have changed inside the db, or a client may have written them so. Look at the keys before you repair."
+			}
+			return c.mend(Problem{Severity: Error, Summary: summary, Evidence: describeCorruption(v)})
 		}
 		if !c.DB.Readable() || c.DB.Whole() || len(c.badRows()) == 0 && len(c.DB.Damage) > 0 {
 			return nil

@@ -56,6 +56,8 @@ const (
 	Stalls
 	RefusesWrites
 	StartsWithBadData
+	// StartsWithDoubt has a row that only looks rotten.
+	StartsWithDoubt
 	StartsWithWarning
 	// Stopped is sound, and is down although it should be up.
 	Stopped
@@ -67,7 +69,9 @@ func (o Outlook) IsSound() bool { return o == Sound || o == StartsSound || o == 
 
 // starts reports whether the outlook's words promise a start.
 func (o Outlook) starts() bool {
-	return slices.Contains([]Outlook{NeedsAttention, Sound, Stalls, RefusesWrites, StartsWithBadData, StartsWithWarning, StartsSound}, o)
+	return slices.Contains([]Outlook{
+		NeedsAttention, Sound, Stalls, RefusesWrites, StartsWithBadData, StartsWithDoubt, StartsWithWarning, StartsSound,
+	}, o)
 }
 
 // holdsBack reports whether the finding is of a cause outside the data that keeps the server from starting.
@@ -91,6 +95,10 @@ func (found findingsOn) has(severity Severity, ids ...string) bool {
 	return slices.ContainsFunc(found, func(f Finding) bool {
 		return f.Severity == severity && (len(ids) == 0 || slices.Contains(ids, f.ID))
 	})
+}
+
+func (found findingsOn) hasErrorBesides(id string) bool {
+	return slices.ContainsFunc(found, func(f Finding) bool { return f.Severity == Error && f.ID != id })
 }
 
 // outlooks holds what differs between the kinds of store.
@@ -168,6 +176,8 @@ func etcdOutlook(c *Case, found findingsOn) Outlook {
 		return Stalls
 	case etcd.HasAlarm(c.Alarms, etcd.NoSpace) || etcd.HasAlarm(c.Alarms, etcd.Corrupt):
 		return RefusesWrites
+	case found.has(Error, "mvcc-invalid") && c.Verdict().Grounds == verdict.ByLikeness && !found.hasErrorBesides("mvcc-invalid"):
+		return StartsWithDoubt
 	case found.has(Error):
 		return StartsWithBadData
 	case found.has(Warning, "member-stopped"):

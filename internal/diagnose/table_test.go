@@ -111,6 +111,11 @@ var ruleCases = []struct {
 		"warning bolt-tree-damage", advice.Repair{}, StartsWithWarning,
 	},
 	{"changed bytes", lone(judged(verdict.Corrupt)), "error mvcc-invalid", advice.Repair{}, StartsWithBadData},
+	{
+		"bytes that only look changed",
+		lone(judged(verdict.Corrupt), func(m *facts.Source) { m.Proof.Verdicts[0].Grounds = verdict.ByLikeness }),
+		"error mvcc-invalid", advice.Repair{}, StartsWithDoubt,
+	},
 	{"skipped writes", lone(judged(verdict.Diverged)), "error member-divergence", advice.Repair{}, StartsWithBadData},
 	{"an archive is exported", lone(staleDB, func(m *facts.Source) { m.Dir = "" }), "error db-behind-snapshot", advice.Steps{}, WillNotStart},
 	{"NOSPACE on a lone member", lone(alarm(etcd.NoSpace)), "error nospace", advice.Repair{}, RefusesWrites},

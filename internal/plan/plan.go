@@ -132,7 +132,8 @@ type Place struct {
 // losses by then, since a plan with any loss claims nothing complete.
 func (p *Plan) Describe(proof *recovery.Proof, census *verdict.Census, im *mvcc.Image) {
 	d := DataOf(im)
-	d.Source, d.Why, d.Claim = proof.Best, proof.Why.String(), proof.Claim(len(p.Losses) > 0)
+	d.Source, d.Why = proof.Source()
+	d.Claim = proof.Claim(len(p.Losses) > 0)
 	d.Index, d.Version, d.Salvage, d.Census = proof.Index, proof.Version, proof.Salvage, censusOf(census)
 	p.Data, p.buckets = d, sha256.Sum256(fmt.Append(nil, im.Buckets))
 	p.DescribeRebuild(proof, census)

@@ -69,6 +69,16 @@ func (p *Proof) Verdict(source, file string) (verdict.Verdict, bool) {
 	return p.Verdicts[at], true
 }
 
+// Source names the source that the result is from, and says why. That is the best one, unless a wrong db goes further.
+func (p *Proof) Source() (name, why string) {
+	base := p.Base.Replica.Source
+	v, _ := p.Verdict(base, verdict.MainDB)
+	if ranked := p.Why.Ranking; v.State.Wrong() && base != p.Best && len(ranked) > 0 && ranked[0].Reach.Index < p.Base.Index {
+		return base, fmt.Sprintf("it has come furthest, though it holds wrong data; %s reaches %d", p.Best, ranked[0].Reach.Index)
+	}
+	return p.Best, p.Why.String()
+}
+
 // RepairOf returns the state that a member may be given. A proof in a bundle of an earlier release has none.
 func (p *Proof) RepairOf(source string) (Repair, bool) {
 	at := slices.IndexFunc(p.Repairs, func(r Repair) bool { return r.Source == source })

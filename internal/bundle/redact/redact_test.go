@@ -228,7 +228,7 @@ func TestConclusionsAreRedactedBeforeTheyAreWorded(t *testing.T) {
 	is(t, p.Base.String(), "snap/# of m1, wound back to index 4")
 	is(t, string(p.Losses[0].Kind())+": "+p.Losses[0].String(), "too-few-logs: the whole logs of only 1 of 3 voters are at hand; # and # could have "+
 		"acknowledged later writes by themselves. Add one of their data dirs as a source to rule that out")
-	is(t, p.Losses[1].String(), "the db of m1 does not match the log, and no earlier state is at hand to rebuild it from: /registry/secrets/#")
+	is(t, p.Losses[1].String(), "the db of m1 does not match the log, which leads to no other state that is as late: /registry/secrets/#")
 	is(t, p.Losses[2].String(), "no source holds Deployment #/#, which other objects name as their owner")
 	is(t, p.Assumptions[0].String(), "# is left out, as --trust says")
 	is(t, p.Notes[0].String(), "[withheld]")

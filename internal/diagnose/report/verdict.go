@@ -63,6 +63,7 @@ var outlookWords = map[diagnose.Outlook]struct{ one, several string }{
 	diagnose.Stalls:            {one: "will start, but never take a write"},
 	diagnose.RefusesWrites:     {one: "will start, but refuse writes"},
 	diagnose.StartsWithBadData: {"will start, but its data is wrong or damaged", "will start, but their data is wrong or damaged"},
+	diagnose.StartsWithDoubt:   {one: "will start, but a value may have rotted"},
 	diagnose.StartsWithWarning: {"will start, and needs attention", "will start, and need attention"},
 	diagnose.StartsSound:       {"is sound and will start", "are sound and will start"},
 }

@@ -118,7 +118,8 @@ func (t trial) quorumAgrees(against db) bool {
 		own := db{DB: s.DB.DB}
 		a, b := t.contradictions(own)
 		sidesWithResult := !slices.ContainsFunc(slices.Concat(a, b), inDispute)
-		if sidesWithResult || t.verdictOn(dbsOf(s)[0].id).Grounds == verdict.ByReplay {
+		grounds := t.verdictOn(dbsOf(s)[0].id).Grounds
+		if sidesWithResult || grounds == verdict.ByReplay || grounds == verdict.ByLikeness {
 			agreeing[s.Log.Member] = true
 		}
 	}

@@ -24,7 +24,7 @@ type history struct {
 // wiped has the ID of its own past, and may have lower indices. Of two histories it keeps the trusted one, or else the
 // one that an operator began on purpose. Any other two are a conflict.
 func sortHistories(e evidence.Evidence, p Policy) history {
-	h := history{strangers: map[string]verdict.Era{}}
+	h := history{Scope: evidence.Scope{Trusted: p.Trust}, strangers: map[string]verdict.Era{}}
 	logs := slices.DeleteFunc(slices.Clone(e.Sources), func(s evidence.Source) bool { return s.Log == nil })
 	slices.SortStableFunc(logs, func(a, b evidence.Source) int { return b.Log.End.Compare(a.Log.End) })
 	h.refuseMixedStores(e.Sources)

@@ -28,7 +28,7 @@ func (d *decider) baseLosses(c evidence.Candidate, way verdict.Derivation) (loss
 	case r.Audit.MayBeAhead && !d.borneOut(c, func(other evidence.Replica) bool { return !other.Audit.MayBeAhead }):
 		lose(verdict.Loss{Cause: verdict.Misplaced})
 	}
-	if keys := guessedKeys(r); len(keys) > 0 && !d.borneOut(c, func(other evidence.Replica) bool { return guessedKeys(other) == nil }) {
+	if keys := guessedKeys(r); len(keys) > 0 && !d.borneOut(c, needsNoGuess) {
 		lose(verdict.Loss{Cause: verdict.Likeness, Keys: keys})
 	}
 	replays := slices.ContainsFunc(way.Steps, func(s verdict.Step) bool { return s.Do == verdict.Replay })
@@ -52,6 +52,8 @@ func guessedKeys(r evidence.Replica) (keys []string) {
 	}
 	return keys
 }
+
+func needsNoGuess(r evidence.Replica) bool { return guessedKeys(r) == nil }
 
 // borneOut reports whether a candidate leads to some other db that passes a test, or ends where such a db's own does.
 func (d *decider) borneOut(c evidence.Candidate, test func(evidence.Replica) bool) bool {

@@ -126,7 +126,7 @@ func (d *decider) prefer(a, b evidence.Candidate, index etcd.Index) int {
 func (d *decider) choose() (c evidence.Candidate, want *evidence.Want, found bool) {
 	best, found := d.furthest()
 	for _, r := range d.fallbacks() {
-		if found && !d.mayHoldMore(r.Replica, best) {
+		if found && (!d.mayHoldMore(r.Replica, best) || d.distrusted(r, best)) {
 			continue
 		}
 		c, measured := d.e.Candidate(r.candidate)
@@ -171,6 +171,12 @@ func (d *decider) fallbacks() []fallback {
 	all := slices.Concat(damaged, wrong)
 	slices.SortStableFunc(all, func(a, b fallback) int { return cmp.Compare(b.Index, a.Index) })
 	return all
+}
+
+// distrusted reports whether a db that is wrong differs from the trusted source. All that it has gained since may then
+// be another history's.
+func (d *decider) distrusted(r fallback, best evidence.Candidate) bool {
+	return !r.Damaged && d.trustIn(best.ID) > d.trustIn(r.candidate) && d.e.Edge(best.ID, r.candidate).Differ
 }
 
 // shownWrong reports whether a candidate is whole, and the log contradicts it or it has lost to another.

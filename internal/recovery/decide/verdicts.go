@@ -47,7 +47,7 @@ func (d *decider) verdictOn(r evidence.Replica) verdict.Verdict {
 	case defeated:
 		d.describeDefeat(&v, r, defeat)
 	case len(r.Audit.Rotten) > 0:
-		v.State, v.Grounds = verdict.Corrupt, verdict.ByReplay
+		v.State, v.Grounds = verdict.Corrupt, d.groundsOfRot(r)
 		describeFlaws(&v, r.Audit)
 	case disputed:
 		v.State = verdict.Disputed
@@ -72,6 +72,15 @@ func (d *decider) verdictOn(r evidence.Replica) verdict.Verdict {
 		describeFlaws(&v, r.Audit)
 	}
 	return v
+}
+
+// groundsOfRot is replay if the log or another db shows any of a replica's rows to have rotted.
+func (d *decider) groundsOfRot(r evidence.Replica) verdict.Grounds {
+	borneOut := func(c evidence.Candidate) bool { return holds(c, r.ID) && d.borneOut(c, needsNoGuess) }
+	if len(guessedKeys(r)) < len(r.Audit.Rotten) || slices.ContainsFunc(d.accepted(), borneOut) {
+		return verdict.ByReplay
+	}
+	return verdict.ByLikeness
 }
 
 func (d *decider) isFlawed(id verdict.ReplicaID) bool {

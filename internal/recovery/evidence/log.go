@@ -116,4 +116,6 @@ type Scope struct {
 	Committed etcd.Index
 	// LeftOut names the sources of another history. Nothing in them is measured.
 	LeftOut []string
+	// Trusted names the source whose rows no mere likeness may replace, or is "".
+	Trusted string
 }

@@ -12,13 +12,15 @@ import (
 // audit is what the log says of a db without a replay. Each row since the log began must be some entry's put, in the
 // log's order, and each key must end as the last write that cannot have failed says.
 type audit struct {
-	// ties are in order. firm holds the positions of the firm ones.
+	// ties are in order. firm holds the positions of those that are firm and held.
 	ties []tie
 	firm []int32
 	// open is for the run of the log that leads to the db, up to the db's index.
 	open openStretch
 	// covered is set if that run reaches the db's index.
 	covered bool
+	// mayRefuse is set if an alarm or auth may have refused a write outside the open stretch.
+	mayRefuse bool
 	// ahead is set if the db is taken to hold rows of entries past its index. resembles is set if only its looks say so.
 	ahead, resembles bool
 	strays           []stray
@@ -132,9 +134,11 @@ func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matched bool
 		}
 	}
 	a.ties = chain(matches, min(index, au.log.Last().Index), au.runs)
+	a.mayRefuse = im.AuthEnabled() || len(im.Alarms()) > 0 || au.changesGuards
+	au.markHeld(im, &a, index)
 	a.firm = memory.Empty[int32](len(a.ties))
 	for i, t := range a.ties {
-		if t.firm {
+		if t.firm && t.held {
 			a.firm = append(a.firm, int32(i))
 		}
 	}

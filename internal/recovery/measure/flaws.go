@@ -14,14 +14,14 @@ import (
 // strays finds the rows, after a firm tie and with no gap in the log around them, that no entry writes.
 func (au auditor) strays(im *mvcc.Image, a *audit, index etcd.Index) (strays []stray) {
 	for i, t := range a.ties {
-		next := tie{revision: im.Revision() + 1, index: index + 1}
+		next := tie{revision: im.Revision() + 1, index: index + 1, held: true}
 		if i+1 < len(a.ties) {
 			next = a.ties[i+1]
 		}
-		if !t.firm {
+		if !t.firm || !t.held {
 			continue
 		}
-		if !unbroken(au.runs, t.index, next.index-1) {
+		if !next.held || !unbroken(au.runs, t.index, next.index-1) {
 			// A row of any later revision may be from the gap, but for the very next if the log shows what made that.
 			if by, known := au.nextRevision(im, a, t); known {
 				next = tie{revision: min(t.revision+2, next.revision), index: by + 1}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 	"sort"
-	"sync"
 
 	"github.com/etcdrescue/etcd-rescue/internal/base/memory"
 	"github.com/etcdrescue/etcd-rescue/internal/etcd"
@@ -19,15 +18,14 @@ type fringes struct {
 	im *mvcc.Image
 	a  *audit
 	// newest is nil until a row needs it.
-	newest    []bool
-	mayRefuse func() bool
+	newest []bool
 }
 
 func (au auditor) onFringes(ctx context.Context, im *mvcc.Image, a *audit) (found []suspect, err error) {
 	if len(a.ties) == 0 {
 		return nil, nil
 	}
-	f := &fringes{auditor: au, im: im, a: a, mayRefuse: sync.OnceValue(func() bool { return solve.MayRefuse(au.log, im) })}
+	f := &fringes{auditor: au, im: im, a: a}
 	defer func() { memory.Free(f.newest) }()
 	for _, run := range au.runs {
 		if run.Last = min(run.Last, a.open.run.Last); run.First > run.Last || len(found) >= maxMended {
@@ -54,7 +52,7 @@ func (f *fringes) around(index etcd.Index) (before tie, next int) {
 // mayHaveRotted reports whether no entry writes the row at a position, and a likeness to one would tell something.
 func (f *fringes) mayHaveRotted(at int) bool {
 	row := f.im.Rows[at]
-	if f.logged(row) || int(row.Size)-len(f.pool.Key(row.Key)) < minTelling {
+	if f.logged(row) || !f.telling(row) {
 		return false
 	}
 	if f.newest == nil {
@@ -64,47 +62,67 @@ func (f *fringes) mayHaveRotted(at int) bool {
 	return f.newest[at]
 }
 
+func (f *fringes) telling(row mvcc.Row) bool {
+	return int(row.Size)-len(f.pool.Key(row.Key)) >= minTelling
+}
+
 // oldestBefore is the least revision between two ties. An entry makes one revision at most.
 func oldestBefore(next, before tie) etcd.Revision {
 	return max(before.revision+1, next.revision-etcd.Revision(next.index-before.index)+1)
 }
 
 // nearStart finds the suspects up to a run's first firm tie, whose entries the run may or may not still hold. An older
-// row can look like a later put that failed, so it takes more likeness where no tie comes before it.
+// row can look like a later put that failed, and the ties before a firm one may be such puts too.
 func (f *fringes) nearStart(run etcd.Span) (found []suspect) {
-	earlier, first := f.around(run.First - 1)
-	before, needs := tie{revision: earlier.revision, index: run.First - 1}, zeroed
-	for _, next := range f.a.ties[first:] {
-		if before.firm || next.index > run.Last {
+	earlier, _ := f.around(run.First - 1)
+	before := tie{revision: earlier.revision, index: run.First - 1}
+	for _, next := range f.a.within(run) {
+		if before.firm {
 			break
 		}
 		rows := mvcc.Through(f.im.Rows, next.revision)
 		for at := mvcc.Search(rows, mvcc.RevKey{Main: oldestBefore(next, before)}); at < len(rows); at++ {
 			if row := rows[at]; len(found) < maxMended && f.mayHaveRotted(at) {
-				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: needs})
+				found = append(found, suspect{stray: stray{row, before.index, next.index - etcd.Index(next.revision-row.Main)}, needs: zeroed})
 			}
 		}
-		before, needs = next, oneStretch
+		before = next
 	}
 	return found
 }
 
-// nearEnd finds the suspects after a run's last tie. A row from the gap that follows can look like the put that it
-// replaced, so it takes more likeness unless the run is shown to have reached the row's revision.
+// nearEnd finds the suspects after the last tie that a run holds. A row from the gap that follows can look like the put
+// that it replaced, so it takes more likeness unless the run is shown to have reached the row's revision.
 func (f *fringes) nearEnd(ctx context.Context, run etcd.Span) (found []suspect, err error) {
 	before, at := f.around(run.Last)
-	tied := before.index >= run.First
-	if tied && before.firm && f.a.covered && run.Last == f.a.open.run.Last {
+	if before.index >= run.First && before.firm && f.a.covered && run.Last == f.a.open.run.Last {
 		return nil, nil // no gap follows, so such rows are strays
 	}
+	// Rows from this revision on are no older than the run.
+	ties, firstInRun := f.a.within(run), solve.Unbounded
+	if i := slices.IndexFunc(ties, tie.isFirm); i >= 0 {
+		firstInRun = ties[i].revision
+	}
+	if i := slices.IndexFunc(ties, func(t tie) bool { return !t.held }); i >= 0 {
+		before, _ = f.around(ties[i].index - 1)
+	}
 	rest := etcd.Span{First: max(run.First, before.index+1), Last: run.Last}
-	oldest, end := before.revision+1, solve.Bounds{Lo: before.revision, Hi: f.im.Revision()}
+	oldest, end := before.revision+1, solve.Bounds{Hi: f.im.Revision()}
+	if before.held {
+		end.Lo = before.revision
+	}
 	if at < len(f.a.ties) {
 		next := f.a.ties[at]
-		oldest = oldestBefore(next, tie{revision: before.revision, index: rest.First - 1})
-		end = solve.Bounds{Lo: oldestBefore(next, tie{revision: before.revision, index: rest.Last}) - 1, Hi: next.revision - 1}
+		if end.Hi = next.revision - 1; next.held {
+			oldest = oldestBefore(next, tie{revision: before.revision, index: rest.First - 1})
+			end.Lo = oldestBefore(next, tie{revision: end.Lo, index: rest.Last}) - 1
+		}
 	}
-	rows := f.lookAlikes(solve.Bounds{Lo: oldest, Hi: end.Hi}, rest)
+	newest := end.Hi
+	if before.revision >= firstInRun {
+		newest = min(newest, before.revision+etcd.Revision(run.Last-before.index))
+	}
+	rows := f.lookAlikes(solve.Bounds{Lo: oldest, Hi: newest}, rest, firstInRun)
 	if len(rows) == 0 {
 		return nil, nil
 	}
@@ -114,14 +132,16 @@ func (f *fringes) nearEnd(ctx context.Context, run etcd.Span) (found []suspect, 
 	}
 	defer solution.Free()
 	stretch := solution.Stretches[0]
-	for _, row := range rows {
+	for _, at := range rows {
+		row := f.im.Rows[at]
 		makers := narrow(stretch.Steps[1:], func(st solve.Step) int { return st.Place(row.Main) })
-		if len(makers) == 0 {
+		inLog := firstInRun <= row.Main && row.Main <= stretch.End().Lo
+		if len(makers) == 0 || !inLog && !f.mayHaveRotted(at) {
 			continue
 		}
-		s := suspect{stray: stray{row, max(makers[0].Index, rest.First) - 1, makers[len(makers)-1].Index}, needs: zeroed, anyKey: at > 0}
-		if tied && before.firm && row.Main <= stretch.End().Lo {
-			s.needs, s.inLog = oneStretch, true
+		s := suspect{stray{row, max(makers[0].Index, rest.First) - 1, makers[len(makers)-1].Index}, zeroed, inLog}
+		if inLog && f.telling(row) {
+			s.needs = oneStretch
 		}
 		found = append(found, s)
 	}
@@ -135,18 +155,19 @@ const leadIn = 4096
 // solveEnd works out which revisions the last entries of a run made, from their ties and the revision after them.
 func (f *fringes) solveEnd(ctx context.Context, entries etcd.Span, end solve.Bounds) (*solve.Solution, error) {
 	marks := map[etcd.Index]solve.Mark{entries.Last: {Bounds: end}}
-	_, from := f.around(entries.First - 1)
-	_, to := f.around(entries.Last)
-	for _, t := range f.a.ties[from:to] {
-		marks[t.index] = solve.Mark{Bounds: solve.Exactly(t.revision)}
+	for _, t := range f.a.within(entries) {
+		if t.held {
+			marks[t.index] = solve.Mark{Bounds: solve.Exactly(t.revision)}
+		}
 	}
-	known := solve.Known{Pool: f.pool, Log: f.log, Marks: marks, RefusalsPossible: f.mayRefuse(), Trust: solve.APIServers}
+	known := solve.Known{Pool: f.pool, Log: f.log, Marks: marks, RefusalsPossible: f.a.mayRefuse, Trust: solve.APIServers}
 	return solve.Run(ctx, known, []etcd.Span{entries})
 }
 
-// lookAlikes returns the rows within some revisions that may have rotted, and whose key or value one of these entries puts.
-// The latest come first, since those that are older than the log can be too many to look at.
-func (f *fringes) lookAlikes(within solve.Bounds, entries etcd.Span) (found []mvcc.Row) {
+// lookAlikes returns the positions of the rows within some revisions that no entry writes, and whose key or value one of
+// these entries puts. Before firstInRun only a likeness can tell. The latest come first, since those that are older than
+// the log can be too many to look at.
+func (f *fringes) lookAlikes(within solve.Bounds, entries etcd.Span, firstInRun etcd.Revision) (found []int) {
 	writes := f.between(entries.First-1, entries.Last)
 	from, to := mvcc.Search(f.im.Rows, mvcc.RevKey{Main: within.Lo}), len(mvcc.Through(f.im.Rows, within.Hi))
 	if len(writes) == 0 || from >= to {
@@ -163,10 +184,11 @@ func (f *fringes) lookAlikes(within solve.Bounds, entries etcd.Span) (found []mv
 	slices.Sort(keys)
 	slices.Sort(sums)
 	for at := to - 1; at >= from && len(found) < maxMended; at-- {
-		_, sameKey := slices.BinarySearch(keys, f.im.Rows[at].Key)
-		_, sameValue := slices.BinarySearch(sums, f.im.Rows[at].ValueSum)
-		if (sameKey || sameValue) && f.mayHaveRotted(at) {
-			found = append(found, f.im.Rows[at])
+		row := f.im.Rows[at]
+		_, sameKey := slices.BinarySearch(keys, row.Key)
+		_, sameValue := slices.BinarySearch(sums, row.ValueSum)
+		if (sameKey || sameValue) && (row.Main >= firstInRun && !f.logged(row) || f.mayHaveRotted(at)) {
+			found = append(found, at)
 		}
 	}
 	return found

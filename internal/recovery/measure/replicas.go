@@ -89,6 +89,7 @@ func (b *Bench) auditReplica(ctx context.Context, r *replica) error {
 	if err != nil {
 		return err
 	}
+	mended = slices.DeleteFunc(mended, func(m mendedRow) bool { return b.mayBeSound(r, m) })
 	var rows []mvcc.Row
 	var rotten []evidence.Contradiction
 	for _, m := range mended {
@@ -112,6 +113,32 @@ func (b *Bench) auditReplica(ctx context.Context, r *replica) error {
 		r.Lineage, err = b.lineageOf(r.db.Image)
 	}
 	return err
+}
+
+// mayBeSound reports whether a row is to stay as a replica has it, though the log has another for its place.
+func (b *Bench) mayBeSound(r *replica, m mendedRow) bool {
+	// A db from outside that has gone on past the log may be a clone's, and the row what a client wrote there.
+	if !r.logged && r.Index > b.log.Last().Index && m.shows == anyBytes {
+		return true
+	}
+	if !m.guessed {
+		return false
+	}
+	// A backup may have the rot of its member, but two members do not rot alike.
+	members := map[etcd.ID]bool{}
+	for _, other := range b.replicas {
+		rows := other.db.Rows
+		if at := mvcc.Search(rows, m.RevKey()); at == len(rows) || !rows[at].Same(m.was) {
+			continue
+		}
+		if other.ID.Source == b.scope.Trusted {
+			return true
+		}
+		if other.logged && other.source.Log.Member != 0 {
+			members[other.source.Log.Member] = true
+		}
+	}
+	return len(members) > 1
 }
 
 // pastCommit reports whether the uncommitted end of the log may be a deposed leader's, which the db never applied.

@@ -15,6 +15,9 @@ import (
 type mendedRow struct {
 	mvcc.Row
 	index etcd.Index
+	// was is the row that the db has, and shows how much that looks like a damaged copy.
+	was   mvcc.Row
+	shows likeness
 	// guessed is set if the row may as well be from an entry that the log lacks.
 	guessed bool
 }
@@ -46,15 +49,15 @@ const (
 type suspect struct {
 	stray
 	needs likeness
-	// inLog is set if some entry must have written it. anyKey is set if its key may be what has changed.
-	inLog, anyKey bool
+	// inLog is set if some entry must have written it.
+	inLog bool
 }
 
 // findRot returns the true bytes of each row whose own have changed, where the log leaves no doubt of them.
 func (au auditor) findRot(ctx context.Context, im *mvcc.Image, a *audit) (mended []mendedRow, err error) {
 	var suspects []suspect
 	for _, s := range a.strays[:min(len(a.strays), maxMended)] {
-		suspects = append(suspects, suspect{s, anyBytes, true, true})
+		suspects = append(suspects, suspect{s, anyBytes, true})
 	}
 	outer, err := au.onFringes(ctx, im, a)
 	if err != nil {
@@ -128,7 +131,7 @@ func (au auditor) versionsOf(s stray) (fits []mendedRow, err error) {
 			return nil, err
 		}
 		if row.Size == s.row.Size && !slices.ContainsFunc(fits, func(fit mendedRow) bool { return fit.Same(row) }) {
-			fits = append(fits, mendedRow{Row: row, index: w.index})
+			fits = append(fits, mendedRow{Row: row, index: w.index, was: s.row})
 		}
 	}
 	return fits, nil
@@ -147,8 +150,8 @@ func (au auditor) rowOf(reader *wal.Reader, w write, like mvcc.Row) (mvcc.Row, e
 
 // alike keeps the rows of which a suspect looks like a damaged copy.
 func (au auditor) alike(s suspect, others []mendedRow) (kept []mendedRow, err error) {
-	if s.needs == anyBytes || len(others) == 0 {
-		return others, nil
+	if len(others) == 0 {
+		return nil, nil
 	}
 	damaged, err := au.pool.Read(s.row)
 	if err != nil {
@@ -160,9 +163,9 @@ func (au auditor) alike(s suspect, others []mendedRow) (kept []mendedRow, err er
 			return nil, err
 		}
 		// Two keys that differ in one byte are common, and so are two with one value.
-		shows := likenessOf(damaged, sound)
-		if shows >= oneStretch && (other.Key == s.row.Key || s.anyKey) || s.inLog && len(others) == 1 {
-			other.guessed = shows < s.needs
+		other.shows = likenessOf(damaged, sound)
+		if other.shows >= oneStretch && (other.Key == s.row.Key || s.inLog) || s.inLog && len(others) == 1 {
+			other.guessed = other.shows < s.needs
 			kept = append(kept, other)
 		}
 	}

@@ -27,6 +27,10 @@ type tie struct {
 	// firm is set if it is certain, or comes after a telling tie with no gap in the log between. Its row is then no
 	// older than the log.
 	firm bool
+	// linked is set if the db still has the row that the put's guard names, just before this one.
+	linked bool
+	// held is set if its revision is not from a gap that follows. See repeats.go.
+	held bool
 }
 
 func (t tie) isFirm() bool { return t.firm }
@@ -62,7 +66,10 @@ func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, open openStre
 		w := &x.all[at]
 		taken[at] = previous[i] != 0 // of two rows with one value, it made the later
 		telling := (w.guard > 0 || !w.compared) && (!alarms || open.holds(w.index))
-		ties = append(ties, tie{revision: row.Main, index: w.index, telling: telling, guarded: w.guard > 0, certain: open.certain(w)})
+		ties = append(ties, tie{
+			revision: row.Main, index: w.index, telling: telling, guarded: w.guard > 0, certain: open.certain(w),
+			linked: telling && w.guard > 0 && w.guard == before,
+		})
 	}
 	slices.Reverse(ties)
 	return ties

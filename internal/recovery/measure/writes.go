@@ -59,6 +59,8 @@ type writeIndex struct {
 	marks   []mark
 	ranges  wal.Ranges
 	revoked map[int64]bool
+	// changesGuards is set if an entry changes an alarm or auth.
+	changesGuards bool
 	// historic counts the transactions that write and also read at a fixed revision.
 	historic int
 	// forced lists, in order, the entries that --force-new-cluster wrote over requests that a db may have applied.
@@ -182,6 +184,7 @@ func (x *writeIndex) markKeys() {
 		if ev.op == wal.OpRevoke {
 			x.revoked[ev.lease] = true
 		}
+		x.changesGuards = x.changesGuards || ev.op == wal.OpAlarm || ev.op == wal.OpAuth
 	}
 }
 

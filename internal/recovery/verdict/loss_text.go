@@ -57,13 +57,14 @@ func (l Loss) Text() string {
 	case Doubt:
 		return fmt.Sprintf("the etcd that wrote the log may have made something else of entry %d than replay does: %s", end, l.Quirk)
 	case Contradicted:
-		return fmt.Sprintf("%s does not match the log, and no earlier state is at hand to rebuild it from", of)
+		return fmt.Sprintf("%s does not match the log, which leads to no other state that is as late", of)
 	case Misplaced:
 		return fmt.Sprintf("entries past the consistent index of %s put the values of its last rows. Either it has "+
 			"applied them already or they repeat those values, and only a later db would show which", of)
 	case Likeness:
 		return fmt.Sprintf("%s looks like a damaged copy of what entries at the start of the log, or beside a gap in it, write, and "+
-			"is set right from those. They may instead have failed, or been replaced in the gap; a peer or a backup would show it", of)
+			"is set right from those. They may instead have failed, or been replaced in the gap. A peer may show which, and "+
+			"--trust %s keeps the db's own", of, l.Of.Source)
 	case Dissent:
 		return fmt.Sprintf("%s and what is left of %s hold different bytes, and only another source or --trust can say which is right",
 			of, l.Other.Name())

@@ -43,6 +43,7 @@ const (
 	ByMajority Grounds = "the majority of the sources"
 	ByTrust    Grounds = "--trust"
 	ByCopy     Grounds = "another copy of the table"
+	ByLikeness Grounds = "a likeness to an entry, which is no proof"
 )
 
 // Era says how a Foreign db's history stands to the cluster's, where the files show it.

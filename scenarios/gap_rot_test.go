@@ -80,15 +80,20 @@ func TestRotJustBeforeAGap(t *testing.T) {
 			fixtures.Judge(t, c.Version, dir, want)
 		})
 	}
-	t.Run("two changed bytes are set right with consent", func(t *testing.T) {
-		tool, dir := broken(t, "lost in -long", "the value of one", "uhe value of ond")
-		tool.refuses("repair", "m1", "--apply").says("/long/one")
-		tool.ok("repair", "m1", "--apply", "--accept-data-loss")
-		same(t, "the wrong keys", wrongKeys(t, dir), "")
-	})
+	for key, fault := range map[string][3]string{
+		"/long/one": {"lost in -long", "the value of one", "uhe value of ond"},
+		"/short":    {"lost in -short", "a short value", "a short valud"},
+	} {
+		t.Run("with no telling likeness, consent sets right "+key, func(t *testing.T) {
+			tool, dir := broken(t, fault[0], fault[1], fault[2])
+			tool.refuses("repair", "m1", "--apply").says(key)
+			tool.ok("repair", "m1", "--apply", "--accept-data-loss")
+			same(t, "the wrong keys", wrongKeys(t, dir), "")
+		})
+	}
 	for name, with := range map[string][]string{"alone": nil, "beside an older backup": {"--with", early}} {
 		t.Run("a row that cannot be set right costs no other, "+name, func(t *testing.T) {
-			tool, dir := broken(t, "lost in -short", "a short value", "a short valud")
+			tool, dir := broken(t, "lost in -short", "\x20\x01\x2a\x0da short", "\x20\x02\x2a\x0da short") // its version, which no entry has
 			tool.refuses(append([]string{"repair", "m1", "--apply"}, with...)...).says("does not match the log", "/short")
 			tool.ok(append([]string{"repair", "m1", "--apply", "--accept-data-loss"}, with...)...)
 			same(t, "the wrong keys", wrongKeys(t, dir), "/short")

@@ -1,0 +1,157 @@
+package scenarios
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/etcdrescue/etcd-rescue/fixtures"
+)
+
+// Every db here is sound. Clients have written what the log has no trace of, and it looks like something that the log has.
+
+// padded is long enough for one changed byte to look like rot.
+func padded(value string) string { return strings.Repeat("x", 80) + value }
+
+// attempt sends a compare-and-swap, which may fail.
+func attempt(t *testing.T, c *fixtures.Cluster, key string, mod int64, value string) *clientv3.TxnResponse {
+	reply, err := c.Client().Txn(t.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", mod)).Then(clientv3.OpPut(key, value)).Commit()
+	fixtures.Must(t, err)
+	return reply
+}
+
+// settle compacts all history, and writes until raft has a snapshot past it.
+func settle(t *testing.T, c *fixtures.Cluster) {
+	beat(c, 8)
+	_, err := c.Client().Compact(t.Context(), c.Members[0].Status().Header.Revision, clientv3.WithCompactPhysical())
+	fixtures.Must(t, err)
+	beat(c, 30)
+}
+
+func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 156, "--snapshot-count=20").Start()
+	txn := func(pairs ...string) {
+		var puts []clientv3.Op
+		for i := 0; i < len(pairs); i += 2 {
+			puts = append(puts, clientv3.OpPut(pairs[i], pairs[i+1]))
+		}
+		_, err := c.Client().Txn(t.Context()).Then(puts...).Commit()
+		fixtures.Must(t, err)
+	}
+	// Entries that make no revision leave room for a later one to be taken for the log's.
+	absent := 0
+	idle := func(entries int) {
+		for range entries {
+			absent++
+			_, err := c.Client().Delete(t.Context(), fmt.Sprint("/absent/", absent))
+			fixtures.Must(t, err)
+		}
+	}
+	// Each gap is its first and last entry.
+	gaps := map[string][2]uint64{}
+	episode := func(name string, logged, lost func()) {
+		txn("/before/"+name, "a tie")
+		logged()
+		first := c.Members[0].Status().RaftIndex + 1
+		lost()
+		gaps[name] = [2]uint64{first, c.Members[0].Status().RaftIndex}
+		idle(12)
+		txn("/after/"+name, "a tie")
+	}
+	c.Swap("/slots/1", padded("taken long ago"))
+	c.CutSegment()
+	for i := range 70 {
+		txn(fmt.Sprint("/filler/", i), "a tie")
+	}
+	episode("a transaction", func() { idle(1); txn("/a/state", "open", "/a/balance", "100") },
+		func() { txn("/a/state", "open", "/a/balance", "250") })
+	episode("a transaction with another key", func() { idle(1); txn("/b/state", "open", "/b/alice", "pending") },
+		func() { txn("/b/state", "open", "/b/bobby", "pending") })
+	episode("two puts", func() { idle(3); txn("/c/state", "open"); txn("/c/note", padded("the first")) },
+		func() { txn("/c/state", "open"); txn("/c/note", padded("a second.")) })
+	batch := func(value string) {
+		txn("/d/changes", value)
+		for i := range 20 {
+			txn(fmt.Sprint("/d/", i), "stays")
+		}
+	}
+	episode("a batch", func() { idle(25); batch("old") }, func() { batch("new") })
+	episode("a create that is tried on the next key", func() { attempt(t, c, "/slots/1", 0, padded("mine")) },
+		func() { attempt(t, c, "/slots/2", 0, padded("mine")) })
+	const doubtful = "two puts, one byte apart"
+	episode(doubtful, func() { idle(3); txn("/e/state", "open"); txn("/e/count", padded("1")) },
+		func() { txn("/e/state", "open"); txn("/e/count", padded("2")) })
+	settle(t, c)
+	want := c.Members[0].Served()
+	c.Stop()
+	purgeLogs(t, c.Members...)
+
+	for name, gap := range gaps {
+		t.Run(name, func(t *testing.T) {
+			dir := fixtures.Copy(t, c.Members[0].Dir)
+			segment := fixtures.LastSegment(t, dir)
+			for _, f := range fixtures.Frames(t, segment) {
+				if gap[0] <= f.Index && f.Index <= gap[1] {
+					fixtures.Overwrite(t, segment, f.Offset, []byte(strings.Repeat("\xa5", int(f.End-f.Offset))))
+				}
+			}
+			tool, args := in(t, filepath.Dir(dir)), []string{"repair", "m1", "--apply"}
+			if name == doubtful {
+				tool.refuses(args...).says("/e/count", "--trust m1 keeps the db's own")
+				args = append(args, "--trust", "m1")
+			}
+			tool.ok(args...).says("Data lost: none")
+			fixtures.Judge(t, c.Version, dir, want)
+		})
+	}
+}
+
+func TestTheLoserOfARaceBeginsTheLog(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 3, 157, "--snapshot-count=20").Start()
+	phase, job := attempt(t, c, "/phase", 0, "idle").Header.Revision, attempt(t, c, "/job", 0, "new").Header.Revision
+	claim := func(worker string, wins bool) {
+		same(t, "the swap of the phase", attempt(t, c, "/phase", phase, "busy").Succeeded, wins)
+		same(t, "the swap of the job", attempt(t, c, "/job", job, padded(worker)).Succeeded, wins)
+	}
+	claim("worker 1", true)
+	c.CutSegment()
+	claim("worker 2", false)
+	c.Swap("/next", "a tie")
+	settle(t, c)
+	want := c.Members[0].Served()
+	c.Stop()
+	purgeLogs(t, c.Members...)
+
+	tool := in(t, rootOf(c))
+	tool.expect(exitFound, "diagnose", "m1", "--deep").says("a value may have rotted", "/job", "which is no proof")
+	tool.refuses("repair", "m1", "--apply")
+	tool.diagnose("", "m1", "m2", "m3", "--deep")
+	exportIs(t, rootOf(c), c.Version, want, "m1", "m2", "m3")
+}
+
+func TestACloneThatRanLongerYieldsToTheTrustedMember(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 158, "--snapshot-count=20").Start()
+	c.CutSegment()
+	beat(c, 30)
+	c.Stop()
+	purgeLogs(t, c.Members...)
+	clone := copyOfCluster(t, c).Start()
+	attempt(t, clone, "/owner", 0, "test")
+	putKeys(t, clone.Members[0], "/cloned/", 5)
+	backup := clone.Backup()
+	clone.Stop()
+	attempt(t, c.Start(), "/owner", 0, "prod")
+	want := c.Members[0].Served()
+	c.Stop()
+
+	tool := in(t, rootOf(c))
+	tool.refuses("export", "m1", backup, "--to", "clone.db").says("does not match the log", "/owner")
+	tool.ok("export", "m1", backup, "--to", "clone.db", "--accept-data-loss").says(backup + ", since it has come furthest, though it holds wrong data")
+	exportIs(t, rootOf(c), c.Version, want, "m1", backup, "--trust", "m1", "--accept-data-loss")
+}

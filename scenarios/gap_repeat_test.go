@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"bytes"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -31,6 +32,24 @@ func settle(t *testing.T, c *fixtures.Cluster) {
 	beat(c, 30)
 }
 
+// idle sends entries that make no revision, though the log does not show that. They leave room for a later revision to
+// be taken for an earlier entry's.
+func idle(t *testing.T, c *fixtures.Cluster, entries int) {
+	for range entries {
+		_, err := c.Client().Delete(t.Context(), fmt.Sprint("/absent/", c.Members[0].Status().RaftIndex))
+		fixtures.Must(t, err)
+	}
+}
+
+func destroyEntries(t *testing.T, dir string, first, last uint64) {
+	segment := fixtures.LastSegment(t, dir)
+	for _, f := range fixtures.Frames(t, segment) {
+		if first <= f.Index && f.Index <= last {
+			fixtures.Overwrite(t, segment, f.Offset, bytes.Repeat([]byte{0xa5}, int(f.End-f.Offset)))
+		}
+	}
+}
+
 func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V36, 1, 156, "--snapshot-count=20").Start()
@@ -42,15 +61,6 @@ func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 		_, err := c.Client().Txn(t.Context()).Then(puts...).Commit()
 		fixtures.Must(t, err)
 	}
-	// Entries that make no revision leave room for a later one to be taken for the log's.
-	absent := 0
-	idle := func(entries int) {
-		for range entries {
-			absent++
-			_, err := c.Client().Delete(t.Context(), fmt.Sprint("/absent/", absent))
-			fixtures.Must(t, err)
-		}
-	}
 	// Each gap is its first and last entry.
 	gaps := map[string][2]uint64{}
 	episode := func(name string, logged, lost func()) {
@@ -59,7 +69,7 @@ func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 		first := c.Members[0].Status().RaftIndex + 1
 		lost()
 		gaps[name] = [2]uint64{first, c.Members[0].Status().RaftIndex}
-		idle(12)
+		idle(t, c, 12)
 		txn("/after/"+name, "a tie")
 	}
 	c.Swap("/slots/1", padded("taken long ago"))
@@ -67,11 +77,11 @@ func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 	for i := range 70 {
 		txn(fmt.Sprint("/filler/", i), "a tie")
 	}
-	episode("a transaction", func() { idle(1); txn("/a/state", "open", "/a/balance", "100") },
+	episode("a transaction", func() { idle(t, c, 1); txn("/a/state", "open", "/a/balance", "100") },
 		func() { txn("/a/state", "open", "/a/balance", "250") })
-	episode("a transaction with another key", func() { idle(1); txn("/b/state", "open", "/b/alice", "pending") },
+	episode("a transaction with another key", func() { idle(t, c, 1); txn("/b/state", "open", "/b/alice", "pending") },
 		func() { txn("/b/state", "open", "/b/bobby", "pending") })
-	episode("two puts", func() { idle(3); txn("/c/state", "open"); txn("/c/note", padded("the first")) },
+	episode("two puts", func() { idle(t, c, 3); txn("/c/state", "open"); txn("/c/note", padded("the first")) },
 		func() { txn("/c/state", "open"); txn("/c/note", padded("a second.")) })
 	batch := func(value string) {
 		txn("/d/changes", value)
@@ -79,11 +89,14 @@ func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 			txn(fmt.Sprint("/d/", i), "stays")
 		}
 	}
-	episode("a batch", func() { idle(25); batch("old") }, func() { batch("new") })
+	episode("a batch", func() { idle(t, c, 25); batch("old") }, func() { batch("new") })
 	episode("a create that is tried on the next key", func() { attempt(t, c, "/slots/1", 0, padded("mine")) },
 		func() { attempt(t, c, "/slots/2", 0, padded("mine")) })
-	const doubtful = "two puts, one byte apart"
-	episode(doubtful, func() { idle(3); txn("/e/state", "open"); txn("/e/count", padded("1")) },
+	episode("a swap that a later tie shows to be older", func() { idle(t, c, 6); c.Swap("/f/count", padded("1")); c.Swap("/f/next", "a tie") },
+		func() { c.Swap("/f/count", padded("2")); idle(t, c, 10) })
+	// These two cannot be told from rot.
+	doubted := map[string]string{"a batch": "/d/changes", "two puts, one byte apart": "/e/count"}
+	episode("two puts, one byte apart", func() { idle(t, c, 3); txn("/e/state", "open"); txn("/e/count", padded("1")) },
 		func() { txn("/e/state", "open"); txn("/e/count", padded("2")) })
 	settle(t, c)
 	want := c.Members[0].Served()
@@ -93,18 +106,14 @@ func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 	for name, gap := range gaps {
 		t.Run(name, func(t *testing.T) {
 			dir := fixtures.Copy(t, c.Members[0].Dir)
-			segment := fixtures.LastSegment(t, dir)
-			for _, f := range fixtures.Frames(t, segment) {
-				if gap[0] <= f.Index && f.Index <= gap[1] {
-					fixtures.Overwrite(t, segment, f.Offset, []byte(strings.Repeat("\xa5", int(f.End-f.Offset))))
-				}
-			}
+			destroyEntries(t, dir, gap[0], gap[1])
 			tool, args := in(t, filepath.Dir(dir)), []string{"repair", "m1", "--apply"}
-			if name == doubtful {
-				tool.refuses(args...).says("/e/count", "--trust m1 keeps the db's own")
-				args = append(args, "--trust", "m1")
+			if key := doubted[name]; key != "" {
+				tool.refuses(args...).says(key, "--trust m1 keeps the db's own")
+				tool.ok(append(args, "--trust", "m1")...).says("Data lost: none", "is right in 1 row")
+			} else {
+				tool.ok(args...).says("Data lost: none")
 			}
-			tool.ok(args...).says("Data lost: none")
 			fixtures.Judge(t, c.Version, dir, want)
 		})
 	}

@@ -2,6 +2,7 @@ package scenarios
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -102,5 +103,44 @@ func TestRotJustBeforeAGap(t *testing.T) {
 	t.Run("a field of zeros does not prove rot", func(t *testing.T) {
 		tool, _ := broken(t, cleared, cleared, cleared)
 		tool.refuses("repair", "m1", "--apply").says("may instead have failed", "/retried")
+	})
+}
+
+// No count of revisions shows that the log wrote this row, and its two changed bytes are no likeness. Later rows are tied.
+func TestRotAmongTheLastTiesOfAPurgedLog(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 159, "--snapshot-count=20").Start()
+	c.CutSegment()
+	for i := range 30 {
+		c.Swap(fmt.Sprint("/filler/", i%10), fmt.Sprint("filler ", i))
+	}
+	idle(t, c, 3)
+	c.Swap("/rots", padded("the value of one"))
+	c.Swap("/tie", "the last before the gap")
+	c.Stop()
+	purgeLogs(t, c.Members...)
+	early := fixtures.Copy(t, c.Members[0].Dir)
+	first := c.Start().Members[0].Status().RaftIndex
+	idle(t, c, 20)
+	last := c.Members[0].Status().RaftIndex
+	settle(t, c)
+	want := c.Members[0].Served()
+	c.Stop()
+	db, root := fixtures.DB(c.Members[0].Dir), rootOf(c)
+	content, err := os.ReadFile(db)
+	fixtures.Must(t, err)
+	fixtures.Must(t, os.WriteFile(db, bytes.ReplaceAll(content, []byte("the value of one"), []byte("uhe value of ond")), 0o600))
+
+	t.Run("a db from outside that has gone on is mended, whoever is trusted", func(t *testing.T) {
+		later := filepath.Join(t.TempDir(), "later.db")
+		fixtures.CopyTo(t, db, later)
+		exportIs(t, root, c.Version, want, early, later, "--accept-data-loss", "--skip-hash-check")
+		exportIs(t, root, c.Version, want, early, later, "--accept-data-loss", "--skip-hash-check", "--trust", early)
+	})
+	t.Run("before a gap it is named, and mended with consent", func(t *testing.T) {
+		destroyEntries(t, c.Members[0].Dir, first, last)
+		in(t, root).refuses("repair", "m1", "--apply").says("/rots")
+		in(t, root).ok("repair", "m1", "--apply", "--accept-data-loss")
+		fixtures.Judge(t, c.Version, c.Members[0].Dir, want)
 	})
 }

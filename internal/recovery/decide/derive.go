@@ -36,6 +36,7 @@ func byKey(c evidence.Candidate, index etcd.Index) bool {
 // resultAt is a candidate's state at an index, with what it lacks up to there.
 func (d *decider) resultAt(c evidence.Candidate, index etcd.Index) verdict.Result {
 	r := verdict.Result{Derivation: d.derive(c, index), Assumptions: slices.Concat(d.assumptions, d.atItsWord(c))}
+	r.Assumptions = append(r.Assumptions, notRotten(d.e.Replica(r.Replica))...)
 	r.End.Index = index
 	r.End.Term, _ = d.termAt(index, r.Replica)
 	r.Losses = slices.Concat(d.carvedLosses(), d.losses, d.baseLosses(c, r.Derivation), d.replayLosses(c, index))

@@ -53,6 +53,15 @@ func guessedKeys(r evidence.Replica) (keys []string) {
 	return keys
 }
 
+// notRotten names the rows of a base that look rotten and are kept.
+func notRotten(r evidence.Replica) []verdict.Assumption {
+	rows := r.Audit.Vouched
+	if len(rows) == 0 {
+		return nil
+	}
+	return []verdict.Assumption{{Premise: verdict.NotRotten, Of: r.ID, Count: len(rows), Revision: rows[0].Revision}}
+}
+
 func needsNoGuess(r evidence.Replica) bool { return guessedKeys(r) == nil }
 
 // borneOut reports whether a candidate leads to some other db that passes a test, or ends where such a db's own does.

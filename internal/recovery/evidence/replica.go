@@ -59,6 +59,8 @@ type Audit struct {
 	AheadOfIndex, MayBeAhead bool
 	// Rotten lists the rows whose bytes had changed, and that were set right from their entries.
 	Rotten []Contradiction
+	// Vouched lists those that only look like that, and stay as they are since the trusted source or two members hold them.
+	Vouched []Contradiction
 	// Unlogged lists the rows that an entry of the log must have written, and none did.
 	Unlogged []Contradiction
 	// Missing lists the writes that cannot have failed, and that it does not show. It also lists those whose clients had

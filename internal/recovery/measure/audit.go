@@ -124,9 +124,10 @@ func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matched bool
 	if leading.First != 0 {
 		a.open, a.covered = au.openStretch(im, leading), leading.Last == index
 	}
+	a.mayRefuse = im.AuthEnabled() || len(im.Alarms()) > 0 || au.changesGuards
 	// An entry makes one revision at most, so older rows are older than the log.
 	reach := min(max(index, au.log.Last().Index)-au.log.First(), etcd.Index(im.Revision()))
-	matches := au.matches(im, im.Revision()-etcd.Revision(reach), a.open)
+	matches := au.matches(im, im.Revision()-etcd.Revision(reach), &a)
 	defer memory.Free(matches)
 	for _, forced := range au.forced {
 		if forced <= index { // revisions may have run ahead of indices there
@@ -134,7 +135,6 @@ func (au auditor) align(im *mvcc.Image, index etcd.Index) (a audit, matched bool
 		}
 	}
 	a.ties = chain(matches, min(index, au.log.Last().Index), au.runs)
-	a.mayRefuse = im.AuthEnabled() || len(im.Alarms()) > 0 || au.changesGuards
 	au.markHeld(im, &a, index)
 	a.firm = memory.Empty[int32](len(a.ties))
 	for i, t := range a.ties {

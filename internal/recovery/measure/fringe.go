@@ -98,8 +98,8 @@ func (f *fringes) nearEnd(ctx context.Context, run etcd.Span) (found []suspect, 
 	if before.index >= run.First && before.firm && f.a.covered && run.Last == f.a.open.run.Last {
 		return nil, nil // no gap follows, so such rows are strays
 	}
-	// Rows from this revision on are no older than the run.
-	ties, firstInRun := f.a.within(run), solve.Unbounded
+	// Rows from firstInRun on are no older than the run. Those before lastTied are no newer, unless a tie is a repeat.
+	ties, firstInRun, lastTied := f.a.within(run), solve.Unbounded, before.revision
 	if i := slices.IndexFunc(ties, tie.isFirm); i >= 0 {
 		firstInRun = ties[i].revision
 	}
@@ -135,12 +135,13 @@ func (f *fringes) nearEnd(ctx context.Context, run etcd.Span) (found []suspect, 
 	for _, at := range rows {
 		row := f.im.Rows[at]
 		makers := narrow(stretch.Steps[1:], func(st solve.Step) int { return st.Place(row.Main) })
-		inLog := firstInRun <= row.Main && row.Main <= stretch.End().Lo
+		counted := firstInRun <= row.Main && row.Main <= stretch.End().Lo
+		inLog := counted || firstInRun <= row.Main && row.Main < lastTied
 		if len(makers) == 0 || !inLog && !f.mayHaveRotted(at) {
 			continue
 		}
 		s := suspect{stray{row, max(makers[0].Index, rest.First) - 1, makers[len(makers)-1].Index}, zeroed, inLog}
-		if inLog && f.telling(row) {
+		if counted && f.telling(row) {
 			s.needs = oneStretch
 		}
 		found = append(found, s)
@@ -158,6 +159,8 @@ func (f *fringes) solveEnd(ctx context.Context, entries etcd.Span, end solve.Bou
 	for _, t := range f.a.within(entries) {
 		if t.held {
 			marks[t.index] = solve.Mark{Bounds: solve.Exactly(t.revision)}
+		} else if t.firm { // a repeat's revision is later still than its entry
+			marks[t.index] = solve.Mark{Bounds: solve.Bounds{Lo: marks[t.index].Lo, Hi: t.revision}}
 		}
 	}
 	known := solve.Known{Pool: f.pool, Log: f.log, Marks: marks, RefusalsPossible: f.a.mayRefuse, Trust: solve.APIServers}

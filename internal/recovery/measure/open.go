@@ -47,8 +47,11 @@ func (o openStretch) holds(index etcd.Index) bool {
 }
 
 // admits reports whether nothing but its compare can have stopped a write.
-func (o openStretch) admits(w *write) bool {
-	return !w.refusable && o.holds(w.index) && uint64(w.authRevision) >= o.authRevision
+func (o openStretch) admits(w *write) bool { return !w.refusable && o.permits(w) }
+
+// permits reports whether neither an alarm nor auth can have refused a write.
+func (o openStretch) permits(w *write) bool {
+	return o.holds(w.index) && uint64(w.authRevision) >= o.authRevision
 }
 
 // certain reports whether a write was carried out, whatever the keys were.

@@ -10,12 +10,22 @@ import (
 // A firm tie's row is no older than its run of the log, but it may be newer: an entry in the gap that follows may have
 // put the same value again. All later ties of the run are then repeats too, and the rows among them are the gap's.
 
-const (
-	// tooManyRepeats is how many ties in a row are not taken for a batch of writes that a client sent twice.
-	tooManyRepeats = 64
-	// guardedRepeats is what a compare-and-swap counts for. It is sent twice only as a retry, and not in batches.
-	guardedRepeats = 16
-)
+// enoughWeight is that of the ties, from one to the end of its run, that are not taken for a batch which a client sent twice.
+const enoughWeight = 64
+
+// weightOf says how unlikely a put is to be repeated, given the revision of the row before the one that it seems to have made.
+func (a *audit) weightOf(w *write, before etcd.Revision) uint8 {
+	switch {
+	case w.guard == noGuard || !a.permits(w): // whatever was refused is sent again
+		return 1
+	case w.guard > 0 && w.guard == before: // it cannot have failed, and no repeat has that guard
+		return enoughWeight
+	}
+	return enoughWeight / 4 // a swap or a create is sent again only as a retry, one at a time
+}
+
+// permits reports whether neither an alarm nor auth can have refused a write, in any run.
+func (a *audit) permits(w *write) bool { return !a.mayRefuse || a.open.permits(w) }
 
 // markHeld marks the ties whose revisions were made by the end of their run, in a db that stands at an index.
 func (au auditor) markHeld(im *mvcc.Image, a *audit, index etcd.Index) {
@@ -38,11 +48,8 @@ func (au auditor) markHeld(im *mvcc.Image, a *audit, index etcd.Index) {
 func (au auditor) countHeld(a *audit, run etcd.Span, reached etcd.Revision) int {
 	ties := a.within(run)
 	n := len(ties)
-	for repeats := 0; n > 0 && ties[n-1].revision > reached && !ties[n-1].linked; n-- {
-		if repeats++; ties[n-1].guarded {
-			repeats += guardedRepeats - 1
-		}
-		if repeats >= tooManyRepeats {
+	for weight := 0; n > 0 && ties[n-1].revision > reached; n-- {
+		if weight += int(ties[n-1].weight); weight >= enoughWeight {
 			break
 		}
 	}
@@ -65,8 +72,7 @@ func (au auditor) countHeld(a *audit, run etcd.Span, reached etcd.Revision) int 
 func (au auditor) certainPuts(a *audit, after, through etcd.Index) (n etcd.Revision) {
 	counted := after
 	for _, w := range au.between(after, through) {
-		admitted := a.open.admits(&w) || !a.mayRefuse && !w.refusable
-		if w.index > counted && admitted && !w.remove && !w.compared {
+		if w.index > counted && !w.remove && !w.compared && !w.refusable && a.permits(&w) {
 			n, counted = n+1, w.index
 		}
 	}

@@ -89,21 +89,25 @@ func (b *Bench) auditReplica(ctx context.Context, r *replica) error {
 	if err != nil {
 		return err
 	}
-	mended = slices.DeleteFunc(mended, func(m mendedRow) bool { return b.mayBeSound(r, m) })
 	var rows []mvcc.Row
-	var rotten []evidence.Contradiction
+	var rotten, vouched []evidence.Contradiction
 	for _, m := range mended {
-		rows = append(rows, m.Row)
-		rotten = append(rotten, evidence.Contradiction{Key: string(b.pool.Key(m.Key)), Revision: m.Main, Index: m.index, Guessed: m.guessed})
+		switch {
+		case b.mayHaveForked(r, m):
+		case m.guessed && b.vouchedFor(m.was):
+			vouched = append(vouched, b.describeRot(m)[0])
+		default:
+			rows, rotten = append(rows, m.Row), append(rotten, b.describeRot(m)...)
+		}
 	}
-	if len(mended) > 0 {
+	if len(rows) > 0 {
 		r.image = r.image.Clone()
 		r.image.Rows = mvcc.Merge(r.image.Rows, rows)
 		r.audit.free()
 		r.audit = au.audit(r.image, r.Index, holes, !r.logged)
 	}
 	r.Audit = b.describeAudit(r.image, &r.audit)
-	r.Audit.Rotten = b.describeFirst(rotten)
+	r.Audit.Rotten, r.Audit.Vouched = b.describeFirst(rotten), vouched
 	if before := au.log.Between(0, r.Index); len(before) > 0 && r.Term != 0 {
 		last := before[len(before)-1]
 		r.Audit.OtherTerm = last.Index == r.Index && last.Term != r.Term
@@ -113,32 +117,6 @@ func (b *Bench) auditReplica(ctx context.Context, r *replica) error {
 		r.Lineage, err = b.lineageOf(r.db.Image)
 	}
 	return err
-}
-
-// mayBeSound reports whether a row is to stay as a replica has it, though the log has another for its place.
-func (b *Bench) mayBeSound(r *replica, m mendedRow) bool {
-	// A db from outside that has gone on past the log may be a clone's, and the row what a client wrote there.
-	if !r.logged && r.Index > b.log.Last().Index && m.shows == anyBytes {
-		return true
-	}
-	if !m.guessed {
-		return false
-	}
-	// A backup may have the rot of its member, but two members do not rot alike.
-	members := map[etcd.ID]bool{}
-	for _, other := range b.replicas {
-		rows := other.db.Rows
-		if at := mvcc.Search(rows, m.RevKey()); at == len(rows) || !rows[at].Same(m.was) {
-			continue
-		}
-		if other.ID.Source == b.scope.Trusted {
-			return true
-		}
-		if other.logged && other.source.Log.Member != 0 {
-			members[other.source.Log.Member] = true
-		}
-	}
-	return len(members) > 1
 }
 
 // pastCommit reports whether the uncommitted end of the log may be a deposed leader's, which the db never applied.

@@ -49,7 +49,7 @@ const (
 type suspect struct {
 	stray
 	needs likeness
-	// inLog is set if some entry must have written it.
+	// inLog is set if a count of revisions, or a later tie, places it among those entries.
 	inLog bool
 }
 

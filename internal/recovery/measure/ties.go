@@ -27,10 +27,9 @@ type tie struct {
 	// firm is set if it is certain, or comes after a telling tie with no gap in the log between. Its row is then no
 	// older than the log.
 	firm bool
-	// linked is set if the db still has the row that the put's guard names, just before this one.
-	linked bool
-	// held is set if its revision is not from a gap that follows. See repeats.go.
-	held bool
+	// held is set if its revision is not from a gap that follows, and weight is what it adds to showing that. See repeats.go.
+	held   bool
+	weight uint8
 }
 
 func (t tie) isFirm() bool { return t.firm }
@@ -39,8 +38,8 @@ func (t tie) isFirm() bool { return t.firm }
 func (t tie) slack() int64 { return int64(t.index) - int64(t.revision) }
 
 // matches pairs each revision, from oldest on, with the only put that can have made it. They are in revision order.
-func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, open openStretch) []tie {
-	previous, compacted := previousRows(im), im.Compacted()
+func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, a *audit) []tie {
+	previous, compacted, open := previousRows(im), im.Compacted(), a.open
 	defer memory.Free(previous)
 	alarms := len(im.Alarms()) > 0 || slices.ContainsFunc(x.events, func(ev event) bool { return ev.op == wal.OpAlarm })
 	ties := memory.Empty[tie](min(len(im.Rows), int(im.Revision()-oldest)+1))
@@ -68,7 +67,7 @@ func (x *writeIndex) matches(im *mvcc.Image, oldest etcd.Revision, open openStre
 		telling := (w.guard > 0 || !w.compared) && (!alarms || open.holds(w.index))
 		ties = append(ties, tie{
 			revision: row.Main, index: w.index, telling: telling, guarded: w.guard > 0, certain: open.certain(w),
-			linked: telling && w.guard > 0 && w.guard == before,
+			weight: a.weightOf(w, before),
 		})
 	}
 	slices.Reverse(ties)

@@ -17,6 +17,8 @@ const (
 	DBAtItsWord Premise = "db-at-its-word"
 	// DBStands: Of is not what replay gives, and the etcd that wrote it may have applied entry Index otherwise, through a Quirk.
 	DBStands Premise = "db-stands"
+	// NotRotten: Count rows of Of, the first at Revision, only look like damaged copies of entries.
+	NotRotten Premise = "not-rotten"
 	// OnlyLags: the log of Of.Source shares no entry with the leading one, and is taken for an earlier part of it.
 	OnlyLags Premise = "only-lags"
 	// Ancestor: Of does not fit the log, holds an earlier state of the same keys, and is left out.

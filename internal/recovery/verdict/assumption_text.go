@@ -22,6 +22,9 @@ func (a Assumption) String() string {
 			"the consistent index. They are taken for a write that was never acknowledged", a.Of.Source, a.Count)
 	case DBStands:
 		return fmt.Sprintf("%s is right, though replay gives something else from entry %d: %s", of, a.Index, a.Quirk)
+	case NotRotten:
+		return fmt.Sprintf("%s is right in %s, from revision %d, where it looks like a damaged copy of what the log writes. "+
+			"--trust, or a second member, says so", of, prose.Count(a.Count, "row"), a.Revision)
 	case Ancestor:
 		return fmt.Sprintf("%s is from before a restore. It holds an earlier state of the same keys, and is left out", of)
 	case SameLineage:

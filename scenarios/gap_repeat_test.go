@@ -119,6 +119,38 @@ func TestAWriteInAGapRepeatsOneBeforeIt(t *testing.T) {
 	}
 }
 
+func TestSwapsThatAuthRefusedAreSentAgainInAGap(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 160, "--snapshot-count=20").Start()
+	a, b := attempt(t, c, "/a", 0, "old").Header.Revision, attempt(t, c, "/b", 0, "old").Header.Revision
+	c.CutSegment()
+	c.EnableAuth()
+	beat(c, 10)
+	app, err := c.Members[0].Dial("app", "app")
+	fixtures.Must(t, err)
+	defer app.Close()
+	refused := func(key string, mod int64, value string) {
+		_, err := app.Txn(t.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", mod)).Then(clientv3.OpPut(key, value)).Commit()
+		same(t, "the swap's error", fmt.Sprint(err), "etcdserver: permission denied")
+	}
+	refused("/a", a, "never")
+	refused("/b", b, "again")
+	first := c.Members[0].Status().RaftIndex + 1
+	attempt(t, c, "/a", a, "acked")
+	attempt(t, c, "/b", b, "again")
+	last := c.Members[0].Status().RaftIndex
+	beat(c, 30)
+	want := c.Members[0].Served()
+	c.Stop()
+	purgeLogs(t, c.Members...)
+	destroyEntries(t, c.Members[0].Dir, first, last)
+
+	tool := in(t, rootOf(c))
+	tool.refuses("repair", "m1", "--apply").says("may instead have failed", "/a")
+	tool.ok("repair", "m1", "--apply", "--trust", "m1")
+	c.Judge(want)
+}
+
 func TestTheLoserOfARaceBeginsTheLog(t *testing.T) {
 	t.Parallel()
 	c := fixtures.NewCluster(t, fixtures.V36, 3, 157, "--snapshot-count=20").Start()

@@ -199,3 +199,22 @@ func TestALaggingMemberIsHeldToItsOwnLog(t *testing.T) {
 	c.Members[2].Dir = lagging
 	c.Judge(c.Ledger.Keys)
 }
+
+func TestTheRepairThatIsAdvisedAllowsForABackupThatDisagrees(t *testing.T) {
+	t.Parallel()
+	c := fixtures.NewCluster(t, fixtures.V36, 1, 161, "--snapshot-count=20").Start()
+	c.Swap("/old", "an old value")
+	c.CutSegment()
+	beat(c, 50)
+	backup := c.Backup()
+	beat(c, 2)
+	c.Stop()
+	purgeLogs(t, c.Members...)
+	rot(t, c.Members[0].Dir, "an old value")
+	fixtures.LoseLastEntries(t, c.Members[0].Dir, 1)
+
+	tool := in(t, rootOf(c))
+	tool.expect(exitFound, "diagnose", "m1", backup, "--deep").says("etcd-rescue repair m1 --with " + backup + " --trust SOURCE")
+	tool.ok("repair", "m1", "--with", backup, "--trust", backup, "--apply", "--accept-data-loss")
+	same(t, "the old value", c.Start().Members[0].Served()["/old"], c.Ledger.Keys["/old"])
+}

@@ -27,6 +27,8 @@ const (
 	NoReview Review = iota
 	// ReviewLoss means that a member's data has a gap.
 	ReviewLoss
+	// ReviewDispute means that too, and that the backup which might close it disagrees with the member.
+	ReviewDispute
 	// ReviewTrust means that a CORRUPT alarm is unexplained, so the repair rests on the operator's word.
 	ReviewTrust
 	// ReviewQuota means that live data fills the quota, so the repair needs a higher one.
@@ -48,6 +50,8 @@ const (
 var reviewTexts = map[Review]string{
 	ReviewLoss: "A backup or a peer may close the gap: add it with --with. " +
 		"Otherwise read the plan, then repeat it with --apply --accept-data-loss.",
+	ReviewDispute: "The backup disagrees with this member, so put the one to believe in place of SOURCE. " +
+		"Read the plan, then repeat it with --apply --accept-data-loss.",
 	ReviewTrust: "A backup or a peer may show what was wrong: add it with --with, in place of --trust. " +
 		"Failing that, --trust takes this member's data as it is. Read the plan, then repeat it with --apply.",
 	ReviewQuota: "Live data alone fills the quota, so raise etcd's --quota-backend-bytes and give repair the new value. " +

@@ -45,7 +45,7 @@ func yieldsToRestore(halt advice.WayOut) bool {
 	case advice.NewCluster:
 		return true
 	case advice.Repair:
-		return way.Review == advice.ReviewLoss
+		return way.Review == advice.ReviewLoss || way.Review == advice.ReviewDispute
 	}
 	return false
 }

@@ -40,6 +40,9 @@ func (c *Case) mend(f Problem) *Problem {
 	case r.Refusal == member.OverQuota:
 		flags := append(c.repairFlags(), "--quota-backend-bytes", "NEW_QUOTA")
 		f.WayOut = advice.Repair{Source: c.Name, With: with, Flags: flags, Review: advice.ReviewQuota}
+	case len(r.Losses) > 0 && c.givenBackup() != nil && c.givenBackup().inDispute():
+		flags := append(c.repairFlags(), "--trust", "SOURCE")
+		f.WayOut = advice.Repair{Source: c.Name, With: []string{c.backup()}, Flags: flags, Review: advice.ReviewDispute}
 	case len(r.Losses) > 0:
 		// A discovered backup that fits is among the sources already.
 		if with == nil && c.backup() != anyBackup && (c.givenBackup() != nil || c.isSibling(c.Node.Backups[0])) {

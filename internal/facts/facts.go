@@ -273,7 +273,7 @@ type WAL struct {
 	LastWrite etcd.Index `json:"last_write"`
 	// Settled is the last such entry that is committed. Every other log of the cluster that reaches it has the same one.
 	Settled Mark `json:"settled,omitzero"`
-	// Contradicted is set if a member that serves, with the same cluster ID, has committed another entry there.
+	// Contradicted is set if a member that serves, with the same cluster ID, has another entry there that is no deposed leader's.
 	Contradicted bool `json:"contradicted,omitempty"`
 	// HistoricTxns counts transactions that write and also read at a fixed revision. Only a deep check counts them.
 	HistoricTxns int `json:"historic_txns,omitempty"`

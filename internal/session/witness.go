@@ -33,7 +33,7 @@ func (s *Session) HoldToRunning(ctx context.Context, sites []*Site, members []*f
 	}
 	for _, m := range stopped {
 		peers := slices.DeleteFunc(slices.Clone(running), func(peer witness) bool { return peer.WAL.Cluster != m.WAL.Cluster })
-		m.WAL.Contradicted = m.WAL.Settled.Index != 0 && slices.ContainsFunc(peers, func(peer witness) bool { return peer.hasOtherEntry(ctx, m.WAL.Settled) })
+		m.WAL.Contradicted = m.WAL.Settled.Index != 0 && slices.ContainsFunc(peers, func(peer witness) bool { return peer.hasOtherEntry(ctx, m.WAL) })
 		if !s.Offline && m.DB.Sound() && slices.ContainsFunc(peers, func(peer witness) bool { return peer.WAL.TookSnapshot() }) {
 			m.DB.Contradicted = m.hasOtherHash(ctx, peers, login)
 		}
@@ -41,11 +41,16 @@ func (s *Session) HoldToRunning(ctx context.Context, sites []*Site, members []*f
 	return ctx.Err()
 }
 
-// hasOtherEntry reports whether the member has committed another entry at that index. A cluster that was founded anew has
-// the old IDs, and would overwrite an old member as one that lags.
-func (w witness) hasOtherEntry(ctx context.Context, mark facts.Mark) bool {
-	own, _ := markOp.Call(ctx, w.site.Host, markRequest{w.site.Location, mark.Index}) // a log that cannot be read contradicts nothing
-	return own.Index == mark.Index && own != mark
+// hasOtherEntry reports whether the member has another entry in the place of a log's last committed write, and not just a
+// deposed leader's. A cluster that was founded anew has the old IDs, and would overwrite an old member as one that lags.
+func (w witness) hasOtherEntry(ctx context.Context, log *facts.WAL) bool {
+	at := log.Settled.Index
+	own, _ := markOp.Call(ctx, w.site.Host, markRequest{w.site.Location, at}) // a log that cannot be read contradicts nothing
+	// etcd leaves its commit index in a buffer until the next write, so only its answer is up to date.
+	committed := at <= own.Commit || w.Live.Serves() && at <= w.Live.Commit
+	// A leader holds all that was committed by its own term.
+	fromLaterLeader := own.Entry.Term >= log.State.Term
+	return own.Entry.Index == at && own.Entry != log.Settled && (committed || fromLaterLeader)
 }
 
 // hasOtherHash reports whether some peer gives another hash than the member's db, of the same revisions.
@@ -66,12 +71,17 @@ type markRequest struct {
 	At    etcd.Index
 }
 
-// markOp identifies an entry, if the log holds it and knows it to be committed.
-var markOp = remote.Define("mark", func(ctx context.Context, _ *remote.Session, r markRequest) (mark facts.Mark, err error) {
+type markReply struct {
+	Entry  facts.Mark
+	Commit etcd.Index
+}
+
+// markOp identifies an entry, if the log holds it, and gives the log's commit index.
+var markOp = remote.Define("mark", func(ctx context.Context, _ *remote.Session, r markRequest) (mark markReply, err error) {
 	err = withContents(ctx, r.Where, source.ReadOptions{Depth: mvcc.Heads, WholeLog: true}, func(c *source.Contents) error {
-		if c.Log != nil && r.At <= c.Log.State.Commit {
+		if c.Log != nil {
 			e, _ := c.Log.At(r.At)
-			mark = facts.MarkOf(e)
+			mark = markReply{facts.MarkOf(e), c.Log.State.Commit}
 		}
 		return nil
 	})

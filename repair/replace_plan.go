@@ -47,6 +47,9 @@ func (j *replacement) makePlan(ctx context.Context) (err error) {
 	if done, err := j.recogniseEarlierRun(ctx); done || err != nil {
 		return err
 	}
+	if err := j.holdToPeers(ctx); err != nil {
+		return err
+	}
 	differs, err := j.placeDiffers(ctx)
 	if err != nil {
 		return err

@@ -139,6 +139,10 @@ func (j *replacement) examinePeers(ctx context.Context) error {
 		}
 	}
 	j.peerSites, j.peerFacts = roll.Examined()
+	return nil
+}
+
+func (j *replacement) holdToPeers(ctx context.Context) error {
 	sites, members := append([]*session.Site{j.target.Site}, j.peerSites...), append([]*facts.Source{j.place}, j.peerFacts...)
 	return j.session.HoldToRunning(ctx, sites, members, j.login())
 }

@@ -14,7 +14,7 @@ import (
 )
 
 // askForHashes asks the members that serve once more, for their hashes at a revision that all of their cluster have reached.
-// That makes their answers later than any file that was read.
+// That makes their answers later than the files that their Facts are from.
 func askForHashes(ctx context.Context, sites []*Site, members []*facts.Source, login health.Login) error {
 	// From 3.6, auth keeps even the revision back.
 	guarded := slices.DeleteFunc(slices.Clone(members), func(m *facts.Source) bool {

@@ -151,10 +151,10 @@ func (s *Session) ExamineRoll(ctx context.Context, roll Roll, check Check) error
 	case len(sites) == 0:
 		return roll.FirstError()
 	}
-	if err := s.HoldToRunning(ctx, sites, members, check.Login); err != nil {
+	if err := askForHashes(ctx, sites, members, check.Login); err != nil {
 		return err
 	}
-	return askForHashes(ctx, sites, members, check.Login)
+	return s.HoldToRunning(ctx, sites, members, check.Login)
 }
 
 // Unread stands for a source that could not be opened. site is nil if its host could not be reached.

@@ -20,6 +20,9 @@ type witness struct {
 
 // HoldToRunning records, in the Facts of each stopped member, where the running members of its cluster contradict it. The
 // engine cannot, since it reads no running member. members holds the Facts of each site.
+//
+// It must come after the cluster's last answer. A cluster that reached the member's index in between would show neither
+// that it is behind, nor another entry.
 func (s *Session) HoldToRunning(ctx context.Context, sites []*Site, members []*facts.Source, login health.Login) error {
 	var stopped, running []witness
 	for i, m := range members {

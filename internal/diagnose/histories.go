@@ -203,7 +203,7 @@ func (c *Case) apartFromRunningCluster() *Problem {
 		f.Evidence = []string{fmt.Sprintf("its last write is entry %d, and in the log of %s it had been removed by then", c.WAL.LastWrite, peer.Name)}
 	case c.WAL != nil && c.WAL.Contradicted:
 		f.Summary = "This member holds another history than the cluster that is serving. One of the two was founded anew under the old IDs."
-		f.Evidence = []string{fmt.Sprintf("it has committed a write at entry %d, where a running member has another entry", c.WAL.Settled.Index)}
+		f.Evidence = []string{fmt.Sprintf("it has committed a write at entry %d, where a running member has committed another entry", c.WAL.Settled.Index)}
 		f.Consequences = []string{"started beside the others, it passes for a member that lags, and its data is overwritten"}
 		if c.SingleMember() && len(live.Membership.Members) > 1 { // so it is the one that was emptied
 			f.Risk, f.WayOut = "What clients wrote to it alone goes no further. Do not start it.", c.replacement()

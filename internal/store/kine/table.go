@@ -66,6 +66,7 @@ func Read(ctx context.Context, pool *mvcc.Pool, name string, file *sqlite.File, 
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
+	t.foreign.Flush(t.Image.Rows)
 	t.noteDamage(walk)
 	if walk.Ends {
 		t.Image.MarkCompacted(t.findCompacted())
@@ -153,11 +154,11 @@ func (t *Table) take(row *sqlite.Row) bool {
 		return false
 	}
 	if !t.takeOwn(r) {
-		made, ok := t.rowOf(r, handle(row.At, false))
-		if !ok {
+		like, stored := t.encode(r)
+		if t.Image.Rows, ok = t.foreign.Append(t.Image.Rows, like, stored, handle(row.At, false)); !ok {
 			return false
 		}
-		t.Image.Rows, t.prev = memory.Append(t.Image.Rows, made), memory.Append(t.prev, r.prev)
+		t.prev = memory.Append(t.prev, r.prev)
 	}
 	t.Revision = max(t.Revision, r.id)
 	return true
@@ -179,9 +180,15 @@ func (t *Table) takeOwn(r record) bool {
 }
 
 func (t *Table) rowOf(r record, handle int64) (mvcc.Row, bool) {
-	like := r.shape()
+	like, stored := t.encode(r)
+	return t.foreign.Row(like, stored, handle)
+}
+
+// encode writes a record as etcd would store it. The bytes are valid until the next call.
+func (t *Table) encode(r record) (like mvcc.Row, stored []byte) {
+	like = r.shape()
 	t.stored = like.Encode(t.stored[:0], r.name, r.value)
-	return t.foreign.Row(like, t.stored, handle)
+	return like, t.stored
 }
 
 // Top is the highest id that kine has given out.

@@ -14,13 +14,11 @@ type Foreign struct {
 	key  []byte
 	// waiting has the keys of the rows that were appended since the last Flush.
 	waiting *Names
-	// known is how many keys the pool had before this store.
-	known int
 }
 
 // Foreign adds a store. Reading r at a row's handle must give the KeyValue that the row was made from.
 func (p *Pool) Foreign(r io.ReaderAt) *Foreign {
-	return &Foreign{pool: p, file: p.addFile(file{r, handles}), waiting: p.Names(), known: p.Len()}
+	return &Foreign{pool: p, file: p.addFile(file{r, handles}), waiting: p.Names()}
 }
 
 // Row makes the row for a KeyValue that like.Encode wrote. It fails for one that etcd could not hold.
@@ -30,8 +28,7 @@ func (f *Foreign) Row(like Row, stored []byte, handle int64) (Row, bool) {
 	return row, ok
 }
 
-// Append is Row for a long list, and faster if the list has the capacity that it will need. Its last rows have no Key
-// until Flush.
+// Append is Row for a long list, and faster. The last rows of the list have no Key until Flush.
 func (f *Foreign) Append(rows []Row, like Row, stored []byte, handle int64) ([]Row, bool) {
 	row, name, ok := f.decode(like, stored, handle)
 	if !ok {
@@ -40,20 +37,8 @@ func (f *Foreign) Append(rows []Row, like Row, stored []byte, handle int64) ([]R
 	rows = memory.Append(rows, row)
 	if f.waiting.Add(name) == batchRows-1 {
 		f.Flush(rows)
-		f.foresee(len(rows)/batchRows, cap(rows)/batchRows)
 	}
 	return rows, true
-}
-
-// foresee takes the keys of the first eighth of the batches as a guide to the rest, which spares the pool its last and
-// largest moves. An earlier guess would waste memory on a store whose few keys come first, and then their long history.
-func (f *Foreign) foresee(done, batches int) {
-	const parts = 8
-	if done == batches/parts {
-		f.pool.mu.Lock()
-		defer f.pool.mu.Unlock()
-		f.pool.keys.expect((parts - 1) * (f.pool.keys.count() - f.known))
-	}
 }
 
 // Flush completes the list that Append returned.

@@ -61,24 +61,10 @@ func (t *keyTable) intern(key []byte, hash uint32) KeyID {
 	t.arena = append(t.arena, key...)
 	t.bounds = append(t.bounds, len(t.arena))
 	t.slots[at] = slot{hash, KeyID(t.count())}
-	if crowded(t.count(), len(t.slots)) {
+	if 4*t.count() > 3*len(t.slots) {
 		t.rehash(2 * len(t.slots))
 	}
 	return KeyID(t.count() - 1)
-}
-
-func crowded(keys, slots int) bool { return 4*keys > 3*slots }
-
-// expect grows the table at once for so many more keys, of the length that it has had so far.
-func (t *keyTable) expect(keys int) {
-	t.makeRoom(keys, keys*(len(t.arena)/max(t.count(), 1)+1))
-	slots := len(t.slots)
-	for crowded(t.count()+keys, slots) {
-		slots *= 2
-	}
-	if slots > len(t.slots) {
-		t.rehash(slots)
-	}
 }
 
 // makeRoom lets the list take so many more keys and bytes without moving.

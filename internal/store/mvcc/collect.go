@@ -113,7 +113,7 @@ func (b *batch) leaf(ordinal int, items []bolt.Item, sound bool) {
 		b.add(Row{}, nil)
 	}
 	b.leaves = append(b.leaves, leafEnd{ordinal, len(b.pending)})
-	if len(b.pending) >= patientRows {
+	if len(b.pending) >= patientRows || b.names.bulky() {
 		b.handIn(b.names.Intern())
 	} else if len(b.pending) >= batchRows {
 		if keys, done := b.names.internIfFree(); done {

@@ -35,7 +35,7 @@ func (f *Foreign) Append(rows []Row, like Row, stored []byte, handle int64) ([]R
 		return rows, false
 	}
 	rows = memory.Append(rows, row)
-	if f.waiting.Add(name) == batchRows-1 {
+	if f.waiting.Add(name) == batchRows-1 || f.waiting.bulky() {
 		f.Flush(rows)
 	}
 	return rows, true

@@ -114,6 +114,9 @@ func (n *Names) Add(key []byte) KeyID {
 	return KeyID(len(n.names) - 1)
 }
 
+// bulky says that the list should not wait for more keys. It cannot spill, and one key may be as large as a request.
+func (n *Names) bulky() bool { return len(n.text) >= 1<<20 }
+
 // Intern returns the IDs by those positions, and empties the list. They are valid until the next call.
 //
 // A large table misses the processor's cache at every step, so each step is taken for many keys before the next, and

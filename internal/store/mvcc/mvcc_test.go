@@ -17,11 +17,17 @@ import (
 
 // written is a db of n keys with values of one size.
 func written(t testing.TB, n, size int) (path string, predicted int64) {
+	return writtenWith(t, n, func(i etcd.Revision) (_ mvcc.Row, key, value []byte) {
+		return mvcc.Row{Main: i + 2, Create: i + 2, Version: 1}, []byte{'k', byte(i), byte(i >> 8)}, bytes.Repeat([]byte{byte(i)}, size)
+	})
+}
+
+func writtenWith(t testing.TB, n int, put func(etcd.Revision) (_ mvcc.Row, key, value []byte)) (path string, predicted int64) {
 	pool := mvcc.NewPool("")
 	defer pool.Close()
 	im := mvcc.Empty(pool)
 	for i := range etcd.Revision(n) {
-		row, err := pool.Put(mvcc.Row{Main: i + 2, Create: i + 2, Version: 1}, []byte{'k', byte(i), byte(i >> 8)}, bytes.Repeat([]byte{byte(i)}, size))
+		row, err := pool.Put(put(i))
 		fixtures.Must(t, err)
 		im.Rows = append(im.Rows, row)
 	}
@@ -73,6 +79,37 @@ func TestMemoryDoesNotGrowWithValues(t *testing.T) {
 }
 
 // Whichever bit of a page's structure flips, the db is either reported as damaged or reads as it did.
+func TestMemoryDoesNotGrowWithTheVersionsOfALongKey(t *testing.T) {
+	const versions = 600
+	key := bytes.Repeat([]byte("k"), 200_000)
+	version := func(i etcd.Revision) mvcc.Row { return mvcc.Row{Main: i + 2, Create: 2, Version: int64(i) + 1} }
+	path, _ := writtenWith(t, versions, func(i etcd.Revision) (_ mvcc.Row, _, _ []byte) { return version(i), key, nil })
+	data := read(t, path)
+	// Each worker has a list of keys that wait for their IDs.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	for store, readAll := range map[string]func() []mvcc.Row{
+		"etcd": func() []mvcc.Row { return load(t, mvcc.NewPool(""), data).Rows },
+		"kine": func() (rows []mvcc.Row) {
+			foreign := mvcc.NewPool("").Foreign(nil)
+			var stored []byte
+			for i := range etcd.Revision(versions) {
+				stored = version(i).Encode(stored[:0], key, nil)
+				rows, _ = foreign.Append(rows, version(i), stored, 0)
+			}
+			foreign.Flush(rows)
+			return rows
+		},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		rows := readAll()
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; len(rows) != versions || used > 32<<20 {
+			t.Errorf("%s: %d rows took %d bytes", store, len(rows), used)
+		}
+	}
+}
+
 func TestNoFlipInThePagesStructureGoesUnseen(t *testing.T) {
 	path, _ := written(t, 40, 300)
 	data, pool := read(t, path), mvcc.NewPool("")

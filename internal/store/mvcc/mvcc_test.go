@@ -54,6 +54,15 @@ func read(t testing.TB, path string) []byte {
 	return data
 }
 
+// withAllocated returns what do returns, and the bytes that were allocated meanwhile.
+func withAllocated[T any](do func() T) (T, uint64) {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	result := do()
+	runtime.ReadMemStats(&after)
+	return result, after.TotalAlloc - before.TotalAlloc
+}
+
 func TestWrittenDBPassesBboltsCheckAtThePredictedSize(t *testing.T) {
 	for size, n := range map[int]int{0: 50_000, 300: 20_000, 3000: 5000, 100_000: 200} {
 		path, predicted := written(t, n, size)
@@ -69,16 +78,12 @@ func TestWrittenDBPassesBboltsCheckAtThePredictedSize(t *testing.T) {
 func TestMemoryDoesNotGrowWithValues(t *testing.T) {
 	path, _ := written(t, 600, 200_000)
 	data := read(t, path)
-	var before, after runtime.MemStats
-	runtime.ReadMemStats(&before)
-	db := load(t, mvcc.NewPool(""), data)
-	runtime.ReadMemStats(&after)
-	if used := after.TotalAlloc - before.TotalAlloc; len(db.Rows) != 600 || used > 8<<20 {
+	db, used := withAllocated(func() *mvcc.DB { return load(t, mvcc.NewPool(""), data) })
+	if len(db.Rows) != 600 || used > 8<<20 {
 		t.Fatalf("reading %d rows of a %d-byte db allocated %d bytes", len(db.Rows), len(data), used)
 	}
 }
 
-// Whichever bit of a page's structure flips, the db is either reported as damaged or reads as it did.
 func TestMemoryDoesNotGrowWithTheVersionsOfALongKey(t *testing.T) {
 	const versions = 600
 	key := bytes.Repeat([]byte("k"), 200_000)
@@ -100,16 +105,13 @@ func TestMemoryDoesNotGrowWithTheVersionsOfALongKey(t *testing.T) {
 			return rows
 		},
 	} {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		rows := readAll()
-		runtime.ReadMemStats(&after)
-		if used := after.TotalAlloc - before.TotalAlloc; len(rows) != versions || used > 32<<20 {
+		if rows, used := withAllocated(readAll); len(rows) != versions || used > 32<<20 {
 			t.Errorf("%s: %d rows took %d bytes", store, len(rows), used)
 		}
 	}
 }
 
+// Whichever bit of a page's structure flips, the db is either reported as damaged or reads as it did.
 func TestNoFlipInThePagesStructureGoesUnseen(t *testing.T) {
 	path, _ := written(t, 40, 300)
 	data, pool := read(t, path), mvcc.NewPool("")
